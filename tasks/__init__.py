@@ -1,0 +1,1 @@
+"""What is computed: SCMs, CPDs, kernels and the tasks built from them."""

@@ -1,0 +1,57 @@
+"""Where a batch is computed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Integers: TypeAlias = NDArray[np.integer[Any]]
+Array: TypeAlias = "NDArray[Any] | torch.Tensor"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A device, and whether compiled CPU kernels replace PyTorch where they exist.
+
+    Attributes:
+        workspace: Bytes of temporary arrays that one slice of a batch may hold.
+    """
+
+    device: str
+    compiled: bool
+    workspace: int
+
+    @classmethod
+    def on(cls, device: str) -> Backend:
+        """The fastest backend for `cpu` or `cuda`."""
+        if device == "cpu":
+            return cls(device, compiled=True, workspace=2**25)
+        import torch
+
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"PyTorch {torch.__version__} finds no usable CUDA device")
+        return cls(device, compiled=False, workspace=torch.cuda.mem_get_info(device)[0] // 8)
+
+    def tensor(self, array: Array, dtype: torch.dtype | None = None) -> torch.Tensor:
+        """`array` on this device, without a copy where it is there already."""
+        import torch
+
+        return torch.as_tensor(array, dtype=dtype, device=self.device)
+
+    def stack(self, arrays: list[Array]) -> torch.Tensor:
+        """`arrays` along a new first axis, on this device."""
+        import torch
+
+        return torch.stack([self.tensor(array) for array in arrays])
+
+    @staticmethod
+    def host(array: Array) -> NDArray[Any]:
+        """`array` in main memory."""
+        return array if isinstance(array, np.ndarray) else array.numpy(force=True)

@@ -1,0 +1,139 @@
+"""What a task declares and returns. The driver and the report know nothing else about it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from numpy.typing import NDArray
+
+from tasks.backend import Backend
+from tasks.registry import Registry
+from tasks.settings import Settings, Value, Values
+from tasks.streams import Address
+
+Kind = Literal["bool", "int", "float", "str"]
+Status = Literal["converged", "wrong", "censored", "diverged", "done"]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A column of `runs` that a task fills.
+
+    Attributes:
+        better: Which way a search should push it. None if it cannot be an objective.
+        budget: For a time to an event, which is null unless the run converged: the settings whose
+            product is the time at which a run is censored.
+        floor: The measure that holds this one's value under perfect evidence.
+    """
+
+    name: str
+    kind: Kind
+    unit: str
+    better: Literal["lower", "higher"] | None = None
+    budget: tuple[str, ...] = ()
+    floor: str | None = None
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Column `y` of one of a task's tables against column `x`, for the report to draw."""
+
+    table: str
+    x: str
+    y: str
+    label: str
+    level: str | None = None
+    """A setting whose value is marked on the y axis."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """A task's results, as written into the manifest. Each table also gets a `run_id` column."""
+
+    measures: tuple[Measure, ...]
+    objective: str | None
+    tables: Mapping[str, Mapping[str, Kind]] = field(default_factory=dict)
+    curves: tuple[Curve, ...] = ()
+
+
+@dataclass(frozen=True)
+class Composition:
+    """The components that a run's settings select, and the settings that those declare."""
+
+    chosen: Mapping[str, str]
+    parts: Sequence[type[Settings]]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A rough forecast for one run that spends its whole budget on one CPU core.
+
+    Attributes:
+        seconds: Time once the replicate is prepared.
+        preparation_seconds: Time to draw and pretrain the replicate.
+        memory: Peak bytes, beyond the worker's own and the backend's workspace.
+        disk: Bytes of stored tables.
+    """
+
+    seconds: float
+    preparation_seconds: float
+    memory: int
+    disk: int
+
+
+@dataclass(frozen=True)
+class Item:
+    """One run to compute: resolved settings on one replicate.
+
+    Attributes:
+        objective: For a tuning run, the only measure that will be read. The run then keeps no
+            tables, and may stop once that measure is settled.
+    """
+
+    settings: Values
+    address: Address
+    objective: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a run found. `tables` holds equally long columns under each table's name."""
+
+    scm_id: str
+    status: Status
+    measures: Mapping[str, Value]
+    seconds: float
+    tables: Mapping[str, Mapping[str, NDArray[Any]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a worker lends to a task. Cached values have `nbytes` and may be evicted at any time."""
+
+    backend: Backend
+    cache: MutableMapping[Hashable, Any]
+
+
+class Task(ABC):
+    """An experiment. Tasks hold no state: all that a run depends on is in its `Item`."""
+
+    description: ClassVar[Description]
+    choices: ClassVar[tuple[Registry[Any], ...]]
+    """The settings that choose this task's components."""
+
+    @abstractmethod
+    def compose(self, given: Values) -> Composition:
+        """Choose the components for partly given settings, or raise `SettingError`."""
+
+    @abstractmethod
+    def preparation(self, settings: Values) -> str:
+        """A key shared by the settings that can reuse one prepared replicate."""
+
+    @abstractmethod
+    def cost(self, settings: Values) -> Cost:
+        """Forecast one run."""
+
+    @abstractmethod
+    def run(self, items: Sequence[Item], context: Context) -> list[Result]:
+        """One result for each item, in order. No item may affect another's result."""

@@ -1,0 +1,1 @@
+"""Learners: conditional probability distributions, and how they adapt."""

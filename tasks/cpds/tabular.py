@@ -1,0 +1,114 @@
+"""Tabular CPDs (equation 9): a row of logits for each value of the parent."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+from scipy.special import logsumexp
+
+from tasks.backend import Array, Backend, Floats
+from tasks.cpds.base import CPD, Effort, InnerLoop, Pretraining, Training
+from tasks.kernels import optimizers, tabular_any, tabular_sgd
+from tasks.scms.base import Joint, Transfer
+from tasks.scms.categorical import Categories
+from tasks.settings import Values
+
+
+class TabularSettings(Pretraining):
+    pretrain_smoothing: float = Field(1.0, ge=1e-9, le=1e9)
+    """Pseudo-samples for each value of a variable, spread evenly over its N cells of the joint."""
+
+
+class Tabular(CPD):
+    """Both factorisations of one joint table.
+
+    Attributes:
+        log_tables: [2, N + 1, N]. For each hypothesis, row 0 is the marginal and row 1 + x the
+            conditional given x.
+    """
+
+    settings_model = TabularSettings
+    domain = "categories"
+
+    def __init__(self, log_joint: Floats) -> None:
+        size = len(log_joint)
+        self.log_tables = np.empty((2, size + 1, size))
+        for table, joint in zip(self.log_tables, (log_joint, log_joint.T), strict=True):
+            table[1:] = joint
+            table[0] = logsumexp(table[1:], axis=1)
+            table[1:] -= table[0][:, None]
+
+    @classmethod
+    def effort(cls, settings: Values, backend: Backend) -> Effort:
+        size, length = Categories.of(settings).categories, Transfer.of(settings).episode_length
+        inner, rows = InnerLoop.of(settings), min(size, length)
+        observed = TabularSettings.of(settings).pretrain_samples or 0
+        steps = length / inner.batch_size
+        if _is_fused(inner):
+            seconds = length * (60e-9 + 0.6e-9 * size)
+        else:
+            idle = 0 if inner.inner_optimizer == "sgd" else steps * rows * rows / size
+            seconds = length * 100e-9 + size * (35e-9 * min(length, steps * rows) + 6e-9 * idle)
+        return Effort(
+            pretraining_seconds=1e-3 + 200e-9 * size**2 + 40e-9 * observed,
+            model_memory=48 * size**2 + 48 * observed,
+            episode_seconds=seconds + 200e-9,
+            episode_memory=64 + 8 * length if backend.compiled else 320 * length + 128 * rows * size,
+        )
+
+    @classmethod
+    def pretrain(cls, data: Sequence[Training], settings: Values, backend: Backend) -> list[Self]:
+        return [cls(_log_joint(training, settings, backend)) for training in data]
+
+    @classmethod
+    def gains(
+        cls,
+        models: Sequence[Self],
+        samples: Sequence[Array],
+        rates: Sequence[float],
+        inner: InnerLoop,
+        backend: Backend,
+    ) -> Floats:
+        if not backend.compiled:
+            from tasks.cpds.tabular_torch import gains
+
+            tables = backend.stack([model.log_tables for model in models])
+            return gains(tables, backend.stack(list(samples)).long(), rates, inner).numpy(force=True)
+        runs = zip(models, samples, rates, strict=True)
+        return np.stack([model._compiled_gains(data, rate, inner) for model, data, rate in runs])
+
+    @classmethod
+    def head_start(
+        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
+    ) -> Floats:
+        # Two factorisations of one joint give every sample the same probability (Appendix B).
+        return np.zeros((len(models), len(samples[0])))
+
+    @cached_property
+    def _fused_tables(self) -> tabular_sgd.Tables:
+        return tabular_sgd.tables_from(self.log_tables)
+
+    def _compiled_gains(self, samples: Array, rate: float, inner: InnerLoop) -> Floats:
+        data = np.ascontiguousarray(np.asarray(samples), np.int32)
+        if _is_fused(inner):
+            return tabular_sgd.gains(self._fused_tables, data, rate)
+        optimizer = optimizers.CODES[inner.inner_optimizer]
+        return tabular_any.gains(self.log_tables, data, float(rate), optimizer, inner.batch_size)
+
+
+def _is_fused(inner: InnerLoop) -> bool:
+    return inner.inner_optimizer == "sgd" and inner.batch_size == 1
+
+
+def _log_joint(training: Training, settings: Values, backend: Backend) -> Floats:
+    """The exact joint, or the smoothed counts: the maximum of the likelihood in closed form."""
+    if training.samples is None:
+        assert isinstance(training.exact, Joint)
+        return training.exact.log_probabilities
+    size = Categories.of(settings).categories
+    x, y = backend.host(training.samples)
+    counts = np.bincount(x * size + y, minlength=size**2).reshape(size, size)
+    smoothed = counts + TabularSettings.of(settings).pretrain_smoothing / size
+    return np.log(smoothed / smoothed.sum())

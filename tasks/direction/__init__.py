@@ -1,0 +1,1 @@
+"""The `direction` task: which of two variables is the cause."""

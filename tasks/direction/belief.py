@@ -1,0 +1,114 @@
+"""The belief of one run, and its outcome."""
+
+import math
+from functools import lru_cache
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from scipy.special import expit
+
+from tasks.backend import Floats
+from tasks.contract import Status
+from tasks.kernels import belief, optimizers
+from tasks.settings import Settings, Value
+
+_OPTIMIZERS = {**optimizers.CODES, "bayes": belief.BAYES}
+_PERFECT = np.full(4096, 1e30)
+
+
+class OuterLoop(Settings):
+    """How the belief moves, when it has decided, and what is kept of it."""
+
+    episodes: int = Field(1000, ge=1, le=1_000_000_000)
+    meta_optimizer: Literal["sgd", "rmsprop", "adam", "bayes"] = "sgd"
+    meta_lr: float = Field(1.0, ge=0, le=1e6)
+    meta_lr_decay: float = Field(0.0, ge=0, le=10)
+    threshold: float = Field(0.95, gt=0.5, lt=1)
+    hold: int = Field(10, ge=1)
+    trace_every: int = Field(1, ge=0, le=1_000_000_000)
+
+    @model_validator(mode="after")
+    def _can_decide(self) -> Self:
+        if self.hold > self.episodes:
+            raise ValueError(
+                f"hold ({self.hold}) is above episodes ({self.episodes}), so no run could converge"
+            )
+        return self
+
+
+class Belief:
+    """Follows γ, the log-odds that variable 0 is the cause, through the episodes.
+
+    The scan knows nothing of the truth. `cause` only turns its answers into the reported ones.
+    """
+
+    def __init__(self, outer: OuterLoop, cause: int) -> None:
+        self.outer = outer
+        self._sign = -1 if cause else 1
+        self._states = np.zeros(1, belief.STATE)
+        self._rule = belief.Rule(
+            _OPTIMIZERS[outer.meta_optimizer],
+            outer.meta_lr,
+            outer.meta_lr_decay,
+            outer.threshold,
+            outer.hold,
+        )
+        self._kept: list[tuple[Floats, Floats]] = [(np.empty(0), np.empty(0))]
+
+    @property
+    def decided(self) -> bool:
+        return bool(self._states[0]["decision"] != belief.UNDECIDED)
+
+    @property
+    def status(self) -> Status:
+        decision = self._states[0]["decision"]
+        if decision == belief.DIVERGED:
+            return "diverged"
+        if decision == belief.UNDECIDED:
+            return "censored"
+        return "converged" if decision == self._sign else "wrong"
+
+    @property
+    def time(self) -> int | None:
+        """The first episode of the deciding stretch, if the run converged."""
+        return int(self._states[0]["since"]) if self.status == "converged" else None
+
+    def update(self, deltas: Floats) -> None:
+        """Take one step for each Δ."""
+        done, every = int(self._states[0]["episodes"]), self.outer.trace_every
+        gammas = np.empty(len(deltas))
+        belief.scan(self._states, self._rule, np.ascontiguousarray(deltas, np.float64), gammas)
+        if every and (first := (-done - 1) % every) < len(deltas):
+            kept = slice(first, None, every)
+            self._kept.append((expit(self._sign * gammas[kept]), self._sign * deltas[kept]))
+
+    def summary(self) -> dict[str, Value]:
+        """The final belief in the truth, and the moments of the finite Δ."""
+        state = self._states[0]
+        finite, lost = int(state["finite"]), self.status == "diverged"
+        return {
+            "final_belief": None if lost else float(expit(self._sign * state["gamma"])),
+            "mean_delta": None if lost else self._sign * float(state["delta_mean"]),
+            "delta_std": (
+                None if lost or finite < 2 else math.sqrt(state["delta_scatter"] / (finite - 1))
+            ),
+            "nonfinite_episodes": int(state["episodes"]) - finite,
+        }
+
+    def trace(self) -> dict[str, np.ndarray]:
+        """The kept episodes."""
+        beliefs, deltas = (np.concatenate(column) for column in zip(*self._kept, strict=True))
+        episodes = np.arange(1, len(beliefs) + 1) * self.outer.trace_every
+        return {"episode": episodes, "belief": beliefs, "delta": deltas}
+
+
+@lru_cache(maxsize=256)
+def floor(outer: OuterLoop) -> int | None:
+    """Episodes to converge under perfect evidence. None if even that exceeds the budget."""
+    ideal = Belief(outer.model_copy(update={"trace_every": 0}), cause=0)
+    for start in range(0, outer.episodes, len(_PERFECT)):
+        ideal.update(_PERFECT[: outer.episodes - start])
+        if ideal.decided:
+            break
+    return ideal.time

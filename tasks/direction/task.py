@@ -1,0 +1,113 @@
+"""Algorithm 1. Δ does not depend on γ, so episodes run in bulk and γ is a scan over them."""
+
+from collections.abc import Sequence
+
+from tasks.backend import Backend
+from tasks.contract import Composition, Cost, Curve, Description, Item, Measure, Result
+from tasks.direction.belief import Belief, OuterLoop, floor
+from tasks.pairs import Pair, PairTask, pair_memory
+from tasks.registry import CPDS, DIRECTION_METHODS, SCMS
+from tasks.scms.base import Transfer
+from tasks.settings import Value, Values
+
+_TIMES = ("episodes_to_converge", "samples_to_converge")
+_FIRST_SLICE = 32
+"""Episodes before a tuning run first asks whether it can stop. Later slices double the total."""
+
+
+class Direction(PairTask):
+    choices = (SCMS, CPDS, DIRECTION_METHODS)
+    per_run = frozenset({"inner_lr", *OuterLoop.model_fields}) - {"episodes"}
+    description = Description(
+        measures=(
+            Measure(_TIMES[0], "int", "episodes", "lower", ("episodes",), "episodes_floor"),
+            Measure(
+                _TIMES[1],
+                "int",
+                "transfer samples",
+                "lower",
+                ("episodes", "episode_length"),
+                "samples_floor",
+            ),
+            Measure("final_belief", "float", "probability", "higher"),
+            Measure("mean_delta", "float", "nats", "higher"),
+            Measure("delta_std", "float", "nats"),
+            Measure("nonfinite_episodes", "int", "episodes"),
+            Measure("episodes_floor", "int", "episodes"),
+            Measure("samples_floor", "int", "transfer samples"),
+        ),
+        objective="samples_to_converge",
+        tables={"traces": {"episode": "int", "belief": "float", "delta": "float"}},
+        curves=(Curve("traces", "episode", "belief", "belief in the true direction", "threshold"),),
+    )
+
+    def compose(self, given: Values) -> Composition:
+        pair = self.compose_pair(given)
+        method = DIRECTION_METHODS.load(given)
+        return Composition(
+            {**pair.chosen, "method": DIRECTION_METHODS.choose(given)},
+            [*pair.parts, *method.parts(CPDS.load(pair.chosen)), OuterLoop],
+        )
+
+    def cost(self, settings: Values) -> Cost:
+        outer, backend = OuterLoop.of(settings), Backend.on("cpu")
+        effort = CPDS.load(settings).effort(settings, backend)
+        kept = outer.episodes // outer.trace_every if outer.trace_every else 0
+        passes = DIRECTION_METHODS.load(settings).passes
+        return Cost(
+            seconds=3e-4 + outer.episodes * effort.episode_seconds * passes,
+            preparation_seconds=effort.pretraining_seconds,
+            memory=pair_memory(settings, backend) + effort.episode_memory + 64 * kept,
+            disk=200 + 18 * kept,
+        )
+
+    def run_group(
+        self, items: Sequence[Item], pairs: Sequence[Pair], backend: Backend
+    ) -> list[Result]:
+        shared = items[0].settings
+        method, budget = DIRECTION_METHODS.load(shared), OuterLoop.of(shared).episodes
+        transfer = SCMS.load(shared).transfer_model.of(shared)
+        room = backend.workspace // CPDS.load(shared).effort(shared, backend).episode_memory
+        beliefs = [_belief(item, pair) for item, pair in zip(items, pairs, strict=True)]
+        may_stop = [item.objective in _TIMES for item in items]
+        active, done = list(range(len(items))), 0
+        while active and done < budget:
+            size = max(1, room // len(active))
+            if any(may_stop):
+                size = min(size, max(_FIRST_SLICE, done))
+            episodes = range(done, min(budget, done + size))
+            samples = {
+                scm: scm.sample(scm.key("episodes"), episodes, transfer, backend)
+                for scm in {pairs[run].scm for run in active}
+            }
+            deltas = method.evidence(
+                [pairs[run].model for run in active],
+                [samples[pairs[run].scm] for run in active],
+                [items[run].settings for run in active],
+                backend,
+            )
+            for run, delta in zip(active, deltas, strict=True):
+                beliefs[run].update(delta)
+            active = [run for run in active if not (may_stop[run] and beliefs[run].decided)]
+            done = episodes.stop
+        return [
+            _result(belief, pair, transfer) for belief, pair in zip(beliefs, pairs, strict=True)
+        ]
+
+
+def _belief(item: Item, pair: Pair) -> Belief:
+    settings = {**item.settings, "trace_every": 0} if item.objective else item.settings
+    return Belief(OuterLoop.of(settings), pair.scm.cause)
+
+
+def _result(belief: Belief, pair: Pair, transfer: Transfer) -> Result:
+    time, least = belief.time, floor(belief.outer)
+    measures: dict[str, Value] = {
+        "episodes_to_converge": time,
+        "samples_to_converge": time and time * transfer.episode_length,
+        "episodes_floor": least,
+        "samples_floor": least and least * transfer.episode_length,
+        **belief.summary(),
+    }
+    tables = {"traces": belief.trace()} if belief.outer.trace_every else {}
+    return Result(pair.scm.id, belief.status, measures, 0.0, tables)

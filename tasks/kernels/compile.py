@@ -1,0 +1,37 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FOLDER = Path(__file__).parent
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py"))))
+
+# Kernels allocate nothing, so they do without reference counts. There is no fastmath: reordered
+# arithmetic would let results depend on the shape of a batch.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: F) -> F:
+    """Compile an entry point, and keep the machine code on disk.
+
+    Numba checks only the entry point's own file before it reuses cached code. The cache folder is
+    therefore named after all kernel sources, so that a changed helper is never missed.
+    """
+    configured = numba.config.CACHE_DIR
+    root = Path(configured or _FOLDER / "__pycache__")
+    numba.config.CACHE_DIR = str(root / _SOURCES.hexdigest()[:16])
+    try:
+        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = configured
+
+
+def inline(function: F) -> F:
+    """Let kernels call `function`. Called from Python, it stays plain Python."""
+    return cast(F, numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function))

@@ -1,0 +1,36 @@
+"""Philox4x32-10 (Salmon et al. 2011), the one generator behind every random draw."""
+
+from typing import Any
+
+from tasks.kernels.compile import inline
+
+_LOW = 0xFFFFFFFF
+
+
+@inline
+def philox(key: tuple[int, int], c0: Any, c1: Any, c2: Any, c3: Any) -> tuple[Any, Any, Any, Any]:
+    """Four 32-bit words for a counter of four.
+
+    The same code serves Python integers, int64 arrays, int64 tensors and Numba: a product may wrap
+    into the sign bit, which the masks remove.
+    """
+    k0, k1 = key
+    for _ in range(10):
+        p0 = (c0 & _LOW) * 0xD2511F53
+        p1 = (c2 & _LOW) * 0xCD9E8D57
+        c0, c1, c2, c3 = (p1 >> 32) ^ c1 ^ k0, p1, (p0 >> 32) ^ c3 ^ k1, p0
+        k0 += 0x9E3779B9
+        k1 += 0xBB67AE85
+    return c0 & _LOW, c1 & _LOW, c2 & _LOW, c3 & _LOW
+
+
+@inline
+def below(word: Any, bound: Any) -> Any:
+    """A uniform integer in [0, bound)."""
+    return (word * bound) >> 32
+
+
+@inline
+def unit(word: Any) -> Any:
+    """A uniform number strictly inside (0, 1)."""
+    return (word + 0.5) * 2.0**-32

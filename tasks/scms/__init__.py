@@ -1,0 +1,1 @@
+"""Ground truths: the structural causal models that generate the data."""

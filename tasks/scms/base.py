@@ -1,0 +1,75 @@
+"""The contract of a two-variable SCM."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from tasks.backend import Array, Backend, Floats
+from tasks.kernels.philox import philox
+from tasks.settings import Settings, Values
+from tasks.streams import Address, Key, Stream
+
+Domain = Literal["categories", "scalars", "vectors"]
+
+
+class Transfer(Settings):
+    """How the data of an episode are drawn. An SCM may subclass this to add settings."""
+
+    episode_length: int = Field(20, ge=1, le=1_000_000)
+    intervention: Literal["cause", "effect", "either", "none"] = "cause"
+    intervention_kind: Literal["soft", "hard"] = "soft"
+
+
+@dataclass(frozen=True)
+class Joint:
+    """An exact distribution of two categorical variables: log-probabilities [N, N]."""
+
+    log_probabilities: Floats
+
+
+class SCM(ABC):
+    """One replicate's ground truth.
+
+    Data leave an SCM in observed order, in which the cause is variable `cause`. Learners get those
+    data and never the SCM.
+    """
+
+    settings_model: ClassVar[type[Settings]]
+    """The settings that define the SCM. They are part of its identity."""
+    transfer_model: ClassVar[type[Transfer]] = Transfer
+    domain: ClassVar[Domain]
+    default_cpd: ClassVar[str]
+
+    def __init__(self, settings: Values, address: Address) -> None:
+        self._address = address
+        self._identity = (settings["scm"], self.settings_model.of(settings).identity())
+        self.id = address.name(*self._identity)
+        self.cause: int = philox(address.structure("chain", 2), 0, 0, 0, 0)[0] & 1
+
+    def key(self, stream: Stream, *about: object) -> Key:
+        """The key of one of this SCM's streams."""
+        return self._address.key(stream, *self._identity, *about)
+
+    def observe(self, size: int, backend: Backend) -> Array:
+        """The first `size` observational samples: [2, size, ...]."""
+        transfer = self.transfer_model.model_construct(episode_length=size, intervention="none")
+        return self.sample(self.key("pretraining"), range(1), transfer, backend)[0]
+
+    def exact(self) -> object | None:
+        """The training distribution in observed order, if it has a closed form."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def memory(cls, settings: Values) -> int:
+        """The peak bytes of drawing and holding one SCM."""
+
+    @abstractmethod
+    def sample(self, key: Key, episodes: range, transfer: Transfer, backend: Backend) -> Array:
+        """Samples [episodes, 2, T, ...], each episode under a fresh intervention.
+
+        A sample must depend on `key`, its episode and its position alone, so that any slice of the
+        episodes, and any shorter T, gives the same values.
+        """

@@ -1,0 +1,80 @@
+"""The categorical SCM of Appendix D.1: tables drawn from a symmetric Dirichlet prior."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.special import log_softmax
+
+from tasks.backend import Array, Backend
+from tasks.kernels import categorical
+from tasks.kernels.dirichlet import fill_alias, fill_log_gamma
+from tasks.scms.base import SCM, Joint, Transfer
+from tasks.settings import Settings, Values
+from tasks.streams import Address, Key
+
+_INTERVENTIONS = {
+    "none": categorical.NONE,
+    "cause": categorical.CAUSE,
+    "effect": categorical.EFFECT,
+    "either": categorical.EITHER,
+}
+
+
+class Categories(Settings):
+    """N, for every component that works on categorical variables."""
+
+    categories: int = Field(10, ge=2, le=20_000)
+
+
+class CategoricalSettings(Categories):
+    prior: Literal["dense", "sparse"] = "dense"
+
+
+class Categorical(SCM):
+    """Row 0 of `log_tables` is the cause's marginal, and row 1 + a the effect given a."""
+
+    settings_model = CategoricalSettings
+    domain = "categories"
+    default_cpd = "tabular"
+
+    def __init__(self, settings: Values, address: Address) -> None:
+        super().__init__(settings, address)
+        own = CategoricalSettings.of(settings)
+        size = own.categories
+        self.mass = size if own.prior == "dense" else 1
+        draws = np.empty((size + 1, size))
+        fill_log_gamma(self.key("mechanisms"), self.mass / size, draws)
+        self.log_tables = log_softmax(draws, axis=1)
+        self.alias = np.empty((size + 1, size, 2), np.uint32)
+        fill_alias(np.exp(self.log_tables) * size, np.empty(size, np.int64), self.alias)
+
+    @classmethod
+    def memory(cls, settings: Values) -> int:
+        return 32 * Categories.of(settings).categories ** 2
+
+    def exact(self) -> Joint:
+        joint = self.log_tables[0][:, None] + self.log_tables[1:]
+        return Joint(joint.T if self.cause else joint)
+
+    def sample(self, key: Key, episodes: range, transfer: Transfer, backend: Backend) -> Array:
+        if not backend.compiled:
+            from tasks.scms.categorical_torch import sample
+
+            return sample(self, key, episodes, transfer, backend)
+        length = transfer.episode_length
+        out = np.empty((len(episodes), 2, length), np.int32)
+        categorical.fill_episodes(
+            key,
+            episodes.start,
+            self.alias,
+            self.mass,
+            _INTERVENTIONS[transfer.intervention],
+            transfer.intervention_kind == "hard",
+            self.cause,
+            np.empty((4, length), np.uint32),
+            np.empty(length, np.int32),
+            np.empty((3, self.alias.shape[1]), np.int32),
+            out,
+        )
+        return out

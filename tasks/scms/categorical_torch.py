@@ -1,0 +1,51 @@
+"""Episodes of the categorical SCM on any device, equal to those of the compiled sampler."""
+
+import torch
+from torch import Tensor
+
+from tasks.backend import Backend
+from tasks.kernels.categorical import SAMPLES
+from tasks.kernels.philox import below
+from tasks.scms.base import Transfer
+from tasks.scms.categorical import Categorical
+from tasks.scms.targets import observed, targets
+from tasks.streams import Key, words
+
+
+def sample(
+    scm: Categorical, key: Key, episodes: range, transfer: Transfer, backend: Backend
+) -> Tensor:
+    """Samples [episodes, 2, T]."""
+    w0, w1, w2, w3 = words(key, episodes, transfer.episode_length, SAMPLES, backend.device)
+    on_cause, on_effect = targets(key, episodes, transfer, backend.device)
+    alias, size = backend.tensor(scm.alias.view("int32")), scm.alias.shape[1]
+    zero = torch.zeros_like(w0)
+    cause = _from_table(alias, zero, w0, w1)
+    if transfer.intervention in ("cause", "either"):
+        cause = _from_urns(zero, scm.mass, w0, below(w1, size)).where(on_cause[:, None], cause)
+    effect = _from_table(alias, 1 + cause, w2, w3)
+    if transfer.intervention in ("effect", "either"):
+        urn = zero if transfer.intervention_kind == "hard" else cause
+        effect = _from_urns(urn, scm.mass, w2, below(w3, size)).where(on_effect[:, None], effect)
+    return observed(cause, effect, scm.cause)
+
+
+def _from_table(alias: Tensor, row: Tensor, keep: Tensor, pick: Tensor) -> Tensor:
+    column = below(pick, alias.shape[1])
+    threshold, other = (alias[row, column].long() & 0xFFFFFFFF).unbind(-1)
+    return column.where(keep < threshold, other)
+
+
+def _from_urns(urn: Tensor, mass: int, repeat: Tensor, fresh: Tensor) -> Tensor:
+    """Pólya draws [episodes, T], where sample t of an episode comes from urn `urn[:, t]`.
+
+    Sorted by urn, each draw points to itself or to an earlier one. Doubling the pointers reaches
+    the fresh value at the end of every chain in log T rounds, with no loop over samples.
+    """
+    urn, order = urn.sort(dim=1, stable=True)
+    start = torch.searchsorted(urn, urn)
+    count = torch.arange(urn.shape[1], device=urn.device) - start
+    source = start + below(repeat.gather(1, order), mass + count).minimum(count)
+    for _ in range(urn.shape[1].bit_length()):
+        source = source.gather(1, source)
+    return torch.empty_like(fresh).scatter_(1, order, fresh.gather(1, order.gather(1, source)))

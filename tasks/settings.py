@@ -1,0 +1,84 @@
+"""Settings: how a component declares them, and how they are hashed into identities."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, Literal, Self, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+Value = bool | int | float | str | None
+Values = Mapping[str, Value]
+
+
+class SettingError(ValueError):
+    """A setting, or a combination of settings, that cannot be run."""
+
+
+@dataclass(frozen=True)
+class Added:
+    """Annotates a setting that is newer than some stored results.
+
+    `neutral` is the value that gives the behaviour from before the setting existed. At that value
+    the setting is part of no identity, so ids and random draws stay what they were.
+    """
+
+    neutral: Value
+
+
+class Settings(BaseModel):
+    """One component's share of the flat namespace of settings. Every field has a default."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed_by_hand(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and annotation is not bool:
+            raise ValueError("this is not a true-or-false setting")
+        if isinstance(value, str) and get_origin(annotation) is Literal:
+            return spelling(value)
+        return value
+
+    @classmethod
+    def of(cls, values: Values) -> Self:
+        """Pick this component's settings out of a run's."""
+        return cls.model_validate(values)
+
+    @classmethod
+    def neutral(cls) -> dict[str, Value]:
+        """The neutral value of each `Added` setting."""
+        return {
+            name: mark.neutral
+            for name, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Added)
+        }
+
+    def identity(self) -> dict[str, Value]:
+        """The values that tell these settings from others."""
+        return without(self.model_dump(), self.neutral())
+
+
+def without(values: Values, neutral: Values) -> dict[str, Value]:
+    """Drop the values that equal their neutral one."""
+    return {key: value for key, value in values.items() if (key, value) not in neutral.items()}
+
+
+def digest(*parts: object) -> str:
+    """Sixteen hex digits that depend on JSON-like `parts` alone, on any machine."""
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def spelling(name: str) -> str:
+    """The canonical form of a key or option: `Inner-LR` is `inner_lr`."""
+    return "_".join(name.casefold().replace("-", " ").split())
+
+
+def nearest(name: object, valid: Iterable[str]) -> str:
+    """The valid name that is spelt most like `name`."""
+    return get_close_matches(spelling(str(name))[:100], sorted(valid), n=1, cutoff=0)[0]

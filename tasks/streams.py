@@ -1,0 +1,52 @@
+"""Addressed random draws: a value depends on its address, never on what was drawn before it.
+
+A stream is a Philox key, hashed from the seed, phase, replicate and the stream's name. Within a
+stream, the counter is (index, episode, purpose, attempt), and each counter gives four 32-bit words.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from tasks.kernels.philox import philox
+from tasks.settings import digest
+
+if TYPE_CHECKING:
+    import torch
+
+Phase = Literal["tuning", "evaluation"]
+Stream = Literal["structure", "mechanisms", "pretraining", "episodes"]
+Key = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Address:
+    """Which replicate a run uses. Tuning and evaluation never share one."""
+
+    seed: int
+    phase: Phase
+    replicate: int
+
+    def name(self, *about: object) -> str:
+        """An id for something of this replicate's, which `about` describes."""
+        return digest(self.seed, self.phase, self.replicate, *about)
+
+    def key(self, stream: Stream, *about: object) -> Key:
+        """The key of one stream. Streams that differ in `about` are independent."""
+        return divmod(int(self.name(stream, *about), 16), 2**32)
+
+    def structure(self, graph: str, variables: int) -> Key:
+        """The stream of the graph and its node order, which every task shares."""
+        return self.key("structure", graph, variables)
+
+
+def words(key: Key, episodes: range, size: int, purpose: int, device: str) -> torch.Tensor:
+    """The words at indices below `size`: int64 [4, episodes, size], computed on `device`."""
+    import torch
+
+    index, episode = torch.broadcast_tensors(
+        torch.arange(size, device=device),
+        torch.arange(episodes.start, episodes.stop, device=device)[:, None],
+    )
+    return torch.stack(philox(key, index, episode, purpose, 0))
