@@ -55,7 +55,9 @@ class Tabular(CPD):
             pretraining_seconds=1e-3 + 200e-9 * size**2 + 40e-9 * observed,
             model_memory=48 * size**2 + 48 * observed,
             episode_seconds=seconds + 200e-9,
-            episode_memory=64 + 8 * length if backend.compiled else 320 * length + 128 * rows * size,
+            episode_memory=64 + 8 * length
+            if backend.compiled
+            else 320 * length + 128 * rows * size,
         )
 
     @classmethod
@@ -75,7 +77,9 @@ class Tabular(CPD):
             from tasks.cpds.tabular_torch import gains
 
             tables = backend.stack([model.log_tables for model in models])
-            return gains(tables, backend.stack(list(samples)).long(), rates, inner).numpy(force=True)
+            return gains(tables, backend.stack(list(samples)).long(), rates, inner).numpy(
+                force=True
+            )
         runs = zip(models, samples, rates, strict=True)
         return np.stack([model._compiled_gains(data, rate, inner) for model, data, rate in runs])
 

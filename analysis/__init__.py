@@ -1,0 +1,1 @@
+"""What the results mean: their format, summaries, figures and the report."""

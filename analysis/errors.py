@@ -1,0 +1,5 @@
+"""The one error that is the user's to mend."""
+
+
+class InputError(ValueError):
+    """A study file, option or results folder that cannot be used. The message says why."""

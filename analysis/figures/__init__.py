@@ -1,0 +1,1 @@
+"""The figures of a report, one kind to a module."""

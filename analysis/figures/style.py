@@ -1,0 +1,75 @@
+"""The look that all figures share."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from analysis.estimates import number
+
+MOST_PANELS = 12
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""Okabe and Ito's palette, which colour-blind readers can tell apart."""
+GREY = "#666666"
+
+
+def style() -> AbstractContextManager[Any]:
+    """Draw and save figures inside this. It also keeps a `$` in a user's name from being maths."""
+    return mpl.rc_context(
+        {
+            "font.size": 9,
+            "axes.titlesize": 9.5,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "legend.frameon": False,
+            "legend.fontsize": 8,
+            "savefig.dpi": 160,
+            "text.parse_math": False,
+            "text.usetex": False,
+        }
+    )
+
+
+def panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    """A grid with one titled panel for each title, up to `MOST_PANELS`."""
+    titles = titles[:MOST_PANELS]
+    columns = 2 if len(titles) == 4 else min(len(titles), 3)
+    rows = math.ceil(len(titles) / columns)
+    scale = 1.35 if len(titles) == 1 else 1
+    figure = Figure((size[0] * columns * scale, size[1] * rows * scale), layout="constrained")
+    return figure, [
+        figure.add_subplot(rows, columns, place, title=short(title))
+        for place, title in enumerate(titles, start=1)
+    ]
+
+
+def short(text: str) -> str:
+    """A label that fits a panel. The leading mark keeps a legend from hiding `_name`."""
+    lines = textwrap.fill(text, 42, max_lines=3, placeholder="…")
+    return "\N{ZERO WIDTH SPACE}" + lines if lines.startswith("_") else lines
+
+
+def ordered_colours(count: int) -> list[Any]:
+    return list(mpl.colormaps["viridis"](np.linspace(0, 0.85, count)))
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis with ordinary numbers, once its limits are known."""
+    low, high = sorted(axis.get_view_interval())
+    decades = math.log10(high / low)
+    steps = (1,) if decades > 2.7 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: number(float(value))))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ")

@@ -1,0 +1,136 @@
+"""`manifest.json`: all that is needed to understand a results folder without the code."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+from analysis.errors import InputError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+Value = bool | int | float | str | None
+Kind = Literal["bool", "int", "float", "str"]
+Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
+_EDGE = 0.05
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Measure(_Record):
+    """A task's column of `runs`. One with a `budget` is a time, and null unless converged."""
+
+    name: Name
+    kind: Kind
+    unit: str
+    better: Literal["lower", "higher"] | None
+    budget: tuple[Name, ...]
+    floor: Name | None
+
+
+class Curve(_Record):
+    table: Name
+    x: Name
+    y: Name
+    label: str
+    level: Name | None
+
+
+class TaskRecord(_Record):
+    measures: tuple[Measure, ...]
+    objective: Name | None
+    tables: dict[Name, dict[Name, Kind]]
+    curves: tuple[Curve, ...]
+
+    def measure(self, name: str) -> Measure:
+        return next(measure for measure in self.measures if measure.name == name)
+
+    @property
+    def headline(self) -> Measure:
+        """The measure that summaries show."""
+        return self.measure(self.objective) if self.objective else self.measures[0]
+
+
+class Range(_Record):
+    """The span of a searched number. Integer ends make it an integer."""
+
+    low: int | float
+    high: int | float
+    log: bool
+
+    def is_edge(self, value: float) -> bool:
+        """Whether `value` lies in the outer twentieth of the span, on the span's own scale."""
+        low, high, at = (math.log(x) if self.log else x for x in (self.low, self.high, value))
+        return min(at - low, high - at) <= _EDGE * (high - low)
+
+
+class Choices(_Record):
+    choices: tuple[Value, ...]
+
+
+class SearchRecord(_Record):
+    trials: int
+    replicates: int
+    repeats: int
+    objective: Name
+    space: dict[Name, Range | Choices]
+
+
+class CellRecord(_Record):
+    """One point of the sweep. `settings` leaves out what the search chooses."""
+
+    cell_id: str
+    arm: str | None
+    task: Name
+    settings: dict[Name, Value]
+    swept: tuple[Name, ...]
+    search: SearchRecord | None
+
+
+class Manifest(_Record):
+    """A study as resolved, and how it was run.
+
+    Attributes:
+        defaults: The defaults in force when the study began, for each way in which its cells
+            choose their task, SCM, CPD and method.
+        hardware: Each kind of worker that has computed for this folder.
+    """
+
+    format: int = FORMAT
+    name: str
+    seed: int
+    replicates: int
+    cells: tuple[CellRecord, ...]
+    tasks: dict[Name, TaskRecord]
+    tables: dict[Name, dict[Name, Kind]]
+    defaults: dict[str, dict[Name, Value]]
+    versions: tuple[dict[str, str], ...]
+    hardware: tuple[dict[str, Value], ...] = ()
+
+    def arrow_schema(self, table: str) -> pa.Schema:
+        return pa.schema((column, _TYPES[kind]) for column, kind in self.tables[table].items())
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of a results folder."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"{folder} is not a results folder: it has no {MANIFEST}.")
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content["format"])
+        if version <= FORMAT:
+            return Manifest.model_validate(content)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    raise InputError(
+        f"{folder} has results format {version}, and this release reads up to {FORMAT}. "
+        "Upgrade metatransfer."
+    )

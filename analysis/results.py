@@ -1,0 +1,67 @@
+"""Reading a results folder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from analysis.errors import InputError
+from analysis.manifest import read_manifest
+
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
+    """Turn a failure to read Parquet under `path` into a message."""
+    try:
+        yield
+    except (pa.ArrowInvalid, OSError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+
+
+class Results:
+    """A results folder, which may still be growing."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = read_manifest(folder)
+
+    def dataset(self, table: str) -> ds.Dataset:
+        files = sorted(map(str, (self.folder / table).glob("*.parquet")))
+        return ds.dataset(files, schema=self.manifest.arrow_schema(table), format="parquet")
+
+    def read(
+        self, table: str, columns: Sequence[str] | None = None, where: ds.Expression | None = None
+    ) -> pd.DataFrame:
+        """Part of a table. Integer columns stay integers where they have nulls."""
+        with readable(self.folder / table):
+            found = self.dataset(table).to_table(columns=columns and list(columns), filter=where)
+        return found.to_pandas(types_mapper=_NULLABLE.get)
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        return self.read("runs").sort_values(["cell_id", "replicate"], ignore_index=True)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return self.read("trials").sort_values(["cell_id", "repeat", "trial"], ignore_index=True)
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """The latest error of each run that has not succeeded since."""
+        failures = self.read("failures").sort_values("time")
+        failures = failures.drop_duplicates("run_id", keep="last")
+        trial, replicate = ["cell_id", "repeat", "trial"], ["cell_id", "replicate"]
+        scored = _keys(failures, trial).isin(_keys(self.trials, trial))
+        finished = _keys(failures, replicate).isin(_keys(self.runs, replicate))
+        return failures[~np.where(failures["phase"] == "tuning", scored, finished)]
+
+
+def _keys(table: pd.DataFrame, columns: list[str]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(table[columns])

@@ -1,0 +1,1 @@
+"""How a study is run: its file, plan, search, workers, store and command line."""

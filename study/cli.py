@@ -1,0 +1,159 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import metatransfer
+from analysis.errors import InputError
+
+app = typer.Typer(
+    help="Tuned sweeps and scaling studies for causal discovery by speed of adaptation.",
+    epilog="Start with `metatransfer run quickstart`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_Study = Annotated[str, Argument(metavar="STUDY", help="A study file, or the name of a preset.")]
+_Folder = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
+_Set = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change the study, as in episodes=200, search.trials=80 or sweep.categories=[5,10].",
+    ),
+]
+
+
+@contextmanager
+def _messages() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from None
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from study.document import parse
+
+    found = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not (key.strip() and equals and value.strip()):
+            raise InputError(f"--set takes KEY=VALUE, not '{assignment}'.")
+        found[key.strip()] = parse(value, f"--set {key}")
+    return found
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"metatransfer {metatransfer.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_version, help="Show it.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    study: _Study,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The results folder. [default: results/NAME]")
+    ] = None,
+    assignments: _Set = None,
+    workers: Annotated[
+        int | None,
+        Option(metavar="K", help="Actors; 0 runs without Ray. [default: one a GPU, else a core]"),
+    ] = None,
+    address: Annotated[
+        str | None,
+        Option("--address", metavar="ADDRESS", help="Join this Ray cluster, not a private one."),
+    ] = None,
+    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="What to compute on.")] = "auto",
+    no_report: Annotated[bool, Option("--no-report", help="Write the tables only.")] = False,
+) -> None:
+    """Run a study. Running it again resumes or extends it."""
+    from study import terminal
+
+    try:
+        with _messages():
+            found = metatransfer.run(
+                study,
+                out,
+                overrides=_overrides(assignments),
+                workers=workers,
+                address=address,
+                device=device,
+                report=not no_report,
+            )
+    except KeyboardInterrupt:
+        print("Stopped. Finished work is saved: the same command resumes.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    terminal.show_status(found)
+    raise typer.Exit(1 if found.failures else 0)
+
+
+@app.command()
+def init(preset: Annotated[str | None, Argument(metavar="[PRESET]")] = None) -> None:
+    """Write a preset's commented study file, or list the presets."""
+    from study import presets, terminal
+
+    if preset is None:
+        terminal.show_pairs(presets.descriptions())
+        return
+    with _messages():
+        path = metatransfer.init(preset)
+    print(f"Wrote {path}. Edit it, then: metatransfer run {path}")
+
+
+@app.command()
+def plan(study: _Study, assignments: _Set = None) -> None:
+    """Check a study, and forecast its time, memory and disk."""
+    from study import terminal
+
+    with _messages():
+        terminal.show_plan(metatransfer.plan(study, overrides=_overrides(assignments)))
+
+
+@app.command()
+def status(folder: _Folder) -> None:
+    """Show progress, outcomes and failures, also during a run."""
+    from study import terminal
+
+    with _messages():
+        terminal.show_status(metatransfer.status(folder))
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders.")],
+) -> None:
+    """Rebuild the report from Parquet. Several folders are compared."""
+    with _messages():
+        print(f"Report: {metatransfer.report(*folders)}")
+
+
+@app.command()
+def replay(
+    folder: _Folder,
+    run_id: Annotated[str, Argument(metavar="RUN_ID", help="A run's id, or the start of it.")],
+) -> None:
+    """Repeat one run in this process, beside what was stored."""
+    from study import terminal
+
+    with _messages():
+        terminal.show_replay(metatransfer.replay(folder, run_id))

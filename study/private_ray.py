@@ -1,0 +1,71 @@
+"""A Ray of our own, which neither listens nor talks beyond this machine.
+
+Left alone, Ray binds the machine's routable address, attaches to any cluster that it finds, and
+asks cloud metadata services where it is running, even with usage statistics off.
+"""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+_OTHER_CLUSTERS = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN_PATH")
+
+
+@contextmanager
+def confinement() -> Iterator[None]:
+    """Keep every Ray process that starts inside this block on loopback, and silent."""
+    # Ray's sockets live under this folder, and their paths are limited to 107 bytes.
+    parent = "/tmp" if len(tempfile.gettempdir()) > 16 else None
+    with ExitStack() as stack:
+        home = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="mt-", dir=parent, ignore_cleanup_errors=True)
+        )
+        # Ray skips its metadata queries when it finds this file in the home folder.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        environment = {
+            "PYTHONUSERBASE": site.getuserbase(),
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, also loopback on Linux
+        }
+        stack.enter_context(patch.dict(os.environ, environment))
+        for name in _OTHER_CLUSTERS:
+            os.environ.pop(name, None)
+        # Ray read these when it was imported. Patching fails loudly if a release renames them.
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        yield
+
+
+@contextmanager
+def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None]:
+    """Start Ray with the given resources, or the machine's, and end all its processes after."""
+    with confinement():
+        try:
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                include_dashboard=False,
+                object_store_memory=2**29,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)

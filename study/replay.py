@@ -1,0 +1,58 @@
+"""Repeating one stored run."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.compute as pc
+
+from analysis.errors import InputError
+from analysis.results import Results, readable
+from study.resolve import as_stored, task_of
+from tasks.backend import Backend
+from tasks.contract import Context, Item
+from tasks.settings import Value
+from tasks.streams import Address
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One run, then and now. `stored` and `replayed` hold its status and measures."""
+
+    run_id: str
+    settings: dict[str, Value]
+    stored: dict[str, Value]
+    replayed: dict[str, Value]
+    tables: dict[str, pd.DataFrame]
+
+    @property
+    def identical(self) -> bool:
+        return self.stored == self.replayed
+
+
+def replay(folder: str | PathLike[str], run_id: str) -> Replay:
+    """Repeat a run on the CPU, in this process, and write nothing. A unique prefix names a run."""
+    results = Results(Path(folder))
+    matching = pc.starts_with(pc.field("run_id"), run_id.strip().lower())
+    with readable(results.folder / "runs"):
+        found = results.dataset("runs").head(2, filter=matching).to_pylist()
+    if len(found) != 1:
+        raise InputError(
+            f"{'Several runs' if found else 'No run'} in {folder} start{'' if found else 's'} with "
+            f"'{run_id}'. The ids are in the run_id column of {results.folder / 'runs'}."
+        )
+    row, manifest = found[0], results.manifest
+    cell = next(cell for cell in manifest.cells if cell.cell_id == row["cell_id"])
+    stored = {name: value for name, value in row.items() if value is not None}
+    settings = as_stored({**cell.settings, **stored})
+    item = Item(settings, Address(manifest.seed, "evaluation", row["replicate"]))
+    [result] = task_of(settings).run([item], Context(Backend.on("cpu"), {}))
+    replayed = {"status": result.status, **result.measures}
+    return Replay(
+        run_id=row["run_id"],
+        settings=settings,
+        stored={name: row[name] for name in replayed if name in row},
+        replayed={name: value for name, value in replayed.items() if name in row},
+        tables={name: pd.DataFrame(dict(columns)) for name, columns in result.tables.items()},
+    )

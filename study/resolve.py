@@ -1,0 +1,114 @@
+"""From the settings that a user gave to all the settings of a run."""
+
+import itertools
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import ValidationError
+
+from analysis.errors import InputError
+from study.spec import explain
+from tasks.contract import Kind, Task
+from tasks.registry import TASKS
+from tasks.settings import SettingError, Settings, Value, Values, spelling, without
+
+_CHOICES = ("task", "scm", "cpd", "method")
+_KINDS: dict[Any, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """Every setting that applies to a run, and no other."""
+
+    values: dict[str, Value]
+    parts: tuple[type[Settings], ...]
+
+    @property
+    def identity(self) -> dict[str, Value]:
+        return without(self.values, _neutral(self.parts))
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return dict.fromkeys(self.values, "str") | _kinds(self.parts)
+
+
+class Resolver:
+    """Fills in defaults, and remembers them so that a later release can fill in the same.
+
+    Attributes:
+        defaults: The defaults under each way of choosing components that has been met.
+    """
+
+    def __init__(self, stored: Mapping[str, Values] | None = None) -> None:
+        self.defaults = {choice: dict(values) for choice, values in (stored or {}).items()}
+
+    def __call__(self, given: Values) -> Resolved:
+        choice = " ".join(f"{key}={spelling(str(given[key]))}" for key in _CHOICES if key in given)
+        known = self.defaults.get(choice)
+        try:
+            chosen, parts = _compose({**(known or {}), **given})
+            if known is None:
+                known = self.defaults[choice] = {**chosen, **_defaults(parts)}
+            # Only a setting that is newer than the stored defaults falls to its neutral value.
+            wanted = {**_neutral(parts), **known, **given}
+            values: dict[str, Value] = dict(chosen)
+            for part in parts:
+                values |= part.of(wanted).model_dump()
+        except SettingError as error:
+            raise InputError(str(error)) from error
+        except ValidationError as error:
+            raise InputError(explain(error)) from error
+        return Resolved(values, parts)
+
+
+def as_stored(row: Values) -> dict[str, Value]:
+    """The settings of a stored run. Those that are newer than it take their neutral values."""
+    return Resolver()({**_neutral(_compose(row)[1]), **row}).values
+
+
+def task_of(settings: Values) -> Task:
+    return TASKS.load(settings)()
+
+
+@cache
+def every_setting() -> frozenset[str]:
+    """The settings of all built-in components. This imports them, so it serves errors only."""
+    names = set(_CHOICES)
+    for task in TASKS.paths:
+        registries = TASKS.load({"task": task}).choices
+        for options in itertools.product(*(registry.paths for registry in registries)):
+            given = {r.setting: option for r, option in zip(registries, options, strict=True)}
+            with suppress(SettingError):
+                names.update(_defaults(_compose({"task": task, **given})[1]))
+    return frozenset(names)
+
+
+def _compose(given: Values) -> tuple[dict[str, str], tuple[type[Settings], ...]]:
+    composition = task_of(given).compose(given)
+    return {"task": TASKS.choose(given), **composition.chosen}, tuple(composition.parts)
+
+
+def _defaults(parts: tuple[type[Settings], ...]) -> dict[str, Value]:
+    """Where two parts declare one setting, the later one's default holds."""
+    return {name: field.default for part in parts for name, field in part.model_fields.items()}
+
+
+@cache
+def _neutral(parts: tuple[type[Settings], ...]) -> dict[str, Value]:
+    return {name: value for part in parts for name, value in part.neutral().items()}
+
+
+@cache
+def _kinds(parts: tuple[type[Settings], ...]) -> dict[str, Kind]:
+    fields = {name: field for part in parts for name, field in part.model_fields.items()}
+    return {name: _kind(field.annotation) for name, field in fields.items()}
+
+
+def _kind(annotation: Any) -> Kind:
+    if get_origin(annotation) is Literal:
+        return _KINDS[type(get_args(annotation)[0])]
+    options = [option for option in get_args(annotation) if option is not type(None)]
+    return _kind(options[0]) if options else _KINDS[annotation]

@@ -1,0 +1,53 @@
+"""How far a study has come."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from analysis.cells import OUTCOMES, Cell, cells_of
+from analysis.results import Results
+from study.store import is_locked
+
+
+@dataclass(frozen=True)
+class Status:
+    """A results folder at one moment.
+
+    Attributes:
+        running: Whether a driver is writing to it.
+        outcomes: The number of evaluation runs with each status.
+        failures: The number of runs that each error is still holding back.
+        report: The page that `run` has just written, if it wrote one.
+    """
+
+    name: str
+    folder: Path
+    running: bool
+    runs: int
+    planned_runs: int
+    trials: int
+    planned_trials: int
+    outcomes: dict[str, int]
+    failures: dict[str, int]
+    report: Path | None
+    _cells: list[Cell] = field(repr=False, compare=False)
+
+
+def status(folder: str | PathLike[str]) -> Status:
+    """The progress, outcomes and failures of a results folder, also while a run is going."""
+    results = Results(Path(folder))
+    cells, counts = cells_of(results), Counter(results.runs["status"])
+    return Status(
+        name=results.manifest.name,
+        folder=results.folder,
+        running=is_locked(results.folder),
+        runs=len(results.runs),
+        planned_runs=sum(cell.planned_runs for cell in cells),
+        trials=len(results.trials),
+        planned_trials=sum(cell.planned_trials for cell in cells),
+        outcomes={outcome: counts[outcome] for outcome in OUTCOMES if counts[outcome]},
+        failures=dict(Counter(results.failures["error"]).most_common()),
+        report=None,
+        _cells=cells,
+    )
