@@ -106,8 +106,8 @@ def cells_of(results: Results, study: str | None = None) -> list[Cell]:
         Cell(
             record,
             results,
-            results.runs.take(runs.get(record.cell_id, [])),
-            results.trials.take(trials.get(record.cell_id, [])),
+            results.runs.take(list(runs.get(record.cell_id, []))),
+            results.trials.take(list(trials.get(record.cell_id, []))),
             study,
         )
         for record in results.manifest.cells

@@ -49,7 +49,8 @@ class Cell:
 
 def expand(spec: StudySpec, resolve: Resolver) -> list[Cell]:
     """The study's cells, in the order in which it lists arms and values."""
-    layers = {arm.name: _overlay(spec, arm) for arm in spec.arms} or {None: spec}
+    layers: dict[str | None, Layer] = {arm.name: _overlay(spec, arm) for arm in spec.arms}
+    layers = layers or {None: spec}
     _check_size(list(layers.values()), spec.replicates)
     cells: dict[str, Cell] = {}
     used: dict[str | None, set[str]] = {}

@@ -32,7 +32,8 @@ class Resolved:
 
     @property
     def kinds(self) -> dict[str, Kind]:
-        return dict.fromkeys(self.values, "str") | _kinds(self.parts)
+        kinds = _kinds(self.parts)
+        return {name: kinds.get(name, "str") for name in self.values}
 
 
 class Resolver:

@@ -25,7 +25,7 @@ def evaluations(batch: Sequence[Job], outcome: Success, manifest: Manifest) -> d
     runs, pieces = [], defaultdict(list)
     for job, result in zip(batch, outcome.results, strict=True):
         place = _place(job)
-        ending = {"status": result.status, "device": outcome.device, "seconds": result.seconds}
+        ending: Row = {"status": result.status, "device": outcome.device, "seconds": result.seconds}
         runs.append(
             place | {"scm_id": result.scm_id, **job.item.settings, **ending, **result.measures}
         )

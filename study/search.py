@@ -6,6 +6,7 @@ the search is the same for any number of workers, across a resume, and when it i
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import optuna
 from optuna.distributions import (
@@ -40,9 +41,11 @@ class Search:
         self.record = record
         self.objective = objective
         self.finished = dict(finished)
-        self.direction = "maximize" if objective.better == "higher" else "minimize"
+        self.direction: Literal["minimize", "maximize"] = (
+            "maximize" if objective.better == "higher" else "minimize"
+        )
         self._name = name
-        self._space = {key: _distribution(span) for key, span in record.space.items()}
+        self._space = {key: _distribution(span) for key, span in sorted(record.space.items())}
 
     @property
     def winner(self) -> int | None:

@@ -33,6 +33,9 @@ def load_study(source: Source, overrides: Mapping[str, Any] | None = None) -> St
         if key not in StudySpec.model_fields and key in every_setting():
             raise InputError(f"'{key}' is a setting: put it under settings, sweep or search.space.")
     spec = validate(content if "name" in keys else {"name": name, **content})
+    layers = (spec, *spec.arms)
+    if any(layer.search for layer in layers) and not any(layer.space for layer in layers):
+        raise InputError("search.space is empty: name the settings to search.")
     for key, value in (overrides or {}).items():
         spec = _override(spec, tuple(spelling(step) for step in key.split(".")), value)
     return spec

@@ -100,11 +100,13 @@ _Span = Annotated[Span, BeforeValidator(lambda x: {"choices": x} if isinstance(x
 
 
 class SearchSpec(_Section):
-    trials: _Count = Field(40, ge=1, le=100_000)
-    replicates: _Count = Field(16, ge=1, le=10_000)
-    repeats: _Count = Field(1, ge=1, le=1000)
+    trials: _Count = Field(default=40, ge=1, le=100_000)
+    replicates: _Count = Field(default=16, ge=1, le=10_000)
+    repeats: _Count = Field(default=1, ge=1, le=1000)
     objective: str | None = None
-    space: Annotated[dict[str, _Span], BeforeValidator(keyed)] = Field({}, max_length=MAX_SEARCHED)
+    space: Annotated[dict[str, _Span], BeforeValidator(keyed)] = Field(
+        default={}, max_length=MAX_SEARCHED
+    )
 
 
 class Layer(_Section):
@@ -124,7 +126,11 @@ class Layer(_Section):
 
     @model_validator(mode="after")
     def _each_setting_once(self) -> Self:
-        places = {"settings": self.settings, "sweep": self.sweep, "search.space": self.space}
+        places: dict[str, dict[str, Any]] = {
+            "settings": self.settings,
+            "sweep": self.sweep,
+            "search.space": self.space,
+        }
         for name in self.names:
             if len(found := [place for place in places if name in places[place]]) > 1:
                 raise ValueError(f"'{name}' is under both {found[0]} and {found[1]}. Keep one")
@@ -137,8 +143,8 @@ class Arm(Layer):
 
 class StudySpec(Layer):
     name: _Name
-    seed: _Count = Field(0, ge=0, lt=2**63)
-    replicates: _Count = Field(64, ge=1, le=1_000_000)
+    seed: _Count = Field(default=0, ge=0, lt=2**63)
+    replicates: _Count = Field(default=64, ge=1, le=1_000_000)
     arms: Annotated[list[Arm], BeforeValidator(lambda x: x or [])] = []
 
     @model_validator(mode="after")

@@ -84,8 +84,8 @@ class PairTask(Task):
             scms = [SCMS.load(settings)(settings, address) for address in missing]
             models = cpd.pretrain([training(s, settings, backend) for s in scms], settings, backend)
             for address, scm, model in zip(missing, scms, models, strict=True):
-                pair = Pair(scm, model, pair_memory(settings, backend))
-                pairs[address] = context.cache[key, address] = pair
+                prepared = Pair(scm, model, pair_memory(settings, backend))
+                pairs[address] = context.cache[key, address] = prepared
         return [pair for item in items if (pair := pairs[item.address])]
 
 

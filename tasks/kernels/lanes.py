@@ -109,6 +109,7 @@ def _define_operator(symbol: Any, emit: Callable[..., Any]) -> None:
 
 _define_operator(operator.add, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
 
 load = intrinsic(_load)
 """`load(array, row, column)`: eight neighbours in a row of a float32 matrix."""

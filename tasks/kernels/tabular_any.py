@@ -1,7 +1,6 @@
 """Any tabular inner loop on the CPU: every optimiser and batch size, in float64.
 
-Rows of a table share no parameter, so each visited row is followed on its own, from its first
-visit to its last. RMSprop and Adam also take the steps in between, whose gradient is zero.
+Between a row's visits, RMSprop and Adam also take the steps whose gradient is zero.
 """
 
 import math
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from tasks.kernels.compile import inline, kernel
 from tasks.kernels.optimizers import SGD, corrections, update
+from tasks.kernels.visits import Visits, link
 
 
 class _Scratch(NamedTuple):
@@ -19,10 +19,6 @@ class _Scratch(NamedTuple):
     mean: NDArray[Any]
     square: NDArray[Any]
     gradient: NDArray[Any]
-    head: NDArray[Any]
-    """The first visit of each row, or T."""
-    following: NDArray[Any]
-    """The next visit to the same row, or T."""
 
 
 def gains(
@@ -30,12 +26,9 @@ def gains(
 ) -> NDArray[Any]:
     """Online minus frozen log-likelihood, [episodes, 2, 2], for samples [episodes, 2, T]."""
     size, length = log_probabilities.shape[-1], samples.shape[2]
-    moved, mean, square, gradient = np.empty((4, size))
-    scratch = _Scratch(
-        moved, mean, square, gradient, np.full(size + 1, length), np.empty(length, np.int64)
-    )
+    scratch, visits = _Scratch(*np.empty((4, size))), Visits.empty(size, length)
     out = np.zeros((len(samples), 2, 2))
-    _fill_gains(log_probabilities, samples, (rate, optimizer, batch), scratch, out)
+    _fill_gains(log_probabilities, samples, (rate, optimizer, batch), scratch, visits, out)
     return out
 
 
@@ -69,6 +62,7 @@ def _ascend(scratch: _Scratch, rate: float, optimizer: int, step: int) -> None:
 def _follow_row(
     logits: NDArray[Any],
     outcomes: NDArray[Any],
+    following: NDArray[Any],
     t: int,
     inner: tuple[float, int, int],
     scratch: _Scratch,
@@ -76,8 +70,6 @@ def _follow_row(
     """The gain of the row that is first visited at `t`."""
     rate, optimizer, batch = inner
     length, gradient = len(outcomes), scratch.gradient
-    if scratch.following[t] == length:
-        return 0.0
     for j in range(len(logits)):
         scratch.moved[j] = scratch.mean[j] = scratch.square[j] = 0
     gain = 0.0
@@ -87,14 +79,14 @@ def _follow_row(
         while t < min(length, (step + 1) * batch):
             gain += scratch.moved[outcomes[t]] - (normaliser - start)
             visits += 1
-            t = scratch.following[t]
+            t = following[t]
         if t == length:
             return gain
         for j in range(len(logits)):
             gradient[j] *= -visits / batch
         while first != t:
             gradient[outcomes[first]] += 1 / batch
-            first = scratch.following[first]
+            first = following[first]
         for taken in range(step, step + 1 if optimizer == SGD else t // batch):
             _ascend(scratch, rate, optimizer, taken)
         normaliser = _softmax(logits, scratch.moved, gradient)
@@ -106,16 +98,12 @@ def _fill_gains(
     samples: NDArray[Any],
     inner: tuple[float, int, int],
     scratch: _Scratch,
+    visits: Visits,
     out: NDArray[Any],
 ) -> None:
-    length = samples.shape[2]
-    for e, h, conditional in np.ndindex(len(samples), 2, 2):
-        outcomes = samples[e, h ^ conditional]
-        for t in range(length - 1, -1, -1):
-            row = conditional * (1 + samples[e, h, t])
-            scratch.following[t], scratch.head[row] = scratch.head[row], t
-        for t in range(length):
-            row = conditional * (1 + samples[e, h, t])
-            if scratch.head[row] == t:
-                scratch.head[row] = length
-                out[e, h, conditional] += _follow_row(tables[h, row], outcomes, t, inner, scratch)
+    for e, h in np.ndindex(len(samples), 2):
+        parents, children = samples[e, h], samples[e, 1 - h]
+        out[e, h, 0] = _follow_row(tables[h, 0], parents, visits.following[0], 0, inner, scratch)
+        for t in visits.starts[: link(visits, parents)]:
+            row = tables[h, 1 + parents[t]]
+            out[e, h, 1] += _follow_row(row, children, visits.following[1], t, inner, scratch)

@@ -1,0 +1,1 @@
+"""Speed and memory, measured. Run each with `python -m benchmarks.NAME`."""

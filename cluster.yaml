@@ -1,0 +1,54 @@
+# A CPU head, and GPU workers that scale from zero, on AWS. docs/cluster.md says how to use it.
+# It is checked against Ray's schema, and has not been launched.
+cluster_name: metatransfer
+max_workers: 8
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  container_name: ray
+  head_image: rayproject/ray:2.61.0-py311-cpu
+  worker_image: rayproject/ray:2.61.0-py311-gpu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}        # it runs the driver, and no actors
+    node_config:
+      InstanceType: m6i.xlarge
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g5.xlarge
+      BlockDeviceMappings: *disk
+
+file_mounts:
+  ~/metatransfer: .
+rsync_exclude: [.git, .venv, results]
+rsync_filter: [.gitignore]
+
+setup_commands:
+  - pip install --constraint ~/metatransfer/constraints.txt ~/metatransfer
+head_setup_commands: []
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -n 65536; RAY_USAGE_STATS_ENABLED=0 ray start --head --port=6379
+    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; RAY_USAGE_STATS_ENABLED=0 ray start --address=$RAY_HEAD_IP:6379

@@ -1,0 +1,26 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from tasks.backend import Backend
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(params=["compiled", "torch", "cuda"])
+def backend(request):
+    if request.param == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+        return Backend.on("cuda")
+    return Backend("cpu", request.param == "compiled", 2**25)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    path = Path(__file__).parents[2] / "shared" / "data" / "online_likelihoods.json"
+    if not path.exists():
+        pytest.skip("the reference values in ../shared/data are absent")
+    return json.loads(path.read_bytes())

@@ -1,0 +1,100 @@
+import json
+import math
+
+import numpy as np
+import optuna
+import pytest
+from optuna.storages.journal import JournalFileBackend
+
+import metatransfer
+from analysis.manifest import Measure
+from study.scoring import score
+from study.worker import Worker
+from tasks.contract import Result
+from tests.study.helpers import SPACE, run, small, table
+
+TIME = Measure(name="t", kind="int", unit="", better="lower", budget=("a", "b"), floor=None)
+
+
+def results(*values):
+    return [Result("", "converged" if value else "wrong", {"t": value}, 0) for value in values]
+
+
+def test_a_run_that_did_not_converge_costs_ten_times_the_largest_budget():
+    corners = [{"a": 100, "b": 2}, {"a": 100, "b": 50}]
+    assert score(results(10, 1000), TIME, corners) == pytest.approx(math.log(100))
+    assert score(results(None), TIME, corners) == pytest.approx(math.log(50_000))
+    assert score(results(None), TIME, corners) > score(results(5000), TIME, corners)
+
+
+def test_a_missing_value_of_another_objective_is_the_worst_score():
+    higher = TIME.model_copy(update={"budget": (), "better": "higher"})
+    assert score(results(1, 2), higher, []) == 1.5
+    assert score(results(1, None), higher, []) == -math.inf
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    folder, items, compute = tmp_path_factory.mktemp("searched"), [], Worker.run
+    study = small(search={"trials": 20, "replicates": 3, "repeats": 2, "space": SPACE})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            Worker, "run", lambda self, batch: items.extend(batch) or compute(self, batch)
+        )
+        run(study, folder)
+    return folder, items
+
+
+def test_each_winner_is_reported_on_its_share_of_the_fresh_scms(searched):
+    trials, runs = table(searched[0], "trials"), table(searched[0], "runs")
+    assert (len(trials), len(runs)) == (80, 8)
+    assert list(runs["repeat"]) == list(runs["replicate"] % 2)
+    winners = trials.loc[trials.groupby(["cell_id", "repeat"])["score"].idxmin()]
+    columns = ["cell_id", "repeat", "trial", "inner_lr", "episode_length"]
+    assert runs[columns].drop_duplicates().values.tolist() == winners[columns].values.tolist()
+    assert trials["params"].nunique() == 80
+
+
+def test_searches_share_no_scm_with_each_other_or_with_the_report(searched):
+    used = {(item.address.phase, item.address.replicate) for item in searched[1] if item.objective}
+    assert used == {("tuning", replicate) for replicate in range(6)}
+    assert {item.address.phase for item in searched[1] if not item.objective} == {"evaluation"}
+
+
+def test_optuna_dashboard_opens_the_search(searched):
+    from wsgiref.util import setup_testing_defaults
+
+    from optuna_dashboard import wsgi
+
+    path = str(searched[0] / "search" / "journal.log")
+    storage = optuna.storages.JournalStorage(JournalFileBackend(path))
+
+    def get(url):
+        request = {"PATH_INFO": url}
+        setup_testing_defaults(request)
+        return json.loads(b"".join(wsgi(storage)(request, lambda *_: None)))
+
+    studies = get("/api/studies")["study_summaries"]
+    shown = [
+        t["values"][0] for s in studies for t in get(f"/api/studies/{s['study_id']}")["trials"]
+    ]
+    assert len(studies) == 4
+    np.testing.assert_allclose(sorted(shown), sorted(table(searched[0], "trials")["score"]))
+
+
+def test_any_setting_can_be_searched_for_any_objective(tmp_path):
+    space = {"intervention": ["effect", "Cause"], "meta_lr": {"low": 1e-3, "high": 1, "log": True}}
+    search = {"trials": 24, "replicates": 2, "objective": "final_belief", "space": space}
+    run(small(sweep={}, search=search), tmp_path)
+    runs = table(tmp_path, "runs")
+    assert set(runs["intervention"]) == {"cause"}
+    assert runs["meta_lr"].min() > 0.3
+
+
+def test_an_optimum_on_the_edge_is_flagged(tmp_path):
+    space = {"episode_length": {"low": 1, "high": 3}, "hold": [1]}
+    search = {"trials": 8, "replicates": 2, "objective": "mean_delta", "space": space}
+    run(small(sweep={}, search=search), tmp_path)
+    page = metatransfer.report(tmp_path).read_text()
+    assert "<td>3*</td>" in page
+    assert "On the edge of its range" in page
