@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -39,13 +40,15 @@ class Backend:
             raise RuntimeError(f"PyTorch {torch.__version__} finds no usable CUDA device")
         return cls(device, compiled=False, workspace=torch.cuda.mem_get_info(device)[0] // 8)
 
-    def tensor(self, array: Array, dtype: torch.dtype | None = None) -> torch.Tensor:
+    def tensor(
+        self, array: Array | Sequence[float], dtype: torch.dtype | None = None
+    ) -> torch.Tensor:
         """`array` on this device, without a copy where it is there already."""
         import torch
 
         return torch.as_tensor(array, dtype=dtype, device=self.device)
 
-    def stack(self, arrays: list[Array]) -> torch.Tensor:
+    def stack(self, arrays: Sequence[Array]) -> torch.Tensor:
         """`arrays` along a new first axis, on this device."""
         import torch
 

@@ -1,5 +1,6 @@
 """What a task declares and returns. The driver and the report know nothing else about it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
@@ -105,6 +106,11 @@ class Result:
     measures: Mapping[str, Value]
     seconds: float
     tables: Mapping[str, Mapping[str, NDArray[Any]]] = field(default_factory=dict)
+
+
+def finite(value: float) -> float | None:
+    """A measure's value, which is null rather than infinite or NaN."""
+    return float(value) if math.isfinite(value) else None
 
 
 @dataclass(frozen=True)

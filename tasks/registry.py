@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from tasks.settings import SettingError, Values, nearest, spelling
 
 if TYPE_CHECKING:
+    from tasks.adaptation import Causal
     from tasks.contract import Task
     from tasks.cpds.base import CPD
     from tasks.direction.method import Method
@@ -40,9 +41,35 @@ class Registry(Generic[T]):
         return pkgutil.resolve_name(self.paths[self.choose(given)])
 
 
-TASKS: Registry[Task] = Registry("task", direction="tasks.direction.task:Direction")
-SCMS: Registry[SCM] = Registry("scm", categorical="tasks.scms.categorical:Categorical")
-CPDS: Registry[CPD] = Registry("cpd", tabular="tasks.cpds.tabular:Tabular")
+TASKS: Registry[Task] = Registry(
+    "task",
+    direction="tasks.direction.task:Direction",
+    adaptation="tasks.adaptation:Adaptation",
+    identifiability="tasks.identifiability:Identifiability",
+    encoder="tasks.encoder.task:Encoder",
+)
+SCMS: Registry[SCM] = Registry(
+    "scm",
+    categorical="tasks.scms.categorical:Categorical",
+    neural="tasks.scms.neural:Neural",
+    spline="tasks.scms.spline:Spline",
+    gaussian="tasks.scms.gaussian:Gaussian",
+)
+CPDS: Registry[CPD] = Registry(
+    "cpd",
+    tabular="tasks.cpds.tabular:Tabular",
+    mlp="tasks.cpds.mlp:MLP",
+    mdn="tasks.cpds.mdn:MDN",
+    gaussian="tasks.cpds.gaussian:LinearGaussian",
+)
 DIRECTION_METHODS: Registry[Method] = Registry(
-    "method", meta_transfer="tasks.direction.meta_transfer:MetaTransfer"
+    "method",
+    meta_transfer="tasks.direction.meta_transfer:MetaTransfer",
+    sparse_shift="tasks.direction.sparse_shift:SparseShift",
+    frozen="tasks.direction.baselines:Frozen",
+    counts="tasks.direction.baselines:Counts",
+    entropy="tasks.direction.baselines:Entropy",
+)
+ADAPTATION_METHODS: Registry[Causal] = Registry(
+    "method", causal="tasks.adaptation:Causal", anticausal="tasks.adaptation:Anticausal"
 )

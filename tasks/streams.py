@@ -4,16 +4,10 @@ A stream is a Philox key, hashed from the seed, phase, replicate and the stream'
 stream, the counter is (index, episode, purpose, attempt), and each counter gives four 32-bit words.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from tasks.kernels.philox import philox
 from tasks.settings import digest
-
-if TYPE_CHECKING:
-    import torch
 
 Phase = Literal["tuning", "evaluation"]
 Stream = Literal["structure", "mechanisms", "pretraining", "episodes"]
@@ -39,14 +33,3 @@ class Address:
     def structure(self, graph: str, variables: int) -> Key:
         """The stream of the graph and its node order, which every task shares."""
         return self.key("structure", graph, variables)
-
-
-def words(key: Key, episodes: range, size: int, purpose: int, device: str) -> torch.Tensor:
-    """The words at indices below `size`: int64 [4, episodes, size], computed on `device`."""
-    import torch
-
-    index, episode = torch.broadcast_tensors(
-        torch.arange(size, device=device),
-        torch.arange(episodes.start, episodes.stop, device=device)[:, None],
-    )
-    return torch.stack(philox(key, index, episode, purpose, 0))

@@ -5,19 +5,26 @@ variable h, and module 1 the other variable's conditional given it. Arrays of sh
 indexed by hypothesis, then module.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field
 
 from tasks.backend import Array, Backend, Floats
+from tasks.effort import Effort
 from tasks.scms.base import Domain
 from tasks.settings import Settings, Values
 from tasks.streams import Key
 
+if TYPE_CHECKING:
+    from tasks.cpds.modules import Module
+
 MAX_RATE = 1e6
+Model = TypeVar("Model", covariant=True)
 
 
 class Pretraining(Settings):
@@ -34,6 +41,11 @@ class InnerLoop(Settings):
     batch_size: int = Field(1, ge=1, le=1_000_000)
 
 
+class Epochs(Settings):
+    inner_epochs: int = Field(1, ge=1, le=1000)
+    """How often an episode's samples are presented. Every pass counts in the score."""
+
+
 @dataclass(frozen=True)
 class Training:
     """All that a learner knows before the first episode: an exact distribution, or samples.
@@ -44,17 +56,16 @@ class Training:
 
     key: Key
     exact: object | None = None
-    samples: "Array | None" = None
+    samples: Array | None = None
 
 
 @dataclass(frozen=True)
-class Effort:
-    """A forecast for one replicate on one core, in seconds and bytes."""
+class Start(Generic[Model]):
+    """One hypothesis of a model, and the rate at which it is to adapt."""
 
-    pretraining_seconds: float
-    model_memory: int
-    episode_seconds: float
-    episode_memory: int
+    model: Model
+    hypothesis: int
+    rate: float
 
 
 class CPD(ABC):
@@ -67,6 +78,8 @@ class CPD(ABC):
     settings_model: ClassVar[type[Pretraining]]
     inner_model: ClassVar[type[InnerLoop]] = InnerLoop
     domain: ClassVar[Domain]
+    entropies: Sequence[float]
+    """Of the two variables under the training distribution, in nats."""
 
     @classmethod
     @abstractmethod
@@ -80,6 +93,12 @@ class CPD(ABC):
 
     @classmethod
     @abstractmethod
+    def modules(
+        cls, starts: Sequence[Start[Self]], copies: int, optimizer: str, backend: Backend
+    ) -> list[Module]:
+        """A marginal and a conditional that can adapt, with `copies` lanes for each start."""
+
+    @classmethod
     def gains(
         cls,
         models: Sequence[Self],
@@ -92,10 +111,16 @@ class CPD(ABC):
 
         Every episode starts from the pretrained parameters. `rates` replaces `inner.inner_lr`.
         """
+        from tasks.cpds import lockstep
+
+        return backend.host(lockstep.gains(models, samples, rates, inner, backend))
 
     @classmethod
-    @abstractmethod
     def head_start(
         cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
     ) -> Floats:
         """The frozen log-likelihood of hypothesis 0 minus that of 1: [models, episodes]."""
+        from tasks.cpds import lockstep
+
+        totals = lockstep.frozen(models, samples, backend).sum(dim=(3, 4))
+        return backend.host(totals[..., 0] - totals[..., 1])

@@ -1,19 +1,25 @@
 """Tabular CPDs (equation 9): a row of logits for each value of the parent."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import Field
 from scipy.special import logsumexp
 
 from tasks.backend import Array, Backend, Floats
-from tasks.cpds.base import CPD, Effort, InnerLoop, Pretraining, Training
+from tasks.cpds.base import CPD, InnerLoop, Pretraining, Start, Training
+from tasks.effort import Effort
 from tasks.kernels import optimizers, tabular_any, tabular_sgd
 from tasks.scms.base import Joint, Transfer
 from tasks.scms.categorical import Categories
 from tasks.settings import Values
+
+if TYPE_CHECKING:
+    from tasks.cpds.modules import Module
 
 
 class TabularSettings(Pretraining):
@@ -32,13 +38,14 @@ class Tabular(CPD):
     settings_model = TabularSettings
     domain = "categories"
 
-    def __init__(self, log_joint: Floats) -> None:
-        size = len(log_joint)
+    def __init__(self, joint: Floats) -> None:
+        size = len(joint)
         self.log_tables = np.empty((2, size + 1, size))
-        for table, joint in zip(self.log_tables, (log_joint, log_joint.T), strict=True):
-            table[1:] = joint
+        for table, side in zip(self.log_tables, (joint, joint.T), strict=True):
+            table[1:] = side
             table[0] = logsumexp(table[1:], axis=1)
             table[1:] -= table[0][:, None]
+        self.entropies = [-float(np.exp(row) @ row) for row in self.log_tables[:, 0]]
 
     @classmethod
     def effort(cls, settings: Values, backend: Backend) -> Effort:
@@ -47,22 +54,34 @@ class Tabular(CPD):
         observed = TabularSettings.of(settings).pretrain_samples or 0
         steps = length / inner.batch_size
         if _is_fused(inner):
-            seconds = length * (60e-9 + 0.6e-9 * size)
+            seconds = length * (70e-9 + 0.4e-9 * size)
         else:
             idle = 0 if inner.inner_optimizer == "sgd" else steps * rows * rows / size
-            seconds = length * 100e-9 + size * (35e-9 * min(length, steps * rows) + 6e-9 * idle)
+            seconds = length * 200e-9 + size * (15e-9 * min(length, steps * rows) + 4e-9 * idle)
         return Effort(
-            pretraining_seconds=1e-3 + 200e-9 * size**2 + 40e-9 * observed,
-            model_memory=48 * size**2 + 48 * observed,
-            episode_seconds=seconds + 200e-9,
-            episode_memory=64 + 8 * length
-            if backend.compiled
-            else 320 * length + 128 * rows * size,
+            preparation_seconds=1e-3 + 1e-7 * size**2 + 4e-8 * observed,
+            preparation_memory=24 * size**2 + 48 * observed,
+            held_memory=32 * size**2 + 2**12,
+            episode_seconds=seconds + 2e-7,
+            episode_memory=200 if backend.compiled else 160 * length + 128 * rows * size,
         )
 
     @classmethod
     def pretrain(cls, data: Sequence[Training], settings: Values, backend: Backend) -> list[Self]:
-        return [cls(_log_joint(training, settings, backend)) for training in data]
+        return [cls(log_joint(training, settings, backend)) for training in data]
+
+    @classmethod
+    def modules(
+        cls, starts: Sequence[Start[Self]], copies: int, optimizer: str, backend: Backend
+    ) -> list[Module]:
+        from tasks.cpds.tabular_torch import Rows
+
+        tables = backend.stack([start.model.log_tables[start.hypothesis] for start in starts])
+        rates = tables.new_tensor([start.rate for start in starts]).repeat_interleave(copies)
+        return [
+            Rows(rows.repeat_interleave(copies, 0), rates, optimizer, conditional)
+            for rows, conditional in ((tables[:, :1], False), (tables[:, 1:], True))
+        ]
 
     @classmethod
     def gains(
@@ -77,9 +96,7 @@ class Tabular(CPD):
             from tasks.cpds.tabular_torch import gains
 
             tables = backend.stack([model.log_tables for model in models])
-            return gains(tables, backend.stack(list(samples)).long(), rates, inner).numpy(
-                force=True
-            )
+            return gains(tables, backend.stack(samples).long(), rates, inner).numpy(force=True)
         runs = zip(models, samples, rates, strict=True)
         return np.stack([model._compiled_gains(data, rate, inner) for model, data, rate in runs])
 
@@ -106,7 +123,7 @@ def _is_fused(inner: InnerLoop) -> bool:
     return inner.inner_optimizer == "sgd" and inner.batch_size == 1
 
 
-def _log_joint(training: Training, settings: Values, backend: Backend) -> Floats:
+def log_joint(training: Training, settings: Values, backend: Backend) -> Floats:
     """The exact joint, or the smoothed counts: the maximum of the likelihood in closed form."""
     if training.samples is None:
         assert isinstance(training.exact, Joint)

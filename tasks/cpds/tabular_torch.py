@@ -1,8 +1,4 @@
-"""The tabular inner loop on any device, batched over replicates and episodes, in float64.
-
-An episode visits at most min(T, N) rows of a conditional, so it gets that many slots instead of a
-copy of the table. The loop over steps never waits for the device.
-"""
+"""Tabular modules on any device, batched over replicates and episodes, in float64."""
 
 from collections.abc import Sequence
 
@@ -10,31 +6,72 @@ import torch
 from torch import Tensor
 
 from tasks.cpds.base import InnerLoop
-from tasks.kernels import optimizers
+from tasks.cpds.modules import Ascent, Module
+
+
+class Rows(Module):
+    """Logits [lanes, rows, N], adapted in place. No step waits for the device."""
+
+    def __init__(self, logits: Tensor, rates: Tensor, optimizer: str, conditional: bool) -> None:
+        self._logits, self._rates, self._conditional = logits, rates, conditional
+        self._ascent = Ascent([logits], optimizer)
+        self._plain = optimizer == "sgd"
+        self._lane = torch.arange(len(logits), device=logits.device)[:, None]
+
+    def score(self, parents: Tensor, children: Tensor) -> Tensor:
+        return self._logits.log_softmax(dim=-1).flatten(1).gather(1, self._cells(parents, children))
+
+    def step(self, parents: Tensor, children: Tensor) -> Tensor:
+        if self._plain and parents.shape[1] == 1:
+            return self._step_one_row(parents, children)
+        cells, log_p = self._cells(parents, children), self._logits.log_softmax(dim=-1)
+        scores, shares = log_p.flatten(1).gather(1, cells), torch.zeros_like(log_p)
+        shares.flatten(1).scatter_add_(1, cells, torch.full_like(scores, 1 / cells.shape[1]))
+        self._ascent.climb([shares - shares.sum(dim=-1, keepdim=True) * log_p.exp()], self._rates)
+        return scores
+
+    def _step_one_row(self, parents: Tensor, children: Tensor) -> Tensor:
+        """Plain SGD on one sample moves a single row, and costs O(N)."""
+        outcome = (children if self._conditional else parents).long()
+        row = (self._lane, parents) if self._conditional else (slice(None), slice(1))
+        logits, rates = self._logits[row][:, 0], self._rates[:, None]
+        log_p = logits.log_softmax(dim=-1)
+        moved = (logits - rates * log_p.exp()).scatter_add_(1, outcome, rates)
+        self._logits[row] = moved[:, None]
+        return log_p.gather(1, outcome)
+
+    def _cells(self, parents: Tensor, children: Tensor) -> Tensor:
+        if self._conditional:
+            return parents.long() * self._logits.shape[2] + children
+        return parents.long()
 
 
 def gains(tables: Tensor, samples: Tensor, rates: Sequence[float], inner: InnerLoop) -> Tensor:
-    """Online minus frozen log-likelihood.
+    """Online minus frozen log-likelihood: [replicates, episodes, 2, 2].
+
+    An episode visits at most min(T, N) rows of a conditional, so it gets that many slots instead
+    of a copy of the table.
 
     Args:
         tables: Log-probabilities [replicates, 2, N + 1, N].
         samples: [replicates, episodes, 2, T].
-
-    Returns:
-        [replicates, episodes, 2, 2].
     """
     replicates, episodes, _, length = samples.shape
     size = tables.shape[-1]
     # One lane for each replicate, episode and hypothesis.
     first_row = torch.arange(2 * replicates, device=tables.device).view(-1, 1, 2, 1) * (size + 1)
     first_row = first_row.expand(-1, episodes, -1, -1).reshape(-1, 1)
-    rate = tables.new_tensor(rates).repeat_interleave(2 * episodes).view(-1, 1, 1)
+    rate = tables.new_tensor(rates).repeat_interleave(2 * episodes)
     parents, children = samples.reshape(-1, length), samples.flip(2).reshape(-1, length)
-    rows = tables.view(-1, size)
     slots, visited = _slots(parents, min(length, size))
-    marginal = _adapt(rows[first_row], torch.zeros_like(slots), parents, rate, inner)
-    conditional = _adapt(rows[first_row + 1 + visited], slots, children, rate, inner)
-    return torch.stack((marginal, conditional), dim=-1).view(replicates, episodes, 2, 2)
+    found = []
+    for conditional, rows, given in ((False, 0, parents), (True, 1 + visited, slots)):
+        module = Rows(
+            tables.view(-1, size)[first_row + rows], rate, inner.inner_optimizer, conditional
+        )
+        frozen = module.score(given, children)
+        found.append((module.online(given, children, inner.batch_size) - frozen).sum(dim=1))
+    return torch.stack(found, dim=-1).view(replicates, episodes, 2, 2)
 
 
 def _slots(parents: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -43,35 +80,3 @@ def _slots(parents: Tensor, count: int) -> tuple[Tensor, Tensor]:
     ranks = (values.diff(dim=1, prepend=values[:, :1]) != 0).cumsum(dim=1)
     slots = torch.empty_like(ranks).scatter_(1, order, ranks)
     return slots, parents.new_zeros(len(parents), count).scatter_(1, ranks, values)
-
-
-def _adapt(
-    logits: Tensor, slots: Tensor, outcomes: Tensor, rate: Tensor, inner: InnerLoop
-) -> Tensor:
-    """One module's gain in each lane. `logits` [lanes, slots, N] is overwritten."""
-    lanes, _, size = logits.shape
-    lane = torch.arange(lanes, device=logits.device)[:, None]
-    optimizer = optimizers.CODES[inner.inner_optimizer]
-    frozen = logits.log_softmax(dim=-1)[lane, slots, outcomes]
-    online = torch.empty_like(frozen)
-    mean = square = logits.new_zeros(())
-    # Plain SGD on one sample moves one row. Any other step may move every slot.
-    by_row = optimizer == optimizers.SGD and inner.batch_size == 1
-    for step, start in enumerate(range(0, slots.shape[1], inner.batch_size), start=1):
-        batch = slice(start, start + inner.batch_size)
-        slot, outcome = slots[:, batch], outcomes[:, batch]
-        active, place = (logits[lane, slot], slot * 0) if by_row else (logits, slot)
-        log_p = active.log_softmax(dim=-1)
-        online[:, batch] = log_p[lane, place, outcome]
-        shares = torch.zeros_like(log_p)
-        shares.view(lanes, -1).scatter_add_(
-            1, place * size + outcome, torch.full_like(frozen[:, batch], 1 / slot.shape[1])
-        )
-        gradient = shares - shares.sum(dim=-1, keepdim=True) * log_p.exp()
-        move, mean, square = optimizers.update(
-            optimizer, gradient, mean, square, optimizers.corrections(step)
-        )
-        active.addcmul_(rate, move)
-        if by_row:
-            logits[lane, slot] = active
-    return (online - frozen).sum(dim=1)

@@ -9,11 +9,13 @@ from pydantic import Field, model_validator
 from scipy.special import expit
 
 from tasks.backend import Floats
-from tasks.contract import Status
+from tasks.contract import Status, finite
+from tasks.direction.resting import resting_belief
 from tasks.kernels import belief, optimizers
 from tasks.settings import Settings, Value
 
 _OPTIMIZERS = {**optimizers.CODES, "bayes": belief.BAYES}
+_RESTING_EPISODES = 100_000
 _PERFECT = np.full(4096, 1e30)
 
 
@@ -55,6 +57,8 @@ class Belief:
             outer.hold,
         )
         self._kept: list[tuple[Floats, Floats]] = [(np.empty(0), np.empty(0))]
+        self._early: list[Floats] = []
+        self._gains: Floats | None = None
 
     @property
     def decided(self) -> bool:
@@ -74,11 +78,16 @@ class Belief:
         """The first episode of the deciding stretch, if the run converged."""
         return int(self._states[0]["since"]) if self.status == "converged" else None
 
-    def update(self, deltas: Floats) -> None:
-        """Take one step for each Δ."""
+    def update(self, deltas: Floats, gains: Floats | None = None) -> None:
+        """Take one step for each Δ. `gains` [episodes, 2] are only averaged."""
         done, every = int(self._states[0]["episodes"]), self.outer.trace_every
         gammas = np.empty(len(deltas))
         belief.scan(self._states, self._rule, np.ascontiguousarray(deltas, np.float64), gammas)
+        if done < _RESTING_EPISODES:
+            self._early.append(self._sign * deltas[: _RESTING_EPISODES - done])
+        if gains is not None:
+            self._gains = np.zeros(2) if self._gains is None else self._gains
+            belief.accumulate(self._gains, np.ascontiguousarray(gains))
         if every and (first := (-done - 1) % every) < len(deltas):
             kept = slice(first, None, every)
             self._kept.append((expit(self._sign * gammas[kept]), self._sign * deltas[kept]))
@@ -86,15 +95,27 @@ class Belief:
     def summary(self) -> dict[str, Value]:
         """The final belief in the truth, and the moments of the finite Δ."""
         state = self._states[0]
-        finite, lost = int(state["finite"]), self.status == "diverged"
+        count, lost = int(state["finite"]), self.status == "diverged"
+        gains = (
+            [math.nan] * 2 if lost or self._gains is None else self._gains[:: self._sign] / count
+        )
         return {
             "final_belief": None if lost else float(expit(self._sign * state["gamma"])),
-            "mean_delta": None if lost else self._sign * float(state["delta_mean"]),
+            "mean_delta": None if lost else finite(self._sign * state["delta_mean"]),
             "delta_std": (
-                None if lost or finite < 2 else math.sqrt(state["delta_scatter"] / (finite - 1))
+                None
+                if lost or count < 2
+                else finite(math.sqrt(state["delta_scatter"] / (count - 1)))
             ),
-            "nonfinite_episodes": int(state["episodes"]) - finite,
+            "mean_gain": finite(gains[0]),
+            "mean_rival_gain": finite(gains[1]),
+            "nonfinite_episodes": int(state["episodes"]) - count,
         }
+
+    def resting(self) -> float | None:
+        """Where a decaying rate would take the belief in the truth, judged by the early Δ."""
+        deltas = np.concatenate(self._early)
+        return None if self.status == "diverged" else resting_belief(deltas[np.isfinite(deltas)])
 
     def trace(self) -> dict[str, np.ndarray]:
         """The kept episodes."""

@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 
-from tasks.backend import Array, Backend, Floats
-from tasks.cpds.base import CPD, InnerLoop
-from tasks.direction.method import Method
+import numpy as np
+
+from tasks.backend import Array, Backend
+from tasks.cpds.base import CPD, Epochs
+from tasks.direction.method import Evidence, Method, adapt, compare
+from tasks.effort import Effort
 from tasks.settings import Settings, Values
 
 
 class MetaTransfer(Method):
     @classmethod
     def parts(cls, cpd: type[CPD]) -> list[type[Settings]]:
-        return [cpd.inner_model]
+        return [cpd.inner_model, Epochs]
+
+    @classmethod
+    def effort(cls, single: Effort, settings: Values) -> Effort:
+        epochs = Epochs.of(settings).inner_epochs
+        return single.scaled(epochs, epochs)
 
     @classmethod
     def evidence(
@@ -20,8 +28,10 @@ class MetaTransfer(Method):
         samples: Sequence[Array],
         settings: Sequence[Values],
         backend: Backend,
-    ) -> Floats:
-        cpd, inner = type(models[0]), [InnerLoop.of(values) for values in settings]
-        gains = cpd.gains(models, samples, [loop.inner_lr for loop in inner], inner[0], backend)
-        adapted = gains[..., 0] + gains[..., 1]
-        return cpd.head_start(models, samples, backend) + (adapted[..., 0] - adapted[..., 1])
+    ) -> Evidence:
+        epochs = Epochs.of(settings[0]).inner_epochs
+        head_start = epochs * type(models[0]).head_start(models, samples, backend)
+        if epochs > 1:
+            order = np.tile(np.arange(samples[0].shape[2]), epochs)
+            samples = [episodes[:, :, order] for episodes in samples]
+        return compare(head_start, adapt(models, samples, settings, backend))

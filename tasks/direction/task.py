@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from tasks.backend import Backend
-from tasks.contract import Composition, Cost, Curve, Description, Item, Measure, Result
+from tasks.contract import Composition, Context, Cost, Curve, Description, Item, Measure, Result
 from tasks.direction.belief import Belief, OuterLoop, floor
-from tasks.pairs import Pair, PairTask, pair_memory
+from tasks.effort import Effort
+from tasks.pairs import Pair, PairTask, pair_effort
 from tasks.registry import CPDS, DIRECTION_METHODS, SCMS
 from tasks.scms.base import Transfer
 from tasks.settings import Value, Values
@@ -32,6 +33,9 @@ class Direction(PairTask):
             Measure("final_belief", "float", "probability", "higher"),
             Measure("mean_delta", "float", "nats", "higher"),
             Measure("delta_std", "float", "nats"),
+            Measure("resting_belief", "float", "probability", "higher"),
+            Measure("mean_gain", "float", "nats", "higher"),
+            Measure("mean_rival_gain", "float", "nats"),
             Measure("nonfinite_episodes", "int", "episodes"),
             Measure("episodes_floor", "int", "episodes"),
             Measure("samples_floor", "int", "transfer samples"),
@@ -49,25 +53,24 @@ class Direction(PairTask):
             [*pair.parts, *method.parts(CPDS.load(pair.chosen)), OuterLoop],
         )
 
+    def footprint(self, settings: Values, backend: Backend) -> int:
+        return _effort(settings, backend).peak()
+
     def cost(self, settings: Values) -> Cost:
-        outer, backend = OuterLoop.of(settings), Backend.on("cpu")
-        effort = CPDS.load(settings).effort(settings, backend)
+        outer, effort = OuterLoop.of(settings), _effort(settings, Backend.on("cpu"))
         kept = outer.episodes // outer.trace_every if outer.trace_every else 0
-        passes = DIRECTION_METHODS.load(settings).passes
         return Cost(
-            seconds=3e-4 + outer.episodes * effort.episode_seconds * passes,
-            preparation_seconds=effort.pretraining_seconds,
-            memory=pair_memory(settings, backend) + effort.episode_memory + 64 * kept,
+            seconds=3e-4 + outer.episodes * effort.episode_seconds,
+            preparation_seconds=effort.preparation_seconds,
+            memory=effort.peak() + 64 * kept,
             disk=200 + 18 * kept,
         )
 
-    def run_group(
-        self, items: Sequence[Item], pairs: Sequence[Pair], backend: Backend
-    ) -> list[Result]:
-        shared = items[0].settings
+    def run_group(self, items: Sequence[Item], context: Context) -> list[Result]:
+        shared, backend, pairs = items[0].settings, context.backend, self.prepare(items, context)
         method, budget = DIRECTION_METHODS.load(shared), OuterLoop.of(shared).episodes
         transfer = SCMS.load(shared).transfer_model.of(shared)
-        room = backend.workspace // CPDS.load(shared).effort(shared, backend).episode_memory
+        room = backend.workspace // _effort(shared, backend).episode_memory
         beliefs = [_belief(item, pair) for item, pair in zip(items, pairs, strict=True)]
         may_stop = [item.objective in _TIMES for item in items]
         active, done = list(range(len(items))), 0
@@ -80,19 +83,22 @@ class Direction(PairTask):
                 scm: scm.sample(scm.key("episodes"), episodes, transfer, backend)
                 for scm in {pairs[run].scm for run in active}
             }
-            deltas = method.evidence(
+            deltas, gains = method.evidence(
                 [pairs[run].model for run in active],
                 [samples[pairs[run].scm] for run in active],
                 [items[run].settings for run in active],
                 backend,
             )
-            for run, delta in zip(active, deltas, strict=True):
-                beliefs[run].update(delta)
+            for place, run in enumerate(active):
+                beliefs[run].update(deltas[place], None if gains is None else gains[place])
             active = [run for run in active if not (may_stop[run] and beliefs[run].decided)]
             done = episodes.stop
-        return [
-            _result(belief, pair, transfer) for belief, pair in zip(beliefs, pairs, strict=True)
-        ]
+        return [_result(*run, transfer) for run in zip(items, beliefs, pairs, strict=True)]
+
+
+def _effort(settings: Values, backend: Backend) -> Effort:
+    effort, method = pair_effort(settings, backend), DIRECTION_METHODS.load(settings)
+    return method.effort(effort, settings)
 
 
 def _belief(item: Item, pair: Pair) -> Belief:
@@ -100,7 +106,7 @@ def _belief(item: Item, pair: Pair) -> Belief:
     return Belief(OuterLoop.of(settings), pair.scm.cause)
 
 
-def _result(belief: Belief, pair: Pair, transfer: Transfer) -> Result:
+def _result(item: Item, belief: Belief, pair: Pair, transfer: Transfer) -> Result:
     time, least = belief.time, floor(belief.outer)
     measures: dict[str, Value] = {
         "episodes_to_converge": time,
@@ -108,6 +114,7 @@ def _result(belief: Belief, pair: Pair, transfer: Transfer) -> Result:
         "episodes_floor": least,
         "samples_floor": least and least * transfer.episode_length,
         **belief.summary(),
+        "resting_belief": None if item.objective in _TIMES else belief.resting(),
     }
     tables = {"traces": belief.trace()} if belief.outer.trace_every else {}
     return Result(pair.scm.id, belief.status, measures, 0.0, tables)

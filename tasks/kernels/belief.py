@@ -98,3 +98,12 @@ def scan(states: NDArray[Any], rule: Rule, deltas: NDArray[Any], gammas: NDArray
         if state["decision"] == UNDECIDED:
             _decide(state, rule)
         gammas[k] = state["gamma"]
+
+
+@kernel
+def accumulate(totals: NDArray[Any], pairs: NDArray[Any]) -> None:
+    """Add the finite `pairs` [episodes, 2] to `totals` in order, so that slices change no bit."""
+    for k in range(len(pairs)):
+        if math.isfinite(pairs[k, 0] - pairs[k, 1]):
+            totals[0] += pairs[k, 0]
+            totals[1] += pairs[k, 1]

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from tasks.kernels.compile import inline
+from numpy.typing import NDArray
+
+from tasks.kernels.compile import inline, kernel
 
 _LOW = 0xFFFFFFFF
 
@@ -34,3 +36,13 @@ def below(word: Any, bound: Any) -> Any:
 def unit(word: Any) -> Any:
     """A uniform number strictly inside (0, 1)."""
     return (word + 0.5) * 2.0**-32
+
+
+@kernel
+def fill_words(key: tuple[int, int], first: int, purpose: int, out: NDArray[Any]) -> None:
+    """Fill [4, episodes, size] with the words of the episodes from `first` on."""
+    for e in range(out.shape[1]):
+        for i in range(out.shape[2]):
+            out[0, e, i], out[1, e, i], out[2, e, i], out[3, e, i] = philox(
+                key, i, first + e, purpose, 0
+            )

@@ -1,15 +1,21 @@
 """The contract of a two-variable SCM."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field
 
 from tasks.backend import Array, Backend, Floats
+from tasks.effort import Effort
 from tasks.kernels.philox import philox
 from tasks.settings import Settings, Values
 from tasks.streams import Address, Key, Stream
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Domain = Literal["categories", "scalars", "vectors"]
 
@@ -61,14 +67,21 @@ class SCM(ABC):
         """The training distribution in observed order, if it has a closed form."""
         return None
 
+    def sample(self, key: Key, episodes: range, transfer: Transfer, backend: Backend) -> Array:
+        """Samples alone. An SCM may override this with a faster way to the same distribution."""
+        return self.sample_with_density(key, episodes, transfer, backend)[0]
+
     @classmethod
     @abstractmethod
-    def memory(cls, settings: Values) -> int:
-        """The peak bytes of drawing and holding one SCM."""
+    def effort(cls, settings: Values, backend: Backend) -> Effort:
+        """Forecast the work of drawing the SCM and its episodes."""
 
     @abstractmethod
-    def sample(self, key: Key, episodes: range, transfer: Transfer, backend: Backend) -> Array:
-        """Samples [episodes, 2, T, ...], each episode under a fresh intervention.
+    def sample_with_density(
+        self, key: Key, episodes: range, transfer: Transfer, backend: Backend
+    ) -> tuple[Tensor, Tensor]:
+        """Samples [episodes, 2, T, ...], each episode under a fresh intervention, and their
+        log-densities [episodes, T] under it.
 
         A sample must depend on `key`, its episode and its position alone, so that any slice of the
         episodes, and any shorter T, gives the same values.

@@ -1,17 +1,23 @@
 """The categorical SCM of Appendix D.1: tables drawn from a symmetric Dirichlet prior."""
 
-from typing import Literal
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from pydantic import Field
 from scipy.special import log_softmax
 
 from tasks.backend import Array, Backend
+from tasks.effort import Effort
 from tasks.kernels import categorical
 from tasks.kernels.dirichlet import fill_alias, fill_log_gamma
 from tasks.scms.base import SCM, Joint, Transfer
 from tasks.settings import Settings, Values
 from tasks.streams import Address, Key
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _INTERVENTIONS = {
     "none": categorical.NONE,
@@ -50,8 +56,13 @@ class Categorical(SCM):
         fill_alias(np.exp(self.log_tables) * size, np.empty(size, np.int64), self.alias)
 
     @classmethod
-    def memory(cls, settings: Values) -> int:
-        return 32 * Categories.of(settings).categories ** 2
+    def effort(cls, settings: Values, backend: Backend) -> Effort:
+        cells, length = (
+            Categories.of(settings).categories ** 2,
+            Transfer.of(settings).episode_length,
+        )
+        each = (8 if backend.compiled else 160) * length
+        return Effort(2e-4 + 1.5e-7 * cells, 16 * cells, 16 * cells, 12e-9 * length, each)
 
     def exact(self) -> Joint:
         joint = self.log_tables[0][:, None] + self.log_tables[1:]
@@ -78,3 +89,14 @@ class Categorical(SCM):
             out,
         )
         return out
+
+    def sample_with_density(
+        self, key: Key, episodes: range, transfer: Transfer, backend: Backend
+    ) -> tuple[Tensor, Tensor]:
+        """The urns of `sample` never draw the new tables, so this gives other samples."""
+        from tasks.scms.tables import DirichletTables
+
+        size, tables = self.alias.shape[1], backend.tensor(self.log_tables)[None]
+        trained = [tables[:, :1]], [tables[:, 1:]]
+        family = DirichletTables(size, self.mass / size)
+        return family.run(trained, self.cause, key, episodes, transfer, backend)

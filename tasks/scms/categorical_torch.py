@@ -4,19 +4,20 @@ import torch
 from torch import Tensor
 
 from tasks.backend import Backend
+from tasks.draws import words
 from tasks.kernels.categorical import SAMPLES
 from tasks.kernels.philox import below
 from tasks.scms.base import Transfer
 from tasks.scms.categorical import Categorical
-from tasks.scms.targets import observed, targets
-from tasks.streams import Key, words
+from tasks.scms.explicit import observed, targets
+from tasks.streams import Key
 
 
 def sample(
     scm: Categorical, key: Key, episodes: range, transfer: Transfer, backend: Backend
 ) -> Tensor:
     """Samples [episodes, 2, T]."""
-    w0, w1, w2, w3 = words(key, episodes, transfer.episode_length, SAMPLES, backend.device)
+    w0, w1, w2, w3 = words(key, episodes, transfer.episode_length, SAMPLES, backend)
     on_cause, on_effect = targets(key, episodes, transfer, backend.device)
     alias, size = backend.tensor(scm.alias.view("int32")), scm.alias.shape[1]
     zero = torch.zeros_like(w0)
@@ -42,10 +43,21 @@ def _from_urns(urn: Tensor, mass: int, repeat: Tensor, fresh: Tensor) -> Tensor:
     Sorted by urn, each draw points to itself or to an earlier one. Doubling the pointers reaches
     the fresh value at the end of every chain in log T rounds, with no loop over samples.
     """
-    urn, order = urn.sort(dim=1, stable=True)
-    start = torch.searchsorted(urn, urn)
-    count = torch.arange(urn.shape[1], device=urn.device) - start
+    order, start, count = _runs(urn)
     source = start + below(repeat.gather(1, order), mass + count).minimum(count)
     for _ in range(urn.shape[1].bit_length()):
         source = source.gather(1, source)
     return torch.empty_like(fresh).scatter_(1, order, fresh.gather(1, order.gather(1, source)))
+
+
+def earlier(values: Tensor) -> Tensor:
+    """How many earlier entries along the last axis equal each entry."""
+    order, _, count = _runs(values)
+    return torch.empty_like(count).scatter_(-1, order, count)
+
+
+def _runs(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort stably. Returns the order, where each entry's run of equals starts, and its place in it."""
+    values, order = values.contiguous().sort(dim=-1, stable=True)
+    start = torch.searchsorted(values, values)
+    return order, start, torch.arange(values.shape[-1], device=values.device) - start

@@ -14,7 +14,7 @@ INTERVENTIONS = [
     ("either", "hard"),
     ("none", "soft"),
 ]
-SMALL = {}
+SMALL = {"gaussian": {"dimensions": 3}}
 
 
 @pytest.fixture(params=SCMS.paths)

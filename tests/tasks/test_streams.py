@@ -3,9 +3,10 @@ from typing import Annotated
 import numpy as np
 import pytest
 
+from tasks.draws import words
 from tasks.kernels.philox import philox
 from tasks.settings import Added, Settings
-from tasks.streams import Address, words
+from tasks.streams import Address
 
 ONES = 0xFFFFFFFF
 
@@ -29,7 +30,7 @@ def test_philox_gives_the_known_answers_of_random123(key, counter, expected):
 def test_tensors_get_the_words_of_plain_integers(backend):
     key = (0xDEADBEEF, 0xFEEDFACE)
     expected = [[philox(key, t, episode, 3, 0) for t in range(5)] for episode in range(7, 10)]
-    found = backend.host(words(key, range(7, 10), 5, 3, backend.device))
+    found = backend.host(words(key, range(7, 10), 5, 3, backend))
     np.testing.assert_array_equal(np.moveaxis(found, 0, -1), expected)
 
 

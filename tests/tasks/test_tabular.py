@@ -68,7 +68,7 @@ def test_all_agree_with_the_authors_modules(backend, reference, case):
         gains = Tabular.gains([model], [prefix[None]], [inner.inner_lr], inner, backend)[0, 0]
         totals = joint[tuple(prefix)].sum() + gains.sum(axis=1)
         np.testing.assert_allclose(totals, expected[:, :length].sum(axis=1), atol=tolerance, rtol=0)
-    delta = MetaTransfer.evidence([model], [samples[None]], [case], backend).item()
+    delta = MetaTransfer.evidence([model], [samples[None]], [case], backend).delta.item()
     gamma = torch.tensor(case["gamma"], dtype=torch.float64)
     assert oracle.regret(gamma, *totals).item() == pytest.approx(case["regret"], abs=tolerance)
     assert regret_gradient(case["gamma"], delta) == pytest.approx(
@@ -84,16 +84,16 @@ def test_without_a_step_there_is_exactly_no_evidence(backend, optimizer, null, p
     samples = [draw(scm, settings, 50)]
     assert not MetaTransfer.evidence(
         [make_model(scm, settings)], samples, [settings], backend
-    ).any()
+    ).delta.any()
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_swapping_the_variables_negates_the_evidence_exactly(backend, optimizer):
     scm, settings = make_scm(inner_optimizer=optimizer)
     joint, samples = scm.exact().log_probabilities, draw(scm, settings, 64)
-    delta = MetaTransfer.evidence([Tabular(joint)], [samples], [settings], backend)
+    delta = MetaTransfer.evidence([Tabular(joint)], [samples], [settings], backend).delta
     flipped = np.ascontiguousarray(samples[:, ::-1])
-    swapped = MetaTransfer.evidence([Tabular(joint.T)], [flipped], [settings], backend)
+    swapped = MetaTransfer.evidence([Tabular(joint.T)], [flipped], [settings], backend).delta
     assert delta.all()
     np.testing.assert_allclose(swapped, -delta, rtol=0, atol=0 if backend.compiled else 1e-12)
 

@@ -1,0 +1,109 @@
+"""The CPDs of Appendix D.3: mixture density networks, and Gaussian mixtures as marginals."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from tasks.backend import Backend
+from tasks.cpds import mixtures
+from tasks.cpds.base import MAX_RATE, InnerLoop, Pretraining, Training
+from tasks.cpds.modules import fit
+from tasks.cpds.parametric import Parametric
+from tasks.cpds.weights import layers
+from tasks.effort import Effort
+from tasks.scms.base import Transfer
+from tasks.settings import Settings, Values
+from tasks.streams import Key
+
+_BATCH, _EM_ROUNDS = 256, 100
+
+
+class Architecture(Settings):
+    """Two tanh layers of 32 give the 2,110 parameters of the paper's Table D.3."""
+
+    hidden_layers: int = Field(2, ge=1, le=8)
+    hidden_units: int = Field(32, ge=1, le=4096)
+    components: int = Field(10, ge=1, le=1000)
+
+    @property
+    def widths(self) -> list[int]:
+        return [1, *[self.hidden_units] * self.hidden_layers, 3 * self.components]
+
+    @property
+    def weights(self) -> int:
+        return sum((a + 1) * b for a, b in zip(self.widths, self.widths[1:], strict=False))
+
+
+class MDNSettings(Architecture, Pretraining):
+    pretrain_samples: int = Field(10_000, ge=2, le=100_000_000)
+    pretrain_steps: int = Field(1500, ge=0, le=10_000_000)
+    pretrain_lr: float = Field(0.01, gt=0, le=100)
+
+
+class MDNInnerLoop(InnerLoop):
+    inner_lr: float = Field(0.01, ge=0, le=MAX_RATE)
+
+
+class MDN(Parametric):
+    settings_model = MDNSettings
+    inner_model = MDNInnerLoop
+    domain = "scalars"
+
+    @classmethod
+    def effort(cls, settings: Values, backend: Backend) -> Effort:
+        own, inner = MDNSettings.of(settings), InnerLoop.of(settings)
+        length, units = Transfer.of(settings).episode_length, sum(own.widths)
+        fitting = own.pretrain_steps * (2e-4 + _BATCH * 1.5e-8 * units)
+        return Effort(
+            preparation_seconds=fitting + 1e-8 * _EM_ROUNDS * own.components * own.pretrain_samples,
+            preparation_memory=own.pretrain_samples * (64 + 24 * own.components) + 64 * own.weights,
+            held_memory=8 * own.weights + 2**12,
+            episode_seconds=length * (3e-8 * units + 5e-9 * own.weights / inner.batch_size),
+            episode_memory=40 * own.weights
+            + units * (8 * length + 24 * min(length, inner.batch_size)),
+        )
+
+    @classmethod
+    def pretrain(cls, data: Sequence[Training], settings: Values, backend: Backend) -> list[Self]:
+        """Marginals by EM, and conditionals by Adam on batches that cycle through the samples."""
+        own = MDNSettings.of(settings)
+        samples = backend.stack([t.samples for t in data if t.samples is not None]).float()
+        parents, children = samples.flatten(0, 1), samples.flip(1).flatten(0, 1)
+        marginal, conditional = untrained([t.key for t in data], own, parents, children, backend)
+        marginal = mixtures.expectation_maximisation(marginal, parents, _EM_ROUNDS)
+        places = torch.arange(_BATCH, device=samples.device)
+
+        def likelihood(step: int) -> Tensor:
+            batch = (places + step * _BATCH) % own.pretrain_samples
+            return cls.conditional(conditional, parents[:, batch], children[:, batch]).mean(dim=1)
+
+        fit(likelihood, conditional, own.pretrain_steps, own.pretrain_lr)
+        entropies = -cls.marginal(marginal, parents, children).mean(dim=1)
+        return cls.unstack([marginal, conditional], entropies)
+
+    @staticmethod
+    def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+        logits, means, log_stds = parameters
+        return mixtures.log_density(logits, means, log_stds, parents.to(means.dtype))
+
+    @staticmethod
+    def conditional(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+        """Weights are [lanes, out, in]. The outputs are logits, means and log deviations."""
+        first, bias, *rest = parameters
+        signal = torch.addcmul(bias, first, parents[:, None].to(first.dtype))
+        for weight, bias in zip(rest[::2], rest[1::2], strict=True):
+            signal = torch.baddbmm(bias, weight, signal.tanh())
+        logits, means, log_stds = signal.chunk(3, dim=1)
+        return mixtures.log_density(logits, means, log_stds, children.to(first.dtype))
+
+
+def untrained(
+    keys: Sequence[Key], shape: Architecture, parents: Tensor, children: Tensor, backend: Backend
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Both modules before training, with their components spread over samples [lanes, n]."""
+    conditional = [parameter.mT.contiguous() for parameter in layers(keys, shape.widths, backend)]
+    conditional[-1] = torch.cat(mixtures.spread_over(children, shape.components), dim=1)
+    return mixtures.spread_over(parents, shape.components), conditional

@@ -1,0 +1,78 @@
+"""The CPDs of Appendix D.2: MLPs with one ReLU layer, on one-hot parents or on zeros."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from tasks.backend import Backend
+from tasks.cpds.base import InnerLoop, Training
+from tasks.cpds.modules import fit
+from tasks.cpds.parametric import Parametric
+from tasks.cpds.tabular import TabularSettings, log_joint
+from tasks.cpds.weights import affine, layers
+from tasks.effort import Effort
+from tasks.scms.base import Transfer
+from tasks.scms.categorical import Categories
+from tasks.settings import Values
+
+
+class MLPSettings(TabularSettings):
+    hidden_units: int = Field(8, ge=1, le=4096)
+    pretrain_steps: int = Field(1000, ge=0, le=10_000_000)
+    pretrain_lr: float = Field(0.02, gt=0, le=100)
+
+
+class MLP(Parametric):
+    """A marginal has no first weight, since its input is zero."""
+
+    settings_model = MLPSettings
+    domain = "categories"
+
+    @classmethod
+    def effort(cls, settings: Values, backend: Backend) -> Effort:
+        own, size = MLPSettings.of(settings), Categories.of(settings).categories
+        length, inner = Transfer.of(settings).episode_length, InnerLoop.of(settings)
+        weights, observed = (3 * own.hidden_units + 2) * size, own.pretrain_samples or 0
+        return Effort(
+            preparation_seconds=own.pretrain_steps * (1e-4 + 2e-8 * size**2),
+            preparation_memory=80 * size**2 + 64 * weights + 48 * observed,
+            held_memory=8 * weights,
+            episode_seconds=length * (2e-8 * size + (2e-6 + 6e-9 * weights) / inner.batch_size),
+            episode_memory=48 * weights + length * (24 * size + 16 * own.hidden_units + 100),
+        )
+
+    @classmethod
+    def pretrain(cls, data: Sequence[Training], settings: Values, backend: Backend) -> list[Self]:
+        """Full-batch maximum likelihood on the joint table, exact or counted."""
+        own, size = MLPSettings.of(settings), Categories.of(settings).categories
+        joints = [np.exp(log_joint(training, settings, backend)) for training in data]
+        joint = backend.stack([side for table in joints for side in (table, table.T)]).float()
+        shares, keys = joint.sum(dim=2), [training.key for training in data]
+        conditional = layers(keys, [size, own.hidden_units, size], backend)
+        marginal = [parameter.clone() for parameter in conditional[1:]]
+
+        def likelihood(step: int) -> Tensor:
+            alone = _output(marginal[0], *marginal[1:])[:, 0]
+            given = _output(conditional[0] + conditional[1], *conditional[2:])
+            return (shares * alone).sum(dim=1) + (joint * given).sum(dim=(1, 2))
+
+        fit(likelihood, [*marginal, *conditional], own.pretrain_steps, own.pretrain_lr)
+        return cls.unstack([marginal, conditional], torch.special.entr(shares).sum(dim=1))
+
+    @staticmethod
+    def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+        return _output(*parameters)[:, 0].gather(1, parents.long())
+
+    @staticmethod
+    def conditional(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+        rows, bias, *output = parameters
+        hidden = rows.gather(1, parents.long()[..., None].expand(-1, -1, rows.shape[2])) + bias
+        return _output(hidden, *output).gather(2, children.long()[..., None])[..., 0]
+
+
+def _output(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return affine(hidden.relu(), weight, bias).log_softmax(dim=-1)

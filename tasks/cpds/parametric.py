@@ -1,0 +1,54 @@
+"""CPDs that are two differentiable log-densities."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from tasks.backend import Backend
+from tasks.cpds.base import CPD, Start
+from tasks.cpds.modules import Differentiable, Module
+
+
+class Parametric(CPD):
+    """`parameters` holds a list of tensors for each module. Their first axis is the hypothesis."""
+
+    def __init__(self, parameters: Sequence[Sequence[Tensor]], entropies: Sequence[float]) -> None:
+        self.parameters = parameters
+        self.entropies = entropies
+
+    @staticmethod
+    @abstractmethod
+    def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+        """The log-density [lanes, n] of the parents, who are the hypothesis's cause."""
+
+    @staticmethod
+    @abstractmethod
+    def conditional(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+        """The log-density [lanes, n] of the children given the parents."""
+
+    @classmethod
+    def unstack(cls, parameters: Sequence[Sequence[Tensor]], entropies: Tensor) -> list[Self]:
+        """Split lanes, two for each replicate, into models."""
+        return [
+            cls([[p[lane : lane + 2].clone() for p in module] for module in parameters], pair)
+            for lane, pair in zip(
+                range(0, len(entropies), 2), entropies.view(-1, 2).tolist(), strict=True
+            )
+        ]
+
+    @classmethod
+    def modules(
+        cls, starts: Sequence[Start[Self]], copies: int, optimizer: str, backend: Backend
+    ) -> list[Module]:
+        rates = backend.tensor([start.rate for start in starts], torch.float64)
+        modules: list[Module] = []
+        for index, log_density in enumerate((cls.marginal, cls.conditional)):
+            own = [[p[s.hypothesis] for p in s.model.parameters[index]] for s in starts]
+            lanes = [backend.stack(p).repeat_interleave(copies, 0) for p in zip(*own, strict=True)]
+            modules.append(
+                Differentiable(log_density, lanes, rates.repeat_interleave(copies), optimizer)
+            )
+        return modules

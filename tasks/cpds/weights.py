@@ -1,0 +1,31 @@
+"""Initial weights of small networks, from each replicate's own stream."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tasks.backend import Backend
+from tasks.draws import uniforms
+from tasks.streams import Key
+
+
+def layers(keys: Sequence[Key], widths: Sequence[int], backend: Backend) -> list[Tensor]:
+    """A weight [lanes, in, out] and a bias [lanes, 1, out] for each layer, two lanes for each key.
+
+    They are uniform within ±1/√in, as in `torch.nn.Linear`.
+    """
+    found = []
+    for layer, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False)):
+        draws = [uniforms(key, range(2), (inputs + 1) * outputs, layer, backend) for key in keys]
+        values = (2 * torch.cat(draws).float().unflatten(1, (-1, outputs)) - 1) / math.sqrt(inputs)
+        found += [values[:, 1:].clone(), values[:, :1].clone()]
+    return found
+
+
+def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """[lanes, n, in] to [lanes, n, out]."""
+    if weight.shape[1] == 1:
+        return torch.addcmul(bias, inputs, weight)
+    return torch.baddbmm(bias, inputs, weight)

@@ -1,0 +1,41 @@
+"""Addressed draws as tensors on a backend's device."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tasks.backend import Backend
+from tasks.kernels.philox import fill_words, philox, unit
+from tasks.streams import Key
+
+ONCE = range(1)
+"""The episodes to ask for when a draw belongs to no episode."""
+
+
+def words(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
+    """The words at indices below `size`: int64 [4, episodes, size]."""
+    if backend.compiled:
+        out = np.empty((4, len(episodes), size), np.int64)
+        fill_words(key, episodes.start, purpose, out)
+        return torch.from_numpy(out)
+    index, episode = torch.broadcast_tensors(
+        torch.arange(size, device=backend.device),
+        torch.arange(episodes.start, episodes.stop, device=backend.device)[:, None],
+    )
+    return torch.stack(philox(key, index, episode, purpose, 0))
+
+
+def uniforms(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
+    """Float64 [episodes, size], strictly inside (0, 1). A smaller size gives a prefix."""
+    found = words(key, episodes, -(-size // 4), purpose, backend)
+    return unit(found.permute(1, 2, 0).flatten(1)[:, :size].double())
+
+
+def normals(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
+    """Standard normal float64 [episodes, size], by Box and Muller. A smaller size gives a prefix."""
+    first, second = uniforms(key, episodes, size + size % 2, purpose, backend).reshape(-1, 2).T
+    radius, angle = (-2 * first.log()).sqrt(), 2 * math.pi * second
+    pairs = torch.stack((radius * angle.cos(), radius * angle.sin()), dim=1)
+    return pairs.view(len(episodes), -1)[:, :size]

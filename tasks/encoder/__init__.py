@@ -1,0 +1,1 @@
+"""The `encoder` task: learning the causal variables behind a rotation."""
