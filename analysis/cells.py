@@ -8,7 +8,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from analysis.estimates import Estimate, median, number
+from analysis.estimates import Estimate, median, number, share
 from analysis.manifest import CellRecord, Measure, Range, TaskRecord, Value
 from analysis.results import Results
 
@@ -51,7 +51,7 @@ class Cell:
 
     @cached_property
     def headline(self) -> Estimate | None:
-        return self.median(self.task.headline)
+        return self.estimate(self.task.headline.name)
 
     @property
     def floor(self) -> float | None:
@@ -60,10 +60,14 @@ class Cell:
         least = median(self.runs[name].astype(float).fillna(math.inf)) if name else None
         return least.value if least else None
 
-    def median(self, measure: Measure) -> Estimate | None:
-        """The median over all runs for a time, and over those that have a value otherwise."""
-        values = self.runs[measure.name].astype(float)
-        return median(values.fillna(math.inf) if measure.budget else values.dropna())
+    def values(self, name: str) -> "pd.Series[float]":
+        """A measure in each run that has it. A time is infinite in a run that did not converge."""
+        values = self.runs[name].astype(float)
+        return values.fillna(math.inf) if self.task.measure(name).budget else values.dropna()
+
+    def estimate(self, name: str) -> Estimate | None:
+        """A measure's median over the runs, or its share if it is true or false."""
+        return (share if self.task.measure(name).kind == "bool" else median)(self.values(name))
 
     @cached_property
     def winners(self) -> list[dict[str, Value]]:
@@ -129,9 +133,12 @@ def axis_of(cells: Sequence[Cell]) -> str | None:
 
 
 def series_of(cells: Sequence[Cell], axis: str | None) -> dict[str, list[Cell]]:
-    """The cells that differ in `axis` alone, in its order. With no axis, all form one series."""
+    """The cells that differ in `axis` alone, in its order. With no axis, those of an arm."""
     if axis is None:
-        return {"": list(cells)}
+        arms: dict[str, list[Cell]] = {}
+        for cell in cells:
+            arms.setdefault(", ".join(filter(None, [cell.study, cell.record.arm])), []).append(cell)
+        return arms if len(arms) < len(cells) else {"": list(cells)}
     series: dict[object, list[Cell]] = {}
     for cell in cells:
         others = [cell.record.settings.get(name) for name in cell.record.swept if name != axis]

@@ -34,6 +34,11 @@ class Measure(_Record):
     budget: tuple[Name, ...]
     floor: Name | None
 
+    @property
+    def statistic(self) -> str:
+        """How a cell's runs are summed up."""
+        return "share" if self.kind == "bool" else "median"
+
 
 class Curve(_Record):
     table: Name

@@ -23,7 +23,7 @@ def overview(cells: Sequence[Cell]) -> Overview:
     searches = [cell.record.search for cell in cells if cell.record.search]
     tuned = list(dict.fromkeys(name for search in searches for name in search.space))
     floors = ["floor"] if measure.floor else []
-    header = ["cell", "runs", *outcomes, "median [95%]", *floors, *tuned]
+    header = ["cell", "runs", *outcomes, f"{measure.statistic} [95%]", *floors, *tuned]
     rows = [
         [
             cell.label() or "all",
@@ -35,7 +35,7 @@ def overview(cells: Sequence[Cell]) -> Overview:
         ]
         for cell in cells
     ]
-    notes = [f"The median is of {measure.name} ({measure.unit}), over fresh SCMs."]
+    notes = [f"The {measure.statistic} is of {measure.name} ({measure.unit}), over fresh SCMs."]
     if measure.budget and any(len(cell.runs) and not cell.headline for cell in cells):
         notes.append("There is no median where fewer than half of the runs converged.")
     if floors:

@@ -43,7 +43,7 @@ def _evaluations(cells: Sequence[Cell]) -> Iterator[Exhibit]:
     task, axis = cells[0].task, axis_of(cells)
     measure, series = task.headline, series_of(cells, axis)
     cut = _first(MOST_PANELS, len(series), "groups of cells")
-    caption = "Medians over SCMs, with distribution-free 95% intervals."
+    caption = f"{measure.statistic.capitalize()}s over SCMs, with distribution-free 95% intervals."
     if measure.budget:
         caption += (
             " Runs that did not converge are marked at their budget, and count as slower than any"

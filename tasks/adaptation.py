@@ -76,7 +76,8 @@ class Adaptation(PairTask):
         # Test samples are scored all at once, and training samples are only held.
         effort = pair_effort({**settings, "episode_length": own.test_samples}, backend)
         drawing = SCMS.load(settings).effort(settings, backend).episode_memory
-        return effort.peak(own.episodes) + own.episodes * (drawing + 2 * effort.held_memory)
+        each = drawing + 100 * own.episode_length + 2 * effort.held_memory
+        return effort.peak(own.episodes) + own.episodes * each
 
     def cost(self, settings: Values) -> Cost:
         own, cpu = AdaptationSettings.of(settings), Backend.on("cpu")

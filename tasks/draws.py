@@ -34,7 +34,7 @@ def uniforms(key: Key, episodes: range, size: int, purpose: int, backend: Backen
 
 
 def normals(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
-    """Standard normal float64 [episodes, size], by Box and Muller. A smaller size gives a prefix."""
+    """Standard normal float64 [episodes, size], by Box and Muller. Smaller sizes are prefixes."""
     first, second = uniforms(key, episodes, size + size % 2, purpose, backend).reshape(-1, 2).T
     radius, angle = (-2 * first.log()).sqrt(), 2 * math.pi * second
     pairs = torch.stack((radius * angle.cos(), radius * angle.sin()), dim=1)

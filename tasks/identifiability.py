@@ -94,7 +94,7 @@ class Identifiability(GroupedTask):
 def _train(
     items: Sequence[Item], scms: Sequence[Categorical], backend: Backend
 ) -> tuple[list[int], Floats]:
-    """The checkpoints, and the mean log-likelihood at each: [checkpoints, runs, hypothesis, set]."""
+    """The checkpoints, and the mean log-likelihoods: [checkpoints, runs, hypothesis, set]."""
     import torch
 
     own = IdentifiabilitySettings.of(items[0].settings)

@@ -1,7 +1,8 @@
 """Median curves with quartile bands, such as the paper's Figure 2."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis.cells import Cell, axis_of, series_of
@@ -24,23 +25,35 @@ def draw_curves(cells: Sequence[Cell], curve: Curve) -> Figure | None:
     axis = axis_of(cells)
     series = series_of(cells, axis)
     figure, axes = panels(list(series), (4.2, 2.9))
-    for panel, members in zip(axes, series.values(), strict=False):
-        members = [cell for cell in members if len(cell.runs)][:MOST_PANELS]
-        for cell, colour in zip(members, ordered_colours(len(members)), strict=True):
-            band = quartiles(cell, curve)
-            if band.empty:
-                continue
-            label = number(cell.record.settings[axis]) if axis else short(cell.label())
-            panel.fill_between(band.index, band[0.25], band[0.75], color=colour, alpha=0.2, lw=0)
-            panel.plot(band.index, band[0.5], color=colour, label=label)
-        if not panel.lines:
-            continue
-        if panel.get_legend_handles_labels()[0]:
-            panel.legend(title=axis and words(axis))
-        if panel.dataLim.x0 > 0 and panel.dataLim.x1 > 30 * panel.dataLim.x0:
-            panel.set_xscale("log")
-            plain_log_ticks(panel.xaxis)
-        for level in {cell.record.settings.get(curve.level or "") for cell in members} - {None}:
-            panel.axhline(float(level or 0), color=GREY, linestyle=":", linewidth=1)
-        panel.set(xlabel=words(curve.x), ylabel=curve.label)
+    for panel, (title, members) in zip(axes, series.items(), strict=False):
+        lines = {
+            number(cell.record.settings[axis])
+            if axis
+            else cell.label().removeprefix(title).removeprefix(", "): cell
+            for cell in members[:MOST_PANELS]
+        }
+        draw_bands(panel, lines, curve, axis and words(axis))
     return figure if any(panel.lines for panel in axes) else None
+
+
+def draw_bands(
+    panel: Axes, lines: Mapping[str, Cell], curve: Curve, legend: str | None = None
+) -> None:
+    """Each labelled cell's median curve, with its quartiles."""
+    found = {label: quartiles(cell, curve) for label, cell in lines.items() if len(cell.runs)}
+    bands = {label: band for label, band in found.items() if not band.empty}
+    if not bands:
+        return
+    logarithmic = any(len(band) > 30 for band in bands.values())
+    for (label, band), colour in zip(bands.items(), ordered_colours(len(bands)), strict=True):
+        band = band[band.index > 0] if logarithmic else band
+        panel.fill_between(band.index, band[0.25], band[0.75], color=colour, alpha=0.2, lw=0)
+        panel.plot(band.index, band[0.5], color=colour, label=short(label))
+    if any(bands):
+        panel.legend(title=legend)
+    if logarithmic:
+        panel.set_xscale("log")
+        plain_log_ticks(panel.xaxis)
+    for level in {cell.record.settings.get(curve.level or "") for cell in lines.values()} - {None}:
+        panel.axhline(float(level or 0), color=GREY, linestyle=":", linewidth=1)
+    panel.set(xlabel=words(curve.x), ylabel=short(curve.label))

@@ -61,7 +61,9 @@ def _draw_series(
             low, high = max(found.low, values.min()), min(found.high, reach)
             panel.vlines(place, low, high, COLOURS[0], linewidth=2)
     medians = [cell.headline.value if cell.headline else math.nan for cell in cells]
-    panel.plot(places, medians, "o" + line, c=COLOURS[0], ms=5, label="median, 95% interval")
+    panel.plot(
+        places, medians, "o" + line, c=COLOURS[0], ms=5, label=f"{measure.statistic}, 95% interval"
+    )
     if measure.floor:
         floors = [cell.floor or math.nan for cell in cells]
         panel.plot(places, floors, "_" + 2 * line, c="black", ms=9, lw=1, label="floor")

@@ -58,6 +58,8 @@ def short(text: str) -> str:
 
 
 def ordered_colours(count: int) -> list[Any]:
+    if count <= 3:
+        return list(COLOURS[:count])
     return list(mpl.colormaps["viridis"](np.linspace(0, 0.85, count)))
 
 

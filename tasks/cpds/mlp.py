@@ -13,7 +13,7 @@ from tasks.cpds.base import InnerLoop, Training
 from tasks.cpds.modules import fit
 from tasks.cpds.parametric import Parametric
 from tasks.cpds.tabular import TabularSettings, log_joint
-from tasks.cpds.weights import affine, layers
+from tasks.cpds.weights import layers
 from tasks.effort import Effort
 from tasks.scms.base import Transfer
 from tasks.scms.categorical import Categories
@@ -75,4 +75,4 @@ class MLP(Parametric):
 
 
 def _output(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return affine(hidden.relu(), weight, bias).log_softmax(dim=-1)
+    return torch.baddbmm(bias, hidden.relu(), weight).log_softmax(dim=-1)

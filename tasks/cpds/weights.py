@@ -1,5 +1,6 @@
 """Initial weights of small networks, from each replicate's own stream."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -17,15 +18,8 @@ def layers(keys: Sequence[Key], widths: Sequence[int], backend: Backend) -> list
     They are uniform within ±1/√in, as in `torch.nn.Linear`.
     """
     found = []
-    for layer, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False)):
+    for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         draws = [uniforms(key, range(2), (inputs + 1) * outputs, layer, backend) for key in keys]
         values = (2 * torch.cat(draws).float().unflatten(1, (-1, outputs)) - 1) / math.sqrt(inputs)
         found += [values[:, 1:].clone(), values[:, :1].clone()]
     return found
-
-
-def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """[lanes, n, in] to [lanes, n, out]."""
-    if weight.shape[1] == 1:
-        return torch.addcmul(bias, inputs, weight)
-    return torch.baddbmm(bias, inputs, weight)

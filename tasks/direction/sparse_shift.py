@@ -3,9 +3,10 @@
 One intervention changes one module of the true factorisation, and usually both of the reversed
 one. So a hypothesis loses credit only when both of its modules are found to have changed.
 
-A module's gain g is a log likelihood ratio for "it changed". If it did not change, exp(g) has mean
-1 for any rate, optimiser and distribution of the parent, and so has an average of exp(g) over
-rates. That is why the score needs neither the right rate nor a calibration on unshifted data.
+A module's evidence of change is its best gain over a ladder of rates, or 0 if no rate gains. The
+best gain is a generalised likelihood ratio. Whatever a module's size and scale, with no change it
+is about z²/2 for a standard normal z cut off at 0. So the four modules are comparable, and the
+score is balanced, without a calibration on unshifted data.
 """
 
 from collections.abc import Sequence
@@ -20,13 +21,14 @@ from tasks.effort import Effort
 from tasks.settings import Settings, Values
 
 _RUNG = 4.0
+_TEMPER = 0.5
+"""With no change, exp(z²/2) has no finite mean, and its rare large values would hold the belief
+back. exp(z²/4) has one: it is how the Bayes factor for a unit-variance shift of z grows."""
 
 
 class SparseShiftSettings(Settings):
-    shift_rates: int = Field(4, ge=1, le=12)
-    """How many inner rates are averaged over. They lie a factor of 4 apart, around `inner_lr`."""
-    shift_prior: float = Field(0.1, gt=0, lt=1)
-    """The prior probability that a module has changed."""
+    shift_rates: int = Field(6, ge=1, le=16)
+    """How many inner rates are tried. They lie a factor of 4 apart, around `inner_lr`."""
 
 
 class SparseShift(Method):
@@ -49,13 +51,8 @@ class SparseShift(Method):
         own = SparseShiftSettings.of(settings[0])
         factors = _RUNG ** (np.arange(own.shift_rates) - (own.shift_rates - 1) / 2)
         gains = np.stack([adapt(models, samples, settings, backend, f) for f in factors])
-        # A rate that blew up has predicted nothing. Only if all did is the episode lost.
+        # A rate that blew up has gained nothing. Only if all did is the episode lost.
         usable = np.isfinite(gains)
-        average = np.logaddexp.reduce(np.where(usable, gains, -np.inf)) - np.log(len(factors))
-        odds = average + np.log(own.shift_prior / (1 - own.shift_prior))
-        first, second = odds[..., 0], odds[..., 1]
-        # log(1 - σ(first) σ(second)): the probability that at most one module has changed.
-        sparse = np.logaddexp(0, np.logaddexp(first, second))
-        sparse -= np.logaddexp(0, first) + np.logaddexp(0, second)
-        scored = usable.any(axis=0).all(axis=(-2, -1))
-        return Evidence(np.where(scored, sparse[..., 0] - sparse[..., 1], np.nan))
+        best = np.where(usable, gains, 0).max(axis=0, initial=0)
+        against = np.where(usable.any(axis=0), best, np.nan).min(axis=-1)
+        return Evidence(_TEMPER * (against[..., 1] - against[..., 0]))

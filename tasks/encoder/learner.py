@@ -30,9 +30,9 @@ class LearnerSettings(Architecture, Epochs, InnerLoop):
     """Before each episode the conditionals take this many Adam steps on new training samples."""
     refit_batch_size: int = Field(128, ge=2, le=100_000)
     refit_lr: float = Field(0.01, gt=0, le=100)
-    marginals: Literal["adapted", "refitted"] = "adapted"
-    """`adapted` treats them like the conditionals. `refitted` fits them to the episode by EM, and
-    keeps them out of the angle's gradient."""
+    marginals: Literal["refitted", "adapted"] = "refitted"
+    """`refitted` fits them to the episode by EM and keeps them out of the angle's gradient, as the
+    paper's authors' code does. `adapted` treats them like the conditionals, as its text does."""
     meta_optimizer: Literal["sgd", "rmsprop", "adam"] = "adam"
     meta_lr: float = Field(0.02, ge=0, le=1e6)
     encoder_lr: float = Field(0.02, ge=0, le=1e6)

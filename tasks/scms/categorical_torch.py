@@ -57,7 +57,7 @@ def earlier(values: Tensor) -> Tensor:
 
 
 def _runs(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Sort stably. Returns the order, where each entry's run of equals starts, and its place in it."""
+    """A stable sort's order, where each entry's run of equals starts, and its place in it."""
     values, order = values.contiguous().sort(dim=-1, stable=True)
     start = torch.searchsorted(values, values)
     return order, start, torch.arange(values.shape[-1], device=values.device) - start

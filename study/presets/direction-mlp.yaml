@@ -1,0 +1,22 @@
+# The paper's Figure 2, right: MLP CPDs on an MLP ground truth.
+name: direction-mlp
+replicates: 20
+
+settings:
+  scm: neural
+  episodes: 500
+
+sweep:
+  categories: [10, 100]
+
+arms:
+  - name: paper's text           # SGD at 0.1 on one sample at a time, T = 20
+  - name: all tuned
+    search:
+      trials: 32
+      replicates: 6
+      space:
+        inner_lr: {low: 0.001, high: 3, log: true}
+        episode_length: {low: 10, high: 200, log: true}
+        batch_size: {low: 1, high: 20, log: true}
+        inner_optimizer: [sgd, rmsprop, adam]
