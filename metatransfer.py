@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from study.forecast import plan
     from study.presets import init
     from study.replay import replay
+    from study.reproduce import reproduce
     from study.run import run
     from study.status import status
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "init", "plan", "replay", "report", "run", "status"]
+__all__ = ["InputError", "init", "plan", "replay", "report", "reproduce", "run", "status"]
 
 _HOMES = {
     "InputError": "analysis.errors",
@@ -30,6 +31,7 @@ _HOMES = {
     "plan": "study.forecast",
     "replay": "study.replay",
     "report": "analysis.report",
+    "reproduce": "study.reproduce",
     "run": "study.run",
     "status": "study.status",
 }

@@ -57,6 +57,9 @@ class TaskRecord(_Record):
     def measure(self, name: str) -> Measure:
         return next(measure for measure in self.measures if measure.name == name)
 
+    def curve(self, y: str) -> Curve:
+        return next(curve for curve in self.curves if curve.y == y)
+
     @property
     def headline(self) -> Measure:
         """The measure that summaries show."""

@@ -32,6 +32,15 @@ _Set = Annotated[
         help="Change the study, as in episodes=200, search.trials=80 or sweep.categories=[5,10].",
     ),
 ]
+_Workers = Annotated[
+    int | None,
+    Option(metavar="K", help="Actors; 0 runs without Ray. [default: one a GPU, else a core]"),
+]
+_Address = Annotated[
+    str | None,
+    Option("--address", metavar="ADDRESS", help="Join this Ray cluster, not a private one."),
+]
+_Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="What to compute on.")]
 
 
 @contextmanager
@@ -41,6 +50,9 @@ def _messages() -> Iterator[None]:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        print("Stopped. Finished work is saved: the same command resumes.", file=sys.stderr)
+        raise typer.Exit(130) from None
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
@@ -75,34 +87,24 @@ def run(
         Path | None, Option(metavar="DIR", help="The results folder. [default: results/NAME]")
     ] = None,
     assignments: _Set = None,
-    workers: Annotated[
-        int | None,
-        Option(metavar="K", help="Actors; 0 runs without Ray. [default: one a GPU, else a core]"),
-    ] = None,
-    address: Annotated[
-        str | None,
-        Option("--address", metavar="ADDRESS", help="Join this Ray cluster, not a private one."),
-    ] = None,
-    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="What to compute on.")] = "auto",
+    workers: _Workers = None,
+    address: _Address = None,
+    device: _Device = "auto",
     no_report: Annotated[bool, Option("--no-report", help="Write the tables only.")] = False,
 ) -> None:
     """Run a study. Running it again resumes or extends it."""
     from study import terminal
 
-    try:
-        with _messages():
-            found = metatransfer.run(
-                study,
-                out,
-                overrides=_overrides(assignments),
-                workers=workers,
-                address=address,
-                device=device,
-                report=not no_report,
-            )
-    except KeyboardInterrupt:
-        print("Stopped. Finished work is saved: the same command resumes.", file=sys.stderr)
-        raise typer.Exit(130) from None
+    with _messages():
+        found = metatransfer.run(
+            study,
+            out,
+            overrides=_overrides(assignments),
+            workers=workers,
+            address=address,
+            device=device,
+            report=not no_report,
+        )
     terminal.show_status(found)
     raise typer.Exit(1 if found.failures else 0)
 
@@ -157,3 +159,32 @@ def replay(
 
     with _messages():
         terminal.show_replay(metatransfer.replay(folder, run_id))
+
+
+@app.command()
+def reproduce(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="What to reproduce. [default: all]")
+    ] = None,
+    listing: Annotated[bool, Option("--list", help="List the names, and run nothing.")] = False,
+    full: Annotated[bool, Option("--full", help="Use the paper's full sizes.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder. [default: results/reproduce]")
+    ] = None,
+    workers: _Workers = None,
+    address: _Address = None,
+    device: _Device = "auto",
+) -> None:
+    """Draw the published figures, with a verdict on each claim."""
+    from study import terminal
+    from study.reproduce import CATALOGUE
+
+    if listing:
+        terminal.show_pairs({name: entry.title for name, entry in CATALOGUE.items()})
+        return
+    with _messages():
+        found = metatransfer.reproduce(
+            *names or (), out=out, full=full, workers=workers, address=address, device=device
+        )
+    terminal.show_reproduced(found)
+    raise typer.Exit(1 if found.failures else 0)

@@ -13,18 +13,18 @@ from study.worker import Failure
 class Progress:
     """Without `bars`, only failures are shown."""
 
-    def __init__(self, bars: bool) -> None:
+    def __init__(self, name: str, bars: bool) -> None:
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._bars = rich.progress.Progress(
-            rich.progress.TextColumn("{task.description}"),
+            rich.progress.TextColumn("{task.description}", markup=False),
             rich.progress.BarColumn(),
             rich.progress.MofNCompleteColumn(),
             rich.progress.TimeElapsedColumn(),
             console=self._console,
             disable=not bars,
         )
-        self._trials = self._bars.add_task("tuning trials")
-        self._runs = self._bars.add_task("runs on fresh SCMs")
+        self._trials = self._bars.add_task(f"{name[:30]}: tuning trials")
+        self._runs = self._bars.add_task(f"{name[:30]}: runs on fresh SCMs")
         self._shown: set[str] = set()
 
     @contextmanager

@@ -63,7 +63,7 @@ def run(
         if (folder / MANIFEST).exists():
             manifest = extend(read_manifest(folder), manifest, folder)
         store = Store(folder, manifest)
-        drive(Agenda(cells, resolve, store), store, placement, Progress(progress))
+        drive(Agenda(cells, resolve, store), store, placement, Progress(spec.name, progress))
     if not report:
         return status(folder)
     from analysis.report import report as write_report

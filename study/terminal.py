@@ -12,6 +12,7 @@ from rich.table import Table
 if TYPE_CHECKING:
     from study.forecast import Plan
     from study.replay import Replay
+    from study.reproduce import Reproduced
     from study.status import Status
 
 _MOST_ROWS = 60
@@ -103,3 +104,13 @@ def show_replay(replay: Replay) -> None:
         if replay.identical
         else "The replay differs. Rounding may, on another device or in another batch."
     )
+
+
+def show_reproduced(found: Reproduced) -> None:
+    for statement, verdict in found.verdicts.items():
+        _say(f"{statement}\n    {verdict}")
+    for name, error in found.failures.items():
+        _say(f"{name} failed: {error}")
+    for path in found.figures.values():
+        _say(f"Figure: {path}")
+    _say(f"Measurements and choices: {found.page}")

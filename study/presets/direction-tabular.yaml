@@ -14,9 +14,15 @@ arms:
       trials: 32
       space:
         inner_lr: {low: 0.01, high: 30, log: true}
-  - name: all tuned
+  - name: rate and T tuned
     search:
       trials: 96
+      space:
+        inner_lr: {low: 0.01, high: 30, log: true}
+        episode_length: {low: 2, high: 100, log: true}
+  - name: all tuned
+    search:
+      trials: 256
       space:
         inner_lr: {low: 0.01, high: 30, log: true}
         episode_length: {low: 2, high: 100, log: true}

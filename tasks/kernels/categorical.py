@@ -84,7 +84,8 @@ def fill_episodes(
     """Fill `out` [episodes, 2, T] from episode `first` on, with the cause at position `cause`.
 
     `alias` holds the cause's marginal in row 0 and the effect given a in row 1 + a. `mass` is the
-    prior's total concentration. `words` [4, T or more], `history` [T] and `rows` are scratch.
+    total concentration of a conditional's row; a marginal's is N. `words` [4, T], `history` [T] and
+    `rows` are scratch.
     """
     size, length = alias.shape[1], out.shape[2]
     for e in range(out.shape[0]):
@@ -99,7 +100,7 @@ def fill_episodes(
         for t in range(length):
             w0, w1 = int64(words[0, t]), int64(words[1, t])
             if target == CAUSE:
-                _from_urn(causes, 0, t, mass, w0, below(w1, size))
+                _from_urn(causes, 0, t, size, w0, below(w1, size))
             else:
                 causes[t] = _from_table(alias, 0, w0, w1)
         if target == EFFECT and not hard:
@@ -108,6 +109,6 @@ def fill_episodes(
         for t in range(length):
             w2, w3 = int64(words[2, t]), int64(words[3, t])
             if target == EFFECT:
-                _from_urn(effects, 0, t, mass, w2, below(w3, size))
+                _from_urn(effects, 0, t, size, w2, below(w3, size))
             else:
                 effects[t] = _from_table(alias, 1 + causes[t], w2, w3)

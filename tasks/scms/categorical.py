@@ -35,6 +35,8 @@ class Categories(Settings):
 
 class CategoricalSettings(Categories):
     prior: Literal["dense", "sparse"] = "dense"
+    """A conditional's rows have concentration 1 or 1/N, and a marginal always has 1. `sparse` thus
+    makes the joint Dirichlet(1/N), which treats the two variables alike and hides the direction."""
 
 
 class Categorical(SCM):
@@ -51,6 +53,7 @@ class Categorical(SCM):
         self.mass = size if own.prior == "dense" else 1
         draws = np.empty((size + 1, size))
         fill_log_gamma(self.key("mechanisms"), self.mass / size, draws)
+        fill_log_gamma(self.key("mechanisms"), 1.0, draws[:1])
         self.log_tables = log_softmax(draws, axis=1)
         self.alias = np.empty((size + 1, size, 2), np.uint32)
         fill_alias(np.exp(self.log_tables) * size, np.empty(size, np.int64), self.alias)

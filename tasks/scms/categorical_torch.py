@@ -23,11 +23,11 @@ def sample(
     zero = torch.zeros_like(w0)
     cause = _from_table(alias, zero, w0, w1)
     if transfer.intervention in ("cause", "either"):
-        cause = _from_urns(zero, scm.mass, w0, below(w1, size)).where(on_cause[:, None], cause)
+        cause = _from_urns(zero, size, w0, below(w1, size)).where(on_cause[:, None], cause)
     effect = _from_table(alias, 1 + cause, w2, w3)
     if transfer.intervention in ("effect", "either"):
-        urn = zero if transfer.intervention_kind == "hard" else cause
-        effect = _from_urns(urn, scm.mass, w2, below(w3, size)).where(on_effect[:, None], effect)
+        urn, mass = (zero, size) if transfer.intervention_kind == "hard" else (cause, scm.mass)
+        effect = _from_urns(urn, mass, w2, below(w3, size)).where(on_effect[:, None], effect)
     return observed(cause, effect, scm.cause)
 
 

@@ -39,7 +39,7 @@ class Tables(Mechanisms):
 
 
 class DirichletTables(Tables):
-    """Tables from the categorical SCM's prior."""
+    """Tables from the categorical SCM's prior. `concentration` is that of a conditional's rows."""
 
     def __init__(self, size: int, concentration: float) -> None:
         self._size, self._concentration = size, concentration
@@ -50,7 +50,7 @@ class DirichletTables(Tables):
         draws = np.empty((len(episodes), self._size if what == "effect" else 1, self._size))
         for table, episode in zip(draws, episodes, strict=True):
             own = philox(key, 0, episode, NEW_CAUSE if what == "cause" else NEW_EFFECT, 0)[:2]
-            fill_log_gamma(own, self._concentration, table)
+            fill_log_gamma(own, self._concentration if what == "effect" else 1.0, table)
         return [backend.tensor(draws).log_softmax(dim=-1)]
 
 
@@ -59,6 +59,6 @@ def _invert(table: Tensor, rows: Tensor, levels: Tensor) -> tuple[Tensor, Tensor
     count, height, size = table.shape
     ladder = table.exp().cumsum(dim=-1).clamp(max=1)
     ladder += torch.arange(height, device=table.device)[:, None]
-    cells = torch.searchsorted(ladder.flatten(1), (rows + levels).reshape(count, -1))
+    cells = torch.searchsorted(ladder.flatten(1), (rows + levels).contiguous().view(count, -1))
     log_p = table.flatten(1).gather(1, cells)
     return (cells % size).view_as(rows), log_p.view_as(rows)

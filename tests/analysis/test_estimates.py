@@ -2,8 +2,9 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from analysis.estimates import Estimate, median
+from analysis.estimates import Estimate, bootstrap, median, share
 from analysis.manifest import Range
 
 
@@ -28,3 +29,19 @@ def test_the_interval_covers_the_true_median():
 @pytest.mark.parametrize(("value", "edge"), [(0.011, True), (0.02, False), (5, False), (9, True)])
 def test_edges_are_judged_on_the_ranges_scale(value, edge):
     assert Range(low=0.01, high=10, log=True).is_edge(value) == edge
+
+
+@pytest.mark.parametrize("hits", [0, 7, 20])
+def test_a_share_has_the_exact_interval(hits):
+    expected = stats.binomtest(hits, 20).proportion_ci()
+    found = share([True] * hits + [False] * (20 - hits))
+    assert (found.value, found.low, found.high) == pytest.approx((hits / 20, *expected))
+
+
+def test_the_bootstrap_gives_the_normal_interval_of_a_difference_of_means():
+    a, b = np.random.default_rng(0).normal(size=(2, 400))
+    found = bootstrap(lambda x, y: x.mean() - y.mean(), a, b)
+    assert found.high - found.low == pytest.approx(2 * 1.96 * math.sqrt(2 / 400), rel=0.1)
+    assert found.low < found.value == a.mean() - b.mean() < found.high
+    assert bootstrap(np.median, [1, math.inf, math.inf]) is None
+    assert bootstrap(np.median, [1, 2, 3, math.inf, math.inf]).high == math.inf

@@ -170,3 +170,21 @@ def test_a_folder_in_use_or_holding_other_files_is_refused(copy, tmp_path):
     assert not metatransfer.status(copy).running
     with pytest.raises(InputError, match="holds other files"):
         run(small(), tmp_path)
+
+
+def test_an_arm_of_another_task_adds_its_columns_to_every_file(tmp_path):
+    settings = {"task": "adaptation", "episodes": 2, "episode_length": 30}
+    arms = [{"name": "a"}, {"name": "b", "settings": settings}]
+    run(small(arms=arms[:1]), tmp_path)
+    before = table(tmp_path, "runs")
+    page = run(small(arms=arms), tmp_path, report=True).report.read_text()
+    after = polars.read_parquet(tmp_path / "runs")
+    assert after.group_by("arm").agg(polars.col("initial_kl", "hold").count()).sort(
+        "arm"
+    ).rows() == [
+        ("a", 0, 8),
+        ("b", 8, 0),
+    ]
+    kept = table(tmp_path, "runs").query("arm == 'a'").reset_index(drop=True)[before.columns]
+    pd.testing.assert_frame_equal(kept, before, check_dtype=False)
+    assert "Task: direction" in page and "Task: adaptation" in page

@@ -98,3 +98,17 @@ def test_an_optimum_on_the_edge_is_flagged(tmp_path):
     page = metatransfer.report(tmp_path).read_text()
     assert "<td>3*</td>" in page
     assert "On the edge of its range" in page
+
+
+def test_the_method_can_be_searched_with_settings_that_only_some_methods_use(tmp_path):
+    space = {"method": ["frozen", "meta_transfer"], "inner_lr": SPACE["inner_lr"]}
+    run(
+        small(sweep={}, search={"trials": 8, "replicates": 2, "space": space}),
+        tmp_path,
+        report=True,
+    )
+    trials, runs = table(tmp_path, "trials"), table(tmp_path, "runs")
+    assert list(trials["inner_lr"].isna()) == list(trials["method"] == "frozen")
+    assert set(trials["method"]) == {"frozen", "meta_transfer"}
+    assert set(runs["method"]) == {"meta_transfer"}
+    assert metatransfer.replay(tmp_path, runs["run_id"][0]).identical

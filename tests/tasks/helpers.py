@@ -1,5 +1,6 @@
 from tasks.backend import Backend
 from tasks.contract import Context, Item
+from tasks.pairs import training
 from tasks.registry import CPDS, SCMS, TASKS
 from tasks.streams import Address
 
@@ -25,8 +26,6 @@ def make_scm(replicate=0, **given):
 
 
 def make_model(scm, settings, backend=CPU):
-    from tasks.pairs import training
-
     return CPDS.load(settings).pretrain([training(scm, settings, backend)], settings, backend)[0]
 
 
@@ -34,6 +33,12 @@ def draw(scm, settings, episodes, backend=CPU):
     episodes = range(episodes) if isinstance(episodes, int) else episodes
     transfer = scm.transfer_model.of(settings)
     return backend.host(scm.sample(scm.key("episodes"), episodes, transfer, backend))
+
+
+def with_density(scm, settings, episodes, backend=CPU):
+    transfer = scm.transfer_model.of(settings)
+    found = scm.sample_with_density(scm.key("episodes"), episodes, transfer, backend)
+    return [backend.host(part) for part in found]
 
 
 def run(replicates=1, backend=CPU, **given):

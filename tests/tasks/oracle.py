@@ -1,6 +1,8 @@
 """Algorithm 1, literally: one episode at a time, in float64, by autograd and torch.optim."""
 
+import numpy as np
 import torch
+from torch.distributions import Categorical, MixtureSameFamily, MultivariateNormal, Normal
 
 OPTIMIZERS = {"sgd": torch.optim.SGD, "rmsprop": torch.optim.RMSprop, "adam": torch.optim.Adam}
 
@@ -69,3 +71,62 @@ def outcome(beliefs, threshold, hold):
         if all(1 - belief >= threshold for belief in stretch):
             return "wrong", None
     return "censored", None
+
+
+def mlp_marginal(parameters, parent, child):
+    bias, weight, output_bias = parameters
+    return (bias[0].relu() @ weight + output_bias[0]).log_softmax(0)[parent]
+
+
+def mlp_conditional(parameters, parent, child):
+    first, bias, weight, output_bias = parameters
+    hidden = (torch.eye(len(first), dtype=first.dtype)[parent] @ first + bias[0]).relu()
+    return (hidden @ weight + output_bias[0]).log_softmax(0)[child]
+
+
+def mixture(logits, means, log_stds, value):
+    parts = Categorical(logits=logits), Normal(means, log_stds.exp())
+    return MixtureSameFamily(*parts).log_prob(value)
+
+
+def gmm_marginal(parameters, parent, child):
+    return mixture(*(p[:, 0] for p in parameters), parent)
+
+
+def mdn_conditional(parameters, parent, child):
+    signal = parent.reshape(1)
+    for layer in range(0, len(parameters), 2):
+        signal = (
+            parameters[layer] @ (signal.tanh() if layer else signal) + parameters[layer + 1][:, 0]
+        )
+    return mixture(*signal.chunk(3), child)
+
+
+def gaussian_marginal(parameters, parent, child):
+    return MultivariateNormal(parameters[0][0], scale_tril=parameters[1].tril()).log_prob(parent)
+
+
+def gaussian_conditional(parameters, parent, child):
+    bias, factor, weights = parameters
+    return MultivariateNormal(weights @ parent + bias[0], scale_tril=factor.tril()).log_prob(child)
+
+
+DENSITIES = {
+    "tabular": (lambda p, parent, child: table_marginal(p, None, parent), table_conditional),
+    "mlp": (mlp_marginal, mlp_conditional),
+    "mdn": (gmm_marginal, mdn_conditional),
+    "gaussian": (gaussian_marginal, gaussian_conditional),
+}
+
+
+def model_online(cpd, model, samples, *inner):
+    """[hypothesis, module, T] of each sample's online log-likelihood, for any family."""
+    samples, found = torch.as_tensor(samples), []
+    for h in (0, 1):
+        if cpd == "tabular":
+            starts = [model.log_tables[h, 0]], [model.log_tables[h, 1:]]
+        else:
+            starts = [[p[h] for p in module] for module in model.parameters]
+        modules = zip(DENSITIES[cpd], starts, strict=True)
+        found.append([online(*module, samples[h], samples[1 - h], *inner) for module in modules])
+    return np.array(found)

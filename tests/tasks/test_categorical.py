@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import digamma
 
 from tasks.kernels.dirichlet import fill_log_gamma
-from tests.tasks.helpers import draw, make_scm
+from tests.tasks.helpers import draw, make_scm, with_density
 
 
 @pytest.mark.parametrize("shape", [1.0, 0.2, 0.001])
@@ -21,7 +21,8 @@ def test_tables_follow_the_prior(prior, concentration):
     tables = make_scm(categories=100, prior=prior)[0].log_tables
     np.testing.assert_allclose(np.exp(tables).sum(axis=1), 1)
     expected = digamma(concentration) - digamma(100 * concentration)
-    assert tables.mean() == pytest.approx(expected, rel=0.03)
+    assert tables[1:].mean() == pytest.approx(expected, rel=0.03)
+    assert tables[0].mean() == pytest.approx(digamma(1) - digamma(100), rel=0.1)
 
 
 @pytest.mark.parametrize("prior", ["dense", "sparse"])
@@ -49,7 +50,10 @@ def sequence_probability(values, log_table, concentration):
     ("intervention", "kind"),
     [("none", "soft"), ("cause", "soft"), ("effect", "soft"), ("effect", "hard")],
 )
-def test_whole_episodes_have_the_exact_distribution(prior, concentration, intervention, kind):
+@pytest.mark.parametrize("explicit", [False, True], ids=["urns", "tables"])
+def test_whole_episodes_have_the_exact_distribution(
+    prior, concentration, intervention, kind, explicit
+):
     scm, settings = make_scm(
         categories=2,
         episode_length=3,
@@ -57,15 +61,19 @@ def test_whole_episodes_have_the_exact_distribution(prior, concentration, interv
         intervention=intervention,
         intervention_kind=kind,
     )
-    samples = draw(scm, settings, 200_000)[:, [scm.cause, 1 - scm.cause]]
+    count = 20_000 if explicit else 200_000
+    samples = (
+        with_density(scm, settings, range(count))[0] if explicit else draw(scm, settings, count)
+    )
+    samples = samples[:, [scm.cause, 1 - scm.cause]]
     counts = np.bincount(samples.reshape(-1, 6) @ 2 ** np.arange(5, -1, -1), minlength=64)
     expected = []
     for bits in itertools.product((0, 1), repeat=6):
         a, b = np.array(bits[:3]), np.array(bits[3:])
         marginal = None if intervention == "cause" else scm.log_tables[0]
-        p = sequence_probability(a, marginal, concentration)
+        p = sequence_probability(a, marginal, 1)
         if kind == "hard":
-            p *= sequence_probability(b, None, concentration)
+            p *= sequence_probability(b, None, 1)
         else:
             for value in (0, 1):
                 row = None if intervention == "effect" else scm.log_tables[1 + value]
@@ -73,7 +81,7 @@ def test_whole_episodes_have_the_exact_distribution(prior, concentration, interv
         expected.append(p)
     assert sum(expected) == pytest.approx(1)
     tails = [
-        stats.binomtest(int(n), 200_000, p).pvalue for n, p in zip(counts, expected, strict=True)
+        stats.binomtest(int(n), count, p).pvalue for n, p in zip(counts, expected, strict=True)
     ]
     assert min(tails) > 1e-5
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from tasks.registry import SCMS
-from tests.tasks.helpers import CPU, draw, make_scm
+from tests.tasks.helpers import CPU, draw, make_scm, with_density
 
 INTERVENTIONS = [
     ("cause", "soft"),
@@ -70,3 +71,38 @@ def test_replicates_differ_and_hide_the_cause_in_either_place(given):
 def test_the_learner_and_the_episodes_are_no_part_of_an_scm(given):
     other = {"inner_lr": 1e-4, "episodes": 50, "intervention": "none", "episode_length": 3}
     assert make_scm(**given)[0].id == make_scm(**given, **other)[0].id
+
+
+@pytest.mark.parametrize(("intervention", "kind"), INTERVENTIONS)
+def test_densities_are_addressed_like_their_samples(given, backend, intervention, kind):
+    scm, settings = make_scm(**given, intervention=intervention, intervention_kind=kind)
+    whole = with_density(scm, settings | {"episode_length": 15}, range(6), CPU)
+    part = with_density(scm, settings | {"episode_length": 7}, range(2, 5), backend)
+    same(part[0], whole[0][2:5, :, :7])
+    same(part[1], whole[1][2:5, :7])
+
+
+@pytest.mark.parametrize(("intervention", "kind"), INTERVENTIONS[:3])
+def test_densities_are_those_of_the_samples(given, intervention, kind):
+    """For any distribution q that the true one covers, the mean of q / p is 1."""
+    sizes = {"categories": 3} if SCMS.load(given).domain == "categories" else {}
+    scm, settings = make_scm(**given, **sizes, intervention=intervention, intervention_kind=kind)
+    samples, log_p = with_density(scm, settings | {"episode_length": 200_000}, range(2), CPU)
+    for points, density in zip(samples, log_p, strict=True):
+        columns = np.moveaxis(points, 1, 0).reshape(len(density), -1)
+        if sizes:
+            q = (columns == columns[0]).all(axis=1)
+        else:
+            centre = columns[density.argmax()]
+            width = 0.3 * np.eye(len(centre)) if len(centre) == 2 else 0.5 * np.cov(columns.T)
+            q = stats.multivariate_normal(centre, width / 4).pdf(columns)
+        assert np.mean(q * np.exp(-density)) == pytest.approx(1, abs=0.1)
+
+
+def test_a_hard_intervention_cuts_the_effect_from_the_cause(given):
+    scm, settings = make_scm(**given, intervention="effect", intervention_kind="hard")
+    x, y = draw(scm, settings | {"episode_length": 20_000}, 1)[0].reshape(2, 20_000, -1)[..., 0]
+    halves = [
+        stats.rankdata(v, "dense") % 2 if v.dtype.kind == "i" else v > np.median(v) for v in (x, y)
+    ]
+    assert abs(np.corrcoef(halves)[0, 1]) < 0.03

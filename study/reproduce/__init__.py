@@ -1,0 +1,119 @@
+"""The published figures and claims, each from presets run as ordinary studies."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from analysis.cells import cells_of
+from analysis.errors import InputError
+from analysis.figures.style import style
+from analysis.results import Results
+from study.reproduce import adaptation, beyond, continuous, discrete, encoder
+from study.reproduce.claims import Studies
+from study.reproduce.page import record, write_page
+from study.run import run
+from tasks.settings import nearest
+
+CATALOGUE = {
+    "figure-1": adaptation.FIGURE_1,
+    "figure-2": discrete.FIGURE_2,
+    "proposition-3": discrete.PROPOSITION_3,
+    "figure-4": encoder.FIGURE_4,
+    "figure-4-authors": encoder.FIGURE_4_AUTHORS,
+    "figure-b1": discrete.FIGURE_B1,
+    "figure-d1": continuous.FIGURE_D1,
+    "figure-d2": continuous.FIGURE_D2,
+    "figure-d3": continuous.FIGURE_D3,
+    "baselines": beyond.BASELINES,
+    "sparse-shift": beyond.SPARSE_SHIFT,
+    "sparse-shift-spline": beyond.SPARSE_SHIFT_SPLINE,
+    "sparse-shift-gaussian": beyond.SPARSE_SHIFT_GAUSSIAN,
+}
+
+
+@dataclass(frozen=True)
+class Reproduced:
+    """What `reproduce` found.
+
+    Attributes:
+        verdicts: The verdict on each claim, by its statement.
+        failures: Errors that left a reproduction without a figure or a verdict, by its name.
+    """
+
+    page: Path
+    figures: dict[str, Path]
+    verdicts: dict[str, str]
+    failures: dict[str, str]
+
+
+def reproduce(
+    *names: str,
+    out: str | PathLike[str] | None = None,
+    full: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+    device: str = "auto",
+    progress: bool = True,
+) -> Reproduced:
+    """Draw published figures and judge their claims. With no names, do all of them.
+
+    Args:
+        out: The folder for the studies, the figures and `replication.md`. The default is
+            `results/reproduce`, or `results/reproduce-full`.
+        full: Use the paper's full sizes, with more SCMs and longer searches.
+
+    The other arguments are those of `run`.
+    """
+    chosen = list(dict.fromkeys(map(_known, names or CATALOGUE)))
+    folder = Path(out or f"results/reproduce{'-full' if full else ''}")
+    figures, verdicts, failures = {}, {}, {}
+    for name in chosen:
+        reproduction, cells = CATALOGUE[name], {}
+        for preset, larger in reproduction.presets.items():
+            done = run(
+                preset,
+                folder / preset,
+                overrides=larger if full else None,
+                workers=workers,
+                address=address,
+                device=device,
+                progress=progress,
+            )
+            if done.failures:
+                failures[name] = f"{next(iter(done.failures))} (see {done.folder / 'failures'})"
+            cells[preset] = cells_of(Results(done.folder))
+        if name in failures:
+            continue
+        claims = list(reproduction.claims(Studies(cells)))
+        verdicts |= {claim.statement: claim.verdict for claim in claims}
+        figures[name] = _inside(folder / "figures") / f"{name}.png"
+        with style():
+            reproduction.draw(Studies(cells)).savefig(figures[name], dpi=120)
+        scms = {preset: found[0].planned_runs for preset, found in cells.items()}
+        record(_inside(folder / "findings") / f"{name}.json", reproduction, claims, scms)
+    return Reproduced(write_page(folder, CATALOGUE), figures, verdicts, failures)
+
+
+def _known(name: str) -> str:
+    """A reproduction's name, also when typed as `D.2` or `Figure 2`."""
+
+    def letters(text: str) -> str:
+        return (
+            "".join(filter(str.isalnum, text.casefold())).removeprefix("figure").removeprefix("fig")
+        )
+
+    for known in CATALOGUE:
+        if letters(known) == letters(name):
+            return known
+    raise InputError(
+        f"There is nothing called '{name}' to reproduce. Did you mean "
+        f"'{nearest(name, CATALOGUE)}'? The choices are {', '.join(CATALOGUE)}."
+    )
+
+
+def _inside(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    return folder

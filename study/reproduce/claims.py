@@ -1,0 +1,107 @@
+"""Claims, the measurements that test them, and their verdicts."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from analysis.cells import Cell
+from analysis.estimates import Estimate, share
+from tasks.settings import Value
+
+MOST = 0.9
+"""The share of SCMs on which something must happen for a claim about all of them to hold."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A claim under one condition. A control, whose `passed` is None, is no part of the verdict."""
+
+    condition: str
+    measured: Mapping[str, str]
+    passed: bool | None
+
+
+@dataclass(frozen=True)
+class Claim:
+    statement: str
+    criterion: str
+    checks: Sequence[Check]
+
+    @property
+    def verdict(self) -> str:
+        judged = [check for check in self.checks if check.passed is not None]
+        passed = [check.condition for check in judged if check.passed]
+        if not passed:
+            return "does not hold"
+        return "holds" if len(passed) == len(judged) else f"holds only when: {'; '.join(passed)}"
+
+
+class Studies:
+    """The cells of a reproduction's finished studies, by preset."""
+
+    def __init__(self, cells: Mapping[str, Sequence[Cell]]) -> None:
+        self._cells = cells
+
+    def cells(self, preset: str, arm: str | None = None, **settings: Value) -> list[Cell]:
+        return [
+            cell
+            for cell in self._cells[preset]
+            if arm in (None, cell.record.arm) and settings.items() <= cell.record.settings.items()
+        ]
+
+    def cell(self, preset: str, arm: str | None = None, **settings: Value) -> Cell:
+        [only] = self.cells(preset, arm, **settings)
+        return only
+
+    def arms(self, preset: str) -> list[str]:
+        return list(dict.fromkeys(str(cell.record.arm) for cell in self._cells[preset]))
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """One figure or result.
+
+    Attributes:
+        presets: The studies to run, each with the overrides that give the paper's full size.
+        choices: What the paper leaves open, and how it was settled.
+    """
+
+    title: str
+    presets: Mapping[str, Mapping[str, Any]]
+    draw: Callable[[Studies], Figure]
+    claims: Callable[[Studies], Iterable[Claim]] = lambda studies: ()
+    choices: Sequence[str] = field(default=())
+
+
+def text(estimate: Estimate | None) -> str:
+    return str(estimate or "–")
+
+
+def tuned(cell: Cell) -> dict[str, str]:
+    space = cell.record.search.space if cell.record.search else {}
+    return {"tuned to": ", ".join(f"{name} {cell.tuned(name)}" for name in space)} if space else {}
+
+
+def ends(
+    cell: Cell, status: str = "converged", least: float = MOST, control: bool = False
+) -> Check:
+    """Whether at least the share `least` of a cell's runs ends in `status`."""
+    found = share(cell.runs["status"] == status)
+    others = [
+        f"{count} {name}" for name, count in cell.outcomes.items() if count and name != status
+    ]
+    measured = {
+        f"share {status}": text(found),
+        "other runs": ", ".join(others) or "none",
+        "median final belief": text(cell.estimate("final_belief")),
+    }
+    if status == "converged":
+        measured["median episodes"] = text(cell.estimate("episodes_to_converge"))
+    passed = None if control else found is not None and found.value >= least
+    return Check(cell.label(), measured | tuned(cell), passed)
+
+
+def converges(statement: str, checks: Iterable[Check]) -> Claim:
+    return Claim(statement, f"at least {MOST:.0%} of the runs converge", list(checks))

@@ -1,0 +1,138 @@
+"""Figures D.1, D.2 and D.3."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from analysis.cells import Cell
+from analysis.estimates import median, number
+from analysis.figures.style import COLOURS, panels
+from study.cells import expand
+from study.reproduce.claims import Check, Claim, Reproduction, Studies, converges, ends, text
+from study.reproduce.drawing import beliefs, by
+from study.resolve import Resolver
+from study.source import load_study
+from tasks.streams import Address
+
+_SPLINE, _GAUSSIAN = "direction-spline", "direction-gaussian"
+
+
+def _draw_samples(studies: Studies) -> Figure:
+    from tasks.scms.spline import Spline
+
+    spec = load_study(_SPLINE)
+    settings = expand(spec, Resolver())[0].corners[0].values
+    figure, axes = panels([f"replicate {replicate}" for replicate in range(3)], (3.2, 2.8))
+    for replicate, panel in enumerate(axes):
+        scm = Spline(settings, Address(spec.seed, "evaluation", replicate))
+        for mean, colour in zip((-4, 4, 0), (*COLOURS[1:3], COLOURS[0]), strict=True):
+            label = f"transfer, μ = {mean}" if mean else "training, μ = 0"
+            cause, effect = scm.at_mean(mean, 1000).numpy()
+            panel.scatter(cause, effect, s=4, color=colour, alpha=0.5, linewidths=0, label=label)
+        panel.set(xlabel="A, the cause", ylabel="B", xlim=(-10, 10), ylim=(-15, 15))
+    handles, labels = axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=3, markerscale=3)
+    return figure
+
+
+FIGURE_D1 = Reproduction(
+    "Figure D.1: samples from the spline SCM",
+    {},
+    _draw_samples,
+    choices=(
+        f"These are the first three reported SCMs of `{_SPLINE}`. Beyond the outer knots, which "
+        "the paper leaves open, the spline's first and last polynomials go on.",
+    ),
+)
+
+
+def _is_frozen(cell: Cell) -> bool:
+    return cell.record.settings["method"] == "frozen"
+
+
+def _draw_splines(studies: Studies) -> Figure:
+    groups: dict[str, dict[str, Cell]] = {}
+    for cell in studies.cells(_SPLINE):
+        lines = groups.setdefault(cell.label().removesuffix(", frozen"), {})
+        lines["frozen" if _is_frozen(cell) else "adapting"] = cell
+    return beliefs(groups)
+
+
+FIGURE_D2 = Reproduction(
+    "Figure D.2: multimodal variables",
+    {_SPLINE: {"replicates": 100, "episodes": 500, "search.trials": 96, "search.replicates": 16}},
+    _draw_splines,
+    lambda studies: [
+        converges(
+            "With MDNs on the spline SCM the belief converges to the true direction (Figure D.2).",
+            (ends(cell, control=_is_frozen(cell)) for cell in studies.cells(_SPLINE)),
+        )
+    ],
+    (
+        "The text gives a quadratic spline through 8 knots and shifts within ±1, but no T, rate "
+        "or activation. We use T = 20, SGD at 0.01 and tanh. Its count of 2,110 parameters "
+        "implies two hidden layers.",
+        "The authors' code has a cubic spline through 10 knots, shifts within ±4 and one hidden "
+        "layer. It takes 10 Adam steps at 0.001 on the same 1,000 samples, and Adam at 0.1 on γ. "
+        "We run that for 100 episodes, with the marginals adapting like the conditionals.",
+        "Pretraining uses 10,000 samples: 100 rounds of EM for the marginals, and 1,500 Adam "
+        "steps on batches of 256 for the conditionals. The two fitted models are not the same "
+        "distribution, so the frozen controls show how much evidence there is without adapting.",
+    ),
+)
+
+
+def _draw_gaussians(studies: Studies) -> Figure:
+    tuned = {"tuned": studies.cell(_GAUSSIAN, "all tuned")}
+    return beliefs(
+        {"d = 100": by("inner_lr", studies.cells(_GAUSSIAN, "fixed rate")) | tuned}, "rate"
+    )
+
+
+def _best_gains(coupling: str, cells: list[Cell]) -> Check:
+    """Compare the models, each at the one rate at which its median gain is highest."""
+    runs = pd.concat(cell.runs for cell in cells)
+    best, measured = [], {}
+    for model, column in (("causal", "mean_gain"), ("anti-causal", "mean_rival_gain")):
+        gains = runs.pivot(index="scm_id", columns="inner_lr", values=column).fillna(-float("inf"))
+        rate = gains.median().idxmax()
+        best.append(gains[rate])
+        measured[f"{model} gain"] = f"{text(median(gains[rate]))} at {number(rate)}"
+    lead = median(best[0] - best[1])
+    return Check(
+        f"coupling = {coupling}", measured | {"lead": text(lead)}, bool(lead and lead.low > 0)
+    )
+
+
+def _gaussian_claims(studies: Studies) -> Iterator[Claim]:
+    checks = []
+    for cell in studies.cells(_GAUSSIAN, "fixed rate") + studies.cells(_GAUSSIAN, "all tuned"):
+        check = ends(cell)
+        gains = [text(cell.estimate(name)) for name in ("mean_gain", "mean_rival_gain")]
+        measured = {**check.measured, "causal; anti-causal gain": "; ".join(gains)}
+        checks.append(Check(check.condition, measured, check.passed))
+    yield converges(
+        "With linear Gaussians the belief converges to the true direction (Figure D.3).", checks
+    )
+    couplings = by("coupling", studies.cells(_GAUSSIAN, "gains"))
+    yield Claim(
+        "There the causal model wins by adapting faster, not because its rival blows up.",
+        "with each model at its own best SGD rate, the interval of the causal model's median lead "
+        "in gain (online minus frozen log-likelihood, in nats an episode) is above 0",
+        [_best_gains(c, studies.cells(_GAUSSIAN, "gains", coupling=float(c))) for c in couplings],
+    )
+
+
+FIGURE_D3 = Reproduction(
+    "Figure D.3: linear Gaussian variables",
+    {_GAUSSIAN: {"replicates": 100, "search.trials": 64, "search.replicates": 8}},
+    _draw_gaussians,
+    _gaussian_claims,
+    (
+        "The paper gives no T or rate. We use T = 20 and SGD, on the Cholesky factors themselves.",
+        "It gives no parameters for its priors. Means and offsets are standard normal. Covariances "
+        "are inverse Wishart with 2d + 2 degrees of freedom and mean I. Weights have variance 1/d, "
+        "or 1 with `coupling: 10`.",
+    ),
+)

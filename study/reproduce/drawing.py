@@ -1,0 +1,24 @@
+"""What the reproduced figures share."""
+
+from collections.abc import Mapping
+
+from matplotlib.figure import Figure
+
+from analysis.cells import Cell
+from analysis.figures.curves import draw_bands
+from analysis.figures.style import panels
+
+PANEL = (4.0, 2.8)
+
+
+def beliefs(groups: Mapping[str, Mapping[str, Cell]], legend: str | None = None) -> Figure:
+    """One panel for each group, with the belief's median and quartiles in each labelled cell."""
+    figure, axes = panels(list(groups), PANEL)
+    for panel, lines in zip(axes, groups.values(), strict=True):
+        draw_bands(panel, lines, next(iter(lines.values())).task.curve("belief"), legend)
+        panel.set_ylim(-0.02, 1.02)
+    return figure
+
+
+def by(setting: str, cells: list[Cell]) -> dict[str, Cell]:
+    return {str(cell.record.settings[setting]): cell for cell in cells}

@@ -1,0 +1,88 @@
+"""Figure 4."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow.compute as pc
+from matplotlib.figure import Figure
+
+from analysis.estimates import share
+from analysis.figures.curves import draw_bands
+from analysis.figures.style import COLOURS, GREY, panels
+from study.reproduce.claims import MOST, Check, Claim, Reproduction, Studies, text, tuned
+from study.reproduce.drawing import PANEL
+
+
+def _draw(preset: str, studies: Studies) -> Figure:
+    cells = studies.cells(preset)
+    figure, axes = panels(["every run, with the decoder at −π/4", "", ""], (3.6, PANEL[1]))
+    mine = pc.field("run_id").isin(list(cells[0].runs["run_id"][:100]))
+    traces = cells[0].results.read("traces", where=mine)
+    angles = traces.pivot(index="episode", columns="run_id", values="angle")
+    axes[0].plot(angles.index.to_numpy(float), angles, color=COLOURS[0], alpha=0.4, linewidth=0.8)
+    for quarters in (-3, -1, 1, 3):
+        axes[0].axhline(quarters * math.pi / 4, color=GREY, linestyle=":", linewidth=1)
+    axes[0].set_yticks([k * math.pi / 4 for k in (-3, -1, 1, 3)], ["−3π/4", "−π/4", "π/4", "3π/4"])
+    axes[0].set(xlabel="episode", ylabel="encoder's angle")
+    for panel, name in zip(axes[1:], ("angle_error", "belief"), strict=True):
+        draw_bands(panel, {cell.label(): cell for cell in cells}, cells[0].task.curve(name))
+        if legend := panel.get_legend():
+            legend.remove()
+    if len(cells) > 1:
+        figure.legend(*axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return figure
+
+
+def _claims(preset: str, statement: str, studies: Studies) -> Iterator[Claim]:
+    checks = []
+    for cell in studies.cells(preset):
+        success = cell.estimate("success")
+        at_start = share(cell.runs["initial_angle_error"] <= cell.runs["angle_tolerance"])
+        measured = {
+            "share of successes": text(success),
+            "share that began at a solution": text(at_start),
+            "median angle error": text(cell.estimate("angle_error")),
+            "median final belief": text(cell.estimate("final_belief")),
+        }
+        control = cell.record.settings.get("inner_lr") == 0
+        passed = None if control else bool(success and success.value >= MOST)
+        checks.append(Check(cell.label() or "authors' code", measured | tuned(cell), passed))
+    yield Claim(
+        statement,
+        f"at least {MOST:.0%} of the runs end within 0.1 radians of a solution, with the belief on "
+        "the side of that solution's direction",
+        checks,
+    )
+
+
+FIGURE_4 = Reproduction(
+    "Figure 4: learning the causal variables",
+    {"encoder": {"replicates": 100, "episodes": 1000, "search.trials": 48, "search.replicates": 8}},
+    partial(_draw, "encoder"),
+    partial(
+        _claims, "encoder", "The regret recovers the causal variables and direction (Figure 4)."
+    ),
+    (
+        "The paper shows one run, and gives only the decoder's angle. We use the spline SCM with "
+        "shifts within ±4, one hidden layer, and Adam at 0.02 on the angle and on γ. Each of 400 "
+        "episodes first refits the conditionals for 5 steps on 128 new samples each, and then "
+        "adapts on 200 samples in batches of 50, with Adam at 0.001.",
+        "The text differentiates the whole regret, so the marginals are `adapted` like the "
+        "conditionals. In the authors' code they are `refitted` by EM and give the angle no "
+        "gradient. Either way the gradient does not pass through the inner steps.",
+        "Every quarter turn of the total rotation is a solution, and an odd one swaps the "
+        "variables.",
+    ),
+)
+FIGURE_4_AUTHORS = Reproduction(
+    "Figure 4 with the authors' settings",
+    {"encoder-authors": {"replicates": 100, "episodes": 1000}},
+    partial(_draw, "encoder-authors"),
+    partial(_claims, "encoder-authors", "The same, with the authors' sizes and rates (Figure 4)."),
+    (
+        "Each episode refits for 20 steps and adapts for 5, on 1,000 samples a step. Adam moves "
+        "the angle at 0.01 and γ at 0.001, so the belief cannot pass 0.6 in the 400 episodes run "
+        "here, or 0.74 in the authors' 1,000, which `--full` runs.",
+    ),
+)

@@ -1,0 +1,79 @@
+"""`replication.md`, from the findings that each reproduction has left in a folder."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from study.reproduce.claims import Claim, Reproduction
+
+_OPENING = """\
+# Replication
+
+`metatransfer reproduce` wrote this page, from presets run as ordinary studies. The paper is Bengio
+et al. (2020). Brackets are 95% intervals over SCMs: exact for shares, order statistics for medians,
+and a bootstrap otherwise. Tuned values come from one search on other SCMs, whose noise the
+intervals leave out; a star marks the edge of a range. A run has converged once its belief in the
+truth has stayed at or above 0.95 for 10 episodes. Curves are medians, with quartile bands.
+"""
+_MARKS = {True: "yes", False: "no", None: "control"}
+
+
+def record(
+    path: Path, reproduction: Reproduction, claims: Sequence[Claim], scms: Mapping[str, int]
+) -> None:
+    """Save a reproduction's findings as JSON."""
+    findings = {
+        "title": reproduction.title,
+        "scms": scms,
+        "choices": reproduction.choices,
+        "claims": [{**asdict(claim), "verdict": claim.verdict} for claim in claims],
+    }
+    path.write_text(json.dumps(findings, indent=1, ensure_ascii=False), encoding="utf-8")
+
+
+def write_page(folder: Path, names: Iterable[str]) -> Path:
+    """Gather the findings of those of `names` that have been run."""
+    paths = {name: folder / "findings" / f"{name}.json" for name in names}
+    found = {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
+    verdicts = [
+        {"claim": claim["statement"], "verdict": claim["verdict"], "details": f"[{name}](#{name})"}
+        for name, findings in found.items()
+        for claim in findings["claims"]
+    ]
+    blocks = [_OPENING, _table(verdicts)]
+    for name, findings in found.items():
+        blocks += _section(name, findings)
+    page = folder / "replication.md"
+    page.write_text("\n".join(filter(None, blocks)), encoding="utf-8")
+    return page
+
+
+def _section(name: str, findings: Mapping[str, Any]) -> Iterator[str]:
+    sizes = "; ".join(
+        f"`{preset}`, {count:,} SCMs a cell" for preset, count in findings["scms"].items()
+    )
+    yield f"## {name}\n\n{findings['title']}." + (f" Presets: {sizes}.\n" if sizes else "\n")
+    yield f"![{findings['title']}](figures/{name}.png)\n"
+    for claim in findings["claims"]:
+        yield f"**{claim['statement']}** Criterion: {claim['criterion']}.\n"
+        yield _table(
+            [
+                {
+                    "condition": check["condition"],
+                    "met": _MARKS[check["passed"]],
+                    **check["measured"],
+                }
+                for check in claim["checks"]
+            ]
+        )
+    yield "Choices:\n\n" + "".join(f"- {choice}\n" for choice in findings["choices"])
+
+
+def _table(rows: Sequence[Mapping[str, str]]) -> str:
+    if not rows:
+        return ""
+    header = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [header, ["---"] * len(header), *([row.get(c, "") for c in header] for row in rows)]
+    return "".join("| " + " | ".join(line).replace("*", r"\*") + " |\n" for line in lines)

@@ -1,0 +1,109 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import metatransfer
+from metatransfer import InputError
+from study.cli import app
+from study.reproduce import CATALOGUE
+from study.reproduce.claims import Check, Claim
+from study.run import run
+from study.source import load_study
+from tasks.direction.task import Direction
+
+SMALLER = {
+    "direction-tabular": {"episodes": 40},
+    "direction-mlp": {"episodes": 10, "pretrain_steps": 5},
+    "direction-spline": {
+        "episodes": 10,
+        "pretrain_steps": 2,
+        "pretrain_samples": 99,
+        "episode_length": 6,
+    },
+    "direction-gaussian": {"episodes": 10, "dimensions": 2},
+    "resting-point": {"episodes": 300},
+    "adaptation-curves": {"episode_length": 40},
+    "adaptation-scaling": {"episode_length": 200, "sweep.categories": [3, 6]},
+    "identifiability": {"steps": 40, "pretrain_samples": 500, "test_samples": 500},
+    "encoder": {"episodes": 3},
+    "encoder-authors": {"episodes": 2},
+    "baselines": {"episodes": 40},
+    "sparse-shift": {"episodes": 10},
+    "sparse-shift-spline": {"episodes": 10, "pretrain_steps": 2, "episode_length": 40},
+    "sparse-shift-gaussian": {"episodes": 10, "episode_length": 30},
+}
+
+
+@pytest.fixture
+def shrunk(monkeypatch):
+    def run_small(preset, out, overrides, **options):
+        spec = load_study(preset)
+        searched = any(layer.search for layer in (spec, *spec.arms))
+        search = {"search.trials": 2, "search.replicates": 1} if searched else {}
+        overrides = {"replicates": 2, **search, **SMALLER[preset]}
+        return run(preset, out, overrides=overrides, report=False, **options)
+
+    monkeypatch.setattr("study.reproduce.run", run_small)
+
+
+@pytest.mark.parametrize(
+    ("passed", "verdict"),
+    [
+        ((True, True, None), "holds"),
+        ((True, False, True), "holds only when: a; c"),
+        ((False, None, False), "does not hold"),
+    ],
+)
+def test_verdicts(passed, verdict):
+    checks = [Check(name, {}, ok) for name, ok in zip("abc", passed, strict=True)]
+    assert Claim("", "", checks).verdict == verdict
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_each_reproduction_draws_and_judges(shrunk, tmp_path, name):
+    found = metatransfer.reproduce(name, out=tmp_path, workers=0, progress=False)
+    assert not found.failures
+    assert found.figures[name].stat().st_size > 10_000
+    assert bool(found.verdicts) == (name != "figure-d1")
+    for statement, verdict in found.verdicts.items():
+        assert f"| {statement} | {verdict} |" in found.page.read_text()
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_both_sizes_are_valid_studies_of_at_least_twenty_scms(name):
+    for preset, full in CATALOGUE[name].presets.items():
+        quick, large = metatransfer.plan(preset), metatransfer.plan(preset, overrides=full)
+        assert 20 * len(quick.cells) <= quick.runs < large.runs
+
+
+def test_verdicts_follow_the_measurements(tmp_path):
+    found = metatransfer.reproduce("baselines", out=tmp_path, workers=0, progress=False)
+    verdicts = {claim.split("`")[1]: verdict for claim, verdict in found.verdicts.items()}
+    assert verdicts["frozen"] == "does not hold"
+    assert verdicts["meta_transfer"].startswith(
+        "holds only when: prior = dense, intervention = cause"
+    )
+    assert "effect" not in verdicts["meta_transfer"]
+    assert "sparse" not in verdicts["entropy"]
+    [check, *_] = json.loads((tmp_path / "findings/baselines.json").read_bytes())["claims"][0][
+        "checks"
+    ]
+    assert check["measured"]["share converged"] == "1 [0.964, 1]"
+
+
+def test_the_command(shrunk, tmp_path, monkeypatch):
+    def invoke(*words):
+        return CliRunner().invoke(
+            app, ["reproduce", "--out", str(tmp_path), "--workers", "0", *words]
+        )
+
+    assert "figure-d3" in invoke("--list").output
+    assert invoke("D.1").exit_code == invoke("Figure B.1").exit_code == 0
+    assert (tmp_path / "replication.md").read_text().count("\n## ") == 2
+    monkeypatch.setattr(Direction, "run", lambda *_: 1 / 0)
+    failed = invoke("proposition-3")
+    assert failed.exit_code == 1
+    assert "proposition-3 failed: ZeroDivisionError" in failed.output
+    with pytest.raises(InputError, match="Did you mean 'figure-2'"):
+        metatransfer.reproduce("figur-2")

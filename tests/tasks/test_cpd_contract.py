@@ -1,0 +1,87 @@
+"""What every CPD must do, on every SCM that it can model."""
+
+import numpy as np
+import pytest
+
+from tasks.contract import Context, Item
+from tasks.cpds.base import InnerLoop
+from tasks.cpds.lockstep import frozen
+from tasks.direction.task import Direction
+from tasks.pairs import training
+from tasks.registry import CPDS, SCMS
+from tests.tasks import oracle
+from tests.tasks.helpers import CPU, address, draw, make_model, make_scm, settings_for
+
+SMALL = {
+    "tabular": {"categories": 4},
+    "mlp": {"categories": 4, "pretrain_steps": 60},
+    "mdn": {"pretrain_samples": 400, "pretrain_steps": 30, "hidden_units": 6, "components": 3},
+    "gaussian": {"dimensions": 3},
+}
+PAIRS = [
+    (scm, cpd)
+    for scm in SCMS.paths
+    for cpd in CPDS.paths
+    if SCMS.load({"scm": scm}).domain == CPDS.load({"cpd": cpd}).domain
+]
+
+
+@pytest.fixture(params=PAIRS, ids="-".join)
+def given(request):
+    scm, cpd = request.param
+    return {"scm": scm, "cpd": cpd, "episode_length": 8, **SMALL[cpd]}
+
+
+@pytest.mark.parametrize(("optimizer", "batch"), [("sgd", 1), ("rmsprop", 3), ("adam", 2)])
+def test_online_likelihoods_agree_with_the_oracle(given, backend, optimizer, batch):
+    scms, [settings, _] = zip(*(make_scm(r, **given) for r in range(2)), strict=True)
+    models = [make_model(scm, settings, backend) for scm in scms]
+    samples, rates = [draw(scm, settings, 2) for scm in scms], [0.004, 0.001]
+    cpd, inner = type(models[0]), InnerLoop(inner_optimizer=optimizer, batch_size=batch)
+    gains = cpd.gains(models, samples, rates, inner, backend)
+    starts = cpd.head_start(models, samples, backend)
+    tolerance = 1e-8 if given["cpd"] == "gaussian" else 1e-4
+    for run, episode in np.ndindex(2, 2):
+        online, still = (
+            oracle.model_online(
+                given["cpd"], models[run], samples[run][episode], rate, optimizer, batch
+            )
+            for rate in (rates[run], 0.0)
+        )
+        assert np.abs(online - still).max() > 1e-4
+        np.testing.assert_allclose(
+            gains[run, episode], (online - still).sum(axis=2), atol=tolerance
+        )
+        assert starts[run, episode] == pytest.approx(still[0].sum() - still[1].sum(), abs=tolerance)
+
+
+def test_pretraining_together_is_pretraining_alone(given, backend):
+    scms, [settings, *_] = zip(*(make_scm(r, **given) for r in range(3)), strict=True)
+    data = [training(scm, settings, backend) for scm in scms]
+    together = CPDS.load(settings).pretrain(data, settings, backend)[1]
+    samples = [draw(scms[1], settings, 3)]
+    alone = make_model(scms[1], settings, backend)
+    scores = [backend.host(frozen([model], samples, backend)) for model in (together, alone)]
+    np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+def test_a_blown_up_run_spoils_no_other(given, backend):
+    def run(rates):
+        items = [Item(settings_for(**given, episodes=12, inner_lr=r), address(0)) for r in rates]
+        return Direction().run(items, context)
+
+    context = Context(backend, {})
+    [alone], (wild, beside) = run([0.003]), run([1e6, 0.003])
+    np.testing.assert_allclose(
+        beside.tables["traces"]["delta"], alone.tables["traces"]["delta"], atol=1e-4
+    )
+    assert beside.status != "diverged"
+    if given["cpd"] == "mdn":
+        assert (wild.status, wild.measures["final_belief"]) == ("diverged", None)
+
+
+def test_entropies_are_those_of_the_marginals(given):
+    scm, settings = make_scm(**given | {"episode_length": 20_000}, intervention="none")
+    model = make_model(scm, settings | {"pretrain_steps": 300})
+    scores = frozen([model], [draw(scm, settings, 1)], CPU)[0, 0, :, 0].mean(dim=1)
+    np.testing.assert_allclose(model.entropies, -scores, atol=0.1)
