@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from tasks.backend import Backend, Floats
@@ -124,7 +125,8 @@ def _follow(
     for step in checkpoints(math.ceil(own.episode_length / inner.batch_size)):
         seen.append(min(step * inner.batch_size, own.episode_length))
         for module in modules if step else ():
-            module.online(*train[:, :, seen[-2] : seen[-1]].unbind(1), inner.batch_size)
+            parents, children = train[:, :, seen[-2] : seen[-1]].unbind(1)
+            module.online(parents, children, inner.batch_size)
         score = backend.host(modules[0].score(*test).double() + modules[1].score(*test))
         scores.append(np.nan_to_num(score, nan=-np.inf, neginf=-np.inf).mean(axis=1).reshape(shape))
         initial, now = (np.median(truth - scores[at], axis=1) for at in (0, -1))
@@ -134,7 +136,7 @@ def _follow(
     return seen, np.stack(scores), truth
 
 
-def _is_settled(initial: Floats, kl: Floats) -> Floats:
+def _is_settled(initial: Floats, kl: Floats) -> NDArray[np.bool]:
     """Halved or blown up. Where the models start with nothing to learn, nothing can be halved."""
     return ((kl <= initial / 2) & (initial > 1e-9)) | ~np.isfinite(kl)
 

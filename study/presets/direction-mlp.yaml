@@ -13,8 +13,8 @@ arms:
   - name: paper's text           # SGD at 0.1 on one sample at a time, T = 20
   - name: all tuned
     search:
-      trials: 32
-      replicates: 6
+      trials: 40
+      replicates: 8
       space:
         inner_lr: {low: 0.001, high: 3, log: true}
         episode_length: {low: 10, high: 200, log: true}

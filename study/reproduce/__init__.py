@@ -23,6 +23,7 @@ CATALOGUE = {
     "figure-b1": discrete.FIGURE_B1,
     "figure-d1": continuous.FIGURE_D1,
     "figure-d2": continuous.FIGURE_D2,
+    "figure-d2-authors": continuous.FIGURE_D2_AUTHORS,
     "figure-d3": continuous.FIGURE_D3,
     "baselines": beyond.BASELINES,
     "sparse-shift": beyond.SPARSE_SHIFT,
@@ -66,7 +67,8 @@ def reproduce(
     """
     chosen = list(dict.fromkeys(map(_known, names or CATALOGUE)))
     folder = Path(out or f"results/reproduce{'-full' if full else ''}")
-    figures, verdicts, failures = {}, {}, {}
+    figures, failures = {}, {}
+    verdicts: dict[str, str] = {}
     for name in chosen:
         reproduction, cells = CATALOGUE[name], {}
         for preset, larger in reproduction.presets.items():

@@ -1,6 +1,7 @@
 """Figures D.1, D.2 and D.3."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -15,7 +16,7 @@ from study.resolve import Resolver
 from study.source import load_study
 from tasks.streams import Address
 
-_SPLINE, _GAUSSIAN = "direction-spline", "direction-gaussian"
+_SPLINE, _AUTHORS, _GAUSSIAN = "direction-spline", "direction-spline-authors", "direction-gaussian"
 
 
 def _draw_samples(studies: Studies) -> Figure:
@@ -47,38 +48,53 @@ FIGURE_D1 = Reproduction(
 )
 
 
-def _is_frozen(cell: Cell) -> bool:
-    return cell.record.settings["method"] == "frozen"
+def _draw_splines(preset: str, studies: Studies) -> Figure:
+    return beliefs(
+        {
+            arm: {
+                c.label().removeprefix(arm).removeprefix(", "): c
+                for c in studies.cells(preset, arm)
+            }
+            for arm in studies.arms(preset)
+        }
+    )
 
 
-def _draw_splines(studies: Studies) -> Figure:
-    groups: dict[str, dict[str, Cell]] = {}
-    for cell in studies.cells(_SPLINE):
-        lines = groups.setdefault(cell.label().removesuffix(", frozen"), {})
-        lines["frozen" if _is_frozen(cell) else "adapting"] = cell
-    return beliefs(groups)
+def _spline_claims(preset: str, statement: str, studies: Studies) -> Iterator[Claim]:
+    cells = studies.cells(preset)
+    yield converges(statement, (ends(cell, control=cell.record.arm == "frozen") for cell in cells))
 
 
 FIGURE_D2 = Reproduction(
     "Figure D.2: multimodal variables",
-    {_SPLINE: {"replicates": 100, "episodes": 500, "search.trials": 96, "search.replicates": 16}},
-    _draw_splines,
-    lambda studies: [
-        converges(
-            "With MDNs on the spline SCM the belief converges to the true direction (Figure D.2).",
-            (ends(cell, control=_is_frozen(cell)) for cell in studies.cells(_SPLINE)),
-        )
-    ],
+    {_SPLINE: {"replicates": 100, "search.trials": 160, "search.replicates": 16}},
+    partial(_draw_splines, _SPLINE),
+    partial(
+        _spline_claims,
+        _SPLINE,
+        "With MDNs on the spline SCM the belief converges to the true direction (Figure D.2).",
+    ),
     (
         "The text gives a quadratic spline through 8 knots and shifts within ±1, but no T, rate "
-        "or activation. We use T = 20, SGD at 0.01 and tanh. Its count of 2,110 parameters "
-        "implies two hidden layers.",
-        "The authors' code has a cubic spline through 10 knots, shifts within ±4 and one hidden "
-        "layer. It takes 10 Adam steps at 0.001 on the same 1,000 samples, and Adam at 0.1 on γ. "
-        "We run that for 100 episodes, with the marginals adapting like the conditionals.",
+        "or activation. We use T = 20, SGD at 0.01, tanh, and SGD at 1 on γ. Its count of 2,110 "
+        "parameters implies two hidden layers, while its authors' code has one.",
         "Pretraining uses 10,000 samples: 100 rounds of EM for the marginals, and 1,500 Adam "
         "steps on batches of 256 for the conditionals. The two fitted models are not the same "
         "distribution, so the frozen controls show how much evidence there is without adapting.",
+    ),
+)
+FIGURE_D2_AUTHORS = Reproduction(
+    "Figure D.2 with the authors' settings",
+    {_AUTHORS: {"replicates": 100, "episodes": 500}},
+    partial(_draw_splines, _AUTHORS),
+    partial(_spline_claims, _AUTHORS, "The same, with the authors' sizes and rates (Figure D.2)."),
+    (
+        "Their notebook has a cubic spline through 10 knots, shifts within ±4 and one hidden "
+        "layer. The conditionals take 10 Adam steps at 0.001 on the same 1,000 samples, the "
+        "marginals are refitted to those by EM, and γ follows Adam at 0.1.",
+        "It scores a step by the mean over the batch, which divides the paper's Δ by 1,000. It "
+        "also mixes the exponentials of the losses, not of the log-likelihoods. We keep the sign "
+        "of equation 5, which agrees with theirs to first order in Δ.",
     ),
 )
 

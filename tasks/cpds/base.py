@@ -124,3 +124,17 @@ class CPD(ABC):
 
         totals = lockstep.frozen(models, samples, backend).sum(dim=(3, 4))
         return backend.host(totals[..., 0] - totals[..., 1])
+
+
+class Refittable(CPD):
+    """A family whose marginals can be fitted to an episode outright, instead of adapting."""
+
+    @classmethod
+    @abstractmethod
+    def refit_gains(
+        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
+    ) -> Floats:
+        """Each marginal's refitted minus frozen log-likelihood: [models, episodes, 2].
+
+        A marginal is scored on the very samples that it was fitted to.
+        """

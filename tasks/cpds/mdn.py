@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from tasks.backend import Backend
+from tasks.backend import Array, Backend, Floats
 from tasks.cpds import mixtures
-from tasks.cpds.base import MAX_RATE, InnerLoop, Pretraining, Training
+from tasks.cpds.base import MAX_RATE, InnerLoop, Pretraining, Refittable, Training
 from tasks.cpds.modules import fit
 from tasks.cpds.parametric import Parametric
 from tasks.cpds.weights import layers
@@ -18,7 +18,7 @@ from tasks.scms.base import Transfer
 from tasks.settings import Settings, Values
 from tasks.streams import Key
 
-_BATCH, _EM_ROUNDS = 256, 100
+_BATCH, _EM_ROUNDS, _REFIT_ROUNDS = 256, 100, 10
 
 
 class Architecture(Settings):
@@ -47,7 +47,7 @@ class MDNInnerLoop(InnerLoop):
     inner_lr: float = Field(0.01, ge=0, le=MAX_RATE)
 
 
-class MDN(Parametric):
+class MDN(Parametric, Refittable):
     settings_model = MDNSettings
     inner_model = MDNInnerLoop
     domain = "scalars"
@@ -83,6 +83,20 @@ class MDN(Parametric):
         fit(likelihood, conditional, own.pretrain_steps, own.pretrain_lr)
         entropies = -cls.marginal(marginal, parents, children).mean(dim=1)
         return cls.unstack([marginal, conditional], entropies)
+
+    @classmethod
+    def refit_gains(
+        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
+    ) -> Floats:
+        found = []
+        for model, episodes in zip(models, samples, strict=True):
+            values = backend.tensor(episodes).flatten(0, 1).float()
+            before = [p.repeat(len(episodes), 1, 1) for p in model.parameters[0]]
+            start = mixtures.spread_over(values, before[0].shape[1])
+            after = mixtures.expectation_maximisation(start, values, _REFIT_ROUNDS)
+            gains = cls.marginal(after, values, values) - cls.marginal(before, values, values)
+            found.append(gains.double().sum(dim=1).view(-1, 2))
+        return backend.host(torch.stack(found))
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:

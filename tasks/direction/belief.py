@@ -26,6 +26,8 @@ class OuterLoop(Settings):
     meta_optimizer: Literal["sgd", "rmsprop", "adam", "bayes"] = "sgd"
     meta_lr: float = Field(1.0, ge=0, le=1e6)
     meta_lr_decay: float = Field(0.0, ge=0, le=10)
+    evidence_scale: float = Field(1.0, ge=1e-12, le=1e6)
+    """Multiplies Δ where it moves γ. The stored Δ stays in nats."""
     threshold: float = Field(0.95, gt=0.5, lt=1)
     hold: int = Field(10, ge=1)
     trace_every: int = Field(1, ge=0, le=1_000_000_000)
@@ -53,6 +55,7 @@ class Belief:
             _OPTIMIZERS[outer.meta_optimizer],
             outer.meta_lr,
             outer.meta_lr_decay,
+            outer.evidence_scale,
             outer.threshold,
             outer.hold,
         )
@@ -114,7 +117,7 @@ class Belief:
 
     def resting(self) -> float | None:
         """Where a decaying rate would take the belief in the truth, judged by the early Δ."""
-        deltas = np.concatenate(self._early)
+        deltas = self.outer.evidence_scale * np.concatenate(self._early)
         return None if self.status == "diverged" else resting_belief(deltas[np.isfinite(deltas)])
 
     def trace(self) -> dict[str, np.ndarray]:

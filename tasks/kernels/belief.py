@@ -35,6 +35,7 @@ class Rule(NamedTuple):
     optimizer: int
     rate: float
     decay: float
+    scale: float
     threshold: float
     hold: int
 
@@ -60,11 +61,11 @@ def _learn(state: Any, rule: Rule, delta: float) -> None:
     state["delta_mean"] += surprise / state["finite"]
     state["delta_scatter"] += surprise * (delta - state["delta_mean"])
     if rule.optimizer == BAYES:
-        state["gamma"] += delta
+        state["gamma"] += rule.scale * delta
         return
     move, state["gradient_mean"], state["gradient_square"] = update(
         rule.optimizer,
-        regret_gradient(state["gamma"], delta),
+        regret_gradient(state["gamma"], rule.scale * delta),
         state["gradient_mean"],
         state["gradient_square"],
         corrections(state["finite"]) if rule.optimizer == ADAM else (1.0, 1.0),

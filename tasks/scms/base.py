@@ -23,7 +23,7 @@ Domain = Literal["categories", "scalars", "vectors"]
 class Transfer(Settings):
     """How the data of an episode are drawn. An SCM may subclass this to add settings."""
 
-    episode_length: int = Field(20, ge=1, le=1_000_000)
+    episode_length: int = Field(default=20, ge=1, le=1_000_000)
     intervention: Literal["cause", "effect", "either", "none"] = "cause"
     intervention_kind: Literal["soft", "hard"] = "soft"
 

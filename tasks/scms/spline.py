@@ -41,7 +41,7 @@ class SplineSettings(Settings):
 
 
 class Shifts(Transfer):
-    shift: float = Field(1.0, ge=0, le=1000)
+    shift: float = Field(default=1.0, ge=0, le=1000)
     """An intervention draws the cause's mean uniformly from [-shift, shift]."""
 
 
@@ -51,7 +51,7 @@ class Splines(Mechanisms):
     def __init__(self, settings: SplineSettings) -> None:
         places = np.linspace(-REACH, REACH, settings.spline_knots)
         cardinal = [
-            PPoly.from_spline(make_interp_spline(places, heights, k=settings.spline_degree))
+            PPoly.from_spline(make_interp_spline(places, heights, k=settings.spline_degree).tck)
             for heights in np.eye(len(places))
         ]
         pieces = np.diff(cardinal[0].x) > 0

@@ -21,6 +21,7 @@ SMALLER = {
         "pretrain_samples": 99,
         "episode_length": 6,
     },
+    "direction-spline-authors": {"episodes": 10, "pretrain_steps": 2, "episode_length": 20},
     "direction-gaussian": {"episodes": 10, "dimensions": 2},
     "resting-point": {"episodes": 300},
     "adaptation-curves": {"episode_length": 40},

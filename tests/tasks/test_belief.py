@@ -33,6 +33,16 @@ def test_the_scan_agrees_with_the_oracle(optimizer, rate, decay):
     assert found.summary()["delta_std"] == pytest.approx(deltas.std(ddof=1))
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "bayes"])
+def test_the_scale_moves_the_belief_and_leaves_the_stored_evidence(optimizer):
+    deltas = np.random.default_rng(0).normal(1, 9, 50)
+    scaled = follow(deltas, meta_optimizer=optimizer, evidence_scale=0.25)
+    plain = follow(deltas / 4, meta_optimizer=optimizer)
+    np.testing.assert_array_equal(scaled.trace()["belief"], plain.trace()["belief"])
+    np.testing.assert_array_equal(scaled.trace()["delta"], deltas)
+    assert scaled.resting() == plain.resting()
+
+
 def test_bayes_adds_the_evidence():
     deltas = np.random.default_rng(0).normal(0, 1, 50)
     found = follow(deltas, meta_optimizer="bayes", meta_lr=0.1).trace()["belief"]

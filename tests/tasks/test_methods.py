@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.optimize import minimize_scalar
 from scipy.special import gammaln
 
@@ -34,6 +35,19 @@ def test_epochs_present_the_samples_again(backend):
     )
     found = evidence(make_model(scm, settings), samples, settings, backend)
     assert found.delta.item() == pytest.approx(totals[0] - totals[1])
+
+
+def test_refitted_marginals_are_scored_on_the_episode_that_they_were_fitted_to(backend):
+    given = {"scm": "spline", "pretrain_samples": 300, "pretrain_steps": 9, "components": 1}
+    scm, settings = make_scm(**given, marginals="refitted", inner_epochs=2, inner_lr=0.001)
+    model, samples = make_model(scm, settings, backend), draw(scm, settings, 2)
+    for episode, delta in zip(
+        samples, evidence(model, samples, settings, backend).delta[0], strict=True
+    ):
+        conditionals = oracle.model_online("mdn", model, np.tile(episode, 2), 0.001)[:, 1].sum(1)
+        marginals = [stats.norm(x.mean(), np.sqrt(x.var() + 1e-3)).logpdf(x).sum() for x in episode]
+        totals = conditionals + 2 * np.array(marginals)
+        assert delta == pytest.approx(totals[0] - totals[1], abs=1e-3)
 
 
 def test_sparse_shift_compares_the_smaller_best_gains(backend):
