@@ -15,7 +15,8 @@ from study.source import Source, load_study
 from study.spec import StudySpec
 from study.worker import BASE_BYTES, CACHE_BYTES
 
-_ASK_SECONDS = 0.015
+_BATCH_SECONDS = 0.015
+"""The driver's own time for a trial or a cell."""
 
 
 @dataclass(frozen=True)
@@ -103,14 +104,15 @@ def _forecast(spec: StudySpec, cells: Sequence[Cell]) -> Plan:
         costs = [cell.task.cost(corner.values) for corner in cell.corners]
         each = geometric_mean(cost.seconds for cost in costs)
         preparing = fmean(cost.preparation_seconds for cost in costs)
-        seconds += spec.replicates * (each + preparing)
+        overhead = geometric_mean(cost.overhead + _BATCH_SECONDS for cost in costs)
+        seconds += spec.replicates * (each + preparing) + overhead
         disk += spec.replicates * fmean(cost.disk for cost in costs)
         memory = max(memory, *(cost.memory for cost in costs))
         if search := cell.record.search:
             count, scms = search.trials * search.repeats, search.replicates * search.repeats
             trials += count
             tuning_runs += count * search.replicates
-            seconds += count * (search.replicates * each + _ASK_SECONDS) + scms * preparing
+            seconds += count * (search.replicates * each + overhead) + scms * preparing
             disk += count * 2000
     return Plan(
         name=spec.name,

@@ -12,7 +12,8 @@ from tasks.settings import Values
 from tasks.streams import Address
 
 _BATCH_SECONDS = 5.0
-_BATCH_PREPARATION_SECONDS = 120.0
+"""A batch takes no further setting after this long, and no further run after twice as long."""
+_PREPARATION_SECONDS = 120.0
 _BATCH_BYTES = 2**24
 
 
@@ -84,8 +85,8 @@ class JobQueue:
         for steal in (False, True):
             for key, family in self._families.items():
                 if addresses := self._suitable(family, worker, alive, steal):
-                    share = math.ceil(family.peak / workers)
-                    batch = self._cut(family, addresses[:share], worker, self._pace.get(key, 1.0))
+                    batch = self._cut(family, addresses, worker, workers)
+                    family.waiting = {at: jobs for at, jobs in family.waiting.items() if jobs}
                     if not family.waiting:
                         del self._families[key]
                     return batch
@@ -104,24 +105,30 @@ class JobQueue:
         return own + free
 
     def _cut(
-        self, family: _Family, addresses: Sequence[Address], worker: int, pace: float
+        self, family: _Family, addresses: Sequence[Address], worker: int, workers: int
     ) -> list[Job]:
+        """Take one setting at a time on several replicates, since those runs go in lockstep."""
+        first = family.waiting[addresses[0]]
+        cost, depth, width = first[-1].cost, len(first), math.ceil(family.peak / workers)
+        if not cost.preparation_seconds and depth >= workers:
+            # With nothing to keep, workers share out the settings instead of the replicates.
+            depth, width = depth // workers, len(addresses)
+        limit = max(_BATCH_SECONDS * self._pace.get(first[-1].family, 1.0), 4 * cost.overhead)
+        stacks = [family.waiting[address] for address in addresses[:width]]
         batch: list[Job] = []
         seconds = preparing = size = 0.0
-        for address in addresses:
-            jobs = family.waiting[address]
-            if self._holders.get((jobs[0].preparation, address)) != worker:
-                preparing += jobs[0].cost.preparation_seconds
-                self._holders[jobs[0].preparation, address] = worker
-            while jobs:
-                batch.append(job := jobs.pop())
+        for _ in range(depth):
+            for job in (jobs.pop() for jobs in stacks if jobs):
+                batch.append(job)
                 seconds += job.cost.seconds
                 size += 0 if job.item.objective else job.cost.disk
-                if full := seconds > _BATCH_SECONDS * pace or size > _BATCH_BYTES:
-                    break
-            if not jobs:
-                del family.waiting[address]
-            if full or preparing > _BATCH_PREPARATION_SECONDS:
+                place = job.preparation, job.item.address
+                if job.cost.preparation_seconds and self._holders.get(place) != worker:
+                    preparing += job.cost.preparation_seconds
+                    self._holders[place] = worker
+                if seconds > 2 * limit or size > _BATCH_BYTES or preparing > _PREPARATION_SECONDS:
+                    return batch
+            if (seconds := seconds + batch[-1].cost.overhead) > limit:
                 break
         return batch
 

@@ -84,8 +84,13 @@ class Adaptation(PairTask):
         own, cpu = AdaptationSettings.of(settings), Backend.on("cpu")
         effort, points = pair_effort(settings, cpu), len(checkpoints(own.episode_length))
         scoring = points * (5e-8 * own.test_samples + 2e-10 * effort.held_memory)
-        seconds = own.episodes * (3 * effort.episode_seconds + scoring) + 2e-5 * own.episode_length
-        return Cost(seconds, effort.preparation_seconds, self.footprint(settings, cpu), 20 * points)
+        return Cost(
+            seconds=own.episodes * (3 * effort.episode_seconds + scoring),
+            preparation_seconds=effort.preparation_seconds,
+            memory=self.footprint(settings, cpu),
+            disk=20 * points,
+            overhead=1e-4 * own.episode_length / InnerLoop.of(settings).batch_size,
+        )
 
     def run_group(self, items: Sequence[Item], context: Context) -> list[Result]:
         pairs = self.prepare(items, context)

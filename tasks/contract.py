@@ -75,12 +75,14 @@ class Cost:
         preparation_seconds: Time to draw and pretrain the replicate.
         memory: Peak bytes, beyond the worker's own and the backend's workspace.
         disk: Bytes of stored tables.
+        overhead: Seconds that a group of like runs takes however small it is.
     """
 
     seconds: float
     preparation_seconds: float
     memory: int
     disk: int
+    overhead: float = 0.0
 
 
 @dataclass(frozen=True)

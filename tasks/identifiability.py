@@ -78,9 +78,9 @@ class Identifiability(GroupedTask):
             IdentifiabilitySettings.of(settings),
             CategoricalSettings.of(settings).categories,
         )
-        seconds = own.steps * (2e-5 + 2e-8 * size**2 + 5e-8 * own.batch_size)
+        seconds = own.steps * (2e-8 * size**2 + 5e-8 * own.batch_size)
         memory = self.footprint(settings, Backend.on("cpu"))
-        return Cost(seconds, 0.0, memory, 20 * len(checkpoints(own.steps)))
+        return Cost(seconds, 0.0, memory, 20 * len(checkpoints(own.steps)), own.steps * 2e-4)
 
     def run_group(self, items: Sequence[Item], context: Context) -> list[Result]:
         scms = [Categorical(item.settings, item.address) for item in items]

@@ -87,7 +87,9 @@ FIGURE_D2_AUTHORS = Reproduction(
     "Figure D.2 with the authors' settings",
     {_AUTHORS: {"replicates": 100, "episodes": 500}},
     partial(_draw_splines, _AUTHORS),
-    partial(_spline_claims, _AUTHORS, "The same, with the authors' sizes and rates (Figure D.2)."),
+    partial(
+        _spline_claims, _AUTHORS, "It converges there with the authors' settings (Figure D.2)."
+    ),
     (
         "Their notebook has a cubic spline through 10 knots, shifts within ±4 and one hidden "
         "layer. The conditionals take 10 Adam steps at 0.001 on the same 1,000 samples, the "

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
-from analysis.estimates import share
+from analysis.estimates import number
 from analysis.figures.curves import draw_bands
 from analysis.figures.style import COLOURS, GREY, panels
 from study.reproduce.claims import MOST, Check, Claim, Reproduction, Studies, text, tuned
@@ -30,59 +30,72 @@ def _draw(preset: str, studies: Studies) -> Figure:
         if legend := panel.get_legend():
             legend.remove()
     if len(cells) > 1:
-        figure.legend(*axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+        figure.legend(*axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
-def _claims(preset: str, statement: str, studies: Studies) -> Iterator[Claim]:
-    checks = []
+def _claims(preset: str, where: str, studies: Studies) -> Iterator[Claim]:
+    checks, weaker = [], []
     for cell in studies.cells(preset):
-        success = cell.estimate("success")
-        at_start = share(cell.runs["initial_angle_error"] <= cell.runs["angle_tolerance"])
+        success, condition = cell.estimate("success"), cell.label() or "authors' code"
         measured = {
             "share of successes": text(success),
-            "share that began at a solution": text(at_start),
             "median angle error": text(cell.estimate("angle_error")),
             "median final belief": text(cell.estimate("final_belief")),
         }
         control = cell.record.settings.get("inner_lr") == 0
-        passed = None if control else bool(success and success.value >= MOST)
-        checks.append(Check(cell.label() or "authors' code", measured | tuned(cell), passed))
+        mostly = bool(success and success.value >= MOST)
+        checks.append(Check(condition, measured | tuned(cell), None if control else mostly))
+        chance = cell.runs["angle_tolerance"].max() / (math.pi / 4)
+        sometimes = bool(success and success.low > chance)
+        weaker.append(Check(condition, {"chance": number(chance)}, None if control else sometimes))
     yield Claim(
-        statement,
-        f"at least {MOST:.0%} of the runs end within 0.1 radians of a solution, with the belief on "
-        "the side of that solution's direction",
+        f"The regret recovers the causal variables and their direction{where} (Figure 4).",
+        f"at least {MOST:.0%} of the runs end within 0.1 radians of a solution, with the belief "
+        "on the side of that solution's direction",
         checks,
+    )
+    yield Claim(
+        f"It does so more often than chance{where}.",
+        "the interval of the share above lies over the share of all angles that are near a "
+        "solution",
+        weaker,
     )
 
 
 FIGURE_4 = Reproduction(
     "Figure 4: learning the causal variables",
-    {"encoder": {"replicates": 100, "episodes": 1000, "search.trials": 48, "search.replicates": 8}},
+    {
+        "encoder": {
+            "replicates": 100,
+            "episodes": 1000,
+            "search.trials": 48,
+            "search.replicates": 16,
+        }
+    },
     partial(_draw, "encoder"),
-    partial(
-        _claims, "encoder", "The regret recovers the causal variables and direction (Figure 4)."
-    ),
+    partial(_claims, "encoder", ""),
     (
         "The paper shows one run, and gives only the decoder's angle. We use the spline SCM with "
         "shifts within ±4, one hidden layer, and Adam at 0.02 on the angle and on γ. Each of 400 "
         "episodes first refits the conditionals for 5 steps on 128 new samples each, and then "
         "adapts on 200 samples in batches of 50, with Adam at 0.001.",
-        "The text differentiates the whole regret, so the marginals are `adapted` like the "
-        "conditionals. In the authors' code they are `refitted` by EM and give the angle no "
-        "gradient. Either way the gradient does not pass through the inner steps.",
+        "In the authors' code, and here unless stated, the marginals are `refitted` by EM and "
+        "give the angle no gradient. The text differentiates the whole regret, with the marginals "
+        "`adapted` like the conditionals. Either way the gradient does not pass through the inner "
+        "steps.",
         "Every quarter turn of the total rotation is a solution, and an odd one swaps the "
-        "variables.",
+        "variables. A decoder at −π/4 starts the encoder midway between two.",
     ),
 )
 FIGURE_4_AUTHORS = Reproduction(
     "Figure 4 with the authors' settings",
     {"encoder-authors": {"replicates": 100, "episodes": 1000}},
     partial(_draw, "encoder-authors"),
-    partial(_claims, "encoder-authors", "The same, with the authors' sizes and rates (Figure 4)."),
+    partial(_claims, "encoder-authors", ", with the authors' sizes and rates"),
     (
         "Each episode refits for 20 steps and adapts for 5, on 1,000 samples a step. Adam moves "
-        "the angle at 0.01 and γ at 0.001, so the belief cannot pass 0.6 in the 400 episodes run "
-        "here, or 0.74 in the authors' 1,000, which `--full` runs.",
+        "the angle at 0.01 and γ at 0.001, so the belief can reach only about 0.6 in the 400 "
+        "episodes run here, and 0.73 in the authors' 1,000, which `--full` runs.",
     ),
 )

@@ -94,9 +94,10 @@ class Encoder(GroupedTask):
         adapted = own.episode_length * learner.inner_epochs
         samples = adapted + learner.refit_steps * learner.refit_batch_size
         steps = learner.refit_steps + 2 * adapted / learner.batch_size
-        seconds = own.episodes * (1e-4 * steps + 2.5e-8 * samples * sum(learner.widths))
+        seconds = own.episodes * 2e-8 * samples * sum(learner.widths)
         kept = own.episodes // own.trace_every if own.trace_every else 0
-        return Cost(seconds, 0.0, self.footprint(settings, Backend.on("cpu")), 200 + 30 * kept)
+        memory = self.footprint(settings, Backend.on("cpu"))
+        return Cost(seconds, 0.0, memory, 200 + 30 * kept, overhead=own.episodes * steps * 7e-4)
 
     def run_group(self, items: Sequence[Item], context: Context) -> list[Result]:
         scms = [Spline(item.settings, item.address) for item in items]
