@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: quickstart test lint benchmarks install
+.PHONY: quickstart test lint benchmarks replication install
 
 quickstart: $(INSTALLED)
 	$(BIN)/metatransfer run quickstart
@@ -18,6 +18,11 @@ lint: $(INSTALLED)
 benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.memory
+
+replication: $(INSTALLED)
+	$(BIN)/metatransfer reproduce
+	cp results/reproduce/replication.md docs/
+	cp results/reproduce/figures/*.png docs/figures/
 
 install: $(INSTALLED)
 

@@ -14,4 +14,6 @@ arms:
     settings: {shift: 2}
     sweep:
       intervention: [cause, effect, either, none]
-  - name: shifts up to 1
+  - name: shifts up to 1, T = 400
+  - name: shifts up to 1, T = 2,000
+    settings: {episode_length: 2000, batch_size: 50}

@@ -56,8 +56,9 @@ SPARSE_SHIFT = _shifts(
 SPARSE_SHIFT_SPLINE = _shifts(
     "sparse-shift-spline",
     "on splines",
-    "300 episodes with T = 400, in batches of 20. The arm with the paper's shifts of up to 1 "
-    "intervenes on the cause; such a shift is worth only 0.04 nats a sample on average.",
+    "300 episodes with T = 400, in batches of 20. The arms with the paper's shifts of up to 1 "
+    "intervene on the cause. Such a shift is worth only 0.04 nats a sample on average, so one of "
+    "them has T = 2,000, in batches of 50.",
 )
 SPARSE_SHIFT_GAUSSIAN = _shifts(
     "sparse-shift-gaussian",

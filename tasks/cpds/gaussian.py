@@ -65,7 +65,7 @@ class LinearGaussian(Parametric):
         centre = means[..., :size]
         bias = means[..., size:] - centre @ weights.mT
         entropies = _log_volume(own)[:, 0] + size / 2
-        return cls.unstack([[centre, own], [bias, noise, weights]], entropies)
+        return cls.unstack([[centre, own], [bias, noise, weights]], backend.host(entropies))
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
@@ -82,7 +82,9 @@ def _joint(training: Training, backend: Backend) -> Normal:
         assert isinstance(training.exact, Normal)
         return training.exact
     columns = backend.tensor(training.samples).mT.flatten(0, 1)
-    return Normal(columns.mean(dim=1), columns.cov(correction=0))
+    mean = columns.mean(dim=1)
+    centred = columns - mean[:, None]
+    return Normal(mean, centred @ centred.T / centred.shape[1])
 
 
 def _log_volume(factor: Tensor) -> Tensor:

@@ -82,7 +82,7 @@ class MDN(Parametric, Refittable):
 
         fit(likelihood, conditional, own.pretrain_steps, own.pretrain_lr)
         entropies = -cls.marginal(marginal, parents, children).mean(dim=1)
-        return cls.unstack([marginal, conditional], entropies)
+        return cls.unstack([marginal, conditional], backend.host(entropies))
 
     @classmethod
     def refit_gains(

@@ -61,7 +61,9 @@ class MLP(Parametric):
             return (shares * alone).sum(dim=1) + (joint * given).sum(dim=(1, 2))
 
         fit(likelihood, [*marginal, *conditional], own.pretrain_steps, own.pretrain_lr)
-        return cls.unstack([marginal, conditional], torch.special.entr(shares).sum(dim=1))
+        return cls.unstack(
+            [marginal, conditional], backend.host(torch.special.entr(shares).sum(dim=1))
+        )
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:

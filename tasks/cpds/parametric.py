@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from tasks.backend import Backend
+from tasks.backend import Backend, Floats
 from tasks.cpds.base import CPD, Start
 from tasks.cpds.modules import Differentiable, Module
 
@@ -30,12 +30,12 @@ class Parametric(CPD):
         """The log-density [lanes, n] of the children given the parents."""
 
     @classmethod
-    def unstack(cls, parameters: Sequence[Sequence[Tensor]], entropies: Tensor) -> list[Self]:
+    def unstack(cls, parameters: Sequence[Sequence[Tensor]], entropies: Floats) -> list[Self]:
         """Split lanes, two for each replicate, into models."""
         return [
             cls([[p[lane : lane + 2].clone() for p in module] for module in parameters], pair)
             for lane, pair in zip(
-                range(0, len(entropies), 2), entropies.view(-1, 2).tolist(), strict=True
+                range(0, len(entropies), 2), entropies.reshape(-1, 2).tolist(), strict=True
             )
         ]
 

@@ -96,7 +96,7 @@ class Tabular(CPD):
             from tasks.cpds.tabular_torch import gains
 
             tables = backend.stack([model.log_tables for model in models])
-            return gains(tables, backend.stack(samples).long(), rates, inner).numpy(force=True)
+            return backend.host(gains(tables, backend.stack(samples).long(), rates, inner))
         runs = zip(models, samples, rates, strict=True)
         return np.stack([model._compiled_gains(data, rate, inner) for model, data, rate in runs])
 
