@@ -11,7 +11,7 @@ from analysis.estimates import number
 from analysis.figures.style import (
     GREY,
     MOST_PANELS,
-    ordered_colours,
+    colours_for,
     panels,
     plain_log_ticks,
     short,
@@ -45,7 +45,7 @@ def draw_bands(
     if not bands:
         return
     logarithmic = any(len(band) > 30 for band in bands.values())
-    for (label, band), colour in zip(bands.items(), ordered_colours(len(bands)), strict=True):
+    for (label, band), colour in zip(bands.items(), colours_for(bands), strict=True):
         band = band[band.index > 0] if logarithmic else band
         panel.fill_between(band.index, band[0.25], band[0.75], color=colour, alpha=0.2, lw=0)
         panel.plot(band.index, band[0.5], color=colour, label=short(label))
@@ -56,4 +56,4 @@ def draw_bands(
         plain_log_ticks(panel.xaxis)
     for level in {cell.record.settings.get(curve.level or "") for cell in lines.values()} - {None}:
         panel.axhline(float(level or 0), color=GREY, linestyle=":", linewidth=1)
-    panel.set(xlabel=words(curve.x), ylabel=short(curve.label))
+    panel.set(xlabel=words(curve.x), ylabel=short(curve.label, 30))

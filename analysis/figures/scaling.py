@@ -34,7 +34,7 @@ def draw_scaling(cells: Sequence[Cell]) -> Figure:
             panel.set_xlim(-0.5, len(places) - 0.5)
         else:
             _label_axis(panel, axis, places)
-        panel.set_ylabel(f"{words(measure.name)} ({measure.unit})")
+        panel.set_ylabel(f"{words(measure.name)}\n({measure.unit})")
     if measure.budget:
         axes[0].set_yscale("log")
         plain_log_ticks(axes[0].yaxis)

@@ -1,8 +1,9 @@
 """The look that all figures share."""
 
 import math
+import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -51,16 +52,18 @@ def panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, li
     ]
 
 
-def short(text: str) -> str:
+def short(text: str, width: int = 42) -> str:
     """A label that fits a panel. The leading mark keeps a legend from hiding `_name`."""
-    lines = textwrap.fill(text, 42, max_lines=3, placeholder="…")
+    lines = textwrap.fill(text, width, max_lines=3, placeholder="…")
     return "\N{ZERO WIDTH SPACE}" + lines if lines.startswith("_") else lines
 
 
-def ordered_colours(count: int) -> list[Any]:
-    if count <= 3:
-        return list(COLOURS[:count])
-    return list(mpl.colormaps["viridis"](np.linspace(0, 0.85, count)))
+def colours_for(labels: Collection[str]) -> list[Any]:
+    """A ramp for many numbers, and distinct colours for anything else."""
+    numbers = all(re.fullmatch(r"[\d.,e+-]+", label) for label in labels)
+    if len(labels) <= (3 if numbers else len(COLOURS)):
+        return list(COLOURS[: len(labels)])
+    return list(mpl.colormaps["viridis"](np.linspace(0, 0.85, len(labels))))
 
 
 def plain_log_ticks(axis: Axis) -> None:

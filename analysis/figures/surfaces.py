@@ -38,7 +38,7 @@ def _draw_cell(figure: Figure, panel: Axes, cell: Cell) -> None:
     scores = np.where(np.isfinite(scores), np.exp(scores) if objective.budget else scores, np.nan)
     trials = _coordinates([json.loads(text) for text in cell.trials["params"]], space)
     winners = _coordinates(cell.winners, space)
-    label = f"{'geometric ' if objective.budget else ''}mean {words(objective.name)}"
+    label = f"{words(objective.name)}\n({'geometric ' if objective.budget else ''}mean)"
     for side, (name, span) in zip("xy", space.items(), strict=False):
         _set_axis(panel, side, name, span)
     if len(space) == 1:

@@ -11,19 +11,18 @@ from analysis.estimates import number
 from analysis.figures.curves import draw_bands
 from analysis.figures.style import COLOURS, GREY, panels
 from study.reproduce.claims import MOST, Check, Claim, Reproduction, Studies, text, tuned
-from study.reproduce.drawing import PANEL
 
 
 def _draw(preset: str, studies: Studies) -> Figure:
     cells = studies.cells(preset)
-    figure, axes = panels(["every run, with the decoder at −π/4", "", ""], (3.6, PANEL[1]))
+    figure, axes = panels(["every run, with the decoder at −π/4", "", ""], (3.6, 3.4))
     mine = pc.field("run_id").isin(list(cells[0].runs["run_id"][:100]))
     traces = cells[0].results.read("traces", where=mine)
     angles = traces.pivot(index="episode", columns="run_id", values="angle")
     axes[0].plot(angles.index.to_numpy(float), angles, color=COLOURS[0], alpha=0.4, linewidth=0.8)
-    for quarters in (-3, -1, 1, 3):
-        axes[0].axhline(quarters * math.pi / 4, color=GREY, linestyle=":", linewidth=1)
-    axes[0].set_yticks([k * math.pi / 4 for k in (-3, -1, 1, 3)], ["−3π/4", "−π/4", "π/4", "3π/4"])
+    for solution in (-math.pi / 4, math.pi / 4):
+        axes[0].axhline(solution, color=GREY, linestyle=":", linewidth=1)
+    axes[0].set_yticks([-math.pi / 4, 0, math.pi / 4], ["−π/4", "0", "π/4"])
     axes[0].set(xlabel="episode", ylabel="encoder's angle")
     for panel, name in zip(axes[1:], ("angle_error", "belief"), strict=True):
         draw_bands(panel, {cell.label(): cell for cell in cells}, cells[0].task.curve(name))
@@ -90,12 +89,20 @@ FIGURE_4 = Reproduction(
 )
 FIGURE_4_AUTHORS = Reproduction(
     "Figure 4 with the authors' settings",
-    {"encoder-authors": {"replicates": 100, "episodes": 1000}},
+    {
+        "encoder-authors": {
+            "replicates": 100,
+            "evidence_scale": 0.0002,
+            **dict.fromkeys(("refit_batch_size", "episode_length", "batch_size"), 1000),
+        }
+    },
     partial(_draw, "encoder-authors"),
-    partial(_claims, "encoder-authors", ", with the authors' sizes and rates"),
+    partial(_claims, "encoder-authors", ", with the authors' settings"),
     (
-        "Each episode refits for 20 steps and adapts for 5, on 1,000 samples a step. Adam moves "
-        "the angle at 0.01 and γ at 0.001, so the belief can reach only about 0.6 in the 400 "
-        "episodes run here, and 0.73 in the authors' 1,000, which `--full` runs.",
+        "Each of 1,000 episodes refits for 20 steps and adapts for 5. A step has 250 samples "
+        "here, and the authors' 1,000 with `--full`. Adam moves the angle at 0.01 and γ at 0.001, "
+        "so the belief can reach only about 0.73. The spline is the text's.",
+        "Their code scores the mean over steps and samples, as we do here. It mixes the "
+        "exponentials of the losses, where we keep the sign of equation 5.",
     ),
 )

@@ -35,6 +35,8 @@ class LearnerSettings(Architecture, Epochs, InnerLoop):
     paper's authors' code does. `adapted` treats them like the conditionals, as its text does."""
     meta_optimizer: Literal["sgd", "rmsprop", "adam"] = "adam"
     meta_lr: float = Field(0.02, ge=0, le=1e6)
+    evidence_scale: float = Field(1.0, ge=1e-12, le=1e6)
+    """Multiplies both log-likelihoods in the regret."""
     encoder_lr: float = Field(0.02, ge=0, le=1e6)
 
 
@@ -85,9 +87,9 @@ class Learner:
         assert data[0].grad is not None and data[1].grad is not None
         turn = (data[1].grad * data[0] - data[0].grad * data[1]).detach().sum(dim=1).view(-1, 2)
         delta = scores[::2] - scores[1::2]
-        posterior = (self.gamma + delta).sigmoid()
+        posterior = (self.gamma + own.evidence_scale * delta).sigmoid()
         slope = posterior * turn[:, 0] - (1 - posterior) * turn[:, 1]
-        return delta, slope, posterior - self.gamma.sigmoid()
+        return delta, own.evidence_scale * slope, posterior - self.gamma.sigmoid()
 
     def learn(self, transfer: Tensor) -> Tensor:
         """Take one episode's step, and return its Δ."""

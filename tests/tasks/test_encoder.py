@@ -40,7 +40,12 @@ def literal_online(density, start, parents, children, rate):
 @pytest.mark.parametrize("marginals", ["adapted", "refitted"])
 def test_gradients_are_those_of_the_regret(backend, marginals):
     own = LearnerSettings(
-        marginals=marginals, batch_size=4, inner_epochs=2, components=3, inner_lr=0.01
+        marginals=marginals,
+        evidence_scale=0.5,
+        batch_size=4,
+        inner_epochs=2,
+        components=3,
+        inner_lr=0.01,
     )
     scm, settings = make_scm(scm="spline", episode_length=200)
     training, transfer = torch.tensor(draw(scm, settings, 2)).float()
@@ -63,7 +68,9 @@ def test_gradients_are_those_of_the_regret(backend, marginals):
             refit = expectation_maximisation([p[None] for p in marginal], data[0][None], 3)
             total = total + oracle.gmm_marginal([p[0] for p in refit], data[0], None).sum().detach()
         totals.append(total)
-    slopes = torch.autograd.grad(-oracle.regret(gamma.requires_grad_(), *totals), [angle, gamma])
+    slopes = torch.autograd.grad(
+        -oracle.regret(gamma.requires_grad_(), totals[0] / 2, totals[1] / 2), [angle, gamma]
+    )
     found = [value.item() for value in learner.gradients(backend.stack([transfer]))]
     expected = [(totals[0] - totals[1]).item(), *(slope.item() for slope in slopes)]
     assert found == pytest.approx(expected, rel=2e-3, abs=2e-3)
