@@ -23,4 +23,6 @@ def quartiles(cell: Cell, curve: Curve) -> pd.DataFrame:
         grid = grid[np.unique(np.geomspace(1, len(grid), _POINTS).round().astype(int)) - 1]
     rows = results.read(curve.table, [curve.x, curve.y], mine & pc.field(curve.x).isin(grid))
     values = rows[curve.y].astype(float).groupby(rows[curve.x].astype(float))
-    return pd.DataFrame({level: values.quantile(level) for level in (0.25, 0.5, 0.75)})
+    return pd.DataFrame(
+        {level: values.quantile(level, interpolation="lower") for level in (0.25, 0.5, 0.75)}
+    )

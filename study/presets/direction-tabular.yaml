@@ -9,6 +9,8 @@ arms:
   - name: paper's text           # SGD at 0.1 on one sample at a time, T = 20
   - name: authors' code
     settings: {batch_size: 10, meta_optimizer: rmsprop, meta_lr: 0.01}
+  - name: rate 3                 # too high for N = 10
+    settings: {inner_lr: 3}
   - name: rate tuned
     search:
       trials: 32

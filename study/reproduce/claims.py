@@ -16,11 +16,18 @@ MOST = 0.9
 
 @dataclass(frozen=True)
 class Check:
-    """A claim under one condition. A control, whose `passed` is None, is no part of the verdict."""
+    """A claim under one condition.
+
+    Attributes:
+        passed: None for a control, which is no part of the verdict.
+        majority: The share of SCMs on which it held, if that is short of the criterion but
+            clearly above one half.
+    """
 
     condition: str
     measured: Mapping[str, str]
     passed: bool | None
+    majority: float | None = None
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,12 @@ class Claim:
         judged = [check for check in self.checks if check.passed is not None]
         passed = [check.condition for check in judged if check.passed]
         if not passed:
-            return "does not hold"
+            most = [
+                f"{check.majority:.0%} with {check.condition}" for check in judged if check.majority
+            ]
+            return (
+                f"holds only when the SCM suits it: {'; '.join(most)}" if most else "does not hold"
+            )
         return "holds" if len(passed) == len(judged) else f"holds only when: {'; '.join(passed)}"
 
 
@@ -100,7 +112,8 @@ def ends(
     if status == "converged":
         measured["median episodes"] = text(cell.estimate("episodes_to_converge"))
     passed = None if control else found is not None and found.value >= least
-    return Check(cell.label(), measured | tuned(cell), passed)
+    majority = found.value if passed is False and found and found.low > 0.5 else None
+    return Check(cell.label(), measured | tuned(cell), passed, majority)
 
 
 def converges(statement: str, checks: Iterable[Check]) -> Claim:

@@ -1,6 +1,7 @@
 """Figures D.1, D.2 and D.3."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -129,7 +130,7 @@ def _gaussian_claims(studies: Studies) -> Iterator[Claim]:
         check = ends(cell)
         gains = [text(cell.estimate(name)) for name in ("mean_gain", "mean_rival_gain")]
         measured = {**check.measured, "causal; anti-causal gain": "; ".join(gains)}
-        checks.append(Check(check.condition, measured, check.passed))
+        checks.append(replace(check, measured=measured))
     yield converges(
         "With linear Gaussians the belief converges to the true direction (Figure D.3).", checks
     )

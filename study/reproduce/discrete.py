@@ -57,7 +57,7 @@ def _larger_is_faster(arm: str, small: Cell, large: Cell) -> Check:
 def _belief_claims(studies: Studies) -> Iterator[Claim]:
     yield converges(
         "With tabular CPDs the belief converges to the true direction (Figure 2, left).",
-        map(ends, studies.cells(_TABULAR)),
+        (ends(cell, control=cell.record.arm == "rate 3") for cell in studies.cells(_TABULAR)),
     )
     yield Claim(
         "It converges faster for larger N (section 3.3).",

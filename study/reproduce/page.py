@@ -16,6 +16,9 @@ et al. (2020). Brackets are 95% intervals over SCMs: exact for shares, order sta
 and a bootstrap otherwise. Tuned values come from one search on other SCMs, whose noise the
 intervals leave out; a star marks the edge of a range. A run has converged once its belief in the
 truth has stayed at or above 0.95 for 10 episodes. Curves are medians, with quartile bands.
+
+A claim holds if it meets its criterion under every condition tried, controls aside. If it meets it
+under none, but clearly succeeds on more than half of the SCMs, it holds only when the SCM suits it.
 """
 _MARKS = {True: "yes", False: "no", None: "control"}
 

@@ -38,7 +38,7 @@ def test_the_figures_show_the_stored_numbers(tmp_path):
     np.testing.assert_array_equal(lines["floor"], [[4, 400], [9, 400]])
     traces = table(tmp_path, "traces").merge(runs.query("categories == 4")[["run_id"]])
     beliefs = traces.pivot(index="episode", columns="run_id", values="belief")
-    expected = np.quantile(beliefs, [0.25, 0.5, 0.75], axis=1).T
+    expected = np.quantile(beliefs, [0.25, 0.5, 0.75], axis=1, method="lower").T
     np.testing.assert_allclose(quartiles(cells[0], cells[0].task.curves[0]), expected)
 
 

@@ -61,6 +61,11 @@ def test_verdicts(passed, verdict):
     assert Claim("", "", checks).verdict == verdict
 
 
+def test_a_clear_majority_short_of_the_criterion_is_told_from_a_failure():
+    checks = [Check("a", {}, False, 0.8), Check("b", {}, False)]
+    assert Claim("", "", checks).verdict == "holds only when the SCM suits it: 80% with a"
+
+
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_each_reproduction_draws_and_judges(shrunk, tmp_path, name):
     found = metatransfer.reproduce(name, out=tmp_path, workers=0, progress=False)
