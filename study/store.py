@@ -5,6 +5,7 @@ file without it is the remains of an interrupted write, and its runs are compute
 """
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Collection, Iterator, Mapping
@@ -29,6 +30,8 @@ _EMPTY = "schema.parquet"
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold a folder for one driver. The system releases the lock if that driver dies."""
+    if re.match(r"\w{2,}:/", folder.as_posix()):
+        raise InputError("--out must be a folder on this machine, not a URI.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         foreign = {path.name for path in folder.iterdir()} - {_LOCK, _STAGING}

@@ -48,6 +48,7 @@ def test_a_newcomers_round(command, tmp_path):
         ("run quickstart --workers -1", "--workers"),
         ("run quickstart --device tpu", "--device"),
         ("run quickstart --workers 0 --address auto", "without Ray"),
+        ("run quickstart --out s3://bucket/x", "not a URI"),
         ("status nowhere", "not a results folder"),
         ("report .", "not a results folder"),
         ("init nothing", "no preset"),
