@@ -23,4 +23,4 @@ arms:
     settings: {episodes: 10, hold: 1, trace_every: 0}
     sweep:
       coupling: [1, 10]          # at 10, the weights are standard normal
-      inner_lr: [0.00001, 0.00003, 0.0001, 0.0003, 0.001, 0.003]
+      inner_lr: [1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3]

@@ -35,6 +35,7 @@ def _draw(studies: Studies) -> Figure:
         panel.axhline(cells[0].values("true_log_likelihood").median(), color=GREY, linestyle=":")
         panel.axvspan(10, 30, color=GREY, alpha=0.12, linewidth=0)
         panel.set_xlabel("transfer samples")
+        panel.legend(loc="lower right")
     panel = axes[len(rates)]
     for arm, colour in zip(_ARMS, COLOURS, strict=False):
         points = [
@@ -45,7 +46,7 @@ def _draw(studies: Studies) -> Figure:
         sizes, values, lows, highs = np.reshape(points, (-1, 4)).T
         panel.plot(sizes, values, "o-", color=colour, markersize=4, label=arm)
         panel.vlines(sizes, lows, highs, colour)
-    panel.set(xscale="log", yscale="log", xlabel="N", ylabel="samples to halve the KL divergence")
+    panel.set(xscale="log", yscale="log", xlabel="N", ylabel="samples to halve the KL")
     plain_log_ticks(panel.xaxis)
     plain_log_ticks(panel.yaxis)
     panel.legend()

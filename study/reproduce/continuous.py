@@ -119,9 +119,8 @@ def _best_gains(coupling: str, cells: list[Cell]) -> Check:
         best.append(gains[rate])
         measured[f"{model} gain"] = f"{text(median(gains[rate]))} at {number(rate)}"
     lead = median(best[0] - best[1])
-    return Check(
-        f"coupling = {coupling}", measured | {"lead": text(lead)}, bool(lead and lead.low > 0)
-    )
+    passed = bool(lead and lead.low > 0 and best[1].median() > 0)
+    return Check(f"coupling = {coupling}", measured | {"lead": text(lead)}, passed)
 
 
 def _gaussian_claims(studies: Studies) -> Iterator[Claim]:
@@ -136,9 +135,10 @@ def _gaussian_claims(studies: Studies) -> Iterator[Claim]:
     )
     couplings = by("coupling", studies.cells(_GAUSSIAN, "gains"))
     yield Claim(
-        "There the causal model wins by adapting faster, not because its rival blows up.",
-        "with each model at its own best SGD rate, the interval of the causal model's median lead "
-        "in gain (online minus frozen log-likelihood, in nats an episode) is above 0",
+        "There the causal model adapts faster, even with its rival at a rate that suits it.",
+        "with each model at its own best SGD rate, the rival's median gain (online minus frozen "
+        "log-likelihood, in nats an episode) is positive, and the interval of the causal model's "
+        "median lead is above 0",
         [_best_gains(c, studies.cells(_GAUSSIAN, "gains", coupling=float(c))) for c in couplings],
     )
 
@@ -150,6 +150,8 @@ FIGURE_D3 = Reproduction(
     _gaussian_claims,
     (
         "The paper gives no T or rate. We use T = 20 and SGD, on the Cholesky factors themselves.",
+        "A search for fast convergence may pick a rate that harms both models, and the rival "
+        "more. Negative gains show that, and the second claim rules it out.",
         "It gives no parameters for its priors. Means and offsets are standard normal. Covariances "
         "are inverse Wishart with 2d + 2 degrees of freedom and mean I. Weights have variance 1/d, "
         "or 1 with `coupling: 10`.",
