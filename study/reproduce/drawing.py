@@ -17,6 +17,12 @@ def beliefs(groups: Mapping[str, Mapping[str, Cell]], legend: str | None = None)
     for panel, lines in zip(axes, groups.values(), strict=True):
         draw_bands(panel, lines, next(iter(lines.values())).task.curve("belief"), legend)
         panel.set_ylim(-0.02, 1.02)
+    if len(axes) > 1 and len({tuple(lines) for lines in groups.values()}) == 1:
+        handles, labels = axes[0].get_legend_handles_labels()
+        figure.legend(handles, labels, title=legend, loc="outside lower center", ncols=len(labels))
+        for panel in axes:
+            if own := panel.get_legend():
+                own.remove()
     return figure
 
 
