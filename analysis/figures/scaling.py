@@ -19,7 +19,7 @@ _MOST_CELLS = 40
 def draw_scaling(cells: Sequence[Cell]) -> Figure:
     """The headline measure: one panel for each series, all on one scale."""
     axis, measure = axis_of(cells), cells[0].task.headline
-    series = series_of(cells, axis)
+    series = series_of(cells, axis) if axis else {"": list(cells)}
     figure, axes = panels(list(series), (4.2, 2.9))
     for panel, members in zip(axes, series.values(), strict=False):
         if axis is None:
