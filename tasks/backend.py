@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     import torch
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
-Integers: TypeAlias = NDArray[np.integer[Any]]
 Array: TypeAlias = "NDArray[Any] | torch.Tensor"
 
 
