@@ -15,7 +15,7 @@ from study.source import Source, load_study
 from study.spec import StudySpec
 from study.worker import BASE_BYTES, CACHE_BYTES
 
-_BATCH_SECONDS = 0.015
+_DRIVER_SECONDS = 0.015
 """The driver's own time for a trial or a cell."""
 
 
@@ -41,7 +41,7 @@ class Plan:
 
 
 def plan(study: Source, *, overrides: Mapping[str, Any] | None = None) -> Plan:
-    """Check a study as `run` would on this machine, and forecast its time, memory and disk."""
+    """Check a study and that one worker's share fits this machine, and forecast its cost."""
     spec = load_study(study, overrides)
     cells = expand(spec, Resolver())
     check_fits(cells)
@@ -104,7 +104,7 @@ def _forecast(spec: StudySpec, cells: Sequence[Cell]) -> Plan:
         costs = [cell.task.cost(corner.values) for corner in cell.corners]
         each = geometric_mean(cost.seconds for cost in costs)
         preparing = fmean(cost.preparation_seconds for cost in costs)
-        overhead = geometric_mean(cost.overhead + _BATCH_SECONDS for cost in costs)
+        overhead = geometric_mean(cost.overhead + _DRIVER_SECONDS for cost in costs)
         seconds += spec.replicates * (each + preparing) + overhead
         disk += spec.replicates * fmean(cost.disk for cost in costs)
         memory = max(memory, *(cost.memory for cost in costs))

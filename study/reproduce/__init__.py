@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from analysis.cells import cells_of
 from analysis.errors import InputError
 from analysis.figures.style import style
-from analysis.results import Results
 from study.reproduce import adaptation, beyond, continuous, discrete, encoder
 from study.reproduce.claims import Studies
 from study.reproduce.page import record, write_page
@@ -83,7 +81,7 @@ def reproduce(
             )
             if done.failures:
                 failures[name] = f"{next(iter(done.failures))} (see {done.folder / 'failures'})"
-            cells[preset] = cells_of(Results(done.folder))
+            cells[preset] = done._cells
         if name in failures:
             continue
         claims = list(reproduction.claims(Studies(cells)))

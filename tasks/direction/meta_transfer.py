@@ -36,8 +36,10 @@ class MetaTransfer(Method):
         backend: Backend,
     ) -> Evidence:
         cpd, epochs = type(models[0]), Epochs.of(settings[0]).inner_epochs
-        order = np.tile(np.arange(samples[0].shape[2]), epochs)
-        shown = samples if epochs == 1 else [episodes[:, :, order] for episodes in samples]
+        shown = samples
+        if epochs > 1:
+            order = np.tile(np.arange(samples[0].shape[2]), epochs)
+            shown = [episodes[:, :, order] for episodes in samples]
         gains = adapt(models, shown, settings, backend)
         if Marginals.of(settings[0]).marginals == "refitted":
             refittable = cast(Sequence[Refittable], models)
