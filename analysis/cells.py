@@ -100,7 +100,12 @@ class Cell:
         """What tells this cell from the study's others, leaving out one swept setting."""
         swept = [name for name in self.record.swept if name != without]
         values = [f"{name} = {number(self.record.settings.get(name))}" for name in swept]
-        return ", ".join(filter(None, [self.study, self.record.arm, *values]))
+        label = ", ".join(filter(None, [self.study, self.record.arm, *values]))
+        return f"{label} (oracle)".lstrip() if self.is_oracle else label
+
+    @property
+    def is_oracle(self) -> bool:
+        return bool(self.record.search and self.record.search.oracle)
 
 
 def cells_of(results: Results, study: str | None = None) -> list[Cell]:

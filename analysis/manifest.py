@@ -12,6 +12,7 @@ from analysis.errors import InputError
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+INPUTS = "inputs"
 
 Value = bool | int | float | str | None
 Kind = Literal["bool", "int", "float", "str"]
@@ -48,11 +49,22 @@ class Curve(_Record):
     level: Name | None
 
 
+class Matrix(_Record):
+    table: Name
+    stage: Name
+    row: Name
+    column: Name
+    value: Name
+    truth: Name
+
+
 class TaskRecord(_Record):
     measures: tuple[Measure, ...]
     objective: Name | None
     tables: dict[Name, dict[Name, Kind]]
     curves: tuple[Curve, ...]
+    matrices: tuple[Matrix, ...] = ()
+    shown: tuple[Name, ...] = ()
 
     def measure(self, name: str) -> Measure:
         return next(measure for measure in self.measures if measure.name == name)
@@ -89,6 +101,8 @@ class SearchRecord(_Record):
     repeats: int
     objective: Name
     space: dict[Name, Range | Choices]
+    oracle: bool = False
+    """Whether the search sees the truth that the reported runs are scored on."""
 
 
 class CellRecord(_Record):
@@ -100,6 +114,8 @@ class CellRecord(_Record):
     settings: dict[Name, Value]
     swept: tuple[Name, ...]
     search: SearchRecord | None
+    inputs: dict[Name, Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]] = {}
+    """For each setting that names a file, the copy of its content in the folder `inputs`."""
 
 
 class Manifest(_Record):

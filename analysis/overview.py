@@ -7,6 +7,7 @@ from analysis.cells import OUTCOMES, Cell
 from analysis.estimates import number
 
 EDGE_NOTE = "* On the edge of its range: a wider range may hold a better value."
+ORACLE_NOTE = "An oracle was tuned on the very truth that it is scored on, which flatters it."
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ def overview(cells: Sequence[Cell]) -> Overview:
     searches = [cell.record.search for cell in cells if cell.record.search]
     tuned = list(dict.fromkeys(name for search in searches for name in search.space))
     floors = ["floor"] if measure.floor else []
-    header = ["cell", "runs", *outcomes, f"{measure.statistic} [95%]", *floors, *tuned]
+    shown = cells[0].task.shown
+    header = ["cell", "runs", *outcomes, f"{measure.statistic} [95%]", *floors, *shown, *tuned]
     rows = [
         [
             cell.label() or "all",
@@ -31,6 +33,7 @@ def overview(cells: Sequence[Cell]) -> Overview:
             *(str(cell.outcomes[name]) for name in outcomes),
             str(cell.headline or "–"),
             *("–" if cell.floor is None else number(cell.floor) for _ in floors),
+            *(number(found.value) if (found := cell.estimate(name)) else "–" for name in shown),
             *(cell.tuned(name) or "–" for name in tuned),
         ]
         for cell in cells
@@ -38,6 +41,10 @@ def overview(cells: Sequence[Cell]) -> Overview:
     notes = [f"The {measure.statistic} is of {measure.name} ({measure.unit}), over fresh SCMs."]
     if measure.budget and any(len(cell.runs) and not cell.headline for cell in cells):
         notes.append("There is no median where fewer than half of the runs converged.")
+    if shown:
+        notes.append(f"{' and '.join(shown)} are medians.")
+    if any(cell.is_oracle for cell in cells):
+        notes.append(ORACLE_NOTE)
     if floors:
         notes.append("The floor is what the meta-optimiser needs under perfect evidence.")
     if any(cell.edges for cell in cells):

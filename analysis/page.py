@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from analysis.cells import Cell, axis_of, series_of
 from analysis.estimates import number
 from analysis.figures.curves import draw_curves
+from analysis.figures.matrices import MOST_ROWS, draw_matrices
 from analysis.figures.outcomes import MOST_BARS, draw_outcomes
 from analysis.figures.scaling import draw_scaling
 from analysis.figures.style import MOST_PANELS, words
@@ -66,6 +67,17 @@ def _evaluations(cells: Sequence[Cell]) -> Iterator[Exhibit]:
             caption += f" The dotted line is the {words(curve.level)}." if curve.level else ""
             caption += cut + _first(MOST_PANELS, longest, "cells of a group")
             yield Exhibit(curve.y, curve.label[0].upper() + curve.label[1:], caption, figure)
+    for matrix in task.matrices:
+        drawn = {cell.label(): cell for cell in cells if len(cell.runs)}
+        yield Exhibit(
+            matrix.table,
+            f"{words(matrix.value).capitalize()}s at three stages",
+            f"Each cell's first SCM. The square in a {words(matrix.row)}'s row and a "
+            f"{words(matrix.column)}'s column is darker the higher its {words(matrix.value)}. "
+            "Orange dots mark the squares that are on the wrong side of one half."
+            + _first(MOST_ROWS, len(drawn), "cells"),
+            draw_matrices(drawn, matrix),
+        )
     caption = "How the runs ended." + _first(MOST_BARS, len(cells), "cells")
     yield Exhibit("outcomes", "Outcomes", caption, draw_outcomes(cells))
 

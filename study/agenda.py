@@ -142,11 +142,14 @@ class Agenda:
         repeat: int | None,
         trial: int | None,
     ) -> list[Job]:
-        settings, search = self._resolve({**cell.given, **tuned}).values, cell.record.search
+        inputs, search = cell.corners[0].inputs, cell.record.search
+        settings = self._resolve({**cell.given, **tuned}, inputs).values
         objective = search.objective if search and phase == "tuning" else None
         preparation, cost = cell.task.preparation(settings), cell.task.cost(settings)
         items = (
-            Item(settings, Address(self._manifest.seed, phase, replicate), objective)
+            Item(
+                settings, Address(self._manifest.seed, phase, replicate), objective, inputs.contents
+            )
             for replicate in replicates
         )
         return [Job(cell, item, tuned, repeat, trial, preparation, cost) for item in items]

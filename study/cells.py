@@ -61,7 +61,8 @@ def expand(spec: StudySpec, resolve: Resolver) -> list[Cell]:
                 twin = cells.setdefault(cell.id, cell)
                 if twin.record.arm != arm:
                     raise InputError(f"it repeats the cell '{twin.label}'. Keep one of the two.")
-                used.setdefault(arm, set()).update(*(corner.values for corner in cell.corners))
+                for corner in cell.corners:
+                    used.setdefault(arm, set()).update(corner.values.keys() - corner.inputs.implied)
         except InputError as error:
             raise InputError(f"In arm '{arm}': {error}" if arm else str(error)) from error
     _check_used(spec.names, set().union(*used.values()), "this study")
@@ -121,12 +122,13 @@ def _cross(layer: Layer, arm: str | None, replicates: int, resolve: Resolver) ->
         }
         identity = sorted({digest(corner.identity) for corner in corners})
         record = CellRecord(
-            cell_id=digest(identity, search and search.model_dump(exclude={"trials"})),
+            cell_id=digest(identity, search and search.model_dump(exclude={"trials", "oracle"})),
             arm=arm,
             task=str(fixed["task"]),
             settings=fixed | {k: c.values[k] for c in corners for k in given if k in c.values},
             swept=tuple(k for k in layer.sweep if any(k in c.values for c in corners)),
             search=search,
+            inputs=corners[0].fingerprints,
         )
         yield Cell(record, given, corners)
 
@@ -138,7 +140,7 @@ def _search(
     space = {
         name: _span(name, span, having)
         for name, span in (spec.space if spec else {}).items()
-        if (having := [corner for corner in corners if name in corner.values])
+        if (having := [c for c in corners if name in c.values and name not in c.inputs.implied])
     }
     if spec is None or not space:
         return None
@@ -146,6 +148,15 @@ def _search(
         raise InputError(
             f"search.repeats ({spec.repeats}) is above replicates ({replicates}), so some "
             "searches would have no SCM to be reported on."
+        )
+    fixed = sorted({name for corner in corners for name in corner.inputs.contents})
+    if any(corner.fingerprints != corners[0].fingerprints for corner in corners):
+        raise InputError(f"search.space: every trial must read the same {fixed[0]}. Sweep it.")
+    if fixed and not spec.oracle:
+        raise InputError(
+            f"search: {fixed[0]} is fixed data with only one truth, so this search would tune on "
+            "the very answer that is reported. Tune on generated SCMs and fix the settings here, "
+            "or ask for it with search.oracle: true, and the report will label it an oracle."
         )
     description = task_of(corners[0].values).description
     valid = [measure.name for measure in description.measures if measure.better]
@@ -158,7 +169,7 @@ def _search(
             f"'{nearest(objective, valid)}'? The choices are {', '.join(valid)}."
         )
     counts = spec.model_dump(include={"trials", "replicates", "repeats"})
-    return SearchRecord(**counts, objective=objective, space=space)
+    return SearchRecord(**counts, objective=objective, space=space, oracle=bool(fixed))
 
 
 def _span(name: str, span: Span, corners: Sequence[Resolved]) -> Range | Choices:

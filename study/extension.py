@@ -44,15 +44,20 @@ def _lost(cell: CellRecord, candidates: list[CellRecord]) -> str:
     keys = _differences(before, after)
     if not keys:
         return "a setting that only some choices of search.space use has changed"
+    if any(before.get(name) != after.get(name) for name in cell.inputs):
+        keys = [key for key in keys if key in cell.inputs]
     if keys[0] in cell.swept and keys[0] in after:
         return f"sweep.{keys[0]} no longer has {before[keys[0]]!r}"
     return _changed(keys[0], before.get(keys[0]), after.get(keys[0]))
 
 
 def _flat(cell: CellRecord) -> dict[str, Any]:
-    search = cell.search.model_dump(exclude={"trials"}) if cell.search else {}
+    search = cell.search.model_dump(exclude={"trials", "oracle"}) if cell.search else {}
     space = {f"search.space.{name}": span for name, span in search.pop("space", {}).items()}
-    return space | {f"search.{key}": value for key, value in search.items()} | cell.settings
+    contents = {f"the content of {name}": mark[:8] for name, mark in cell.inputs.items()}
+    return (
+        contents | space | {f"search.{key}": value for key, value in search.items()} | cell.settings
+    )
 
 
 def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:

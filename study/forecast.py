@@ -11,7 +11,7 @@ import psutil
 from analysis.errors import InputError
 from study.cells import Cell, expand
 from study.resolve import Resolver
-from study.source import Source, load_study
+from study.source import Source, home_of, load_study
 from study.spec import StudySpec
 from study.worker import BASE_BYTES, CACHE_BYTES
 
@@ -43,7 +43,7 @@ class Plan:
 def plan(study: Source, *, overrides: Mapping[str, Any] | None = None) -> Plan:
     """Check a study and that one worker's share fits this machine, and forecast its cost."""
     spec = load_study(study, overrides)
-    cells = expand(spec, Resolver())
+    cells = expand(spec, Resolver(home=home_of(study)))
     check_fits(cells)
     return _forecast(spec, cells)
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from analysis.errors import InputError
+from analysis.manifest import INPUTS
 from analysis.results import Results, readable
 from study.resolve import as_stored, task_of
 from tasks.backend import Backend
@@ -46,7 +47,9 @@ def replay(folder: str | PathLike[str], run_id: str) -> Replay:
     cell = next(cell for cell in manifest.cells if cell.cell_id == row["cell_id"])
     stored = {name: value for name, value in row.items() if value is not None}
     settings = as_stored({**cell.settings, **stored})
-    item = Item(settings, Address(manifest.seed, "evaluation", row["replicate"]))
+    with readable(kept := results.folder / INPUTS):
+        contents = {setting: (kept / name).read_bytes() for setting, name in cell.inputs.items()}
+    item = Item(settings, Address(manifest.seed, "evaluation", row["replicate"]), None, contents)
     [result] = task_of(settings).run([item], Context(Backend.on("cpu"), {}))
     replayed = {"status": result.status, **result.measures}
     return Replay(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 from analysis.errors import InputError
 from study.spec import explain
 from tasks.contract import Kind, Task
+from tasks.inputs import Inputs, fingerprint
 from tasks.registry import TASKS
 from tasks.settings import SettingError, Settings, Value, Values, spelling, without
 
@@ -25,10 +27,16 @@ class Resolved:
 
     values: dict[str, Value]
     parts: tuple[type[Settings], ...]
+    inputs: Inputs
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: fingerprint(content) for name, content in self.inputs.contents.items()}
 
     @property
     def identity(self) -> dict[str, Value]:
-        return without(self.values, _neutral(self.parts))
+        """A file counts by its content, not by its path."""
+        return without(self.values, _neutral(self.parts)) | self.fingerprints
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -43,10 +51,13 @@ class Resolver:
         defaults: The defaults under each way of choosing components that has been met.
     """
 
-    def __init__(self, stored: Mapping[str, Values] | None = None) -> None:
+    def __init__(self, stored: Mapping[str, Values] | None = None, home: Path = Path()) -> None:
+        """A relative path is looked for in `home`, and then in the working directory."""
         self.defaults = {choice: dict(values) for choice, values in (stored or {}).items()}
+        self._home = home
 
-    def __call__(self, given: Values) -> Resolved:
+    def __call__(self, given: Values, inputs: Inputs | None = None) -> Resolved:
+        """Files are read unless `inputs` holds what was read before."""
         choice = " ".join(f"{key}={spelling(str(given[key]))}" for key in _CHOICES if key in given)
         known = self.defaults.get(choice)
         try:
@@ -55,19 +66,29 @@ class Resolver:
                 known = self.defaults[choice] = {**chosen, **_defaults(parts)}
             # Only a setting that is newer than the stored defaults falls to its neutral value.
             wanted = {**_neutral(parts), **known, **given}
-            values: dict[str, Value] = dict(chosen)
-            for part in parts:
-                values |= part.of(wanted).model_dump()
+            inputs = inputs or task_of(chosen).load(wanted, self._locate)
+            return Resolved(_fill(chosen, parts, {**wanted, **inputs.implied}), parts, inputs)
         except SettingError as error:
             raise InputError(str(error)) from error
         except ValidationError as error:
             raise InputError(explain(error)) from error
-        return Resolved(values, parts)
+
+    def _locate(self, name: str) -> Path:
+        path = Path(name).expanduser()
+        return self._home / path if (self._home / path).exists() else path
 
 
 def as_stored(row: Values) -> dict[str, Value]:
     """The settings of a stored run. Those that are newer than it take their neutral values."""
-    return Resolver()({**_neutral(_compose(row)[1]), **row}).values
+    chosen, parts = _compose(row)
+    return _fill(chosen, parts, {**_defaults(parts), **_neutral(parts), **row})
+
+
+def _fill(chosen: Values, parts: tuple[type[Settings], ...], wanted: Values) -> dict[str, Value]:
+    values = dict(chosen)
+    for part in parts:
+        values |= part.of(wanted).model_dump()
+    return values
 
 
 def task_of(settings: Values) -> Task:

@@ -17,7 +17,7 @@ from study.layout import manifest_of
 from study.pool import Placement
 from study.progress import Progress
 from study.resolve import Resolver
-from study.source import Source, load_study
+from study.source import Source, home_of, load_study
 from study.spec import StudySpec
 from study.status import Status, status
 from study.store import Store, locked
@@ -54,7 +54,7 @@ def run(
     folder = Path(
         out or Path("results", re.sub(r"[^\w-]+", "-", spec.name)[:60].strip("-") or "study")
     )
-    cells, resolve = _cells(spec, folder)
+    cells, resolve = _cells(spec, folder, home_of(study))
     if not address:
         on_cpu = placement.local_device() == "cpu"
         check_fits(cells, max(1, cores() if workers is None and on_cpu else workers or 1))
@@ -63,6 +63,9 @@ def run(
         if (folder / MANIFEST).exists():
             manifest = extend(read_manifest(folder), manifest, folder)
         store = Store(folder, manifest)
+        for cell in cells:
+            for setting, name in cell.record.inputs.items():
+                store.keep_input(name, cell.corners[0].inputs.contents[setting])
         drive(Agenda(cells, resolve, store), store, placement, Progress(spec.name, progress))
     if not report:
         return status(folder)
@@ -71,7 +74,8 @@ def run(
     return replace(status(folder), report=write_report(folder))
 
 
-def _cells(spec: StudySpec, folder: Path) -> tuple[list[Cell], Resolver]:
+def _cells(spec: StudySpec, folder: Path, home: Path) -> tuple[list[Cell], Resolver]:
     """The study's cells, under the defaults that its folder began with."""
-    resolve = Resolver(read_manifest(folder).defaults if (folder / MANIFEST).exists() else None)
+    stored = read_manifest(folder).defaults if (folder / MANIFEST).exists() else None
+    resolve = Resolver(stored, home)
     return expand(spec, resolve), resolve

@@ -41,6 +41,11 @@ def load_study(source: Source, overrides: Mapping[str, Any] | None = None) -> St
     return spec
 
 
+def home_of(source: Source) -> Path:
+    """The folder in which a study's relative paths start."""
+    return Path() if isinstance(source, Mapping) else Path(source).parent
+
+
 def _override(spec: StudySpec, path: tuple[str, ...], value: Any) -> StudySpec:
     """Set one dotted key. A bare setting's name stands for `settings.NAME`."""
     if len(path) == 1 and path[0] not in StudySpec.model_fields:

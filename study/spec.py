@@ -104,6 +104,7 @@ class SearchSpec(_Section):
     replicates: _Count = Field(default=16, ge=1, le=10_000)
     repeats: _Count = Field(default=1, ge=1, le=1000)
     objective: str | None = None
+    oracle: bool = False
     space: Annotated[dict[str, _Span], BeforeValidator(keyed)] = Field(
         default={}, max_length=MAX_SEARCHED
     )

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from analysis.errors import InputError
-from analysis.manifest import MANIFEST, Manifest
+from analysis.manifest import INPUTS, MANIFEST, Manifest
 from analysis.results import readable
 
 _LOCK, _STAGING = ".lock", ".staging"
@@ -71,6 +71,11 @@ class Store:
     def write_manifest(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self._place(self.folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+
+    def keep_input(self, name: str, content: bytes) -> None:
+        """Keep what was read from an input file, so that a replay does without the file."""
+        if not (self.folder / INPUTS / name).exists():
+            self._place(self.folder / INPUTS / name, content)
 
     def append(self, tables: Mapping[str, pa.Table]) -> None:
         """Add rows to several tables as one commit."""

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import torch
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Flags: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = "NDArray[Any] | torch.Tensor"
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from numpy.typing import NDArray
 
 from tasks.backend import Backend
+from tasks.inputs import Contents, Inputs, Locate
 from tasks.registry import Registry
 from tasks.settings import Settings, Value, Values
 from tasks.streams import Address
@@ -49,13 +50,31 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Matrix:
+    """Columns of one of a task's tables that hold a matrix at each stage, and the true one."""
+
+    table: str
+    stage: str
+    row: str
+    column: str
+    value: str
+    truth: str
+
+
+@dataclass(frozen=True)
 class Description:
-    """A task's results, as written into the manifest. Each table also gets a `run_id` column."""
+    """A task's results, as written into the manifest. Each table also gets a `run_id` column.
+
+    Attributes:
+        shown: The measures that summaries show beside the objective.
+    """
 
     measures: tuple[Measure, ...]
     objective: str | None
     tables: Mapping[str, Mapping[str, Kind]] = field(default_factory=dict)
     curves: tuple[Curve, ...] = ()
+    matrices: tuple[Matrix, ...] = ()
+    shown: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -92,11 +111,13 @@ class Item:
     Attributes:
         objective: For a tuning run, the only measure that will be read. The run then keeps no
             tables, and may stop once that measure is settled.
+        contents: What `Task.load` read for these settings.
     """
 
     settings: Values
     address: Address
     objective: str | None = None
+    contents: Contents = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -133,6 +154,10 @@ class Task(ABC):
     @abstractmethod
     def compose(self, given: Values) -> Composition:
         """Choose the components for partly given settings, or raise `SettingError`."""
+
+    def load(self, settings: Values, locate: Locate) -> Inputs:
+        """Read the files that settings name, or raise `SettingError`. Only the driver calls this."""
+        return Inputs()
 
     @abstractmethod
     def preparation(self, settings: Values) -> str:

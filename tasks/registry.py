@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from tasks.contract import Task
     from tasks.cpds.base import CPD
     from tasks.direction.method import Method
+    from tasks.graph.methods.base import Learner
+    from tasks.graph.scms.base import GraphSCM
     from tasks.scms.base import SCM
 
 T = TypeVar("T")
@@ -47,6 +49,7 @@ TASKS: Registry[Task] = Registry(
     adaptation="tasks.adaptation:Adaptation",
     identifiability="tasks.identifiability:Identifiability",
     encoder="tasks.encoder.task:Encoder",
+    graph="tasks.graph.task:Graph",
 )
 SCMS: Registry[SCM] = Registry(
     "scm",
@@ -72,4 +75,17 @@ DIRECTION_METHODS: Registry[Method] = Registry(
 )
 ADAPTATION_METHODS: Registry[Causal] = Registry(
     "method", causal="tasks.adaptation:Causal", anticausal="tasks.adaptation:Anticausal"
+)
+GRAPH_SCMS: Registry[GraphSCM] = Registry(
+    "scm",
+    categorical="tasks.graph.scms.categorical:Categorical",
+    neural="tasks.graph.scms.neural:Neural",
+    bif="tasks.graph.scms.bif:Bif",
+)
+GRAPH_METHODS: Registry[Learner] = Registry(
+    "method",
+    oriented="tasks.graph.methods.oriented:Oriented",
+    meta_transfer="tasks.graph.methods.meta_transfer:MetaTransfer",
+    sdi="tasks.graph.methods.sdi:SDI",
+    enco="tasks.graph.methods.enco:ENCO",
 )

@@ -19,7 +19,7 @@ def _log_gamma(key: tuple[int, int], row: int, column: int, shape: float) -> flo
     d = shape + 2 / 3
     attempt = 0
     while True:
-        w0, w1, w2, w3 = philox(key, column, row, 0, attempt)
+        w0, w1, w2, w3 = philox(key, column, row, row >> 32, attempt)
         normal = math.sqrt(-2 * math.log(unit(w0))) * math.cos(2 * math.pi * unit(w1))
         v = (1 + normal / math.sqrt(9 * d)) ** 3
         if v > 0 and math.log(unit(w2)) < normal**2 / 2 + d * (1 - v + math.log(v)):
@@ -28,11 +28,17 @@ def _log_gamma(key: tuple[int, int], row: int, column: int, shape: float) -> flo
 
 
 @kernel
-def fill_log_gamma(key: tuple[int, int], shape: float, out: NDArray[Any]) -> None:
-    """Fill [rows, N] with log Gamma(shape) draws. A row's log-softmax is a log Dirichlet draw."""
-    for row in range(out.shape[0]):
+def fill_log_gamma(
+    key: tuple[int, int], shape: float, out: NDArray[Any], rows: NDArray[Any] | None = None
+) -> None:
+    """Fill [rows, N] with log Gamma(shape) draws. A row's log-softmax is a log Dirichlet draw.
+
+    `rows` are the 64-bit numbers of the rows to draw, if those are not the first ones.
+    """
+    for place in range(out.shape[0]):
+        row = place if rows is None else rows[place]
         for column in range(out.shape[1]):
-            out[row, column] = _log_gamma(key, row, column, shape)
+            out[place, column] = _log_gamma(key, row, column, shape)
 
 
 @kernel

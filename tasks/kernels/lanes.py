@@ -1,11 +1,11 @@
-"""Eight float32 lanes as a Numba type.
+"""Vectors of float32 lanes as Numba types: eight lanes, or a multiple of eight.
 
 Spelling the vectors out, rather than hoping for the auto-vectoriser, fixes the order of every sum.
 LLVM splits them into whatever registers the processor has.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -14,18 +14,30 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 8
-_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
-_INTS = ir.VectorType(ir.IntType(32), WIDTH)
+_INT = ir.IntType(32)
 _EXP2 = (1.0, 0.693146978, 0.240222421, 0.0555073374, 0.00967151266, 0.00132647269)
 """The minimax polynomial of 2^x on [-1/2, 1/2] that is exact at 0. Its error is below 1e-7."""
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
-    pass
+    def __init__(self, width: int) -> None:
+        super().__init__(f"lanes{width}")
+        self.width = width
 
 
-_LANES = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+def _floats(width: int) -> Any:
+    return ir.VectorType(ir.FloatType(), width)
+
+
+_LANES = _Lanes(WIDTH)
+register_model(_Lanes)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, _floats(kind.width))
+)
+
+
+def width_of(lanes: int) -> tuple[int, ...]:
+    """What `load_row` takes as a width. A kernel is compiled for each length of tuple."""
+    return (0,) * (lanes // WIDTH)
 
 
 def _instruction(result: Any, emit: Callable[..., Any], *arguments: Any) -> Any:
@@ -33,60 +45,132 @@ def _instruction(result: Any, emit: Callable[..., Any], *arguments: Any) -> Any:
     return result(*arguments), lambda context, builder, signature, values: emit(builder, *values)
 
 
-def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    kind = signature.args[0]
-    array = context.make_array(kind)(context, builder, values[0])
-    address = cgutils.get_item_pointer(context, builder, kind, array, values[1:3])
-    return builder.bitcast(address, _FLOATS.as_pointer())
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, place: Any, width: int) -> Any:
+    made = context.make_array(kind)(context, builder, array)
+    address = cgutils.get_item_pointer(context, builder, kind, made, place)
+    return builder.bitcast(address, _floats(width).as_pointer())
+
+
+def _call(builder: Any, name: str, *terms: Any) -> Any:
+    kind = ir.FunctionType(terms[0].type, [term.type for term in terms])
+    name = f"llvm.{name}.v{terms[0].type.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), terms)
 
 
 def _fma(builder: Any, *terms: Any) -> Any:
-    kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
-    name = f"llvm.fma.v{WIDTH}f32"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), terms)
+    return _call(builder, "fma", *terms)
 
 
 def _maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _constant(value: float) -> Any:
-    return ir.Constant(_FLOATS, [value] * WIDTH)
+def _constant(value: float, width: int = WIDTH) -> Any:
+    return ir.Constant(_floats(width), [value] * width)
+
+
+def _pick(builder: Any, value: Any, lanes: Iterable[int]) -> Any:
+    chosen = list(lanes)
+    return builder.shuffle_vector(
+        value, value, ir.Constant(ir.VectorType(_INT, len(chosen)), chosen)
+    )
+
+
+def _spread(builder: Any, value: Any, width: int) -> Any:
+    """`value` as lanes, which it may be already."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    if isinstance(value.type, ir.DoubleType):
+        value = builder.fptrunc(value, ir.FloatType())
+    return _pick(builder, builder.insert_element(_constant(0), value, _INT(0)), [0] * width)
+
+
+def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
+    """An instruction on equally wide lanes, where a number stands for itself in every lane."""
+    [result] = {kind for kind in kinds if isinstance(kind, _Lanes)}
+
+    def spread(builder: Any, *values: Any) -> Any:
+        return emit(builder, *(_spread(builder, value, result.width) for value in values))
+
+    return _instruction(result, spread, *kinds)
 
 
 def _load(typing: Any, array: Any, row: Any, column: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, values), align=4)
+        return builder.load(
+            _pointer(context, builder, array, values[0], values[1:], WIDTH), align=4
+        )
 
     return _LANES(array, types.intp, types.intp), emit
 
 
+def _load_row(typing: Any, array: Any, row: Any, width: Any) -> Any:
+    lanes = _Lanes(WIDTH * len(width))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = values[1], values[1].type(0)
+        return builder.load(
+            _pointer(context, builder, array, values[0], place, lanes.width), align=4
+        )
+
+    return lanes(array, types.intp, width), emit
+
+
 def _store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[3], _pointer(context, builder, signature, values), align=4)
+        pointer = _pointer(context, builder, array, values[0], values[1:3], lanes.width)
+        builder.store(values[3], pointer, align=4)
 
-    return types.void(array, types.intp, types.intp, _LANES), emit
+    return types.void(array, types.intp, types.intp, lanes), emit
 
 
 def _splat(typing: Any, number: Any) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        first = builder.insert_element(_constant(0), value, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.Constant(_INTS, [0] * WIDTH))
-
-    return _instruction(_LANES, emit, types.float32)
+    return _instruction(_LANES, lambda builder, x: _spread(builder, x, WIDTH), types.float32)
 
 
 def _total(typing: Any, lanes: Any) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         for distance in (4, 2, 1):
-            partners = ir.Constant(_INTS, [lane ^ distance for lane in range(WIDTH)])
-            value = builder.fadd(value, builder.shuffle_vector(value, value, partners))
-        return builder.extract_element(value, ir.IntType(32)(0))
+            partners = _pick(builder, value, (lane ^ distance for lane in range(WIDTH)))
+            value = builder.fadd(value, partners)
+        return builder.extract_element(value, _INT(0))
 
     return _instruction(types.float32, emit, _LANES)
 
 
+def _totals(typing: Any, lanes: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        # Pairs are added within halves of eight lanes first, which is what processors do cheaply.
+        for first, gap in (((0, 2, 8, 10, 4, 6, 12, 14), 1),) * 2 + (
+            ((0, 1, 2, 3, 8, 9, 10, 11), 4),
+        ):
+            left = [start + at for start in range(0, value.type.count, 2 * WIDTH) for at in first]
+            right = (lane + gap for lane in left)
+            value = builder.fadd(_pick(builder, value, left), _pick(builder, value, right))
+        return value
+
+    return _instruction(_LANES, emit, _Lanes(WIDTH * WIDTH))
+
+
+def _products(typing: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Any, *rows: Any) -> Any:
+        value = _constant(0)
+        for start in range(0, a.width, WIDTH):
+            parts = (_pick(builder, row, range(start, start + WIDTH)) for row in rows)
+            value = _fma(builder, *parts, value)
+        return value
+
+    return _instruction(_LANES, emit, a, a)
+
+
+def _if_positive(builder: Any, sign: Any, then: Any, otherwise: Any) -> Any:
+    positive = builder.fcmp_ordered(">", sign, _constant(0, sign.type.count))
+    return builder.select(positive, then, otherwise)
+
+
 def _exp2(typing: Any, lanes: Any) -> Any:
+    ints = ir.VectorType(_INT, WIDTH)
+
     def emit(builder: Any, x: Any) -> Any:
         x = _maximum(builder, x, _constant(-80))
         x = builder.select(builder.fcmp_ordered("<", x, _constant(40)), x, _constant(40))
@@ -96,30 +180,45 @@ def _exp2(typing: Any, lanes: Any) -> Any:
         power = _constant(_EXP2[-1])
         for coefficient in reversed(_EXP2[:-1]):
             power = _fma(builder, power, fraction, _constant(coefficient))
-        exponent = builder.shl(builder.bitcast(rounded, _INTS), ir.Constant(_INTS, [23] * WIDTH))
-        return builder.bitcast(builder.add(builder.bitcast(power, _INTS), exponent), _FLOATS)
+        exponent = builder.shl(builder.bitcast(rounded, ints), ir.Constant(ints, [23] * WIDTH))
+        return builder.bitcast(builder.add(builder.bitcast(power, ints), exponent), x.type)
 
     return _instruction(_LANES, emit, _LANES)
 
 
 def _define_operator(symbol: Any, emit: Callable[..., Any]) -> None:
-    apply = intrinsic(lambda typing, a, b: _instruction(_LANES, emit, _LANES, _LANES))
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
+    apply = intrinsic(lambda typing, a, b: _lanewise(emit, a, b))
+    overload(symbol)(
+        lambda a, b: (lambda a, b: apply(a, b)) if _Lanes in (type(a), type(b)) else None
+    )
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 load = intrinsic(_load)
 """`load(array, row, column)`: eight neighbours in a row of a float32 matrix."""
+load_row = intrinsic(_load_row)
+"""`load_row(array, row, width)`: a whole row, whose width comes from `width_of`."""
 store = intrinsic(_store)
 """`store(array, row, column, lanes)`."""
 splat = intrinsic(_splat)
-"""One number in every lane."""
+"""One number in each of eight lanes."""
 total = intrinsic(_total)
-"""The sum of the lanes."""
+"""The sum of eight lanes."""
+totals = intrinsic(_totals)
+"""The sums of each eight of 64 lanes."""
+products = intrinsic(_products)
+"""Eight lanes that add up to the dot product of two rows."""
 exp2 = intrinsic(_exp2)
 """2^x, with x clamped to [-80, 40] so that no later product is subnormal or infinite."""
-fma = intrinsic(lambda typing, a, b, c: _instruction(_LANES, _fma, _LANES, _LANES, _LANES))
+fma = intrinsic(lambda typing, a, b, c: _lanewise(_fma, a, b, c))
 """a * b + c, rounded once."""
+maximum = intrinsic(lambda typing, a, b: _lanewise(_maximum, a, b))
+sqrt = intrinsic(lambda typing, a: _lanewise(lambda builder, x: _call(builder, "sqrt", x), a))
+if_positive = intrinsic(lambda typing, a, b, c: _lanewise(_if_positive, a, b, c))
+"""b where a is above 0, and else c."""
+zeros = intrinsic(lambda typing, a: _lanewise(lambda builder, x: _constant(0, x.type.count), a))
+"""As many zeros as there are lanes."""

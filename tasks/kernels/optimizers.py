@@ -6,15 +6,15 @@ from tasks.kernels.compile import inline
 
 SGD, RMSPROP, ADAM = range(3)
 CODES = {"sgd": SGD, "rmsprop": RMSPROP, "adam": ADAM}
-_EPSILON = 1e-8
-_RMSPROP_DECAY = 0.99
-_BETA1, _BETA2 = 0.9, 0.999
+EPSILON = 1e-8
+RMSPROP_DECAY = 0.99
+BETA1, BETA2 = 0.9, 0.999
 
 
 @inline
 def corrections(step: int) -> tuple[float, float]:
     """Adam's two bias corrections at `step`, which counts from 1."""
-    return 1 / (1 - _BETA1**step), 1 / (1 - _BETA2**step)
+    return 1 / (1 - BETA1**step), 1 / (1 - BETA2**step)
 
 
 @inline
@@ -25,8 +25,8 @@ def update(
     if optimizer == SGD:
         return gradient, mean, square
     if optimizer == RMSPROP:
-        square = _RMSPROP_DECAY * square + (1 - _RMSPROP_DECAY) * gradient * gradient
-        return gradient / (square**0.5 + _EPSILON), mean, square
-    mean = _BETA1 * mean + (1 - _BETA1) * gradient
-    square = _BETA2 * square + (1 - _BETA2) * gradient * gradient
-    return correction[0] * mean / ((correction[1] * square) ** 0.5 + _EPSILON), mean, square
+        square = RMSPROP_DECAY * square + (1 - RMSPROP_DECAY) * gradient * gradient
+        return gradient / (square**0.5 + EPSILON), mean, square
+    mean = BETA1 * mean + (1 - BETA1) * gradient
+    square = BETA2 * square + (1 - BETA2) * gradient * gradient
+    return correction[0] * mean / ((correction[1] * square) ** 0.5 + EPSILON), mean, square

@@ -46,3 +46,14 @@ def fill_words(key: tuple[int, int], first: int, purpose: int, out: NDArray[Any]
             out[0, e, i], out[1, e, i], out[2, e, i], out[3, e, i] = philox(
                 key, i, first + e, purpose, 0
             )
+
+
+@kernel
+def fill_units(key: tuple[int, int], first: int, purpose: int, out: NDArray[Any]) -> None:
+    """Fill [episodes, size], a multiple of 4 wide, with uniforms of the episodes from `first` on."""
+    for e in range(out.shape[0]):
+        row = out[e]
+        for i in range(out.shape[1] // 4):
+            w0, w1, w2, w3 = philox(key, i, first + e, purpose, 0)
+            row[4 * i], row[4 * i + 1] = unit(w0), unit(w1)
+            row[4 * i + 2], row[4 * i + 3] = unit(w2), unit(w3)

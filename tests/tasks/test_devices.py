@@ -30,6 +30,14 @@ CASES = [
     {**SHORT, "task": "encoder"},
     {**SHORT, "task": "encoder", "marginals": "adapted"},
     {"task": "identifiability", "steps": 2, "pretrain_samples": 9, "test_samples": 9},
+    {
+        "task": "graph",
+        "episodes": 2,
+        "hold": 1,
+        "pretrain_steps": 2,
+        "rehearsal": 2,
+        "inner_optimizer": "adam",
+    },
 ]
 
 

@@ -1,0 +1,61 @@
+"""A learnt matrix at each stage of one run, beside the true one."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+
+from analysis.cells import Cell
+from analysis.figures.style import COLOURS, short, words
+from analysis.manifest import Matrix
+
+MOST_ROWS = 8
+_MOST_NAMES = 12
+
+
+def draw_matrices(cells: Mapping[str, Cell], matrix: Matrix) -> Figure:
+    """A row of panels for the first run of each labelled cell."""
+    tables = {
+        label: cell.results.read(
+            matrix.table, where=pc.field("run_id") == cell.runs["run_id"].iloc[0]
+        )
+        for label, cell in list(cells.items())[:MOST_ROWS]
+    }
+    columns = 1 + max(table[matrix.stage].nunique() for table in tables.values())
+    figure = Figure((2.1 * columns + 0.9, 2.45 * len(tables)), layout="constrained")
+    parts = figure.subfigures(len(tables), 1, squeeze=False)[:, 0]
+    for part, (label, table) in zip(parts, tables.items(), strict=True):
+        part.suptitle(short(label, 90), fontsize=9.5, fontweight="bold")
+        axes = part.subplots(1, columns, sharey=True, squeeze=False)[0]
+        names = list(dict.fromkeys(table[matrix.row]))
+        for panel, (stage, rows) in zip(axes, table.groupby(matrix.stage), strict=False):
+            values, truth = (_square(rows, matrix, c, names) for c in (matrix.value, matrix.truth))
+            image = _draw(panel, values, names, f"{words(matrix.stage)} {stage:,}")
+            down, across = np.nonzero((values > 0.5) != (truth > 0.5))
+            panel.scatter(across, down, max(2, min(30, 4000 / len(names) ** 2)), COLOURS[4], lw=0)
+            if panel is axes[0]:
+                _draw(axes[-1], truth, names, "truth")
+                part.colorbar(image, ax=axes, label=words(matrix.value), shrink=0.8)
+        axes[0].set_ylabel(words(matrix.row))
+        for panel in axes:
+            panel.set_xlabel(words(matrix.column))
+    return figure
+
+
+def _square(rows: pd.DataFrame, matrix: Matrix, column: str, names: list[str]) -> np.ndarray:
+    square = rows.pivot(index=matrix.row, columns=matrix.column, values=column)
+    return square.astype(float).reindex(index=names, columns=names).to_numpy()
+
+
+def _draw(panel: Axes, values: np.ndarray, names: list[str], title: str) -> AxesImage:
+    image = panel.imshow(values, "Blues", vmin=0, vmax=1, interpolation="nearest")
+    shown = [name[:12] for name in names] if len(names) <= _MOST_NAMES else []
+    panel.set_xticks(range(len(shown)), shown, rotation=90, fontsize=7)
+    panel.set_yticks(range(len(shown)), shown, fontsize=7)
+    panel.set(title=title, facecolor="#dddddd")
+    panel.spines[:].set_visible(True)
+    return image

@@ -1,0 +1,1 @@
+"""Directed graphs as matrices, in which entry [i, j] is the edge from i to j."""

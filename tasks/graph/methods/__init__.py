@@ -1,0 +1,1 @@
+"""The learners of a graph, one to a module."""

@@ -1,0 +1,1 @@
+"""Ground truths over many categorical variables."""
