@@ -156,7 +156,7 @@ class Task(ABC):
         """Choose the components for partly given settings, or raise `SettingError`."""
 
     def load(self, settings: Values, locate: Locate) -> Inputs:
-        """Read the files that settings name, or raise `SettingError`. Only the driver calls this."""
+        """On the driver, read the files that settings name, or raise `SettingError`."""
         return Inputs()
 
     @abstractmethod

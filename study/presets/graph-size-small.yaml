@@ -4,7 +4,7 @@ replicates: 8
 settings:
   task: graph
   scm: neural
-  graph: chain
+  graph: er1
   samples_per_variable: 1500   # the budget grows with the graph
 sweep:
   variables: [3, 5, 8, 12, 20]

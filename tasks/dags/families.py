@@ -1,4 +1,4 @@
-"""The families of ground-truth graphs. Each is built with every edge from a lower to a higher node."""
+"""The families of ground-truth graphs, each with every edge from a lower to a higher node."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Episodes of interventions on random nodes, a learner that sees them, and a record of its beliefs."""
+"""Interventions on random nodes, a learner that sees their samples, and a record of its beliefs."""
 
 from collections.abc import Sequence
 

@@ -19,7 +19,7 @@ def corrections(step: int) -> tuple[float, float]:
 
 @inline
 def update(
-    optimizer: int, gradient: Any, mean: Any, square: Any, correction: tuple[float, float]
+    optimizer: int, gradient: Any, mean: Any, square: Any, correction: tuple[Any, Any]
 ) -> tuple[Any, Any, Any]:
     """The move at a rate of 1, then the new running mean and mean square of the gradient."""
     if optimizer == SGD:

@@ -50,7 +50,7 @@ def fill_words(key: tuple[int, int], first: int, purpose: int, out: NDArray[Any]
 
 @kernel
 def fill_units(key: tuple[int, int], first: int, purpose: int, out: NDArray[Any]) -> None:
-    """Fill [episodes, size], a multiple of 4 wide, with uniforms of the episodes from `first` on."""
+    """Fill [episodes, size], a multiple of 4 wide, with uniforms from episode `first` on."""
     for e in range(out.shape[0]):
         row = out[e]
         for i in range(out.shape[1] // 4):

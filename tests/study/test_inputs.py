@@ -35,7 +35,7 @@ def test_a_file_counts_by_its_content_and_is_kept(tmp_path):
     (tmp_path / "moved.bif").unlink()
     assert metatransfer.replay(tmp_path / "out", before["run_id"][0]).identical
     shutil.rmtree(tmp_path / "out/inputs")
-    with pytest.raises(InputError, match="Cannot read .*inputs"):
+    with pytest.raises(InputError, match=r"Cannot read .*inputs"):
         metatransfer.replay(tmp_path / "out", before["run_id"][0])
 
 

@@ -83,7 +83,7 @@ class Learner(ABC):
 
     settings_model: ClassVar[type[Networks]]
 
-    def __init__(self, start: Start, backend: Backend, spread: float) -> None:
+    def __init__(self, start: Start, backend: Backend, spread: float = 0.0) -> None:
         """`spread` is the deviation of the initial weights of the inputs."""
         self.schedule = Schedule.of(start.settings[0])
         self._networks = self.settings_model.of(start.settings[0])

@@ -12,7 +12,7 @@ def weighted(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
 
 
 def rao_blackwell(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
-    """The gradient of the regret by Proposition 7. It is 0 for an edge on which all graphs agree."""
+    """The gradient of the regret by Proposition 7. It is 0 where all graphs agree."""
     relative = scores - scores.max(axis=1, keepdims=True)
     present, absent, both = split_means(graphs, np.exp(relative))
     with np.errstate(divide="ignore", invalid="ignore"):

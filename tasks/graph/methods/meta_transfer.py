@@ -42,7 +42,7 @@ class MetaTransfer(Learner):
     settings_model = MetaTransferSettings
 
     def __init__(self, start: Start, backend: Backend) -> None:
-        super().__init__(start, backend, spread=0.0)
+        super().__init__(start, backend)
         self._own = MetaTransferSettings.of(start.settings[0])
         self._adaptation = adaptation_of(start)
         self._gamma, self._mean, self._square = np.zeros((3, len(self.runs), *self.pairs.shape))

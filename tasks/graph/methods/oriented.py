@@ -51,7 +51,7 @@ class Oriented(Learner):
     settings_model = OrientedSettings
 
     def __init__(self, start: Start, backend: Backend) -> None:
-        super().__init__(start, backend, spread=0.0)
+        super().__init__(start, backend)
         self._own, self._adaptation = OrientedSettings.of(start.settings[0]), adaptation_of(start)
         self._waits = self.draw(range(1), self.pairs.shape, _WAITS)[:, 0]
         self._use, self._push = np.full_like(self._waits, _PRIOR), np.zeros_like(self._waits)
@@ -70,10 +70,11 @@ class Oriented(Learner):
         graph = self.draw_graphs(episode, 1, self._beliefs, _GRAPH)[:, 0]
         tests = self._next_tests()
         scores = self.score(samples, _variants(graph, tests), self._adaptation)
-        guesses, sureness = targets, np.ones(len(self.runs))
-        if guesses is None:
+        if targets is None:
             odds = _log_odds(self._beliefs, graph, tests)
             guesses, sureness = likeliest_target(samples, self.states, graph, scores + odds)
+        else:
+            guesses, sureness = targets, np.ones(len(self.runs))
         changes, tested = np.zeros(graph.shape), np.zeros(graph.shape, bool)
         np.put_along_axis(changes, tests, scores[:, 2:] - scores[:, :1], axis=1)
         np.put_along_axis(tested, tests, True, axis=1)

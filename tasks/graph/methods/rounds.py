@@ -56,7 +56,8 @@ class InRounds(Learner):
 
     def learn(self, episode: int, samples: Ints, targets: Ints | None) -> Ints | None:
         self.remember(samples, targets)
-        count, guesses = self._rounds.graph_steps or 0, []
+        count = self._rounds.graph_steps or 0
+        guesses: list[Ints | None] = []
         for step in range(episode * count, (episode + 1) * count):
             due = (step // ROUND + 1) * self._rounds.fit_steps
             self.fit(due, self.chances(), self._fit_graphs, self.schedule.pretrain_samples)

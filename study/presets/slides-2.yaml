@@ -1,0 +1,12 @@
+# The slides' Figure 2: SDI and `oriented` on chain and full graphs of 4 variables.
+name: slides-2
+replicates: 5
+settings:
+  task: graph
+  scm: neuraln  variables: 4nsweep:n  graph: [chain, full]
+arms:
+  - name: sdi
+    settings: {method: sdi, fit_steps: 1000}
+  - name: sdi with a stronger penalty
+    settings: {method: sdi, fit_steps: 1000, acyclicity: 8}
+  - name: oriented
