@@ -3,7 +3,10 @@ name: slides-2
 replicates: 5
 settings:
   task: graph
-  scm: neuraln  variables: 4nsweep:n  graph: [chain, full]
+  scm: neural
+  variables: 4
+sweep:
+  graph: [chain, full]
 arms:
   - name: sdi
     settings: {method: sdi, fit_steps: 1000}

@@ -3,7 +3,8 @@ name: slides-3
 replicates: 5
 settings:
   task: graph
-  scm: bifn  network: earthquake
+  scm: bif
+  network: earthquake
 arms:
   - name: sdi
     settings: {method: sdi, fit_steps: 1000}

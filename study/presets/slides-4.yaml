@@ -3,7 +3,8 @@ name: slides-4
 replicates: 5
 settings:
   task: graph
-  scm: bifn  network: asia
+  scm: bif
+  network: asia
 arms:
   - name: sdi
     settings: {method: sdi, fit_steps: 1000}

@@ -14,8 +14,9 @@ _OPENING = """\
 `metatransfer reproduce` wrote this page, from presets run as ordinary studies. The paper is Bengio
 et al. (2020). Brackets are 95% intervals over SCMs: exact for shares, order statistics for medians,
 and a bootstrap otherwise. Tuned values come from one search on other SCMs, whose noise the
-intervals leave out; a star marks the edge of a range. A run has converged once its belief in the
-truth has stayed at or above 0.95 for 10 episodes. Curves are medians, with quartile bands.
+intervals leave out; a star marks the edge of a range. A run on two variables has converged once
+its belief in the truth has stayed at or above 0.95 for 10 episodes, and a run on a graph once its
+graph stays the true one. Curves are medians, with quartile bands.
 
 A claim holds if it meets its criterion under every condition tried, controls aside. If it meets it
 under none, but clearly succeeds on more than half of the SCMs, it holds only when the SCM suits it.

@@ -12,7 +12,21 @@ from study.run import run
 from study.source import load_study
 from tasks.direction.task import Direction
 
+GRAPHS = {
+    "episodes": 2,
+    "hold": 1,
+    "pretrain_samples": 50,
+    "episode_length": 16,
+    "hidden_units": 32,
+}
+OURS, RIVALS = {"pretrain_steps": 1}, {"fit_steps": 1, "graph_steps": 1, "graphs": 2}
 SMALLER = {
+    "appendix-e": GRAPHS | OURS,
+    "graph-adaptation": GRAPHS | OURS,
+    "graph-recovery": GRAPHS | OURS,
+    "graph-recovery-100": GRAPHS | OURS | {"variables": 9},
+    "graph-rivals": GRAPHS | RIVALS,
+    **{f"slides-{figure}": GRAPHS | OURS | RIVALS for figure in (2, 3, 4)},
     "direction-tabular": {"episodes": 40},
     "direction-mlp": {"episodes": 10, "pretrain_steps": 5},
     "direction-spline": {
@@ -77,10 +91,11 @@ def test_each_reproduction_draws_and_judges(shrunk, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-def test_both_sizes_are_valid_studies_of_at_least_twenty_scms(name):
+def test_both_sizes_are_valid_studies_of_enough_scms(name):
     for preset, full in CATALOGUE[name].presets.items():
         quick, large = metatransfer.plan(preset), metatransfer.plan(preset, overrides=full)
-        assert 20 * len(quick.cells) <= quick.runs < large.runs
+        least = 3 if GRAPHS.keys() <= SMALLER[preset].keys() else 20
+        assert least * len(quick.cells) <= quick.runs < large.runs
 
 
 def test_verdicts_follow_the_measurements(tmp_path):

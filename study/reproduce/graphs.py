@@ -1,0 +1,220 @@
+"""Appendix E, the slides' pictures of learnt edges, and what our own graph method achieves."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from analysis.cells import Cell
+from analysis.estimates import bootstrap, number
+from analysis.figures.curves import draw_bands
+from analysis.figures.matrices import draw_matrices
+from analysis.figures.style import panels
+from study.reproduce.claims import Check, Claim, Reproduction, Studies, text
+from study.reproduce.drawing import PANEL, by
+
+_OURS, _LARGE, _RIVALS = "graph-recovery", "graph-recovery-100", "graph-rivals"
+_TARGETS = {
+    **{(graph, 8): 0 for graph in ("chain", "bidiag", "collider", "tree", "jungle")},
+    **{("earthquake", 5): 0, ("cancer", 5): 0, ("asia", 8): 0},
+    **{(graph, 25): 1 for graph in ("chain", "bidiag", "jungle", "er2")},
+    ("er2", 100): 5,
+}
+"""The median SHD that `oriented` is meant to reach under soft interventions."""
+_SHORT_FITS = (
+    "SDI fits for 1,000 steps a round, not 10,000, and takes about 1,000 steps on the graph, not "
+    "200,000. It keeps one SCM throughout, where its authors redraw the mechanisms in every round."
+)
+
+
+def _median(cell: Cell, name: str = "shd") -> float:
+    found = cell.estimate(name)
+    return found.value if found else np.inf
+
+
+def _each(cell: Cell) -> str:
+    return ", ".join(number(float(value)) for value in cell.values("shd"))
+
+
+def _problem(cell: Cell) -> tuple[str, int]:
+    settings = cell.record.settings
+    return str(settings.get("graph") or settings["network"]), int(settings["variables"] or 0)
+
+
+def _name(cell: Cell) -> str:
+    return "{} ({})".format(*_problem(cell))
+
+
+def _recovers(cell: Cell) -> Check:
+    measured = {
+        "SHD of each SCM": _each(cell),
+        "true edges": number(_median(cell, "true_edges")),
+        "learnt edges": number(_median(cell, "learnt_edges")),
+        "dropped to break cycles": number(_median(cell, "cycles")),
+        "AUPRC": number(_median(cell, "auprc")),
+    }
+    return Check(cell.label(), measured, _median(cell) == 0)
+
+
+def _draw_stages(preset: str, studies: Studies) -> Figure:
+    cells = studies.cells(preset)
+    return draw_matrices({cell.label(): cell for cell in cells}, cells[0].task.matrices[0])
+
+
+def _slide_claims(preset: str, what: str, studies: Studies) -> Iterator[Claim]:
+    checks = [
+        check if cell.record.settings["method"] == "sdi" else replace(check, passed=None)
+        for cell in studies.cells(preset)
+        for check in [_recovers(cell)]
+    ]
+    yield Claim(f"SDI recovers {what}.", "the median SHD is 0", checks)
+
+
+def _slide(figure: int, what: str, *choices: str) -> Reproduction:
+    preset = f"slides-{figure}"
+    return Reproduction(
+        f"The slides' Figure {figure}: learnt edges of {what}",
+        {preset: {"replicates": 50}},
+        partial(_draw_stages, preset),
+        partial(_slide_claims, preset, what),
+        choices,
+    )
+
+
+SLIDES_2 = _slide(
+    2,
+    "chain and full graphs of 4 variables",
+    "The slides are Zhe Wang's Causal Machine Learning (2019), and these figures are from Ke et "
+    "al. (2019). They give no settings, so the SCMs are our neural ones with 10 categories.",
+    _SHORT_FITS,
+    "The stronger penalty on two-way edges is 8, not 0.5, and was chosen on other SCMs.",
+)
+SLIDES_3 = _slide(3, "the Earthquake network", "As for Figure 2, with 100,000 observations.")
+SLIDES_4 = _slide(4, "the Asia network", "As for Figure 2, with 100,000 observations.")
+
+
+def _appendix_claims(studies: Studies) -> Iterator[Claim]:
+    checks = list(map(_recovers, studies.cells("appendix-e")))
+    yield Claim("Appendix E recovers a graph.", "the median SHD is 0", checks)
+
+
+APPENDIX_E = Reproduction(
+    "Appendix E: more than two variables",
+    {"appendix-e": {"replicates": 100}},
+    partial(_draw_stages, "appendix-e"),
+    _appendix_claims,
+    (
+        "The paper reports no experiment. We use 6 variables, 20 sampled graphs, 750 episodes with "
+        "T = 32, and SGD at rate 1. A known target's own term is left out of the regret.",
+        "A child predicts its parent well, so the method keeps both directions of an edge. Its "
+        "graph tends to the Markov blankets.",
+    ),
+)
+
+
+def _ours(studies: Studies, kind: str) -> list[Cell]:
+    return [
+        cell for name in (_OURS, _LARGE) for cell in studies.cells(name, intervention_kind=kind)
+    ]
+
+
+def _draw_shd(groups: Mapping[str, Mapping[str, Cell]], legend: str | None = None) -> Figure:
+    figure, axes = panels(list(groups), PANEL)
+    for panel, lines in zip(axes, groups.values(), strict=True):
+        draw_bands(panel, lines, next(iter(lines.values())).task.curve("shd"), legend)
+    return figure
+
+
+def _draw_recovery(studies: Studies) -> Figure:
+    groups: dict[str, dict[str, Cell]] = {}
+    for cell in _ours(studies, "soft"):
+        groups.setdefault(cell.record.arm or "100 variables", {})[_problem(cell)[0]] = cell
+    return _draw_shd(groups)
+
+
+def _recovery_claims(studies: Studies) -> Iterator[Claim]:
+    checks = []
+    for soft, hard in zip(_ours(studies, "soft"), _ours(studies, "hard"), strict=True):
+        target = _TARGETS.get(_problem(soft))
+        measured = {
+            "target": "" if target is None else str(target),
+            "SHD of each SCM": _each(soft),
+            "under hard interventions": _each(hard),
+            "true edges": number(_median(soft, "true_edges")),
+            "median samples to converge": number(_median(soft, "samples_to_converge")),
+            "target accuracy": number(_median(soft, "target_accuracy")),
+        }
+        checks.append(
+            Check(_name(soft), measured, None if target is None else _median(soft) <= target)
+        )
+    yield Claim(
+        "`oriented` recovers graphs of up to 100 variables with unknown targets.",
+        "the median SHD under soft interventions is within the target",
+        checks,
+    )
+    yield _against(studies, "enco", 1, "is within 1 of `enco`, which is told the targets")
+    yield _against(studies, "sdi", 0, "is no worse than `sdi`")
+
+
+def _against(studies: Studies, rival: str, margin: int, words: str) -> Claim:
+    theirs = {_problem(cell): cell for cell in studies.cells(_RIVALS, method=rival)}
+    checks = []
+    for ours in _ours(studies, "soft"):
+        other = theirs.get(_problem(ours))
+        measured = {
+            "`oriented`": number(_median(ours)),
+            f"`{rival}`": number(_median(other)) if other else "not run",
+            "its SHD on each SCM": _each(other) if other else "",
+        }
+        passed = _median(ours) <= margin + (_median(other) if other else 0)
+        checks.append(Check(_name(ours), measured, passed))
+    return Claim(
+        f"`oriented` {words}.",
+        "median SHD at equal samples; a rival that was not run is credited with an SHD of 0",
+        checks,
+    )
+
+
+GRAPH_RECOVERY = Reproduction(
+    "Recovering graphs with `oriented`, ENCO and SDI",
+    {_OURS: {"replicates": 20}, _LARGE: {"replicates": 20}, _RIVALS: {"replicates": 20}},
+    _draw_recovery,
+    _recovery_claims,
+    (
+        "Every run sees 4,000 interventional samples for each variable, and 5,000 observational "
+        "ones (100,000 for the named networks and for 100 variables). Generated SCMs are neural, "
+        "with 10 categories. `oriented` runs with its defaults, which were chosen on other seeds. "
+        "Those seeds had the same named networks, since each has only one truth.",
+        _SHORT_FITS,
+    ),
+)
+
+
+def _adaptation_claims(studies: Studies) -> Iterator[Claim]:
+    frozen, *adapting = studies.cells("graph-adaptation")
+    checks = []
+    for cell in adapting:
+        pairs = np.stack([each.runs["mean_shd"].astype(float) for each in (cell, frozen)], axis=1)
+        change = bootstrap(lambda rows: float(np.mean(rows[:, 0] - rows[:, 1])), pairs)
+        measured = {
+            "change in mean SHD": text(change),
+            "median samples": text(cell.estimate("samples_to_converge")),
+            "at rate 0": text(frozen.estimate("samples_to_converge")),
+        }
+        checks.append(Check(cell.label(), measured, bool(change and change.high < 0)))
+    yield Claim(
+        "Adapting within an episode helps to learn a graph.",
+        "the SHD, averaged over the episodes, is lower than at rate 0 on the same SCMs",
+        checks,
+    )
+
+
+GRAPH_ADAPTATION = Reproduction(
+    "Whether adapting helps `oriented`",
+    {"graph-adaptation": {"replicates": 400}},
+    lambda studies: _draw_shd({"": by("inner_lr", studies.cells("graph-adaptation"))}, "inner lr"),
+    _adaptation_claims,
+    ("`er1` with 8 variables, and 500 episodes with T = 32, in batches of 8.",),
+)
