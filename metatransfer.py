@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from analysis.errors import InputError
-    from analysis.report import report
+    from analysis.reporting.report import report
     from study.forecast import plan
     from study.presets import init
     from study.replay import replay
@@ -30,7 +30,7 @@ _HOMES = {
     "init": "study.presets",
     "plan": "study.forecast",
     "replay": "study.replay",
-    "report": "analysis.report",
+    "report": "analysis.reporting.report",
     "reproduce": "study.reproduce",
     "run": "study.run",
     "status": "study.status",

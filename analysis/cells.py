@@ -2,17 +2,20 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from analysis.estimates import Estimate, median, number, share
+from analysis.laws.bootstrap import Units
 from analysis.manifest import CellRecord, Measure, Range, TaskRecord, Value
-from analysis.results import Results
+from analysis.results import OUTCOMES, Results
+from analysis.survival import Floats, Times
 
-OUTCOMES = ("converged", "wrong", "censored", "diverged", "done")
+_NEAR_FLOOR = 1.5
 
 
 def best_trial(scores: Iterable[tuple[int, float]], objective: Measure) -> int:
@@ -23,13 +26,21 @@ def best_trial(scores: Iterable[tuple[int, float]], objective: Measure) -> int:
 
 @dataclass(frozen=True)
 class Cell:
-    """One cell with its rows. `study` names its folder where several are compared."""
+    """One cell with its rows.
+
+    Attributes:
+        rows: Where its runs are in `results.runs`.
+        study: Names its folder, where several are compared.
+        stored: The cell as it was run, if this one was decided again under another rule.
+    """
 
     record: CellRecord
     results: Results
+    rows: slice
     runs: pd.DataFrame
     trials: pd.DataFrame
     study: str | None = None
+    stored: "Cell | None" = None
 
     @property
     def task(self) -> TaskRecord:
@@ -46,39 +57,89 @@ class Cell:
 
     @cached_property
     def outcomes(self) -> dict[str, int]:
-        counts = self.runs["status"].value_counts()
-        return {outcome: int(counts.get(outcome, 0)) for outcome in OUTCOMES}
+        counts = np.bincount(self._codes, minlength=len(OUTCOMES))
+        return dict(zip(OUTCOMES, counts.tolist(), strict=True))
+
+    @cached_property
+    def _codes(self) -> np.ndarray:
+        return self.runs["status"].cat.codes.to_numpy()
 
     @cached_property
     def headline(self) -> Estimate | None:
         return self.estimate(self.task.headline.name)
 
-    @property
+    @cached_property
     def floor(self) -> float | None:
-        """The median, over the runs, of the headline measure under perfect evidence."""
-        name = self.task.headline.floor
-        least = median(self.runs[name].astype(float).fillna(math.inf)) if name else None
+        return self.floor_of(self.task.headline)
+
+    def floor_of(self, measure: Measure) -> float | None:
+        """The median, over the runs, of a measure under perfect evidence."""
+        if not measure.floor:
+            return None
+        least = median(np.nan_to_num(self.column(measure.floor), nan=math.inf))
         return least.value if least else None
 
+    def is_at_floor(self, measure: Measure) -> bool:
+        """Whether the median is near the floor. Floors are known only for the rule that was run."""
+        cell = self.stored or self
+        floor, found = cell.floor_of(measure), cell.estimate(measure.name)
+        return bool(floor and found and found.value <= _NEAR_FLOOR * floor)
+
+    @cached_property
+    def units(self) -> Units:
+        replicates, searches = (
+            np.nan_to_num(self.column(name)).astype(int) for name in ("replicate", "repeat")
+        )
+        return Units(self.results.manifest.seed, self.record.cell_id, replicates, searches)
+
+    def column(self, name: str) -> Floats:
+        """A column of `runs`, with NaN for null."""
+        return self.runs[name].to_numpy(float, na_value=np.nan)
+
     def values(self, name: str) -> "pd.Series[float]":
-        """A measure in each run that has it. A time is infinite in a run that did not converge."""
-        values = self.runs[name].astype(float)
-        return values.fillna(math.inf) if self.task.measure(name).budget else values.dropna()
+        """A measure in each run that has it."""
+        return self.runs[name].astype(float).dropna()
+
+    def budgets(self, name: str) -> Floats:
+        return np.prod([self.column(setting) for setting in self.task.measure(name).budget], axis=0)
+
+    def times(self, name: str) -> Times:
+        """A measure that has a budget. A time must leave room for `hold` steps within that."""
+        values, limits, decision = self.column(name), self.budgets(name), self.task.decision
+        if decision:
+            steps = self.budgets(decision.times[0])
+            limits = limits / steps * np.maximum(1, steps - self.column("hold") + 1)
+        failures = [OUTCOMES.index(outcome) for outcome in ("wrong", "diverged")]
+        return Times(values, limits, np.isin(self._codes, failures) & np.isnan(values))
 
     def estimate(self, name: str) -> Estimate | None:
         """A measure's median over the runs, or its share if it is true or false."""
-        return (share if self.task.measure(name).kind == "bool" else median)(self.values(name))
+        measure = self.task.measure(name)
+        if measure.budget:
+            return self.times(name).median()
+        return (share if measure.kind == "bool" else median)(self.values(name))
+
+    @cached_property
+    def winning_trials(self) -> pd.DataFrame:
+        """The best trial of each finished search."""
+        search, rows = self.record.search, []
+        for _, trials in self.trials.groupby("repeat") if search else ():
+            if search and len(trials) == search.trials:
+                scores = zip(trials.index, trials["score"], strict=True)
+                rows.append(best_trial(scores, self.task.measure(search.objective)))
+        return self.trials.loc[rows] if rows else self.trials.iloc[:0]
 
     @cached_property
     def winners(self) -> list[dict[str, Value]]:
         """The tuned values of each finished search."""
-        search, found = self.record.search, []
-        for _, trials in self.trials.groupby("repeat"):
-            if search and len(trials) == search.trials:
-                scores = zip(trials["trial"], trials["score"], strict=True)
-                best = best_trial(scores, self.task.measure(search.objective))
-                found.append(json.loads(trials.loc[trials["trial"] == best, "params"].item()))
-        return found
+        return (
+            [json.loads(text) for text in self.winning_trials["params"]]
+            if self.record.search
+            else []
+        )
+
+    def optima(self, name: str) -> Floats:
+        return np.array([winner[name] for winner in self.winners], float)
 
     @property
     def edges(self) -> list[str]:
@@ -96,10 +157,10 @@ class Cell:
         values = ", ".join(number(winner[name]) for winner in self.winners if name in winner)
         return values + ("*" if name in self.edges else "")
 
-    def label(self, without: str | None = None) -> str:
-        """What tells this cell from the study's others, leaving out one swept setting."""
-        swept = [name for name in self.record.swept if name != without]
-        values = [f"{name} = {number(self.record.settings.get(name))}" for name in swept]
+    def label(self, without: Collection[str] = ()) -> str:
+        """What tells this cell from the study's others, leaving out some swept settings."""
+        swept = [name for name in self.record.swept if name not in without]
+        values = [f"{name} = {exactly(self.record.settings.get(name))}" for name in swept]
         label = ", ".join(filter(None, [self.study, self.record.arm, *values]))
         return f"{label} (oracle)".lstrip() if self.is_oracle else label
 
@@ -108,19 +169,25 @@ class Cell:
         return bool(self.record.search and self.record.search.oracle)
 
 
+def exactly(value: Value) -> str:
+    """A setting's value, with the digits that tell it from any other that a user would type."""
+    return f"{value:.12g}" if isinstance(value, float) else number(value)
+
+
 def cells_of(results: Results, study: str | None = None) -> list[Cell]:
     """Every planned cell in the study's order, with whatever has finished."""
-    runs, trials = (table.groupby("cell_id").indices for table in (results.runs, results.trials))
-    return [
-        Cell(
-            record,
-            results,
-            results.runs.take(list(runs.get(record.cell_id, []))),
-            results.trials.take(list(trials.get(record.cell_id, []))),
-            study,
-        )
-        for record in results.manifest.cells
-    ]
+    runs, trials = (_spans(table) for table in (results.runs, results.trials))
+    found, none = [], results.trials.iloc[:0]
+    for record in results.manifest.cells:
+        rows, own = runs.get(record.cell_id, slice(0)), trials.get(record.cell_id)
+        searched = results.trials.iloc[own] if own else none
+        found.append(Cell(record, results, rows, results.runs.iloc[rows], searched, study))
+    return found
+
+
+def _spans(table: pd.DataFrame) -> dict[object, slice]:
+    groups = table.groupby("cell_id", observed=True).indices
+    return {cell: slice(int(rows[0]), int(rows[-1]) + 1) for cell, rows in groups.items()}
 
 
 def by_task(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
@@ -150,10 +217,9 @@ def series_of(cells: Sequence[Cell], axis: str | None) -> dict[str, list[Cell]]:
         series.setdefault((cell.study, cell.record.arm, *others), []).append(cell)
     named: dict[str, list[Cell]] = {}
     for members in series.values():
-        label = members[0].label(without=axis)
-        while label in named:
-            label += "′"
-        named[label] = sorted(members, key=lambda cell: position(cell, axis))
+        named[members[0].label(without=[axis])] = sorted(
+            members, key=lambda cell: position(cell, axis)
+        )
     return named
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,16 +27,21 @@ class Estimate:
 def median(values: ArrayLike) -> Estimate | None:
     """The least value that half of the runs reach, with a distribution-free interval.
 
-    Pass infinity for a run that never converged. There is then no median unless at least half did.
+    There is none if that value is infinite.
     """
     ordered = np.sort(np.asarray(values, float))
     size = len(ordered)
     if not size or ordered[(size - 1) // 2] == math.inf:
         return None
-    # The k-th value from either end misses the median with probability P(Binomial(n, 1/2) < k).
-    rank = int((bdtr(np.arange(size), size, 0.5) <= 0.025).sum())
+    rank = median_rank(size)
     low, high = (ordered[rank - 1], ordered[-rank]) if rank else (-math.inf, math.inf)
     return Estimate(float(ordered[(size - 1) // 2]), float(low), float(high))
+
+
+@cache
+def median_rank(size: int) -> int:
+    """The k for which the k-th values from either end hold the median with 95% confidence."""
+    return int((bdtr(np.arange(size), size, 0.5) <= 0.025).sum())
 
 
 def share(flags: ArrayLike) -> Estimate | None:

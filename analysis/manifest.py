@@ -3,7 +3,7 @@
 import json
 import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, StringConstraints
@@ -58,6 +58,16 @@ class Matrix(_Record):
     truth: Name
 
 
+class Decision(_Record):
+    table: Name
+    step: Name
+    value: Name
+    check: Name
+    rule: Literal["first", "last"]
+    times: tuple[Name, ...]
+    lost: tuple[Name, ...]
+
+
 class TaskRecord(_Record):
     measures: tuple[Measure, ...]
     objective: Name | None
@@ -65,6 +75,8 @@ class TaskRecord(_Record):
     curves: tuple[Curve, ...]
     matrices: tuple[Matrix, ...] = ()
     shown: tuple[Name, ...] = ()
+    laws: tuple[Name, ...] = ()
+    decision: Decision | None = None
 
     def measure(self, name: str) -> Measure:
         return next(measure for measure in self.measures if measure.name == name)
@@ -101,8 +113,15 @@ class SearchRecord(_Record):
     repeats: int
     objective: Name
     space: dict[Name, Range | Choices]
+    penalty: float | None = None
+    """What a run that did not converge counts as, where the objective is a time."""
     oracle: bool = False
     """Whether the search sees the truth that the reported runs are scored on."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What cannot change within a folder."""
+        return self.model_dump(include={"replicates", "repeats", "objective", "space"})
 
 
 class CellRecord(_Record):

@@ -13,6 +13,7 @@ import pyarrow.dataset as ds
 from analysis.errors import InputError
 from analysis.manifest import read_manifest
 
+OUTCOMES = ("converged", "wrong", "censored", "diverged", "done")
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
@@ -42,11 +43,23 @@ class Results:
         """Part of a table. Integer columns stay integers where they have nulls."""
         with readable(self.folder / table):
             found = self.dataset(table).to_table(columns=columns and list(columns), filter=where)
-        return found.to_pandas(types_mapper=_NULLABLE.get)
+        return found.to_pandas(types_mapper=_NULLABLE.get, split_blocks=True, self_destruct=True)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        return self.read("runs").sort_values(["cell_id", "replicate"], ignore_index=True)
+        """In the order of cells and replicates, with only the settings that bound a measure."""
+        wanted = {"run_id", "cell_id", "scm_id", "replicate", "repeat", "status", "seconds"}
+        for task in self.manifest.tasks.values():
+            wanted |= {name for m in task.measures for name in (m.name, *m.budget)}
+            wanted |= {"threshold", "hold"} if task.decision else set()
+        runs = self.read("runs", [name for name in self.manifest.tables["runs"] if name in wanted])
+        runs["status"] = pd.Categorical(runs["status"], OUTCOMES)
+        runs["cell_id"] = runs["cell_id"].astype("category")
+        return runs.sort_values(["cell_id", "replicate"], ignore_index=True)
+
+    @cached_property
+    def run_index(self) -> pd.Index:
+        return pd.Index(self.runs["run_id"], dtype=object)
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -56,6 +69,8 @@ class Results:
     def failures(self) -> pd.DataFrame:
         """The latest error of each run that has not succeeded since."""
         failures = self.read("failures").sort_values("time")
+        if failures.empty:
+            return failures
         failures = failures.drop_duplicates("run_id", keep="last")
         trial, replicate = ["cell_id", "repeat", "trial"], ["cell_id", "replicate"]
         scored = _keys(failures, trial).isin(_keys(self.trials, trial))

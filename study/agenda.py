@@ -78,8 +78,7 @@ class Agenda:
             tuning.open[job.trial][job.item.address.replicate] = result
             if len(tuning.open[job.trial]) == tuning.search.record.replicates:
                 results = [result for _, result in sorted(tuning.open.pop(job.trial).items())]
-                corners = [corner.values for corner in job.cell.corners]
-                value = score(results, tuning.search.objective, corners)
+                value = score(results, tuning.search.objective, tuning.search.record.penalty)
                 tuning.search.finished[job.trial] = Trial(job.tuned, value)
                 scored.append(rows.trial(job, value, results))
                 touched[job.cell.id, job.repeat] = tuning

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from analysis.errors import InputError
 from analysis.manifest import CellRecord, Choices, Range, SearchRecord
 from study.resolve import Resolved, Resolver, every_setting, task_of
+from study.scoring import penalty_of
 from study.spec import Arm, Layer, SearchSpec, Span, StudySpec
 from tasks.contract import Task
 from tasks.settings import Value, Values, digest, nearest, spelling
@@ -122,7 +123,7 @@ def _cross(layer: Layer, arm: str | None, replicates: int, resolve: Resolver) ->
         }
         identity = sorted({digest(corner.identity) for corner in corners})
         record = CellRecord(
-            cell_id=digest(identity, search and search.model_dump(exclude={"trials", "oracle"})),
+            cell_id=digest(identity, search and search.identity),
             arm=arm,
             task=str(fixed["task"]),
             settings=fixed | {k: c.values[k] for c in corners for k in given if k in c.values},
@@ -169,7 +170,11 @@ def _search(
             f"'{nearest(objective, valid)}'? The choices are {', '.join(valid)}."
         )
     counts = spec.model_dump(include={"trials", "replicates", "repeats"})
-    return SearchRecord(**counts, objective=objective, space=space, oracle=bool(fixed))
+    budget = next(measure.budget for measure in description.measures if measure.name == objective)
+    penalty = penalty_of(budget, [corner.values for corner in corners])
+    return SearchRecord(
+        **counts, objective=objective, space=space, penalty=penalty, oracle=bool(fixed)
+    )
 
 
 def _span(name: str, span: Span, corners: Sequence[Resolved]) -> Range | Choices:

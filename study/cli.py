@@ -143,10 +143,22 @@ def status(folder: _Folder) -> None:
 @app.command()
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders.")],
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="Decide the stored traces again at this belief.")
+    ] = None,
+    hold: Annotated[
+        int | None, Option(metavar="K", help="Decide them again, held for so many episodes.")
+    ] = None,
+    measures: Annotated[
+        list[str] | None, Option("--measure", metavar="NAME", help="Fit laws to this column too.")
+    ] = None,
 ) -> None:
     """Rebuild the report from Parquet. Several folders are compared."""
     with _messages():
-        print(f"Report: {metatransfer.report(*folders)}")
+        page = metatransfer.report(
+            *folders, threshold=threshold, hold=hold, measures=measures or ()
+        )
+    print(f"Report: {page}")
 
 
 @app.command()

@@ -52,7 +52,7 @@ def _lost(cell: CellRecord, candidates: list[CellRecord]) -> str:
 
 
 def _flat(cell: CellRecord) -> dict[str, Any]:
-    search = cell.search.model_dump(exclude={"trials", "oracle"}) if cell.search else {}
+    search = cell.search.identity if cell.search else {}
     space = {f"search.space.{name}": span for name, span in search.pop("space", {}).items()}
     contents = {f"the content of {name}": mark[:8] for name, mark in cell.inputs.items()}
     return (

@@ -69,7 +69,7 @@ def run(
         drive(Agenda(cells, resolve, store), store, placement, Progress(spec.name, progress))
     if not report:
         return status(folder)
-    from analysis.report import report as write_report
+    from analysis.reporting.report import report as write_report
 
     return replace(status(folder), report=write_report(folder))
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
-from analysis.cells import OUTCOMES, Cell, cells_of
-from analysis.results import Results
+from analysis.cells import Cell, cells_of
+from analysis.results import OUTCOMES, Results
 from study.store import is_locked
 
 
@@ -37,7 +37,7 @@ class Status:
 def status(folder: str | PathLike[str]) -> Status:
     """The progress, outcomes and failures of a results folder, also while a run is going."""
     results = Results(Path(folder))
-    cells, counts = cells_of(results), Counter(results.runs["status"])
+    cells, counts = cells_of(results), results.runs["status"].value_counts()
     return Status(
         name=results.manifest.name,
         folder=results.folder,
@@ -46,7 +46,7 @@ def status(folder: str | PathLike[str]) -> Status:
         planned_runs=sum(cell.planned_runs for cell in cells),
         trials=len(results.trials),
         planned_trials=sum(cell.planned_trials for cell in cells),
-        outcomes={outcome: counts[outcome] for outcome in OUTCOMES if counts[outcome]},
+        outcomes={outcome: int(counts[outcome]) for outcome in OUTCOMES if counts[outcome]},
         failures=dict(Counter(results.failures["error"]).most_common()),
         report=None,
         _cells=cells,

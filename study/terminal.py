@@ -51,7 +51,7 @@ def show_status(status: Status) -> None:
 
     for task, cells in by_task(status._cells).items():
         summary = overview(cells[:_MOST_ROWS])
-        _table([task, *summary.header[1:]], summary.rows)
+        _table([task, *summary.header[1:]], summary.texts())
         if len(cells) > _MOST_ROWS:
             _say(f"Only the first {_MOST_ROWS} of {len(cells):,} cells are listed.")
         _say("\n".join(summary.notes) + "\n")

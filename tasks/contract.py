@@ -62,11 +62,34 @@ class Matrix:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """How a table decides a run, so that a report can decide it under other `threshold` and `hold`.
+
+    Attributes:
+        rule: Under `first`, `value` is the belief in the truth, whose first stretch past the
+            threshold decides, and `check` must be finite until then. Under `last`, `value` counts
+            mistakes and must end with a stretch of 0; if it ends above 0 with `check` past the
+            threshold, the run is wrong.
+        times: The measures that this gives: first the one in steps, then any in other units.
+        lost: The measures that depend on the rule, but cannot be had from the table.
+    """
+
+    table: str
+    step: str
+    value: str
+    check: str
+    rule: Literal["first", "last"]
+    times: tuple[str, ...]
+    lost: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Description:
     """A task's results, as written into the manifest. Each table also gets a `run_id` column.
 
     Attributes:
         shown: The measures that summaries show beside the objective.
+        laws: The measures that the report fits laws to, besides the objective.
     """
 
     measures: tuple[Measure, ...]
@@ -75,6 +98,8 @@ class Description:
     curves: tuple[Curve, ...] = ()
     matrices: tuple[Matrix, ...] = ()
     shown: tuple[str, ...] = ()
+    laws: tuple[str, ...] = ()
+    decision: Decision | None = None
 
 
 @dataclass(frozen=True)

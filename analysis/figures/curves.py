@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.cells import Cell, axis_of, series_of
+from analysis.cells import Cell, axis_of, exactly, series_of
 from analysis.curves import quartiles
-from analysis.estimates import number
 from analysis.figures.style import (
     GREY,
     MOST_PANELS,
@@ -22,26 +22,44 @@ from analysis.manifest import Curve
 
 def draw_curves(cells: Sequence[Cell], curve: Curve) -> Figure | None:
     """One panel for each series and one line for each cell. None if no rows were kept."""
+    groups, legend = lines_of(cells)
+    found = iter(quartiles([cell for lines in groups.values() for cell in lines.values()], curve))
+    figure, axes = panels(list(groups), (4.2, 2.9))
+    for panel, lines in zip(axes, groups.values(), strict=True):
+        _draw(panel, lines, [next(found) for _ in lines], curve, legend)
+    return figure if any(panel.lines for panel in axes) else None
+
+
+def lines_of(cells: Sequence[Cell]) -> tuple[dict[str, dict[str, Cell]], str | None]:
+    """The cells that fit a figure, by the titles of panels and lines, and the legend's title."""
     axis = axis_of(cells)
-    series = series_of(cells, axis)
-    figure, axes = panels(list(series), (4.2, 2.9))
-    for panel, (title, members) in zip(axes, series.items(), strict=False):
-        lines = {
-            number(cell.record.settings[axis])
+    groups = {
+        title: {
+            exactly(cell.record.settings[axis])
             if axis
             else cell.label().removeprefix(title).removeprefix(", "): cell
             for cell in members[:MOST_PANELS]
         }
-        draw_bands(panel, lines, curve, axis and words(axis))
-    return figure if any(panel.lines for panel in axes) else None
+        for title, members in list(series_of(cells, axis).items())[:MOST_PANELS]
+    }
+    return groups, axis and words(axis)
 
 
 def draw_bands(
     panel: Axes, lines: Mapping[str, Cell], curve: Curve, legend: str | None = None
 ) -> None:
     """Each labelled cell's median curve, with its quartiles."""
-    found = {label: quartiles(cell, curve) for label, cell in lines.items() if len(cell.runs)}
-    bands = {label: band for label, band in found.items() if not band.empty}
+    _draw(panel, lines, quartiles(list(lines.values()), curve), curve, legend)
+
+
+def _draw(
+    panel: Axes,
+    lines: Mapping[str, Cell],
+    found: Sequence[pd.DataFrame],
+    curve: Curve,
+    legend: str | None,
+) -> None:
+    bands = {label: band for label, band in zip(lines, found, strict=True) if not band.empty}
     if not bands:
         return
     logarithmic = any(len(band) > 30 for band in bands.values())
@@ -50,7 +68,7 @@ def draw_bands(
         panel.fill_between(band.index, band[0.25], band[0.75], color=colour, alpha=0.2, lw=0)
         panel.plot(band.index, band[0.5], color=colour, label=short(label))
     if any(bands):
-        panel.legend(title=legend)
+        panel.legend(title=legend, ncols=1 + (len(bands) > 6))
     if logarithmic:
         panel.set_xscale("log")
         plain_log_ticks(panel.xaxis)

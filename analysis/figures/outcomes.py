@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from analysis.cells import OUTCOMES, Cell
+from analysis.cells import Cell
 from analysis.figures.style import COLOURS, GREY, short
+from analysis.results import OUTCOMES
 
 MOST_BARS = 40
 _COLOURS = dict(zip(OUTCOMES, (*COLOURS[:2], GREY, COLOURS[3], COLOURS[2]), strict=True))

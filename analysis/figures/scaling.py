@@ -1,6 +1,5 @@
 """A measure against the swept number, with every run and the floor."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis.cells import Cell, axis_of, position, series_of
-from analysis.estimates import number
-from analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks, short, words
+from analysis.estimates import Estimate, number
+from analysis.figures.style import (
+    COLOURS,
+    GREY,
+    panels,
+    plain_log_ticks,
+    shared_legend,
+    short,
+    words,
+)
 from analysis.manifest import Measure
 
 _MOST_DOTS = 200
@@ -27,51 +34,59 @@ def draw_scaling(cells: Sequence[Cell]) -> Figure:
         places = [position(cell, axis) if axis else i for i, cell in enumerate(members)]
         if panel is not axes[0]:
             panel.sharey(axes[0])
-        _draw_series(panel, members, places, measure, "-" if axis else "")
+        draw_runs(panel, members, places, measure)
+        draw_estimates(panel, places, [cell.headline for cell in members], measure.statistic)
         if axis is None:
             labels = [short(cell.label()) for cell in members]
             panel.set_xticks(places, labels, rotation=30, horizontalalignment="right")
             panel.set_xlim(-0.5, len(places) - 0.5)
         else:
-            _label_axis(panel, axis, places)
-        panel.set_ylabel(f"{words(measure.name)}\n({measure.unit})")
+            label_axis(panel, axis, places)
     if measure.budget:
         axes[0].set_yscale("log")
         plain_log_ticks(axes[0].yaxis)
-    entries = {line.get_label(): line for panel in axes for line in panel.lines}
-    shown = {str(label): line for label, line in entries.items() if str(label)[0] != "_"}
-    figure.legend(shown.values(), shown.keys(), loc="outside lower center", ncols=4)
+    shared_legend(figure)
     return figure
 
 
-def _draw_series(
-    panel: Axes, cells: Sequence[Cell], places: Sequence[float], measure: Measure, line: str
+def draw_runs(
+    panel: Axes, cells: Sequence[Cell], places: Sequence[float], measure: Measure
 ) -> None:
+    """The first runs of each cell, the budgets that censored any, and the floor."""
+    runs, censored = [], []
     for cell, place in zip(cells, places, strict=True):
-        values = cell.runs[measure.name].astype(float)
-        dots = values.dropna().head(_MOST_DOTS)
-        panel.plot([place] * len(dots), dots, "o", c=GREY, ms=3, mew=0, alpha=0.3, label="one run")
-        reach = values.max()
-        if measure.budget and values.isna().any():
-            unfinished = cell.runs.loc[values.isna(), list(measure.budget)]
-            budgets = unfinished.astype(float).prod(axis=1).unique()
-            reach = np.nanmax([reach, *budgets])
-            panel.plot([place] * len(budgets), budgets, "^", c=COLOURS[1], label="not converged")
-        if found := cell.headline:
-            low, high = max(found.low, values.min()), min(found.high, reach)
-            panel.vlines(place, low, high, COLOURS[0], linewidth=2)
-    medians = [cell.headline.value if cell.headline else math.nan for cell in cells]
-    panel.plot(
-        places, medians, "o" + line, c=COLOURS[0], ms=5, label=f"{measure.statistic}, 95% interval"
-    )
-    if measure.floor:
-        floors = [cell.floor or math.nan for cell in cells]
-        panel.plot(places, floors, "_" + 2 * line, c="black", ms=9, lw=1, label="floor")
+        runs += [(place, value) for value in cell.values(measure.name).head(_MOST_DOTS)]
+        if measure.budget:
+            times = cell.times(measure.name)
+            censored += [(place, limit) for limit in np.unique(times.limits[times.censored])]
+    if runs:
+        panel.plot(*zip(*runs, strict=True), "o", c=GREY, ms=3, mew=0, alpha=0.3, label="one run")
+    if censored:
+        panel.plot(*zip(*censored, strict=True), "^", c=COLOURS[1], label="censored at the budget")
+    if any(floors := [cell.floor_of(measure) for cell in cells]):
+        panel.plot(places, np.array(floors, float), "_", c="black", ms=14, mew=1.3, label="floor")
+    panel.set_ylabel(f"{words(measure.name)}\n({measure.unit})")
 
 
-def _label_axis(panel: Axes, axis: str, places: Sequence[float]) -> None:
+def draw_estimates(
+    panel: Axes, places: Sequence[float], estimates: Sequence[Estimate | None], name: str
+) -> None:
+    """An interval that the data do not bound ends with what the panel shows already."""
+    known = [
+        (place, *vars(found).values())
+        for place, found in zip(places, estimates, strict=True)
+        if found
+    ]
+    if known:
+        x, values, lows, highs = np.transpose(known)
+        panel.plot(x, values, "o", c=COLOURS[0], ms=5, zorder=4, label=f"{name}, 95% interval")
+        least, most = panel.dataLim.intervaly
+        panel.vlines(x, lows.clip(least), highs.clip(max=most), COLOURS[0], linewidth=2, zorder=4)
+
+
+def label_axis(panel: Axes, axis: str, places: Sequence[float], log: bool = False) -> None:
     panel.set_xlabel(words(axis))
-    if min(places) > 0 and max(places) >= 4 * min(places):
+    if log or (min(places) > 0 and max(places) >= 4 * min(places)):
         panel.set_xscale("log")
         plain_log_ticks(panel.xaxis)
     if len(places) <= 10:

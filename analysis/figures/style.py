@@ -33,6 +33,7 @@ def style() -> AbstractContextManager[Any]:
             "legend.frameon": False,
             "legend.fontsize": 8,
             "savefig.dpi": 160,
+            "pdf.fonttype": 42,
             "text.parse_math": False,
             "text.usetex": False,
         }
@@ -50,6 +51,21 @@ def panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, li
         figure.add_subplot(rows, columns, place, title=short(title))
         for place, title in enumerate(titles, start=1)
     ]
+
+
+def shared_legend(figure: Figure, title: str | None = None) -> None:
+    """One legend below the panels, in which a label that several of them use stands once."""
+    entries = {
+        label: handle
+        for panel in figure.axes
+        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+    if entries:
+        width = 0.7 + 0.06 * max(map(len, entries))
+        columns = max(1, int(figure.get_figwidth() / width))
+        figure.legend(
+            entries.values(), entries, title=title, loc="outside lower center", ncols=columns
+        )
 
 
 def short(text: str, width: int = 42) -> str:

@@ -97,4 +97,6 @@ def _shade(
         return
     grid = np.meshgrid(*[np.linspace(0, 1, 120)] * 2)
     shades = griddata(points, np.asarray(norm(scores[known])), (grid[0], grid[1]))
-    panel.pcolormesh(*grid, shades, cmap=colours, vmin=0, vmax=1, transform=panel.transAxes)
+    panel.pcolormesh(
+        *grid, shades, cmap=colours, vmin=0, vmax=1, transform=panel.transAxes, rasterized=True
+    )

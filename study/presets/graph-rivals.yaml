@@ -1,6 +1,6 @@
 # ENCO, which is told the targets, and SDI, on the SCMs and budgets of graph-recovery.
 name: graph-rivals
-replicates: 5
+replicates: 3
 settings:
   task: graph
   scm: neural

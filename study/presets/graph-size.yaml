@@ -1,6 +1,6 @@
 # Convergence against the number of variables, with rate and T tuned for each size. Under an hour.
 name: graph-size
-replicates: 24
+replicates: 16
 settings:
   task: graph
   scm: neural
@@ -10,7 +10,7 @@ sweep:
   variables: [3, 5, 8, 13, 20, 32]
 search:
   trials: 16
-  replicates: 4
+  replicates: 3
   space:
     inner_lr: {low: 0.001, high: 0.5, log: true}
     episode_length: {low: 10, high: 160, log: true}

@@ -1,6 +1,6 @@
 # The slides' Figure 2: SDI and `oriented` on chain and full graphs of 4 variables.
 name: slides-2
-replicates: 5
+replicates: 3
 settings:
   task: graph
   scm: neural

@@ -1,6 +1,6 @@
 # The slides' Figure 3: SDI and `oriented` on the Earthquake network.
 name: slides-3
-replicates: 5
+replicates: 3
 settings:
   task: graph
   scm: bif

@@ -1,6 +1,6 @@
 # The slides' Figure 4: SDI and `oriented` on the Asia network.
 name: slides-4
-replicates: 5
+replicates: 3
 settings:
   task: graph
   scm: bif

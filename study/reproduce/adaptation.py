@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
 from analysis.cells import Cell, position
-from analysis.estimates import Estimate, bootstrap, median
+from analysis.estimates import bootstrap, median
 from analysis.figures.curves import draw_bands
 from analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks
+from analysis.laws.law import law_of
+from analysis.laws.series import grouped
 from study.reproduce.claims import Check, Claim, Reproduction, Studies, text
 from study.reproduce.drawing import PANEL, by
 
@@ -60,15 +62,6 @@ def _curves(cell: Cell) -> pd.DataFrame:
     return rows.pivot(index="scm_id", columns="samples", values="log_likelihood")
 
 
-def _exponent(cells: list[Cell]) -> Estimate | None:
-    sizes = np.log([position(cell, "categories") for cell in cells])
-    sizes -= sizes.mean()
-    return bootstrap(
-        lambda *times: sizes @ np.log([np.median(t) for t in times]) / (sizes @ sizes),
-        *(cell.values("samples_to_adapt") for cell in cells),
-    )
-
-
 def _claims(studies: Studies) -> Iterator[Claim]:
     ahead, peaks = [], []
     for rate in _rates(studies):
@@ -93,7 +86,8 @@ def _claims(studies: Studies) -> Iterator[Claim]:
     checks = []
     for arm, claimed in _ARMS.items():
         cells = studies.cells(_SCALING, arm)
-        found = _exponent(cells)
+        [series] = grouped(cells, ("categories",))
+        found = law_of(series, cells[0].task.headline).exponent
         measured = {
             "exponent": text(found),
             "N": ", ".join(by("categories", cells)),
@@ -104,7 +98,7 @@ def _claims(studies: Studies) -> Iterator[Claim]:
         checks.append(Check(arm, measured, close))
     yield Claim(
         "Adapting takes O(N) samples for the causal model and O(N²) for the other (section 2.2).",
-        "the interval of the slope of log median samples on log N is within 0.5 of 1, and of 2",
+        "the interval of the exponent of N, by censored likelihood, is within 0.5 of 1, and of 2",
         checks,
     )
 

@@ -84,7 +84,7 @@ def _baseline_claims(studies: Studies) -> Iterator[Claim]:
     for method in by("method", studies.cells("baselines")):
         checks = []
         for cell in studies.cells("baselines", method=method):
-            checks.append(replace(ends(cell), condition=cell.label(without="method")))
+            checks.append(replace(ends(cell), condition=cell.label(without=["method"])))
         yield converges(f"`{method}` finds the direction under either prior and target.", checks)
 
 

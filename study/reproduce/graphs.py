@@ -16,6 +16,7 @@ from study.reproduce.claims import Check, Claim, Reproduction, Studies, text
 from study.reproduce.drawing import PANEL, by
 
 _OURS, _LARGE, _RIVALS = "graph-recovery", "graph-recovery-100", "graph-rivals"
+_LARGE_RIVALS = "graph-rivals-large"
 _TARGETS = {
     **{(graph, 8): 0 for graph in ("chain", "bidiag", "collider", "tree", "jungle")},
     **{("earthquake", 5): 0, ("cancer", 5): 0, ("asia", 8): 0},
@@ -159,7 +160,10 @@ def _recovery_claims(studies: Studies) -> Iterator[Claim]:
 
 
 def _against(studies: Studies, rival: str, margin: int, words: str) -> Claim:
-    theirs = {_problem(cell): cell for cell in studies.cells(_RIVALS, method=rival)}
+    cells = [
+        cell for name in (_RIVALS, _LARGE_RIVALS) for cell in studies.cells(name, method=rival)
+    ]
+    theirs = {_problem(cell): cell for cell in cells}
     checks = []
     for ours in _ours(studies, "soft"):
         other = theirs.get(_problem(ours))
@@ -179,7 +183,7 @@ def _against(studies: Studies, rival: str, margin: int, words: str) -> Claim:
 
 GRAPH_RECOVERY = Reproduction(
     "Recovering graphs with `oriented`, ENCO and SDI",
-    {_OURS: {"replicates": 20}, _LARGE: {"replicates": 20}, _RIVALS: {"replicates": 20}},
+    {name: {"replicates": 20} for name in (_OURS, _LARGE, _RIVALS, _LARGE_RIVALS)},
     _draw_recovery,
     _recovery_claims,
     (

@@ -95,21 +95,23 @@ class Belief:
             kept = slice(first, None, every)
             self._kept.append((expit(self._sign * gammas[kept]), self._sign * deltas[kept]))
 
-    def summary(self) -> dict[str, Value]:
-        """The final belief in the truth, and the moments of the finite Δ."""
+    def summary(self, length: int) -> dict[str, Value]:
+        """The final belief in the truth, and the moments of the finite Δ of `length` samples."""
         state = self._states[0]
         count, lost = int(state["finite"]), self.status == "diverged"
         gains = (
             [math.nan] * 2 if lost or self._gains is None else self._gains[:: self._sign] / count
         )
+        mean = math.nan if lost else self._sign * state["delta_mean"]
+        spread = math.nan if lost or count < 2 else math.sqrt(state["delta_scatter"] / (count - 1))
         return {
             "final_belief": None if lost else float(expit(self._sign * state["gamma"])),
-            "mean_delta": None if lost else finite(self._sign * state["delta_mean"]),
-            "delta_std": (
-                None
-                if lost or count < 2
-                else finite(math.sqrt(state["delta_scatter"] / (count - 1)))
-            ),
+            "mean_delta": finite(mean),
+            "delta_std": finite(spread),
+            "evidence_per_sample": finite(mean / length),
+            "signal_to_noise": finite(mean / spread / length**0.5)
+            if 0 < spread < math.inf
+            else None,
             "mean_gain": finite(gains[0]),
             "mean_rival_gain": finite(gains[1]),
             "nonfinite_episodes": int(state["episodes"]) - count,

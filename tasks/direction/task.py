@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 
 from tasks.backend import Backend
-from tasks.contract import Composition, Context, Cost, Curve, Description, Item, Measure, Result
+from tasks.contract import (
+    Composition,
+    Context,
+    Cost,
+    Curve,
+    Decision,
+    Description,
+    Item,
+    Measure,
+    Result,
+)
 from tasks.direction.belief import Belief, OuterLoop, floor
 from tasks.effort import Effort
 from tasks.pairs import Pair, PairTask, pair_effort
@@ -33,6 +43,8 @@ class Direction(PairTask):
             Measure("final_belief", "float", "probability", "higher"),
             Measure("mean_delta", "float", "nats", "higher"),
             Measure("delta_std", "float", "nats"),
+            Measure("evidence_per_sample", "float", "nats", "higher"),
+            Measure("signal_to_noise", "float", "of one sample", "higher"),
             Measure("resting_belief", "float", "probability", "higher"),
             Measure("mean_gain", "float", "nats", "higher"),
             Measure("mean_rival_gain", "float", "nats"),
@@ -41,6 +53,16 @@ class Direction(PairTask):
             Measure("samples_floor", "int", "transfer samples"),
         ),
         objective="samples_to_converge",
+        laws=(_TIMES[0], "evidence_per_sample", "signal_to_noise"),
+        decision=Decision(
+            "traces",
+            "episode",
+            "belief",
+            "delta",
+            "first",
+            _TIMES,
+            ("episodes_floor", "samples_floor"),
+        ),
         tables={"traces": {"episode": "int", "belief": "float", "delta": "float"}},
         curves=(Curve("traces", "episode", "belief", "belief in the true direction", "threshold"),),
     )
@@ -113,7 +135,7 @@ def _result(item: Item, belief: Belief, pair: Pair, transfer: Transfer) -> Resul
         "samples_to_converge": time and time * transfer.episode_length,
         "episodes_floor": least,
         "samples_floor": least and least * transfer.episode_length,
-        **belief.summary(),
+        **belief.summary(transfer.episode_length),
         "resting_belief": None if item.objective in _TIMES else belief.resting(),
     }
     tables = {"traces": belief.trace()} if belief.outer.trace_every else {}

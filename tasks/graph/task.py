@@ -11,6 +11,7 @@ from tasks.contract import (
     Context,
     Cost,
     Curve,
+    Decision,
     Description,
     Item,
     Matrix,
@@ -55,6 +56,16 @@ class Graph(GroupedTask):
         ),
         objective="samples_to_converge",
         shown=("shd", "true_edges"),
+        laws=("episodes_to_converge", "samples_to_settle"),
+        decision=Decision(
+            "traces",
+            "episode",
+            "shd",
+            "certainty",
+            "last",
+            times=("episodes_to_converge", "samples_to_converge"),
+            lost=("total_samples_to_converge", "episodes_to_settle", "samples_to_settle"),
+        ),
         tables={
             "traces": {
                 "episode": "int",

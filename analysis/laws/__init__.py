@@ -1,0 +1,1 @@
+"""Scaling laws: resampling, the censored likelihood, rival forms, and verdicts."""

@@ -1,0 +1,86 @@
+"""The rival forms of a law, and how well each fits."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from analysis.laws.likelihood import FreeFit
+from analysis.survival import Floats
+
+POWER, CONSTANT, WITH_FLOOR = "power", "constant", "power plus floor"
+
+
+@dataclass(frozen=True)
+class _Form:
+    """The logarithm of a law, up to a constant, on axes that run from 0 to 1 over the sizes.
+
+    Attributes:
+        shape: From the logarithmic axis, the linear axis and the parameters.
+        starts: From a power law's rise over all sizes, the parameters to search from.
+    """
+
+    shape: Callable[..., Floats]
+    starts: Callable[[float], list[tuple[float, ...]]]
+
+
+_FORMS = {
+    CONSTANT: _Form(lambda u, x: 0 * u, lambda rise: [()]),
+    "logarithmic": _Form(
+        lambda u, x, b: np.log(1 - u + np.exp(b.clip(-99, 99)) * u), lambda rise: [(rise,)]
+    ),
+    POWER: _Form(lambda u, x, b: b * u, lambda rise: [(rise,)]),
+    WITH_FLOOR: _Form(
+        lambda u, x, b, middle: np.logaddexp(0, b * (u - 0.5) + middle),
+        lambda rise: [(rise, 6.0), (2 * rise, 0.0)],
+    ),
+    "exponential": _Form(lambda u, x, b: b * x, lambda rise: [(rise,)]),
+}
+
+
+@dataclass(frozen=True)
+class Rival:
+    """One form at its best.
+
+    Attributes:
+        deviance: Against free centres, in units of the cells' own scatter.
+        centres: The logarithm that it gives each cell.
+    """
+
+    parameters: int
+    deviance: float
+    centres: Floats
+
+    @property
+    def score(self) -> float:
+        """Akaike's criterion."""
+        return self.deviance + 2 * self.parameters
+
+
+def rivals(free: FreeFit, sizes: Floats, rest: Floats, power: Floats) -> dict[str, Rival]:
+    """Fit every form.
+
+    Args:
+        rest: [cells, p]. What enters every form linearly: a constant, and any second axis.
+        power: The power law's exponent, then its coefficients of `rest`.
+    """
+    logs, dispersion = np.log(sizes), free.dispersion()
+    u, x = ((axis - axis.min()) / np.ptp(axis) for axis in (logs, sizes))
+    line, linear, found = power[0] * logs + rest @ power[1:], rest.shape[1], {}
+    for name, form in _FORMS.items():
+
+        def centres(values: Floats, form: _Form = form) -> Floats:
+            return rest @ values[:linear] + form.shape(u, x, *values[linear:])
+
+        best, least = np.empty(0), math.inf
+        for start in map(np.array, form.starts(float(power[0] * np.ptp(logs)))):
+            level = np.linalg.lstsq(rest, line - form.shape(u, x, *start))[0]
+            solved = least_squares(
+                lambda at: free.shortfall(centres(at)), [*level, *start], max_nfev=40
+            )
+            if 2 * solved.cost < least:
+                best, least = solved.x, 2 * solved.cost
+        found[name] = Rival(len(best), least / dispersion, centres(best))
+    return found

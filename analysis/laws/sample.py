@@ -1,0 +1,121 @@
+"""Cells as the likelihood needs them: a few sums of logarithms for each draw of the bootstrap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from analysis.laws.bootstrap import DRAWS, Design, Ints, Units, aligned
+from analysis.survival import Floats, Times
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arrays have the draws along axis 0.
+
+    Attributes:
+        counts, sums, squares: [draws, cells], of the logarithms that were observed.
+        censored: [draws, groups], the number of runs in each group of censored ones.
+        limits, owners: [groups], the logarithm that a group's runs exceed, and its cell.
+    """
+
+    design: Design
+    counts: Floats
+    sums: Floats
+    squares: Floats
+    censored: Floats
+    limits: Floats
+    owners: Ints
+
+    @classmethod
+    def join(cls, cells: Sequence["Sample"]) -> "Sample":
+        """One sample from those of single cells."""
+        names = ("counts", "sums", "squares", "censored")
+        drawn = [np.hstack(aligned(*(getattr(cell, name) for cell in cells))) for name in names]
+        owners = np.repeat(np.arange(len(cells)), [len(cell.limits) for cell in cells])
+        limits = np.concatenate([cell.limits for cell in cells])
+        design = reduce(add, (cell.design for cell in cells))
+        return cls(design, drawn[0], drawn[1], drawn[2], drawn[3], limits, owners)
+
+    def only(self, cells: np.ndarray) -> "Sample":
+        """The cells for which a mask is true."""
+        groups = cells[self.owners]
+        return Sample(
+            self.design,
+            self.counts[:, cells],
+            self.sums[:, cells],
+            self.squares[:, cells],
+            self.censored[:, groups],
+            self.limits[groups],
+            (cells.cumsum() - 1)[self.owners[groups]],
+        )
+
+    def by_cell(self, values: Floats) -> Floats:
+        """Sum [..., groups] into [..., cells]."""
+        return values @ (self.owners[:, None] == np.arange(self.counts.shape[1])).astype(float)
+
+
+def of_times(times: Times, units: Units) -> Sample:
+    """One cell. A failed run is no observation of a time, so it is left out."""
+    seen = np.isfinite(times.values)
+    logs, limits = np.log(np.where(seen, times.values, 1)), np.unique(times.limits[times.censored])
+    groups = times.censored[:, None] & (times.limits[:, None] == limits)
+    totals = units.totals(np.column_stack([seen, logs, logs**2, groups]))
+    counts, sums, squares, censored = np.split(totals, [1, 2, 3], axis=1)
+    return Sample(
+        units.design, counts, sums, squares, censored, np.log(limits), np.zeros(len(limits), int)
+    )
+
+
+def means(values: Floats, units: Units) -> Floats:
+    """The draws of a cell's mean, over the runs that have a value."""
+    seen = np.isfinite(values)
+    counts, sums = units.totals(np.column_stack([seen, np.where(seen, values, 0)])).T
+    return sums / counts
+
+
+def of_means(values: Floats, units: Units) -> Sample | None:
+    """One cell, as the logarithm of its mean, to first order. None unless that is clearly above 0.
+
+    Single runs may then be 0 or negative.
+    """
+    draws, known = means(values, units), values[np.isfinite(values)]
+    if draws[0] <= (units.design.margin(draws) if len(known) > 1 else 0):
+        return None
+    logs = np.log(draws[0]) + draws / draws[0] - 1
+    return _uncensored(units.design, len(known), logs, known.var() / draws[0] ** 2)
+
+
+def of_optima(optima: Sequence[Floats], sizes: Floats) -> Sample:
+    """The cells' tuned values, one for each search. Their draws are normal.
+
+    The scatter is that between repeated searches, or with single ones that about a power law.
+    """
+    logs = [np.log(values) for values in optima]
+    freedom = sum(len(values) - 1 for values in logs)
+    scatter = sum(values.var() * len(values) for values in logs)
+    if not freedom and len(logs) > 2:
+        freedom, centres = len(logs) - 2, np.concatenate(logs)
+        line = np.polynomial.Polynomial.fit(np.log(sizes), centres, 1)
+        scatter = ((centres - line(np.log(sizes))) ** 2).sum()
+    variance, design = scatter / max(1, freedom), Design(freedom + 1, pooled=True)
+    noise = np.random.default_rng(0).standard_normal((len(logs), DRAWS))
+    # The design will inflate the variance as it must for random weights.
+    noise *= np.sqrt(variance * freedom / (freedom + 2))
+    return Sample.join(
+        [
+            _uncensored(
+                design, len(own), own.mean() + np.append(0, row) / len(own) ** 0.5, variance
+            )
+            for own, row in zip(logs, noise, strict=True)
+        ]
+    )
+
+
+def _uncensored(design: Design, count: int, centres: Floats, variance: float) -> Sample:
+    column = centres[:, None]
+    counts, none = np.full_like(column, count), np.empty(0, int)
+    squares = count * (column**2 + variance)
+    return Sample(design, counts, count * column, squares, column[:, :0], np.empty(0), none)

@@ -1,0 +1,69 @@
+"""Which cells make a law: those that differ in its axes alone."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from analysis.cells import Cell, position
+from analysis.manifest import Value
+from analysis.survival import Floats
+
+_MOST_AXES = 3
+
+
+@dataclass(frozen=True)
+class Series:
+    """`axes` is empty, or the law's axis followed by any that is fitted together with it.
+
+    Attributes:
+        group: The study, the arm and the other swept settings.
+    """
+
+    axes: tuple[str, ...]
+    group: dict[str, Value]
+    cells: Sequence[Cell]
+
+    @property
+    def label(self) -> str:
+        return self.cells[0].label(without=self.axes)
+
+
+def places(cells: Sequence[Cell], axis: str) -> Floats:
+    return np.array([position(cell, axis) for cell in cells])
+
+
+def axes_of(cells: Sequence[Cell]) -> list[str]:
+    """The swept settings that take several positive numbers."""
+    names = dict.fromkeys(name for cell in cells for name in cell.record.swept)
+    found = [name for name in names if any(grouped(cells, (name,)))]
+    return found[:_MOST_AXES]
+
+
+def all_series(cells: Sequence[Cell]) -> Iterator[Series]:
+    """Each axis alone, then each together with every other."""
+    axes = axes_of(cells)
+    for count in (1, 2):
+        for chosen in itertools.permutations(axes, count):
+            yield from grouped(cells, chosen)
+
+
+def grouped(cells: Sequence[Cell], axes: tuple[str, ...]) -> Iterator[Series]:
+    groups: dict[tuple[tuple[str, Value], ...], list[Cell]] = {}
+    for cell in cells:
+        record = cell.record
+        if all(axis in record.swept and _is_size(record.settings.get(axis)) for axis in axes):
+            named = [(k, v) for k, v in (("study", cell.study), ("arm", record.arm)) if v]
+            others = [
+                (name, record.settings.get(name)) for name in record.swept if name not in axes
+            ]
+            groups.setdefault((*named, *others), []).append(cell)
+    for group, members in groups.items():
+        if all(len(set(places(members, axis))) > 1 for axis in axes):
+            members.sort(key=lambda cell: [position(cell, axis) for axis in axes])
+            yield Series(axes, dict(group), members)
+
+
+def _is_size(value: Value) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value > 0

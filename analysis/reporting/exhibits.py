@@ -1,0 +1,183 @@
+"""The figures of one task, with their captions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from matplotlib.figure import Figure
+
+from analysis.cells import Cell, axis_of, series_of
+from analysis.curves import runs_drawn
+from analysis.figures.curves import draw_curves, lines_of
+from analysis.figures.incidence import draw_incidence
+from analysis.figures.laws import draw_laws, draw_residuals
+from analysis.figures.matrices import MOST_ROWS, draw_matrices
+from analysis.figures.outcomes import MOST_BARS, draw_outcomes
+from analysis.figures.scaling import draw_scaling
+from analysis.figures.style import MOST_PANELS, words
+from analysis.figures.surfaces import draw_surfaces
+from analysis.figures.tuning import draw_importances, draw_trade_off
+from analysis.laws.inquiry import Inquiry
+from analysis.laws.law import Law
+from analysis.manifest import Measure
+from analysis.searches import two_clocks
+
+_BAND = " The line is the fitted power law with its 95% band, dashed where it is not established."
+_FLOOR = (
+    " The floor is what the meta-optimiser needs under perfect evidence, at the cell's own"
+    " settings. A cell close to it measures the optimiser, not the problem."
+)
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    name: str
+    title: str
+    caption: str
+    figure: Figure
+
+
+def headline_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
+    """The objective against each axis."""
+    cells, measure = inquiry.cells, inquiry.measures[0]
+    if not any(
+        len(cell.runs) and (measure.budget or len(cell.values(measure.name))) for cell in cells
+    ):
+        return
+    by_axis = {
+        axis: laws
+        for axis, laws in inquiry.single(measure.name).items()
+        if measure.budget or any(law.fit for law in laws)
+    }
+    for place, (axis, laws) in enumerate(by_axis.items()):
+        suffix = f"-{axis}" if place else ""
+        yield _of_laws(measure.name + suffix, laws, measure)
+        if figure := draw_residuals(laws):
+            caption = (
+                "Each cell's own fitted value, with its 95% interval, and each rival form at its"
+                " best. Under a power law the cells scatter about 1 with no trend."
+            )
+            yield Exhibit("residuals" + suffix, f"Residuals against {words(axis)}", caption, figure)
+    shown = {id(cell) for laws in by_axis.values() for law in laws for cell in law.series.cells}
+    if not by_axis or (len(shown) < len(cells) and not inquiry.omitted):
+        caption = (
+            f"{measure.statistic.capitalize()}s over SCMs, with distribution-free 95% intervals."
+        )
+        caption += _FLOOR if any(cell.floor for cell in cells) else ""
+        name, title = (
+            measure.name + "-cells" * bool(by_axis),
+            f"{words(measure.name).capitalize()} in each cell",
+        )
+        yield Exhibit(name, title, caption + _cut(cells), draw_scaling(cells))
+
+
+def other_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
+    measures = {measure.name: measure for measure in inquiry.measures}
+    if any(len(cell.runs) for cell in inquiry.cells):
+        yield from _of_runs(inquiry.cells)
+    for name in dict.fromkeys(law.measure for law in inquiry.laws):
+        laws = next(iter(inquiry.single(name).values()))
+        if name != inquiry.measures[0].name and any(law.fit for law in laws):
+            yield _of_laws(name, laws, measures.get(name))
+    yield from _of_searches(inquiry.cells)
+
+
+def _of_laws(name: str, laws: Sequence[Law], measure: Measure | None) -> Exhibit:
+    if measure is None:
+        caption = "The winner of each search."
+    elif measure.budget:
+        caption = (
+            "Medians by cumulative incidence, with distribution-free 95% intervals. Runs that "
+            "ended wrong or diverged count against the median, and are not drawn."
+        )
+    else:
+        caption = (
+            "Means over SCMs, with 95% intervals. Runs at or below 0 count, but cannot be drawn."
+        )
+    caption += _BAND if any(law.exponent for law in laws) else ""
+    caption += (
+        _FLOOR if measure and any(cell.floor_of(measure) for cell in laws[0].series.cells) else ""
+    )
+    title = f"{words(laws[0].measure).capitalize()} against {words(laws[0].axis)}"
+    return Exhibit(
+        name, title, caption + _first(MOST_PANELS, len(laws), "groups"), draw_laws(laws, measure)
+    )
+
+
+def _of_runs(cells: Sequence[Cell]) -> Iterator[Exhibit]:
+    task = cells[0].task
+    if task.headline.budget:
+        caption = (
+            "Cumulative incidence, by Kaplan and Meier's product. Wrong and diverged runs never "
+            "converge, so they lower the level at which a curve ends. A tick marks censored runs."
+        )
+        yield Exhibit(
+            "incidence",
+            "Time to converge",
+            caption + _cut(cells),
+            draw_incidence(cells, task.headline),
+        )
+    most = runs_drawn(sum(map(len, lines_of(cells)[0].values())))
+    for curve in task.curves:
+        if figure := draw_curves(cells, curve):
+            caption = "Medians over SCMs, with bands from the first to the third quartile."
+            caption += f" The dotted line is the {words(curve.level)}." if curve.level else ""
+            caption += _cut(cells) + _first(most, max(len(cell.runs) for cell in cells), "SCMs")
+            yield Exhibit(curve.y, curve.label[0].upper() + curve.label[1:], caption, figure)
+    for matrix in task.matrices:
+        drawn = {cell.label(): cell for cell in cells if len(cell.runs)}
+        yield Exhibit(
+            matrix.table,
+            f"{words(matrix.value).capitalize()}s at three stages",
+            f"Each cell's first SCM. The square in a {words(matrix.row)}'s row and a "
+            f"{words(matrix.column)}'s column is darker the higher its {words(matrix.value)}. "
+            "Orange dots mark the squares that are on the wrong side of one half."
+            + _first(MOST_ROWS, len(drawn), "cells"),
+            draw_matrices(drawn, matrix),
+        )
+    caption = "How the runs ended." + _first(MOST_BARS, len(cells), "cells")
+    yield Exhibit("outcomes", "Outcomes", caption, draw_outcomes(cells))
+
+
+def _of_searches(cells: Sequence[Cell]) -> Iterator[Exhibit]:
+    searched = sum(len(cell.trials) > 0 for cell in cells)
+    if (clocks := two_clocks(cells[0].task)) and (figure := draw_trade_off(cells, clocks)):
+        caption = (
+            "Longer episodes mean fewer of them, but often more samples. From a search, each dot "
+            "is a trial in which every tuning run converged, and the line joins those that no "
+            "other beats twice. From a sweep, the line joins the cells' medians."
+        )
+        yield Exhibit(
+            "trade-off", f"{clocks[0].unit.capitalize()} against {clocks[1].unit}", caption, figure
+        )
+    if figure := draw_surfaces(cells):
+        caption = (
+            "Each dot is a trial, scored on the tuning SCMs, and the winner is marked in orange. "
+            "Shading interpolates between trials. Where the objective is a time, a run that did "
+            "not converge counts as ten times the largest budget."
+        )
+        yield Exhibit(
+            "search",
+            "The searches",
+            caption + _first(MOST_PANELS, searched, "searched cells"),
+            figure,
+        )
+    if figure := draw_importances(cells):
+        caption = "The rest of the variance is noise, interaction, or shared between settings."
+        yield Exhibit(
+            "importances",
+            "Which settings matter",
+            caption + _first(MOST_BARS, searched, "searched cells"),
+            figure,
+        )
+
+
+def _cut(cells: Sequence[Cell]) -> str:
+    series = series_of(cells, axis_of(cells))
+    longest = max(map(len, series.values()))
+    return _first(MOST_PANELS, len(series), "groups") + _first(
+        MOST_PANELS, longest, "cells of a group"
+    )
+
+
+def _first(shown: int, total: int, things: str) -> str:
+    return f" Only the first {shown:,} of {total:,} {things} are drawn." if total > shown else ""

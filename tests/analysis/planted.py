@@ -1,0 +1,53 @@
+"""Simulated runs with a known law."""
+
+import numpy as np
+
+from analysis.laws.bootstrap import Units
+from analysis.laws.fit import Fit
+from analysis.laws.sample import Sample, of_times
+from analysis.survival import Times
+
+SIZES = np.array([5.0, 10, 20, 50, 100])
+
+
+def power(sizes):
+    return 10 * sizes**0.8
+
+
+def planted(
+    seed,
+    law=power,
+    scms=32,
+    censored=0.5,
+    wrong=0.0,
+    shared=0.0,
+    searches=1,
+    search_noise=0.0,
+    noise=lambda random, shape: 0.5 * random.standard_normal(shape),
+    sizes=SIZES,
+):
+    """Each cell's times and units. `censored` is the share of the slowest cell beyond the budget.
+
+    `shared` is the spread of an SCM's own exponent, for SCMs that all cells share.
+    """
+    random, replicates = np.random.default_rng(seed), np.arange(scms)
+    centres = np.log(law(sizes))
+    logs = centres[:, None] + noise(random, (len(sizes), scms))
+    logs += shared * np.log(sizes / 20)[:, None] * random.standard_normal(scms)
+    logs += search_noise * random.standard_normal((len(sizes), searches))[:, replicates % searches]
+    budget = np.exp(
+        centres.max() + np.quantile(noise(np.random.default_rng(0), 9999), 1 - censored)
+    )
+    failed = random.random(logs.shape) < wrong * np.linspace(0, 1, len(sizes))[:, None]
+    values = np.where(failed | (np.exp(logs) > budget), np.nan, np.exp(logs))
+    return [
+        (
+            Times(row, np.full(scms, budget), lost),
+            Units(seed, str(cell), replicates, replicates % searches),
+        )
+        for cell, (row, lost) in enumerate(zip(values, failed, strict=True))
+    ]
+
+
+def fit_of(cells, *axes):
+    return Fit(Sample.join([of_times(*cell) for cell in cells]), *axes or [SIZES])
