@@ -18,6 +18,8 @@ lint: $(INSTALLED)
 benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.graphs
 
 replication: $(INSTALLED)
 	$(BIN)/metatransfer reproduce

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -32,15 +32,26 @@ class Cell:
         rows: Where its runs are in `results.runs`.
         study: Names its folder, where several are compared.
         stored: The cell as it was run, if this one was decided again under another rule.
+        changed: The columns that came out differently then.
     """
 
     record: CellRecord
     results: Results
     rows: slice
-    runs: pd.DataFrame
     trials: pd.DataFrame
     study: str | None = None
     stored: "Cell | None" = None
+    changed: Mapping[str, Floats] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> int:
+        """The number of its runs."""
+        return self.rows.stop - self.rows.start
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """As stored. `column` also follows a new decision."""
+        return self.results.runs.iloc[self.rows]
 
     @property
     def task(self) -> TaskRecord:
@@ -57,12 +68,8 @@ class Cell:
 
     @cached_property
     def outcomes(self) -> dict[str, int]:
-        counts = np.bincount(self._codes, minlength=len(OUTCOMES))
+        counts = np.bincount(self.column("status").astype(int), minlength=len(OUTCOMES))
         return dict(zip(OUTCOMES, counts.tolist(), strict=True))
-
-    @cached_property
-    def _codes(self) -> np.ndarray:
-        return self.runs["status"].cat.codes.to_numpy()
 
     @cached_property
     def headline(self) -> Estimate | None:
@@ -94,11 +101,11 @@ class Cell:
 
     def column(self, name: str) -> Floats:
         """A column of `runs`, with NaN for null."""
-        return self.runs[name].to_numpy(float, na_value=np.nan)
+        return self.changed[name] if name in self.changed else self.results.column(name)[self.rows]
 
-    def values(self, name: str) -> "pd.Series[float]":
+    def values(self, name: str) -> Floats:
         """A measure in each run that has it."""
-        return self.runs[name].astype(float).dropna()
+        return self.column(name)[~np.isnan(self.column(name))]
 
     def budgets(self, name: str) -> Floats:
         return np.prod([self.column(setting) for setting in self.task.measure(name).budget], axis=0)
@@ -110,7 +117,7 @@ class Cell:
             steps = self.budgets(decision.times[0])
             limits = limits / steps * np.maximum(1, steps - self.column("hold") + 1)
         failures = [OUTCOMES.index(outcome) for outcome in ("wrong", "diverged")]
-        return Times(values, limits, np.isin(self._codes, failures) & np.isnan(values))
+        return Times(values, limits, np.isin(self.column("status"), failures) & np.isnan(values))
 
     def estimate(self, name: str) -> Estimate | None:
         """A measure's median over the runs, or its share if it is true or false."""
@@ -179,9 +186,9 @@ def cells_of(results: Results, study: str | None = None) -> list[Cell]:
     runs, trials = (_spans(table) for table in (results.runs, results.trials))
     found, none = [], results.trials.iloc[:0]
     for record in results.manifest.cells:
-        rows, own = runs.get(record.cell_id, slice(0)), trials.get(record.cell_id)
+        rows, own = runs.get(record.cell_id, slice(0, 0)), trials.get(record.cell_id)
         searched = results.trials.iloc[own] if own else none
-        found.append(Cell(record, results, rows, results.runs.iloc[rows], searched, study))
+        found.append(Cell(record, results, rows, searched, study))
     return found
 
 

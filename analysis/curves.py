@@ -27,7 +27,7 @@ def quartiles(cells: Sequence[Cell], curve: Curve) -> list[pd.DataFrame]:
         for place, cell in enumerate(cells):
             if cell.results is results:
                 owners[cell.rows][: runs_drawn(len(cells))] = place
-        for piece in pieces(results, curve.table, [curve.x, curve.y]):
+        for piece in pieces(results, curve.table, [curve.x, curve.y], owners >= 0):
             wanted = owners[piece.runs] >= 0
             if not wanted.any():
                 continue

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from analysis.cells import Cell
 from analysis.errors import InputError
@@ -56,26 +55,22 @@ class Redecided:
         if (codes == _UNKNOWN).any():
             return None
         times = np.where(codes == _CONVERGED, steps, np.nan)
-        columns: dict[str, object] = {
-            "status": pd.Categorical.from_codes(codes, pd.Index(OUTCOMES))
-        }
+        columns = {name: np.full(len(codes), float(value)) for name, value in rule.changes.items()}
+        columns["status"] = codes
         for name in self._decision.times:
             columns[name] = times * cell.budgets(name) / cell.column(self._steps)
         stored = cell.stored or cell
         if any((stored.column(name) != value).any() for name, value in rule.changes.items()):
-            columns |= dict.fromkeys(self._decision.lost, np.nan)
+            columns |= dict.fromkeys(self._decision.lost, times * np.nan)
         record = cell.record.model_copy(update={"settings": cell.record.settings | rule.changes})
-        runs = stored.runs.assign(**columns, **rule.changes)  # type: ignore[arg-type]
-        return replace(cell, record=record, runs=runs, stored=stored)
+        return replace(cell, record=record, stored=stored, changed=columns)
 
 
 def _scan(
     results: Results, decision: Decision, steps: str, rules: Sequence[Rule]
 ) -> dict[Rule, _Outcomes]:
-    runs = results.runs
-    budgets = runs[steps].to_numpy(float, na_value=np.nan)
-    stored = {name: runs[name].to_numpy(float, na_value=np.nan) for name in ("threshold", "hold")}
-    statuses = runs["status"].cat.codes.to_numpy()
+    runs, budgets, statuses = results.runs, results.column(steps), results.column("status")
+    stored = {name: results.column(name) for name in ("threshold", "hold")}
     found = {
         rule: (np.full(len(runs), _UNKNOWN, np.int8), np.zeros(len(runs), np.int32))
         for rule in rules

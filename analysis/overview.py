@@ -30,7 +30,7 @@ def overview(cells: Sequence[Cell]) -> Table:
         for cell in cells
     ]
     notes = [f"The {measure.statistic} is of {measure.name} ({measure.unit}), over fresh SCMs."]
-    if measure.budget and any(len(cell.runs) and not cell.headline for cell in cells):
+    if measure.budget and any(cell.finished and not cell.headline for cell in cells):
         notes.append("There is no median where fewer than half of the runs converged.")
     if shown:
         notes.append(f"{' and '.join(shown)} are medians.")
@@ -46,5 +46,5 @@ def overview(cells: Sequence[Cell]) -> Table:
 def _progress(cell: Cell) -> int | str:
     if len(cell.trials) < cell.planned_trials:
         return f"trial {len(cell.trials)} of {cell.planned_trials}"
-    done = len(cell.runs)
+    done = cell.finished
     return done if done == cell.planned_runs else f"{done} of {cell.planned_runs}"

@@ -32,6 +32,7 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = read_manifest(folder)
+        self._columns: dict[str, np.ndarray] = {}
 
     def dataset(self, table: str) -> ds.Dataset:
         files = sorted(map(str, (self.folder / table).glob("*.parquet")))
@@ -56,6 +57,13 @@ class Results:
         runs["status"] = pd.Categorical(runs["status"], OUTCOMES)
         runs["cell_id"] = runs["cell_id"].astype("category")
         return runs.sort_values(["cell_id", "replicate"], ignore_index=True)
+
+    def column(self, name: str) -> np.ndarray:
+        """A column of `runs` as floats, with NaN for null. A status is its place in `OUTCOMES`."""
+        if name not in self._columns:
+            values = self.runs[name].cat.codes if name == "status" else self.runs[name]
+            self._columns[name] = values.to_numpy(float, na_value=np.nan)
+        return self._columns[name]
 
     @cached_property
     def run_index(self) -> pd.Index:

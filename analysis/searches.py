@@ -22,7 +22,7 @@ def tuning_gap(cell: Cell) -> tuple[float, Estimate] | None:
     the cell is unfinished, or if it was decided again under another rule.
     """
     search = cell.record.search
-    if not search or cell.stored or len(cell.runs) < cell.planned_runs:
+    if not search or cell.stored or cell.finished < cell.planned_runs:
         return None
     values, tuning = cell.column(search.objective), float(cell.winning_trials["score"].mean())
     if search.penalty:

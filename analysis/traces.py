@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from analysis.results import Results, readable
@@ -29,23 +30,43 @@ class Piece:
         return np.diff(self.starts, append=len(self.columns[0]))
 
 
-def pieces(results: Results, table: str, columns: Sequence[str]) -> Iterator[Piece]:
-    """A run's rows are together and in order, as the driver writes them."""
+def pieces(
+    results: Results, table: str, columns: Sequence[str], wanted: np.ndarray | None = None
+) -> Iterator[Piece]:
+    """A run's rows are together and in order, as the driver writes them.
+
+    Args:
+        wanted: A mask over the runs. A file that holds none of those is skipped.
+    """
     for path in sorted((results.folder / table).glob("*.parquet")):
         with readable(path), pq.ParquetFile(path, read_dictionary=["run_id"]) as file:
-            held = [np.empty(0, np.int64), *(np.empty(0) for _ in columns)]
-            for batch in file.iter_batches(_PIECE, columns=["run_id", *columns]):
-                ids = batch["run_id"]
-                rows = results.run_index.get_indexer(ids.dictionary.to_pandas())[
-                    ids.indices.to_numpy()
-                ]
-                new = [rows, *(batch[name].to_numpy(zero_copy_only=False) for name in columns)]
-                held = [np.concatenate(parts) for parts in zip(held, new, strict=True)]
-                if last := int(_starts(held[0])[-1]):
-                    yield _piece([part[:last] for part in held])
-                    held = [part[last:] for part in held]
-            if len(held[0]):
-                yield _piece(held)
+            ids = (_runs(results, batch) for batch in file.iter_batches(_PIECE, columns=["run_id"]))
+            if wanted is None or any(wanted[runs[runs >= 0]].any() for runs in ids):
+                yield from _cut(
+                    results, file.iter_batches(_PIECE, columns=["run_id", *columns]), columns
+                )
+
+
+def _runs(results: Results, batch: pa.RecordBatch) -> np.ndarray:
+    ids = batch["run_id"]
+    return results.run_index.get_indexer(ids.dictionary.to_pandas())[ids.indices.to_numpy()]
+
+
+def _cut(
+    results: Results, batches: Iterator[pa.RecordBatch], columns: Sequence[str]
+) -> Iterator[Piece]:
+    """The last run of a batch may go on in the next, so it is held back."""
+    held = [np.empty(0, np.int64), *(np.empty(0) for _ in columns)]
+    for batch in batches:
+        if last := int(_starts(held[0])[-1]):
+            yield _piece([part[:last] for part in held])
+        new = [
+            _runs(results, batch),
+            *(batch[name].to_numpy(zero_copy_only=False) for name in columns),
+        ]
+        held = [np.concatenate((old[last:], part)) for old, part in zip(held, new, strict=True)]
+    if len(held[0]):
+        yield _piece(held)
 
 
 def _starts(runs: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from statistics import median
 import torch
 
 from benchmarks.baseline import Baseline
-from benchmarks.items import direction_items
+from benchmarks.items import items_of
 from tasks.backend import Backend
 from tasks.contract import Context
 from tasks.direction.task import Direction
@@ -33,7 +33,7 @@ def baseline(categories: int) -> Work:
 
 
 def engine(categories: int, backend: Backend, episodes: int) -> Work:
-    items = direction_items(
+    items = items_of(
         REPLICATES, categories=categories, episodes=episodes, episode_length=LENGTH, inner_lr=RATE
     )
     context = Context(backend, {})

@@ -4,7 +4,7 @@ import multiprocessing
 import resource
 import sys
 
-from benchmarks.items import direction_items
+from benchmarks.items import items_of
 from study.worker import Success, Worker
 
 CASES = (
@@ -18,7 +18,7 @@ CASES = (
 
 
 def peak(categories: int, replicates: int, episodes: int) -> float:
-    items = direction_items(replicates, categories=categories, episodes=episodes, trace_every=0)
+    items = items_of(replicates, categories=categories, episodes=episodes, trace_every=0)
     outcome = Worker("cpu").run(items)
     if not isinstance(outcome, Success):
         raise RuntimeError(outcome.traceback)

@@ -18,7 +18,7 @@ def draw_incidence(cells: Sequence[Cell], measure: Measure) -> Figure:
     figure, axes = panels(list(groups), (4.2, 2.9))
     for panel, lines in zip(axes, groups.values(), strict=True):
         for (label, cell), colour in zip(lines.items(), colours_for(lines), strict=True):
-            if not len(cell.runs):
+            if not cell.finished:
                 continue
             runs = cell.times(measure.name)
             times, shares, _ = runs.incidence()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 from analysis.cells import Cell, axis_of, position, series_of
 from analysis.estimates import Estimate, number
@@ -55,12 +56,15 @@ def draw_runs(
     """The first runs of each cell, the budgets that censored any, and the floor."""
     runs, censored = [], []
     for cell, place in zip(cells, places, strict=True):
-        runs += [(place, value) for value in cell.values(measure.name).head(_MOST_DOTS)]
+        runs += [(place, value) for value in cell.values(measure.name)[:_MOST_DOTS]]
         if measure.budget:
             times = cell.times(measure.name)
             censored += [(place, limit) for limit in np.unique(times.limits[times.censored])]
     if runs:
-        panel.plot(*zip(*runs, strict=True), "o", c=GREY, ms=3, mew=0, alpha=0.3, label="one run")
+        beside = panel.transData + ScaledTranslation(0.07, 0, panel.figure.dpi_scale_trans)
+        x, y = zip(*runs, strict=True)
+        panel.plot(x, y, "o", c=GREY, ms=3, mew=0, alpha=0.35, transform=beside, label="one run")
+        panel.update_datalim(runs)
     if censored:
         panel.plot(*zip(*censored, strict=True), "^", c=COLOURS[1], label="censored at the budget")
     if any(floors := [cell.floor_of(measure) for cell in cells]):

@@ -99,7 +99,8 @@ class Fit:
         if leads[CONSTANT] < margin and leads[best] > -margin:
             return UNSUPPORTED, "a constant fits as well"
         if leads[best] <= -margin or not fits:
-            return UNSUPPORTED, f"the {best} form fits better"
+            better = [n for n, lead in leads.items() if lead < min(0, leads[best] + margin)]
+            return UNSUPPORTED, f"the {' or the '.join(better)} form fits better"
         if close := [
             n for n, lead in leads.items() if lead < margin and n not in (POWER, WITH_FLOOR)
         ]:

@@ -78,7 +78,7 @@ def rivals(free: FreeFit, sizes: Floats, rest: Floats, power: Floats) -> dict[st
         for start in map(np.array, form.starts(float(power[0] * np.ptp(logs)))):
             level = np.linalg.lstsq(rest, line - form.shape(u, x, *start))[0]
             solved = least_squares(
-                lambda at: free.shortfall(centres(at)), [*level, *start], max_nfev=40
+                lambda at: free.shortfall(centres(at)), [*level, *start], method="lm", max_nfev=100
             )
             if 2 * solved.cost < least:
                 best, least = solved.x, 2 * solved.cost

@@ -51,7 +51,7 @@ class Law:
 
     @property
     def runs(self) -> int:
-        return sum(len(cell.runs) for cell in self.series.cells)
+        return sum(cell.finished for cell in self.series.cells)
 
     def share(self, outcome: str) -> float | None:
         count = sum(cell.outcomes[outcome] for cell in self.series.cells)
@@ -59,14 +59,14 @@ class Law:
 
 
 def law_of(series: Series, measure: Measure) -> Law:
-    started = [cell for cell in series.cells if len(cell.runs)]
+    started = [cell for cell in series.cells if cell.finished]
     law = (
         _of_times(series, started, measure)
         if measure.budget
         else _of_means(series, started, measure)
     )
     caveats = list(law.caveats)
-    if any(len(cell.runs) < cell.planned_runs for cell in series.cells):
+    if any(cell.finished < cell.planned_runs for cell in series.cells):
         caveats.append("Runs are missing, so this may change.")
     if law.exponent and any(c.record.search and c.units.design.searches == 1 for c in law.fitted):
         caveats.append(ONE_SEARCH)

@@ -77,12 +77,12 @@ def means(values: Floats, units: Units) -> Floats:
 
 
 def of_means(values: Floats, units: Units) -> Sample | None:
-    """One cell, as the logarithm of its mean, to first order. None unless that is clearly above 0.
+    """One cell, as the logarithm of its mean, to first order.
 
-    Single runs may then be 0 or negative.
+    Single runs may be 0 or negative, but then there is none unless the mean is clearly above 0.
     """
     draws, known = means(values, units), values[np.isfinite(values)]
-    if draws[0] <= (units.design.margin(draws) if len(known) > 1 else 0):
+    if known.min() <= 0 and draws[0] <= units.design.margin(draws):
         return None
     logs = np.log(draws[0]) + draws / draws[0] - 1
     return _uncensored(units.design, len(known), logs, known.var() / draws[0] ** 2)

@@ -40,7 +40,7 @@ def headline_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
     """The objective against each axis."""
     cells, measure = inquiry.cells, inquiry.measures[0]
     if not any(
-        len(cell.runs) and (measure.budget or len(cell.values(measure.name))) for cell in cells
+        cell.finished and (measure.budget or len(cell.values(measure.name))) for cell in cells
     ):
         return
     by_axis = {
@@ -72,7 +72,7 @@ def headline_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
 
 def other_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
     measures = {measure.name: measure for measure in inquiry.measures}
-    if any(len(cell.runs) for cell in inquiry.cells):
+    if any(cell.finished for cell in inquiry.cells):
         yield from _of_runs(inquiry.cells)
     for name in dict.fromkeys(law.measure for law in inquiry.laws):
         laws = next(iter(inquiry.single(name).values()))
@@ -121,10 +121,10 @@ def _of_runs(cells: Sequence[Cell]) -> Iterator[Exhibit]:
         if figure := draw_curves(cells, curve):
             caption = "Medians over SCMs, with bands from the first to the third quartile."
             caption += f" The dotted line is the {words(curve.level)}." if curve.level else ""
-            caption += _cut(cells) + _first(most, max(len(cell.runs) for cell in cells), "SCMs")
+            caption += _cut(cells) + _first(most, max(cell.finished for cell in cells), "SCMs")
             yield Exhibit(curve.y, curve.label[0].upper() + curve.label[1:], caption, figure)
     for matrix in task.matrices:
-        drawn = {cell.label(): cell for cell in cells if len(cell.runs)}
+        drawn = {cell.label(): cell for cell in cells if cell.finished}
         yield Exhibit(
             matrix.table,
             f"{words(matrix.value).capitalize()}s at three stages",

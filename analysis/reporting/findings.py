@@ -28,7 +28,7 @@ class Finding:
 
 def findings(inquiry: Inquiry) -> Iterator[Finding]:
     cells, measure = inquiry.cells, inquiry.measures[0]
-    if not any(len(cell.runs) for cell in cells):
+    if not any(cell.finished for cell in cells):
         yield Finding("No run on a fresh SCM has finished yet.")
         return
     laws = [law for law in inquiry.laws if law.measure == measure.name]
@@ -40,9 +40,10 @@ def findings(inquiry: Inquiry) -> Iterator[Finding]:
         yield Finding(
             f"Laws are fitted to {MOST_SERIES} groups of cells; {inquiry.omitted:,} more have none."
         )
-    times = {measure.name, *(other.name for other in inquiry.measures if other.budget)}
-    others = [law for law in inquiry.laws if law.measure not in times]
-    yield from map(_law, [law for law in others if law.verdict[0] == SUPPORTED][:_MOST_OTHERS])
+    times = {measure.name, *(decision.times if (decision := cells[0].task.decision) else ())}
+    others = [law for law in inquiry.laws if law.measure not in times and law.exponent]
+    others.sort(key=lambda law: law.verdict[0] != SUPPORTED)
+    yield from map(_law, others[:_MOST_OTHERS])
     for contrast in [found for found in inquiry.contrasts if found.level][:_MOST_OTHERS]:
         yield _difference(contrast, measure)
     yield from _tuning(cells)
@@ -51,7 +52,7 @@ def findings(inquiry: Inquiry) -> Iterator[Finding]:
 def _range(cells: Sequence[Cell], measure: Measure) -> Finding:
     name, runs = (
         f"The {measure.statistic} of {words(measure.name)}",
-        sum(len(cell.runs) for cell in cells),
+        sum(cell.finished for cell in cells),
     )
     counts = {
         outcome: sum(cell.outcomes[outcome] for cell in cells) for outcome in cells[0].outcomes

@@ -16,11 +16,12 @@ MOST_SEARCHES = 500
 
 def tables(inquiry: Inquiry) -> list[Table]:
     """Those that have rows."""
-    headline = [law for law in inquiry.laws if law.measure == inquiry.measures[0].name]
+    name = inquiry.measures[0].name
+    headline = [law for law in inquiry.laws if law.measure == name]
     found = [
         _laws(inquiry.laws),
-        _robustness(headline),
-        _forms(headline),
+        _robustness(headline, name),
+        _forms(headline, name),
         _differences(inquiry),
         overview(inquiry.cells),
         _searches([cell for cell in inquiry.cells if cell.winners]),
@@ -30,12 +31,13 @@ def tables(inquiry: Inquiry) -> list[Table]:
 
 def _name(law: Law) -> _Row:
     axis = ", fitted with ".join(law.series.axes)
-    return {"measure": law.measure, "axis": axis, "group": law.series.label or "all"}
+    return {"axis": axis, "group": law.series.label or "all"}
 
 
 def _laws(laws: Sequence[Law]) -> Table:
     rows: list[_Row] = [
         {
+            "measure": law.measure,
             **_name(law),
             "exponent": law.exponent,
             "verdict": law.verdict[0],
@@ -52,7 +54,7 @@ def _laws(laws: Sequence[Law]) -> Table:
     return Table("laws", "Laws", rows, notes)
 
 
-def _robustness(laws: Sequence[Law]) -> Table:
+def _robustness(laws: Sequence[Law], measure: str) -> Table:
     moves = any(law.moved for law in laws)
     rows: list[_Row] = [
         {
@@ -78,10 +80,10 @@ def _robustness(laws: Sequence[Law]) -> Table:
         if moves
         else "Other thresholds are shown where they move a time, and every episode was traced.",
     ]
-    return Table("robustness", "How far the exponent moves", rows, notes)
+    return Table("robustness", f"How far the exponent of {measure} moves", rows, notes)
 
 
-def _forms(laws: Sequence[Law]) -> Table:
+def _forms(laws: Sequence[Law], measure: str) -> Table:
     rows: list[_Row] = []
     for law in laws:
         if law.fit and (rivals := law.fit.rivals):
@@ -92,7 +94,7 @@ def _forms(laws: Sequence[Law]) -> Table:
         "Akaike's criterion above that of the best form: lower is better, and under about 6 is a "
         "tie. A small p says that the cells stray from the power law by more than their noise."
     ]
-    return Table("forms", "Rival forms", rows, notes)
+    return Table("forms", f"Rival forms for {measure}", rows, notes)
 
 
 def _differences(inquiry: Inquiry) -> Table:
@@ -122,7 +124,8 @@ def _searches(cells: Sequence[Cell]) -> Table:
         "A score is the objective's mean, or for a time its geometric mean with the search's "
         "penalty for not converging. The tuning score flatters the winner; the fresh one does not.",
         "An importance is the share of the variance in the trials' ranks that only this setting "
-        "explains. It holds for the region that the search explored, and ignores interactions.",
+        "explains. It holds for the region that the search explored, and ignores interactions. "
+        "It needs about six trials for each setting.",
     ]
     notes += [f"Only the first {MOST_SEARCHES} cells are listed."] * (len(cells) > MOST_SEARCHES)
     return Table("searches", "Tuning against fresh SCMs", rows, notes)

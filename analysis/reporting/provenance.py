@@ -33,9 +33,9 @@ def provenance(cells: Sequence[Cell]) -> Iterator[tuple[str, str]]:
     runs, trials = (table["seconds"].sum() for table in (results.runs, results.trials))
     yield "cost", f"{runs:,.1f} s of worker time for the runs, and {trials:,.1f} s for tuning"
     missing = [
-        f"{cell.label() or 'all'} ({len(cell.runs)} of {cell.planned_runs} runs)"
+        f"{cell.label() or 'all'} ({cell.finished} of {cell.planned_runs} runs)"
         for cell in cells
-        if len(cell.runs) < cell.planned_runs
+        if cell.finished < cell.planned_runs
     ]
     yield "unfinished cells", _listed(missing, "; ") or "none"
 

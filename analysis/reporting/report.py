@@ -77,7 +77,7 @@ def report(
             title=" · ".join(names),
             studies=studies,
             sections=[_section(task, inquiry, out) for task, inquiry in inquiries.items()],
-            runs=sum(len(cell.runs) for cell in cells),
+            runs=sum(cell.finished for cell in cells),
             planned=sum(cell.planned_runs for cell in cells),
             trials=sum(len(cell.trials) for cell in cells),
             cells=len(cells),
@@ -134,8 +134,10 @@ def _saved(exhibits: Iterable[Exhibit], folder: Path, task: str) -> list[dict[st
     found: list[dict[str, object]] = []
     for exhibit in exhibits:
         stem, small = folder / f"{task}-{exhibit.name}", io.BytesIO()
+        if engine := exhibit.figure.get_layout_engine():
+            engine.execute(exhibit.figure)
+            exhibit.figure.set_layout_engine(None)
         exhibit.figure.savefig(stem.with_suffix(".png"))
-        exhibit.figure.set_layout_engine("none")
         exhibit.figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
         with Image.open(stem.with_suffix(".png")) as image:
             image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")

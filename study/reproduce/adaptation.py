@@ -34,7 +34,9 @@ def _draw(studies: Studies) -> Figure:
         draw_bands(
             panel, dict(zip(_ARMS, cells, strict=True)), cells[0].task.curve("log_likelihood")
         )
-        panel.axhline(cells[0].values("true_log_likelihood").median(), color=GREY, linestyle=":")
+        panel.axhline(
+            float(np.median(cells[0].values("true_log_likelihood"))), color=GREY, linestyle=":"
+        )
         panel.axvspan(10, 30, color=GREY, alpha=0.12, linewidth=0)
         panel.set_xlabel("transfer samples")
         panel.legend(loc="lower right")

@@ -137,7 +137,7 @@ FIGURE_B1 = Reproduction(
 def _resting_claims(studies: Studies) -> Iterator[Claim]:
     checks = []
     for cell in studies.cells(_RESTING):
-        extreme = share((cell.values("resting_belief") - 0.5).abs() > 0.49)
+        extreme = share(abs(cell.values("resting_belief") - 0.5) > 0.49)
         measured = {
             "share resting at 0 or 1": text(extreme),
             "median resting point": text(cell.estimate("resting_belief")),

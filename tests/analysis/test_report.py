@@ -1,15 +1,20 @@
+import csv
 import json
 import re
 import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import metatransfer
 from analysis.cells import cells_of
 from analysis.curves import quartiles
+from analysis.decisions import Rule
+from analysis.figures.laws import draw_laws
 from analysis.figures.scaling import draw_scaling
+from analysis.laws.inquiry import inquire
 from analysis.results import Results
 from metatransfer import InputError
 from tests.study.helpers import run, small, table
@@ -19,27 +24,40 @@ def page_of(study, folder):
     return run(study, folder, report=True).report.read_text()
 
 
-def test_the_page_is_offline_and_has_every_figure(tmp_path):
-    page = page_of(small(trials=9), tmp_path)
-    assert len(re.findall(r'src="data:image/png', page)) == page.count("src=") == 4
+def test_the_page_is_offline_and_has_everything_beside_it(tmp_path):
+    page = page_of(small(trials=16, sweep={"categories": [3, 5, 8, 12]}), tmp_path)
+    figures = "samples_to_converge residuals incidence belief outcomes episodes_to_converge "
+    figures += "evidence_per_sample signal_to_noise best_inner_lr best_episode_length "
+    figures += "trade-off search importances"
+    assert len(re.findall(r'src="data:image/png', page)) == page.count("src=") == 13
     assert "href=" not in page and "<script" not in page
-    names = {path.stem for path in (tmp_path / "report" / "figures").iterdir()}
-    assert names == {
-        f"direction-{n}" for n in ("samples_to_converge", "belief", "outcomes", "search")
-    }
+    for folder, names, endings in (
+        ("figures", figures, ("png", "pdf")),
+        ("tables", "laws robustness forms cells searches", ("csv", "tex")),
+    ):
+        wanted = {f"direction-{name}.{ending}" for name in names.split() for ending in endings}
+        assert {path.name for path in (tmp_path / "report" / folder).iterdir()} == wanted
+    assert "leaves out the search&#39;s own noise" in page
+    fits = json.loads((tmp_path / "report/fits.json").read_bytes())
+    laws = pd.read_csv(tmp_path / "report/tables/direction-laws.csv")
+    assert laws["exponent high"].tolist() == pytest.approx([each["high"] for each in fits], 1e-14)
 
 
 def test_the_figures_show_the_stored_numbers(tmp_path):
     run(small(replicates=9), tmp_path)
     cells, runs = cells_of(Results(tmp_path)), table(tmp_path, "runs")
-    lines = {line.get_label(): line.get_xydata() for line in draw_scaling(cells).axes[0].lines}
     times = runs["samples_to_converge"].fillna(np.inf).groupby(runs["categories"]).median()
-    np.testing.assert_array_equal(lines["median, 95% interval"], times.reset_index())
-    np.testing.assert_array_equal(lines["floor"], [[4, 400], [9, 400]])
+    law = inquire(cells, Rule()).laws[0]
+    for figure in (draw_scaling(cells), draw_laws([law], cells[0].task.headline)):
+        lines = {line.get_label(): line.get_xydata() for line in figure.axes[0].lines}
+        np.testing.assert_array_equal(lines["median, 95% interval"], times.reset_index())
+        np.testing.assert_array_equal(lines["floor"], [[4, 400], [9, 400]])
+    slopes = np.diff(np.log(lines["power law, not established"]), axis=0)
+    np.testing.assert_allclose(slopes[:, 1] / slopes[:, 0], law.exponent.value)
     traces = table(tmp_path, "traces").merge(runs.query("categories == 4")[["run_id"]])
     beliefs = traces.pivot(index="episode", columns="run_id", values="belief")
     expected = np.quantile(beliefs, [0.25, 0.5, 0.75], axis=1, method="lower").T
-    np.testing.assert_allclose(quartiles(cells[0], cells[0].task.curves[0]), expected)
+    np.testing.assert_allclose(quartiles(cells, cells[0].task.curves[0])[0], expected)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +75,9 @@ def test_the_figures_show_the_stored_numbers(tmp_path):
         ),
         ({"search": {"trials": 1, "space": {"prior": ["dense", "sparse"]}}}, "The searches"),
         ({"search": {"trials": 4, "space": {"inner_lr": [0], "hold": [1, 2]}}}, "The searches"),
+        ({"sweep": {"episode_length": [5, 10, 20, 40]}, "replicates": 1}, "Episodes against"),
+        ({"settings": {"task": "identifiability", "steps": 3}}, "too few sizes"),
+        ({"sweep": {"method": ["meta_transfer", "counts"]}}, "ratio of typical times"),
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -64,17 +85,33 @@ def test_odd_studies_get_a_page(tmp_path, changes, text):
     assert text in page_of(small(**changes), tmp_path)
 
 
+@pytest.mark.filterwarnings("error")
 def test_an_unfinished_study_says_so(tmp_path):
-    run(small(), tmp_path)
-    for path in (tmp_path / "runs").iterdir():
+    run(small(sweep={"categories": [3, 5, 8]}), tmp_path)
+    parts = [path for path in (tmp_path / "runs").iterdir() if path.stem != "schema"]
+    for missing, path in zip((4, 8, 12), parts, strict=True):
         path.unlink()
-    assert "8 of 8 runs are missing" in metatransfer.report(tmp_path).read_text()
+        assert f"{missing} of 12 runs are missing" in metatransfer.report(tmp_path).read_text()
+    assert not list((tmp_path / "report/figures").iterdir())
 
 
 def test_names_stay_text(tmp_path):
-    page = page_of(small(name="<i>x</i>", arms=[{"name": r"_<b>$\bad{$"}]), tmp_path)
+    arms = [{"name": r"_<b>$\bad{$"}, {"name": "=1+1 & 50%", "settings": {"inner_lr": 1}}]
+    page = page_of(small(name="<i>x</i>", arms=arms), tmp_path)
     assert "<i>" not in page and "<b>" not in page
     assert r"_&lt;b&gt;$\bad{$" in page
+    for name in ("laws", "cells", "differences"):
+        stem = tmp_path / "report/tables" / f"direction-{name}"
+        fields = [
+            field
+            for row in csv.reader(stem.with_suffix(".csv").read_text().splitlines())
+            for field in row
+        ]
+        assert any(field.startswith("'=1+1") for field in fields)
+        assert not any(field.startswith("=") for field in fields)
+        latex = stem.with_suffix(".tex").read_text()
+        assert r"\_\textless{}b\textgreater{}\$\textbackslash{}bad\{\$" in latex
+        assert r"=1+1 \& 50\%" in latex
 
 
 def test_folders_are_compared_without_torch_ray_or_the_tasks(tmp_path):

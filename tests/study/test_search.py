@@ -8,7 +8,7 @@ from optuna.storages.journal import JournalFileBackend
 
 import metatransfer
 from analysis.manifest import Measure
-from study.scoring import score
+from study.scoring import penalty_of, score
 from study.worker import Worker
 from tasks.contract import Result
 from tests.study.helpers import SPACE, run, small, table
@@ -22,15 +22,16 @@ def results(*values):
 
 def test_a_run_that_did_not_converge_costs_ten_times_the_largest_budget():
     corners = [{"a": 100, "b": 2}, {"a": 100, "b": 50}]
-    assert score(results(10, 1000), TIME, corners) == pytest.approx(math.log(100))
-    assert score(results(None), TIME, corners) == pytest.approx(math.log(50_000))
-    assert score(results(None), TIME, corners) > score(results(5000), TIME, corners)
+    penalty = penalty_of(TIME.budget, corners)
+    assert score(results(10, 1000), TIME, penalty) == pytest.approx(math.log(100))
+    assert score(results(None), TIME, penalty) == pytest.approx(math.log(50_000))
+    assert score(results(None), TIME, penalty) > score(results(5000), TIME, penalty)
 
 
 def test_a_missing_value_of_another_objective_is_the_worst_score():
     higher = TIME.model_copy(update={"budget": (), "better": "higher"})
-    assert score(results(1, 2), higher, []) == 1.5
-    assert score(results(1, None), higher, []) == -math.inf
+    assert score(results(1, 2), higher, None) == 1.5
+    assert score(results(1, None), higher, None) == -math.inf
 
 
 @pytest.fixture(scope="module")

@@ -29,8 +29,11 @@ def test_the_scan_agrees_with_the_oracle(optimizer, rate, decay):
     found = follow(deltas, meta_optimizer=optimizer, meta_lr=rate, meta_lr_decay=decay)
     expected = oracle.beliefs(deltas, optimizer, rate, decay)
     np.testing.assert_allclose(found.trace()["belief"], expected, atol=1e-9)
-    assert found.summary()["mean_delta"] == pytest.approx(deltas.mean())
-    assert found.summary()["delta_std"] == pytest.approx(deltas.std(ddof=1))
+    assert found.summary(4)["mean_delta"] == pytest.approx(deltas.mean())
+    assert found.summary(4)["delta_std"] == pytest.approx(deltas.std(ddof=1))
+    assert found.summary(4)["evidence_per_sample"] == pytest.approx(deltas.mean() / 4)
+    ratio = deltas.mean() / deltas.std(ddof=1) / 2
+    assert found.summary(4)["signal_to_noise"] == pytest.approx(ratio)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "bayes"])
@@ -63,9 +66,9 @@ def test_outcomes_follow_their_definition():
 def test_non_finite_evidence_is_divergence_only_before_the_decision(bad):
     early = follow([5, 5, bad, 5, 5, 5], meta_optimizer="bayes", hold=3)
     late = follow([5, 5, 5, bad, 5, 5], meta_optimizer="bayes", hold=3)
-    assert (early.status, early.time, early.summary()["final_belief"]) == ("diverged", None, None)
-    assert (late.status, late.time, late.summary()["mean_delta"]) == ("converged", 1, 5)
-    assert late.summary()["nonfinite_episodes"] == 1
+    assert (early.status, early.time, early.summary(4)["final_belief"]) == ("diverged", None, None)
+    assert (late.status, late.time, late.summary(4)["mean_delta"]) == ("converged", 1, 5)
+    assert late.summary(4)["nonfinite_episodes"] == 1
 
 
 def test_slices_change_no_bit_and_every_kth_episode_is_kept():
@@ -73,7 +76,7 @@ def test_slices_change_no_bit_and_every_kth_episode_is_kept():
     whole, sliced = follow(deltas), Belief(OuterLoop(trace_every=7), 0)
     for piece in np.split(deltas, [1, 3, 21, 22, 60]):
         sliced.update(piece)
-    assert sliced.summary() == whole.summary()
+    assert sliced.summary(4) == whole.summary(4)
     for column, values in whole.trace().items():
         np.testing.assert_array_equal(sliced.trace()[column], values[6::7])
 
