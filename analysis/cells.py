@@ -88,9 +88,17 @@ class Cell:
 
     def is_at_floor(self, measure: Measure) -> bool:
         """Whether the median is near the floor. Floors are known only for the rule that was run."""
-        cell = self.stored or self
-        floor, found = cell.floor_of(measure), cell.estimate(measure.name)
-        return bool(floor and found and found.value <= _NEAR_FLOOR * floor)
+        return measure.name in (self.stored or self)._at_floor
+
+    @cached_property
+    def _at_floor(self) -> set[str]:
+        return {
+            measure.name
+            for measure in self.task.measures
+            if (floor := self.floor_of(measure))
+            and (found := self.estimate(measure.name))
+            and found.value <= _NEAR_FLOOR * floor
+        }
 
     @cached_property
     def units(self) -> Units:
@@ -116,8 +124,10 @@ class Cell:
         if decision:
             steps = self.budgets(decision.times[0])
             limits = limits / steps * np.maximum(1, steps - self.column("hold") + 1)
-        failures = [OUTCOMES.index(outcome) for outcome in ("wrong", "diverged")]
-        return Times(values, limits, np.isin(self.column("status"), failures) & np.isnan(values))
+        wrong, diverged = (
+            self.column("status") == OUTCOMES.index(o) for o in ("wrong", "diverged")
+        )
+        return Times(values, limits, (wrong | diverged) & np.isnan(values))
 
     def estimate(self, name: str) -> Estimate | None:
         """A measure's median over the runs, or its share if it is true or false."""

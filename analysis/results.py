@@ -60,6 +60,8 @@ class Results:
 
     def column(self, name: str) -> np.ndarray:
         """A column of `runs` as floats, with NaN for null. A status is its place in `OUTCOMES`."""
+        if name not in self.runs:
+            return np.full(len(self.runs), np.nan)
         if name not in self._columns:
             values = self.runs[name].cat.codes if name == "status" else self.runs[name]
             self._columns[name] = values.to_numpy(float, na_value=np.nan)

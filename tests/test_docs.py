@@ -1,13 +1,18 @@
+import math
 import re
 from pathlib import Path
 
+import duckdb
+import pandas as pd
 import pytest
 
 import metatransfer
 from study.document import parse
+from study.presets import descriptions
 from study.reproduce import CATALOGUE
 from study.resolve import every_setting, task_of
 from tasks.registry import TASKS
+from tests.study.helpers import run, small
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,6 +33,23 @@ def test_every_setting_and_column_is_in_the_reference():
 def test_the_example_studies_are_valid():
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/study-file.md").read_text(), re.S)
     assert [len(metatransfer.plan(parse(text, "docs")).cells) for text in examples] == [5, 4]
+
+
+def test_the_pandas_and_duckdb_examples_agree_with_the_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells = run(small(replicates=6, settings={"episodes": 160}), "results/quickstart")._cells
+    examples = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/reports.md").read_text(), re.S))
+    exec(examples["python"], names := {})
+    pd.testing.assert_frame_equal(names["answer"], duckdb.sql(examples["sql"]).df())
+    assert names["answer"]["median"].tolist() == [
+        c.headline.value if c.headline else math.inf for c in cells
+    ]
+    assert 0 < names["answer"]["converged"].mean() < 1
+
+
+def test_every_preset_is_a_valid_study():
+    for name in descriptions():
+        assert metatransfer.plan(name).runs
 
 
 def test_the_replication_page_covers_every_reproduction():

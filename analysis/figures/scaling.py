@@ -20,7 +20,7 @@ from analysis.figures.style import (
 )
 from analysis.manifest import Measure
 
-_MOST_DOTS = 200
+MOST_DOTS = 100
 _MOST_CELLS = 40
 
 
@@ -56,7 +56,7 @@ def draw_runs(
     """The first runs of each cell, the budgets that censored any, and the floor."""
     runs, censored = [], []
     for cell, place in zip(cells, places, strict=True):
-        runs += [(place, value) for value in cell.values(measure.name)[:_MOST_DOTS]]
+        runs += [(place, value) for value in cell.values(measure.name)[:MOST_DOTS]]
         if measure.budget:
             times = cell.times(measure.name)
             censored += [(place, limit) for limit in np.unique(times.limits[times.censored])]

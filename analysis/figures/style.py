@@ -70,7 +70,7 @@ def shared_legend(figure: Figure, title: str | None = None) -> None:
 
 def short(text: str, width: int = 42) -> str:
     """A label that fits a panel. The leading mark keeps a legend from hiding `_name`."""
-    lines = textwrap.fill(text, width, max_lines=3, placeholder="…")
+    lines = textwrap.fill(text.replace(" = ", "\xa0=\xa0"), width, max_lines=3, placeholder="…")
     return "\N{ZERO WIDTH SPACE}" + lines if lines.startswith("_") else lines
 
 

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
 from scipy.special import stdtrit
 
 from analysis.estimates import Estimate
@@ -51,12 +50,9 @@ class Units:
                 schemes.append((groups, random.standard_exponential((groups.max() + 1, DRAWS))))
         found = [columns.sum(axis=0, keepdims=True)]
         for groups, weights in schemes:
-            runs = np.arange(len(groups))
-            members = coo_array((np.ones(len(runs)), (groups, runs)))
-            used = weights[: members.shape[0]].T
-            found.append(
-                used @ (members @ columns) * (len(runs) / (used @ np.bincount(groups)))[:, None]
-            )
+            grouped = [np.bincount(groups, column) for column in (None, *columns.T)]
+            sums = np.array(grouped) @ weights[: len(grouped[0])]
+            found.append((sums[1:] * (len(groups) / sums[0])).T)
         return np.concatenate(found)
 
 

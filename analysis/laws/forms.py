@@ -1,6 +1,5 @@
 """The rival forms of a law, and how well each fits."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -29,7 +28,7 @@ class _Form:
 _FORMS = {
     CONSTANT: _Form(lambda u, x: 0 * u, lambda rise: [()]),
     "logarithmic": _Form(
-        lambda u, x, b: np.log(1 - u + np.exp(b.clip(-99, 99)) * u), lambda rise: [(rise,)]
+        lambda u, x, b: np.log(1 - u + np.exp(min(b, 99)) * u), lambda rise: [(rise,)]
     ),
     POWER: _Form(lambda u, x, b: b * u, lambda rise: [(rise,)]),
     WITH_FLOOR: _Form(
@@ -68,19 +67,24 @@ def rivals(free: FreeFit, sizes: Floats, rest: Floats, power: Floats) -> dict[st
     """
     logs, dispersion = np.log(sizes), free.dispersion()
     u, x = ((axis - axis.min()) / np.ptp(axis) for axis in (logs, sizes))
-    line, linear, found = power[0] * logs + rest @ power[1:], rest.shape[1], {}
-    for name, form in _FORMS.items():
+    line, linear = power[0] * logs + rest @ power[1:], rest.shape[1]
 
-        def centres(values: Floats, form: _Form = form) -> Floats:
-            return rest @ values[:linear] + form.shape(u, x, *values[linear:])
+    def best_of(form: _Form) -> Rival:
+        def centres(at: Floats) -> Floats:
+            return rest @ at[:linear] + form.shape(u, x, *at[linear:])
 
-        best, least = np.empty(0), math.inf
-        for start in map(np.array, form.starts(float(power[0] * np.ptp(logs)))):
+        def descend(start: tuple[float, ...]) -> Rival:
             level = np.linalg.lstsq(rest, line - form.shape(u, x, *start))[0]
             solved = least_squares(
-                lambda at: free.shortfall(centres(at)), [*level, *start], method="lm", max_nfev=100
+                lambda at: free.shortfall(centres(at)),
+                np.append(level, start),
+                method="lm",
+                ftol=1e-5,
+                max_nfev=100,
             )
-            if 2 * solved.cost < least:
-                best, least = solved.x, 2 * solved.cost
-        found[name] = Rival(len(best), least / dispersion, centres(best))
-    return found
+            return Rival(len(solved.x), 2 * float(solved.cost) / dispersion, centres(solved.x))
+
+        starts = form.starts(float(power[0] * np.ptp(logs)))
+        return min(map(descend, starts), key=lambda rival: rival.deviance)
+
+    return {name: best_of(form) for name, form in _FORMS.items()}

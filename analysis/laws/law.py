@@ -74,9 +74,11 @@ def law_of(series: Series, measure: Measure) -> Law:
 
 
 def _of_times(series: Series, cells: Sequence[Cell], measure: Measure) -> Law:
-    sound = [cell for cell in cells if cell.times(measure.name).failed.mean() <= 0.5]
-    fit = _fit(series, sound, [sample.of_times(c.times(measure.name), c.units) for c in sound])
-    lost = [cell for cell in cells if cell.times(measure.name).failed.mean() > 0.5]
+    times = [cell.times(measure.name) for cell in cells]
+    kept = [(cell, own) for cell, own in zip(cells, times, strict=True) if own.failed.mean() <= 0.5]
+    lost = [cell for cell, own in zip(cells, times, strict=True) if own.failed.mean() > 0.5]
+    sound = [cell for cell, _ in kept]
+    fit = _fit(series, sound, [sample.of_times(own, cell.units) for cell, own in kept])
     low = [cell for cell in sound if cell.is_at_floor(measure)]
     caveats, overruled = [], None
     if lost and 2 * len(lost) >= len(cells):

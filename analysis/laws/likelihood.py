@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import erfcx, log_ndtr
@@ -10,7 +11,7 @@ from analysis.laws.sample import Sample
 from analysis.survival import Floats
 
 _LEAST_SPREAD = 1e-4
-_TOLERANCE, _MOST_ROUNDS = 1e-9, 3000
+_TOLERANCE, _MOST_ROUNDS = 1e-7, 3000
 
 
 def _hazard(z: Floats) -> Floats:
@@ -63,10 +64,8 @@ class FreeFit:
 
     def shortfall(self, centres: Floats) -> Floats:
         """Each cell's signed root of the deviance, if its centre is put elsewhere."""
-        best = self.centres[0]
-        own = np.nan_to_num(self._log_likelihood(best))
-        deviance = 2 * (own - self._log_likelihood(centres)).clip(0)
-        return np.where(centres > best, 1, -1) * np.sqrt(deviance)
+        deviance = 2 * np.maximum(0, self._best - self._log_likelihood(centres))
+        return np.where(centres > self.centres[0], 1, -1) * np.sqrt(deviance)
 
     def dispersion(self) -> float:
         """How much more the cells scatter in the bootstrap than independent runs would.
@@ -84,9 +83,20 @@ class FreeFit:
         scatter = weights @ sample.design.variance(contrasts)[0] / (seen.sum() - 1)
         return max(float(scatter), _LEAST_SPREAD**2) / self.spread**2
 
+    @cached_property
+    def _best(self) -> Floats:
+        return np.nan_to_num(self._log_likelihood(self.centres[0]))
+
+    @cached_property
+    def _observed(self) -> tuple[Floats, Floats]:
+        """The mean of each cell's observed logarithms, and half of its precision."""
+        counts = self.sample.counts[0]
+        return self.sample.sums[0] / np.maximum(counts, 1), counts / (2 * self.spread**2)
+
     def _log_likelihood(self, centres: Floats) -> Floats:
-        sample = self.sample
-        mean = sample.sums[0] / np.maximum(sample.counts[0], 1)
-        tails = log_ndtr((centres[sample.owners] - sample.limits) / self.spread)
-        unseen = np.bincount(sample.owners, sample.censored[0] * tails, len(centres))
-        return unseen - sample.counts[0] * (centres - mean) ** 2 / (2 * self.spread**2)
+        sample, (means, weights) = self.sample, self._observed
+        found = -weights * (centres - means) ** 2
+        if len(sample.limits):
+            tails = log_ndtr((centres[sample.owners] - sample.limits) / self.spread)
+            found += np.bincount(sample.owners, sample.censored[0] * tails, len(centres))
+        return found

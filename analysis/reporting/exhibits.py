@@ -12,7 +12,7 @@ from analysis.figures.incidence import draw_incidence
 from analysis.figures.laws import draw_laws, draw_residuals
 from analysis.figures.matrices import MOST_ROWS, draw_matrices
 from analysis.figures.outcomes import MOST_BARS, draw_outcomes
-from analysis.figures.scaling import draw_scaling
+from analysis.figures.scaling import MOST_DOTS, draw_scaling
 from analysis.figures.style import MOST_PANELS, words
 from analysis.figures.surfaces import draw_surfaces
 from analysis.figures.tuning import draw_importances, draw_trade_off
@@ -93,6 +93,8 @@ def _of_laws(name: str, laws: Sequence[Law], measure: Measure | None) -> Exhibit
         caption = (
             "Means over SCMs, with 95% intervals. Runs at or below 0 count, but cannot be drawn."
         )
+    if measure and any(cell.finished > MOST_DOTS for cell in laws[0].series.cells):
+        caption += f" The dots are each cell's first {MOST_DOTS} runs."
     caption += _BAND if any(law.exponent for law in laws) else ""
     caption += (
         _FLOOR if measure and any(cell.floor_of(measure) for cell in laws[0].series.cells) else ""

@@ -41,7 +41,7 @@ def _record(law: Law) -> dict[str, object]:
         "forms": forms,
         "largest_size": dict(zip(("predicted", "measured", "ratio"), prediction, strict=False))
         or None,
-        "without_smallest": _estimate(fit and fit.without_smallest),
+        "without_smallest": _estimate(fit.without_smallest if fit else None),
         "by_threshold": {str(value): _estimate(found) for value, found in law.moved.items()},
     }
 
