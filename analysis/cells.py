@@ -112,8 +112,12 @@ class Cell:
         return self.changed[name] if name in self.changed else self.results.column(name)[self.rows]
 
     def values(self, name: str) -> Floats:
-        """A measure in each run that has it."""
-        return self.column(name)[~np.isnan(self.column(name))]
+        """A measure in each run that has it. A time is infinite in a run that did not converge."""
+        found = self.column(name)
+        missing = np.isnan(found)
+        return (
+            np.where(missing, np.inf, found) if self.task.measure(name).budget else found[~missing]
+        )
 
     def budgets(self, name: str) -> Floats:
         return np.prod([self.column(setting) for setting in self.task.measure(name).budget], axis=0)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,22 +16,32 @@ from analysis.manifest import Choices, Measure, Range, TaskRecord
 _TRIALS_FOR_EACH_TERM = 3
 
 
-def tuning_gap(cell: Cell) -> tuple[float, Estimate] | None:
+class Gap(NamedTuple):
     """The winners' mean score on the tuning SCMs, and the same score on the fresh ones.
 
-    For a time both are geometric means, with the search's penalty for not converging. None while
-    the cell is unfinished, or if it was decided again under another rule.
+    For a time both are geometric means, with the search's penalty for not converging, and `change`
+    is the fresh score over the tuning score. Otherwise it is their difference.
     """
+
+    tuning: float
+    fresh: Estimate
+    change: Estimate
+
+
+def tuning_gap(cell: Cell) -> Gap | None:
+    """None while the cell is unfinished, or if it was decided again under another rule."""
     search = cell.record.search
     if not search or cell.stored or cell.finished < cell.planned_runs:
         return None
     values, tuning = cell.column(search.objective), float(cell.winning_trials["score"].mean())
     if search.penalty:
-        draws = means(np.log(np.nan_to_num(values, nan=search.penalty)), cell.units)
-        return float(np.exp(tuning)), cell.units.design.factor(draws)
-    if not np.isfinite([tuning, *values]).all():
+        values = np.log(np.nan_to_num(values, nan=search.penalty))
+    if not np.isfinite(np.append(values, tuning)).all():
         return None
-    return tuning, cell.units.design.estimate(means(values, cell.units))
+    draws, design = means(values, cell.units), cell.units.design
+    if search.penalty:
+        return Gap(float(np.exp(tuning)), design.factor(draws), design.factor(draws - tuning))
+    return Gap(tuning, design.estimate(draws), design.estimate(draws - tuning))
 
 
 def importances(cell: Cell) -> dict[str, float]:

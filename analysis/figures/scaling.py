@@ -56,7 +56,8 @@ def draw_runs(
     """The first runs of each cell, the budgets that censored any, and the floor."""
     runs, censored = [], []
     for cell, place in zip(cells, places, strict=True):
-        runs += [(place, value) for value in cell.values(measure.name)[:MOST_DOTS]]
+        values = cell.column(measure.name)[:MOST_DOTS]
+        runs += [(place, value) for value in values[np.isfinite(values)]]
         if measure.budget:
             times = cell.times(measure.name)
             censored += [(place, limit) for limit in np.unique(times.limits[times.censored])]

@@ -64,7 +64,7 @@ class Fit:
     def misfit(self, form: str) -> float:
         """The p-value of a form's lack of fit."""
         rival = self.rivals[form]
-        spare = len(self.sizes) - rival.parameters
+        spare = max(1, len(self.sizes) - rival.parameters)
         return float(fdtrc(spare, self._freedom, rival.deviance / spare))
 
     @cached_property

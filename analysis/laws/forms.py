@@ -28,7 +28,7 @@ class _Form:
 _FORMS = {
     CONSTANT: _Form(lambda u, x: 0 * u, lambda rise: [()]),
     "logarithmic": _Form(
-        lambda u, x, b: np.log(1 - u + np.exp(min(b, 99)) * u), lambda rise: [(rise,)]
+        lambda u, x, b: np.log(1 - u + np.exp(min(max(b, -99), 99)) * u), lambda rise: [(rise,)]
     ),
     POWER: _Form(lambda u, x, b: b * u, lambda rise: [(rise,)]),
     WITH_FLOOR: _Form(

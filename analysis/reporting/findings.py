@@ -114,7 +114,7 @@ def _difference(found: Contrast, measure: Measure) -> Finding:
 def _tuning(cells: Sequence[Cell]) -> Iterator[Finding]:
     searched = [(cell, cell.record.search) for cell in cells if cell.record.search]
     timed = [cell for cell, search in searched[:MOST_SEARCHES] if search.penalty]
-    if ratios := [gap[1].value / gap[0] for cell in timed if (gap := tuning_gap(cell))]:
+    if ratios := [gap.change.value for cell in timed if (gap := tuning_gap(cell))]:
         yield Finding(
             f"On fresh SCMs the winners score {number(geometric_mean(ratios))} times what they "
             "scored in tuning.",

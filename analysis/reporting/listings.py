@@ -122,7 +122,8 @@ def _searches(cells: Sequence[Cell]) -> Table:
     rows = list(_search_rows(cells[:MOST_SEARCHES], list(names)))
     notes = [
         "A score is the objective's mean, or for a time its geometric mean with the search's "
-        "penalty for not converging. The tuning score flatters the winner; the fresh one does not.",
+        "penalty for not converging. The tuning score flatters the winner; the fresh one does not. "
+        "The gap is their ratio for a time, and otherwise their difference.",
         "An importance is the share of the variance in the trials' ranks that only this setting "
         "explains. It holds for the region that the search explored, and ignores interactions. "
         "It needs about six trials for each setting.",
@@ -133,11 +134,12 @@ def _searches(cells: Sequence[Cell]) -> Table:
 
 def _search_rows(cells: Sequence[Cell], names: Sequence[str]) -> Iterator[_Row]:
     for cell in cells:
-        (tuning, fresh), shares = tuning_gap(cell) or (None, None), importances(cell)
+        (tuning, fresh, gap), shares = tuning_gap(cell) or (None,) * 3, importances(cell)
         yield {
             "cell": cell.label() or "all",
             "searches": len(cell.winners),
             "tuning score": tuning,
             "fresh score": fresh,
+            "gap": gap,
             **{f"importance of {name}": shares.get(name) for name in names},
         }

@@ -45,7 +45,7 @@ def _claims(preset: str, where: str, studies: Studies) -> Iterator[Claim]:
         control = cell.record.settings.get("inner_lr") == 0
         mostly = bool(success and success.value >= MOST)
         checks.append(Check(condition, measured | tuned(cell), None if control else mostly))
-        chance = cell.runs["angle_tolerance"].max() / (math.pi / 4)
+        chance = float(cell.record.settings["angle_tolerance"] or 0) / (math.pi / 4)
         sometimes = bool(success and success.low > chance)
         weaker.append(Check(condition, {"chance": number(chance)}, None if control else sometimes))
     yield Claim(

@@ -109,8 +109,9 @@ APPENDIX_E = Reproduction(
     (
         "The paper reports no experiment. We use 6 variables, 20 sampled graphs, 750 episodes with "
         "T = 32, and SGD at rate 1. A known target's own term is left out of the regret.",
-        "A child predicts its parent well, so the method keeps both directions of an edge. Its "
-        "graph tends to the Markov blankets.",
+        "A child predicts its parent well, so as written the method keeps both directions of an "
+        "edge, and its graph tends to the Markov blankets. The penalties are 0.1 for sparsity and "
+        "3 for cycles, and were not tuned.",
     ),
 )
 

@@ -102,7 +102,8 @@ def test_wrong_runs_are_counted_and_bend_no_law(tmp_path):
     ("status", "verdict"), [("diverged", law.MOST_FAIL), ("censored", fit.FEW_CONVERGE)]
 )
 def test_without_converged_runs_there_is_no_exponent(tmp_path, status, verdict):
-    _, [found] = plant(tmp_path, lambda runs: runs["categories"], status)
+    inquiry, [found] = plant(tmp_path, lambda runs: runs["categories"], status)
+    assert inquiry.cells[0].values("samples_to_converge").tolist() == [np.inf] * 24
     assert (found["verdict"], found["exponent"], found[f"{status}_share"]) == (verdict, None, 1)
 
 
@@ -136,7 +137,8 @@ def test_searches(tmp_path, repeats):
     assert laws["best_inner_lr"].exponent.value == pytest.approx(
         (rates[9] - rates[4]) / np.log(9 / 4)
     )
-    tuning, fresh = tuning_gap(cells[0])
+    tuning, fresh, change = tuning_gap(cells[0])
+    assert change.value == pytest.approx(fresh.value / tuning)
     assert np.log(tuning) == pytest.approx(
         trials.query("categories == 4").groupby("repeat")["score"].min().mean()
     )
