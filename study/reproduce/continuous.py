@@ -111,7 +111,7 @@ def _draw_gaussians(studies: Studies) -> Figure:
 
 def _best_gains(coupling: str, cells: list[Cell]) -> Check:
     """Compare the models, each at the one rate at which its median gain is highest."""
-    runs = pd.concat(cell.runs for cell in cells)
+    runs = pd.concat(cell.runs.assign(inner_lr=cell.record.settings["inner_lr"]) for cell in cells)
     best, measured = [], {}
     for model, column in (("causal", "mean_gain"), ("anti-causal", "mean_rival_gain")):
         gains = runs.pivot(index="scm_id", columns="inner_lr", values=column).fillna(-float("inf"))
