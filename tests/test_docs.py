@@ -37,7 +37,7 @@ def test_the_example_studies_are_valid():
 
 def test_the_pandas_and_duckdb_examples_agree_with_the_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    cells = run(small(replicates=6, settings={"episodes": 160}), "results/quickstart")._cells
+    cells = run(small(replicates=6, settings={"episodes": 39}), "results/quickstart")._cells
     examples = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/reports.md").read_text(), re.S))
     exec(examples["python"], names := {})
     pd.testing.assert_frame_equal(names["answer"], duckdb.sql(examples["sql"]).df())

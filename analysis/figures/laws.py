@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.estimates import Estimate
+from analysis.estimates import Estimate, percent
 from analysis.figures.scaling import draw_estimates, draw_runs, label_axis
 from analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks, shared_legend, words
 from analysis.laws.fit import SUPPORTED, Fit
@@ -38,10 +38,10 @@ def draw_laws(laws: Sequence[Law], measure: Measure | None) -> Figure:
             )
         _draw_band(panel, law)
         label_axis(panel, law.axis, sizes, log=True)
-        slope = f"exponent {law.exponent}\n" if law.exponent else ""
-        panel.set_title(
-            "\n".join(filter(None, [panel.get_title(), slope + law.verdict[0]])), fontsize=8.5
-        )
+        failed = (law.share("wrong") or 0) + (law.share("diverged") or 0)
+        lines = [panel.get_title(), law.exponent and f"exponent {law.exponent}", law.verdict[0]]
+        lines += [f"{percent(failed)} of runs wrong or diverged"] if failed else []
+        panel.set_title("\n".join(filter(None, lines)), fontsize=8.5)
     if any(panel.dataLim.y1 > 0 for panel in axes):
         axes[0].set_yscale("log", nonpositive="mask")
         plain_log_ticks(axes[0].yaxis)

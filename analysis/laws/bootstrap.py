@@ -97,10 +97,10 @@ class Design:
         share = extra / np.maximum(scms + extra, np.finfo(float).tiny)
         return scms + extra, 1 / ((1 - share) / (self.scms - 1) + share / freedom)
 
-    def margin(self, draws: Floats) -> Floats:
-        """Half the width of each statistic's 95% interval, by Student's t."""
+    def margin(self, draws: Floats, level: float = 0.95) -> Floats:
+        """Half the width of each statistic's interval, by Student's t."""
         variance, freedom = self.variance(draws)
-        return stdtrit(freedom, 0.975) * np.sqrt(variance)
+        return stdtrit(freedom, (1 + level) / 2) * np.sqrt(variance)
 
     def estimate(self, draws: Floats) -> Estimate:
         value, margin = float(draws[0]), float(self.margin(draws))

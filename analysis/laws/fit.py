@@ -72,15 +72,32 @@ class Fit:
         return self._only(self.sizes > self.sizes.min()).exponent
 
     @cached_property
-    def prediction(self) -> tuple[Estimate, Estimate, Estimate] | None:
+    def last_slope(self) -> Estimate | None:
+        """The exponent between the two largest sizes at which enough runs were observed."""
+        largest = np.unique(self.sizes[self._informative])[-2:]
+        return self._only(np.isin(self.sizes, largest)).exponent
+
+    @cached_property
+    def prediction(self) -> tuple[Estimate, ...] | None:
         """At the largest size: what the smaller ones predict, what was measured, the ratio."""
+        return self._largest and tuple(map(self.sample.design.factor, self._largest))
+
+    @cached_property
+    def _largest(self) -> tuple[Floats, Floats, Floats] | None:
         largest = self.sizes == self.sizes.max()
         smaller = self._only(~largest).coefficients
         if smaller is None or not self._informative[largest].all():
             return None
         predicted = (smaller @ self._basis[largest].T).mean(axis=1)
-        measured, factor = self.free.centres[:, largest].mean(axis=1), self.sample.design.factor
-        return factor(predicted), factor(measured), factor(measured - predicted)
+        measured = self.free.centres[:, largest].mean(axis=1)
+        return predicted, measured, measured - predicted
+
+    @property
+    def _mispredicts(self) -> bool:
+        if self._largest is None:
+            return False
+        error = self._largest[2]
+        return bool(abs(error[0]) > max(_NEGLIGIBLE, self.sample.design.margin(error, 1 - _MISFIT)))
 
     @cached_property
     def verdict(self) -> tuple[str, str]:
@@ -95,12 +112,14 @@ class Fit:
         distance = np.nanmax(abs(self.free.centres[0] - self.rivals[POWER].centres))
         fits = self.misfit(POWER) >= _MISFIT or distance <= _NEGLIGIBLE
         if not fits and self.misfit(best) < _MISFIT:
-            return UNSUPPORTED, "none of the five forms fits"
+            return UNSUPPORTED, f"none of the five forms fits, and the {best} form comes nearest"
         if leads[CONSTANT] < margin and leads[best] > -margin:
             return UNSUPPORTED, "a constant fits as well"
         if leads[best] <= -margin or not fits:
             better = [n for n, lead in leads.items() if lead < min(0, leads[best] + margin)]
             return UNSUPPORTED, f"the {' or the '.join(better)} form fits better"
+        if self._mispredicts:
+            return UNSUPPORTED, "the smaller sizes do not predict the largest"
         if close := [
             n for n, lead in leads.items() if lead < margin and n not in (POWER, WITH_FLOOR)
         ]:
@@ -121,7 +140,7 @@ class Fit:
     def _lack(self) -> tuple[str, str] | None:
         sizes, usable = len(set(self.sizes)), len(set(self.sizes[self._informative]))
         if usable < min(sizes, LEAST_SIZES):
-            return FEW_CONVERGE, f"a quarter of the runs converge at only {usable} of {sizes} sizes"
+            return FEW_CONVERGE, f"{usable} of {sizes} sizes have a quarter of their runs converged"
         if sizes < LEAST_SIZES:
             return FEW_SIZES, f"forms can be told apart from {LEAST_SIZES} sizes on, not {sizes}"
         if self.sample.design.scms < _LEAST_SCMS:

@@ -15,6 +15,7 @@ from analysis.manifest import Measure, Range
 
 AT_FLOOR = "these cells measure the optimiser's floor"
 MOST_FAIL = "most runs end wrong or diverge"
+ON_EDGE = "the search's range is too narrow"
 ONE_SEARCH = "With one search a cell, an interval leaves out the search's own noise."
 
 
@@ -116,15 +117,15 @@ def laws_of_optima(series: Series) -> Iterator[Law]:
             continue
         having = [cell for cell in cells if name in cell.winners[0]]
         optima, sizes = [cell.optima(name) for cell in having], places(having, series.axes[0])
-        caveats = []
+        caveats, overruled = [], None
         if edges := [cell for cell in having if name in cell.edges]:
-            caveats.append(f"An optimum is on the edge of its range at {_at(series, edges)}.")
+            overruled = ON_EDGE, f"an optimum is on its edge at {_at(series, edges)}"
         if search and search.repeats == 1:
             caveats.append(
                 "With one search a cell, the interval is from the scatter about the line."
             )
         fit = Fit(sample.of_optima(optima, sizes), sizes) if len(having) > 1 else None
-        yield Law(f"best_{name}", series, having, fit, caveats=caveats)
+        yield Law(f"best_{name}", series, having, fit, overruled, caveats)
 
 
 def _fit(series: Series, cells: Sequence[Cell], samples: Sequence[Sample]) -> Fit | None:

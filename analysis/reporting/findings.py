@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from analysis.cells import Cell
-from analysis.estimates import number
+from analysis.estimates import number, percent
 from analysis.figures.style import words
 from analysis.laws.contrasts import Contrast
 from analysis.laws.fit import SUPPORTED
@@ -13,6 +13,7 @@ from analysis.laws.inquiry import MOST_SERIES, Inquiry
 from analysis.laws.law import ONE_SEARCH, Law
 from analysis.manifest import Measure
 from analysis.overview import ORACLE_NOTE
+from analysis.reporting.fits import SHARES
 from analysis.reporting.listings import MOST_SEARCHES
 from analysis.searches import tuning_gap
 from analysis.tables import sentence
@@ -92,12 +93,8 @@ def _law(law: Law) -> Finding:
     ):
         details.append(f"The largest size measures {check[2]} times what the smaller ones predict.")
     if law.series.cells[0].task.headline.budget and law.runs:
-        wrong, diverged, censored = (
-            f"{100 * (law.share(o) or 0):.3g}%" for o in ("wrong", "diverged", "censored")
-        )
-        details.append(
-            f"Of the runs, {wrong} ended wrong, {diverged} diverged and {censored} were censored."
-        )
+        shares = [f"{percent(share)} {word}" for word in SHARES if (share := law.share(word))]
+        details.append(f"Runs: {', '.join(shares)}." if shares else "Every run converged.")
     return Finding(f"{lead}.", " ".join([*details, *(c for c in law.caveats if c != ONE_SEARCH)]))
 
 

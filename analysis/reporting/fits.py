@@ -42,6 +42,7 @@ def _record(law: Law) -> dict[str, object]:
         "largest_size": dict(zip(("predicted", "measured", "ratio"), prediction, strict=False))
         or None,
         "without_smallest": _estimate(fit.without_smallest if fit else None),
+        "last_slope": _estimate(fit.last_slope if fit else None),
         "by_threshold": {str(value): _estimate(found) for value, found in law.moved.items()},
     }
 

@@ -61,6 +61,7 @@ def _robustness(laws: Sequence[Law], measure: str) -> Table:
             **_name(law),
             "exponent": law.exponent,
             "without the smallest size": law.fit.without_smallest,
+            "between the two largest": law.fit.last_slope,
             **{f"threshold {value}": law.moved.get(value) for value in THRESHOLDS if moves},
             **dict(
                 zip(
@@ -74,8 +75,8 @@ def _robustness(laws: Sequence[Law], measure: str) -> Table:
         if law.fit and law.exponent
     ]
     notes = [
-        "The largest size is predicted from the smaller ones. The law fails that check if the "
-        "interval of the ratio leaves out 1.",
+        "The largest size is predicted from the smaller ones. Under a power law the ratio is "
+        "about 1.",
         "Other thresholds decide the stored traces again, with the same tuned settings."
         if moves
         else "Other thresholds are shown where they move a time, and every episode was traced.",

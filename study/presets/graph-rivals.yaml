@@ -16,11 +16,11 @@ arms:
   - name: enco, 25 variables
     settings: {method: enco, variables: 25}
     sweep:
-      graph: [chain, bidiag, jungle, er2, collider, full]
+      graph: [chain, er2, collider, full]
   - name: sdi, 8 variables
     settings: {method: sdi, fit_steps: 1000, variables: 8}
     sweep:
-      graph: [chain, bidiag, collider, tree, jungle]
+      graph: [chain, collider, jungle]
   - name: sdi, networks
     settings: {method: sdi, fit_steps: 1000, scm: bif}
     sweep:

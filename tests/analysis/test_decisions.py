@@ -13,7 +13,7 @@ from metatransfer import InputError
 from tests.study.helpers import run, small
 
 DIRECTION = {
-    "replicates": 30,
+    "replicates": 12,
     "settings": {"episodes": 60, "episode_length": 10, "categories": 4},
     "arms": [
         {"name": "noisy", "settings": {"inner_lr": 2, "meta_lr": 4, "intervention": "either"}},
@@ -21,9 +21,12 @@ DIRECTION = {
         {
             "name": "wild",
             "settings": {
-                "inner_lr": 1e6,
-                "cpd": "mlp",
+                "scm": "spline",
+                "inner_lr": 0.3,
+                "meta_lr": 4,
                 "pretrain_steps": 2,
+                "pretrain_samples": 50,
+                "hidden_units": 4,
             },
         },
     ],

@@ -117,6 +117,12 @@ def test_the_exponent_under_another_threshold_is_that_of_a_new_run(tmp_path):
     assert usual.moved[0.8] == headline("lower", threshold=0.8).exponent
 
 
+def test_optima_on_the_edge_give_no_law(tmp_path):
+    space = {"episode_length": {"low": 2, "high": 3}}
+    cells = run(small(search={"trials": 2, "replicates": 1, "space": space}), tmp_path)._cells
+    assert inquire(cells, Rule()).laws[-1].verdict[0] == law.ON_EDGE
+
+
 @pytest.mark.parametrize("repeats", [1, 2])
 def test_searches(tmp_path, repeats):
     search = {

@@ -105,7 +105,21 @@ def test_the_checks_on_a_law():
     assert ratio.low < 1 < ratio.high
     assert ratio.value == pytest.approx(measured.value / predicted.value)
     assert 1 < bent.prediction[2].low < 3 < bent.prediction[2].high
+    assert bent.last_slope.low < np.log2(6) < bent.last_slope.high
     assert true.without_smallest == fit_of(planted(2)[1:], SIZES[1:]).exponent
+
+
+def test_a_law_that_fits_but_mispredicts_is_not_supported():
+    sizes = np.geomspace(1, 1000, 40)
+
+    def centred(random, shape):
+        draws = 0.5 * random.standard_normal(shape)
+        return draws - draws.mean(axis=-1, keepdims=True)
+
+    cells = planted(1, lambda x: x * (1 + 0.5 * (x > 999)), censored=0, noise=centred, sizes=sizes)
+    found = fit_of(cells, sizes)
+    assert found.misfit("power") > 0.01
+    assert found.verdict == (fit.UNSUPPORTED, "the smaller sizes do not predict the largest")
 
 
 def test_too_little_data_is_said_plainly():

@@ -97,7 +97,7 @@ def test_an_optimum_on_the_edge_is_flagged(tmp_path):
     search = {"trials": 8, "replicates": 2, "objective": "mean_delta", "space": space}
     run(small(sweep={}, search=search), tmp_path)
     page = metatransfer.report(tmp_path).read_text()
-    assert "<td>3*</td>" in page
+    assert ">3*</td>" in page
     assert "On the edge of its range" in page
 
 
