@@ -214,35 +214,3 @@ def _spans(table: pd.DataFrame) -> dict[object, slice]:
 def by_task(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
     names = dict.fromkeys(cell.record.task for cell in cells)
     return {name: [cell for cell in cells if cell.record.task == name] for name in names}
-
-
-def axis_of(cells: Sequence[Cell]) -> str | None:
-    """The setting to plot against: the first swept number that every cell has, and that varies."""
-    for name in dict.fromkeys(name for cell in cells for name in cell.record.swept):
-        values = {cell.record.settings.get(name) for cell in cells}
-        if len(values) > 1 and all(type(value) in (int, float) for value in values):
-            return name
-    return None
-
-
-def series_of(cells: Sequence[Cell], axis: str | None) -> dict[str, list[Cell]]:
-    """The cells that differ in `axis` alone, in its order. With no axis, those of an arm."""
-    if axis is None:
-        arms: dict[str, list[Cell]] = {}
-        for cell in cells:
-            arms.setdefault(", ".join(filter(None, [cell.study, cell.record.arm])), []).append(cell)
-        return arms if len(arms) < len(cells) else {"": list(cells)}
-    series: dict[object, list[Cell]] = {}
-    for cell in cells:
-        others = [cell.record.settings.get(name) for name in cell.record.swept if name != axis]
-        series.setdefault((cell.study, cell.record.arm, *others), []).append(cell)
-    named: dict[str, list[Cell]] = {}
-    for members in series.values():
-        named[members[0].label(without=[axis])] = sorted(
-            members, key=lambda cell: position(cell, axis)
-        )
-    return named
-
-
-def position(cell: Cell, axis: str) -> float:
-    return float(cell.record.settings[axis] or 0)

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.cells import Cell, axis_of, exactly, series_of
+from analysis.cells import Cell, exactly
 from analysis.curves import quartiles
 from analysis.figures.style import (
     GREY,
@@ -18,6 +18,7 @@ from analysis.figures.style import (
     words,
 )
 from analysis.manifest import Curve
+from analysis.series import axis_of, series_of
 
 
 def draw_curves(cells: Sequence[Cell], curve: Curve) -> Figure | None:

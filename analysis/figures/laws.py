@@ -12,8 +12,8 @@ from analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks, share
 from analysis.laws.fit import SUPPORTED, Fit
 from analysis.laws.forms import POWER
 from analysis.laws.law import Law
-from analysis.laws.series import places
 from analysis.manifest import Measure, Range
+from analysis.series import places
 
 _SIZE = (4.2, 3.1)
 _DASHES = (":", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
@@ -50,7 +50,9 @@ def draw_laws(laws: Sequence[Law], measure: Measure | None) -> Figure:
 
 
 def _factors(fit: Fit, logs: np.ndarray) -> list[Estimate | None]:
-    return [fit.sample.design.factor(draws) if np.isfinite(draws[0]) else None for draws in logs.T]
+    return [
+        fit.sample.design.local.factor(draws) if np.isfinite(draws[0]) else None for draws in logs.T
+    ]
 
 
 def _draw_optima(panel: Axes, law: Law) -> None:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
-from analysis.cells import Cell, axis_of, position, series_of
+from analysis.cells import Cell
 from analysis.estimates import Estimate, number
 from analysis.figures.style import (
     COLOURS,
@@ -19,6 +19,7 @@ from analysis.figures.style import (
     words,
 )
 from analysis.manifest import Measure
+from analysis.series import axis_of, position, series_of
 
 MOST_DOTS = 100
 _MOST_CELLS = 40

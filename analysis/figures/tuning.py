@@ -10,9 +10,9 @@ from analysis.cells import Cell
 from analysis.figures.curves import lines_of
 from analysis.figures.outcomes import MOST_BARS
 from analysis.figures.style import colours_for, panels, plain_log_ticks, short, words
-from analysis.laws.series import grouped
 from analysis.manifest import Measure
 from analysis.searches import importances, trade_off
+from analysis.series import grouped
 
 
 def draw_importances(cells: Sequence[Cell]) -> Figure | None:

@@ -8,7 +8,7 @@ under weights on single runs, which the weights on SCMs have counted already.
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -81,6 +81,11 @@ class Design:
         repeated = [count for count in (self.searches, other.searches) if count > 1]
         scms, spare = min(self.scms, other.scms), self.spare + other.spare
         return Design(scms, min(repeated, default=1), spare, self.pooled)
+
+    @property
+    def local(self) -> "Design":
+        """For a statistic that rests on one or two cells, and so on their searches alone."""
+        return replace(self, spare=self.searches - 1)
 
     def variance(self, draws: Floats) -> tuple[Floats, Floats]:
         """The variance of each statistic in `draws` [draws, ...], and its degrees of freedom."""

@@ -7,14 +7,14 @@ from operator import add
 
 import numpy as np
 
-from analysis.cells import Cell, position
+from analysis.cells import Cell
 from analysis.estimates import Estimate
 from analysis.laws.bootstrap import Design, aligned
 from analysis.laws.law import Law
 from analysis.laws.likelihood import FreeFit
 from analysis.laws.sample import means, of_times
-from analysis.laws.series import Series
 from analysis.manifest import Measure
+from analysis.series import Series, position
 from analysis.survival import Floats
 
 

@@ -75,12 +75,13 @@ class Fit:
     def last_slope(self) -> Estimate | None:
         """The exponent between the two largest sizes at which enough runs were observed."""
         largest = np.unique(self.sizes[self._informative])[-2:]
-        return self._only(np.isin(self.sizes, largest)).exponent
+        found = self._only(np.isin(self.sizes, largest)).coefficients
+        return None if found is None else self.sample.design.local.estimate(found[:, 0])
 
     @cached_property
     def prediction(self) -> tuple[Estimate, ...] | None:
         """At the largest size: what the smaller ones predict, what was measured, the ratio."""
-        return self._largest and tuple(map(self.sample.design.factor, self._largest))
+        return self._largest and tuple(map(self.sample.design.local.factor, self._largest))
 
     @cached_property
     def _largest(self) -> tuple[Floats, Floats, Floats] | None:
@@ -97,7 +98,9 @@ class Fit:
         if self._largest is None:
             return False
         error = self._largest[2]
-        return bool(abs(error[0]) > max(_NEGLIGIBLE, self.sample.design.margin(error, 1 - _MISFIT)))
+        return bool(
+            abs(error[0]) > max(_NEGLIGIBLE, self.sample.design.local.margin(error, 1 - _MISFIT))
+        )
 
     @cached_property
     def verdict(self) -> tuple[str, str]:

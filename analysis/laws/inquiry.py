@@ -9,8 +9,8 @@ from analysis.decisions import Redecided, Rule
 from analysis.errors import InputError
 from analysis.laws.contrasts import Contrast, contrasts
 from analysis.laws.law import Law, law_of, laws_of_optima
-from analysis.laws.series import Series, all_series, grouped
 from analysis.manifest import Measure
+from analysis.series import Series, all_series, grouped
 
 THRESHOLDS = (0.8, 0.9, 0.95, 0.99)
 MOST_SERIES = 200

@@ -10,8 +10,8 @@ from analysis.estimates import Estimate, number
 from analysis.laws import sample
 from analysis.laws.fit import FEW_RUNS, FEW_SIZES, UNSUPPORTED, Fit
 from analysis.laws.sample import Sample
-from analysis.laws.series import Series, places
 from analysis.manifest import Measure, Range
+from analysis.series import Series, places
 
 AT_FLOOR = "these cells measure the optimiser's floor"
 MOST_FAIL = "most runs end wrong or diverge"

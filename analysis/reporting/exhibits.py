@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from analysis.cells import Cell, axis_of, series_of
+from analysis.cells import Cell
 from analysis.curves import runs_drawn
 from analysis.figures.curves import draw_curves, lines_of
 from analysis.figures.incidence import draw_incidence
@@ -20,6 +20,7 @@ from analysis.laws.inquiry import Inquiry
 from analysis.laws.law import Law
 from analysis.manifest import Measure
 from analysis.searches import two_clocks
+from analysis.series import axis_of, series_of
 
 _BAND = " The line is the fitted power law with its 95% band, dashed where it is not established."
 _FLOOR = (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from analysis.errors import InputError
 from analysis.figures.style import style
-from study.reproduce import adaptation, beyond, continuous, discrete, encoder, graphs
+from study.reproduce import adaptation, beyond, continuous, discrete, edges, encoder, graphs
 from study.reproduce.claims import Studies
 from study.reproduce.page import record, write_page
 from study.run import run
@@ -23,10 +23,10 @@ CATALOGUE = {
     "figure-d2": continuous.FIGURE_D2,
     "figure-d2-authors": continuous.FIGURE_D2_AUTHORS,
     "figure-d3": continuous.FIGURE_D3,
-    "appendix-e": graphs.APPENDIX_E,
-    "slides-2": graphs.SLIDES_2,
-    "slides-3": graphs.SLIDES_3,
-    "slides-4": graphs.SLIDES_4,
+    "appendix-e": edges.APPENDIX_E,
+    "slides-2": edges.SLIDES_2,
+    "slides-3": edges.SLIDES_3,
+    "slides-4": edges.SLIDES_4,
     "baselines": beyond.BASELINES,
     "sparse-shift": beyond.SPARSE_SHIFT,
     "sparse-shift-spline": beyond.SPARSE_SHIFT_SPLINE,

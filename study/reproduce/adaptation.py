@@ -7,12 +7,12 @@ import pandas as pd
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
-from analysis.cells import Cell, position
+from analysis.cells import Cell
 from analysis.estimates import bootstrap, median
 from analysis.figures.curves import draw_bands
 from analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks
 from analysis.laws.law import law_of
-from analysis.laws.series import grouped
+from analysis.series import grouped, position
 from study.reproduce.claims import Check, Claim, Reproduction, Studies, text
 from study.reproduce.drawing import PANEL, by
 

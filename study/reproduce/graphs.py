@@ -1,8 +1,6 @@
-"""Appendix E, the slides' pictures of learnt edges, and what our own graph method achieves."""
+"""What our own graph method achieves, beside its rivals."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,10 +8,10 @@ from matplotlib.figure import Figure
 from analysis.cells import Cell
 from analysis.estimates import bootstrap, number
 from analysis.figures.curves import draw_bands
-from analysis.figures.matrices import draw_matrices
 from analysis.figures.style import panels
 from study.reproduce.claims import Check, Claim, Reproduction, Studies, text
 from study.reproduce.drawing import PANEL, by
+from study.reproduce.edges import SHORT_FITS, each_shd, median_of
 
 _OURS, _LARGE, _RIVALS = "graph-recovery", "graph-recovery-100", "graph-rivals"
 _LARGE_RIVALS = "graph-rivals-large"
@@ -24,19 +22,6 @@ _TARGETS = {
     ("er2", 100): 5,
 }
 """The median SHD that `oriented` is meant to reach under soft interventions."""
-_SHORT_FITS = (
-    "SDI fits for 1,000 steps a round, not 10,000, and takes about 1,000 steps on the graph, not "
-    "200,000. It keeps one SCM throughout, where its authors redraw the mechanisms in every round."
-)
-
-
-def _median(cell: Cell, name: str = "shd") -> float:
-    found = cell.estimate(name)
-    return found.value if found else np.inf
-
-
-def _each(cell: Cell) -> str:
-    return ", ".join(number(float(value)) for value in cell.values("shd"))
 
 
 def _problem(cell: Cell) -> tuple[str, int]:
@@ -46,74 +31,6 @@ def _problem(cell: Cell) -> tuple[str, int]:
 
 def _name(cell: Cell) -> str:
     return "{} ({})".format(*_problem(cell))
-
-
-def _recovers(cell: Cell) -> Check:
-    measured = {
-        "SHD of each SCM": _each(cell),
-        "true edges": number(_median(cell, "true_edges")),
-        "learnt edges": number(_median(cell, "learnt_edges")),
-        "dropped to break cycles": number(_median(cell, "cycles")),
-        "AUPRC": number(_median(cell, "auprc")),
-    }
-    return Check(cell.label(), measured, _median(cell) == 0)
-
-
-def _draw_stages(preset: str, studies: Studies) -> Figure:
-    cells = studies.cells(preset)
-    return draw_matrices({cell.label(): cell for cell in cells}, cells[0].task.matrices[0])
-
-
-def _slide_claims(preset: str, what: str, studies: Studies) -> Iterator[Claim]:
-    checks = [
-        check if cell.record.settings["method"] == "sdi" else replace(check, passed=None)
-        for cell in studies.cells(preset)
-        for check in [_recovers(cell)]
-    ]
-    yield Claim(f"SDI recovers {what}.", "the median SHD is 0", checks)
-
-
-def _slide(figure: int, what: str, *choices: str) -> Reproduction:
-    preset = f"slides-{figure}"
-    return Reproduction(
-        f"The slides' Figure {figure}: learnt edges of {what}",
-        {preset: {"replicates": 50}},
-        partial(_draw_stages, preset),
-        partial(_slide_claims, preset, what),
-        choices,
-    )
-
-
-SLIDES_2 = _slide(
-    2,
-    "chain and full graphs of 4 variables",
-    "The slides are Zhe Wang's Causal Machine Learning (2019), and these figures are from Ke et "
-    "al. (2019). They give no settings, so the SCMs are our neural ones with 10 categories.",
-    _SHORT_FITS,
-    "The stronger penalty on two-way edges is 8, not 0.5, and was chosen on other SCMs.",
-)
-SLIDES_3 = _slide(3, "the Earthquake network", "As for Figure 2, with 100,000 observations.")
-SLIDES_4 = _slide(4, "the Asia network", "As for Figure 2, with 100,000 observations.")
-
-
-def _appendix_claims(studies: Studies) -> Iterator[Claim]:
-    checks = list(map(_recovers, studies.cells("appendix-e")))
-    yield Claim("Appendix E recovers a graph.", "the median SHD is 0", checks)
-
-
-APPENDIX_E = Reproduction(
-    "Appendix E: more than two variables",
-    {"appendix-e": {"replicates": 100}},
-    partial(_draw_stages, "appendix-e"),
-    _appendix_claims,
-    (
-        "The paper reports no experiment. We use 6 variables, 20 sampled graphs, 750 episodes with "
-        "T = 32, and SGD at rate 1. A known target's own term is left out of the regret.",
-        "A child predicts its parent well, so as written the method keeps both directions of an "
-        "edge, and its graph tends to the Markov blankets. The penalties are 0.1 for sparsity and "
-        "3 for cycles, and were not tuned.",
-    ),
-)
 
 
 def _ours(studies: Studies, kind: str) -> list[Cell]:
@@ -142,14 +59,14 @@ def _recovery_claims(studies: Studies) -> Iterator[Claim]:
         target = _TARGETS.get(_problem(soft))
         measured = {
             "target": "" if target is None else str(target),
-            "SHD of each SCM": _each(soft),
-            "under hard interventions": _each(hard),
-            "true edges": number(_median(soft, "true_edges")),
-            "median samples to converge": number(_median(soft, "samples_to_converge")),
-            "target accuracy": number(_median(soft, "target_accuracy")),
+            "SHD of each SCM": each_shd(soft),
+            "under hard interventions": each_shd(hard),
+            "true edges": number(median_of(soft, "true_edges")),
+            "median samples to converge": number(median_of(soft, "samples_to_converge")),
+            "target accuracy": number(median_of(soft, "target_accuracy")),
         }
         checks.append(
-            Check(_name(soft), measured, None if target is None else _median(soft) <= target)
+            Check(_name(soft), measured, None if target is None else median_of(soft) <= target)
         )
     yield Claim(
         "`oriented` recovers graphs of up to 100 variables with unknown targets.",
@@ -169,11 +86,11 @@ def _against(studies: Studies, rival: str, margin: int, words: str) -> Claim:
     for ours in _ours(studies, "soft"):
         other = theirs.get(_problem(ours))
         measured = {
-            "`oriented`": number(_median(ours)),
-            f"`{rival}`": number(_median(other)) if other else "not run",
-            "its SHD on each SCM": _each(other) if other else "",
+            "`oriented`": number(median_of(ours)),
+            f"`{rival}`": number(median_of(other)) if other else "not run",
+            "its SHD on each SCM": each_shd(other) if other else "",
         }
-        passed = _median(ours) <= margin + (_median(other) if other else 0)
+        passed = median_of(ours) <= margin + (median_of(other) if other else 0)
         checks.append(Check(_name(ours), measured, passed))
     return Claim(
         f"`oriented` {words}.",
@@ -192,7 +109,7 @@ GRAPH_RECOVERY = Reproduction(
         "ones (100,000 for the named networks and for 100 variables). Generated SCMs are neural, "
         "with 10 categories. `oriented` runs with its defaults, which were chosen on other seeds. "
         "Those seeds had the same named networks, since each has only one truth.",
-        _SHORT_FITS,
+        SHORT_FITS,
     ),
 )
 

@@ -22,7 +22,7 @@ DIRECTION = {
             "name": "wild",
             "settings": {
                 "scm": "spline",
-                "inner_lr": 0.3,
+                "inner_lr": 2,
                 "meta_lr": 4,
                 "pretrain_steps": 2,
                 "pretrain_samples": 50,

@@ -1,4 +1,4 @@
-"""Which cells make a law: those that differ in its axes alone."""
+"""Which cells make a law, or a line in a figure: those that differ in its axes alone."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.cells import Cell, position
+from analysis.cells import Cell
 from analysis.manifest import Value
 from analysis.survival import Floats
 
@@ -67,3 +67,35 @@ def grouped(cells: Sequence[Cell], axes: tuple[str, ...]) -> Iterator[Series]:
 
 def _is_size(value: Value) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
+
+
+def axis_of(cells: Sequence[Cell]) -> str | None:
+    """The setting to plot against: the first swept number that every cell has, and that varies."""
+    for name in dict.fromkeys(name for cell in cells for name in cell.record.swept):
+        values = {cell.record.settings.get(name) for cell in cells}
+        if len(values) > 1 and all(type(value) in (int, float) for value in values):
+            return name
+    return None
+
+
+def series_of(cells: Sequence[Cell], axis: str | None) -> dict[str, list[Cell]]:
+    """The cells that differ in `axis` alone, in its order. With no axis, those of an arm."""
+    if axis is None:
+        arms: dict[str, list[Cell]] = {}
+        for cell in cells:
+            arms.setdefault(", ".join(filter(None, [cell.study, cell.record.arm])), []).append(cell)
+        return arms if len(arms) < len(cells) else {"": list(cells)}
+    series: dict[object, list[Cell]] = {}
+    for cell in cells:
+        others = [cell.record.settings.get(name) for name in cell.record.swept if name != axis]
+        series.setdefault((cell.study, cell.record.arm, *others), []).append(cell)
+    named: dict[str, list[Cell]] = {}
+    for members in series.values():
+        named[members[0].label(without=[axis])] = sorted(
+            members, key=lambda cell: position(cell, axis)
+        )
+    return named
+
+
+def position(cell: Cell, axis: str) -> float:
+    return float(cell.record.settings[axis] or 0)
