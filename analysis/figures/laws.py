@@ -39,7 +39,11 @@ def draw_laws(laws: Sequence[Law], measure: Measure | None) -> Figure:
         _draw_band(panel, law)
         label_axis(panel, law.axis, sizes, log=True)
         failed = (law.share("wrong") or 0) + (law.share("diverged") or 0)
-        lines = [panel.get_title(), law.exponent and f"exponent {law.exponent}", law.verdict[0]]
+        lines = [
+            panel.get_title(),
+            f"exponent {law.exponent}" if law.exponent else "",
+            law.verdict[0],
+        ]
         lines += [f"{percent(failed)} of runs wrong or diverged"] if failed else []
         panel.set_title("\n".join(filter(None, lines)), fontsize=8.5)
     if any(panel.dataLim.y1 > 0 for panel in axes):

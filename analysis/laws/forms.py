@@ -73,14 +73,13 @@ def rivals(free: FreeFit, sizes: Floats, rest: Floats, power: Floats) -> dict[st
         def centres(at: Floats) -> Floats:
             return rest @ at[:linear] + form.shape(u, x, *at[linear:])
 
+        def shortfall(at: Floats) -> Floats:
+            return free.shortfall(centres(at))
+
         def descend(start: tuple[float, ...]) -> Rival:
             level = np.linalg.lstsq(rest, line - form.shape(u, x, *start))[0]
             solved = least_squares(
-                lambda at: free.shortfall(centres(at)),
-                np.append(level, start),
-                method="lm",
-                ftol=1e-5,
-                max_nfev=100,
+                shortfall, np.append(level, start), method="lm", ftol=1e-5, max_nfev=100
             )
             return Rival(len(solved.x), 2 * float(solved.cost) / dispersion, centres(solved.x))
 

@@ -110,6 +110,8 @@ GRAPH_RECOVERY = Reproduction(
         "with 10 categories. `oriented` runs with its defaults, which were chosen on other seeds. "
         "Those seeds had the same named networks, since each has only one truth.",
         SHORT_FITS,
+        "ENCO runs for 30 epochs under our soft interventions. Its authors use hard ones, and 100 "
+        "epochs on the named networks, so these are not their figures.",
     ),
 )
 
