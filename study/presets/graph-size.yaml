@@ -1,4 +1,4 @@
-# Convergence against the number of variables, with rate and T tuned for each size. Under an hour.
+# Convergence against the number of variables, with rate and T tuned for each size. Half an hour.
 name: graph-size
 replicates: 16
 settings:
