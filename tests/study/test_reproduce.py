@@ -26,7 +26,6 @@ SMALLER = {
     "graph-recovery": GRAPHS | OURS,
     "graph-recovery-100": GRAPHS | OURS | {"variables": 9},
     "graph-rivals": GRAPHS | RIVALS,
-    "graph-rivals-large": GRAPHS | RIVALS,
     **{f"slides-{figure}": GRAPHS | OURS | RIVALS for figure in (2, 3, 4)},
     "direction-tabular": {"episodes": 40},
     "direction-mlp": {"episodes": 10, "pretrain_steps": 5},
@@ -95,7 +94,7 @@ def test_each_reproduction_draws_and_judges(shrunk, tmp_path, name):
 def test_both_sizes_are_valid_studies_of_enough_scms(name):
     for preset, full in CATALOGUE[name].presets.items():
         quick, large = metatransfer.plan(preset), metatransfer.plan(preset, overrides=full)
-        least = 1 if GRAPHS.keys() <= SMALLER[preset].keys() else 20
+        least = 3 if GRAPHS.keys() <= SMALLER[preset].keys() else 20
         assert least * len(quick.cells) <= quick.runs < large.runs
 
 
