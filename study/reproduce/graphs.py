@@ -73,7 +73,7 @@ def _recovery_claims(studies: Studies) -> Iterator[Claim]:
         checks,
     )
     yield _against(studies, "enco", 1, "is within 1 of `enco`, which is told the targets")
-    yield _against(studies, "sdi", 0, "is no worse than `sdi`")
+    yield _against(studies, "sdi", 0, "is no worse than `sdi`, wherever that can be told")
 
 
 def _against(studies: Studies, rival: str, margin: int, words: str) -> Claim:
