@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """A study file, option or results folder that cannot be used. The message says why."""
+
+
+class WriteError(InputError):
+    """The disk is full, or the store cannot be reached. What was written before is whole."""

@@ -2,13 +2,13 @@
 
 import json
 import math
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from analysis.errors import InputError
+from analysis.folder import Folder
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -161,18 +161,18 @@ class Manifest(_Record):
         return pa.schema((column, _TYPES[kind]) for column, kind in self.tables[table].items())
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Folder) -> Manifest:
     """The manifest of a results folder."""
-    path = folder / MANIFEST
-    if not path.is_file():
+    if not folder.has(MANIFEST):
         raise InputError(f"{folder} is not a results folder: it has no {MANIFEST}.")
+    text = folder.read(MANIFEST)
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         version = int(content["format"])
         if version <= FORMAT:
             return Manifest.model_validate(content)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+        raise InputError(f"{folder.at(MANIFEST)} is damaged: {error}") from error
     raise InputError(
         f"{folder} has results format {version}, and this release reads up to {FORMAT}. "
         "Upgrade metatransfer."

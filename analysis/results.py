@@ -1,9 +1,7 @@
 """Reading a results folder."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,39 +9,46 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from analysis.errors import InputError
-from analysis.manifest import read_manifest
+from analysis.folder import Folder
+from analysis.manifest import Manifest, read_manifest
+from analysis.parts import current
 
 OUTCOMES = ("converged", "wrong", "censored", "diverged", "done")
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
-@contextmanager
-def readable(path: Path) -> Iterator[None]:
-    """Turn a failure to read Parquet under `path` into a message."""
-    try:
-        yield
-    except (pa.ArrowInvalid, OSError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-
-
 class Results:
     """A results folder, which may still be growing."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest | None = None) -> None:
         self.folder = folder
-        self.manifest = read_manifest(folder)
+        self.manifest = manifest or read_manifest(folder)
         self._columns: dict[str, np.ndarray] = {}
 
-    def dataset(self, table: str) -> ds.Dataset:
-        files = sorted(map(str, (self.folder / table).glob("*.parquet")))
-        return ds.dataset(files, schema=self.manifest.arrow_schema(table), format="parquet")
+    def files(self, table: str) -> list[str]:
+        """The files that hold each row once. A running driver may merge them at any moment."""
+        return [f"{table}/{name}" for name in current(self.folder.entries(table))]
+
+    def arrow(
+        self, table: str, columns: Sequence[str] | None = None, where: ds.Expression | None = None
+    ) -> pa.Table:
+        schema, filesystem = self.manifest.arrow_schema(table), self.folder.filesystem
+        while True:
+            files = self.files(table)
+            try:
+                with self.folder.reading(table):
+                    paths = list(map(self.folder.path, files))
+                    dataset = ds.dataset(paths, schema, "parquet", filesystem)
+                    return dataset.to_table(columns=columns and list(columns), filter=where)
+            except InputError:
+                if set(files) <= set(self.files(table)):
+                    raise
 
     def read(
         self, table: str, columns: Sequence[str] | None = None, where: ds.Expression | None = None
     ) -> pd.DataFrame:
         """Part of a table. Integer columns stay integers where they have nulls."""
-        with readable(self.folder / table):
-            found = self.dataset(table).to_table(columns=columns and list(columns), filter=where)
+        found = self.arrow(table, columns, where)
         return found.to_pandas(types_mapper=_NULLABLE.get, split_blocks=True, self_destruct=True)
 
     @cached_property

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis.results import Results, readable
+from analysis.errors import InputError
+from analysis.results import Results
 
 _PIECE = 2**19
 
@@ -38,13 +39,34 @@ def pieces(
     Args:
         wanted: A mask over the runs. A file that holds none of those is skipped.
     """
-    for path in sorted((results.folder / table).glob("*.parquet")):
-        with readable(path), pq.ParquetFile(path, read_dictionary=["run_id"]) as file:
-            ids = (_runs(results, batch) for batch in file.iter_batches(_PIECE, columns=["run_id"]))
-            if wanted is None or any(wanted[runs[runs >= 0]].any() for runs in ids):
-                yield from _cut(
-                    results, file.iter_batches(_PIECE, columns=["run_id", *columns]), columns
-                )
+    seen, done = np.zeros(len(results.runs) + 1, bool), set()
+    while waiting := [name for name in results.files(table) if name not in done]:
+        for name in waiting:
+            try:
+                for piece in _read(results, name, columns, wanted):
+                    # A file that was merged meanwhile repeats the runs of its sources.
+                    runs = np.where(seen[piece.runs], -1, piece.runs)
+                    seen[runs] = True
+                    yield Piece(runs, piece.starts, piece.columns)
+            except InputError:
+                if name in results.files(table):
+                    raise
+                break
+            done.add(name)
+        else:
+            return
+
+
+def _read(
+    results: Results, name: str, columns: Sequence[str], wanted: np.ndarray | None
+) -> Iterator[Piece]:
+    with results.folder.reading(name), results.folder.open(name) as source:
+        file = pq.ParquetFile(source, read_dictionary=["run_id"])
+        ids = (_runs(results, batch) for batch in file.iter_batches(_PIECE, columns=["run_id"]))
+        if wanted is None or any(wanted[runs[runs >= 0]].any() for runs in ids):
+            yield from _cut(
+                results, file.iter_batches(_PIECE, columns=["run_id", *columns]), columns
+            )
 
 
 def _runs(results: Results, batch: pa.RecordBatch) -> np.ndarray:

@@ -5,7 +5,7 @@ import resource
 import sys
 
 from benchmarks.items import items_of
-from study.worker import Success, Worker
+from study.worker import Worker
 
 CASES = (
     (1000, 64, 1000),
@@ -19,9 +19,7 @@ CASES = (
 
 def peak(categories: int, replicates: int, episodes: int) -> float:
     items = items_of(replicates, categories=categories, episodes=episodes, trace_every=0)
-    outcome = Worker("cpu").run(items)
-    if not isinstance(outcome, Success):
-        raise RuntimeError(outcome.traceback)
+    Worker("cpu", {}).compute(items)
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 

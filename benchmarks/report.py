@@ -15,11 +15,14 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
+from analysis.folder import Folder
 from study.cells import Cell, expand
 from study.layout import manifest_of
+from study.orders import run_id
 from study.resolve import Resolver
 from study.source import load_study
 from study.store import Store
+from tasks.streams import Address
 
 REPLICATES, EPISODES = 1000, 100
 STUDY = {
@@ -41,7 +44,9 @@ def simulate(cell: Cell, random: np.random.Generator) -> dict[str, pa.Table]:
     deltas = drift + 0.15 * random.standard_normal((REPLICATES, EPISODES))
     beliefs = expit(deltas.cumsum(axis=1))
     times, censored = (beliefs >= 0.95).argmax(axis=1) + 1, (beliefs < 0.95).all(axis=1)
-    ids = pa.array(cell.run_id(0, "evaluation", index, {}) for index in range(REPLICATES))
+    ids = pa.array(
+        run_id(cell.id, Address(0, "evaluation", index), {}) for index in range(REPLICATES)
+    )
     constants = {
         **settings,
         "cell_id": cell.id,
@@ -76,10 +81,10 @@ def simulate(cell: Cell, random: np.random.Generator) -> dict[str, pa.Table]:
 def fill(folder: Path) -> None:
     spec, resolve, random = load_study(STUDY), Resolver(), np.random.default_rng(0)
     cells = expand(spec, resolve)
-    folder.mkdir(parents=True)
-    store = Store(folder, manifest_of(spec, cells, resolve))
+    store = Store(Folder(folder), manifest_of(spec, cells, resolve))
     for cell in cells:
         store.append(simulate(cell, random))
+    store.compact()
 
 
 def main() -> None:

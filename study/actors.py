@@ -1,141 +1,199 @@
-"""A pool of long-lived Ray actors: one for each GPU, or else one for each core."""
+"""A pool of long-lived Ray actors, which follows the cluster and the work that is left."""
 
 import itertools
-import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray import cloudpickle
+from ray.exceptions import ActorUnavailableError, RayError
 
+import metatransfer
 from analysis.errors import InputError
-from study.pool import Placement
-from study.private_ray import private_ray
-from study.worker import Failure, Success
-from tasks.contract import Item
+from study import remote
+from study.cluster import Cluster
+from study.jobs import Batch
+from study.orders import Failure
+from study.pool import Endings
+from study.rows import Schemas
+from study.watch import Watch
+from study.worker import Worker
 from tasks.settings import Value
 
-STARTUP_SECONDS = 900
-"""How long to wait while no actor at all is ready. A cloud node can take ten minutes."""
+IDLE_SECONDS = 60.0
+"""An actor without work is released after so long, and so is the demand for more."""
+_TICK_SECONDS = 0.5
+_NOTICE_SECONDS = 20.0
+_FALSE_STARTS = 8
+
+cloudpickle.register_pickle_by_value(remote)
 
 
-def _actor_class() -> Any:
-    # A local class travels by value. One of `study` would be imported by name on the worker, where
-    # the user's own study.py may come first on the path.
-    class Actor:
-        def start(self) -> dict[str, Any]:
-            import os
-
-            for library in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
-                os.environ[f"{library}_NUM_THREADS"] = "1"
-            import metatransfer
-
-            metatransfer._load_packages()
-            from study.worker import Worker
-
-            self.worker = Worker("cuda" if ray.get_gpu_ids() else "cpu")
-            return self.worker.hardware() | {"threads": 1}
-
-        def run(self, items: Any) -> Any:
-            return self.worker.run(items)
-
-    return ray.remote(Actor)
+@dataclass
+class _Member:
+    handle: Any
+    gpu: bool
+    node: str = ""
 
 
 class ActorPool:
-    """Ray retries nothing. A dead actor is replaced here, and its batch is reported as failed."""
+    """Ray retries nothing. A dead or hung actor is dropped here, and its batch reported failed."""
 
-    def __init__(self, size: int, gpu: bool) -> None:
-        self.size = size
+    def __init__(self, cluster: Cluster, schemas: Schemas, say: Callable[[str], None]) -> None:
+        self.size = 1
         self.hardware: list[dict[str, Value]] = []
-        self._resource = "GPU" if gpu else "CPU"
-        self._factory = _actor_class().options(num_cpus=1, num_gpus=int(gpu))
+        self._cluster, self._placement, self._say = cluster, cluster.placement, say
+        self._class: Any = ray.remote(remote.Actor)
+        self._code = ray.put(remote.Code.at(metatransfer._ROOT))
+        self._schemas = schemas
         self._numbers = itertools.count()
-        self._actors: dict[int, Any] = {}
+        self._members: dict[int, _Member] = {}
         self._starting: dict[Any, int] = {}
-        self._running: dict[Any, int] = {}
-        self._progressed = time.monotonic()
-        for _ in range(size):
-            self._spawn()
+        self._running: dict[Any, tuple[int, Watch]] = {}
+        self._idle: dict[int, float] = {}
+        self._refused: dict[int, str] = {}
+        """These keep their places, so that Ray puts no other actor there."""
+        self._departed: list[int] = []
+        self._false_starts = 0
+        self._fault = ""
+        self._staffed = self._needed = self._spare = self._ticked = time.monotonic()
+        """When there last was a worker, work for more, no work for more, and a round of checks."""
 
     def idle(self) -> list[int]:
-        busy = {*self._starting.values(), *self._running.values()}
-        return [worker for worker in self._actors if worker not in busy]
+        """The longest idle come last, so that those which are not needed get released."""
+        return list(reversed(self._idle))
 
-    def submit(self, worker: int, items: Sequence[Item]) -> None:
-        self._running[self._actors[worker].run.remote(items)] = worker
+    def submit(self, worker: int, batch: Batch) -> None:
+        del self._idle[worker]
+        handle = self._members[worker].handle
+        call = handle.run.remote([(job.order, job.replicates) for job in batch])
+        self._running[call] = worker, Watch(handle, batch, self._placement.patience)
 
-    def wait(self) -> list[tuple[int, Success | Failure]]:
-        while not (ready := ray.wait([*self._running, *self._starting], timeout=1)[0]):
-            if not self._running and time.monotonic() - self._progressed > STARTUP_SECONDS:
-                available = ray.available_resources().get(self._resource, 0)
-                raise InputError(
-                    f"No worker started within {STARTUP_SECONDS} s: wanted {self.size} "
-                    f"{self._resource}s, and the cluster has {available:g} available."
-                )
-        self._progressed = time.monotonic()
-        if ready[0] in self._starting:
-            self._admit(ready[0])
-            return []
-        worker = self._running.pop(ready[0])
-        try:
-            return [(worker, ray.get(ready[0]))]
-        except RayError as error:
-            ray.kill(self._actors.pop(worker))
-            self._spawn()
-            return [(worker, Failure.of(error))]
+    def wait(self, backlog: int, block: bool) -> Endings:
+        self._resize(backlog)
+        calls = [*self._running, *self._starting]
+        if block and calls:
+            ray.wait(calls, timeout=_TICK_SECONDS)
+        ready = ray.wait(calls, num_returns=len(calls), timeout=0)[0] if calls else []
+        ended = [self._end(call) for call in ready if call in self._running]
+        for call in filter(self._starting.__contains__, ready):
+            self._admit(call)
+        if (now := time.monotonic()) - self._ticked >= _TICK_SECONDS:
+            self._ticked = now
+            ended += self._drop_hung()
+            self._check_staffed(now)
+        return ended
+
+    def finished(self) -> Endings:
+        calls = list(self._running)
+        ready = ray.wait(calls, num_returns=len(calls), timeout=0)[0] if calls else []
+        return [self._end(call) for call in ready]
+
+    def departed(self) -> list[int]:
+        gone, self._departed = self._departed, []
+        return gone
 
     def close(self) -> None:
-        for actor in self._actors.values():
-            ray.kill(actor)
+        for worker in list(self._members):
+            self._drop(worker)
+
+    def _resize(self, backlog: int) -> None:
+        now, cluster = time.monotonic(), self._cluster
+        cluster.survey()
+        self._needed, self._spare = (now, self._spare) if backlog else (self._needed, now)
+        for worker in [w for w, since in self._idle.items() if now - since > IDLE_SECONDS]:
+            self._drop(worker)
+        for call, worker in list(self._starting.items()):
+            if now - self._needed > IDLE_SECONDS or self._members[worker].gpu != cluster.gpu:
+                del self._starting[call]
+                self._drop(worker)
+        working = len(self._running) + len(self._idle)
+        limit = cluster.limit(now - self._spare, len(self._refused))
+        for _ in range(min(backlog, limit - working) - len(self._starting)):
+            self._spawn()
+        self.size = max(1, working, min(limit, cluster.capacity - len(self._refused)))
 
     def _spawn(self) -> None:
-        worker = next(self._numbers)
-        self._actors[worker] = self._factory.remote()
-        self._starting[self._actors[worker].start.remote()] = worker
+        worker, gpu = next(self._numbers), self._cluster.gpu
+        fraction = self._placement.gpu_fraction if gpu else 1.0
+        factory = cloudpickle.dumps(partial(Worker, schemas=self._schemas, fraction=fraction))
+        handle = self._class.options(max_concurrency=2, **self._cluster.request).remote()
+        self._members[worker] = _Member(handle, gpu)
+        self._starting[handle.start.remote(self._code, factory)] = worker
 
     def _admit(self, call: Any) -> None:
-        del self._starting[call]
+        worker = self._starting.pop(call)
         try:
-            hardware = ray.get(call)
+            self._members[worker].node, found = ray.get(call)
         except RayError as error:
-            cause = getattr(error, "cause", None) or error
-            raise InputError(f"A {self._resource} worker could not start: {cause}") from error
-        if hardware not in self.hardware:
-            self.hardware.append(hardware)
+            self._drop(worker)
+            self._false_starts += 1
+            self._refuse(f"died as it started: {error}", self._false_starts >= _FALSE_STARTS)
+            return
+        self._cluster.survey(now=self._placement.device == "auto" and not self._cluster.gpu)
+        if isinstance(found, str):
+            self._refused[worker] = found
+            self._cluster.survey(now=True)
+            places = min(self._cluster.capacity, self.size + _FALSE_STARTS)
+            self._refuse(f"was refused {found}", len(self._refused) >= places)
+        elif self._rest(worker) and found not in self.hardware:
+            self.hardware.append(found)
 
+    def _refuse(self, reason: str, hopeless: bool) -> None:
+        """One bad node does not stop a study that has good ones."""
+        self._fault = f"A {'GPU' if self._cluster.gpu else 'CPU'} worker {reason}"
+        if hopeless and not self.hardware:
+            raise InputError(self._fault)
+        self._say(self._fault)
 
-@contextmanager
-def actor_pool(placement: Placement) -> Iterator[ActorPool]:
-    """Actors on the Ray of this process if it has one, else at the address, else on our own."""
-    with ExitStack() as stack:
-        own = not ray.is_initialized() and not placement.address
-        if own:
-            on_cpu = placement.local_device() == "cpu"
-            stack.enter_context(private_ray(placement.workers, 0 if on_cpu else None))
-        elif not ray.is_initialized():
-            stack.callback(ray.shutdown)
-            _join(str(placement.address))
-        resources = ray.cluster_resources()
-        gpus = int(resources.get("GPU", 0))
-        gpu = placement.device == "cuda" or (placement.device == "auto" and gpus > 0)
-        size = placement.workers or (gpus if gpu else int(resources.get("CPU", 0)))
-        if own and gpu and size > gpus:
-            raise InputError(f"--workers {size} needs as many GPUs, and this machine has {gpus}.")
-        if not size:
+    def _end(self, call: Any) -> tuple[int, Any]:
+        worker, _ = self._running.pop(call)
+        try:
+            outcome = ray.get(call)
+        except RayError as error:
+            lost = isinstance(error, ActorUnavailableError) or getattr(error, "preempted", False)
+            lost = lost or not self._cluster.has_node(self._members[worker].node)
+            summary = "A worker's node went away" if lost else "A worker died"
+            outcome = Failure(summary, f"{summary}: {error}", "lost" if lost else "crashed")
+        if isinstance(outcome, Failure) and outcome.cause != "raised":
+            self._drop(worker)
+        else:
+            self._rest(worker)
+        return worker, outcome
+
+    def _rest(self, worker: int) -> bool:
+        """Make an actor idle, unless it has a CPU and GPUs have come since."""
+        if self._members[worker].gpu == self._cluster.gpu:
+            self._idle[worker] = time.monotonic()
+        else:
+            self._drop(worker)
+        return worker in self._idle
+
+    def _drop_hung(self) -> Endings:
+        ended: Endings = []
+        for call, (worker, watch) in list(self._running.items()):
+            if failure := watch.check():
+                del self._running[call]
+                self._drop(worker)
+                ended.append((worker, failure))
+        return ended
+
+    def _check_staffed(self, now: float) -> None:
+        if self._running or self._idle:
+            self._staffed = now
+        elif now - self._staffed > self._placement.wait:
+            shortfall = self._cluster.shortfall(max(1, len(self._starting)))
             raise InputError(
-                f"The cluster has no {'GPU' if gpu else 'CPU'} yet. If it autoscales, say what to "
-                "ask it for, as in --workers 4 --device cuda."
+                f"No worker for {self._placement.wait:g} s: {shortfall}. Finished work is saved, "
+                f"and --wait sets the deadline. {self._fault}".strip()
             )
-        pool = ActorPool(size, gpu)
-        stack.callback(pool.close)
-        yield pool
+        elif now - self._staffed > _NOTICE_SECONDS:
+            self._say(f"Waiting for workers: {self._cluster.shortfall(len(self._starting))}.")
 
-
-def _join(address: str) -> None:
-    try:
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+    def _drop(self, worker: int) -> None:
+        self._idle.pop(worker, None)
+        self._departed.append(worker)
+        ray.kill(self._members.pop(worker).handle)

@@ -1,154 +1,176 @@
 """What is left of a study: which runs come next, and what follows from each result."""
 
-import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
 
 from analysis.results import Results
 from study import rows
 from study.cells import Cell
 from study.jobs import Job
-from study.journal import Journal
+from study.orders import Failure, Order, Reading, Success, run_id
 from study.resolve import Resolver
 from study.scoring import score
 from study.search import Search, Trial
-from study.store import Store
-from study.worker import Success
-from tasks.contract import Item, Result
-from tasks.settings import Values, digest
-from tasks.streams import Address, Phase
+from study.stored import StoredRuns, StoredTrials
+from study.writer import Writer
+from tasks.backend import Ints
+from tasks.settings import Values
+from tasks.streams import Address
 
 
 @dataclass
 class _Tuning:
-    """One search of one cell, with the results so far of its unscored trials."""
+    """One search of one cell, with the readings so far of its unscored trials."""
 
     cell: Cell
-    repeat: int
     search: Search
-    open: dict[int, dict[int, Result]] = field(default_factory=dict)
+    open: dict[int, dict[int, Reading]] = field(default_factory=dict)
 
 
 class Agenda:
-    """Turns stored and arriving results into the jobs that are still needed."""
+    """Turns stored and arriving results into the jobs that are still needed.
 
-    def __init__(self, cells: Sequence[Cell], resolve: Resolver, store: Store) -> None:
-        self._cells, self._resolve, self._store = cells, resolve, store
-        self._manifest = store.manifest
-        self._journal = Journal(store.folder)
-        results = Results(store.folder)
-        self._stored: defaultdict[str, dict[int, str]] = defaultdict(dict)
-        runs = results.read("runs", ["cell_id", "replicate", "run_id"])
-        for cell_id, replicate, run_id in runs.itertuples(index=False):
-            self._stored[cell_id][replicate] = run_id
-        trials: defaultdict[tuple[str, int], dict[int, Trial]] = defaultdict(dict)
-        scored = results.read("trials", ["cell_id", "repeat", "trial", "params", "score"])
-        for cell_id, repeat, number, params, value in scored.itertuples(index=False):
-            trials[cell_id, int(repeat)][int(number)] = Trial(json.loads(params), value)
-        self._tunings = {
-            (cell.id, repeat): self._resume(cell, repeat, trials[cell.id, repeat])
+    Attributes:
+        unopened: The searches, and the cells without one, that have work and have not begun it.
+    """
+
+    def __init__(
+        self, cells: Sequence[Cell], resolve: Resolver, results: Results, writer: Writer
+    ) -> None:
+        self._resolve, self._writer, self.manifest = resolve, writer, results.manifest
+        self.schemas = {name: self.manifest.arrow_schema(name) for name in self.manifest.tables}
+        self._runs, self._trials = StoredRuns(results), StoredTrials(results)
+        self._tunings: dict[tuple[str, int | None], _Tuning] = {}
+        self._ready: list[_Tuning] = []
+        self._superseded: set[tuple[str, int | None]] = set()
+        searches = [cell.record.search for cell in cells if cell.record.search]
+        self.trials_done, self.runs_done = self._trials.count, self._runs.count
+        self.trials_planned = sum(search.trials * search.repeats for search in searches)
+        self.runs_planned = len(cells) * self.manifest.replicates
+        self.unopened = deque(
+            (cell, repeat)
             for cell in cells
-            for repeat in range(cell.record.search.repeats if cell.record.search else 0)
-        }
-        self.trials_done = len(scored)
-        self.trials_planned = sum(t.search.record.trials for t in self._tunings.values())
-        self.runs_done = len(runs)
-        self.runs_planned = len(cells) * self._manifest.replicates
+            for repeat in (range(cell.record.search.repeats) if cell.record.search else [None])
+            if self._has_work(cell, repeat)
+        )
 
-    def openings(self) -> Iterator[list[Job]]:
-        """The first jobs of each search and of each cell without one, made as they are needed."""
-        for cell in self._cells:
-            if cell.record.search is None:
-                yield self._evaluate(cell, None)
-            else:
-                for repeat in range(cell.record.search.repeats):
-                    yield self._advance(self._tunings[cell.id, repeat])
+    def open(self, place: int = 0) -> list[Job]:
+        """The first jobs of one of `unopened`."""
+        cell, repeat = self.unopened[place]
+        del self.unopened[place]
+        if repeat is None:
+            return self._evaluate(cell, None)
+        tuning = self._tunings[cell.id, repeat] = _Tuning(cell, self._search(cell, repeat))
+        return self._advance(tuning)
 
-    def record(self, batch: Sequence[Job], outcome: Success) -> list[Job]:
-        """Store a batch's results, and return the jobs that they make possible."""
-        if batch[0].item.address.phase == "evaluation":
-            self._store.append(rows.evaluations(batch, outcome, self._manifest))
-            self.runs_done += len(batch)
-            return []
-        scored, touched = [], {}
-        for job, result in zip(batch, outcome.results, strict=True):
-            assert job.repeat is not None and job.trial is not None
-            tuning = self._tunings[job.cell.id, job.repeat]
-            tuning.open[job.trial][job.item.address.replicate] = result
-            if len(tuning.open[job.trial]) == tuning.search.record.replicates:
-                results = [result for _, result in sorted(tuning.open.pop(job.trial).items())]
-                value = score(results, tuning.search.objective, tuning.search.record.penalty)
-                tuning.search.finished[job.trial] = Trial(job.tuned, value)
-                scored.append(rows.trial(job, value, results))
-                touched[job.cell.id, job.repeat] = tuning
+    def advance(self) -> list[Job]:
+        """The next jobs of a search whose round has ended, if one has."""
+        while self._ready:
+            if jobs := self._advance(self._ready.pop(0)):
+                return jobs
+        return []
+
+    @property
+    def can_advance(self) -> bool:
+        return bool(self._ready)
+
+    def record(self, batch: Sequence[Job], outcome: Success) -> None:
+        tables, scored = rows.unpack(outcome.tables, self.schemas), []
+        for job, readings in zip(batch, outcome.readings, strict=True):
+            if not job.order.objective:
+                self.runs_done += len(job.replicates)
+            elif row := self._score(job, readings):
+                scored.append(row)
         if scored:
-            self._store.append({"trials": rows.table(scored, self._manifest, "trials")})
+            tables["trials"] = pa.Table.from_pylist(scored, self.schemas["trials"])
             self.trials_done += len(scored)
-        for tuning in touched.values():
-            self._publish(tuning)
-        return [job for t in touched.values() if not t.open for job in self._advance(t)]
+        if tables:
+            self._writer.add(tables)
 
-    def _resume(self, cell: Cell, repeat: int, finished: dict[int, Trial]) -> _Tuning:
-        record = cell.record.search
-        assert record is not None
-        objective = self._manifest.tasks[cell.record.task].measure(record.objective)
-        name = digest(self._manifest.seed, cell.id, repeat)
-        tuning = _Tuning(cell, repeat, Search(record, objective, name, finished))
-        self._publish(tuning)
-        return tuning
+    def give_up(self, failed: Iterable[tuple[Job, Failure]]) -> None:
+        """Store failures. A search with one stays at its round, so that no fault steers it."""
+        found = [rows.failure(j.order, int(r), why) for j, why in failed for r in j.replicates]
+        if found:
+            self._writer.add({"failures": pa.Table.from_pylist(found, self.schemas["failures"])})
 
-    def _publish(self, tuning: _Tuning) -> None:
-        name = f"{tuning.cell.label} (repeat {tuning.repeat}, cell {tuning.cell.id})"
-        self._journal.update(name, tuning.search)
+    def _score(self, job: Job, readings: Sequence[Reading]) -> rows.Row | None:
+        """Note a trial's readings, and return its row once it has them all."""
+        order, tuning = job.order, self._tunings[job.order.cell_id, job.order.repeat]
+        assert order.trial is not None
+        search, gathered = tuning.search, tuning.open[order.trial]
+        gathered.update(zip(job.replicates.tolist(), readings, strict=True))
+        if len(gathered) < search.record.replicates:
+            return None
+        whole = [reading for _, reading in sorted(tuning.open.pop(order.trial).items())]
+        value = score([each.value for each in whole], search.objective, search.record.penalty)
+        search.finished[order.trial] = Trial(order.tuned, value)
+        if not tuning.open:
+            self._ready.append(tuning)
+        return rows.trial(order, value, whole)
+
+    def _search(self, cell: Cell, repeat: int) -> Search:
+        return Search(self.manifest, cell.record, repeat, self._trials.of(cell.id, repeat))
+
+    def _has_work(self, cell: Cell, repeat: int | None) -> bool:
+        search = None if repeat is None else self._search(cell, repeat)
+        return bool(search and search.winner is None) or bool(len(self._missing(cell, search)))
+
+    def _missing(self, cell: Cell, search: Search | None) -> Ints:
+        """The evaluation runs that are not stored. Those of an earlier winner are moved aside."""
+        key = cell.id, search.repeat if search else None
+        start, step = (search.repeat, search.record.repeats) if search else (0, 1)
+        wanted, stored = (
+            np.arange(start, self.manifest.replicates, step),
+            self._runs.replicates(*key),
+        )
+        if search and len(stored) and key not in self._superseded:
+            address = Address(self.manifest.seed, "evaluation", int(stored[0]))
+            if self._runs.first_id(*key) != run_id(cell.id, address, search.best):
+                self._writer.supersede(cell.id, search.repeat)
+                self._superseded.add(key)
+                self.runs_done -= len(stored)
+        if key in self._superseded or not len(stored):
+            return wanted
+        return wanted[:0] if len(stored) == len(wanted) else np.setdiff1d(wanted, stored)
 
     def _advance(self, tuning: _Tuning) -> list[Job]:
         """The next round's runs, or the winner's runs on fresh SCMs."""
-        if tuning.search.winner is not None:
-            return self._evaluate(tuning.cell, tuning)
-        size, jobs = tuning.search.record.replicates, []
-        replicates = range(tuning.repeat * size, (tuning.repeat + 1) * size)
-        for number, params in tuning.search.ask().items():
-            tuning.open[number] = {}
-            jobs += self._jobs(tuning.cell, "tuning", replicates, params, tuning.repeat, number)
-        return jobs
-
-    def _evaluate(self, cell: Cell, tuning: _Tuning | None) -> list[Job]:
-        """The evaluation runs that are not stored. Those of an earlier winner are moved aside."""
-        replicates = range(self._manifest.replicates)
-        tuned: Values = {}
-        repeat = winner = None
-        if tuning and (winner := tuning.search.winner) is not None:
-            repeat, tuned = tuning.repeat, tuning.search.finished[winner].params
-            replicates = replicates[repeat :: tuning.search.record.repeats]
-        stored, seed = self._stored[cell.id], self._manifest.seed
-        missing = [
-            replicate
-            for replicate in replicates
-            if stored.get(replicate) != cell.run_id(seed, "evaluation", replicate, tuned)
+        cell, search = tuning.cell, tuning.search
+        if search.winner is not None:
+            del self._tunings[cell.id, search.repeat]
+            return self._evaluate(cell, search)
+        size, asked = search.record.replicates, search.ask()
+        replicates = np.arange(search.repeat * size, (search.repeat + 1) * size)
+        tuning.open = {number: {} for number in asked}
+        return [
+            self._job(cell, replicates, params, search.repeat, number, search.record.objective)
+            for number, params in asked.items()
         ]
-        if stale := [stored[replicate] for replicate in missing if replicate in stored]:
-            self._store.supersede(stale)
-            self.runs_done -= len(stale)
-        return self._jobs(cell, "evaluation", missing, tuned, repeat, winner)
 
-    def _jobs(
+    def _evaluate(self, cell: Cell, search: Search | None) -> list[Job]:
+        if not len(missing := self._missing(cell, search)):
+            return []
+        if search is None:
+            return [self._job(cell, missing, {}, None, None, None)]
+        return [self._job(cell, missing, search.best, search.repeat, search.winner, None)]
+
+    def _job(
         self,
         cell: Cell,
-        phase: Phase,
-        replicates: Iterable[int],
+        replicates: Ints,
         tuned: Values,
         repeat: int | None,
         trial: int | None,
-    ) -> list[Job]:
-        inputs, search = cell.corners[0].inputs, cell.record.search
-        settings = self._resolve({**cell.given, **tuned}, inputs).values
-        objective = search.objective if search and phase == "tuning" else None
-        preparation, cost = cell.task.preparation(settings), cell.task.cost(settings)
-        items = (
-            Item(
-                settings, Address(self._manifest.seed, phase, replicate), objective, inputs.contents
-            )
-            for replicate in replicates
+        objective: str | None,
+    ) -> Job:
+        first, task = cell.corners[0], cell.task
+        settings = (self._resolve({**cell.given, **tuned}, first.inputs) if tuned else first).values
+        place = cell.id, cell.record.arm, repeat, trial
+        order = Order(*place, tuned, settings, first.inputs.contents, self.manifest.seed, objective)
+        return Job(
+            order, replicates, len(replicates), task.preparation(settings), task.cost(settings)
         )
-        return [Job(cell, item, tuned, repeat, trial, preparation, cost) for item in items]

@@ -41,11 +41,12 @@ class Cell:
 
     @property
     def label(self) -> str:
-        values = [f"{name} = {self.record.settings.get(name)}" for name in self.record.swept]
-        return ", ".join(filter(None, [self.record.arm, *values])) or "all"
+        return label_of(self.record)
 
-    def run_id(self, seed: int, phase: str, replicate: int, tuned: Values) -> str:
-        return digest(self.id, seed, phase, replicate, tuned)
+
+def label_of(record: CellRecord) -> str:
+    values = [f"{name} = {record.settings.get(name)}" for name in record.swept]
+    return ", ".join(filter(None, [record.arm, *values])) or "all"
 
 
 def expand(spec: StudySpec, resolve: Resolver) -> list[Cell]:

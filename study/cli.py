@@ -1,16 +1,18 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import re
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import metatransfer
-from analysis.errors import InputError
+from analysis.errors import InputError, WriteError
+from study.placement import PATIENCE_SECONDS, WAIT_SECONDS
 
 app = typer.Typer(
     help="Tuned sweeps and scaling studies for causal discovery by speed of adaptation.",
@@ -23,7 +25,7 @@ app = typer.Typer(
 )
 
 _Study = Annotated[str, Argument(metavar="STUDY", help="A study file, or the name of a preset.")]
-_Folder = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
+_Folder = Annotated[str, Argument(metavar="DIR", help="A results folder: a path or a URI.")]
 _Set = Annotated[
     list[str] | None,
     Option(
@@ -34,7 +36,9 @@ _Set = Annotated[
 ]
 _Workers = Annotated[
     int | None,
-    Option(metavar="K", help="Actors; 0 runs without Ray. [default: one a GPU, else a core]"),
+    Option(
+        metavar="K", help="The most actors; 0 runs without Ray. [default: one a GPU, else a core]"
+    ),
 ]
 _Address = Annotated[
     str | None,
@@ -49,10 +53,17 @@ def _messages() -> Iterator[None]:
         yield
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
+        if isinstance(error, WriteError):
+            _how_to_resume("What was written before is whole")
         raise typer.Exit(2) from None
-    except KeyboardInterrupt:
-        print("Stopped. Finished work is saved: the same command resumes.", file=sys.stderr)
-        raise typer.Exit(130) from None
+    except (KeyboardInterrupt, SystemExit) as stop:
+        _how_to_resume("Stopped. Finished work is saved")
+        raise typer.Exit(getattr(stop, "code", 130)) from None
+
+
+def _how_to_resume(state: str) -> None:
+    command = re.sub(r"://[^/\s]*@", "://", shlex.join(["metatransfer", *sys.argv[1:]]))
+    print(f"{state}. To resume: {command}", file=sys.stderr)
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
@@ -84,12 +95,21 @@ def _root(
 def run(
     study: _Study,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="The results folder. [default: results/NAME]")
+        str | None, Option(metavar="DIR", help="A path or a URI. [default: results/NAME]")
     ] = None,
     assignments: _Set = None,
     workers: _Workers = None,
     address: _Address = None,
     device: _Device = "auto",
+    gpu_fraction: Annotated[
+        float, Option(metavar="F", help="The part of a GPU that each actor takes.")
+    ] = 1.0,
+    wait: Annotated[
+        float, Option(metavar="SECONDS", help="Give up after so long without any worker.")
+    ] = WAIT_SECONDS,
+    patience: Annotated[
+        float, Option(metavar="SECONDS", help="Replace an actor after so long without progress.")
+    ] = PATIENCE_SECONDS,
     no_report: Annotated[bool, Option("--no-report", help="Write the tables only.")] = False,
 ) -> None:
     """Run a study. Running it again resumes or extends it."""
@@ -103,6 +123,9 @@ def run(
             workers=workers,
             address=address,
             device=device,
+            gpu_fraction=gpu_fraction,
+            wait=wait,
+            patience=patience,
             report=not no_report,
         )
     terminal.show_status(found)
@@ -142,7 +165,7 @@ def status(folder: _Folder) -> None:
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders.")],
+    folders: Annotated[list[str], Argument(metavar="DIR...", help="Results folders.")],
     threshold: Annotated[
         float | None, Option(metavar="P", help="Decide the stored traces again at this belief.")
     ] = None,
@@ -181,7 +204,7 @@ def reproduce(
     listing: Annotated[bool, Option("--list", help="List the names, and run nothing.")] = False,
     full: Annotated[bool, Option("--full", help="Use the paper's full sizes.")] = False,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder. [default: results/reproduce]")
+        str | None, Option(metavar="DIR", help="A path or a URI. [default: results/reproduce]")
     ] = None,
     workers: _Workers = None,
     address: _Address = None,

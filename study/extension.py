@@ -1,13 +1,13 @@
 """Whether a study may go on in a folder that already holds results."""
 
-from pathlib import Path
 from typing import Any
 
 from analysis.errors import InputError
+from analysis.folder import Folder
 from analysis.manifest import CellRecord, Manifest
 
 
-def extend(old: Manifest, new: Manifest, folder: Path) -> Manifest:
+def extend(old: Manifest, new: Manifest, folder: Folder) -> Manifest:
     """The manifest under which `new` continues `old`, or an error that names the changed key."""
     if change := _forbidden_change(old, new):
         raise InputError(

@@ -1,138 +1,215 @@
 """The runs that wait for a worker, and how they are cut into batches."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from random import Random
 
+import numpy as np
 from cachetools import LRUCache
 
-from study.cells import Cell
-from tasks.contract import Cost, Item
-from tasks.settings import Values
-from tasks.streams import Address
+from study.orders import Order
+from tasks.backend import Ints
+from tasks.contract import Cost
 
-_BATCH_SECONDS = 5.0
+BATCH_SECONDS = 5.0
 """A batch takes no further setting after this long, and no further run after twice as long."""
 _PREPARATION_SECONDS = 120.0
+_CHEAP_SECONDS = 1.0
+"""Preparing this much again is better than waiting for the worker that holds it."""
 _BATCH_BYTES = 2**24
+_NOBODY = -1
+
+_Family = tuple[str, str, str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
-    """An item with its place in the study. `repeat` and `trial` are None without a search.
+    """An order on some of its replicates.
 
     Attributes:
-        attempts: How many batches with this job have failed. After one, it runs alone.
+        size: How many replicates the order began with. A worker takes its share of these.
+        strikes: The weight of the failed batches that these runs have been in.
+        failed_on: The workers of those batches.
     """
 
-    cell: Cell
-    item: Item
-    tuned: Values
-    repeat: int | None
-    trial: int | None
+    order: Order
+    replicates: Ints
+    size: int
     preparation: str
     cost: Cost
-    attempts: int = 0
+    strikes: int = 0
+    failed_on: frozenset[int] = frozenset()
 
     @property
-    def run_id(self) -> str:
-        address = self.item.address
-        return self.cell.run_id(address.seed, address.phase, address.replicate, self.tuned)
+    def family(self) -> _Family:
+        """Jobs of one family share their prepared replicates."""
+        return str(self.order.settings["task"]), self.preparation, self.order.phase
 
-    @property
-    def family(self) -> tuple[str, str, str]:
-        """Only jobs of one family share a batch."""
-        return self.cell.record.task, self.preparation, self.item.address.phase
+    def on(self, replicates: Ints) -> "Job":
+        return replace(self, replicates=replicates)
 
 
-@dataclass
-class _Family:
-    waiting: dict[Address, list[Job]] = field(default_factory=dict)
-    peak: int = 0
-    """The most replicates that have waited at once. A worker takes its share of these."""
+Batch = list[Job]
+
+
+def runs_in(batch: Iterable[Job]) -> int:
+    return sum(len(job.replicates) for job in batch)
 
 
 class JobQueue:
-    """Sends a replicate to the worker that has prepared it, unless waiting would cost more."""
+    """Sends a replicate to the worker that has prepared it, unless waiting would cost more.
+
+    Attributes:
+        runs: How many are waiting.
+    """
 
     def __init__(self) -> None:
-        self._families: dict[tuple[str, str, str], _Family] = {}
-        self._retries: list[Job] = []
-        self._holders: LRUCache[tuple[str, Address], int] = LRUCache(1_000_000)
-        self._pace: LRUCache[tuple[str, str, str], float] = LRUCache(10_000)
-
-    def __bool__(self) -> bool:
-        return bool(self._families or self._retries)
+        self.runs = 0
+        self._lanes: defaultdict[int, dict[_Family, list[Job]]] = defaultdict(dict)
+        """The jobs whose replicates each worker holds. A lane without jobs is removed."""
+        self._holders: LRUCache[_Family, Ints] = LRUCache(2**27, lambda held: held.nbytes + 500)
+        self._pace: LRUCache[_Family, float] = LRUCache(10_000)
+        self._gone: set[int] = set()
 
     def add(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            if job.attempts:
-                self._retries.append(job)
+            self.runs += len(job.replicates)
+            held = self._holders.get(job.family)
+            if held is None or job.replicates[-1] >= len(held):
+                self._put(_NOBODY, job)
                 continue
-            family = self._families.setdefault(job.family, _Family())
-            family.waiting.setdefault(job.item.address, []).append(job)
-            family.peak = max(family.peak, len(family.waiting))
+            holders = held[job.replicates]
+            for worker in set(holders.tolist()):
+                lane = _NOBODY if worker in self._gone else worker
+                self._put(lane, job.on(job.replicates[holders == worker]))
+
+    def forget(self, worker: int) -> None:
+        """Free the jobs that waited for a worker that is gone."""
+        self._gone.add(worker)
+        for jobs in self._lanes.pop(worker, {}).values():
+            for job in jobs:
+                self._put(_NOBODY, job)
+
+    def awaits(self, worker: int) -> bool:
+        return worker in self._lanes
 
     def observe(self, batch: Sequence[Job], seconds: float) -> None:
         """Learn how a family's forecasts, which are for one CPU core, compare with real time."""
-        forecast = sum(job.cost.seconds for job in batch)
+        forecast = sum(len(job.replicates) * job.cost.seconds for job in batch)
         self._pace[batch[0].family] = max(1.0, forecast / max(seconds, 1e-3))
 
-    def take(self, worker: int, workers: int, alive: set[int]) -> list[Job]:
-        """The next batch for `worker`. It is empty if others that are `alive` should do it all."""
-        if self._retries:
-            return [self._retries.pop()]
-        for steal in (False, True):
-            for key, family in self._families.items():
-                if addresses := self._suitable(family, worker, alive, steal):
-                    batch = self._cut(family, addresses, worker, workers)
-                    family.waiting = {at: jobs for at, jobs in family.waiting.items() if jobs}
-                    if not family.waiting:
-                        del self._families[key]
-                    return batch
+    def seconds(self, batch: Sequence[Job]) -> float:
+        """The time that a batch is expected to take, once it is prepared."""
+        return sum(
+            len(job.replicates) * job.cost.seconds / self._pace.get(job.family, 1.0)
+            for job in batch
+        )
+
+    def take(self, worker: int, sharers: int, steal: bool = False) -> Batch:
+        """The next jobs for `worker`, if each setting is to be shared by so many workers.
+
+        Args:
+            steal: Whether to take replicates that another worker holds, where that pays.
+        """
+        if worker in self._lanes:
+            return self._cut(worker, next(iter(self._lanes[worker])), 1)
+        for lane, family, jobs in self._offers(steal):
+            cost, width = jobs[0].cost, math.ceil(jobs[0].size / sharers)
+            if not cost.preparation_seconds:
+                return self._cut(lane, family, sharers)
+            most = math.ceil(_PREPARATION_SECONDS / cost.preparation_seconds)
+            chosen = jobs[0].replicates[: min(width, most, self._room(jobs[0], 0, 0))]
+            if lane == _NOBODY or _is_worth_repeating(jobs, len(chosen)):
+                self._hand_over(lane, family, chosen, worker)
+                return self._cut(worker, family, 1)
         return []
 
-    def _suitable(
-        self, family: _Family, worker: int, alive: set[int], steal: bool
-    ) -> list[Address]:
-        own, free = [], []
-        for address, jobs in family.waiting.items():
-            holder = self._holders.get((jobs[0].preparation, address))
-            if holder == worker:
-                own.append(address)
-            elif holder is None or (steal and (holder not in alive or _worth_repeating(jobs))):
-                free.append(address)
-        return own + free
+    def draw(self, random: Random) -> Batch:
+        """One run at random, with equal chances for the cells that have any waiting."""
+        places = defaultdict(list)
+        for lane, families in self._lanes.items():
+            for jobs in families.values():
+                for job in jobs:
+                    places[job.order.cell_id].append((lane, job))
+        if not places:
+            return []
+        lane, job = random.choice(random.choice(list(places.values())))
+        self._keep(lane, job.family, [j for j in self._lanes[lane][job.family] if j is not job])
+        self.runs -= len(job.replicates)
+        return self.add_but_one([job], random)
 
-    def _cut(
-        self, family: _Family, addresses: Sequence[Address], worker: int, workers: int
-    ) -> list[Job]:
+    def add_but_one(self, jobs: Sequence[Job], random: Random) -> Batch:
+        """Add jobs, except for one run at random, which is returned."""
+        job = random.choice(jobs)
+        drawn = job.replicates == job.replicates[random.randrange(len(job.replicates))]
+        others = [other for other in jobs if other is not job]
+        self.add([*others, *([] if drawn.all() else [job.on(job.replicates[~drawn])])])
+        return [job.on(job.replicates[drawn])]
+
+    def _offers(self, steal: bool) -> Iterator[tuple[int, _Family, list[Job]]]:
+        for lane in (_NOBODY, *(self._lanes if steal else ())):
+            for family, jobs in self._lanes.get(lane, {}).items():
+                yield lane, family, jobs
+
+    def _hand_over(self, lane: int, family: _Family, chosen: Ints, worker: int) -> None:
+        jobs, held = self._lanes[lane][family], self._holders.get(family, np.empty(0, np.int32))
+        if (more := max(job.replicates[-1] for job in jobs) + 1 - len(held)) > 0:
+            held = np.append(held, np.full(more, _NOBODY, np.int32))
+            if held.nbytes < self._holders.maxsize / 2:
+                self._holders[family] = held
+        held[chosen], left = worker, []
+        for job in jobs:
+            if (moving := held[job.replicates] == worker).any():
+                self._put(worker, job.on(job.replicates[moving]))
+            if not moving.all():
+                left.append(job.on(job.replicates[~moving]))
+        self._keep(lane, family, left)
+
+    def _cut(self, lane: int, family: _Family, sharers: int) -> Batch:
         """Take one setting at a time on several replicates, since those runs go in lockstep."""
-        first = family.waiting[addresses[0]]
-        cost, depth, width = first[-1].cost, len(first), math.ceil(family.peak / workers)
-        if not cost.preparation_seconds and depth >= workers:
-            # With nothing to keep, workers share out the settings instead of the replicates.
-            depth, width = depth // workers, len(addresses)
-        limit = max(_BATCH_SECONDS * self._pace.get(first[-1].family, 1.0), 4 * cost.overhead)
-        stacks = [family.waiting[address] for address in addresses[:width]]
-        batch: list[Job] = []
-        seconds = preparing = size = 0.0
-        for _ in range(depth):
-            for job in (jobs.pop() for jobs in stacks if jobs):
-                batch.append(job)
-                seconds += job.cost.seconds
-                size += 0 if job.item.objective else job.cost.disk
-                place = job.preparation, job.item.address
-                if job.cost.preparation_seconds and self._holders.get(place) != worker:
-                    preparing += job.cost.preparation_seconds
-                    self._holders[place] = worker
-                if seconds > 2 * limit or size > _BATCH_BYTES or preparing > _PREPARATION_SECONDS:
-                    return batch
-            if (seconds := seconds + batch[-1].cost.overhead) > limit:
+        jobs = self._lanes[lane][family]
+        # Workers share out the settings where there are enough, and else the replicates.
+        depth, ways = (len(jobs) // sharers, 1) if len(jobs) >= sharers else (len(jobs), sharers)
+        batch, left, seconds, size = [], [], 0.0, 0
+        for job in jobs[:depth]:
+            count = min(math.ceil(job.size / ways), self._room(job, seconds, size))
+            batch.append(job.on(job.replicates[:count]))
+            if count < len(job.replicates):
+                left.append(job.on(job.replicates[count:]))
+            seconds += len(batch[-1].replicates) * job.cost.seconds + job.cost.overhead
+            size += len(batch[-1].replicates) * _bytes(job)
+            if seconds > self._limit(job) or size > _BATCH_BYTES:
                 break
+        self._keep(lane, family, left + jobs[len(batch) :])
+        self.runs -= runs_in(batch)
         return batch
 
+    def _limit(self, job: Job) -> float:
+        return max(BATCH_SECONDS * self._pace.get(job.family, 1.0), 4 * job.cost.overhead)
 
-def _worth_repeating(jobs: Sequence[Job]) -> bool:
-    """Whether preparing a replicate on a second worker is small beside the runs that need it."""
-    return jobs[0].cost.preparation_seconds < 0.1 * sum(job.cost.seconds for job in jobs)
+    def _room(self, job: Job, seconds: float, size: int) -> int:
+        """How many of a job's runs fit into a batch that already has so much."""
+        by_time = (2 * self._limit(job) - seconds) / max(job.cost.seconds, 1e-6)
+        return max(1, math.ceil(min(by_time, (_BATCH_BYTES - size) / _bytes(job))))
+
+    def _put(self, lane: int, job: Job) -> None:
+        self._lanes[lane].setdefault(job.family, []).append(job)
+
+    def _keep(self, lane: int, family: _Family, jobs: list[Job]) -> None:
+        self._lanes[lane][family] = jobs
+        if not jobs:
+            del self._lanes[lane][family]
+        if not self._lanes[lane]:
+            del self._lanes[lane]
+
+
+def _bytes(job: Job) -> int:
+    return 1 if job.order.objective else max(1, job.cost.disk)
+
+
+def _is_worth_repeating(jobs: Sequence[Job], count: int) -> bool:
+    """Whether preparing replicates again is cheap, or small beside the runs that need them."""
+    each = jobs[0].cost.preparation_seconds
+    return count * each < _CHEAP_SECONDS or each < 0.1 * sum(job.cost.seconds for job in jobs)

@@ -1,37 +1,51 @@
 """A copy of the searches for optuna-dashboard.
 
-The `trials` table is the record. The journal is written afresh from it by every run and is never
-read back, so damage to it costs nothing.
+The `trials` table is the record. The journal is written whole from it and is never read back, so
+damage to it costs nothing.
 """
 
-import shutil
-from pathlib import Path
+import json
+from collections.abc import Iterable
+from typing import Any
 
-import optuna
-from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
-
+from analysis.results import Results
+from study.cells import label_of
 from study.search import Search
+from study.store import Store
+from study.stored import StoredTrials
+
+_MOST_TRIALS = 10_000
+"""Searches are left out once the journal holds so many trials."""
 
 
-class Journal:
-    def __init__(self, folder: Path) -> None:
-        shutil.rmtree(folder / "search", ignore_errors=True)
-        self._path = folder / "search" / "journal.log"
-        self._storage: JournalStorage | None = None
-        self._studies: dict[str, tuple[optuna.Study, int]] = {}
+def write_journal(store: Store) -> None:
+    manifest = store.manifest
+    searches = [
+        (c, repeat) for c in manifest.cells if c.search for repeat in range(c.search.repeats)
+    ]
+    if not searches:
+        return
+    import optuna
+    from optuna.storages.journal import BaseJournalBackend
 
-    def update(self, name: str, search: Search) -> None:
-        """Add the search's new trials, in the order of their numbers."""
-        if self._storage is None:
-            optuna.logging.set_verbosity(optuna.logging.WARNING)
-            self._path.parent.mkdir()
-            self._storage = JournalStorage(JournalFileBackend(str(self._path)))
-        study, written = self._studies.get(name) or (
-            optuna.create_study(storage=self._storage, study_name=name, direction=search.direction),
-            0,
-        )
-        while written in search.finished:
-            study.add_trial(search.frozen(written))
-            written += 1
-        self._studies[name] = study, written
+    logs: list[dict[str, Any]] = []
+
+    class Memory(BaseJournalBackend):
+        def read_logs(self, log_number_from: int) -> Iterable[dict[str, Any]]:
+            return logs[log_number_from:]
+
+        def append_logs(self, new: list[dict[str, Any]]) -> None:
+            logs.extend(new)
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    storage = optuna.storages.JournalStorage(Memory())
+    stored = StoredTrials(Results(store.folder, manifest))
+    for cell, repeat in searches:
+        search = Search(manifest, cell, repeat, stored.of(cell.cell_id, repeat))
+        if search.finished and len(logs) < _MOST_TRIALS:
+            name = f"{label_of(cell)} (repeat {repeat}, cell {cell.cell_id})"
+            study = optuna.create_study(
+                storage=storage, study_name=name, direction=search.direction
+            )
+            study.add_trials(map(search.frozen, range(search.unbroken)))
+    store.write("search/journal.log", "".join(f"{json.dumps(log)}\n" for log in logs).encode())

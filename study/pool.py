@@ -1,97 +1,87 @@
 """Where batches go: the contract of a pool of workers, and the pool without Ray."""
 
-import ctypes
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Protocol
 
-from analysis.errors import InputError
-from study.worker import Failure, Success, Worker
-from tasks.contract import Item
+from study.jobs import Batch
+from study.orders import Failure, Success
+from study.placement import Placement
+from study.rows import Schemas
+from study.worker import Worker
 from tasks.settings import Value
 
-DEVICES = ("auto", "cpu", "cuda")
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where to run. It changes no id, and is never part of a study file."""
-
-    workers: int | None = None
-    address: str | None = None
-    device: str = "auto"
-
-    def __post_init__(self) -> None:
-        if self.device not in DEVICES:
-            raise InputError(f"--device must be one of {', '.join(DEVICES)}, not {self.device!r}.")
-        if self.workers is not None and not 0 <= self.workers <= 10_000:
-            raise InputError(f"--workers must be between 0 and 10,000, not {self.workers}.")
-        if self.workers == 0 and self.address:
-            raise InputError("--workers 0 runs without Ray, so it cannot go with --address.")
-
-    def local_device(self) -> str:
-        """The device to use on this machine."""
-        usable = self.device != "cpu" and _cuda_is_usable()
-        if self.device == "cuda" and not usable:
-            raise InputError("--device cuda: PyTorch finds no usable GPU on this machine.")
-        return "cuda" if usable else "cpu"
+Endings = list[tuple[int, Success | Failure]]
 
 
 class Pool(Protocol):
     """Workers, known by number. One that is replaced gets a new number."""
 
     size: int
+    """How many workers there are, or soon will be."""
     hardware: list[dict[str, Value]]
     """The kinds of worker that have started."""
 
     def idle(self) -> list[int]:
         """The workers that can take a batch now."""
 
-    def submit(self, worker: int, items: Sequence[Item]) -> None:
+    def submit(self, worker: int, batch: Batch) -> None:
         """Hand a batch to an idle worker."""
 
-    def wait(self) -> list[tuple[int, Success | Failure]]:
-        """Block until a batch ends or a worker starts. Returns the batches that ended."""
+    def wait(self, backlog: int, block: bool) -> Endings:
+        """The batches that have ended. With `block`, wait a little if none has.
+
+        Args:
+            backlog: How many more workers could be given work now.
+        """
+
+    def finished(self) -> Endings:
+        """The batches that have ended, with no further work or waiting."""
+
+    def departed(self) -> list[int]:
+        """The workers that have gone since the last call."""
 
 
 class LocalPool:
     """One worker in this process."""
 
-    def __init__(self, device: str) -> None:
-        self._worker = Worker(device)
-        self._waiting: Sequence[Item] = ()
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._waiting: Batch = []
         self.size = 1
-        self.hardware = [self._worker.hardware()]
+        self.hardware = [worker.hardware()]
 
     def idle(self) -> list[int]:
         return [] if self._waiting else [0]
 
-    def submit(self, worker: int, items: Sequence[Item]) -> None:
-        self._waiting = items
+    def submit(self, worker: int, batch: Batch) -> None:
+        self._waiting = batch
 
-    def wait(self) -> list[tuple[int, Success | Failure]]:
-        items, self._waiting = self._waiting, ()
-        return [(0, self._worker.run(items))]
+    def wait(self, backlog: int, block: bool) -> Endings:
+        orders, self._waiting = [(job.order, job.replicates.tolist()) for job in self._waiting], []
+        return [(0, self._worker.run(orders))] if orders else []
+
+    def finished(self) -> Endings:
+        return []
+
+    def departed(self) -> list[int]:
+        return []
+
+
+def runs_here(placement: Placement) -> bool:
+    """Whether the workers will be this machine's alone."""
+    ray = sys.modules.get("ray")
+    return placement.workers == 0 or not (placement.cluster or (ray and ray.is_initialized()))
 
 
 @contextmanager
-def open_pool(placement: Placement) -> Iterator[Pool]:
+def open_pool(placement: Placement, schemas: Schemas, say: Callable[[str], None]) -> Iterator[Pool]:
     if placement.workers == 0:
-        yield LocalPool(placement.local_device())
+        yield LocalPool(Worker(placement.local_device(), schemas))
         return
-    from study.actors import actor_pool
+    from study.actors import ActorPool
+    from study.cluster import connected
 
-    with actor_pool(placement) as pool:
+    with connected(placement) as cluster, closing(ActorPool(cluster, schemas, say)) as pool:
         yield pool
-
-
-def _cuda_is_usable() -> bool:
-    # Importing PyTorch takes seconds, and without NVIDIA's driver its answer is known.
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    import torch
-
-    return torch.cuda.is_available()

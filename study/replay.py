@@ -1,15 +1,14 @@
 """Repeating one stored run."""
 
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 
 import pandas as pd
 import pyarrow.compute as pc
 
 from analysis.errors import InputError
+from analysis.folder import Folder, Location
 from analysis.manifest import INPUTS
-from analysis.results import Results, readable
+from analysis.results import Results
 from study.resolve import as_stored, task_of
 from tasks.backend import Backend
 from tasks.contract import Context, Item
@@ -32,23 +31,21 @@ class Replay:
         return self.stored == self.replayed
 
 
-def replay(folder: str | PathLike[str], run_id: str) -> Replay:
+def replay(folder: Location, run_id: str) -> Replay:
     """Repeat a run on the CPU, in this process, and write nothing. A unique prefix names a run."""
-    results = Results(Path(folder))
+    results = Results(Folder(folder))
     matching = pc.starts_with(pc.field("run_id"), run_id.strip().lower())
-    with readable(results.folder / "runs"):
-        found = results.dataset("runs").head(2, filter=matching).to_pylist()
+    found = results.arrow("runs", where=matching).slice(0, 2).to_pylist()
     if len(found) != 1:
         raise InputError(
-            f"{'Several runs' if found else 'No run'} in {folder} start{'' if found else 's'} with "
-            f"'{run_id}'. The ids are in the run_id column of {results.folder / 'runs'}."
+            f"{'Several runs start' if found else 'No run starts'} with '{run_id}'. The ids are in "
+            f"the run_id column of {results.folder.at('runs')}."
         )
     row, manifest = found[0], results.manifest
     cell = next(cell for cell in manifest.cells if cell.cell_id == row["cell_id"])
     stored = {name: value for name, value in row.items() if value is not None}
     settings = as_stored({**cell.settings, **stored})
-    with readable(kept := results.folder / INPUTS):
-        contents = {setting: (kept / name).read_bytes() for setting, name in cell.inputs.items()}
+    contents = {key: results.folder.read(f"{INPUTS}/{name}") for key, name in cell.inputs.items()}
     item = Item(settings, Address(manifest.seed, "evaluation", row["replicate"]), None, contents)
     [result] = task_of(settings).run([item], Context(Backend.on("cpu"), {}))
     replayed = {"status": result.status, **result.measures}

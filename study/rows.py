@@ -2,69 +2,75 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
-from analysis.manifest import Manifest
-from study.jobs import Job
-from study.worker import Failure, Success
+from study.orders import Failure, Order, Reading
 from tasks.contract import Result
 from tasks.settings import Value
 
 Row = dict[str, Value]
+Schemas = Mapping[str, pa.Schema]
 
 
-def table(rows: Sequence[Row], manifest: Manifest, name: str) -> pa.Table:
-    return pa.Table.from_pylist(rows, schema=manifest.arrow_schema(name))
-
-
-def evaluations(batch: Sequence[Job], outcome: Success, manifest: Manifest) -> dict[str, pa.Table]:
-    """A batch's rows of `runs` and of the task's own tables."""
-    runs, pieces = [], defaultdict(list)
-    for job, result in zip(batch, outcome.results, strict=True):
-        place = _place(job)
-        ending: Row = {"status": result.status, "device": outcome.device, "seconds": result.seconds}
-        runs.append(
-            place | {"scm_id": result.scm_id, **job.item.settings, **ending, **result.measures}
-        )
-        for name, columns in result.tables.items():
+def evaluations(
+    runs: Iterable[tuple[Order, int, Result]], device: str, schemas: Schemas
+) -> dict[str, bytes]:
+    """The rows of `runs` and of the task's own tables, packed for the driver."""
+    rows, pieces = [], defaultdict(list)
+    for order, replicate, result in runs:
+        name = order.run_id(replicate)
+        ids: Row = {"run_id": name, "scm_id": result.scm_id, "replicate": replicate}
+        ending: Row = {"status": result.status, "device": device, "seconds": result.seconds}
+        rows.append({**ids, **order.place, **order.settings, **ending, **result.measures})
+        for table, columns in result.tables.items():
             size = len(next(iter(columns.values())))
-            pieces[name].append(pa.table({"run_id": pa.repeat(place["run_id"], size), **columns}))
-    own = {name: pa.concat_tables(tables) for name, tables in pieces.items()}
-    return {**own, "runs": table(runs, manifest, "runs")}
-
-
-def trial(job: Job, score: float, results: Sequence[Result]) -> Row:
-    """The row of the trial that `job` belongs to."""
+            piece = pa.table({"run_id": pa.repeat(name, size), **columns})
+            pieces[table].append(conform(piece, schemas[table]))
+    if rows:
+        pieces["runs"] = [pa.Table.from_pylist(rows, schemas["runs"])]
     return {
-        **_place(job),
-        **job.item.settings,
-        "params": json.dumps(dict(job.tuned), sort_keys=True),
-        "objective": job.item.objective,
-        "score": score,
-        "converged": sum(result.status == "converged" for result in results),
-        "seconds": sum(result.seconds for result in results),
+        table: batch.serialize().to_pybytes()
+        for table, parts in pieces.items()
+        for batch in pa.concat_tables(parts).combine_chunks().to_batches()
     }
 
 
-def failure(job: Job, outcome: Failure) -> Row:
+def unpack(packed: Mapping[str, bytes], schemas: Schemas) -> dict[str, pa.Table]:
     return {
-        **_place(job),
-        "phase": job.item.address.phase,
+        table: pa.Table.from_batches([pa.ipc.read_record_batch(content, schemas[table])])
+        for table, content in packed.items()
+    }
+
+
+def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`rows` under `schema`, with nulls in the columns that they lack."""
+    names = set(rows.column_names)
+    columns = [rows[f.name] if f.name in names else pa.nulls(len(rows), f.type) for f in schema]
+    return pa.table(columns, schema=schema)
+
+
+def trial(order: Order, score: float, readings: Sequence[Reading]) -> Row:
+    return {
+        **order.place,
+        **order.settings,
+        "params": json.dumps(dict(order.tuned), sort_keys=True),
+        "objective": order.objective,
+        "score": score,
+        "converged": sum(reading.converged for reading in readings),
+        "seconds": sum(reading.seconds for reading in readings),
+    }
+
+
+def failure(order: Order, replicate: int, outcome: Failure) -> Row:
+    return {
+        **order.place,
+        "run_id": order.run_id(replicate),
+        "replicate": replicate,
+        "phase": order.phase,
         "time": datetime.now(UTC).isoformat(timespec="microseconds"),
         "error": outcome.error,
         "traceback": outcome.traceback,
-    }
-
-
-def _place(job: Job) -> Row:
-    return {
-        "run_id": job.run_id,
-        "cell_id": job.cell.id,
-        "arm": job.cell.record.arm,
-        "replicate": job.item.address.replicate,
-        "repeat": job.repeat,
-        "trial": job.trial,
     }

@@ -1,36 +1,44 @@
 """Running a study, or what is left of it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from analysis.folder import Folder, Location
 from analysis.manifest import MANIFEST, read_manifest
+from analysis.results import Results
 from study.agenda import Agenda
 from study.cells import Cell, expand
-from study.driver import drive
+from study.driver import Driver
 from study.extension import extend
 from study.forecast import check_fits, cores
+from study.journal import write_journal
 from study.layout import manifest_of
-from study.pool import Placement
+from study.locks import locked
+from study.placement import PATIENCE_SECONDS, WAIT_SECONDS, Placement
+from study.pool import open_pool, runs_here
 from study.progress import Progress
 from study.resolve import Resolver
+from study.signals import stoppable
 from study.source import Source, home_of, load_study
-from study.spec import StudySpec
-from study.status import Status, status
-from study.store import Store, locked
+from study.status import Status, status_of
+from study.store import Store
+from study.writer import Writer
 
 
 def run(
     study: Source,
-    out: str | PathLike[str] | None = None,
+    out: Location | None = None,
     *,
     overrides: Mapping[str, Any] | None = None,
     workers: int | None = None,
     address: str | None = None,
     device: str = "auto",
+    gpu_fraction: float = 1.0,
+    wait: float = WAIT_SECONDS,
+    patience: float = PATIENCE_SECONDS,
     report: bool = True,
     progress: bool = True,
 ) -> Status:
@@ -38,44 +46,71 @@ def run(
 
     Args:
         study: A study file, the name of a preset, or a mapping with a study file's keys.
-        out: The results folder. The default is `results/NAME`.
+        out: The results folder, as a path or an object store's URI. The default is `results/NAME`.
         overrides: Values by dotted key, as for `--set`.
-        workers: How many actors to use. 0 computes in this process, without Ray.
+        workers: The most actors to use. 0 computes in this process, without Ray.
         address: A Ray cluster to join, instead of starting a private one.
         device: `auto`, `cpu` or `cuda`.
+        gpu_fraction: The part of a GPU that each actor takes.
+        wait: Seconds without any worker, after which the run ends with an error.
+        patience: Seconds without progress, after which an actor counts as hung.
         report: Whether to write the report at the end.
-        progress: Whether to show progress bars.
+        progress: Whether to show progress.
 
     Raises:
-        InputError: The study, an option or the folder cannot be used.
+        InputError: The study, an option, the cluster or the folder cannot be used.
     """
-    placement = Placement(workers, address, device.casefold())
+    placement = Placement(workers, address, device.casefold(), gpu_fraction, wait, patience)
+    with stoppable():
+        results = _complete(study, overrides, out, placement, progress)
+        found = status_of(results)
+        if not report:
+            return found
+        from analysis.reporting.report import write_report
+
+        return replace(found, report=write_report([results]))
+
+
+def _complete(
+    study: Source,
+    overrides: Mapping[str, Any] | None,
+    out: Location | None,
+    placement: Placement,
+    shown: bool,
+) -> Results:
     spec = load_study(study, overrides)
-    folder = Path(
-        out or Path("results", re.sub(r"[^\w-]+", "-", spec.name)[:60].strip("-") or "study")
-    )
-    cells, resolve = _cells(spec, folder, home_of(study))
-    if not address:
-        on_cpu = placement.local_device() == "cpu"
+    name = re.sub(r"[^\w-]+", "-", spec.name)[:60].strip("-") or "study"
+    folder, progress = Folder(out or Path("results", name)), Progress(spec.name, shown)
+    before = read_manifest(folder) if folder.has(MANIFEST) else None
+    resolve = Resolver(before.defaults if before else None, home_of(study))
+    cells = expand(spec, resolve)
+    if runs_here(placement):
+        on_cpu, workers = placement.local_device() == "cpu", placement.workers
         check_fits(cells, max(1, cores() if workers is None and on_cpu else workers or 1))
-    with locked(folder):
+    if folder.local and "working_dir_files" in folder.local.resolve().parts:
+        progress.say(f"{folder} is in this job's working directory, which Ray deletes. Use --out.")
+    with locked(folder) as check:
         manifest = manifest_of(spec, cells, resolve)
-        if (folder / MANIFEST).exists():
+        if folder.has(MANIFEST):
             manifest = extend(read_manifest(folder), manifest, folder)
-        store = Store(folder, manifest)
-        for cell in cells:
-            for setting, name in cell.record.inputs.items():
-                store.keep_input(name, cell.corners[0].inputs.contents[setting])
-        drive(Agenda(cells, resolve, store), store, placement, Progress(spec.name, progress))
-    if not report:
-        return status(folder)
-    from analysis.reporting.report import report as write_report
+        store = Store(folder, manifest, check)
+        for notice in store.damaged:
+            progress.say(notice)
+        store.keep_inputs(_inputs(cells))
+        with Writer(store) as writer:
+            agenda = Agenda(cells, resolve, Results(folder, manifest), writer)
+            if agenda.unopened:
+                pooled = open_pool(placement, agenda.schemas, progress.say)
+                with progress.showing(agenda), pooled as pool:
+                    Driver(agenda, store, writer, pool, progress).run()
+        store.compact()
+        write_journal(store)
+    return Results(folder, store.manifest)
 
-    return replace(status(folder), report=write_report(folder))
 
-
-def _cells(spec: StudySpec, folder: Path, home: Path) -> tuple[list[Cell], Resolver]:
-    """The study's cells, under the defaults that its folder began with."""
-    stored = read_manifest(folder).defaults if (folder / MANIFEST).exists() else None
-    resolve = Resolver(stored, home)
-    return expand(spec, resolve), resolve
+def _inputs(cells: Sequence[Cell]) -> dict[str, bytes]:
+    return {
+        name: cell.corners[0].inputs.contents[setting]
+        for cell in cells
+        for setting, name in cell.record.inputs.items()
+    }

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from analysis.manifest import Measure
-from tasks.contract import Result
-from tasks.settings import Values
+from tasks.settings import Value, Values
 
 _PENALTY = 10
 
@@ -17,13 +16,12 @@ def penalty_of(budget: Sequence[str], corners: Sequence[Values]) -> float | None
     return _PENALTY * max(budgets) if budget else None
 
 
-def score(results: Sequence[Result], objective: Measure, penalty: float | None) -> float:
+def score(values: Sequence[Value], objective: Measure, penalty: float | None) -> float:
     """The mean of the objective, or of its logarithm if it is a time.
 
     A run that did not converge counts as `penalty`, so it is worse than every run that did. For
     other objectives, one run without a value gives the worst score there is.
     """
-    values = [result.measures[objective.name] for result in results]
     if penalty:
         return fmean(math.log(penalty if value is None else float(value)) for value in values)
     numbers = [math.nan if value is None else float(value) for value in values]

@@ -4,30 +4,27 @@ A trial's values depend on its number and on the scores of earlier rounds, and o
 the search is the same for any number of workers, across a resume, and when it is made longer.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from __future__ import annotations
 
-import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
-from optuna.trial import FrozenTrial
+import itertools
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from analysis.cells import best_trial
-from analysis.manifest import Choices, Measure, Range, SearchRecord
+from analysis.manifest import CellRecord, Choices, Manifest, Range
 from tasks.settings import Values, digest
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+    from optuna.trial import FrozenTrial
 
 ROUND = 8
 _RANDOM_TRIALS = 16
 SAMPLER = f"TPE in rounds of {ROUND}, after {_RANDOM_TRIALS} random trials"
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     params: Values
     score: float
 
@@ -36,16 +33,32 @@ class Search:
     """`finished` holds the scored trials by number, starting with those of earlier runs."""
 
     def __init__(
-        self, record: SearchRecord, objective: Measure, name: str, finished: Mapping[int, Trial]
+        self, manifest: Manifest, cell: CellRecord, repeat: int, finished: Mapping[int, Trial]
     ) -> None:
-        self.record = record
-        self.objective = objective
+        assert cell.search is not None
+        self.record, self.repeat = cell.search, repeat
+        self.objective = manifest.tasks[cell.task].measure(cell.search.objective)
         self.finished = dict(finished)
         self.direction: Literal["minimize", "maximize"] = (
-            "maximize" if objective.better == "higher" else "minimize"
+            "maximize" if self.objective.better == "higher" else "minimize"
         )
-        self._name = name
-        self._space = {key: _distribution(span) for key, span in sorted(record.space.items())}
+        self._name = digest(manifest.seed, cell.cell_id, repeat)
+
+    @cached_property
+    def _space(self) -> dict[str, BaseDistribution]:
+        return {key: _distribution(span) for key, span in sorted(self.record.space.items())}
+
+    @property
+    def unbroken(self) -> int:
+        """How many trials are scored, counting from the first until one is not."""
+        return next(number for number in itertools.count() if number not in self.finished)
+
+    @property
+    def best(self) -> Values:
+        """The winner's values."""
+        winner = self.winner
+        assert winner is not None
+        return self.finished[winner].params
 
     @property
     def winner(self) -> int | None:
@@ -56,8 +69,9 @@ class Search:
 
     def ask(self) -> dict[int, Values]:
         """The unscored trials of the first round that has any."""
-        first = next(n for n in range(self.record.trials) if n not in self.finished)
-        start = first - first % ROUND
+        import optuna
+
+        start = self.unbroken // ROUND * ROUND
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(direction=self.direction)
         study.add_trials(self.frozen(number) for number in range(start))
@@ -72,13 +86,15 @@ class Search:
 
     def frozen(self, number: int) -> FrozenTrial:
         """A scored trial as Optuna records it."""
+        from optuna.trial import create_trial
+
         trial = self.finished[number]
-        return optuna.trial.create_trial(
-            params=dict(trial.params), distributions=self._space, value=trial.score
-        )
+        return create_trial(params=dict(trial.params), distributions=self._space, value=trial.score)
 
 
 def _distribution(span: Range | Choices) -> BaseDistribution:
+    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
     if isinstance(span, Choices):
         return CategoricalDistribution(span.choices)
     if isinstance(span.low, int) and isinstance(span.high, int):

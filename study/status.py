@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from os import PathLike
 from pathlib import Path
 
 from analysis.cells import Cell, cells_of
+from analysis.folder import Folder, Location
 from analysis.results import OUTCOMES, Results
-from study.store import is_locked
+from study.locks import is_locked
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Status:
     """A results folder at one moment.
 
     Attributes:
+        folder: Its path, or its URI in an object store.
         running: Whether a driver is writing to it.
         outcomes: The number of evaluation runs with each status.
         failures: The number of runs that each error is still holding back.
@@ -22,7 +23,7 @@ class Status:
     """
 
     name: str
-    folder: Path
+    folder: Path | str
     running: bool
     runs: int
     planned_runs: int
@@ -30,17 +31,20 @@ class Status:
     planned_trials: int
     outcomes: dict[str, int]
     failures: dict[str, int]
-    report: Path | None
+    report: Path | str | None
     _cells: list[Cell] = field(repr=False, compare=False)
 
 
-def status(folder: str | PathLike[str]) -> Status:
+def status(folder: Location) -> Status:
     """The progress, outcomes and failures of a results folder, also while a run is going."""
-    results = Results(Path(folder))
+    return status_of(Results(Folder(folder)))
+
+
+def status_of(results: Results) -> Status:
     cells, counts = cells_of(results), results.runs["status"].value_counts()
     return Status(
         name=results.manifest.name,
-        folder=results.folder,
+        folder=results.folder.at(),
         running=is_locked(results.folder),
         runs=len(results.runs),
         planned_runs=sum(cell.planned_runs for cell in cells),

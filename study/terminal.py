@@ -65,7 +65,7 @@ def show_status(status: Status) -> None:
     for error, count in list(status.failures.items())[:10]:
         _say(f"{count:,} failed: {error}")
     if status.failures:
-        _say(f"The tracebacks are in {status.folder / 'failures'}. Running again retries them.")
+        _say("The tracebacks are in its table `failures`. Running again retries them.")
     if status.report:
         _say(f"Report: {status.report}")
 

@@ -1,15 +1,18 @@
 """What an actor does, and what `--workers 0` does in the driver's own process."""
 
 import platform
+import sys
 import time
-import traceback
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import psutil
 from cachetools import LRUCache
 
+from study import rows
+from study.orders import Failure, Order, Orders, Reading, Success
 from study.resolve import task_of
 from tasks.backend import Backend
 from tasks.contract import Context, Item, Result
@@ -18,24 +21,7 @@ from tasks.settings import Value
 CACHE_BYTES = 400 * 2**20
 BASE_BYTES = 350 * 2**20
 """A worker's memory before it has any work."""
-
-
-@dataclass(frozen=True)
-class Success:
-    results: list[Result]
-    device: str
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Failure:
-    error: str
-    traceback: str
-
-    @classmethod
-    def of(cls, error: BaseException) -> "Failure":
-        summary = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        return cls(summary, "".join(traceback.format_exception(error)))
+_LEAST_WORKSPACE = 2**20
 
 
 class _Cache(LRUCache[Hashable, Any]):
@@ -47,12 +33,12 @@ class _Cache(LRUCache[Hashable, Any]):
 
 
 class Worker:
-    """One device, and a bounded cache of the replicates prepared on it."""
+    """One device, or a `fraction` of one, and a bounded cache of the replicates prepared on it."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, schemas: rows.Schemas, fraction: float = 1.0) -> None:
         backend = Backend.on(device)
-        cache = _Cache(max(CACHE_BYTES, backend.workspace), lambda entry: entry.nbytes)
-        self._context = Context(backend, cache)
+        self._schemas = schemas
+        self._use(replace(backend, workspace=int(fraction * backend.workspace)))
 
     def hardware(self) -> dict[str, Value]:
         from llvmlite.binding import get_host_cpu_name
@@ -69,11 +55,56 @@ class Worker:
             found["gpu"] = torch.cuda.get_device_name()
         return found
 
-    def run(self, items: Sequence[Item]) -> Success | Failure:
-        """Compute a batch, whose items share a task."""
-        started = time.perf_counter()
+    def run(self, orders: Orders) -> Success | Failure:
+        started, backend = time.perf_counter(), self._context.backend
         try:
-            results = task_of(items[0].settings).run(items, self._context)
+            return self._run(orders, started)
         except Exception as error:
-            return Failure.of(error)
-        return Success(results, self._context.backend.device, time.perf_counter() - started)
+            if isinstance(error.__cause__, KeyboardInterrupt):  # as a compiled kernel reports it
+                raise error.__cause__ from None
+            if self._context.backend != backend:
+                self._use(backend)
+            return Failure.of(error, "raised" if backend.is_sound() else "crashed")
+
+    def compute(self, items: Sequence[Item]) -> list[Result]:
+        """Run items of one task. Running out of memory halves them, and the workspace for good."""
+        backend = self._context.backend
+        try:
+            return task_of(items[0].settings).run(items, self._context)
+        except Exception as error:
+            least = len(items) == 1 and backend.workspace <= _LEAST_WORKSPACE
+            if least or not _is_out_of_memory(error):
+                raise
+        self._use(replace(backend, workspace=max(_LEAST_WORKSPACE, backend.workspace // 2)))
+        halves = items[: len(items) // 2], items[len(items) // 2 :]
+        return [result for half in halves if half for result in self.compute(half)]
+
+    def _run(self, orders: Orders, started: float) -> Success:
+        by_task: dict[Value, list[tuple[int, Order, int]]] = defaultdict(list)
+        for index, (order, replicates) in enumerate(orders):
+            by_task[order.settings["task"]] += [(index, order, int(r)) for r in replicates]
+        readings: list[list[Reading]] = [[] for _ in orders]
+        evaluated = []
+        for runs in by_task.values():
+            results = self.compute([order.item(replicate) for _, order, replicate in runs])
+            for (index, order, replicate), result in zip(runs, results, strict=True):
+                if order.objective:
+                    value, converged = (
+                        result.measures[order.objective],
+                        result.status == "converged",
+                    )
+                    readings[index].append(Reading(value, converged, result.seconds))
+                else:
+                    evaluated.append((order, replicate, result))
+        tables = rows.evaluations(evaluated, self._context.backend.device, self._schemas)
+        return Success(readings, tables, time.perf_counter() - started)
+
+    def _use(self, backend: Backend) -> None:
+        """Start afresh, with nothing cached."""
+        room = CACHE_BYTES if backend.device == "cpu" else backend.workspace
+        self._context = Context(backend, _Cache(room, lambda entry: entry.nbytes))
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(error, (MemoryError, torch.OutOfMemoryError) if torch else MemoryError)

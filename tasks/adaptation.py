@@ -24,6 +24,7 @@ from tasks.contract import (
 )
 from tasks.cpds.base import InnerLoop, Start
 from tasks.pairs import Pair, PairTask, pair_effort
+from tasks.pulse import beat
 from tasks.registry import ADAPTATION_METHODS, CPDS, SCMS
 from tasks.settings import Settings, Values
 
@@ -128,6 +129,7 @@ def _follow(
     seen, scores = [], []
     waiting = np.ones(len(items), bool)
     for step in checkpoints(math.ceil(own.episode_length / inner.batch_size)):
+        beat()
         seen.append(min(step * inner.batch_size, own.episode_length))
         for module in modules if step else ():
             parents, children = train[:, :, seen[-2] : seen[-1]].unbind(1)

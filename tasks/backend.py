@@ -41,6 +41,17 @@ class Backend:
             raise RuntimeError(f"PyTorch {torch.__version__} finds no usable CUDA device")
         return cls(device, compiled=False, workspace=torch.cuda.mem_get_info(device)[0] // 8)
 
+    def is_sound(self) -> bool:
+        """Whether the device still answers. Some CUDA errors spoil it for the whole process."""
+        if self.device == "cpu":
+            return True
+        import torch
+
+        try:
+            return bool(torch.ones((), device=self.device))
+        except RuntimeError:
+            return False
+
     def tensor(
         self, array: Array | Sequence[float], dtype: torch.dtype | None = None
     ) -> torch.Tensor:

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from tasks.backend import Backend
 from tasks.contract import Context, Item, Result, Task
+from tasks.pulse import beat
 from tasks.settings import Values
 
 
@@ -36,6 +37,7 @@ class GroupedTask(Task):
             each = self.footprint(items[indices[0]].settings, context.backend)
             size = max(1, context.backend.workspace // each)
             for start in range(0, len(indices), size):
+                beat()
                 started, group = time.perf_counter(), indices[start : start + size]
                 found = self.run_group([items[index] for index in group], context)
                 seconds = (time.perf_counter() - started) / len(group)

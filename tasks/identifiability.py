@@ -24,6 +24,7 @@ from tasks.contract import (
 )
 from tasks.cpds.base import MAX_RATE, InnerLoop, Start
 from tasks.cpds.tabular import Tabular
+from tasks.pulse import beat
 from tasks.scms.categorical import Categorical, CategoricalSettings
 from tasks.settings import Values, digest
 
@@ -112,6 +113,7 @@ def _train(
     steps, scores = checkpoints(own.steps), []
     for done, until in itertools.pairwise([0, *steps]):
         for step in range(done, until):
+            beat()
             batch = train[:, :, (places + step * own.batch_size) % count]
             for module in modules:
                 module.step(batch.flatten(0, 1), batch.flip(1).flatten(0, 1))

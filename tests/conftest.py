@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ import torch
 from tasks.backend import Backend
 
 torch.set_num_threads(1)
+# No S3 client of a test may look for credentials or buckets beyond this machine.
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
 
 
 @pytest.fixture(params=["compiled", "torch", "cuda"])

@@ -4,7 +4,6 @@ import base64
 import io
 import shlex
 from collections.abc import Iterable, Sequence
-from os import PathLike
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -14,6 +13,7 @@ from analysis.cells import by_task, cells_of
 from analysis.decisions import Rule
 from analysis.errors import InputError
 from analysis.figures.style import style
+from analysis.folder import Folder, Location
 from analysis.laws.inquiry import Inquiry, inquire
 from analysis.reporting.exhibits import Exhibit, headline_exhibits, other_exhibits
 from analysis.reporting.findings import findings
@@ -33,25 +33,28 @@ _TEMPLATES = Environment(
 
 
 def report(
-    folder: str | PathLike[str],
-    *others: str | PathLike[str],
+    folder: Location,
+    *others: Location,
     threshold: float | None = None,
     hold: int | None = None,
     measures: Sequence[str] = (),
-) -> Path:
-    """Build the report of a results folder from its Parquet files, and return the page's path.
+) -> Path | str:
+    """Build the report of a results folder from its Parquet files. Returns the page's path or URI.
 
     Args:
         others: More folders. All are shown side by side, in `report/comparison` of the first.
         threshold, hold: Decide the stored traces again under these. No stored result changes.
         measures: Columns of `runs` to fit laws to, besides those that the task names.
     """
-    rule, paths = (
-        Rule(threshold, hold),
-        {Path(path).resolve(): Path(path) for path in (folder, *others)},
-    )
-    studies = [Results(path) for path in paths.values()]
-    extra = _known([measures] if isinstance(measures, str) else measures, studies)
+    folders = {each.path(): each for each in map(Folder, (folder, *others))}
+    named = [measures] if isinstance(measures, str) else measures
+    return write_report([Results(each) for each in folders.values()], Rule(threshold, hold), named)
+
+
+def write_report(
+    studies: Sequence[Results], rule: Rule | None = None, measures: Sequence[str] = ()
+) -> Path | str:
+    rule, extra = rule or Rule(), _known(measures, studies)
     if rule.changes and not any(
         task.decision for each in studies for task in each.manifest.tasks.values()
     ):
@@ -71,27 +74,25 @@ def report(
         f"--{name}={value}"
         for name, value in (*rule.changes.items(), *(("measure", m) for m in extra))
     ]
-    out = studies[0].folder / "report" / ("comparison" if studies[1:] else "")
-    try:
-        page = _TEMPLATES.get_template("report.html").render(
-            title=" · ".join(names),
-            studies=studies,
-            sections=[_section(task, inquiry, out) for task, inquiry in inquiries.items()],
-            runs=sum(cell.finished for cell in cells),
-            planned=sum(cell.planned_runs for cell in cells),
-            trials=sum(len(cell.trials) for cell in cells),
-            cells=len(cells),
-            changes=rule.changes,
-            most_rows=_MOST_ROWS,
-            provenance=[list(provenance(own)) for own in folders],
-            command=shlex.join(["metatransfer", "report", *map(str, paths.values()), *options]),
-        )
-        laws = [law for inquiry in inquiries.values() for law in inquiry.laws]
-        (out / "fits.json").write_text(fits_json(laws), encoding="utf-8")
-        (out / "index.html").write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write the report: {error}") from error
-    return out / "index.html"
+    home, out = studies[0].folder, "report/comparison" if studies[1:] else "report"
+    places = (str(results.folder) for results in studies)
+    page = _TEMPLATES.get_template("report.html").render(
+        title=" · ".join(names),
+        studies=studies,
+        sections=[_section(task, inquiry, home, out) for task, inquiry in inquiries.items()],
+        runs=sum(cell.finished for cell in cells),
+        planned=sum(cell.planned_runs for cell in cells),
+        trials=sum(len(cell.trials) for cell in cells),
+        cells=len(cells),
+        changes=rule.changes,
+        most_rows=_MOST_ROWS,
+        provenance=[list(provenance(own)) for own in folders],
+        command=shlex.join(["metatransfer", "report", *places, *options]),
+    )
+    laws = [law for inquiry in inquiries.values() for law in inquiry.laws]
+    home.write(f"{out}/fits.json", fits_json(laws).encode())
+    home.write(f"{out}/index.html", page.encode())
+    return home.at(f"{out}/index.html")
 
 
 def _known(measures: Sequence[str], studies: Sequence[Results]) -> list[str]:
@@ -105,19 +106,18 @@ def _known(measures: Sequence[str], studies: Sequence[Results]) -> list[str]:
     return names
 
 
-def _section(task: str, inquiry: Inquiry, out: Path) -> dict[str, object]:
+def _section(task: str, inquiry: Inquiry, home: Folder, out: str) -> dict[str, object]:
     for kind in ("figures", "tables"):
-        (out / kind).mkdir(parents=True, exist_ok=True)
-        for stale in (out / kind).glob(f"{task}-*"):
-            stale.unlink()
+        for stale in home.entries(f"{out}/{kind}"):
+            if stale.startswith(f"{task}-"):
+                home.remove(f"{out}/{kind}/{stale}")
     listings = tables(inquiry)
     for table in listings:
-        stem = out / "tables" / f"{task}-{table.name}"
-        stem.with_suffix(".csv").write_text(table.csv(), encoding="utf-8", newline="")
-        stem.with_suffix(".tex").write_text(table.latex(), encoding="utf-8")
+        home.write(f"{out}/tables/{task}-{table.name}.csv", table.csv().encode())
+        home.write(f"{out}/tables/{task}-{table.name}.tex", table.latex().encode())
     with style():
         first, rest = (
-            _saved(each(inquiry), out / "figures", task)
+            _saved(each(inquiry), home, f"{out}/figures/{task}")
             for each in (headline_exhibits, other_exhibits)
         )
     return {
@@ -129,17 +129,19 @@ def _section(task: str, inquiry: Inquiry, out: Path) -> dict[str, object]:
     }
 
 
-def _saved(exhibits: Iterable[Exhibit], folder: Path, task: str) -> list[dict[str, object]]:
+def _saved(exhibits: Iterable[Exhibit], home: Folder, prefix: str) -> list[dict[str, object]]:
     """Write each figure as PDF and PNG. The page gets a smaller copy, with fewer colours."""
     found: list[dict[str, object]] = []
     for exhibit in exhibits:
-        stem, small = folder / f"{task}-{exhibit.name}", io.BytesIO()
+        png, pdf, small = io.BytesIO(), io.BytesIO(), io.BytesIO()
         if engine := exhibit.figure.get_layout_engine():
             engine.execute(exhibit.figure)
             exhibit.figure.set_layout_engine(None)
-        exhibit.figure.savefig(stem.with_suffix(".png"))
-        exhibit.figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-        with Image.open(stem.with_suffix(".png")) as image:
+        exhibit.figure.savefig(png, format="png")
+        exhibit.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        home.write(f"{prefix}-{exhibit.name}.png", png.getvalue())
+        home.write(f"{prefix}-{exhibit.name}.pdf", pdf.getvalue())
+        with Image.open(png) as image:
             image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")
         found.append(
             {

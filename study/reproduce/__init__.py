@@ -1,14 +1,15 @@
 """The published figures and claims, each from presets run as ordinary studies."""
 
+import io
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 from analysis.errors import InputError
 from analysis.figures.style import style
+from analysis.folder import Folder, Location
 from study.reproduce import adaptation, beyond, continuous, discrete, edges, encoder, graphs
 from study.reproduce.claims import Studies
-from study.reproduce.page import record, write_page
+from study.reproduce.page import PAGE, record, write_page
 from study.run import run
 from tasks.settings import nearest
 
@@ -45,15 +46,15 @@ class Reproduced:
         failures: Errors that left a reproduction without a figure or a verdict, by its name.
     """
 
-    page: Path
-    figures: dict[str, Path]
+    page: Path | str
+    figures: dict[str, Path | str]
     verdicts: dict[str, str]
     failures: dict[str, str]
 
 
 def reproduce(
     *names: str,
-    out: str | PathLike[str] | None = None,
+    out: Location | None = None,
     full: bool = False,
     workers: int | None = None,
     address: str | None = None,
@@ -70,7 +71,7 @@ def reproduce(
     The other arguments are those of `run`.
     """
     chosen = list(dict.fromkeys(map(_known, names or CATALOGUE)))
-    folder = Path(out or f"results/reproduce{'-full' if full else ''}")
+    folder = Folder(out or f"results/reproduce{'-full' if full else ''}")
     figures, failures = {}, {}
     verdicts: dict[str, str] = {}
     for name in chosen:
@@ -78,7 +79,7 @@ def reproduce(
         for preset, larger in reproduction.presets.items():
             done = run(
                 preset,
-                folder / preset,
+                folder.inside(preset),
                 overrides=larger if full else None,
                 workers=workers,
                 address=address,
@@ -86,18 +87,22 @@ def reproduce(
                 progress=progress,
             )
             if done.failures:
-                failures[name] = f"{next(iter(done.failures))} (see {done.folder / 'failures'})"
+                failures[name] = (
+                    f"{next(iter(done.failures))} (see {folder.at(f'{preset}/failures')})"
+                )
             cells[preset] = done._cells
         if name in failures:
             continue
         claims = list(reproduction.claims(Studies(cells)))
         verdicts |= {claim.statement: claim.verdict for claim in claims}
-        figures[name] = _inside(folder / "figures") / f"{name}.png"
+        figures[name], image = folder.at(f"figures/{name}.png"), io.BytesIO()
         with style():
-            reproduction.draw(Studies(cells)).savefig(figures[name], dpi=120)
+            reproduction.draw(Studies(cells)).savefig(image, format="png", dpi=120)
+        folder.write(f"figures/{name}.png", image.getvalue())
         scms = {preset: found[0].planned_runs for preset, found in cells.items()}
-        record(_inside(folder / "findings") / f"{name}.json", reproduction, claims, scms)
-    return Reproduced(write_page(folder, CATALOGUE), figures, verdicts, failures)
+        record(folder, name, reproduction, claims, scms)
+    write_page(folder, CATALOGUE)
+    return Reproduced(folder.at(PAGE), figures, verdicts, failures)
 
 
 def _known(name: str) -> str:
@@ -115,11 +120,3 @@ def _known(name: str) -> str:
         f"There is nothing called '{name}' to reproduce. Did you mean "
         f"'{nearest(name, CATALOGUE)}'? The choices are {', '.join(CATALOGUE)}."
     )
-
-
-def _inside(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
-    return folder

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
+from analysis.folder import Folder
 from study.reproduce.claims import Claim, Reproduction
 
+PAGE = "replication.md"
 _OPENING = """\
 # Replication
 
@@ -25,7 +26,11 @@ _MARKS = {True: "yes", False: "no", None: "control"}
 
 
 def record(
-    path: Path, reproduction: Reproduction, claims: Sequence[Claim], scms: Mapping[str, int]
+    folder: Folder,
+    name: str,
+    reproduction: Reproduction,
+    claims: Sequence[Claim],
+    scms: Mapping[str, int],
 ) -> None:
     """Save a reproduction's findings as JSON."""
     findings = {
@@ -34,13 +39,15 @@ def record(
         "choices": reproduction.choices,
         "claims": [{**asdict(claim), "verdict": claim.verdict} for claim in claims],
     }
-    path.write_text(json.dumps(findings, indent=1, ensure_ascii=False), encoding="utf-8")
+    folder.write(
+        f"findings/{name}.json", json.dumps(findings, indent=1, ensure_ascii=False).encode()
+    )
 
 
-def write_page(folder: Path, names: Iterable[str]) -> Path:
+def write_page(folder: Folder, names: Iterable[str]) -> None:
     """Gather the findings of those of `names` that have been run."""
-    paths = {name: folder / "findings" / f"{name}.json" for name in names}
-    found = {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
+    paths = {name: f"findings/{name}.json" for name in names}
+    found = {name: json.loads(folder.read(at)) for name, at in paths.items() if folder.has(at)}
     verdicts = [
         {"claim": claim["statement"], "verdict": claim["verdict"], "details": f"[{name}](#{name})"}
         for name, findings in found.items()
@@ -49,9 +56,7 @@ def write_page(folder: Path, names: Iterable[str]) -> Path:
     blocks = [_OPENING, _table(verdicts)]
     for name, findings in found.items():
         blocks += _section(name, findings)
-    page = folder / "replication.md"
-    page.write_text("\n".join(filter(None, blocks)), encoding="utf-8")
-    return page
+    folder.write(PAGE, "\n".join(filter(None, blocks)).encode())
 
 
 def _section(name: str, findings: Mapping[str, Any]) -> Iterator[str]:

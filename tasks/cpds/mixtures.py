@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tasks.pulse import beat
+
 _LEAST_VARIANCE = 1e-3
 _NEGLIGIBLE = -40.0
 """Log-ratios are cut off here, since smaller probabilities make slow subnormal numbers."""
@@ -30,6 +32,7 @@ def expectation_maximisation(start: Sequence[Tensor], values: Tensor, rounds: in
     """Refit logits, means and log standard deviations to `values` [lanes, n]."""
     logits, means, log_stds = start
     for _ in range(rounds):
+        beat()
         joint = _log_joint(logits, means, log_stds, values)
         shares = (joint - joint.amax(dim=1, keepdim=True)).clamp(min=_NEGLIGIBLE).exp()
         shares /= shares.sum(dim=1, keepdim=True)

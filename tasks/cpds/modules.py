@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tasks.kernels import optimizers
+from tasks.pulse import beat
 
 LogDensity = Callable[[Sequence[Tensor], Tensor, Tensor], Tensor]
 """From parameters [lanes, ...], parents and children [lanes, n, ...] to [lanes, n]."""
@@ -42,6 +43,7 @@ class Ascent:
     @torch.no_grad()
     def climb(self, gradients: Sequence[Tensor], rates: Tensor) -> None:
         self._steps += 1
+        beat()
         correction = optimizers.corrections(self._steps)
         for index, (value, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
             mean, square = self._moments[index]

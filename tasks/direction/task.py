@@ -17,6 +17,7 @@ from tasks.contract import (
 from tasks.direction.belief import Belief, OuterLoop, floor
 from tasks.effort import Effort
 from tasks.pairs import Pair, PairTask, pair_effort
+from tasks.pulse import beat
 from tasks.registry import CPDS, DIRECTION_METHODS, SCMS
 from tasks.scms.base import Transfer
 from tasks.settings import Value, Values
@@ -97,6 +98,7 @@ class Direction(PairTask):
         may_stop = [item.objective in _TIMES for item in items]
         active, done = list(range(len(items))), 0
         while active and done < budget:
+            beat()
             size = max(1, room // len(active))
             if any(may_stop):
                 size = min(size, max(_FIRST_SLICE, done))

@@ -23,6 +23,7 @@ from tasks.graph.record import Record
 from tasks.graph.schedule import Schedule
 from tasks.graph.scms.base import GraphSCM
 from tasks.inputs import Inputs, Locate
+from tasks.pulse import beat
 from tasks.registry import GRAPH_METHODS, GRAPH_SCMS
 from tasks.settings import Values, digest
 
@@ -158,6 +159,7 @@ def _play(
     samples, targets = (np.stack(part, axis=1) for part in zip(*drawn, strict=True))
     beliefs, guesses = [], []
     for episode, batch, nodes in zip(episodes, samples, targets, strict=True):
+        beat()
         guessed = learner.learn(episode, batch, nodes if known else None)
         guesses += [] if guessed is None else [guessed]
         beliefs.append(learner.beliefs())

@@ -8,6 +8,7 @@ import metatransfer
 from analysis import traces
 from analysis.cells import cells_of
 from analysis.decisions import Redecided, Rule
+from analysis.folder import Folder
 from analysis.results import Results
 from metatransfer import InputError
 from tests.study.helpers import run, small
@@ -67,7 +68,7 @@ def test_the_report_says_so_and_changes_no_table(tmp_path):
     page = metatransfer.report(tmp_path, threshold=0.8, hold=3).read_text()
     assert "decided again" in page and "--threshold=0.8 --hold=3" in page
     medians = pd.read_csv(tmp_path / "report/tables/direction-cells.csv")["median"]
-    assert (medians < [cell.headline.value for cell in cells_of(Results(tmp_path))]).all()
+    assert (medians < [cell.headline.value for cell in cells_of(Results(Folder(tmp_path)))]).all()
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "runs"), before)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from analysis.cells import cells_of
 from analysis.decisions import Rule
+from analysis.folder import Folder
 from analysis.laws import fit, law
 from analysis.laws.inquiry import inquire
 from analysis.reporting.fits import fits_json
@@ -28,7 +29,7 @@ def plant(folder, times, status="converged", **changes):
         "sweep": {"categories": SIZES},
     }
     run(study | changes, folder)
-    runs, schema = table(folder, "runs"), Results(folder).manifest.arrow_schema("runs")
+    runs, schema = table(folder, "runs"), Results(Folder(folder)).manifest.arrow_schema("runs")
     runs["status"] = status(runs) if callable(status) else status
     runs["samples_to_converge"] = times(runs).round().where(runs["status"] == "converged")
     for path in (folder / "runs").iterdir():
@@ -36,7 +37,7 @@ def plant(folder, times, status="converged", **changes):
     pq.write_table(
         pa.Table.from_pandas(runs.assign(seconds=0.0), schema), folder / "runs/all.parquet"
     )
-    found = inquire(cells_of(Results(folder)), Rule())
+    found = inquire(cells_of(Results(Folder(folder))), Rule())
     return found, [
         each
         for each in json.loads(fits_json(found.laws))

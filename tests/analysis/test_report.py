@@ -14,6 +14,7 @@ from analysis.curves import quartiles
 from analysis.decisions import Rule
 from analysis.figures.laws import draw_laws
 from analysis.figures.scaling import draw_scaling
+from analysis.folder import Folder
 from analysis.laws.inquiry import inquire
 from analysis.results import Results
 from metatransfer import InputError
@@ -45,7 +46,7 @@ def test_the_page_is_offline_and_has_everything_beside_it(tmp_path):
 
 def test_the_figures_show_the_stored_numbers(tmp_path):
     run(small(replicates=9), tmp_path)
-    cells, runs = cells_of(Results(tmp_path)), table(tmp_path, "runs")
+    cells, runs = cells_of(Results(Folder(tmp_path))), table(tmp_path, "runs")
     times = runs["samples_to_converge"].fillna(np.inf).groupby(runs["categories"]).median()
     law = inquire(cells, Rule()).laws[0]
     for figure in (draw_scaling(cells), draw_laws([law], cells[0].task.headline)):

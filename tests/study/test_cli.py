@@ -48,7 +48,9 @@ def test_a_newcomers_round(command, tmp_path):
         ("run quickstart --workers -1", "--workers"),
         ("run quickstart --device tpu", "--device"),
         ("run quickstart --workers 0 --address auto", "without Ray"),
-        ("run quickstart --out s3://bucket/x", "not a URI"),
+        ("run quickstart --out nothing://bucket/x", "Cannot open nothing://bucket/x"),
+        ("run quickstart --gpu-fraction 1.5", "--gpu-fraction"),
+        ("run quickstart --patience 0", "--patience"),
         ("status nowhere", "not a results folder"),
         ("report .", "not a results folder"),
         ("init nothing", "no preset"),
@@ -60,7 +62,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(command, tmp_path, line, mess
 
 
 def test_cuda_without_a_gpu_is_an_error(command, monkeypatch):
-    monkeypatch.setattr("study.pool._cuda_is_usable", lambda: False)
+    monkeypatch.setattr("study.placement._cuda_is_usable", lambda: False)
     assert "no usable GPU" in command("run quickstart --device cuda", 2)
 
 

@@ -1,48 +1,27 @@
-import itertools
-import shutil
-from pathlib import Path
 from typing import Annotated
 
 import duckdb
+import optuna
 import pandas as pd
 import polars
 import pytest
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
 
 import metatransfer
 from metatransfer import InputError
-from study.store import locked
-from study.worker import Worker
 from tasks.contract import Composition
 from tasks.direction.task import Direction
 from tasks.settings import Added, Settings
 from tests.study.helpers import SPACE, assert_same_results, run, small, table
 
 
-@pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("undisturbed")
-    run(small(trials=27), folder)
-    return folder
-
-
-@pytest.fixture
-def copy(undisturbed, tmp_path):
-    return shutil.copytree(undisturbed, tmp_path / "copy")
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    items, compute = [], Worker.run
-    monkeypatch.setattr(
-        Worker, "run", lambda self, batch: items.extend(batch) or compute(self, batch)
-    )
-    return items
-
-
 def test_a_second_run_computes_nothing(undisturbed, copy, computed):
     (copy / "search" / "journal.log").write_text('{"torn')
     assert run(small(trials=27), copy).runs == 8
     assert not computed
+    storage = JournalStorage(JournalFileBackend(str(copy / "search" / "journal.log")))
+    assert [study.n_trials for study in optuna.get_all_study_summaries(storage)] == [27, 27]
     assert_same_results(copy, undisturbed)
 
 
@@ -55,38 +34,6 @@ def test_extending_gives_the_rows_of_the_larger_study(undisturbed, tmp_path, com
     assert len(aside) >= 2
     assert len(aside) + 8 == sum(item.objective is None for item in computed)
     assert len(pd.read_parquet(tmp_path / "superseded" / "traces")) == 120 * len(aside)
-
-
-def test_dying_at_any_write_loses_and_doubles_nothing(tmp_path, monkeypatch):
-    def study(trials):
-        return small(trials, sweep={})
-
-    run(study(9), tmp_path / "expected")
-    run(study(1), tmp_path / "start")
-    replace = Path.replace
-    for fatal in itertools.count():
-        folder, writes = (
-            shutil.copytree(tmp_path / "start", tmp_path / str(fatal)),
-            itertools.count(),
-        )
-
-        def die(path, target, fatal=fatal, writes=writes):
-            if next(writes) == fatal:
-                raise KeyboardInterrupt
-            return replace(path, target)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Path, "replace", die)
-            try:
-                run(study(9), folder)
-                break
-            except KeyboardInterrupt:
-                pass
-        run(study(9), folder)
-        assert_same_results(folder, tmp_path / "expected")
-        assert len(pd.read_parquet(folder / "superseded" / "runs")) == 4
-        assert len(pd.read_parquet(folder / "superseded" / "traces")) == 4 * 120
-    assert fatal >= 9
 
 
 def test_a_new_arm_reuses_the_others(tmp_path, computed):
@@ -140,36 +87,6 @@ def test_every_reader_opens_the_tables_as_they_are(undisturbed, name, rows):
     folder = undisturbed / name
     assert len(pd.read_parquet(folder)) == len(polars.read_parquet(folder)) == rows
     assert duckdb.sql(f"select count(*) from '{folder}/*.parquet'").fetchall() == [(rows,)]
-
-
-def test_a_failing_run_spoils_no_other_and_is_retried_next_time(
-    undisturbed, tmp_path, monkeypatch, capsys
-):
-    def flaky(self, items, context, compute=Direction.run):
-        for item in items:
-            phase = "tuning" if item.settings["categories"] == 4 else "evaluation"
-            if (item.address.phase, item.address.replicate) == (phase, 1):
-                raise ZeroDivisionError("planted")
-        return compute(self, items, context)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Direction, "run", flaky)
-        found = run(small(trials=27), tmp_path)
-    assert (found.runs, found.failures) == (3, {"ZeroDivisionError: planted": 9})
-    assert capsys.readouterr().err.count("in flaky") == 1
-    assert pd.read_parquet(tmp_path / "failures")["traceback"].str.contains("in flaky").all()
-    assert run(small(trials=27), tmp_path).failures == {}
-    assert_same_results(tmp_path, undisturbed)
-
-
-def test_a_folder_in_use_or_holding_other_files_is_refused(copy, tmp_path):
-    with locked(copy):
-        assert metatransfer.status(copy).running
-        with pytest.raises(InputError, match="Another"):
-            run(small(trials=27), copy)
-    assert not metatransfer.status(copy).running
-    with pytest.raises(InputError, match="holds other files"):
-        run(small(), tmp_path)
 
 
 def test_an_arm_of_another_task_adds_its_columns_to_every_file(tmp_path):

@@ -10,37 +10,32 @@ import metatransfer
 from analysis.manifest import Measure
 from study.scoring import penalty_of, score
 from study.worker import Worker
-from tasks.contract import Result
 from tests.study.helpers import SPACE, run, small, table
 
 TIME = Measure(name="t", kind="int", unit="", better="lower", budget=("a", "b"), floor=None)
 
 
-def results(*values):
-    return [Result("", "converged" if value else "wrong", {"t": value}, 0) for value in values]
-
-
 def test_a_run_that_did_not_converge_costs_ten_times_the_largest_budget():
     corners = [{"a": 100, "b": 2}, {"a": 100, "b": 50}]
     penalty = penalty_of(TIME.budget, corners)
-    assert score(results(10, 1000), TIME, penalty) == pytest.approx(math.log(100))
-    assert score(results(None), TIME, penalty) == pytest.approx(math.log(50_000))
-    assert score(results(None), TIME, penalty) > score(results(5000), TIME, penalty)
+    assert score([10, 1000], TIME, penalty) == pytest.approx(math.log(100))
+    assert score([None], TIME, penalty) == pytest.approx(math.log(50_000))
+    assert score([None], TIME, penalty) > score([5000], TIME, penalty)
 
 
 def test_a_missing_value_of_another_objective_is_the_worst_score():
     higher = TIME.model_copy(update={"budget": (), "better": "higher"})
-    assert score(results(1, 2), higher, None) == 1.5
-    assert score(results(1, None), higher, None) == -math.inf
+    assert score([1, 2], higher, None) == 1.5
+    assert score([1, None], higher, None) == -math.inf
 
 
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory):
-    folder, items, compute = tmp_path_factory.mktemp("searched"), [], Worker.run
+    folder, items, compute = tmp_path_factory.mktemp("searched"), [], Worker.compute
     study = small(search={"trials": 20, "replicates": 3, "repeats": 2, "space": SPACE})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            Worker, "run", lambda self, batch: items.extend(batch) or compute(self, batch)
+            Worker, "compute", lambda self, batch: items.extend(batch) or compute(self, batch)
         )
         run(study, folder)
     return folder, items

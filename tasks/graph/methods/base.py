@@ -14,6 +14,7 @@ from tasks.cpds.masked import Adaptation, initial_weights, masked_mlp
 from tasks.graph.schedule import Schedule
 from tasks.host_draws import branch, uniforms
 from tasks.kernels.masked import TILE
+from tasks.pulse import beat
 from tasks.settings import Settings, Values
 from tasks.streams import Key
 
@@ -151,6 +152,7 @@ class Learner(ABC):
         own, size = self._networks, self.variables
         each = len(self.runs) * size * (17 * graphs * size + 2 * own.fit_batch)
         while self.fitted < until:
+            beat()
             steps = range(self.fitted, min(until, self.fitted + 1 + self._workspace // each))
             chosen = (self.draw(steps, (own.fit_batch,), _FIT_ROWS) * rows).astype(int)
             places = self.runs[:, None, None], chosen

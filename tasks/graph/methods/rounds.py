@@ -11,6 +11,7 @@ from tasks.backend import Backend, Flags, Floats, Ints
 from tasks.graph.methods.base import Learner, Networks, Start
 from tasks.graph.schedule import SAMPLES_PER_VARIABLE, Episodes, Schedule
 from tasks.kernels.optimizers import EPSILON
+from tasks.pulse import beat
 
 ROUND = 100
 """Steps on the graph between two spells of fitting."""
@@ -59,6 +60,7 @@ class InRounds(Learner):
         count = self._rounds.graph_steps or 0
         guesses: list[Ints | None] = []
         for step in range(episode * count, (episode + 1) * count):
+            beat()
             due = (step // ROUND + 1) * self._rounds.fit_steps
             self.fit(due, self.chances(), self._fit_graphs, self.schedule.pretrain_samples)
             guesses.append(self.step(step, newest=not guesses))

@@ -7,14 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pytest
-import ray
-import torch
 
-from metatransfer import InputError
-from study.actors import ActorPool
-from study.private_ray import private_ray
-from study.progress import Progress
 from tests.study.helpers import assert_same_results, run, small
 
 WATCHDOG = """
@@ -79,44 +72,3 @@ def test_the_commands_own_ray_is_private_and_gives_the_rows_of_no_ray(tmp_path):
     assert not (home / ".ray").exists()
     run(small(trials=20), tmp_path / "alone")
     assert_same_results(tmp_path / "results" / "small", tmp_path / "alone")
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    """Three logical cores, and one logical GPU."""
-    with private_ray(cpus=3, gpus=1):
-        yield ray.get_runtime_context().gcs_address
-
-
-def test_joining_an_address_leaves_the_cluster_running(cluster, tmp_path):
-    options = {"address": cluster, "device": "cpu", "workers": 2, "report": False}
-    script = f"import metatransfer; metatransfer.run({small()}, 'joined', **{options})"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    run(small(), tmp_path / "alone")
-    assert_same_results(tmp_path / "joined", tmp_path / "alone")
-    assert ray.cluster_resources()["CPU"] == 3
-
-
-def test_a_killed_actor_is_replaced_and_its_batch_redone(cluster, tmp_path, monkeypatch):
-    submit, killed, errors = ActorPool.submit, [], []
-
-    def kill_first(pool, worker, items):
-        if not killed:
-            killed.append(pool.size)
-            ray.kill(pool._actors[worker])
-            time.sleep(0.5)
-        submit(pool, worker, items)
-
-    monkeypatch.setattr(ActorPool, "submit", kill_first)
-    monkeypatch.setattr(Progress, "failed", lambda self, failure: errors.append(failure.error))
-    assert not run(small(trials=9), tmp_path / "ray", workers=None).failures
-    assert killed == [3]
-    assert "Actor" in errors[0]
-    run(small(trials=9), tmp_path / "alone")
-    assert_same_results(tmp_path / "ray", tmp_path / "alone")
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the logical GPU would be a real one")
-def test_an_actor_never_computes_on_the_cpu_in_place_of_its_gpu(cluster, tmp_path):
-    with pytest.raises(InputError, match=r"GPU worker could not start.*no usable CUDA"):
-        run(small(), tmp_path, workers=None, device="auto")

@@ -1,0 +1,62 @@
+"""A study of many cells, on two real actors: `python -m benchmarks.scale`."""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import metatransfer
+
+REPLICATES = 100
+
+
+def study(cells: int, replicates: int) -> dict[str, Any]:
+    """Runs so short that the platform's own work shows."""
+    rates = np.geomspace(0.01, 1, cells // 100).round(5).tolist()
+    sweep = {"inner_lr": rates, "meta_lr": np.geomspace(0.1, 4, 100).round(4).tolist()}
+    return {"replicates": replicates, "settings": {"episodes": 12}, "sweep": sweep}
+
+
+def measure(cells: int, replicates: int, folder: Path, launched: float) -> tuple[float, ...]:
+    """Seconds from the process's launch to its first batch and to its end, and its peak MB."""
+    from study.actors import ActorPool
+
+    submit, times = ActorPool.submit, []
+
+    def timed(*arguments: Any) -> None:
+        times.append(time.time() - launched)
+        submit(*arguments)
+
+    with patch.object(ActorPool, "submit", timed):
+        done = metatransfer.run(study(cells, replicates), folder, report=False, progress=False)
+    if done.runs != cells * replicates:
+        raise RuntimeError(f"runs are missing: {done}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    return times[0], time.time() - launched, peak
+
+
+def main() -> None:
+    print("| cells | runs | to the first batch, s | in all, s | driver's peak MB | files |")
+    print("|--:|---|--:|--:|--:|--:|")
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as scratch, context.Pool(1, maxtasksperchild=1) as pool:
+        for cells, more in ((1000, 0), (10_000, 0), (10_000, 1)):
+            folder, replicates = Path(scratch, str(cells)), REPLICATES + more
+            first, whole, peak = pool.apply(measure, (cells, replicates, folder, time.time()))
+            runs = f"{cells:,} more, as a resume" if more else f"{cells * replicates:,}"
+            files = len(list(folder.glob("*/*.parquet")))
+            print(
+                f"| {cells:,} | {runs} | {first:.1f} | {whole:.0f} | {peak:.0f} | {files} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

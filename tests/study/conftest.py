@@ -1,0 +1,29 @@
+import shutil
+
+import pytest
+
+from study.worker import Worker
+from tests.study.helpers import run, small
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The results of `small(trials=27)`."""
+    folder = tmp_path_factory.mktemp("undisturbed")
+    run(small(trials=27), folder)
+    return folder
+
+
+@pytest.fixture
+def copy(undisturbed, tmp_path):
+    return shutil.copytree(undisturbed, tmp_path / "copy")
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The items that a worker in this process is given."""
+    items, compute = [], Worker.compute
+    monkeypatch.setattr(
+        Worker, "compute", lambda self, batch: items.extend(batch) or compute(self, batch)
+    )
+    return items
