@@ -8,7 +8,7 @@ quickstart: $(INSTALLED)
 	$(BIN)/metatransfer run quickstart
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -20,6 +20,8 @@ benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.graphs
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.driver
 
 replication: $(INSTALLED)
 	$(BIN)/metatransfer reproduce

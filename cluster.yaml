@@ -1,8 +1,9 @@
-# A CPU head, and GPU workers that scale from zero, on AWS. docs/cluster.md says how to use it.
+# A CPU head, and spot GPU workers that scale from zero, on AWS. docs/cluster.md says how to use it.
 # It is checked against Ray's schema, and has not been launched.
 cluster_name: metatransfer
 max_workers: 8
 idle_timeout_minutes: 5
+auth_mode: token
 
 provider:
   type: aws
@@ -19,10 +20,12 @@ docker:
 
 head_node_type: head
 available_node_types:
-  head:
+  head:                        # on demand; Ray gives it a role that may write to S3
     resources: {CPU: 0}        # it runs the driver, and no actors
     node_config:
       InstanceType: m6i.xlarge
+      # Put in your own group. Without one, Ray makes a group that opens SSH to every address.
+      SecurityGroupIds: &group [sg-REPLACE]
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200}
@@ -32,6 +35,8 @@ available_node_types:
     resources: {CPU: 4, GPU: 1}
     node_config:
       InstanceType: g5.xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      SecurityGroupIds: *group
       BlockDeviceMappings: *disk
 
 file_mounts:
@@ -39,10 +44,13 @@ file_mounts:
 rsync_exclude: [.git, .venv, results]
 rsync_filter: [.gitignore]
 
+initialization_commands: []
 setup_commands:
-  - pip install --constraint ~/metatransfer/constraints.txt ~/metatransfer
+  # The image's own constraints can select a PyTorch without CUDA.
+  - env -u PIP_CONSTRAINT pip install --constraint ~/metatransfer/constraints.txt ~/metatransfer
 head_setup_commands: []
-worker_setup_commands: []
+worker_setup_commands:
+  - python -c "import torch; assert torch.cuda.is_available()"
 
 head_start_ray_commands:
   - ray stop

@@ -25,7 +25,7 @@ from tasks.settings import Value
 
 IDLE_SECONDS = 60.0
 """An actor without work is released after so long, and so is the demand for more."""
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 0.25
 _NOTICE_SECONDS = 20.0
 _FALSE_STARTS = 8
 
@@ -75,9 +75,9 @@ class ActorPool:
     def wait(self, backlog: int, block: bool) -> Endings:
         self._resize(backlog)
         calls = [*self._running, *self._starting]
-        if block and calls:
-            ray.wait(calls, timeout=_TICK_SECONDS)
-        ready = ray.wait(calls, num_returns=len(calls), timeout=0)[0] if calls else []
+        # A wait costs time for each call, so a large pool takes in several batches at once.
+        count, timeout = (1 + len(calls) // 50, _TICK_SECONDS) if block else (len(calls), 0)
+        ready = ray.wait(calls, num_returns=count, timeout=timeout)[0] if calls else []
         ended = [self._end(call) for call in ready if call in self._running]
         for call in filter(self._starting.__contains__, ready):
             self._admit(call)

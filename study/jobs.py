@@ -18,6 +18,7 @@ BATCH_SECONDS = 5.0
 _PREPARATION_SECONDS = 120.0
 _CHEAP_SECONDS = 1.0
 """Preparing this much again is better than waiting for the worker that holds it."""
+_DISPATCH_SECONDS = 0.004
 _BATCH_BYTES = 2**24
 _NOBODY = -1
 
@@ -116,9 +117,13 @@ class JobQueue:
         if worker in self._lanes:
             return self._cut(worker, next(iter(self._lanes[worker])), 1)
         for lane, family, jobs in self._offers(steal):
-            cost, width = jobs[0].cost, math.ceil(jobs[0].size / sharers)
+            cost, size = jobs[0].cost, jobs[0].size
+            # Work split k ways ends after work / k + k dispatches, which is least at this k.
+            work = size * (len(jobs) * cost.seconds + cost.preparation_seconds)
+            ways = min(sharers, 1 + int(math.sqrt(work / _DISPATCH_SECONDS)))
             if not cost.preparation_seconds:
-                return self._cut(lane, family, sharers)
+                return self._cut(lane, family, ways)
+            width = math.ceil(size / ways)
             most = math.ceil(_PREPARATION_SECONDS / cost.preparation_seconds)
             chosen = jobs[0].replicates[: min(width, most, self._room(jobs[0], 0, 0))]
             if lane == _NOBODY or _is_worth_repeating(jobs, len(chosen)):

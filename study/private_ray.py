@@ -15,7 +15,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, utils
+from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 _OTHER_CLUSTERS = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN_PATH")
@@ -55,7 +56,10 @@ def confinement() -> Iterator[None]:
 @contextmanager
 def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None]:
     """Start Ray with the given resources, or the machine's, and end all its processes after."""
-    with confinement():
+    # We use no dashboard, metrics or autoscaler, and their processes are half of Ray's start.
+    unused = patch.multiple(Node, start_api_server=_skip, start_monitor=_skip)
+    minimal = patch.object(utils, "get_dashboard_dependency_error", ImportError)
+    with confinement(), unused, minimal:
         try:
             ray.init(
                 address="local",
@@ -69,3 +73,7 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
+
+
+def _skip(*_: object, **__: object) -> None:
+    pass

@@ -4,8 +4,11 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from study.orders import Failure, Order, Reading
 from tasks.contract import Result
@@ -26,16 +29,25 @@ def evaluations(
         ending: Row = {"status": result.status, "device": device, "seconds": result.seconds}
         rows.append({**ids, **order.place, **order.settings, **ending, **result.measures})
         for table, columns in result.tables.items():
-            size = len(next(iter(columns.values())))
-            piece = pa.table({"run_id": pa.repeat(name, size), **columns})
-            pieces[table].append(conform(piece, schemas[table]))
+            pieces[table, *columns].append((name, columns))
+    tables = defaultdict(list)
+    for (table, *_), alike in pieces.items():
+        tables[table].append(conform(_stacked(alike), schemas[table]))
     if rows:
-        pieces["runs"] = [pa.Table.from_pylist(rows, schemas["runs"])]
+        tables["runs"] = [pa.Table.from_pylist(rows, schemas["runs"])]
     return {
         table: batch.serialize().to_pybytes()
-        for table, parts in pieces.items()
+        for table, parts in tables.items()
         for batch in pa.concat_tables(parts).combine_chunks().to_batches()
     }
+
+
+def _stacked(runs: Sequence[tuple[str, Mapping[str, NDArray[Any]]]]) -> pa.Table:
+    """The rows of runs that have the same columns, with their ids."""
+    names, parts = zip(*runs, strict=True)
+    owners = np.arange(len(runs)).repeat([len(next(iter(part.values()))) for part in parts])
+    columns = {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+    return pa.table({"run_id": pa.array(names).take(owners), **columns})
 
 
 def unpack(packed: Mapping[str, bytes], schemas: Schemas) -> dict[str, pa.Table]:

@@ -17,7 +17,7 @@ from analysis.manifest import INPUTS, MANIFEST, Manifest
 from analysis.parts import current, part_name, span
 from study.rows import conform
 
-PART_BYTES = 2**25
+PART_BYTES = 2**23
 """Neighbouring commits are merged up to this size."""
 _GROUP_BYTES = 2**25
 _INDEPENDENT = ("trials", "failures")
@@ -178,9 +178,10 @@ class Store:
     def _encode(self, table: str, pieces: Iterable[pa.Table]) -> pa.Buffer:
         """One file with the rows in order, under the table's whole schema."""
         schema, sink = self.manifest.arrow_schema(table), pa.BufferOutputStream()
-        texts = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        unique = ("run_id",) if table == "runs" else ()
+        repeating = [f.name for f in schema if f.name not in unique and f.type != pa.float64()]
         held: list[pa.Table] = []
-        with pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=texts) as writer:
+        with pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=repeating) as writer:
             for rows in pieces:
                 held.append(conform(rows, schema))
                 if sum(piece.get_total_buffer_size() for piece in held) > _GROUP_BYTES:

@@ -28,10 +28,12 @@ class GroupedTask(Task):
         """Run items whose settings differ in `per_run` alone. `seconds` is filled in later."""
 
     def run(self, items: Sequence[Item], context: Context) -> list[Result]:
-        alike = defaultdict(list)
+        alike, kinds = defaultdict(list), {}
         for index, item in enumerate(items):
-            shared = [entry for entry in item.settings.items() if entry[0] not in self.per_run]
-            alike[frozenset(shared)].append(index)
+            if id(item.settings) not in kinds:  # replicates share one mapping
+                shared = (entry for entry in item.settings.items() if entry[0] not in self.per_run)
+                kinds[id(item.settings)] = frozenset(shared)
+            alike[kinds[id(item.settings)]].append(index)
         results: dict[int, Result] = {}
         for indices in alike.values():
             each = self.footprint(items[indices[0]].settings, context.backend)

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tasks import host_draws
 from tasks.backend import Backend
-from tasks.kernels.philox import fill_words, philox, unit
+from tasks.kernels.normal import fill_normals
+from tasks.kernels.philox import philox, unit
 from tasks.streams import Key
 
 ONCE = range(1)
@@ -16,10 +18,6 @@ ONCE = range(1)
 
 def words(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
     """The words at indices below `size`: int64 [4, episodes, size]."""
-    if backend.compiled:
-        out = np.empty((4, len(episodes), size), np.int64)
-        fill_words(key, episodes.start, purpose, out)
-        return torch.from_numpy(out)
     index, episode = torch.broadcast_tensors(
         torch.arange(size, device=backend.device),
         torch.arange(episodes.start, episodes.stop, device=backend.device)[:, None],
@@ -29,12 +27,20 @@ def words(key: Key, episodes: range, size: int, purpose: int, backend: Backend) 
 
 def uniforms(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
     """Float64 [episodes, size], strictly inside (0, 1). A smaller size gives a prefix."""
+    if backend.compiled:
+        return torch.from_numpy(host_draws.uniforms(key, episodes, (size,), purpose))
     found = words(key, episodes, -(-size // 4), purpose, backend)
     return unit(found.permute(1, 2, 0).flatten(1)[:, :size].double())
 
 
 def normals(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
     """Standard normal float64 [episodes, size], by Box and Muller. Smaller sizes are prefixes."""
+    if backend.compiled:
+        each = -(-size // 4)
+        out, block = np.empty((len(episodes), 4 * each)), min(len(episodes), 1 + 512 // each)
+        scratch = np.empty((4, block * each), np.uint32)
+        fill_normals(key, episodes.start, each, purpose, scratch, out.ravel())
+        return torch.from_numpy(out)[:, :size]
     first, second = uniforms(key, episodes, size + size % 2, purpose, backend).reshape(-1, 2).T
     radius, angle = (-2 * first.log()).sqrt(), 2 * math.pi * second
     pairs = torch.stack((radius * angle.cos(), radius * angle.sin()), dim=1)

@@ -5,12 +5,15 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, Literal, Self, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 Value = bool | int | float | str | None
 Values = Mapping[str, Value]
+_UNSET = object()
+_JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 class SettingError(ValueError):
@@ -46,7 +49,7 @@ class Settings(BaseModel):
     @classmethod
     def of(cls, values: Values) -> Self:
         """Pick this component's settings out of a run's."""
-        return cls.model_validate(values)
+        return _validated(cls, *[values.get(name, _UNSET) for name in cls.__pydantic_fields__])
 
     @classmethod
     def neutral(cls) -> dict[str, Value]:
@@ -63,6 +66,12 @@ class Settings(BaseModel):
         return without(self.model_dump(), self.neutral())
 
 
+@lru_cache(maxsize=4096, typed=True)
+def _validated(model: type[Settings], *values: object) -> Any:
+    given = zip(model.model_fields, values, strict=True)
+    return model.model_validate({name: value for name, value in given if value is not _UNSET})
+
+
 def without(values: Values, neutral: Values) -> dict[str, Value]:
     """Drop the values that equal their neutral one."""
     return {key: value for key, value in values.items() if (key, value) not in neutral.items()}
@@ -70,7 +79,7 @@ def without(values: Values, neutral: Values) -> dict[str, Value]:
 
 def digest(*parts: object) -> str:
     """Sixteen hex digits that depend on JSON-like `parts` alone, on any machine."""
-    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    text = _JSON.encode(parts)
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 

@@ -40,6 +40,11 @@ class InnerLoop(Settings):
     inner_optimizer: Literal["sgd", "rmsprop", "adam"] = "sgd"
     batch_size: int = Field(1, ge=1, le=1_000_000)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether this is SGD on one sample at a time."""
+        return self.inner_optimizer == "sgd" and self.batch_size == 1
+
 
 class Epochs(Settings):
     inner_epochs: int = Field(1, ge=1, le=1000)

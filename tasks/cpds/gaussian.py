@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from tasks.backend import Backend
+from tasks.backend import Backend, Floats
 from tasks.cpds.base import MAX_RATE, InnerLoop, Pretraining, Training
-from tasks.cpds.parametric import Parametric
+from tasks.cpds.compiled import Compiled
 from tasks.effort import Effort
+from tasks.kernels import linear_sgd
 from tasks.scms.base import Transfer
 from tasks.scms.gaussian import Dimensions, Normal
 from tasks.settings import Values
@@ -29,7 +31,7 @@ class GaussianInnerLoop(InnerLoop):
     inner_lr: float = Field(0.001, ge=0, le=MAX_RATE)
 
 
-class LinearGaussian(Parametric):
+class LinearGaussian(Compiled):
     """A module is a bias [1, d] and a factor [d, d], and a conditional has weights [d, d] too."""
 
     settings_model = GaussianPretraining
@@ -40,13 +42,14 @@ class LinearGaussian(Parametric):
     def effort(cls, settings: Values, backend: Backend) -> Effort:
         own, inner = GaussianPretraining.of(settings), InnerLoop.of(settings)
         size, length = own.dimensions, Transfer.of(settings).episode_length
-        step = 8e-6 + 3e-8 * size**2
+        has_kernel = backend.compiled and inner.is_plain
+        step = 1e-9 * size**2 if has_kernel else 8e-6 + 3e-8 * size**2
         return Effort(
             preparation_seconds=1e-3 + 1e-7 * size * (size + (own.pretrain_samples or 0)),
             preparation_memory=200 * size**2 + 128 * size * (own.pretrain_samples or 0),
-            held_memory=48 * size**2 + 2**12,
+            held_memory=96 * size**2 + 2**12,
             episode_seconds=length * (step / inner.batch_size + 1e-9 * size * (size + 100)),
-            episode_memory=size * (200 * size + 128 * length),
+            episode_memory=size * (16 * length if has_kernel else 200 * size + 128 * length),
         )
 
     @classmethod
@@ -66,6 +69,17 @@ class LinearGaussian(Parametric):
         bias = means[..., size:] - centre @ weights.mT
         entropies = _log_volume(own)[:, 0] + size / 2
         return cls.unstack([[centre, own], [bias, noise, weights]], backend.host(entropies))
+
+    def has_kernel(self, inner: InnerLoop) -> bool:
+        return inner.is_plain
+
+    def laid_out(self, module: int, parameters: Sequence[Floats]) -> Floats:
+        return np.ascontiguousarray(np.vstack([parameters[0], *(p.T for p in parameters[1:])]))
+
+    def likelihoods(
+        self, start: Floats, parents: Floats, children: Floats, rate: float, inner: InnerLoop
+    ) -> Floats:
+        return linear_sgd.likelihoods(start, parents, children, rate)
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import numpy as np
 from tasks.backend import Backend, Flags, Floats, Ints
 from tasks.host_draws import branch, normal
 from tasks.kernels import masked, optimizers
-from tasks.kernels.lanes import width_of
+from tasks.kernels.lanes import aligned, width_of
 from tasks.streams import Key
 
 _BIAS_SPREAD = 0.1
@@ -64,7 +64,7 @@ def masked_mlp(weights: Floats, states: Ints, backend: Backend) -> MaskedMLP:
 def initial_weights(keys: Sequence[Key], states: Ints, hidden: int, spread: float) -> Floats:
     """Normal weights [replicates, d, d + 1, N, hidden]. `spread` is the inputs' deviation."""
     variables = states.shape[1]
-    weights = masked.aligned((len(keys), variables, variables + 1, int(states.max()), hidden))
+    weights = aligned((len(keys), variables, variables + 1, int(states.max()), hidden))
     for own, key in zip(weights, keys, strict=True):
         for node in range(variables):
             spreads = np.append(np.full(variables, spread), 1 / math.sqrt(hidden))
@@ -77,7 +77,7 @@ class _Compiled(MaskedMLP):
     def __init__(self, weights: Floats, states: Ints) -> None:
         replicates, variables, blocks, size, hidden = weights.shape
         self._weights = weights.reshape(replicates, variables, blocks * size, hidden)
-        self._means, self._squares = (masked.aligned(self._weights.shape) for _ in range(2))
+        self._means, self._squares = (aligned(self._weights.shape) for _ in range(2))
         self._counts = np.zeros((replicates, variables, blocks), np.int64)
         self._states, self._width = states, width_of(hidden)
         self._work = masked.make_work(variables, size, hidden)

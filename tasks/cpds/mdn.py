@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -10,10 +11,12 @@ from torch import Tensor
 from tasks.backend import Array, Backend, Floats
 from tasks.cpds import mixtures
 from tasks.cpds.base import MAX_RATE, InnerLoop, Pretraining, Refittable, Training
+from tasks.cpds.compiled import MOST_WEIGHTS, Compiled, network, train
 from tasks.cpds.modules import fit
-from tasks.cpds.parametric import Parametric
 from tasks.cpds.weights import layers
 from tasks.effort import Effort
+from tasks.kernels.dense import Network
+from tasks.kernels.dense_fit import Trainer
 from tasks.scms.base import Transfer
 from tasks.settings import Settings, Values
 from tasks.streams import Key
@@ -47,7 +50,7 @@ class MDNInnerLoop(InnerLoop):
     inner_lr: float = Field(0.01, ge=0, le=MAX_RATE)
 
 
-class MDN(Parametric, Refittable):
+class MDN(Compiled, Refittable):
     settings_model = MDNSettings
     inner_model = MDNInnerLoop
     domain = "scalars"
@@ -56,14 +59,15 @@ class MDN(Parametric, Refittable):
     def effort(cls, settings: Values, backend: Backend) -> Effort:
         own, inner = MDNSettings.of(settings), InnerLoop.of(settings)
         length, units = Transfer.of(settings).episode_length, sum(own.widths)
-        fitting = own.pretrain_steps * (2e-4 + _BATCH * 1.5e-8 * units)
+        fitting = own.pretrain_steps * _BATCH * (3e-9 * units + 2e-10 * own.weights)
+        has_kernel = backend.compiled and own.weights <= MOST_WEIGHTS
+        lanes = 40 * own.weights + units * (8 * length + 24 * min(length, inner.batch_size))
         return Effort(
-            preparation_seconds=fitting + 1e-8 * _EM_ROUNDS * own.components * own.pretrain_samples,
+            preparation_seconds=fitting + 1e-9 * _EM_ROUNDS * own.components * own.pretrain_samples,
             preparation_memory=own.pretrain_samples * (64 + 24 * own.components) + 64 * own.weights,
-            held_memory=8 * own.weights + 2**12,
-            episode_seconds=length * (3e-8 * units + 5e-9 * own.weights / inner.batch_size),
-            episode_memory=40 * own.weights
-            + units * (8 * length + 24 * min(length, inner.batch_size)),
+            held_memory=16 * own.weights + 2**12,
+            episode_seconds=length * (5e-9 * units + 4e-10 * own.weights),
+            episode_memory=32 * length * own.components if has_kernel else lanes,
         )
 
     @classmethod
@@ -73,14 +77,20 @@ class MDN(Parametric, Refittable):
         samples = backend.stack([t.samples for t in data if t.samples is not None]).float()
         parents, children = samples.flatten(0, 1), samples.flip(1).flatten(0, 1)
         marginal, conditional = untrained([t.key for t in data], own, parents, children, backend)
-        marginal = mixtures.expectation_maximisation(marginal, parents, _EM_ROUNDS)
+        marginal = mixtures.expectation_maximisation(
+            marginal, parents, _EM_ROUNDS, backend.compiled
+        )
         places = torch.arange(_BATCH, device=samples.device)
 
         def likelihood(step: int) -> Tensor:
             batch = (places + step * _BATCH) % own.pretrain_samples
             return cls.conditional(conditional, parents[:, batch], children[:, batch]).mean(dim=1)
 
-        fit(likelihood, conditional, own.pretrain_steps, own.pretrain_lr)
+        if backend.compiled:
+            for lane, (x, y) in enumerate(zip(parents.numpy(), children.numpy(), strict=True)):
+                _train([p[lane].numpy() for p in conditional], x, y, own)
+        else:
+            fit(likelihood, conditional, own.pretrain_steps, own.pretrain_lr)
         entropies = -cls.marginal(marginal, parents, children).mean(dim=1)
         return cls.unstack([marginal, conditional], backend.host(entropies))
 
@@ -93,10 +103,19 @@ class MDN(Parametric, Refittable):
             values = backend.tensor(episodes).flatten(0, 1).float()
             before = [p.repeat(len(episodes), 1, 1) for p in model.parameters[0]]
             start = mixtures.spread_over(values, before[0].shape[1])
-            after = mixtures.expectation_maximisation(start, values, _REFIT_ROUNDS)
+            after = mixtures.expectation_maximisation(
+                start, values, _REFIT_ROUNDS, backend.compiled
+            )
             gains = cls.marginal(after, values, values) - cls.marginal(before, values, values)
             found.append(gains.double().sum(dim=1).view(-1, 2))
         return backend.host(torch.stack(found))
+
+    def has_kernel(self, inner: InnerLoop) -> bool:
+        return sum(p[0].numel() for p in self.parameters[1]) <= MOST_WEIGHTS
+
+    def laid_out(self, module: int, parameters: Sequence[Floats]) -> tuple[Network, None]:
+        """A marginal is a network of biases alone."""
+        return network(_matrices(parameters) if module else [np.vstack(parameters).T]), None
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
@@ -112,6 +131,17 @@ class MDN(Parametric, Refittable):
             signal = torch.baddbmm(bias, weight, signal.tanh())
         logits, means, log_stds = signal.chunk(3, dim=1)
         return mixtures.log_density(logits, means, log_stds, children.to(first.dtype))
+
+
+def _matrices(parameters: Sequence[Floats]) -> list[Floats]:
+    return [np.hstack(layer).T for layer in zip(parameters[::2], parameters[1::2], strict=True)]
+
+
+def _train(parameters: list[Floats], parents: Floats, children: Floats, own: MDNSettings) -> None:
+    """Fit one conditional in place, with the kernel."""
+    trainer = Trainer(_matrices(parameters), parents[None], children[None], _BATCH)
+    for layer, matrix in enumerate(train(trainer, own.pretrain_steps, own.pretrain_lr)):
+        parameters[2 * layer][:], parameters[2 * layer + 1][:] = matrix[:-1].T, matrix[-1:].T
 
 
 def untrained(

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tasks.kernels import mixture_em
 from tasks.pulse import beat
 
-_LEAST_VARIANCE = 1e-3
 _NEGLIGIBLE = -40.0
 """Log-ratios are cut off here, since smaller probabilities make slow subnormal numbers."""
 
@@ -23,13 +23,22 @@ def spread_over(values: Tensor, components: int) -> list[Tensor]:
     """A first mixture for `values` [lanes, n]: equal weights, with the means at even quantiles."""
     places = ((torch.arange(components) + 0.5) * values.shape[1] / components).long()
     means = values.sort(dim=1).values[:, places, None]
-    spread = (values.var(dim=1, correction=0) / components + _LEAST_VARIANCE).log() / 2
+    spread = (values.var(dim=1, correction=0) / components + mixture_em.LEAST_VARIANCE).log() / 2
     return [torch.zeros_like(means), means, spread[:, None, None].expand_as(means).clone()]
 
 
 @torch.no_grad()
-def expectation_maximisation(start: Sequence[Tensor], values: Tensor, rounds: int) -> list[Tensor]:
+def expectation_maximisation(
+    start: Sequence[Tensor], values: Tensor, rounds: int, compiled: bool = False
+) -> list[Tensor]:
     """Refit logits, means and log standard deviations to `values` [lanes, n]."""
+    if compiled:
+        found = torch.stack(list(start), dim=1)
+        step = 1 + 10**6 // values.shape[1]
+        for part, own in zip(found.split(step), values.split(step), strict=True):
+            beat()
+            mixture_em.refit(part.squeeze(3).numpy(), own.numpy(), rounds)
+        return list(found.unbind(1))
     logits, means, log_stds = start
     for _ in range(rounds):
         beat()
@@ -39,7 +48,10 @@ def expectation_maximisation(start: Sequence[Tensor], values: Tensor, rounds: in
         mass = shares.sum(dim=2, keepdim=True)
         means = (shares * values[:, None]).sum(dim=2, keepdim=True) / mass
         variances = (shares * (values[:, None] - means).square()).sum(dim=2, keepdim=True) / mass
-        logits, log_stds = (mass / values.shape[1]).log(), (variances + _LEAST_VARIANCE).log() / 2
+        logits, log_stds = (
+            (mass / values.shape[1]).log(),
+            (variances + mixture_em.LEAST_VARIANCE).log() / 2,
+        )
     return [logits, means, log_stds]
 
 

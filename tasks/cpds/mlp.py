@@ -8,13 +8,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from tasks.backend import Backend
+from tasks.backend import Backend, Floats
 from tasks.cpds.base import InnerLoop, Training
+from tasks.cpds.compiled import MOST_WEIGHTS, Compiled, network, train
 from tasks.cpds.modules import fit
-from tasks.cpds.parametric import Parametric
 from tasks.cpds.tabular import TabularSettings, log_joint
 from tasks.cpds.weights import layers
 from tasks.effort import Effort
+from tasks.kernels.dense import Network
+from tasks.kernels.dense_fit import Trainer
 from tasks.scms.base import Transfer
 from tasks.scms.categorical import Categories
 from tasks.settings import Values
@@ -26,7 +28,7 @@ class MLPSettings(TabularSettings):
     pretrain_lr: float = Field(0.02, gt=0, le=100)
 
 
-class MLP(Parametric):
+class MLP(Compiled):
     """A marginal has no first weight, since its input is zero."""
 
     settings_model = MLPSettings
@@ -35,14 +37,16 @@ class MLP(Parametric):
     @classmethod
     def effort(cls, settings: Values, backend: Backend) -> Effort:
         own, size = MLPSettings.of(settings), Categories.of(settings).categories
-        length, inner = Transfer.of(settings).episode_length, InnerLoop.of(settings)
+        length = Transfer.of(settings).episode_length
         weights, observed = (3 * own.hidden_units + 2) * size, own.pretrain_samples or 0
+        has_kernel = backend.compiled and weights <= MOST_WEIGHTS
+        lanes = 48 * weights + length * (24 * size + 16 * own.hidden_units + 100)
         return Effort(
-            preparation_seconds=own.pretrain_steps * (1e-4 + 2e-8 * size**2),
+            preparation_seconds=own.pretrain_steps * (6e-6 + 5e-10 * own.hidden_units * size**2),
             preparation_memory=80 * size**2 + 64 * weights + 48 * observed,
-            held_memory=8 * weights,
-            episode_seconds=length * (2e-8 * size + (2e-6 + 6e-9 * weights) / inner.batch_size),
-            episode_memory=48 * weights + length * (24 * size + 16 * own.hidden_units + 100),
+            held_memory=16 * weights,
+            episode_seconds=length * (1e-7 + 4e-10 * weights),
+            episode_memory=32 * length + 100 if has_kernel else lanes,
         )
 
     @classmethod
@@ -60,10 +64,22 @@ class MLP(Parametric):
             given = _output(conditional[0] + conditional[1], *conditional[2:])
             return (shares * alone).sum(dim=1) + (joint * given).sum(dim=(1, 2))
 
-        fit(likelihood, [*marginal, *conditional], own.pretrain_steps, own.pretrain_lr)
+        if backend.compiled:
+            for lane, table in enumerate(joint.numpy()):
+                _train([p[lane].numpy() for p in marginal], table.sum(axis=1)[None], own)
+                _train([p[lane].numpy() for p in conditional], table, own)
+        else:
+            fit(likelihood, [*marginal, *conditional], own.pretrain_steps, own.pretrain_lr)
         return cls.unstack(
             [marginal, conditional], backend.host(torch.special.entr(shares).sum(dim=1))
         )
+
+    def has_kernel(self, inner: InnerLoop) -> bool:
+        return sum(p[0].numel() for p in self.parameters[1]) <= MOST_WEIGHTS
+
+    def laid_out(self, module: int, parameters: Sequence[Floats]) -> tuple[Network, Floats]:
+        *rows, bias, weight, last = parameters
+        return network([bias, np.vstack((weight, last))]), rows[0] if module else bias[:0]
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
@@ -74,6 +90,17 @@ class MLP(Parametric):
         rows, bias, *output = parameters
         hidden = rows.gather(1, parents.long()[..., None].expand(-1, -1, rows.shape[2])) + bias
         return _output(hidden, *output).gather(2, children.long()[..., None])[..., 0]
+
+
+def _train(parameters: list[Floats], joint: Floats, own: MLPSettings) -> None:
+    """Fit one module in place, with the kernel. `joint` has a row for each of its inputs."""
+    layers = parameters[:-2], parameters[-2:]
+    inputs = np.eye(len(joint) * (len(layers[0]) - 1), len(joint), dtype=np.float32)
+    trainer = Trainer([np.vstack(layer) for layer in layers], inputs, joint.T, None)
+    for layer, matrix in zip(
+        layers, train(trainer, own.pretrain_steps, own.pretrain_lr), strict=True
+    ):
+        layer[0][:], layer[-1][:] = matrix[: len(layer[0])], matrix[-1:]
 
 
 def _output(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

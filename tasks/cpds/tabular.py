@@ -53,8 +53,8 @@ class Tabular(CPD):
         inner, rows = InnerLoop.of(settings), min(size, length)
         observed = TabularSettings.of(settings).pretrain_samples or 0
         steps = length / inner.batch_size
-        if _is_fused(inner):
-            seconds = length * (70e-9 + 0.4e-9 * size)
+        if inner.is_plain:
+            seconds = length * (25e-9 + 0.4e-9 * size)
         else:
             idle = 0 if inner.inner_optimizer == "sgd" else steps * rows * rows / size
             seconds = length * 200e-9 + size * (15e-9 * min(length, steps * rows) + 4e-9 * idle)
@@ -62,7 +62,7 @@ class Tabular(CPD):
             preparation_seconds=1e-3 + 1e-7 * size**2 + 4e-8 * observed,
             preparation_memory=24 * size**2 + 48 * observed,
             held_memory=32 * size**2 + 2**12,
-            episode_seconds=seconds + 2e-7,
+            episode_seconds=seconds + 1e-7,
             episode_memory=200 if backend.compiled else 160 * length + 128 * rows * size,
         )
 
@@ -97,8 +97,15 @@ class Tabular(CPD):
 
             tables = backend.stack([model.log_tables for model in models])
             return backend.host(gains(tables, backend.stack(samples).long(), rates, inner))
-        runs = zip(models, samples, rates, strict=True)
-        return np.stack([model._compiled_gains(data, rate, inner) for model, data, rate in runs])
+        out = np.zeros((len(models), len(samples[0]), 2, 2))
+        for model, episodes, rate, own in zip(models, samples, rates, out, strict=True):
+            data = np.ascontiguousarray(np.asarray(episodes), np.int32)
+            if inner.is_plain:
+                tabular_sgd.gains(model._fused_tables, data, float(rate), own)
+            else:
+                rule = float(rate), optimizers.CODES[inner.inner_optimizer], inner.batch_size
+                own[:] = tabular_any.gains(model.log_tables, data, *rule)
+        return out
 
     @classmethod
     def head_start(
@@ -110,17 +117,6 @@ class Tabular(CPD):
     @cached_property
     def _fused_tables(self) -> tabular_sgd.Tables:
         return tabular_sgd.tables_from(self.log_tables)
-
-    def _compiled_gains(self, samples: Array, rate: float, inner: InnerLoop) -> Floats:
-        data = np.ascontiguousarray(np.asarray(samples), np.int32)
-        if _is_fused(inner):
-            return tabular_sgd.gains(self._fused_tables, data, rate)
-        optimizer = optimizers.CODES[inner.inner_optimizer]
-        return tabular_any.gains(self.log_tables, data, float(rate), optimizer, inner.batch_size)
-
-
-def _is_fused(inner: InnerLoop) -> bool:
-    return inner.inner_optimizer == "sgd" and inner.batch_size == 1
 
 
 def log_joint(training: Training, settings: Values, backend: Backend) -> Floats:

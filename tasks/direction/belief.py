@@ -1,6 +1,7 @@
-"""The belief of one run, and its outcome."""
+"""The beliefs of a group of runs, and their outcomes."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, Self
 
@@ -8,15 +9,17 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy.special import expit
 
-from tasks.backend import Floats
-from tasks.contract import Status, finite
+from tasks.backend import Flags, Floats, Ints
+from tasks.contract import Status
 from tasks.direction.resting import resting_belief
 from tasks.kernels import belief, optimizers
 from tasks.settings import Settings, Value
 
 _OPTIMIZERS = {**optimizers.CODES, "bayes": belief.BAYES}
+_OTHERWISE: dict[int, Status] = {belief.DIVERGED: "diverged", belief.UNDECIDED: "censored"}
 _RESTING_EPISODES = 100_000
-_PERFECT = np.full(4096, 1e30)
+_PERFECT = np.full((1, 4096), 1e30)
+_NO_GAINS = np.empty((0, 0, 2))
 
 
 class OuterLoop(Settings):
@@ -41,100 +44,103 @@ class OuterLoop(Settings):
         return self
 
 
-class Belief:
-    """Follows γ, the log-odds that variable 0 is the cause, through the episodes.
+class Beliefs:
+    """Follows each run's γ, the log-odds that variable 0 is the cause, through the episodes.
 
-    The scan knows nothing of the truth. `cause` only turns its answers into the reported ones.
+    The scan knows nothing of the truth. `causes` only turn its answers into the reported ones.
     """
 
-    def __init__(self, outer: OuterLoop, cause: int) -> None:
-        self.outer = outer
-        self._sign = -1 if cause else 1
-        self._states = np.zeros(1, belief.STATE)
-        self._rule = belief.Rule(
-            _OPTIMIZERS[outer.meta_optimizer],
-            outer.meta_lr,
-            outer.meta_lr_decay,
-            outer.evidence_scale,
-            outer.threshold,
-            outer.hold,
+    def __init__(self, outers: Sequence[OuterLoop], causes: Sequence[int]) -> None:
+        self.outers = outers
+        self._signs = 1 - 2 * np.array(causes)
+        self._states = np.zeros(len(outers), belief.STATE)
+        self._rules = np.array([_rule(outer) for outer in outers], belief.RULE)
+        self._kept: list[list[tuple[Floats, Floats]]] = [[] for _ in outers]
+        self._traced = np.array([outer.trace_every > 0 for outer in outers])
+        self._early: list[tuple[Ints, Floats]] = []
+        self._done, self._has_gains = 0, False
+
+    @property
+    def decided(self) -> Flags:
+        return self._states["decision"] != belief.UNDECIDED
+
+    def update(self, runs: Ints, deltas: Floats, gains: Floats | None = None) -> None:
+        """Take one step for each Δ [runs, episodes]. `gains` [..., 2] are only averaged.
+
+        `runs` are in order, and a run that is left out once is left out from then on.
+        """
+        gammas, self._has_gains = np.empty(deltas.shape), gains is not None
+        given = (
+            np.ascontiguousarray(x, float) for x in (deltas, _NO_GAINS if gains is None else gains)
         )
-        self._kept: list[tuple[Floats, Floats]] = [(np.empty(0), np.empty(0))]
-        self._early: list[Floats] = []
-        self._gains: Floats | None = None
+        belief.scan(self._states, self._rules, runs, *given, gammas)  # type: ignore[call-arg]
+        if self._done < _RESTING_EPISODES:
+            self._early.append((runs, deltas[:, : _RESTING_EPISODES - self._done].copy()))
+        for place in np.flatnonzero(self._traced[runs]):
+            sign, every = self._signs[runs[place]], self.outers[runs[place]].trace_every
+            if (first := (-self._done - 1) % every) < deltas.shape[1]:
+                gamma, delta = (sign * each[place, first::every] for each in (gammas, deltas))
+                self._kept[runs[place]].append((expit(gamma, out=gamma), delta))
+        self._done += deltas.shape[1]
 
-    @property
-    def decided(self) -> bool:
-        return bool(self._states[0]["decision"] != belief.UNDECIDED)
+    def outcomes(self) -> list[tuple[Status, int | None]]:
+        """Each status, with the first episode of the deciding stretch if the run converged."""
+        states = self._states["decision"].tolist(), self._states["since"].tolist()
+        return [
+            ("converged", since) if decision == sign else (_OTHERWISE.get(decision, "wrong"), None)
+            for decision, since, sign in zip(*states, self._signs.tolist(), strict=True)
+        ]
 
-    @property
-    def status(self) -> Status:
-        decision = self._states[0]["decision"]
-        if decision == belief.DIVERGED:
-            return "diverged"
-        if decision == belief.UNDECIDED:
-            return "censored"
-        return "converged" if decision == self._sign else "wrong"
-
-    @property
-    def time(self) -> int | None:
-        """The first episode of the deciding stretch, if the run converged."""
-        return int(self._states[0]["since"]) if self.status == "converged" else None
-
-    def update(self, deltas: Floats, gains: Floats | None = None) -> None:
-        """Take one step for each Δ. `gains` [episodes, 2] are only averaged."""
-        done, every = int(self._states[0]["episodes"]), self.outer.trace_every
-        gammas = np.empty(len(deltas))
-        belief.scan(self._states, self._rule, np.ascontiguousarray(deltas, np.float64), gammas)
-        if done < _RESTING_EPISODES:
-            self._early.append(self._sign * deltas[: _RESTING_EPISODES - done])
-        if gains is not None:
-            self._gains = np.zeros(2) if self._gains is None else self._gains
-            belief.accumulate(self._gains, np.ascontiguousarray(gains))
-        if every and (first := (-done - 1) % every) < len(deltas):
-            kept = slice(first, None, every)
-            self._kept.append((expit(self._sign * gammas[kept]), self._sign * deltas[kept]))
-
-    def summary(self, length: int) -> dict[str, Value]:
+    def summaries(self, length: int) -> list[dict[str, Value]]:
         """The final belief in the truth, and the moments of the finite Δ of `length` samples."""
-        state = self._states[0]
-        count, lost = int(state["finite"]), self.status == "diverged"
-        gains = (
-            [math.nan] * 2 if lost or self._gains is None else self._gains[:: self._sign] / count
-        )
-        mean = math.nan if lost else self._sign * state["delta_mean"]
-        spread = math.nan if lost or count < 2 else math.sqrt(state["delta_scatter"] / (count - 1))
-        return {
-            "final_belief": None if lost else float(expit(self._sign * state["gamma"])),
-            "mean_delta": finite(mean),
-            "delta_std": finite(spread),
-            "evidence_per_sample": finite(mean / length),
-            "signal_to_noise": finite(mean / spread / length**0.5)
-            if 0 < spread < math.inf
-            else None,
-            "mean_gain": finite(gains[0]),
-            "mean_rival_gain": finite(gains[1]),
-            "nonfinite_episodes": int(state["episodes"]) - count,
-        }
+        states, signs = self._states, self._signs
+        count, kept = states["finite"], np.where(states["decision"] == belief.DIVERGED, np.nan, 1)
+        with np.errstate(all="ignore"):
+            mean = kept * signs * states["delta_mean"]
+            spread = kept * np.sqrt(states["delta_scatter"] / np.maximum(count - 1, 0))
+            gains = np.stack([states["gain_0"], states["gain_1"]]) / count
+            gains = np.where(signs > 0, gains, gains[::-1]) * (kept if self._has_gains else np.nan)
+            columns = {
+                "final_belief": kept * expit(signs * states["gamma"]),
+                "mean_delta": mean,
+                "delta_std": spread,
+                "evidence_per_sample": mean / length,
+                "signal_to_noise": np.where(spread < np.inf, mean / spread / length**0.5, np.nan),
+                "mean_gain": gains[0],
+                "mean_rival_gain": gains[1],
+                "nonfinite_episodes": states["episodes"] - count,
+            }
+        values = ([x if math.isfinite(x) else None for x in c.tolist()] for c in columns.values())
+        return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
 
-    def resting(self) -> float | None:
+    def resting(self, run: int) -> float | None:
         """Where a decaying rate would take the belief in the truth, judged by the early Δ."""
-        deltas = self.outer.evidence_scale * np.concatenate(self._early)
-        return None if self.status == "diverged" else resting_belief(deltas[np.isfinite(deltas)])
+        if self._states[run]["decision"] == belief.DIVERGED:
+            return None
+        deltas = np.concatenate([part[runs.searchsorted(run)] for runs, part in self._early])
+        deltas *= self._signs[run] * self.outers[run].evidence_scale
+        return resting_belief(deltas[np.isfinite(deltas)])
 
-    def trace(self) -> dict[str, np.ndarray]:
+    def trace(self, run: int) -> dict[str, np.ndarray]:
         """The kept episodes."""
-        beliefs, deltas = (np.concatenate(column) for column in zip(*self._kept, strict=True))
-        episodes = np.arange(1, len(beliefs) + 1) * self.outer.trace_every
+        parts = self._kept[run] or [(np.empty(0), np.empty(0))]
+        beliefs, deltas = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        every = self.outers[run].trace_every
+        episodes = np.arange(every, (len(beliefs) + 1) * every, every)
         return {"episode": episodes, "belief": beliefs, "delta": deltas}
+
+
+def _rule(outer: OuterLoop) -> tuple[float, ...]:
+    rates = outer.meta_lr, outer.meta_lr_decay, outer.evidence_scale
+    return _OPTIMIZERS[outer.meta_optimizer], *rates, outer.threshold, outer.hold
 
 
 @lru_cache(maxsize=256)
 def floor(outer: OuterLoop) -> int | None:
     """Episodes to converge under perfect evidence. None if even that exceeds the budget."""
-    ideal = Belief(outer.model_copy(update={"trace_every": 0}), cause=0)
-    for start in range(0, outer.episodes, len(_PERFECT)):
-        ideal.update(_PERFECT[: outer.episodes - start])
-        if ideal.decided:
+    ideal = Beliefs([outer.model_copy(update={"trace_every": 0})], [0])
+    for start in range(0, outer.episodes, _PERFECT.size):
+        ideal.update(np.arange(1), _PERFECT[:, : outer.episodes - start])
+        if ideal.decided[0]:
             break
-    return ideal.time
+    return ideal.outcomes()[0][1]

@@ -1,7 +1,7 @@
 """Where the belief comes to rest, if the meta rate decays."""
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 from tasks.backend import Floats
 
@@ -16,9 +16,10 @@ def resting_belief(deltas: Floats) -> float | None:
     """
     if not deltas.any():
         return None
-    for belief, sign in ((1.0, -1), (0.0, 1)):
-        if logsumexp(sign * deltas) <= np.log(len(deltas)):
-            return belief
+    with np.errstate(over="ignore"):
+        for belief, sign in ((1.0, -1), (0.0, 1)):
+            if np.exp(sign * deltas).sum() <= len(deltas):
+                return belief
     from scipy.optimize import brentq
 
     def pull(gamma: float) -> float:

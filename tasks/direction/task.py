@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tasks.backend import Backend
 from tasks.contract import (
     Composition,
@@ -14,12 +16,11 @@ from tasks.contract import (
     Measure,
     Result,
 )
-from tasks.direction.belief import Belief, OuterLoop, floor
+from tasks.direction.belief import Beliefs, OuterLoop, floor
 from tasks.effort import Effort
-from tasks.pairs import Pair, PairTask, pair_effort
+from tasks.pairs import PairTask, pair_effort
 from tasks.pulse import beat
 from tasks.registry import CPDS, DIRECTION_METHODS, SCMS
-from tasks.scms.base import Transfer
 from tasks.settings import Value, Values
 
 _TIMES = ("episodes_to_converge", "samples_to_converge")
@@ -83,7 +84,7 @@ class Direction(PairTask):
         outer, effort = OuterLoop.of(settings), _effort(settings, Backend.on("cpu"))
         kept = outer.episodes // outer.trace_every if outer.trace_every else 0
         return Cost(
-            seconds=3e-4 + outer.episodes * effort.episode_seconds,
+            seconds=1e-4 + outer.episodes * effort.episode_seconds,
             preparation_seconds=effort.preparation_seconds,
             memory=effort.peak() + 64 * kept,
             disk=200 + 18 * kept,
@@ -94,30 +95,29 @@ class Direction(PairTask):
         method, budget = DIRECTION_METHODS.load(shared), OuterLoop.of(shared).episodes
         transfer = SCMS.load(shared).transfer_model.of(shared)
         room = backend.workspace // _effort(shared, backend).episode_memory
-        beliefs = [_belief(item, pair) for item, pair in zip(items, pairs, strict=True)]
-        may_stop = [item.objective in _TIMES for item in items]
-        active, done = list(range(len(items))), 0
-        while active and done < budget:
+        beliefs = Beliefs(list(map(_outer, items)), [pair.scm.cause for pair in pairs])
+        may_stop = np.array([item.objective in _TIMES for item in items])
+        active, done = np.arange(len(items)), 0
+        while len(active) and done < budget:
             beat()
             size = max(1, room // len(active))
-            if any(may_stop):
+            if may_stop.any():
                 size = min(size, max(_FIRST_SLICE, done))
             episodes = range(done, min(budget, done + size))
+            runs = active.tolist()
             samples = {
                 scm: scm.sample(scm.key("episodes"), episodes, transfer, backend)
-                for scm in {pairs[run].scm for run in active}
+                for scm in {pairs[run].scm for run in runs}
             }
             deltas, gains = method.evidence(
-                [pairs[run].model for run in active],
-                [samples[pairs[run].scm] for run in active],
-                [items[run].settings for run in active],
+                [pairs[run].model for run in runs],
+                [samples[pairs[run].scm] for run in runs],
+                [items[run].settings for run in runs],
                 backend,
             )
-            for place, run in enumerate(active):
-                beliefs[run].update(deltas[place], None if gains is None else gains[place])
-            active = [run for run in active if not (may_stop[run] and beliefs[run].decided)]
-            done = episodes.stop
-        return [_result(*run, transfer) for run in zip(items, beliefs, pairs, strict=True)]
+            beliefs.update(active, deltas, gains)
+            active, done = np.flatnonzero(~(may_stop & beliefs.decided)), episodes.stop
+        return _results(items, beliefs, [pair.scm.id for pair in pairs], transfer.episode_length)
 
 
 def _effort(settings: Values, backend: Backend) -> Effort:
@@ -125,20 +125,23 @@ def _effort(settings: Values, backend: Backend) -> Effort:
     return method.effort(effort, settings)
 
 
-def _belief(item: Item, pair: Pair) -> Belief:
-    settings = {**item.settings, "trace_every": 0} if item.objective else item.settings
-    return Belief(OuterLoop.of(settings), pair.scm.cause)
+def _outer(item: Item) -> OuterLoop:
+    return OuterLoop.of({**item.settings, "trace_every": 0} if item.objective else item.settings)
 
 
-def _result(item: Item, belief: Belief, pair: Pair, transfer: Transfer) -> Result:
-    time, least = belief.time, floor(belief.outer)
-    measures: dict[str, Value] = {
-        "episodes_to_converge": time,
-        "samples_to_converge": time and time * transfer.episode_length,
-        "episodes_floor": least,
-        "samples_floor": least and least * transfer.episode_length,
-        **belief.summary(transfer.episode_length),
-        "resting_belief": None if item.objective in _TIMES else belief.resting(),
-    }
-    tables = {"traces": belief.trace()} if belief.outer.trace_every else {}
-    return Result(pair.scm.id, belief.status, measures, 0.0, tables)
+def _results(items: Sequence[Item], beliefs: Beliefs, ids: list[str], length: int) -> list[Result]:
+    results = []
+    endings = zip(beliefs.outcomes(), beliefs.summaries(length), beliefs.outers, strict=True)
+    for run, ((status, time), summary, outer) in enumerate(endings):
+        least, is_read = floor(outer), items[run].objective in (None, "resting_belief")
+        measures: dict[str, Value] = {
+            "episodes_to_converge": time,
+            "samples_to_converge": time and time * length,
+            "episodes_floor": least,
+            "samples_floor": least and least * length,
+            **summary,
+            "resting_belief": beliefs.resting(run) if is_read else None,
+        }
+        tables = {"traces": beliefs.trace(run)} if outer.trace_every else {}
+        results.append(Result(ids[run], status, measures, 0.0, tables))
+    return results

@@ -1,7 +1,7 @@
 """The outer loop of Algorithm 1: a scan of γ over episodes, in constant memory."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,22 +22,26 @@ STATE = np.dtype(
         ("finite", np.int64),  # episodes with a finite Δ, which the next two summarise
         ("delta_mean", np.float64),
         ("delta_scatter", np.float64),
+        ("gain_0", np.float64),  # each hypothesis's summed gain
+        ("gain_1", np.float64),
         ("side", np.int64),  # the answer that the current stretch favours
         ("since", np.int64),  # the first episode of that stretch
         ("decision", np.int64),
     ]
 )
-
-
-class Rule(NamedTuple):
-    """How γ moves, and when it has decided."""
-
-    optimizer: int
-    rate: float
-    decay: float
-    scale: float
-    threshold: float
-    hold: int
+RULE = np.dtype(
+    [
+        ("optimizer", np.int64),
+        ("rate", np.float64),
+        ("decay", np.float64),
+        ("scale", np.float64),
+        ("threshold", np.float64),
+        ("hold", np.int64),
+    ]
+)
+"""How γ moves, and when it has decided."""
+_ABREAST = 8
+"""Runs take their steps in turns, so that none waits for its own exponentials."""
 
 
 @inline
@@ -55,56 +59,62 @@ def regret_gradient(gamma: float, delta: float) -> float:
 
 
 @inline
-def _learn(state: Any, rule: Rule, delta: float) -> None:
+def _learn(state: Any, rule: Any, delta: float) -> None:
     state["finite"] += 1
     surprise = delta - state["delta_mean"]
     state["delta_mean"] += surprise / state["finite"]
     state["delta_scatter"] += surprise * (delta - state["delta_mean"])
-    if rule.optimizer == BAYES:
-        state["gamma"] += rule.scale * delta
+    if rule["optimizer"] == BAYES:
+        state["gamma"] += rule["scale"] * delta
         return
     move, state["gradient_mean"], state["gradient_square"] = update(
-        rule.optimizer,
-        regret_gradient(state["gamma"], rule.scale * delta),
+        rule["optimizer"],
+        regret_gradient(state["gamma"], rule["scale"] * delta),
         state["gradient_mean"],
         state["gradient_square"],
-        corrections(state["finite"]) if rule.optimizer == ADAM else (1.0, 1.0),
+        corrections(state["finite"]) if rule["optimizer"] == ADAM else (1.0, 1.0),
     )
     state["gamma"] -= move * (
-        rule.rate / state["episodes"] ** rule.decay if rule.decay else rule.rate
+        rule["rate"] / state["episodes"] ** rule["decay"] if rule["decay"] else rule["rate"]
     )
 
 
 @inline
-def _decide(state: Any, rule: Rule) -> None:
+def _decide(state: Any, rule: Any) -> None:
     side = UNDECIDED
-    if sigmoid(abs(state["gamma"])) >= rule.threshold:
+    if sigmoid(abs(state["gamma"])) >= rule["threshold"]:
         side = FORWARD if state["gamma"] > 0 else BACKWARD
     if side != state["side"]:
         state["side"], state["since"] = side, state["episodes"]
-    if state["episodes"] - state["since"] + 1 >= rule.hold:
+    if state["episodes"] - state["since"] + 1 >= rule["hold"]:
         state["decision"] = side
 
 
 @kernel
-def scan(states: NDArray[Any], rule: Rule, deltas: NDArray[Any], gammas: NDArray[Any]) -> None:
-    """Advance `states[0]` by one episode for each Δ, and write γ after each to `gammas`."""
-    state = states[0]
-    for k in range(len(deltas)):
-        state["episodes"] += 1
-        if math.isfinite(deltas[k]):
-            _learn(state, rule, deltas[k])
-        elif state["decision"] == UNDECIDED:
-            state["decision"] = DIVERGED
-        if state["decision"] == UNDECIDED:
-            _decide(state, rule)
-        gammas[k] = state["gamma"]
+def scan(
+    states: NDArray[Any],
+    rules: NDArray[Any],
+    runs: NDArray[Any],
+    deltas: NDArray[Any],
+    gains: NDArray[Any],
+    gammas: NDArray[Any],
+) -> None:
+    """Advance `runs` by one episode for each Δ [runs, episodes], and write γ after each.
 
-
-@kernel
-def accumulate(totals: NDArray[Any], pairs: NDArray[Any]) -> None:
-    """Add the finite `pairs` [episodes, 2] to `totals` in order, so that slices change no bit."""
-    for k in range(len(pairs)):
-        if math.isfinite(pairs[k, 0] - pairs[k, 1]):
-            totals[0] += pairs[k, 0]
-            totals[1] += pairs[k, 1]
+    `gains` [runs, episodes, 2] may have no runs. They are added in order, so slices change no bit.
+    """
+    for first in range(0, len(runs), _ABREAST):
+        for k in range(deltas.shape[1]):
+            for place in range(first, min(first + _ABREAST, len(runs))):
+                state, rule = states[runs[place]], rules[runs[place]]
+                state["episodes"] += 1
+                if math.isfinite(deltas[place, k]):
+                    _learn(state, rule, deltas[place, k])
+                elif state["decision"] == UNDECIDED:
+                    state["decision"] = DIVERGED
+                if state["decision"] == UNDECIDED:
+                    _decide(state, rule)
+                gammas[place, k] = state["gamma"]
+                if len(gains) and math.isfinite(gains[place, k, 0] - gains[place, k, 1]):
+                    state["gain_0"] += gains[place, k, 0]
+                    state["gain_1"] += gains[place, k, 1]

@@ -7,11 +7,11 @@ otherwise. All arithmetic is on integers, so the PyTorch path gives the very sam
 
 from typing import Any
 
-from numba import int64
+from numba import int64, uint64
 from numpy.typing import NDArray
 
 from tasks.kernels.compile import inline, kernel
-from tasks.kernels.philox import below, philox
+from tasks.kernels.philox import below, fill_flat, philox
 
 SAMPLES, TARGET = 0, 1
 """Purposes within the episodes stream."""
@@ -27,8 +27,12 @@ def hits_effect(key: tuple[int, int], episode: Any) -> Any:
 @inline
 def _from_table(alias: NDArray[Any], row: int, keep: int, pick: int) -> int:
     column = below(pick, alias.shape[1])
-    other = int64(alias[row, column, 1])
-    return column if keep < alias[row, column, 0] else other
+    threshold, other = (
+        int64(alias[uint64(row), uint64(column), 0]),
+        int64(alias[uint64(row), uint64(column), 1]),
+    )
+    # A branch here is often guessed wrong, and LLVM makes one of a shift by a literal 63.
+    return other ^ ((keep - threshold) >> (61 + alias.shape[2]) & (column ^ other))
 
 
 @inline
@@ -36,15 +40,17 @@ def _from_urn(
     history: NDArray[Any], start: int, count: int, mass: int, repeat: int, fresh: int
 ) -> int:
     """Draw from the urn that holds `history[start : start + count]`, and add the draw to it."""
-    history[start + count] = fresh
-    value = history[start + min(below(repeat, mass + count), count)]
-    history[start + count] = value
+    history[uint64(start + count)] = fresh
+    back = below(repeat, mass + count) - count
+    value = history[uint64(start + count + (back & back >> 63))]
+    history[uint64(start + count)] = value
     return value
 
 
 @inline
 def _redraw_rows(
-    words: NDArray[Any],
+    repeats: NDArray[Any],
+    picks: NDArray[Any],
     mass: int,
     history: NDArray[Any],
     rows: NDArray[Any],
@@ -62,8 +68,8 @@ def _redraw_rows(
         if seen[a] == 0:
             start[a] = free
             free += size[a]
-        fresh = below(int64(words[3, t]), len(size))
-        effects[t] = _from_urn(history, start[a], seen[a], mass, int64(words[2, t]), fresh)
+        fresh = below(int64(picks[t]), len(size))
+        effects[t] = _from_urn(history, start[a], seen[a], mass, int64(repeats[t]), fresh)
         seen[a] += 1
 
 
@@ -84,31 +90,29 @@ def fill_episodes(
     """Fill `out` [episodes, 2, T] from episode `first` on, with the cause at position `cause`.
 
     `alias` holds the cause's marginal in row 0 and the effect given a in row 1 + a. `mass` is the
-    total concentration of a conditional's row; a marginal's is N. `words` [4, T], `history` [T] and
-    `rows` are scratch.
+    total concentration of a conditional's row; a marginal's is N. `words` [4, a multiple of T],
+    `history` [T] and `rows` are scratch.
     """
     size, length = alias.shape[1], out.shape[2]
-    for e in range(out.shape[0]):
-        target = intervention
-        if target == EITHER:
-            target = EFFECT if hits_effect(key, first + e) else CAUSE
-        for t in range(words.shape[1]):
-            words[0, t], words[1, t], words[2, t], words[3, t] = philox(
-                key, t, first + e, SAMPLES, 0
-            )
-        causes, effects = out[e, cause], out[e, 1 - cause]
-        for t in range(length):
-            w0, w1 = int64(words[0, t]), int64(words[1, t])
-            if target == CAUSE:
-                _from_urn(causes, 0, t, size, w0, below(w1, size))
-            else:
-                causes[t] = _from_table(alias, 0, w0, w1)
-        if target == EFFECT and not hard:
-            _redraw_rows(words, mass, history, rows, causes, effects)
-            continue
-        for t in range(length):
-            w2, w3 = int64(words[2, t]), int64(words[3, t])
-            if target == EFFECT:
-                _from_urn(effects, 0, t, size, w2, below(w3, size))
-            else:
-                effects[t] = _from_table(alias, 1 + causes[t], w2, w3)
+    block = words.shape[1] // length
+    for start in range(0, len(out), block):
+        fill_flat(key, first + start, length, SAMPLES, words)
+        for e in range(start, min(start + block, len(out))):
+            target, at = intervention, (e - start) * length
+            if target == EITHER:
+                target = EFFECT if hits_effect(key, first + e) else CAUSE
+            w0, w1, w2, w3 = words[0, at:], words[1, at:], words[2, at:], words[3, at:]
+            causes, effects = out[e, cause], out[e, 1 - cause]
+            for t in range(length):
+                if target == CAUSE:
+                    _from_urn(causes, 0, t, size, int64(w0[t]), below(int64(w1[t]), size))
+                else:
+                    causes[t] = _from_table(alias, 0, int64(w0[t]), int64(w1[t]))
+            if target == EFFECT and not hard:
+                _redraw_rows(w2, w3, mass, history, rows, causes, effects)
+                continue
+            for t in range(length):
+                if target == EFFECT:
+                    _from_urn(effects, 0, t, size, int64(w2[t]), below(int64(w3[t]), size))
+                else:
+                    effects[t] = _from_table(alias, 1 + causes[t], int64(w2[t]), int64(w3[t]))

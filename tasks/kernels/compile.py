@@ -17,7 +17,7 @@ _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile an entry point, and keep the machine code on disk.
 
     Numba checks only the entry point's own file before it reuses cached code. The cache folder is
@@ -27,9 +27,14 @@ def kernel(function: F) -> F:
     root = Path(configured or _FOLDER / "__pycache__")
     numba.config.CACHE_DIR = str(root / _SOURCES.hexdigest()[:16])
     try:
-        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS, **options)(function))
     finally:
         numba.config.CACHE_DIR = configured
+
+
+def reordering_kernel(function: F) -> F:
+    """A kernel whose sums may be reordered, so that they vectorise. None may run over a batch."""
+    return kernel(function, fastmath={"reassoc", "contract"})
 
 
 def inline(function: F) -> F:

@@ -4,14 +4,17 @@ Spelling the vectors out, rather than hoping for the auto-vectoriser, fixes the 
 LLVM splits them into whatever registers the processor has.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
 
 WIDTH = 8
 _INT = ir.IntType(32)
@@ -38,6 +41,13 @@ register_model(_Lanes)(
 def width_of(lanes: int) -> tuple[int, ...]:
     """What `load_row` takes as a width. A kernel is compiled for each length of tuple."""
     return (0,) * (lanes // WIDTH)
+
+
+def aligned(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Zeros that start on a cache line."""
+    spare = np.zeros(math.prod(shape) + 16, np.float32)
+    start = -spare.ctypes.data % 64 // 4
+    return spare[start : start + math.prod(shape)].reshape(shape)
 
 
 def _instruction(result: Any, emit: Callable[..., Any], *arguments: Any) -> Any:
@@ -124,6 +134,68 @@ def _store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, types.intp, lanes), emit
 
 
+def _read(typing: Any, array: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(
+            _pointer(context, builder, array, values[0], values[1:], WIDTH), align=4
+        )
+
+    return _LANES(array, types.intp), emit
+
+
+def _write(typing: Any, array: Any, place: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = _pointer(context, builder, array, values[0], values[1:2], WIDTH)
+        builder.store(values[2], pointer, align=4)
+
+    return types.void(array, types.intp, _LANES), emit
+
+
+def _add_to(typing: Any, array: Any, place: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        doubles = ir.VectorType(ir.DoubleType(), WIDTH)
+        pointer = _pointer(context, builder, array, values[0], values[1:2], WIDTH)
+        pointer = builder.bitcast(pointer, doubles.as_pointer())
+        added = builder.fadd(builder.load(pointer, align=8), builder.fpext(values[2], doubles))
+        builder.store(added, pointer, align=8)
+
+    return types.void(array, types.intp, _LANES), emit
+
+
+def _scattered(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """The address of each lane's own entry in the vector that is named for it."""
+    data, rows = (
+        builder.gep(
+            context.make_array(signature.args[at])(context, builder, values[at]).data,
+            [values[at + 1]],
+        )
+        for at in (0, 2)
+    )
+    found = []
+    for lane in map(_INT, range(WIDTH)):
+        offset = builder.zext(builder.load(builder.gep(rows, [lane])), ir.IntType(64))
+        found.append(builder.gep(builder.gep(data, [offset]), [lane]))
+    return found
+
+
+def _gather(typing: Any, array: Any, start: Any, offsets: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = _constant(0)
+        for lane, address in enumerate(_scattered(context, builder, signature, values)):
+            lanes = builder.insert_element(lanes, builder.load(address), _INT(lane))
+        return lanes
+
+    return _LANES(array, types.intp, offsets, types.intp), emit
+
+
+def _scatter(typing: Any, array: Any, start: Any, offsets: Any, place: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for lane, address in enumerate(_scattered(context, builder, signature, values)):
+            builder.store(builder.extract_element(values[4], _INT(lane)), address)
+
+    return types.void(array, types.intp, offsets, types.intp, _LANES), emit
+
+
 def _splat(typing: Any, number: Any) -> Any:
     return _instruction(_LANES, lambda builder, x: _spread(builder, x, WIDTH), types.float32)
 
@@ -186,6 +258,48 @@ def _exp2(typing: Any, lanes: Any) -> Any:
     return _instruction(_LANES, emit, _LANES)
 
 
+def _log2(typing: Any, lanes: Any) -> Any:
+    ints = ir.VectorType(_INT, WIDTH)
+
+    def emit(builder: Any, x: Any) -> Any:
+        # x is a power of two times m, with m within a factor of √2 of 1.
+        bits, shift = builder.bitcast(x, ints), ir.Constant(ints, [23] * WIDTH)
+        power = builder.ashr(builder.sub(bits, ir.Constant(ints, [0x3F3504F3] * WIDTH)), shift)
+        m = builder.bitcast(builder.sub(bits, builder.shl(power, shift)), x.type)
+        s = builder.fdiv(builder.fsub(m, _constant(1)), builder.fadd(m, _constant(1)))
+        square, series = builder.fmul(s, s), _constant(2 / 9 / math.log(2))
+        for odd in (7, 5, 3, 1):
+            series = _fma(builder, series, square, _constant(2 / odd / math.log(2)))
+        # x - x is 0, unless x is infinite or NaN.
+        whole = builder.fadd(builder.sitofp(power, x.type), builder.fsub(x, x))
+        return _fma(builder, series, s, whole)
+
+    return _instruction(_LANES, emit, _LANES)
+
+
+def _transpose(typing: Any, source: Any, starts: Any, out: Any, place: Any, gap: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        block = [
+            builder.load(_pointer(context, builder, source, values[0], [at], WIDTH), align=4)
+            for at in cgutils.unpack_tuple(builder, values[1])
+        ]
+        # Each stage swaps one bit of the row's number with that bit of the column's.
+        for bit in (1, 2, 4):
+            for k in (k for k in range(WIDTH) if not k & bit):
+                low = [j - bit + WIDTH if j & bit else j for j in range(WIDTH)]
+                masks = (
+                    ir.Constant(ir.VectorType(_INT, WIDTH), m)
+                    for m in (low, [j + bit for j in low])
+                )
+                pair = block[k], block[k + bit]
+                block[k], block[k + bit] = (builder.shuffle_vector(*pair, mask) for mask in masks)
+        for k, lanes in enumerate(block):
+            at = builder.add(values[3], builder.mul(values[4], values[4].type(k)))
+            builder.store(lanes, _pointer(context, builder, out, values[2], [at], WIDTH), align=4)
+
+    return types.void(source, types.UniTuple(types.intp, WIDTH), out, types.intp, types.intp), emit
+
+
 def _define_operator(symbol: Any, emit: Callable[..., Any]) -> None:
     apply = intrinsic(lambda typing, a, b: _lanewise(emit, a, b))
     overload(symbol)(
@@ -204,6 +318,16 @@ load_row = intrinsic(_load_row)
 """`load_row(array, row, width)`: a whole row, whose width comes from `width_of`."""
 store = intrinsic(_store)
 """`store(array, row, column, lanes)`."""
+read = intrinsic(_read)
+"""`read(array, place)`: eight neighbours in a flat float32 array."""
+write = intrinsic(_write)
+"""`write(array, place, lanes)`."""
+add_to = intrinsic(_add_to)
+"""`add_to(array, place, lanes)`: add to eight neighbours in a flat float64 array."""
+gather = intrinsic(_gather)
+"""`gather(array, start, offsets, place)`: lane k is `array[start + offsets[place + k] + k]`."""
+scatter = intrinsic(_scatter)
+"""`scatter(array, start, offsets, place, lanes)`: the inverse of `gather`."""
 splat = intrinsic(_splat)
 """One number in each of eight lanes."""
 total = intrinsic(_total)
@@ -214,6 +338,11 @@ products = intrinsic(_products)
 """Eight lanes that add up to the dot product of two rows."""
 exp2 = intrinsic(_exp2)
 """2^x, with x clamped to [-80, 40] so that no later product is subnormal or infinite."""
+log2 = intrinsic(_log2)
+"""The binary logarithm of positive normal numbers."""
+transpose = intrinsic(_transpose)
+"""`transpose(source, starts, out, place, gap)`: the eight neighbours from each of eight starts,
+written as columns of rows that lie `gap` apart. Both arrays are flat."""
 fma = intrinsic(lambda typing, a, b, c: _lanewise(_fma, a, b, c))
 """a * b + c, rounded once."""
 maximum = intrinsic(lambda typing, a, b: _lanewise(_maximum, a, b))

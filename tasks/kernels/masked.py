@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tasks.kernels import optimizers
+from tasks.kernels.ascent import Width, ascend
 from tasks.kernels.compile import inline, kernel
 from tasks.kernels.lanes import (
     WIDTH,
+    aligned,
     exp2,
     fma,
     if_positive,
@@ -23,7 +25,6 @@ from tasks.kernels.lanes import (
     maximum,
     products,
     splat,
-    sqrt,
     store,
     totals,
     width_of,
@@ -34,9 +35,6 @@ LEAK = 0.1
 TILE = WIDTH
 _LOG2E = math.log2(math.e)
 _SQUARE = width_of(TILE * WIDTH)
-_TINY = 1e-15
-"""Added to gradients, so that the moments of an idle weight never become subnormal."""
-Width = tuple[int, ...]
 
 
 class Work(NamedTuple):
@@ -73,13 +71,6 @@ def make_work(variables: int, size: int, hidden: int) -> Work:
         np.zeros((TILE, variables), np.int64),
         *(aligned(shape) for shape in shapes),  # type: ignore[call-arg]
     )
-
-
-def aligned(shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """Zeros that start on a cache line."""
-    spare = np.zeros(math.prod(shape) + 16, np.float32)
-    start = -spare.ctypes.data % 64 // 4
-    return spare[start : start + math.prod(shape)].reshape(shape)
 
 
 @inline
@@ -180,40 +171,6 @@ def _rows(block: int, node: int, states: NDArray[Any], size: int) -> range:
 
 
 @inline
-def _ascend(
-    state: tuple[NDArray[Any], NDArray[Any], NDArray[Any]],
-    gradient: NDArray[Any],
-    width: Width,
-    rows: range,
-    rule: tuple[int, float, float, int, int],
-) -> None:
-    """Step some rows of (weights, mean, square), and clear their gradient.
-
-    The rule is the optimiser, its rate, the weight decay, the batch size, and the step's number.
-    """
-    (weights, means, squares), (optimizer, rate, decay, batch, step) = state, rule
-    if optimizer == optimizers.SGD:
-        for row in rows:
-            slope = load_row(gradient, row, width)
-            store(weights, row, 0, fma(slope, rate / batch, load_row(weights, row, width)))
-            store(gradient, row, 0, zeros(slope))
-        return
-    first, second, correction = 0.0, optimizers.RMSPROP_DECAY, (1.0, 1.0)
-    if optimizer == optimizers.ADAM:
-        first, second, correction = optimizers.BETA1, optimizers.BETA2, optimizers.corrections(step)
-    for row in rows:
-        slope, value = load_row(gradient, row, width), load_row(weights, row, width)
-        store(gradient, row, 0, zeros(slope))
-        slope = fma(slope, 1 / batch, fma(value, -decay, _TINY))
-        mean = fma(load_row(means, row, width), first, slope * (1 - first))
-        square = fma(load_row(squares, row, width), second, slope * slope * (1 - second))
-        store(means, row, 0, mean)
-        store(squares, row, 0, square)
-        move = mean / (sqrt(square * correction[1]) + optimizers.EPSILON)
-        store(weights, row, 0, fma(move, rate * correction[0], value))
-
-
-@inline
 def _earlier(masks: NDArray[Any], graph: int, node: int, prints: NDArray[Any]) -> int:
     """The first graph that gives `node` the same inputs as `graph` does."""
     prints[graph] = 0
@@ -276,7 +233,7 @@ def score(
                 step = (optimizer, rate, 0.0, batch, end // batch)
                 for place in range((inputs + 2) * (end < length)):
                     rows = _rows(work.blocks[place], node, states, size)
-                    _ascend((own, work.mean, work.square), work.gradient, width, rows, step)
+                    ascend((own, work.mean, work.square), work.gradient, width, rows, step)
             out[graph, node] = found
 
 
@@ -321,4 +278,4 @@ def fit(
                     work.touched[block] = 0
                     counts[node, block] += 1
                     rule = (optimizers.ADAM, rates[step], decay, batch, counts[node, block])
-                    _ascend(own, work.gradient, width, _rows(block, node, states, size), rule)
+                    ascend(own, work.gradient, width, _rows(block, node, states, size), rule)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numba import int64
 from numpy.typing import NDArray
 
 from tasks.kernels.compile import inline, kernel
@@ -38,14 +39,16 @@ def unit(word: Any) -> Any:
     return (word + 0.5) * 2.0**-32
 
 
-@kernel
-def fill_words(key: tuple[int, int], first: int, purpose: int, out: NDArray[Any]) -> None:
-    """Fill [4, episodes, size] with the words of the episodes from `first` on."""
-    for e in range(out.shape[1]):
-        for i in range(out.shape[2]):
-            out[0, e, i], out[1, e, i], out[2, e, i], out[3, e, i] = philox(
-                key, i, first + e, purpose, 0
-            )
+@inline
+def fill_flat(key: tuple[int, int], first: int, size: int, purpose: int, out: NDArray[Any]) -> None:
+    """Fill [4, episodes · size], from episode `first` on, in one loop that vectorises."""
+    w0, w1, w2, w3 = out[0], out[1], out[2], out[3]
+    for e in range(len(w0) // size):
+        indices, episodes = w0[e * size :], w1[e * size :]
+        for i in range(size):
+            indices[i], episodes[i] = i, first + e
+    for at in range(len(w0)):
+        w0[at], w1[at], w2[at], w3[at] = philox(key, int64(w0[at]), int64(w1[at]), purpose, 0)
 
 
 @kernel

@@ -50,13 +50,16 @@ class SCM(ABC):
 
     def __init__(self, settings: Values, address: Address) -> None:
         self._address = address
+        self._keys: dict[object, Key] = {}
         self._identity = (settings["scm"], self.settings_model.of(settings).identity())
         self.id = address.name(*self._identity)
         self.cause: int = philox(address.structure("chain", 2), 0, 0, 0, 0)[0] & 1
 
     def key(self, stream: Stream, *about: object) -> Key:
         """The key of one of this SCM's streams."""
-        return self._address.key(stream, *self._identity, *about)
+        if (stream, about) not in self._keys:
+            self._keys[stream, about] = self._address.key(stream, *self._identity, *about)
+        return self._keys[stream, about]
 
     def observe(self, size: int, backend: Backend) -> Array:
         """The first `size` observational samples: [2, size, ...]."""

@@ -86,7 +86,7 @@ class Categorical(SCM):
             _INTERVENTIONS[transfer.intervention],
             transfer.intervention_kind == "hard",
             self.cause,
-            np.empty((4, length), np.uint32),
+            np.empty((4, length * max(1, min(len(episodes), 640 // length))), np.uint32),
             np.empty(length, np.int32),
             np.empty((3, self.alias.shape[1]), np.int32),
             out,

@@ -59,14 +59,15 @@ class Mechanisms(ABC):
     ) -> tuple[Tensor, Tensor]:
         """Samples [episodes, 2, T, ...] with the cause at `position`, and their log-densities."""
         on_cause, on_effect = targets(key, episodes, transfer, backend.device)
+        is_mixed = transfer.intervention == "either"
         marginal, conditional = ([backend.tensor(p) for p in part] for part in trained)
         if transfer.intervention in ("cause", "either"):
             fresh = self.draw("cause", key, episodes, transfer, backend)
-            marginal = _choose(on_cause, fresh, marginal)
+            marginal = _choose(on_cause, fresh, marginal) if is_mixed else fresh
         if transfer.intervention in ("effect", "either"):
             what: Redraw = "hard" if transfer.intervention_kind == "hard" else "effect"
             fresh = self.draw(what, key, episodes, transfer, backend)
-            conditional = _choose(on_effect, fresh, conditional)
+            conditional = _choose(on_effect, fresh, conditional) if is_mixed else fresh
         causes, first = self.cause(marginal, key, episodes, transfer.episode_length, backend)
         effects, second = self.effect(conditional, causes, key, episodes, backend)
         return observed(causes, effects, position), first + second

@@ -100,7 +100,7 @@ def test_a_worker_with_other_code_is_refused_and_the_others_go_on(add_node, tmp_
     with pytest.raises(InputError, match="CPU worker was refused") as error:
         run(small(), tmp_path / "out", workers=None)
     said = capsys.readouterr().err + str(error.value)
-    assert f"its code differs from the driver's, in {site / 'metatransfer.py'}" in said
+    assert f"its code differs from the driver's, in {site}" in said
     assert "it has numpy 1.0, and the driver has 2" in said
     add_node()
     eventually(lambda: ray.available_resources().get("CPU") == 3)

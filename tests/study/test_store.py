@@ -87,7 +87,7 @@ def test_files_stay_few_during_a_run_and_after(tmp_path, monkeypatch, eager):
 
     monkeypatch.setattr(Store, "append", counting)
     run(small(sweep={"categories": list(range(2, 62))}), tmp_path)
-    assert len(counts) >= 15 and max(counts) <= 4
+    assert len(counts) >= 8 and max(counts) <= 4
     assert [len(list((tmp_path / name).iterdir())) for name in ("runs", "traces")] == [2, 2]
     assert table(tmp_path, "runs")["categories"].value_counts().tolist() == [4] * 60
 
@@ -161,6 +161,7 @@ def test_a_folder_of_format_1_opens_whole_and_resumes(tmp_path, computed):
     assert "Task: graph" in metatransfer.report(folder).read_text()
     for run_id in before["runs"].query("replicate == 0")["run_id"]:
         again = metatransfer.replay(folder, run_id)
+        assert again.replayed.pop("status") == again.stored.pop("status")
         assert again.replayed == pytest.approx(again.stored, rel=1e-3, abs=1e-4)
     computed.clear()
     assert run(FORMAT_1 / "study.yaml", folder, overrides={"replicates": 4}).runs == 12

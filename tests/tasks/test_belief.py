@@ -3,9 +3,29 @@ import pytest
 import torch
 from scipy.special import expit
 
-from tasks.direction.belief import Belief, OuterLoop, floor
+from tasks.direction.belief import Beliefs, OuterLoop, floor
 from tasks.kernels.belief import regret_gradient
 from tests.tasks import oracle
+
+
+class Belief:
+    """One run, which is scanned beside another."""
+
+    def __init__(self, outer, cause):
+        self._group = Beliefs([OuterLoop(meta_lr=3), outer], [1, cause])
+
+    def update(self, deltas):
+        self._group.update(np.arange(2), np.stack([deltas[::-1], deltas]))
+        self.status, self.time = self._group.outcomes()[1]
+
+    def summary(self, length):
+        return self._group.summaries(length)[1]
+
+    def trace(self):
+        return self._group.trace(1)
+
+    def resting(self):
+        return self._group.resting(1)
 
 
 def follow(deltas, cause=0, **outer):

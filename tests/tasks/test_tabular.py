@@ -19,6 +19,10 @@ CASES = [
     {"categories": 300, "inner_lr": 5000.0, "episode_length": 6},
     {"categories": 100, "inner_lr": 0.3, "prior": "sparse", "episode_length": 100},
     {"categories": 60, "inner_lr": 9.0, "prior": "sparse", "intervention": "effect"},
+    {"categories": 3, "inner_lr": 4.4, "prior": "sparse", "episode_length": 6},
+    {"categories": 250, "inner_lr": 1.4, "prior": "sparse", "intervention": "effect"},
+    {"categories": 90, "inner_lr": 0.02, "prior": "sparse", "intervention": "effect"},
+    {"categories": 5, "inner_lr": 0.05, "episode_length": 400},
     {"categories": 6, "inner_lr": 0.5, "batch_size": 7},
     {"categories": 6, "inner_lr": 0.5, "batch_size": 50},
     {"categories": 9, "inner_lr": 0.02, "inner_optimizer": "rmsprop"},
@@ -52,6 +56,16 @@ def test_gains_agree_with_the_oracle(backend, given):
             expected = (np.array(online) - oracle.tabular_online(joint, episode, 0.0)).sum(axis=-1)
             tolerance = 1e-4 if single else 1e-7
             np.testing.assert_allclose(gain, expected, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("rate", [0.05, 2.0, 30.0])
+@pytest.mark.parametrize("categories", [7, 210])
+def test_an_episode_is_the_same_to_the_bit_in_any_lane_and_any_company(rate, categories):
+    scm, settings = make_scm(categories=categories)
+    model, samples = make_model(scm, settings), draw(scm, settings, 150)
+    pieces = [samples, *np.split(samples, [1, 4, 21, 90])]
+    whole, *parts = (Tabular.gains([model], [x], [rate], InnerLoop(), CPU)[0] for x in pieces)
+    np.testing.assert_array_equal(np.concatenate(parts), whole)
 
 
 @pytest.mark.parametrize("case", range(5))

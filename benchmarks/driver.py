@@ -1,0 +1,141 @@
+"""How many actors one driver keeps busy: `python -m benchmarks.driver`.
+
+The real driver, store and Ray serve 1,000 places in the pool. One actor stands behind them all, and
+answers with results that it computed before. The figure is the time that the batches would have
+taken, over all the CPU time that the driver's process spent on them.
+"""
+
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from ray import cloudpickle
+
+import metatransfer
+from study import actors
+from study.agenda import Agenda
+from study.jobs import Batch
+from study.orders import Orders, Success
+from study.private_ray import private_ray
+from study.worker import Worker
+from tasks.contract import Item, Result
+
+PLACES = 1000
+_TABULAR = {"categories": 100, "episodes": 1000}
+_RATES = {"inner_lr": np.geomspace(0.01, 1, 200).round(5).tolist()}
+_SEARCH = {"trials": 40, "replicates": 16, "space": {"meta_lr": {"low": 0.1, "high": 4.0}}}
+STUDIES: dict[str, dict[str, Any]] = {
+    "graphs of 8 variables, with traces": {
+        "replicates": 40,
+        "settings": {"task": "graph", "variables": 8},
+        "sweep": _RATES,
+    },
+    "tabular runs of 10,000 episodes, no traces": {
+        "replicates": 2000,
+        "settings": _TABULAR | {"episodes": 10_000, "trace_every": 0},
+        "sweep": _RATES,
+    },
+    "tabular runs of 1,000 episodes, no traces": {
+        "replicates": 5000,
+        "settings": _TABULAR | {"trace_every": 0},
+        "sweep": _RATES,
+    },
+    "the same, every episode traced": {"replicates": 100, "settings": _TABULAR, "sweep": _RATES},
+    "tabular searches": {"settings": _TABULAR, "sweep": _RATES, "search": _SEARCH, "replicates": 1},
+}
+
+
+class Replayer(Worker):
+    """Computes a few runs of each phase, and from then on repeats them with fresh noise."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._turn = threading.Lock()
+        self._known: dict[str, list[Result]] = {}
+        self._random, self._worth = np.random.default_rng(0), 0.0
+
+    def run(self, orders: Orders) -> Any:
+        with self._turn:
+            found = super().run(orders)
+            return replace(found, seconds=self._worth) if isinstance(found, Success) else found
+
+    def compute(self, items: Sequence[Item]) -> list[Result]:
+        if (phase := items[0].address.phase) not in self._known:
+            super().compute(items[:1])
+            self._known[phase] = super().compute(items[:16])
+        known = self._known[phase]
+        self._worth = len(items) * float(np.mean([result.seconds for result in known]))
+        return [self._varied(known[index % len(known)]) for index in range(len(items))]
+
+    def _varied(self, result: Result) -> Result:
+        def noisy(value: Any) -> Any:
+            is_float = np.asarray(value).dtype.kind == "f"
+            return value * (1 + self._random.random(np.shape(value) or None)) if is_float else value
+
+        measures = {name: noisy(value) for name, value in result.measures.items()}
+        tables = {n: {c: noisy(v) for c, v in table.items()} for n, table in result.tables.items()}
+        return replace(result, measures=measures, tables=tables)
+
+
+class Crowd(actors.ActorPool):
+    def _spawn(self) -> None:
+        if not self._members:
+            super()._spawn()
+
+    def _admit(self, call: Any) -> None:
+        super()._admit(call)
+        for worker in range(1, PLACES):
+            self._members[worker] = self._members[0]
+            self._rest(worker)
+
+    def _drop(self, worker: int) -> None:
+        self._idle.pop(worker, None)
+        if worker == 0 and not self._running:
+            super()._drop(worker)
+
+
+def measure(study: dict[str, Any]) -> tuple[int, float, float]:
+    """The number of batches, their seconds of work, and the driver's CPU seconds."""
+    work: list[float] = []
+    started: list[float] = []
+    record, submit = Agenda.record, Crowd.submit
+
+    def recording(agenda: Agenda, batch: Batch, outcome: Success) -> None:
+        work.append(outcome.seconds)
+        record(agenda, batch, outcome)
+
+    def submitting(pool: Crowd, worker: int, batch: Batch) -> None:
+        started.append(time.process_time())
+        submit(pool, worker, batch)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.multiple(actors, ActorPool=Crowd, Worker=Replayer, IDLE_SECONDS=1e9),
+        patch.object(Agenda, "record", recording),
+        patch.object(Crowd, "submit", submitting),
+        patch("study.run.status_of"),
+        patch("study.run.write_journal"),
+    ):
+        metatransfer.run(study, folder, workers=PLACES, patience=1e9, report=False, progress=False)
+        return len(work), sum(work), time.process_time() - started[0]
+
+
+def main() -> None:
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    print("| work | batches | a batch's work, s | its cost to the driver, ms | actors |")
+    print("|---|--:|--:|--:|--:|")
+    with private_ray(cpus=1):
+        for name, study in STUDIES.items():
+            count, work, cost = measure(study)
+            each = f"{work / count:.2g} | {1e3 * cost / count:.1f}"
+            print(f"| {name} | {count:,} | {each} | {work / cost:,.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Parametric CPDs that have a CPU kernel for their inner loop, and use PyTorch for the rest."""
+
+import weakref
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from tasks.backend import Array, Backend, Floats
+from tasks.cpds.base import InnerLoop
+from tasks.cpds.parametric import Parametric
+from tasks.kernels import dense_online, optimizers
+from tasks.kernels.dense import BLOCK, Network
+from tasks.kernels.dense_fit import Trainer
+from tasks.pulse import beat
+
+MOST_WEIGHTS = 250_000
+"""A larger network is left to PyTorch, since the kernel holds 32 copies."""
+_PULSE_STEPS = 200
+
+
+class Compiled(Parametric):
+    @abstractmethod
+    def has_kernel(self, inner: InnerLoop) -> bool:
+        """Whether `likelihoods` can run this inner loop."""
+
+    @abstractmethod
+    def laid_out(self, module: int, parameters: Sequence[Floats]) -> Any:
+        """One hypothesis's module as its kernel takes it."""
+
+    def likelihoods(
+        self, start: Any, parents: Floats, children: Floats, rate: float, inner: InnerLoop
+    ) -> Floats:
+        """A module's online log-likelihood [episodes]. A marginal's children are its parents."""
+        rule = optimizers.CODES[inner.inner_optimizer], rate, inner.batch_size
+        return dense_online.likelihoods(*start, parents, children, rule)  # type: ignore[call-arg]
+
+    @classmethod
+    def gains(
+        cls,
+        models: Sequence[Self],
+        samples: Sequence[Array],
+        rates: Sequence[float],
+        inner: InnerLoop,
+        backend: Backend,
+    ) -> Floats:
+        if not (backend.compiled and models[0].has_kernel(inner)):
+            return super().gains(models, samples, rates, inner, backend)
+        runs = zip(models, samples, rates, strict=True)
+        with np.errstate(invalid="ignore"):
+            return np.stack(
+                [m._online(x, float(rate), inner) - m._frozen(x) for m, x, rate in runs]
+            )
+
+    @classmethod
+    def head_start(
+        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
+    ) -> Floats:
+        if not (backend.compiled and models[0].has_kernel(InnerLoop.of({}))):
+            return super().head_start(models, samples, backend)
+        totals = np.stack([m._frozen(x) for m, x in zip(models, samples, strict=True)]).sum(axis=3)
+        return totals[..., 0] - totals[..., 1]
+
+    @cached_property
+    def _starts(self) -> dict[tuple[int, int], Any]:
+        return {
+            (h, module): self.laid_out(module, [p[h].numpy() for p in self.parameters[module]])
+            for h, module in np.ndindex(2, 2)
+        }
+
+    @cached_property
+    def _scored(self) -> dict[int, Floats]:
+        return {}
+
+    def _frozen(self, samples: Array) -> Floats:
+        """Kept while `samples` live, since every rate that they are tried at needs it."""
+        if id(samples) not in self._scored:
+            self._scored[id(samples)] = self._online(samples, 0.0, InnerLoop.of({}))
+            weakref.finalize(samples, self._scored.pop, id(samples))
+        return self._scored[id(samples)]
+
+    def _online(self, samples: Array, rate: float, inner: InnerLoop) -> Floats:
+        beat()
+        data, out = Backend.host(samples), np.empty((len(samples), 2, 2))
+        for (h, module), start in self._starts.items():
+            out[:, h, module] = self.likelihoods(
+                start, data[:, h], data[:, h ^ module], rate, inner
+            )
+        return out
+
+
+def network(matrices: Sequence[Floats]) -> Network:
+    return Network.of(matrices, BLOCK)
+
+
+def train(trainer: Trainer, steps: int, rate: float) -> list[Floats]:
+    """The matrices of a network after its training."""
+    for first in range(0, steps, _PULSE_STEPS):
+        beat()
+        trainer.advance(range(first, min(first + _PULSE_STEPS, steps)), steps, float(rate))
+    return trainer.network.matrices()
