@@ -117,11 +117,13 @@ class SearchRecord(_Record):
     """What a run that did not converge counts as, where the objective is a time."""
     oracle: bool = False
     """Whether the search sees the truth that the reported runs are scored on."""
+    prune: bool = False
 
     @property
     def identity(self) -> dict[str, Any]:
         """What cannot change within a folder."""
-        return self.model_dump(include={"replicates", "repeats", "objective", "space"})
+        keys = {"replicates", "repeats", "objective", "space", *(["prune"] if self.prune else [])}
+        return self.model_dump(include=keys)
 
 
 class CellRecord(_Record):

@@ -80,11 +80,12 @@ ROWS = {
     "graph, 25 variables, 20 graphs": _episodes(
         partial(baseline.SampledGraphs, **_GRAPH, hidden=32, length=32, batch=8),
         1,
-        100,
+        500,
         task="graph",
         method="meta_transfer",
         episode_length=32,
         pretrain_steps=0,
+        rehearsal=0,
         **_GRAPH,
     ),
     "pretraining MLPs, N = 10": _pretraining(scm="neural"),

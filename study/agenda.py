@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,8 @@ from study.cells import Cell
 from study.jobs import Job
 from study.orders import Failure, Order, Reading, Success, run_id
 from study.resolve import Resolver
-from study.scoring import score
-from study.search import Search, Trial
+from study.scoring import Trial, score, worst
+from study.search import Search
 from study.stored import StoredRuns, StoredTrials
 from study.writer import Writer
 from tasks.backend import Ints
@@ -46,6 +46,7 @@ class Agenda:
         self._runs, self._trials = StoredRuns(results), StoredTrials(results)
         self._tunings: dict[tuple[str, int | None], _Tuning] = {}
         self._ready: list[_Tuning] = []
+        self._promoted: list[Job] = []
         self._superseded: set[tuple[str, int | None]] = set()
         searches = [cell.record.search for cell in cells if cell.record.search]
         self.trials_done, self.runs_done = self._trials.count, self._runs.count
@@ -68,7 +69,10 @@ class Agenda:
         return self._advance(tuning)
 
     def advance(self) -> list[Job]:
-        """The next jobs of a search whose round has ended, if one has."""
+        """The further runs of trials that were not pruned, or a search's next round."""
+        if self._promoted:
+            jobs, self._promoted = self._promoted, []
+            return jobs
         while self._ready:
             if jobs := self._advance(self._ready.pop(0)):
                 return jobs
@@ -76,7 +80,7 @@ class Agenda:
 
     @property
     def can_advance(self) -> bool:
-        return bool(self._ready)
+        return bool(self._ready or self._promoted)
 
     def record(self, batch: Sequence[Job], outcome: Success) -> None:
         tables, scored = rows.unpack(outcome.tables, self.schemas), []
@@ -103,14 +107,28 @@ class Agenda:
         assert order.trial is not None
         search, gathered = tuning.search, tuning.open[order.trial]
         gathered.update(zip(job.replicates.tolist(), readings, strict=True))
-        if len(gathered) < search.record.replicates:
+        record, first = search.record, search.first_runs
+        if len(gathered) not in (first, record.replicates):
             return None
-        whole = [reading for _, reading in sorted(tuning.open.pop(order.trial).items())]
-        value = score([each.value for each in whole], search.objective, search.record.penalty)
-        search.finished[order.trial] = Trial(order.tuned, value)
+        whole = [reading for _, reading in sorted(gathered.items())]
+        values = [reading.value for reading in whole]
+        value, early = (
+            score(v, search.objective, record.penalty) for v in (values, values[:first])
+        )
+        pruned = len(whole) < record.replicates
+        if pruned and not search.is_hopeless(order.trial, early):
+            rest = np.arange(first, record.replicates) + min(gathered)
+            self._promoted.append(
+                replace(job, replicates=rest, size=len(rest), strikes=0, failed_on=frozenset())
+            )
+            return None
+        value = worst(search.objective) if pruned else value
+        trial = Trial(order.tuned, value, early if record.prune else None)
+        search.finished[order.trial] = trial
+        del tuning.open[order.trial]
         if not tuning.open:
             self._ready.append(tuning)
-        return rows.trial(order, value, whole)
+        return rows.trial(order, trial, whole, pruned)
 
     def _search(self, cell: Cell, repeat: int) -> Search:
         return Search(self.manifest, cell.record, repeat, self._trials.of(cell.id, repeat))
@@ -144,7 +162,7 @@ class Agenda:
             del self._tunings[cell.id, search.repeat]
             return self._evaluate(cell, search)
         size, asked = search.record.replicates, search.ask()
-        replicates = np.arange(search.repeat * size, (search.repeat + 1) * size)
+        replicates = search.repeat * size + np.arange(search.first_runs)
         tuning.open = {number: {} for number in asked}
         return [
             self._job(cell, replicates, params, search.repeat, number, search.record.objective)

@@ -9,6 +9,7 @@ from analysis.errors import InputError
 from analysis.manifest import CellRecord, Choices, Range, SearchRecord
 from study.resolve import Resolved, Resolver, every_setting, task_of
 from study.scoring import penalty_of
+from study.search import PRUNING_SHARE
 from study.spec import Arm, Layer, SearchSpec, Span, StudySpec
 from tasks.contract import Task
 from tasks.settings import Value, Values, digest, nearest, spelling
@@ -151,6 +152,8 @@ def _search(
             f"search.repeats ({spec.repeats}) is above replicates ({replicates}), so some "
             "searches would have no SCM to be reported on."
         )
+    if spec.prune and spec.replicates < PRUNING_SHARE:
+        raise InputError(f"search.prune needs search.replicates of {PRUNING_SHARE} or more.")
     fixed = sorted({name for corner in corners for name in corner.inputs.contents})
     if any(corner.fingerprints != corners[0].fingerprints for corner in corners):
         raise InputError(f"search.space: every trial must read the same {fixed[0]}. Sweep it.")
@@ -170,7 +173,7 @@ def _search(
             f"search.objective: '{objective[:60]}' cannot be optimised. Did you mean "
             f"'{nearest(objective, valid)}'? The choices are {', '.join(valid)}."
         )
-    counts = spec.model_dump(include={"trials", "replicates", "repeats"})
+    counts = spec.model_dump(include={"trials", "replicates", "repeats", "prune"})
     budget = next(measure.budget for measure in description.measures if measure.name == objective)
     penalty = penalty_of(budget, [corner.values for corner in corners])
     return SearchRecord(

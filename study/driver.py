@@ -118,6 +118,8 @@ class Driver:
             self._agenda.record(batch, outcome)
             self._queue.observe(batch, outcome.seconds)
             self._triage.succeeded(batch)
+            for notice in outcome.notices:
+                self._progress.say(notice)
         else:
             self._progress.failed(outcome)
             out = self._triage.failed(batch, outcome, worker, probe)

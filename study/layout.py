@@ -22,6 +22,8 @@ _SCORE: _Columns = {
     "params": "str",
     "objective": "str",
     "score": "float",
+    "first_score": "float",
+    "pruned": "bool",
     "converged": "int",
     "seconds": "float",
 }

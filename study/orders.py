@@ -75,6 +75,7 @@ class Success:
     readings: Sequence[Sequence[Reading]]
     tables: Mapping[str, bytes]
     seconds: float
+    notices: Sequence[str] = ()
 
 
 Cause = Literal["raised", "crashed", "lost"]

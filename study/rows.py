@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from study.orders import Failure, Order, Reading
+from study.scoring import Trial
 from tasks.contract import Result
 from tasks.settings import Value
 
@@ -64,13 +65,15 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, schema=schema)
 
 
-def trial(order: Order, score: float, readings: Sequence[Reading]) -> Row:
+def trial(order: Order, scored: Trial, readings: Sequence[Reading], pruned: bool) -> Row:
     return {
         **order.place,
         **order.settings,
         "params": json.dumps(dict(order.tuned), sort_keys=True),
         "objective": order.objective,
-        "score": score,
+        "score": scored.score,
+        "first_score": scored.first_score,
+        "pruned": pruned,
         "converged": sum(reading.converged for reading in readings),
         "seconds": sum(reading.seconds for reading in readings),
     }

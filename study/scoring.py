@@ -3,11 +3,19 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from analysis.manifest import Measure
 from tasks.settings import Value, Values
 
 _PENALTY = 10
+
+
+class Trial(NamedTuple):
+    params: Values
+    score: float
+    first_score: float | None = None
+    """On the first of its SCMs, in a search that prunes."""
 
 
 def penalty_of(budget: Sequence[str], corners: Sequence[Values]) -> float | None:
@@ -26,5 +34,9 @@ def score(values: Sequence[Value], objective: Measure, penalty: float | None) ->
         return fmean(math.log(penalty if value is None else float(value)) for value in values)
     numbers = [math.nan if value is None else float(value) for value in values]
     if not all(map(math.isfinite, numbers)):
-        return math.inf if objective.better == "lower" else -math.inf
+        return worst(objective)
     return fmean(numbers)
+
+
+def worst(objective: Measure) -> float:
+    return math.inf if objective.better == "lower" else -math.inf

@@ -9,24 +9,23 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from statistics import median_high
+from typing import TYPE_CHECKING, Any, Literal
 
 from analysis.cells import best_trial
 from analysis.manifest import CellRecord, Choices, Manifest, Range
-from tasks.settings import Values, digest
+from study.scoring import Trial
+from tasks.settings import Value, Values, digest
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
     from optuna.trial import FrozenTrial
 
 ROUND = 8
+PRUNING_SHARE = 4
+"""Pruning judges a trial on the first of so many parts of its SCMs."""
 _RANDOM_TRIALS = 16
 SAMPLER = f"TPE in rounds of {ROUND}, after {_RANDOM_TRIALS} random trials"
-
-
-class Trial(NamedTuple):
-    params: Values
-    score: float
 
 
 class Search:
@@ -67,6 +66,17 @@ class Search:
             return None
         return best_trial(((n, trial.score) for n, trial in self.finished.items()), self.objective)
 
+    @property
+    def first_runs(self) -> int:
+        """On how many SCMs a trial runs before it may be pruned."""
+        return self.record.replicates // (PRUNING_SHARE if self.record.prune else 1)
+
+    def is_hopeless(self, number: int, first_score: float) -> bool:
+        """Whether a trial has begun worse than the median trial of the earlier rounds."""
+        earlier = [self.finished[n].first_score for n in range(number // ROUND * ROUND)]
+        sign = 1 if self.direction == "minimize" else -1
+        return bool(earlier) and sign * first_score > median_high(sign * (x or 0) for x in earlier)
+
     def ask(self) -> dict[int, Values]:
         """The unscored trials of the first round that has any."""
         import optuna
@@ -74,29 +84,42 @@ class Search:
         start = self.unbroken // ROUND * ROUND
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(direction=self.direction)
-        study.add_trials(self.frozen(number) for number in range(start))
+        # TPE is six times as slow on integers, so it is asked for reals, which are then rounded.
+        space = {
+            key: _distribution(span, real=True) for key, span in sorted(self.record.space.items())
+        }
+        study.add_trials(self.frozen(number, space) for number in range(start))
         asked = {}
         for number in range(start, min(start + ROUND, self.record.trials)):
             seed = int(digest(self._name, number), 16) % 2**32
             study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
-            if number in self.finished:
-                study.enqueue_trial(dict(self.finished[number].params))
-            asked[number] = study.ask(self._space).params
+            params = study.ask(space).params
+            asked[number] = {k: _nearest(self.record.space[k], x) for k, x in params.items()}
         return {number: params for number, params in asked.items() if number not in self.finished}
 
-    def frozen(self, number: int) -> FrozenTrial:
+    def frozen(self, number: int, space: dict[str, BaseDistribution] | None = None) -> FrozenTrial:
         """A scored trial as Optuna records it."""
         from optuna.trial import create_trial
 
         trial = self.finished[number]
-        return create_trial(params=dict(trial.params), distributions=self._space, value=trial.score)
+        return create_trial(
+            params=dict(trial.params), distributions=space or self._space, value=trial.score
+        )
 
 
-def _distribution(span: Range | Choices) -> BaseDistribution:
+def _distribution(span: Range | Choices, real: bool = False) -> BaseDistribution:
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
     if isinstance(span, Choices):
         return CategoricalDistribution(span.choices)
     if isinstance(span.low, int) and isinstance(span.high, int):
+        if real:
+            return FloatDistribution(span.low - 0.5, span.high + 0.5, log=span.log)
         return IntDistribution(span.low, span.high, log=span.log)
     return FloatDistribution(span.low, span.high, log=span.log)
+
+
+def _nearest(span: Range | Choices, value: Any) -> Value:
+    if isinstance(span, Range) and isinstance(span.low, int) and isinstance(span.high, int):
+        return min(max(round(value), span.low), span.high)
+    return value

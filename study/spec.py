@@ -105,6 +105,7 @@ class SearchSpec(_Section):
     repeats: _Count = Field(default=1, ge=1, le=1000)
     objective: str | None = None
     oracle: bool = False
+    prune: bool = False
     space: Annotated[dict[str, _Span], BeforeValidator(keyed)] = Field(
         default={}, max_length=MAX_SEARCHED
     )

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from analysis.results import Results
-from study.search import Trial
+from study.scoring import Trial
 from tasks.backend import Ints
 
 
@@ -48,11 +48,11 @@ class StoredRuns(_Grouped):
 
 class StoredTrials(_Grouped):
     def __init__(self, results: Results) -> None:
-        super().__init__(results, "trials", ["trial", "params", "score"])
+        super().__init__(results, "trials", ["trial", "params", "score", "first_score"])
 
     def of(self, cell_id: str, repeat: int) -> dict[int, Trial]:
-        numbers, texts, scores = (
+        numbers, texts, scores, firsts = (
             self._column(name, cell_id, repeat).to_pylist() for name in self._rows.column_names
         )
         params = json.loads(f"[{','.join(texts)}]")
-        return dict(zip(numbers, map(Trial, params, scores), strict=True))
+        return dict(zip(numbers, map(Trial, params, scores, firsts), strict=True))

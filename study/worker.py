@@ -3,6 +3,7 @@
 import platform
 import sys
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -58,7 +59,11 @@ class Worker:
     def run(self, orders: Orders) -> Success | Failure:
         started, backend = time.perf_counter(), self._context.backend
         try:
-            return self._run(orders, started)
+            with warnings.catch_warnings(record=True) as caught:
+                found = self._run(orders, started)
+            return replace(
+                found, notices=list({f"{w.category.__name__}: {w.message}" for w in caught})
+            )
         except Exception as error:
             if isinstance(error.__cause__, KeyboardInterrupt):  # as a compiled kernel reports it
                 raise error.__cause__ from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -18,17 +19,23 @@ Flags: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = "NDArray[Any] | torch.Tensor"
 
 
+class Fallback(RuntimeWarning):
+    """A fast path cannot be used here. The results are the same without it."""
+
+
 @dataclass(frozen=True)
 class Backend:
     """A device, and whether compiled CPU kernels replace PyTorch where they exist.
 
     Attributes:
         workspace: Bytes of temporary arrays that one slice of a batch may hold.
+        triton: Whether Triton kernels replace PyTorch where they exist.
     """
 
     device: str
     compiled: bool
     workspace: int
+    triton: bool = False
 
     @classmethod
     def on(cls, device: str) -> Backend:
@@ -39,7 +46,13 @@ class Backend:
 
         if not torch.cuda.is_available():
             raise RuntimeError(f"PyTorch {torch.__version__} finds no usable CUDA device")
-        return cls(device, compiled=False, workspace=torch.cuda.mem_get_info(device)[0] // 8)
+        return cls(
+            device, False, torch.cuda.mem_get_info(device)[0] // 8, find_spec("triton") is not None
+        )
+
+    def fuses(self, categories: int, length: int) -> bool:
+        """Whether tabular episodes go to Triton, whose kernels hold a row and T in registers."""
+        return self.triton and categories <= 4096 and length <= 512
 
     def is_sound(self) -> bool:
         """Whether the device still answers. Some CUDA errors spoil it for the whole process."""

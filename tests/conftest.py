@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from tasks.backend import Backend
 
 torch.set_num_threads(1)
+os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))
 # No S3 client of a test may look for credentials or buckets beyond this machine.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
 
@@ -17,7 +19,7 @@ def backend(request):
     if request.param == "cuda":
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
-        return Backend.on("cuda")
+        return replace(Backend.on("cuda"), triton=False)  # test_gpu.py has those kernels
     return Backend("cpu", request.param == "compiled", 2**25)
 
 

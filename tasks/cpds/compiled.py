@@ -11,13 +11,12 @@ import numpy as np
 from tasks.backend import Array, Backend, Floats
 from tasks.cpds.base import InnerLoop
 from tasks.cpds.parametric import Parametric
-from tasks.kernels import dense_online, optimizers
-from tasks.kernels.dense import BLOCK, Network
+from tasks.kernels import optimizers
 from tasks.kernels.dense_fit import Trainer
 from tasks.pulse import beat
 
-MOST_WEIGHTS = 250_000
-"""A larger network is left to PyTorch, since the kernel holds 32 copies."""
+Rule = tuple[int, float, int]
+"""The optimiser, its rate, and the samples in a step."""
 _PULSE_STEPS = 200
 
 
@@ -30,12 +29,13 @@ class Compiled(Parametric):
     def laid_out(self, module: int, parameters: Sequence[Floats]) -> Any:
         """One hypothesis's module as its kernel takes it."""
 
-    def likelihoods(
-        self, start: Any, parents: Floats, children: Floats, rate: float, inner: InnerLoop
-    ) -> Floats:
+    @abstractmethod
+    def likelihoods(self, start: Any, parents: Floats, children: Floats, rule: Rule) -> Floats:
         """A module's online log-likelihood [episodes]. A marginal's children are its parents."""
-        rule = optimizers.CODES[inner.inner_optimizer], rate, inner.batch_size
-        return dense_online.likelihoods(*start, parents, children, rule)  # type: ignore[call-arg]
+
+    def frozen(self, samples: Floats) -> Floats:
+        """Each module's log-likelihood without adaptation: [episodes, 2, 2]."""
+        return self._online(samples, 0.0, InnerLoop.of({}))
 
     @classmethod
     def gains(
@@ -48,11 +48,12 @@ class Compiled(Parametric):
     ) -> Floats:
         if not (backend.compiled and models[0].has_kernel(inner)):
             return super().gains(models, samples, rates, inner, backend)
-        runs = zip(models, samples, rates, strict=True)
-        with np.errstate(invalid="ignore"):
-            return np.stack(
-                [m._online(x, float(rate), inner) - m._frozen(x) for m, x, rate in runs]
-            )
+        out = np.zeros((len(models), len(samples[0]), 2, 2))
+        for model, episodes, rate, own in zip(models, samples, rates, out, strict=True):
+            if rate and inner.batch_size < episodes.shape[2]:
+                with np.errstate(invalid="ignore"):
+                    own[:] = model._online(episodes, float(rate), inner) - model._frozen(episodes)
+        return out
 
     @classmethod
     def head_start(
@@ -77,22 +78,17 @@ class Compiled(Parametric):
     def _frozen(self, samples: Array) -> Floats:
         """Kept while `samples` live, since every rate that they are tried at needs it."""
         if id(samples) not in self._scored:
-            self._scored[id(samples)] = self._online(samples, 0.0, InnerLoop.of({}))
+            self._scored[id(samples)] = self.frozen(Backend.host(samples))
             weakref.finalize(samples, self._scored.pop, id(samples))
         return self._scored[id(samples)]
 
     def _online(self, samples: Array, rate: float, inner: InnerLoop) -> Floats:
         beat()
         data, out = Backend.host(samples), np.empty((len(samples), 2, 2))
+        rule = optimizers.CODES[inner.inner_optimizer], rate, inner.batch_size
         for (h, module), start in self._starts.items():
-            out[:, h, module] = self.likelihoods(
-                start, data[:, h], data[:, h ^ module], rate, inner
-            )
+            out[:, h, module] = self.likelihoods(start, data[:, h], data[:, h ^ module], rule)
         return out
-
-
-def network(matrices: Sequence[Floats]) -> Network:
-    return Network.of(matrices, BLOCK)
 
 
 def train(trainer: Trainer, steps: int, rate: float) -> list[Floats]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tasks.backend import Backend, Floats
 from tasks.cpds.base import MAX_RATE, InnerLoop, Pretraining, Training
-from tasks.cpds.compiled import Compiled
+from tasks.cpds.compiled import Compiled, Rule
 from tasks.effort import Effort
 from tasks.kernels import linear_sgd
 from tasks.scms.base import Transfer
@@ -76,10 +76,8 @@ class LinearGaussian(Compiled):
     def laid_out(self, module: int, parameters: Sequence[Floats]) -> Floats:
         return np.ascontiguousarray(np.vstack([parameters[0], *(p.T for p in parameters[1:])]))
 
-    def likelihoods(
-        self, start: Floats, parents: Floats, children: Floats, rate: float, inner: InnerLoop
-    ) -> Floats:
-        return linear_sgd.likelihoods(start, parents, children, rate)
+    def likelihoods(self, start: Floats, parents: Floats, children: Floats, rule: Rule) -> Floats:
+        return linear_sgd.likelihoods(start, parents, children, rule[1])
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:

@@ -11,17 +11,20 @@ from torch import Tensor
 from tasks.backend import Array, Backend, Floats
 from tasks.cpds import mixtures
 from tasks.cpds.base import MAX_RATE, InnerLoop, Pretraining, Refittable, Training
-from tasks.cpds.compiled import MOST_WEIGHTS, Compiled, network, train
+from tasks.cpds.compiled import Compiled, Rule, train
 from tasks.cpds.modules import fit
 from tasks.cpds.weights import layers
 from tasks.effort import Effort
-from tasks.kernels.dense import Network
+from tasks.kernels import mdn_online
+from tasks.kernels.dense import BLOCK, Network
 from tasks.kernels.dense_fit import Trainer
 from tasks.scms.base import Transfer
 from tasks.settings import Settings, Values
 from tasks.streams import Key
 
 _BATCH, _EM_ROUNDS, _REFIT_ROUNDS = 256, 100, 10
+_MOST_WEIGHTS = 250_000
+"""A larger network is left to PyTorch, since the kernel holds 32 copies."""
 
 
 class Architecture(Settings):
@@ -60,7 +63,7 @@ class MDN(Compiled, Refittable):
         own, inner = MDNSettings.of(settings), InnerLoop.of(settings)
         length, units = Transfer.of(settings).episode_length, sum(own.widths)
         fitting = own.pretrain_steps * _BATCH * (3e-9 * units + 2e-10 * own.weights)
-        has_kernel = backend.compiled and own.weights <= MOST_WEIGHTS
+        has_kernel = backend.compiled and own.weights <= _MOST_WEIGHTS
         lanes = 40 * own.weights + units * (8 * length + 24 * min(length, inner.batch_size))
         return Effort(
             preparation_seconds=fitting + 1e-9 * _EM_ROUNDS * own.components * own.pretrain_samples,
@@ -82,7 +85,7 @@ class MDN(Compiled, Refittable):
         )
         places = torch.arange(_BATCH, device=samples.device)
 
-        def likelihood(step: int) -> Tensor:
+        def likelihood(step: Tensor) -> Tensor:
             batch = (places + step * _BATCH) % own.pretrain_samples
             return cls.conditional(conditional, parents[:, batch], children[:, batch]).mean(dim=1)
 
@@ -111,11 +114,14 @@ class MDN(Compiled, Refittable):
         return backend.host(torch.stack(found))
 
     def has_kernel(self, inner: InnerLoop) -> bool:
-        return sum(p[0].numel() for p in self.parameters[1]) <= MOST_WEIGHTS
+        return sum(p[0].numel() for p in self.parameters[1]) <= _MOST_WEIGHTS
 
-    def laid_out(self, module: int, parameters: Sequence[Floats]) -> tuple[Network, None]:
+    def laid_out(self, module: int, parameters: Sequence[Floats]) -> Network:
         """A marginal is a network of biases alone."""
-        return network(_matrices(parameters) if module else [np.vstack(parameters).T]), None
+        return Network.of(_matrices(parameters) if module else [np.vstack(parameters).T], BLOCK)
+
+    def likelihoods(self, start: Network, parents: Floats, children: Floats, rule: Rule) -> Floats:
+        return mdn_online.likelihoods(start, parents, children, rule)
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:

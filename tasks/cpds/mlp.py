@@ -1,6 +1,7 @@
 """The CPDs of Appendix D.2: MLPs with one ReLU layer, on one-hot parents or on zeros."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,12 +11,12 @@ from torch import Tensor
 
 from tasks.backend import Backend, Floats
 from tasks.cpds.base import InnerLoop, Training
-from tasks.cpds.compiled import MOST_WEIGHTS, Compiled, network, train
+from tasks.cpds.compiled import Compiled, Rule, train
 from tasks.cpds.modules import fit
 from tasks.cpds.tabular import TabularSettings, log_joint
 from tasks.cpds.weights import layers
 from tasks.effort import Effort
-from tasks.kernels.dense import Network
+from tasks.kernels import mlp_online
 from tasks.kernels.dense_fit import Trainer
 from tasks.scms.base import Transfer
 from tasks.scms.categorical import Categories
@@ -39,14 +40,13 @@ class MLP(Compiled):
         own, size = MLPSettings.of(settings), Categories.of(settings).categories
         length = Transfer.of(settings).episode_length
         weights, observed = (3 * own.hidden_units + 2) * size, own.pretrain_samples or 0
-        has_kernel = backend.compiled and weights <= MOST_WEIGHTS
         lanes = 48 * weights + length * (24 * size + 16 * own.hidden_units + 100)
         return Effort(
             preparation_seconds=own.pretrain_steps * (6e-6 + 5e-10 * own.hidden_units * size**2),
             preparation_memory=80 * size**2 + 64 * weights + 48 * observed,
-            held_memory=16 * weights,
-            episode_seconds=length * (1e-7 + 4e-10 * weights),
-            episode_memory=32 * length + 100 if has_kernel else lanes,
+            held_memory=16 * (weights + size**2),
+            episode_seconds=length * (2e-7 + 1.5e-10 * weights),
+            episode_memory=32 * length + 100 if backend.compiled else lanes,
         )
 
     @classmethod
@@ -59,7 +59,7 @@ class MLP(Compiled):
         conditional = layers(keys, [size, own.hidden_units, size], backend)
         marginal = [parameter.clone() for parameter in conditional[1:]]
 
-        def likelihood(step: int) -> Tensor:
+        def likelihood(step: Tensor) -> Tensor:
             alone = _output(marginal[0], *marginal[1:])[:, 0]
             given = _output(conditional[0] + conditional[1], *conditional[2:])
             return (shares * alone).sum(dim=1) + (joint * given).sum(dim=(1, 2))
@@ -75,11 +75,28 @@ class MLP(Compiled):
         )
 
     def has_kernel(self, inner: InnerLoop) -> bool:
-        return sum(p[0].numel() for p in self.parameters[1]) <= MOST_WEIGHTS
+        return True
 
-    def laid_out(self, module: int, parameters: Sequence[Floats]) -> tuple[Network, Floats]:
-        *rows, bias, weight, last = parameters
-        return network([bias, np.vstack((weight, last))]), rows[0] if module else bias[:0]
+    def laid_out(self, module: int, parameters: Sequence[Floats]) -> mlp_online.Start:
+        return mlp_online.laid_out(parameters)
+
+    def likelihoods(
+        self, start: mlp_online.Start, parents: Floats, children: Floats, rule: Rule
+    ) -> Floats:
+        return mlp_online.likelihoods(start, parents, children, rule)
+
+    def frozen(self, samples: Floats) -> Floats:
+        out, (alone, given) = np.empty((len(samples), 2, 2)), self._tables
+        for h in (0, 1):
+            parents, children = samples[:, h], samples[:, 1 - h]
+            out[:, h, 0] = alone[h, 0].take(parents).sum(axis=1)
+            out[:, h, 1] = given[h].take(parents * given.shape[2] + children).sum(axis=1)
+        return out
+
+    @cached_property
+    def _tables(self) -> tuple[Floats, Floats]:
+        marginal, (rows, bias, *output) = ([p.double() for p in own] for own in self.parameters)
+        return _output(*marginal).numpy(), _output(rows + bias, *output).numpy()
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:

@@ -3,10 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from tasks.gpu.graphs import repeat
 from tasks.kernels import optimizers
 from tasks.pulse import beat
 
@@ -27,8 +29,22 @@ class Module(ABC):
 
     def online(self, parents: Tensor, children: Tensor, batch_size: int) -> Tensor:
         """Equation 3: each sample's log-likelihood before the step that uses it, [lanes, T]."""
-        batches = zip(parents.split(batch_size, 1), children.split(batch_size, 1), strict=True)
-        return torch.cat([self.step(*batch) for batch in batches], dim=1)
+        if parents.requires_grad or children.requires_grad:
+            batches = zip(parents.split(batch_size, 1), children.split(batch_size, 1), strict=True)
+            return torch.cat([self.step(*batch) for batch in batches], dim=1)
+        whole, rest = divmod(parents.shape[1], batch_size)
+        places = torch.arange(batch_size * bool(whole), device=parents.device)
+        scores = torch.empty(parents.shape[:2], dtype=torch.float64, device=parents.device)
+
+        def step() -> None:
+            found = self.step(parents.index_select(1, places), children.index_select(1, places))
+            scores.index_copy_(1, places, found.double())
+            places.add_(batch_size)
+
+        repeat(step, whole, parents.device)
+        if rest:
+            scores[:, -rest:] = self.step(parents[:, -rest:], children[:, -rest:])
+        return scores
 
 
 class Ascent:
@@ -37,21 +53,22 @@ class Ascent:
     def __init__(self, parameters: Sequence[Tensor], optimizer: str) -> None:
         self.parameters = parameters
         self._optimizer = optimizers.CODES[optimizer]
-        self._moments = [(p.new_zeros(()), p.new_zeros(())) for p in parameters]
-        self._steps = 0
+        kept = self._optimizer == optimizers.ADAM, self._optimizer != optimizers.SGD
+        self._moments = [[p.new_zeros(p.shape if k else ()) for k in kept] for p in parameters]
+        self._steps: Any = parameters[0].new_zeros((), dtype=torch.float64)
 
     @torch.no_grad()
     def climb(self, gradients: Sequence[Tensor], rates: Tensor) -> None:
-        self._steps += 1
+        """Every change is made in place, so a CUDA graph can repeat it."""
         beat()
-        correction = optimizers.corrections(self._steps)
-        for index, (value, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
-            mean, square = self._moments[index]
-            move, mean, square = optimizers.update(
-                self._optimizer, gradient, mean, square, correction
-            )
-            self._moments[index] = mean, square
+        is_adam = self._optimizer == optimizers.ADAM
+        correction = optimizers.corrections(self._steps.add_(1)) if is_adam else (1.0, 1.0)
+        for value, gradient, old in zip(self.parameters, gradients, self._moments, strict=True):
+            move, *new = optimizers.update(self._optimizer, gradient, old[0], old[1], correction)
             value.addcmul_(rates.view(-1, *[1] * (value.dim() - 1)), move)
+            for moment, found in zip(old, new, strict=True):
+                if moment is not found:
+                    moment.copy_(found)
 
 
 class Differentiable(Module):
@@ -84,13 +101,17 @@ class Differentiable(Module):
 
 
 def fit(
-    objective: Callable[[int], Tensor], parameters: Sequence[Tensor], steps: int, rate: float
+    objective: Callable[[Tensor], Tensor], parameters: Sequence[Tensor], steps: int, rate: float
 ) -> None:
     """Maximise `objective(step)`, a value for each lane, by Adam with a cosine decay. In place."""
     ascent = Ascent([parameter.requires_grad_() for parameter in parameters], "adam")
-    rates = parameters[0].new_tensor([rate])
-    for step in range(steps):
-        gradients = torch.autograd.grad(objective(step).sum(), parameters)
-        ascent.climb(gradients, rates * (1 + math.cos(math.pi * step / steps)) / 2)
+    done = parameters[0].new_zeros(1, dtype=torch.long)
+
+    def step() -> None:
+        gradients = torch.autograd.grad(objective(done).sum(), parameters)
+        ascent.climb(gradients, rate * (1 + (math.pi / steps * done).cos()) / 2)
+        done.add_(1)
+
+    repeat(step, steps, done.device)
     for parameter in parameters:
         parameter.requires_grad_(False)

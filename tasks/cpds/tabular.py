@@ -45,6 +45,7 @@ class Tabular(CPD):
             table[1:] = side
             table[0] = logsumexp(table[1:], axis=1)
             table[1:] -= table[0][:, None]
+        self._copies: dict[str, Array] = {}
         self.entropies = [-float(np.exp(row) @ row) for row in self.log_tables[:, 0]]
 
     @classmethod
@@ -58,12 +59,17 @@ class Tabular(CPD):
         else:
             idle = 0 if inner.inner_optimizer == "sgd" else steps * rows * rows / size
             seconds = length * 200e-9 + size * (15e-9 * min(length, steps * rows) + 4e-9 * idle)
+        lanes = (
+            16 * length
+            if backend.fuses(size, length) and inner.is_plain
+            else 160 * length + 128 * rows * size
+        )
         return Effort(
             preparation_seconds=1e-3 + 1e-7 * size**2 + 4e-8 * observed,
             preparation_memory=24 * size**2 + 48 * observed,
             held_memory=32 * size**2 + 2**12,
             episode_seconds=seconds + 1e-7,
-            episode_memory=200 if backend.compiled else 160 * length + 128 * rows * size,
+            episode_memory=200 if backend.compiled else 200 + lanes,
         )
 
     @classmethod
@@ -93,10 +99,12 @@ class Tabular(CPD):
         backend: Backend,
     ) -> Floats:
         if not backend.compiled:
-            from tasks.cpds.tabular_torch import gains
+            from tasks.cpds.tabular_torch import fastest_gains
 
-            tables = backend.stack([model.log_tables for model in models])
-            return backend.host(gains(tables, backend.stack(samples).long(), rates, inner))
+            tables = backend.stack([model._on(backend) for model in models])
+            return backend.host(
+                fastest_gains(tables, backend.stack(samples), rates, inner, backend)
+            )
         out = np.zeros((len(models), len(samples[0]), 2, 2))
         for model, episodes, rate, own in zip(models, samples, rates, out, strict=True):
             data = np.ascontiguousarray(np.asarray(episodes), np.int32)
@@ -113,6 +121,12 @@ class Tabular(CPD):
     ) -> Floats:
         # Two factorisations of one joint give every sample the same probability (Appendix B).
         return np.zeros((len(models), len(samples[0])))
+
+    def _on(self, backend: Backend) -> Array:
+        """The tables, which stay on the device once they are there."""
+        if backend.device not in self._copies:
+            self._copies[backend.device] = backend.tensor(self.log_tables)
+        return self._copies[backend.device]
 
     @cached_property
     def _fused_tables(self) -> tabular_sgd.Tables:

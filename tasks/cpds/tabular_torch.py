@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tasks.backend import Backend
 from tasks.cpds.base import InnerLoop
 from tasks.cpds.modules import Ascent, Module
+from tasks.gpu.guard import checked
 
 
 class Rows(Module):
@@ -44,6 +46,26 @@ class Rows(Module):
         if self._conditional:
             return parents.long() * self._logits.shape[2] + children
         return parents.long()
+
+
+def fastest_gains(
+    tables: Tensor, samples: Tensor, rates: Sequence[float], inner: InnerLoop, backend: Backend
+) -> Tensor:
+    """`gains`, from the Triton kernel where that applies."""
+    size, length = tables.shape[3], samples.shape[3]
+    if not (inner.is_plain and backend.fuses(size, length)):
+        return gains(tables, samples.long(), rates, inner)
+
+    def fused(episodes: slice) -> Tensor:
+        from tasks.gpu import tabular
+
+        return tabular.gains(tables, samples[:, episodes], rates)
+
+    def plain(episodes: slice) -> Tensor:
+        return gains(tables, samples[:, episodes].long(), rates, inner)
+
+    variant = (size - 1).bit_length(), (length - 1).bit_length()
+    return checked("The Triton episode", variant, fused, plain)
 
 
 def gains(tables: Tensor, samples: Tensor, rates: Sequence[float], inner: InnerLoop) -> Tensor:

@@ -200,14 +200,14 @@ def _splat(typing: Any, number: Any) -> Any:
     return _instruction(_LANES, lambda builder, x: _spread(builder, x, WIDTH), types.float32)
 
 
-def _total(typing: Any, lanes: Any) -> Any:
+def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         for distance in (4, 2, 1):
             partners = _pick(builder, value, (lane ^ distance for lane in range(WIDTH)))
-            value = builder.fadd(value, partners)
+            value = combine(builder, value, partners)
         return builder.extract_element(value, _INT(0))
 
-    return _instruction(types.float32, emit, _LANES)
+    return intrinsic(lambda typing, lanes: _instruction(types.float32, emit, _LANES))
 
 
 def _totals(typing: Any, lanes: Any) -> Any:
@@ -233,6 +233,10 @@ def _products(typing: Any, a: Any, b: Any) -> Any:
         return value
 
     return _instruction(_LANES, emit, a, a)
+
+
+def _if_equal(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("==", a, b), then, otherwise)
 
 
 def _if_positive(builder: Any, sign: Any, then: Any, otherwise: Any) -> Any:
@@ -328,10 +332,13 @@ gather = intrinsic(_gather)
 """`gather(array, start, offsets, place)`: lane k is `array[start + offsets[place + k] + k]`."""
 scatter = intrinsic(_scatter)
 """`scatter(array, start, offsets, place, lanes)`: the inverse of `gather`."""
+if_equal = intrinsic(lambda typing, a, b, c, d: _lanewise(_if_equal, a, b, c, d))
+"""c where a is b, and else d."""
 splat = intrinsic(_splat)
 """One number in each of eight lanes."""
-total = intrinsic(_total)
+total = _reduction(ir.IRBuilder.fadd)
 """The sum of eight lanes."""
+highest = _reduction(_maximum)
 totals = intrinsic(_totals)
 """The sums of each eight of 64 lanes."""
 products = intrinsic(_products)

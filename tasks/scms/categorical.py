@@ -19,7 +19,7 @@ from tasks.streams import Address, Key
 if TYPE_CHECKING:
     from torch import Tensor
 
-_INTERVENTIONS = {
+INTERVENTIONS = {
     "none": categorical.NONE,
     "cause": categorical.CAUSE,
     "effect": categorical.EFFECT,
@@ -56,16 +56,16 @@ class Categorical(SCM):
         fill_log_gamma(self.key("mechanisms"), 1.0, draws[:1])
         self.log_tables = log_softmax(draws, axis=1)
         self.alias = np.empty((size + 1, size, 2), np.uint32)
+        self.copies: dict[str, Tensor] = {}
+        """`alias` on each device that has needed it."""
         fill_alias(np.exp(self.log_tables) * size, np.empty(size, np.int64), self.alias)
 
     @classmethod
     def effort(cls, settings: Values, backend: Backend) -> Effort:
-        cells, length = (
-            Categories.of(settings).categories ** 2,
-            Transfer.of(settings).episode_length,
-        )
-        each = (8 if backend.compiled else 160) * length
-        return Effort(2e-4 + 1.5e-7 * cells, 16 * cells, 16 * cells, 12e-9 * length, each)
+        size, length = Categories.of(settings).categories, Transfer.of(settings).episode_length
+        cells = size**2
+        each = (8 if backend.compiled or backend.fuses(size, length) else 160) * length
+        return Effort(2e-4 + 1.5e-7 * cells, 16 * cells, 16 * cells, 7e-9 * length, each)
 
     def exact(self) -> Joint:
         joint = self.log_tables[0][:, None] + self.log_tables[1:]
@@ -83,7 +83,7 @@ class Categorical(SCM):
             episodes.start,
             self.alias,
             self.mass,
-            _INTERVENTIONS[transfer.intervention],
+            INTERVENTIONS[transfer.intervention],
             transfer.intervention_kind == "hard",
             self.cause,
             np.empty((4, length * max(1, min(len(episodes), 640 // length))), np.uint32),

@@ -5,10 +5,11 @@ from torch import Tensor
 
 from tasks.backend import Backend
 from tasks.draws import words
+from tasks.gpu.guard import checked
 from tasks.kernels.categorical import SAMPLES
 from tasks.kernels.philox import below
 from tasks.scms.base import Transfer
-from tasks.scms.categorical import Categorical
+from tasks.scms.categorical import INTERVENTIONS, Categorical
 from tasks.scms.explicit import observed, targets
 from tasks.streams import Key
 
@@ -16,10 +17,31 @@ from tasks.streams import Key
 def sample(
     scm: Categorical, key: Key, episodes: range, transfer: Transfer, backend: Backend
 ) -> Tensor:
-    """Samples [episodes, 2, T]."""
+    """Samples [episodes, 2, T], from the Triton kernel where that applies."""
+    if backend.device not in scm.copies:
+        scm.copies[backend.device] = backend.tensor(scm.alias.view("int32"))
+    kind = INTERVENTIONS[transfer.intervention], transfer.intervention_kind == "hard"
+
+    def fused(some: slice) -> Tensor:
+        from tasks.gpu import categorical
+
+        alias, length = scm.copies[backend.device], transfer.episode_length
+        return categorical.sample(key, episodes[some], length, alias, scm.mass, *kind, scm.cause)
+
+    def plain(some: slice) -> Tensor:
+        return _sample(scm, key, episodes[some], transfer, backend)
+
+    if backend.fuses(scm.alias.shape[1], transfer.episode_length):
+        return checked("The Triton sampler", kind, fused, plain)
+    return plain(slice(None))
+
+
+def _sample(
+    scm: Categorical, key: Key, episodes: range, transfer: Transfer, backend: Backend
+) -> Tensor:
     w0, w1, w2, w3 = words(key, episodes, transfer.episode_length, SAMPLES, backend)
     on_cause, on_effect = targets(key, episodes, transfer, backend.device)
-    alias, size = backend.tensor(scm.alias.view("int32")), scm.alias.shape[1]
+    alias, size = scm.copies[backend.device], scm.alias.shape[1]
     zero = torch.zeros_like(w0)
     cause = _from_table(alias, zero, w0, w1)
     if transfer.intervention in ("cause", "either"):

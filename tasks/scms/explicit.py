@@ -63,11 +63,11 @@ class Mechanisms(ABC):
         marginal, conditional = ([backend.tensor(p) for p in part] for part in trained)
         if transfer.intervention in ("cause", "either"):
             fresh = self.draw("cause", key, episodes, transfer, backend)
-            marginal = _choose(on_cause, fresh, marginal) if is_mixed else fresh
+            marginal = _choose(on_cause, fresh, marginal) if is_mixed else list(fresh)
         if transfer.intervention in ("effect", "either"):
             what: Redraw = "hard" if transfer.intervention_kind == "hard" else "effect"
             fresh = self.draw(what, key, episodes, transfer, backend)
-            conditional = _choose(on_effect, fresh, conditional) if is_mixed else fresh
+            conditional = _choose(on_effect, fresh, conditional) if is_mixed else list(fresh)
         causes, first = self.cause(marginal, key, episodes, transfer.episode_length, backend)
         effects, second = self.effect(conditional, causes, key, episodes, backend)
         return observed(causes, effects, position), first + second

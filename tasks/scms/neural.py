@@ -2,19 +2,29 @@
 
 import math
 
+import numpy as np
 from torch import Tensor
 
-from tasks.backend import Backend
-from tasks.draws import normals
+from tasks.backend import Array, Backend
+from tasks.draws import normals, uniforms
 from tasks.effort import Effort
+from tasks.kernels.neural import HIDDEN, fill_variable
 from tasks.scms.base import SCM, Joint, Transfer
 from tasks.scms.categorical import Categories
-from tasks.scms.explicit import NEW_CAUSE, NEW_EFFECT, Parameters, Redraw
+from tasks.scms.explicit import (
+    CAUSE_NOISE,
+    EFFECT_NOISE,
+    NEW_CAUSE,
+    NEW_EFFECT,
+    Parameters,
+    Redraw,
+    targets,
+)
 from tasks.scms.tables import Tables
 from tasks.settings import Values
 from tasks.streams import Address, Key
 
-HIDDEN = 8
+_BLOCK_DRAWS = 2**16
 
 
 class Networks(Tables):
@@ -27,12 +37,16 @@ class Networks(Tables):
     def __init__(self, size: int) -> None:
         self._size = size
 
+    def weights(self, what: Redraw, key: Key, episodes: range, backend: Backend) -> Tensor:
+        """Standard normals for each episode: the output layer, and then the hidden one."""
+        count = (HIDDEN + 1) * self._size + (1 + self._size * (what == "effect")) * HIDDEN
+        return normals(key, episodes, count, NEW_CAUSE if what == "cause" else NEW_EFFECT, backend)
+
     def draw(
         self, what: Redraw, key: Key, episodes: range, transfer: Transfer, backend: Backend
     ) -> Parameters:
-        size, purpose = self._size, NEW_CAUSE if what == "cause" else NEW_EFFECT
-        counts = [(HIDDEN + 1) * size, (1 + size * (what == "effect")) * HIDDEN]
-        outer, inner = normals(key, episodes, sum(counts), purpose, backend).split(counts, dim=1)
+        size, weights = self._size, self.weights(what, key, episodes, backend)
+        outer, inner = weights.tensor_split([(HIDDEN + 1) * size], dim=1)
         outer = outer.unflatten(1, (-1, size)) * math.sqrt(2 / HIDDEN)
         inner = inner.unflatten(1, (-1, HIDDEN)) * math.sqrt(2 / size)
         hidden = inner[:, :1] + inner[:, 1:] if what == "effect" else inner
@@ -48,18 +62,48 @@ class Neural(SCM):
         super().__init__(settings, address)
         self._family = Networks(Categories.of(settings).categories)
         self._trained = self._family.initial(self.key("mechanisms"), Transfer())
+        self._ladders = [table[0].exp().cumsum(dim=1).numpy() for [table] in self._trained]
 
     @classmethod
     def effort(cls, settings: Values, backend: Backend) -> Effort:
         size, transfer = Categories.of(settings).categories, Transfer.of(settings)
         rows = size if transfer.intervention in ("effect", "either") else 1
         values = (rows + 4 * HIDDEN) * size + 4 * transfer.episode_length
-        return Effort(1e-3 + 3e-8 * size**2, 24 * size**2, 8 * size**2, 15e-9 * values, 40 * values)
+        memory = 40 * (transfer.episode_length if backend.compiled else values)
+        return Effort(1e-3 + 3e-8 * size**2, 32 * size**2, 16 * size**2, 3e-9 * values, memory)
 
     def exact(self) -> Joint:
         [marginal], [conditional] = self._trained
         joint = (marginal[0].T + conditional[0]).numpy()
         return Joint(joint.T if self.cause else joint)
+
+    def sample(self, key: Key, episodes: range, transfer: Transfer, backend: Backend) -> Array:
+        if not backend.compiled:
+            return super().sample(key, episodes, transfer, backend)
+        length, masks = transfer.episode_length, targets(key, episodes, transfer, "cpu")
+        kinds: list[Redraw] = [
+            "cause",
+            "hard" if transfer.intervention_kind == "hard" else "effect",
+        ]
+        out, size = np.zeros((3, len(episodes), length), np.int32), self._ladders[0].shape[1]
+        block = 1 + _BLOCK_DRAWS // ((HIDDEN + 1) * size + length)
+        for variable, noise in enumerate((CAUSE_NOISE, EFFECT_NOISE)):
+            levels = np.ascontiguousarray(uniforms(key, episodes, length, noise, backend))
+            for start in range(0, len(episodes), block):
+                rows = slice(start, start + block)
+                redrawn, networks = masks[variable].numpy()[rows], np.empty((0, 0))
+                if redrawn.any():
+                    drawn = self._family.weights(kinds[variable], key, episodes[rows], backend)
+                    networks = np.ascontiguousarray(drawn)
+                given = (
+                    self._ladders[variable],
+                    networks,
+                    redrawn,
+                    out[variable, rows],
+                    levels[rows],
+                )
+                fill_variable(*given, np.empty(size), out[variable + 1, rows])
+        return np.stack((out[2], out[1]) if self.cause else (out[1], out[2]), axis=1)
 
     def sample_with_density(
         self, key: Key, episodes: range, transfer: Transfer, backend: Backend

@@ -8,6 +8,7 @@ from study.triage import PROBES
 from study.worker import Worker
 from tasks.backend import Backend
 from tasks.direction.task import Direction
+from tasks.gpu.guard import fall_back
 from tests.study.helpers import assert_same_results, run, small
 
 
@@ -121,3 +122,14 @@ def test_a_run_too_large_for_any_workspace_fails_and_leaves_the_workspace_whole(
 def test_a_fraction_of_a_device_gets_that_fraction_of_its_workspace():
     whole, half = (Worker("cpu", {}, part)._context.backend.workspace for part in (1, 0.5))
     assert half == whole / 2
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_workers_warning_reaches_the_user_once(tmp_path, monkeypatch, capsys):
+    def wary(self, items, context, compute=Direction.run):
+        fall_back("The kernel", ValueError("planted"))
+        return compute(self, items, context)
+
+    monkeypatch.setattr(Direction, "run", wary)
+    run(small(trials=9), tmp_path)
+    assert capsys.readouterr().err.count("The kernel is not used") == 1

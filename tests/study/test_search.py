@@ -10,7 +10,7 @@ import metatransfer
 from analysis.manifest import Measure
 from study.scoring import penalty_of, score
 from study.worker import Worker
-from tests.study.helpers import SPACE, run, small, table
+from tests.study.helpers import SPACE, assert_same_results, run, small, table
 
 TIME = Measure(name="t", kind="int", unit="", better="lower", budget=("a", "b"), floor=None)
 
@@ -108,3 +108,26 @@ def test_the_method_can_be_searched_with_settings_that_only_some_methods_use(tmp
     assert set(trials["method"]) == {"frozen", "meta_transfer"}
     assert set(runs["method"]) == {"meta_transfer"}
     assert metatransfer.replay(tmp_path, runs["run_id"][0]).identical
+
+
+def test_pruning_drops_the_trials_that_begin_worse_than_the_median(tmp_path, computed):
+    def study(trials, prune=True):
+        search = {"trials": trials, "replicates": 8, "repeats": 2, "prune": prune, "space": SPACE}
+        return small(sweep={}, search=search)
+
+    assert run(study(32), tmp_path / "whole", report=True).report.exists()
+    trials = table(tmp_path / "whole", "trials")
+    assert 8 < trials["pruned"].sum() < 40
+    assert (
+        sum(item.objective is not None for item in computed) == 64 * 8 - 6 * trials["pruned"].sum()
+    )
+    assert list(trials["pruned"]) == list(np.isinf(trials["score"]))
+    for row in trials.itertuples():
+        earlier = trials.query(f"repeat == {row.repeat} and trial < {row.trial // 8 * 8}")
+        bar = earlier["first_score"].quantile(0.5, interpolation="higher")
+        assert row.pruned == (row.first_score > bar)
+    for count in (11, 32):
+        run(study(count), tmp_path / "resumed")
+    assert_same_results(tmp_path / "resumed", tmp_path / "whole")
+    with pytest.raises(metatransfer.InputError, match=r"search\.prune was True"):
+        run(study(32, prune=False), tmp_path / "whole")

@@ -1,5 +1,8 @@
 """What every CPD must do, on every SCM that it can model."""
 
+from dataclasses import replace
+from itertools import chain
+
 import numpy as np
 import pytest
 
@@ -32,7 +35,9 @@ def given(request):
     return {"scm": scm, "cpd": cpd, "episode_length": 8, **SMALL[cpd]}
 
 
-@pytest.mark.parametrize(("optimizer", "batch"), [("sgd", 1), ("rmsprop", 3), ("adam", 2)])
+@pytest.mark.parametrize(
+    ("optimizer", "batch"), [("sgd", 1), ("sgd", 3), ("rmsprop", 3), ("adam", 2)]
+)
 def test_online_likelihoods_agree_with_the_oracle(given, backend, optimizer, batch):
     scms, [settings, _] = zip(*(make_scm(r, **given) for r in range(2)), strict=True)
     models = [make_model(scm, settings, backend) for scm in scms]
@@ -63,6 +68,77 @@ def test_pretraining_together_is_pretraining_alone(given, backend):
     alone = make_model(scms[1], settings, backend)
     scores = [backend.host(frozen([model], samples, backend)) for model in (together, alone)]
     np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"scm": "neural", "categories": 70, "hidden_units": 17, "pretrain_samples": 300},
+        {
+            "scm": "categorical",
+            "cpd": "mlp",
+            "categories": 16,
+            "prior": "sparse",
+            "hidden_units": 1,
+        },
+        {"scm": "spline", "pretrain_samples": 301},
+        {
+            "scm": "spline",
+            "pretrain_samples": 9,
+            "hidden_layers": 3,
+            "hidden_units": 15,
+            "components": 1,
+        },
+    ],
+)
+def test_pretraining_by_the_kernels_is_pretraining_by_autograd(given):
+    scm, settings = make_scm(**given, pretrain_steps=25)
+    ours, plain = (make_model(scm, settings, replace(CPU, compiled=c)) for c in (True, False))
+    untrained = make_model(scm, settings | {"pretrain_steps": 0})
+    assert (ours.parameters[1][-1] - untrained.parameters[1][-1]).abs().max() > 0.05
+    for found, expected in zip(chain(*ours.parameters), chain(*plain.parameters), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"scm": "neural", "categories": 100, "hidden_units": 11, "inner_lr": 1.0},
+        {
+            "scm": "categorical",
+            "cpd": "mlp",
+            "prior": "sparse",
+            "intervention": "effect",
+            "inner_lr": 3.0,
+        },
+        {"scm": "neural", "inner_lr": 1e-5},
+        {
+            "scm": "spline",
+            "pretrain_steps": 50,
+            "hidden_layers": 3,
+            "hidden_units": 9,
+            "inner_lr": 0.05,
+        },
+        {"scm": "spline", "pretrain_steps": 50, "shift": 30, "inner_lr": 1e-4},
+        {"scm": "gaussian", "dimensions": 21, "inner_lr": 0.001},
+    ],
+)
+def test_the_kernels_agree_with_the_oracle_at_awkward_sizes_and_rates(given):
+    scm, settings = make_scm(**given, episode_length=6)
+    model, samples, inner = (
+        make_model(scm, settings),
+        draw(scm, settings, 11),
+        InnerLoop.of(settings),
+    )
+    gains = type(model).gains([model], [samples], [inner.inner_lr], inner, CPU)[0]
+    for episode in (0, 7, 10):
+        online, still = (
+            oracle.model_online(settings["cpd"], model, samples[episode], rate).sum(axis=2)
+            for rate in (inner.inner_lr, 0.0)
+        )
+        np.testing.assert_allclose(
+            gains[episode], online - still, rtol=1e-3, atol=1e-5 * abs(still).max()
+        )
 
 
 def test_a_blown_up_run_spoils_no_other(given, backend):
