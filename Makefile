@@ -17,6 +17,8 @@ lint: $(INSTALLED)
 
 benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/pip install --quiet tensorboardX
+	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.graphs

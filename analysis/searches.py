@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from analysis.cells import Cell
 from analysis.estimates import Estimate
@@ -55,11 +54,8 @@ def importances(cell: Cell) -> dict[str, float]:
         return {}
     values = pd.DataFrame([json.loads(text) for text in cell.trials["params"]])
     terms = {name: _terms(values[name], span) for name, span in search.space.items()}
-    ranks = (
-        cell.trials.groupby("repeat")["score"]
-        .transform(lambda s: (rankdata(s) - 0.5) / len(s))
-        .to_numpy()
-    )
+    scores = cell.trials.groupby("repeat")["score"]
+    ranks = ((scores.rank() - 0.5) / scores.transform("size")).to_numpy()
     count = 1 + sum(columns.shape[1] for columns in terms.values())
     if len(ranks) < _TRIALS_FOR_EACH_TERM * count or not np.ptp(ranks):
         return {}

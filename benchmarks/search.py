@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from functools import cache
-from pathlib import Path
 from statistics import fmean, geometric_mean, median
 from typing import Any
 
@@ -66,21 +65,23 @@ def with_tune(seed: int, folder: str) -> dict[str, Any]:
         return tuner.fit().get_best_result().config or {}
 
 
-def with_ours(seed: int, folder: str, prune: bool) -> dict[str, Any]:
+def with_ours(seed: int, folder: str, prune: bool, workers: int) -> dict[str, Any]:
     import metatransfer
 
     spans = {"inner_lr": RATES, "episode_length": LENGTHS}
     space = {name: {"low": low, "high": high, "log": True} for name, (low, high) in spans.items()}
     search = {"trials": TRIALS, "replicates": SCMS, "prune": prune, "space": space}
     study = {"seed": seed, "replicates": 1, "settings": SETTINGS, "search": search}
-    done = metatransfer.run(study, folder, workers=2, device="cpu", report=False, progress=False)
+    done = metatransfer.run(
+        study, folder, workers=workers, device="cpu", report=False, progress=False
+    )
     return done._cells[0].winners[0]
 
 
 def timed(*arguments: object) -> tuple[float, str]:
     """The seconds and the output of a Python process, whose last argument is a new folder."""
     with tempfile.TemporaryDirectory() as scratch:
-        command, started = [sys.executable, *map(str, arguments), Path(scratch, "out")], time.time()
+        command, started = [sys.executable, *map(str, arguments), f"{scratch}/out"], time.time()
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         return time.time() - started, done.stdout
 
@@ -88,14 +89,17 @@ def timed(*arguments: object) -> tuple[float, str]:
 def searches() -> None:
     calls = {
         "Ray Tune": "with_tune({}, sys.argv[1])",
-        "ours": "with_ours({}, sys.argv[1], False)",
-        "ours, pruning": "with_ours({}, sys.argv[1], True)",
+        "two actors": "with_ours({}, sys.argv[1], False, 2)",
+        "two actors, pruning": "with_ours({}, sys.argv[1], True, 2)",
+        "`--workers 0`": "with_ours({}, sys.argv[1], False, 0)",
+        "`--workers 0`, pruning": "with_ours({}, sys.argv[1], True, 0)",
     }
     times: dict[str, list[float]] = {name: [] for name in calls}
     scores: dict[str, list[float]] = {name: [] for name in calls}
     for seed in range(SEEDS):
         for name, call in calls.items():
-            script = f"import sys, json, benchmarks.search as s; print(json.dumps(s.{call.format(seed)}))"
+            script = "import sys, json, benchmarks.search as s; print(json.dumps(s.{}))"
+            script = script.format(call.format(seed))
             seconds, output = timed("-c", script)
             times[name].append(seconds)
             winner = json.loads(output.splitlines()[-1])

@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from scipy.interpolate import griddata
 
 from analysis.cells import Cell
-from analysis.figures.style import COLOURS, panels, plain_log_ticks, words
+from analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks, words
 from analysis.manifest import Choices, Range, Value
 
 _Space = dict[str, Range | Choices]
 _WINNER = {"marker": "*", "s": 170, "color": COLOURS[1], "edgecolors": "white", "zorder": 4}
+_UNSCORED: dict[str, Any] = {"marker": "x", "s": 12, "color": GREY, "lw": 0.7, "zorder": 2}
 
 
 def draw_surfaces(cells: Sequence[Cell]) -> Figure | None:
@@ -43,6 +44,8 @@ def _draw_cell(figure: Figure, panel: Axes, cell: Cell) -> None:
         _set_axis(panel, side, name, span)
     if len(space) == 1:
         panel.scatter(trials.iloc[:, 0], scores, s=16, color=COLOURS[0])
+        lost = trials.iloc[:, 0][np.isnan(scores)]
+        panel.scatter(lost, [0.98] * len(lost), transform=panel.get_xaxis_transform(), **_UNSCORED)
         for place in winners.iloc[:, 0]:
             panel.axvline(place, color=COLOURS[1], linewidth=1)
         panel.set_ylabel(label)
@@ -55,6 +58,7 @@ def _draw_cell(figure: Figure, panel: Axes, cell: Cell) -> None:
     x, y = trials.to_numpy().T
     dots = panel.scatter(x, y, 18, scores, cmap=colours, norm=norm, ec="white", lw=0.5, zorder=3)
     _shade(panel, trials, scores, colours, norm)
+    panel.scatter(x[np.isnan(scores)], y[np.isnan(scores)], **_UNSCORED)
     panel.scatter(*winners.to_numpy().T, **_WINNER)  # type: ignore[arg-type]
     bar = figure.colorbar(dots, label=label)
     if objective.budget:
@@ -91,6 +95,8 @@ def _shade(
     panel: Axes, trials: pd.DataFrame, scores: np.ndarray, colours: str, norm: Normalize
 ) -> None:
     """Interpolate between the trials, in the panel's own coordinates, if they span an area."""
+    from scipy.interpolate import griddata
+
     known = np.isfinite(scores)
     points = (panel.transScale + panel.transLimits).transform(trials.to_numpy()[known])
     if known.sum() < 3 or np.linalg.matrix_rank(points - points[0], tol=1e-9) < 2:

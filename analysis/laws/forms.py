@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from analysis.laws.likelihood import FreeFit
 from analysis.survival import Floats
@@ -77,6 +76,8 @@ def rivals(free: FreeFit, sizes: Floats, rest: Floats, power: Floats) -> dict[st
             return free.shortfall(centres(at))
 
         def descend(start: tuple[float, ...]) -> Rival:
+            from scipy.optimize import least_squares
+
             level = np.linalg.lstsq(rest, line - form.shape(u, x, *start))[0]
             solved = least_squares(
                 shortfall, np.append(level, start), method="lm", ftol=1e-5, max_nfev=100

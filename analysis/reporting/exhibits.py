@@ -156,7 +156,8 @@ def _of_searches(cells: Sequence[Cell]) -> Iterator[Exhibit]:
         caption = (
             "Each dot is a trial, scored on the tuning SCMs, and the winner is marked in orange. "
             "Shading interpolates between trials. Where the objective is a time, a run that did "
-            "not converge counts as ten times the largest budget."
+            "not converge counts as ten times the largest budget. A cross is a trial that was "
+            "pruned, or has no finite score."
         )
         yield Exhibit(
             "search",

@@ -12,8 +12,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _FOLDER = Path(__file__).parent
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py"))))
 
-# Kernels allocate nothing, so they do without reference counts. There is no fastmath: reordered
-# arithmetic would let results depend on the shape of a batch.
+# Kernels allocate nothing, so they do without reference counts. Sums keep their order, so that no
+# result depends on the shape of a batch.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 

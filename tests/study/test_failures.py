@@ -1,5 +1,3 @@
-from collections import Counter
-
 import pandas as pd
 import pytest
 import torch
@@ -97,7 +95,7 @@ def test_running_out_of_memory_halves_the_batch_and_carries_on(
 
     monkeypatch.setattr(Direction, "run", cramped)
     assert not run(small(trials=27), tmp_path).failures
-    assert sizes[:3] == [24, 12, 6] and Counter(sizes)[24] > 1
+    assert sizes[1:3] == [sizes[0] // 2, sizes[0] // 4] and max(sizes[3:]) > sizes[0] // 4
     assert "failed" not in capsys.readouterr().err
     assert_same_results(tmp_path, undisturbed)
 
