@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import metatransfer
@@ -89,9 +90,12 @@ def test_odd_studies_get_a_page(tmp_path, changes, text):
 @pytest.mark.filterwarnings("error")
 def test_an_unfinished_study_says_so(tmp_path):
     run(small(sweep={"categories": [3, 5, 8]}), tmp_path)
-    parts = [path for path in (tmp_path / "runs").iterdir() if path.stem != "schema"]
-    for missing, path in zip((4, 8, 12), parts, strict=True):
-        path.unlink()
+    runs = pd.read_parquet(tmp_path / "runs").sort_values("categories")
+    path, *others = (tmp_path / "runs").glob("0*.parquet")
+    for other in others:
+        other.unlink()
+    for missing in (4, 8, 12):
+        runs.iloc[missing:].to_parquet(path, index=False, schema=pq.read_schema(path))
         assert f"{missing} of 12 runs are missing" in metatransfer.report(tmp_path).read_text()
     assert not list((tmp_path / "report/figures").iterdir())
 

@@ -65,6 +65,9 @@ def sabotage(request, monkeypatch, tmp_path):
     """Makes the actors `Saboteur`s. Returns the folder of their log."""
     for module in (saboteur, sys.modules[request.module.__name__]):
         cloudpickle.register_pickle_by_value(module)
+    # These tiny studies are then spread over the workers as large ones are.
+    monkeypatch.setattr("study.driver._SERVICE_SECONDS", 1e-9)
+    monkeypatch.setattr("study.jobs._DISPATCH_SECONDS", 1e-9)
 
     def arm(mischief=None):
         worker = partial(saboteur.Saboteur, folder=str(tmp_path), mischief=mischief)

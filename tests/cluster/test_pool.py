@@ -78,7 +78,7 @@ def test_an_actor_never_computes_on_the_cpu_in_place_of_its_gpu(add_node, tmp_pa
 def test_the_drivers_code_reaches_a_node_that_has_other_code(add_node, tmp_path, monkeypatch):
     def edited(root, at=Code.at):
         code, name = at(root), "tasks/direction/task.py"
-        source = code.sources[name].replace(b"Result(pair.scm.id,", b"Result(__file__,")
+        source = code.sources[name].replace(b"Result(ids[run],", b"Result(__file__,")
         return replace(code, sources=code.sources | {name: source})
 
     add_node()

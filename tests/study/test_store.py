@@ -162,7 +162,8 @@ def test_a_folder_of_format_1_opens_whole_and_resumes(tmp_path, computed):
     for run_id in before["runs"].query("replicate == 0")["run_id"]:
         again = metatransfer.replay(folder, run_id)
         assert again.replayed.pop("status") == again.stored.pop("status")
-        assert again.replayed == pytest.approx(again.stored, rel=1e-3, abs=1e-4)
+        then, now = (pd.Series(each, dtype=float) for each in (again.stored, again.replayed))
+        pd.testing.assert_series_equal(now, then, rtol=1e-3, atol=1e-4)
     computed.clear()
     assert run(FORMAT_1 / "study.yaml", folder, overrides={"replicates": 4}).runs == 12
     assert [item.address.replicate for item in computed] == [3, 3, 3]
