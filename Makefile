@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: quickstart test lint benchmarks replication install
+.PHONY: quickstart test lint benchmarks replication reference install
 
 quickstart: $(INSTALLED)
 	$(BIN)/metatransfer run quickstart
@@ -24,11 +24,15 @@ benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.driver
+	$(BIN)/python -m benchmarks.discover
 
 replication: $(INSTALLED)
 	$(BIN)/metatransfer reproduce
 	cp results/reproduce/replication.md docs/
 	cp results/reproduce/figures/*.png docs/figures/
+
+reference: $(INSTALLED)
+	$(BIN)/python -m study.reference
 
 install: $(INSTALLED)
 

@@ -13,21 +13,62 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from analysis.discovery.found import Discovery
     from analysis.errors import InputError
+    from analysis.notebook import fit, load
     from analysis.reporting.report import report
-    from study.forecast import plan
+    from study.check import check
+    from study.discover import discover
+    from study.forecast import Plan, plan
     from study.presets import init
-    from study.replay import replay
-    from study.reproduce import reproduce
+    from study.replay import Replay, replay
+    from study.reproduce import Reproduced, reproduce
     from study.run import run
-    from study.status import status
+    from study.status import Status, status
+    from tasks.plugins.interface import CPD, SCM, Task
+    from tasks.settings import Settings
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "init", "plan", "replay", "report", "reproduce", "run", "status"]
+__all__ = [
+    "CPD",
+    "SCM",
+    "Discovery",
+    "InputError",
+    "Plan",
+    "Replay",
+    "Reproduced",
+    "Settings",
+    "Status",
+    "Task",
+    "check",
+    "discover",
+    "fit",
+    "init",
+    "load",
+    "plan",
+    "replay",
+    "report",
+    "reproduce",
+    "run",
+    "status",
+]
 
 _HOMES = {
+    "CPD": "tasks.plugins.interface",
+    "Discovery": "analysis.discovery.found",
     "InputError": "analysis.errors",
+    "Plan": "study.forecast",
+    "Replay": "study.replay",
+    "Reproduced": "study.reproduce",
+    "SCM": "tasks.plugins.interface",
+    "Settings": "tasks.settings",
+    "Status": "study.status",
+    "Task": "tasks.plugins.interface",
+    "check": "study.check",
+    "discover": "study.discover",
+    "fit": "analysis.notebook",
     "init": "study.presets",
+    "load": "analysis.notebook",
     "plan": "study.forecast",
     "replay": "study.replay",
     "report": "analysis.reporting.report",

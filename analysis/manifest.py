@@ -17,6 +17,7 @@ INPUTS = "inputs"
 Value = bool | int | float | str | None
 Kind = Literal["bool", "int", "float", "str"]
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+_Fingerprint = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]
 _TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
 _EDGE = 0.05
 
@@ -51,7 +52,7 @@ class Curve(_Record):
 
 class Matrix(_Record):
     table: Name
-    stage: Name
+    stage: Name | None
     row: Name
     column: Name
     value: Name
@@ -77,6 +78,7 @@ class TaskRecord(_Record):
     shown: tuple[Name, ...] = ()
     laws: tuple[Name, ...] = ()
     decision: Decision | None = None
+    data: str = ""
 
     def measure(self, name: str) -> Measure:
         return next(measure for measure in self.measures if measure.name == name)
@@ -135,8 +137,10 @@ class CellRecord(_Record):
     settings: dict[Name, Value]
     swept: tuple[Name, ...]
     search: SearchRecord | None
-    inputs: dict[Name, Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]] = {}
+    inputs: dict[Name, _Fingerprint] = {}
     """For each setting that names a file, the copy of its content in the folder `inputs`."""
+    code: dict[str, _Fingerprint] = {}
+    """The same for each `file.py:Class`. Those copies are a record, and are never run."""
 
 
 class Manifest(_Record):

@@ -29,7 +29,8 @@ def overview(cells: Sequence[Cell]) -> Table:
         }
         for cell in cells
     ]
-    notes = [f"The {measure.statistic} is of {measure.name} ({measure.unit}), over fresh SCMs."]
+    unit = f" ({measure.unit})" if measure.unit else ""
+    notes = [f"The {measure.statistic} is of {measure.name}{unit}, over fresh SCMs."]
     if measure.budget and any(cell.finished and not cell.headline for cell in cells):
         notes.append("There is no median where fewer than half of the runs converged.")
     if shown:

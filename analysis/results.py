@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from analysis.errors import InputError
@@ -58,10 +59,19 @@ class Results:
         for task in self.manifest.tasks.values():
             wanted |= {name for m in task.measures for name in (m.name, *m.budget)}
             wanted |= {"threshold", "hold"} if task.decision else set()
-        runs = self.read("runs", [name for name in self.manifest.tables["runs"] if name in wanted])
-        runs["status"] = pd.Categorical(runs["status"], OUTCOMES)
-        runs["cell_id"] = runs["cell_id"].astype("category")
-        return runs.sort_values(["cell_id", "replicate"], ignore_index=True)
+        pa.default_memory_pool().release_unused()
+        rows = self.arrow("runs", [name for name in self.manifest.tables["runs"] if name in wanted])
+        order, columns = (
+            pc.sort_indices(rows, [("cell_id", "ascending"), ("replicate", "ascending")]),
+            {},
+        )
+        for name in rows.column_names:  # one at a time, so that the table is never held twice
+            column, rows = rows[name].take(order), rows.drop_columns(name)
+            columns[name] = column.to_pandas(types_mapper=_NULLABLE.get)
+            pa.default_memory_pool().release_unused()
+        columns["status"] = pd.Categorical(columns["status"], OUTCOMES)
+        columns["cell_id"] = columns["cell_id"].astype("category")
+        return pd.DataFrame(columns, copy=False)
 
     def column(self, name: str) -> np.ndarray:
         """A column of `runs` as floats, with NaN for null. A status is its place in `OUTCOMES`."""

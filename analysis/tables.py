@@ -73,6 +73,15 @@ class Table:
         return any(isinstance(row[name], Estimate) for row in self.rows)
 
 
+def markdown(rows: Sequence[Mapping[str, str]]) -> str:
+    """A table of our own texts. A row may lack columns."""
+    if not rows:
+        return ""
+    header = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [header, ["---"] * len(header), *([row.get(c, "") for c in header] for row in rows)]
+    return "".join("| " + " | ".join(line).replace("*", r"\*") + " |\n" for line in lines)
+
+
 def text(entry: Entry) -> str:
     return "–" if entry is None else number(entry)
 

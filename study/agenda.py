@@ -186,9 +186,11 @@ class Agenda:
         objective: str | None,
     ) -> Job:
         first, task = cell.corners[0], cell.task
-        settings = (self._resolve({**cell.given, **tuned}, first.inputs) if tuned else first).values
-        place = cell.id, cell.record.arm, repeat, trial
-        order = Order(*place, tuned, settings, first.inputs.contents, self.manifest.seed, objective)
+        own = self._resolve({**cell.given, **tuned}, first.inputs) if tuned else first
+        place, settings = (cell.id, cell.record.arm, repeat, trial), own.values
+        order = Order(
+            *place, tuned, settings, own.inputs.contents, own.code, self.manifest.seed, objective
+        )
         return Job(
             order, replicates, len(replicates), task.preparation(settings), task.cost(settings)
         )

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from study.scoring import penalty_of
 from study.search import PRUNING_SHARE
 from study.spec import Arm, Layer, SearchSpec, Span, StudySpec
 from tasks.contract import Task
+from tasks.inputs import fingerprint
+from tasks.plugins.loader import split
 from tasks.settings import Value, Values, digest, nearest, spelling
 
 MAX_CELLS = 100_000
@@ -127,13 +130,20 @@ def _cross(layer: Layer, arm: str | None, replicates: int, resolve: Resolver) ->
         record = CellRecord(
             cell_id=digest(identity, search and search.identity),
             arm=arm,
-            task=str(fixed["task"]),
+            task=_task_name(str(fixed["task"])),
             settings=fixed | {k: c.values[k] for c in corners for k in given if k in c.values},
             swept=tuple(k for k in layer.sweep if any(k in c.values for c in corners)),
             search=search,
             inputs=corners[0].fingerprints,
+            code={name: fingerprint(code) for c in corners for name, code in c.code.items()},
         )
         yield Cell(record, given, corners)
+
+
+def _task_name(task: str) -> str:
+    """A name that is fit for the report's files. A user's task goes by its class."""
+    own = split(task)
+    return f"own_{re.sub('[^a-z0-9]', '_', own[1].lower())}" if own else task
 
 
 def _search(
@@ -208,5 +218,5 @@ def _check_used(names: Sequence[str], used: set[str], where: str) -> None:
             raise InputError(f"{name}: this is not a setting. It belongs {home}.")
         raise InputError(
             f"Unknown setting '{name[:60]}' in {where}. Did you mean "
-            f"'{nearest(name, every_setting())}'?"
+            f"'{nearest(name, every_setting() | used)}'?"
         )

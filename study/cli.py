@@ -3,8 +3,9 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -48,16 +49,17 @@ _Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="What to compute o
 
 
 @contextmanager
-def _messages() -> Iterator[None]:
+def _messages(resumable: bool = True) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
-        if isinstance(error, WriteError):
+        if resumable and isinstance(error, WriteError):
             _how_to_resume("What was written before is whole")
         raise typer.Exit(2) from None
     except (KeyboardInterrupt, SystemExit) as stop:
-        _how_to_resume("Stopped. Finished work is saved")
+        if resumable:
+            _how_to_resume("Stopped. Finished work is saved")
         raise typer.Exit(getattr(stop, "code", 130)) from None
 
 
@@ -66,16 +68,21 @@ def _how_to_resume(state: str) -> None:
     print(f"{state}. To resume: {command}", file=sys.stderr)
 
 
+def _pairs(
+    option: str, form: str, given: list[str] | None, split: Callable[[str, str], tuple[str, ...]]
+) -> Iterator[tuple[str, str]]:
+    for assignment in given or []:
+        key, _, value = split(assignment, "=")
+        if not (key.strip() and value.strip()):
+            raise InputError(f"{option} takes {form}, not '{assignment}'.")
+        yield key.strip(), value
+
+
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     from study.document import parse
 
-    found = {}
-    for assignment in assignments or []:
-        key, equals, value = assignment.partition("=")
-        if not (key.strip() and equals and value.strip()):
-            raise InputError(f"--set takes KEY=VALUE, not '{assignment}'.")
-        found[key.strip()] = parse(value, f"--set {key}")
-    return found
+    pairs = _pairs("--set", "KEY=VALUE", assignments, str.partition)
+    return {key: parse(value, f"--set {key}") for key, value in pairs}
 
 
 def _version(asked: bool) -> None:
@@ -188,12 +195,15 @@ def report(
 def replay(
     folder: _Folder,
     run_id: Annotated[str, Argument(metavar="RUN_ID", help="A run's id, or the start of it.")],
+    code: Annotated[
+        list[str] | None, Option(metavar="FILE", help="The file of your own class that it used.")
+    ] = None,
 ) -> None:
     """Repeat one run in this process, beside what was stored."""
     from study import terminal
 
     with _messages():
-        terminal.show_replay(metatransfer.replay(folder, run_id))
+        terminal.show_replay(metatransfer.replay(folder, run_id, code or ()))
 
 
 @app.command()
@@ -223,3 +233,65 @@ def reproduce(
         )
     terminal.show_reproduced(found)
     raise typer.Exit(1 if found.failures else 0)
+
+
+@app.command()
+def discover(
+    data: Annotated[str, Argument(metavar="DATA", help="A CSV, TSV or Parquet file.")],
+    env: Annotated[
+        list[str], Option(metavar="COLUMN", help="Names each row's environment. May be repeated.")
+    ],
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="A path or a URI. [default: results/NAME-edges]")
+    ] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="VALUE", help="The training environment. [default: the largest]")
+    ] = None,
+    types: Annotated[
+        list[str] | None,
+        Option("--type", metavar="COLUMN=TYPE", help="continuous, categorical or ignore."),
+    ] = None,
+    targets: Annotated[
+        list[str] | None,
+        Option("--target", metavar="VALUE=COLUMN", help="This environment intervenes on that."),
+    ] = None,
+    truth: Annotated[
+        str | None, Option(metavar="FILE", help="Score the result against this graph.")
+    ] = None,
+    resamples: Annotated[int, Option(metavar="K", help="Random halves of the rows.")] = 40,
+    seed: Annotated[int, Option(metavar="K", help="Chooses the halves.")] = 0,
+) -> None:
+    """Find the causal edges in a table of several environments."""
+    from study import terminal
+
+    with _messages(resumable=False):
+        known: dict[str, list[str]] = {}
+        for name, column in _pairs("--target", "VALUE=COLUMN", targets, str.rpartition):
+            known.setdefault(name, []).append(column)
+        found = metatransfer.discover(
+            data,
+            env,
+            out or Path("results", f"{Path(data).stem}-edges"),
+            baseline=baseline,
+            types=dict(_pairs("--type", "COLUMN=TYPE", types, str.rpartition)),
+            targets=known,
+            truth=truth,
+            resamples=resamples,
+            seed=seed,
+        )
+    terminal.show_discovery(found)
+
+
+@app.command()
+def check(
+    reference: Annotated[str, Argument(metavar="FILE.py:CLASS", help="Your SCM, CPD or task.")],
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+    ] = None,
+) -> None:
+    """Test your own class against its contract."""
+    with _messages(resumable=False):
+        found = metatransfer.check(reference, _overrides(assignments))
+    for name, fault in found.items():
+        print(f"FAILED  {name}: {fault}" if fault else f"passed  {name}")
+    raise typer.Exit(1 if any(found.values()) else 0)

@@ -4,7 +4,7 @@ from typing import Any
 
 from analysis.errors import InputError
 from analysis.folder import Folder
-from analysis.manifest import CellRecord, Manifest
+from analysis.manifest import INPUTS, CellRecord, Manifest
 
 
 def extend(old: Manifest, new: Manifest, folder: Folder) -> Manifest:
@@ -39,6 +39,9 @@ def _lost(cell: CellRecord, candidates: list[CellRecord]) -> str:
     """Why a stored cell is in the study no more, judging by the new cell that is most like it."""
     if not candidates:
         return f"arms no longer has '{cell.arm}'" if cell.arm else "it was run without arms"
+    for name, mark in cell.code.items():
+        if any(other.code.get(name, mark) != mark for other in candidates):
+            return f"{name.rpartition(':')[0]} has changed since it was copied to {INPUTS}/{mark}"
     before = _flat(cell)
     after = min(map(_flat, candidates), key=lambda other: len(_differences(before, other)))
     keys = _differences(before, after)

@@ -10,6 +10,7 @@ import psutil
 
 from analysis.errors import InputError
 from study.cells import Cell, expand
+from study.layout import manifest_of
 from study.resolve import Resolver
 from study.source import Source, home_of, load_study
 from study.spec import StudySpec
@@ -43,7 +44,8 @@ class Plan:
 def plan(study: Source, *, overrides: Mapping[str, Any] | None = None) -> Plan:
     """Check a study and that one worker's share fits this machine, and forecast its cost."""
     spec = load_study(study, overrides)
-    cells = expand(spec, Resolver(home=home_of(study)))
+    cells = expand(spec, resolve := Resolver(home=home_of(study)))
+    manifest_of(spec, cells, resolve)
     check_fits(cells)
     return _forecast(spec, cells)
 

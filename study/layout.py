@@ -1,11 +1,12 @@
 """The manifest of a planned study: its cells, and the columns of its tables."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 
 import metatransfer
+from analysis.errors import InputError
 from analysis.manifest import Kind, Manifest, TaskRecord
 from study.cells import Cell
 from study.resolve import Resolver
@@ -35,19 +36,31 @@ _FAILURE: _Columns = {
     "error": "str",
     "traceback": "str",
 }
+OWN_COLUMNS = {
+    "runs": _RUN | _PLACE | _OUTCOME,
+    "trials": _PLACE | _SCORE,
+    "failures": _PLACE | _FAILURE,
+}
+"""The columns that every study has."""
 
 
 def manifest_of(spec: StudySpec, cells: Sequence[Cell], resolve: Resolver) -> Manifest:
-    tasks = {cell.record.task: cell.task for cell in cells}
-    records = {name: TaskRecord(**asdict(task.description)) for name, task in tasks.items()}
-    settings: _Columns = {}
-    for corner in {corner.parts: corner for cell in cells for corner in cell.corners}.values():
-        settings |= corner.kinds
-    measures = {m.name: m.kind for record in records.values() for m in record.measures}
+    records: dict[str, TaskRecord] = {}
+    for name, task in {(cell.record.task, type(cell.task)) for cell in cells}:
+        record = TaskRecord(**asdict(task.description))
+        if records.setdefault(name, record) != record:
+            raise InputError(
+                f"Two tasks called {task.__name__} have different measures. Rename one."
+            )
+    records = {cell.record.task: records[cell.record.task] for cell in cells}
+    corners = {corner.parts: corner for cell in cells for corner in cell.corners}.values()
+    settings = _columns("setting", [pair for c in corners for pair in c.kinds.items()], ())
+    declared = [(m.name, m.kind) for record in records.values() for m in record.measures]
+    measures = _columns("measure", declared, settings)
     tables = {
         "runs": {**_RUN, **_PLACE, **settings, **_OUTCOME, **measures},
         "trials": {**_PLACE, **settings, **_SCORE},
-        "failures": {**_PLACE, **_FAILURE},
+        "failures": OWN_COLUMNS["failures"],
     }
     for record in records.values():
         for name, columns in record.tables.items():
@@ -69,3 +82,13 @@ def manifest_of(spec: StudySpec, cells: Sequence[Cell], resolve: Resolver) -> Ma
         defaults=resolve.defaults,
         versions=(versions,),
     )
+
+
+def _columns(what: str, declared: Iterable[tuple[str, Kind]], taken: Collection[str]) -> _Columns:
+    """Users' classes name columns too, so a name may be taken or have two types."""
+    columns: _Columns = {}
+    reserved = {*OWN_COLUMNS["runs"], *taken, *(_SCORE if what == "setting" else ())}
+    for name, kind in declared:
+        if name in reserved or columns.setdefault(name, kind) != kind:
+            raise InputError(f"The {what} '{name}' clashes with another column. Rename it.")
+    return columns

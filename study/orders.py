@@ -22,6 +22,7 @@ class Order:
     tuned: Values
     settings: Values
     contents: Contents
+    code: Mapping[str, bytes]
     seed: int
     objective: str | None
     """Set for tuning runs alone."""

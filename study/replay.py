@@ -1,6 +1,9 @@
 """Repeating one stored run."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 
 import pandas as pd
 import pyarrow.compute as pc
@@ -12,7 +15,9 @@ from analysis.results import Results
 from study.resolve import as_stored, task_of
 from tasks.backend import Backend
 from tasks.contract import Context, Item
-from tasks.settings import Value
+from tasks.inputs import fingerprint
+from tasks.plugins.loader import install, read_source
+from tasks.settings import SettingError, Value
 from tasks.streams import Address
 
 
@@ -31,8 +36,12 @@ class Replay:
         return self.stored == self.replayed
 
 
-def replay(folder: Location, run_id: str) -> Replay:
-    """Repeat a run on the CPU, in this process, and write nothing. A unique prefix names a run."""
+def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = ()) -> Replay:
+    """Repeat a run on the CPU, in this process, and write nothing. A unique prefix names a run.
+
+    Args:
+        code: The files of your own classes, if the run used any. Nothing is run unless named here.
+    """
     results = Results(Folder(folder))
     matching = pc.starts_with(pc.field("run_id"), run_id.strip().lower())
     found = results.arrow("runs", where=matching).slice(0, 2).to_pylist()
@@ -44,6 +53,8 @@ def replay(folder: Location, run_id: str) -> Replay:
     row, manifest = found[0], results.manifest
     cell = next(cell for cell in manifest.cells if cell.cell_id == row["cell_id"])
     stored = {name: value for name, value in row.items() if value is not None}
+    files = [code] if isinstance(code, str | PathLike) else code
+    _install({name: mark for name, mark in cell.code.items() if name in row.values()}, files)
     settings = as_stored({**cell.settings, **stored})
     contents = {key: results.folder.read(f"{INPUTS}/{name}") for key, name in cell.inputs.items()}
     item = Item(settings, Address(manifest.seed, "evaluation", row["replicate"]), None, contents)
@@ -56,3 +67,17 @@ def replay(folder: Location, run_id: str) -> Replay:
         replayed={name: value for name, value in replayed.items() if name in row},
         tables={name: pd.DataFrame(dict(columns)) for name, columns in result.tables.items()},
     )
+
+
+def _install(needed: Mapping[str, str], files: Sequence[str | PathLike[str]]) -> None:
+    try:
+        sources = {fingerprint(source): source for source in map(read_source, map(Path, files))}
+        for reference, mark in needed.items():
+            if mark not in sources:
+                raise InputError(
+                    f"This run used {reference}. Name that file, as it was then, with --code. The "
+                    f"results folder has a copy in {INPUTS}/{mark}, if you trust it."
+                )
+            install(reference, sources[mark])
+    except SettingError as error:
+        raise InputError(str(error)) from error

@@ -1,33 +1,37 @@
 """From the settings that a user gave to all the settings of a run."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
 from analysis.errors import InputError
 from study.spec import explain
-from tasks.contract import Kind, Task
+from tasks.contract import Task
 from tasks.inputs import Inputs, fingerprint
+from tasks.plugins import loader
 from tasks.registry import TASKS
-from tasks.settings import SettingError, Settings, Value, Values, spelling, without
+from tasks.settings import Kind, SettingError, Settings, Value, Values, kind_of, spelling, without
 
 _CHOICES = ("task", "scm", "cpd", "method")
-_KINDS: dict[Any, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
 
 
 @dataclass(frozen=True)
 class Resolved:
-    """Every setting that applies to a run, and no other."""
+    """Every setting that applies to a run, and no other.
+
+    Attributes:
+        code: The source of each class that a setting names as `file.py:Class`.
+    """
 
     values: dict[str, Value]
     parts: tuple[type[Settings], ...]
     inputs: Inputs
+    code: dict[str, bytes]
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -36,7 +40,12 @@ class Resolved:
     @property
     def identity(self) -> dict[str, Value]:
         """A file counts by its content, not by its path."""
-        return without(self.values, _neutral(self.parts)) | self.fingerprints
+        classes = {
+            key: f"{fingerprint(self.code[name])}:{name.rpartition(':')[2]}"
+            for key in _CHOICES
+            if (name := str(self.values.get(key))) in self.code
+        }
+        return without(self.values, _neutral(self.parts)) | self.fingerprints | classes
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -55,11 +64,14 @@ class Resolver:
         """A relative path is looked for in `home`, and then in the working directory."""
         self.defaults = {choice: dict(values) for choice, values in (stored or {}).items()}
         self._home = home
+        self._sources: dict[str, bytes] = {}
 
     def __call__(self, given: Values, inputs: Inputs | None = None) -> Resolved:
         """Files are read unless `inputs` holds what was read before."""
         choice = " ".join(f"{key}={spelling(str(given[key]))}" for key in _CHOICES if key in given)
         known = self.defaults.get(choice)
+        named = [str(given[key]) for key in _CHOICES if loader.split(given.get(key))]
+        code = {reference: self.load_code(reference) for reference in named}
         try:
             chosen, parts = _compose({**(known or {}), **given})
             if known is None:
@@ -67,11 +79,25 @@ class Resolver:
             # Only a setting that is newer than the stored defaults falls to its neutral value.
             wanted = {**_neutral(parts), **known, **given}
             inputs = inputs or task_of(chosen).load(wanted, self._locate)
-            return Resolved(_fill(chosen, parts, {**wanted, **inputs.implied}), parts, inputs)
+            values = _fill(chosen, parts, {**wanted, **inputs.implied})
+            task_of(chosen).check(values)
+            used = {name: source for name, source in code.items() if name in values.values()}
+            return Resolved(values, parts, inputs, used)
         except SettingError as error:
             raise InputError(str(error)) from error
         except ValidationError as error:
             raise InputError(explain(error)) from error
+
+    def load_code(self, reference: str) -> bytes:
+        """Install a user's class. Its file is read once, so a later edit changes nothing."""
+        file = reference.rpartition(":")[0]
+        try:
+            if file not in self._sources:
+                self._sources[file] = loader.read_source(self._locate(file))
+            loader.install(reference, self._sources[file])
+        except SettingError as error:
+            raise InputError(str(error)) from error
+        return self._sources[file]
 
     def _locate(self, name: str) -> Path:
         path = Path(name).expanduser()
@@ -98,14 +124,17 @@ def task_of(settings: Values) -> Task:
 @cache
 def every_setting() -> frozenset[str]:
     """The settings of all built-in components. This imports them, so it serves errors only."""
-    names = set(_CHOICES)
-    for task in TASKS.paths:
-        registries = TASKS.load({"task": task}).choices
-        for options in itertools.product(*(registry.paths for registry in registries)):
-            given = {r.setting: option for r, option in zip(registries, options, strict=True)}
-            with suppress(SettingError):
-                names.update(_defaults(_compose({"task": task, **given})[1]))
-    return frozenset(names)
+    parts = {part for task in TASKS.paths for _, own in compositions(task) for part in own}
+    return frozenset({*_CHOICES, *(name for part in parts for name in part.model_fields)})
+
+
+def compositions(task: str) -> Iterator[tuple[dict[str, str], tuple[type[Settings], ...]]]:
+    """Every valid choice of a built-in task's components, with their settings."""
+    registries = TASKS.load({"task": task}).choices
+    for options in itertools.product(*(registry.paths for registry in registries)):
+        given = {r.setting: option for r, option in zip(registries, options, strict=True)}
+        with suppress(SettingError):
+            yield _compose({"task": task, **given})
 
 
 def _compose(given: Values) -> tuple[dict[str, str], tuple[type[Settings], ...]]:
@@ -126,11 +155,4 @@ def _neutral(parts: tuple[type[Settings], ...]) -> dict[str, Value]:
 @cache
 def _kinds(parts: tuple[type[Settings], ...]) -> dict[str, Kind]:
     fields = {name: field for part in parts for name, field in part.model_fields.items()}
-    return {name: _kind(field.annotation) for name, field in fields.items()}
-
-
-def _kind(annotation: Any) -> Kind:
-    if get_origin(annotation) is Literal:
-        return _KINDS[type(get_args(annotation)[0])]
-    options = [option for option in get_args(annotation) if option is not type(None)]
-    return _kind(options[0]) if options else _KINDS[annotation]
+    return {name: kind_of(field.annotation) or "str" for name, field in fields.items()}

@@ -26,6 +26,7 @@ from study.source import Source, home_of, load_study
 from study.status import Status, status_of
 from study.store import Store
 from study.writer import Writer
+from tasks.inputs import fingerprint
 
 
 def run(
@@ -109,8 +110,10 @@ def _complete(
 
 
 def _inputs(cells: Sequence[Cell]) -> dict[str, bytes]:
-    return {
-        name: cell.corners[0].inputs.contents[setting]
+    contents = {
+        content
         for cell in cells
-        for setting, name in cell.record.inputs.items()
+        for corner in cell.corners
+        for content in (*corner.inputs.contents.values(), *corner.code.values())
     }
+    return {fingerprint(content): content for content in contents}

@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
+    from analysis.discovery.found import Discovery
+    from study.discover.sample import Sample
     from study.forecast import Plan
     from study.replay import Replay
     from study.reproduce import Reproduced
@@ -114,3 +116,17 @@ def show_reproduced(found: Reproduced) -> None:
     for path in found.figures.values():
         _say(f"Figure: {path}")
     _say(f"Measurements and choices: {found.page}")
+
+
+def show_sample(sample: Sample) -> None:
+    _table(list(sample.columns), sample.columns.astype(str).to_numpy().tolist())
+    _say("\n".join([*sample.notes, f"The baseline is '{next(iter(sample.environments))}'."]))
+
+
+def show_discovery(found: Discovery) -> None:
+    from analysis.discovery.found import listings
+
+    for table in listings(found):
+        _table(table.header, table.texts(_MOST_ROWS))
+    _say(f"{found.verdict}\nThis assumes no hidden confounder, and that few mechanisms change.")
+    _say(f"Report: {found.report}")

@@ -17,6 +17,7 @@ from study.orders import Failure, Order, Orders, Reading, Success
 from study.resolve import task_of
 from tasks.backend import Backend
 from tasks.contract import Context, Item, Result
+from tasks.plugins.loader import install
 from tasks.settings import Value
 
 CACHE_BYTES = 400 * 2**20
@@ -87,6 +88,8 @@ class Worker:
     def _run(self, orders: Orders, started: float) -> Success:
         by_task: dict[Value, list[tuple[int, Order, int]]] = defaultdict(list)
         for index, (order, replicates) in enumerate(orders):
+            for reference, source in order.code.items():
+                install(reference, source)
             by_task[order.settings["task"]] += [(index, order, int(r)) for r in replicates]
         readings: list[list[Reading]] = [[] for _ in orders]
         evaluated = []

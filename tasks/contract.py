@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from tasks.backend import Backend
 from tasks.inputs import Contents, Inputs, Locate
 from tasks.registry import Registry
-from tasks.settings import Settings, Value, Values
+from tasks.settings import Kind, Settings, Value, Values
 from tasks.streams import Address
 
-Kind = Literal["bool", "int", "float", "str"]
 Status = Literal["converged", "wrong", "censored", "diverged", "done"]
 
 
@@ -51,10 +50,10 @@ class Curve:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Columns of one of a task's tables that hold a matrix at each stage, and the true one."""
+    """Columns of one of a task's tables that hold a matrix, at any stages, and the true one."""
 
     table: str
-    stage: str
+    stage: str | None
     row: str
     column: str
     value: str
@@ -90,6 +89,7 @@ class Description:
     Attributes:
         shown: The measures that summaries show beside the objective.
         laws: The measures that the report fits laws to, besides the objective.
+        data: What its learners see, for a report that sets it beside another task.
     """
 
     measures: tuple[Measure, ...]
@@ -100,6 +100,7 @@ class Description:
     shown: tuple[str, ...] = ()
     laws: tuple[str, ...] = ()
     decision: Decision | None = None
+    data: str = ""
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,9 @@ class Task(ABC):
     def load(self, settings: Values, locate: Locate) -> Inputs:
         """On the driver, read the files that settings name, or raise `SettingError`."""
         return Inputs()
+
+    def check(self, settings: Values) -> None:  # noqa: B027
+        """Raise `SettingError` if a run's complete settings do not go together."""
 
     @abstractmethod
     def preparation(self, settings: Values) -> str:

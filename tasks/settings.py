@@ -6,12 +6,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any, Literal, Self, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 Value = bool | int | float | str | None
 Values = Mapping[str, Value]
+Kind = Literal["bool", "int", "float", "str"]
+_KINDS: dict[Any, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
 _UNSET = object()
 _JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
@@ -32,7 +35,7 @@ class Added:
 
 
 class Settings(BaseModel):
-    """One component's share of the flat namespace of settings. Every field has a default."""
+    """A pydantic model of one component's settings. Every field has a default."""
 
     model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)
 
@@ -40,10 +43,11 @@ class Settings(BaseModel):
     @classmethod
     def _as_typed_by_hand(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[str(info.field_name)].annotation
-        if isinstance(value, bool) and annotation is not bool:
+        if isinstance(value, bool) and kind_of(annotation) != "bool":
             raise ValueError("this is not a true-or-false setting")
         if isinstance(value, str) and get_origin(annotation) is Literal:
-            return spelling(value)
+            options = get_args(annotation)
+            return next((o for o in options if spelling(str(o)) == spelling(value)), value)
         return value
 
     @classmethod
@@ -70,6 +74,17 @@ class Settings(BaseModel):
 def _validated(model: type[Settings], *values: object) -> Any:
     given = zip(model.model_fields, values, strict=True)
     return model.model_validate({name: value for name, value in given if value is not _UNSET})
+
+
+def kind_of(annotation: Any) -> Kind | None:
+    """The type of a setting's column, if one type holds all its values."""
+    options = [option for option in get_args(annotation) if option not in (None, NoneType)]
+    if get_origin(annotation) is Literal:
+        options = list(map(type, options))
+    elif get_origin(annotation) not in (Union, UnionType):
+        return _KINDS.get(annotation)
+    kinds = set(map(kind_of, options))
+    return kinds.pop() if len(kinds) == 1 else None
 
 
 def without(values: Values, neutral: Values) -> dict[str, Value]:

@@ -1,3 +1,4 @@
+import json
 import math
 import re
 from pathlib import Path
@@ -9,25 +10,39 @@ import pytest
 import metatransfer
 from study.document import parse
 from study.presets import descriptions
+from study.reference import pages
 from study.reproduce import CATALOGUE
-from study.resolve import every_setting, task_of
-from tasks.registry import TASKS
+from study.resolve import every_setting
 from tests.study.helpers import run, small
 
 ROOT = Path(__file__).parents[1]
+CHOICES = {"task", "scm", "cpd", "method"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def names_in(page):
-    return set(re.findall(r"`(\w+)`", (ROOT / "docs" / page).read_text()))
+def test_the_reference_is_what_the_code_gives():
+    for name, text in pages().items():
+        assert (ROOT / "docs" / name).read_text() == text, "run `make reference`"
+    assert all(f"| `{name}` |" in pages()["settings.md"] for name in every_setting() - CHOICES)
 
 
-def test_every_setting_and_column_is_in_the_reference():
-    assert every_setting() <= names_in("settings.md")
-    for task in TASKS.paths:
-        description = task_of({"task": task}).description
-        columns = {column for table in description.tables.values() for column in table}
-        assert {measure.name for measure in description.measures} | columns <= names_in("tables.md")
+def test_every_public_name_is_in_the_manual():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [name for name in metatransfer.__all__ if not re.search(f"`{name}[`(]", page)] == []
+
+
+def test_the_notebook_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    exec(example, names := {})
+    stored = json.loads((tmp_path / "results/notebook/report/fits.json").read_text())
+    [law] = names["law"].to_dict("records")
+    assert len(names["runs"]) == 4 * 16 and law["high"] < 0
+    assert [law["low"]] == [e["low"] for e in stored if e["measure"] == "evidence_per_sample"]
+    with pytest.raises(metatransfer.InputError, match="The axes are categories"):
+        metatransfer.fit("results/notebook", axis="episodes")
+    with pytest.raises(metatransfer.InputError, match=r"no table 'run'\. There are runs"):
+        metatransfer.load("results/notebook", "run")
 
 
 def test_the_example_studies_are_valid():

@@ -25,25 +25,35 @@ def draw_matrices(cells: Mapping[str, Cell], matrix: Matrix) -> Figure:
         )
         for label, cell in list(cells.items())[:MOST_ROWS]
     }
-    columns = 1 + max(table[matrix.stage].nunique() for table in tables.values())
-    figure = Figure((2.1 * columns + 0.9, 2.45 * len(tables)), layout="constrained")
-    parts = figure.subfigures(len(tables), 1, squeeze=False)[:, 0]
-    for part, (label, table) in zip(parts, tables.items(), strict=True):
-        part.suptitle(short(label, 90), fontsize=9.5, fontweight="bold")
+    stages = {label: _stages(table, matrix) for label, table in tables.items()}
+    columns = 1 + max(map(len, stages.values()))
+    beside = min(len(tables), max(1, 4 // columns))
+    lines = -(-len(tables) // beside)
+    figure = Figure((beside * (2.1 * columns + 0.9), 2.45 * lines), layout="constrained")
+    parts = figure.subfigures(lines, beside, squeeze=False).ravel()
+    for part, (label, table) in zip(parts, tables.items(), strict=False):
+        part.suptitle(short(label, 24 * columns), fontsize=9.5, fontweight="bold")
         axes = part.subplots(1, columns, sharey=True, squeeze=False)[0]
         names = list(dict.fromkeys(table[matrix.row]))
-        for panel, (stage, rows) in zip(axes, table.groupby(matrix.stage), strict=False):
+        for panel, (stage, rows) in zip(axes, stages[label].items(), strict=False):
             values, truth = (_square(rows, matrix, c, names) for c in (matrix.value, matrix.truth))
-            image = _draw(panel, values, names, f"{words(matrix.stage)} {stage:,}")
+            image = _draw(panel, values, names, stage)
             down, across = np.nonzero((values > 0.5) != (truth > 0.5))
             panel.scatter(across, down, max(2, min(30, 4000 / len(names) ** 2)), COLOURS[4], lw=0)
             if panel is axes[0]:
                 _draw(axes[-1], truth, names, "truth")
+            if panel is axes[0] and table[matrix.value].dtype.kind == "f":
                 part.colorbar(image, ax=axes, label=words(matrix.value), shrink=0.8)
         axes[0].set_ylabel(words(matrix.row))
         for panel in axes:
             panel.set_xlabel(words(matrix.column))
     return figure
+
+
+def _stages(table: pd.DataFrame, matrix: Matrix) -> dict[str, pd.DataFrame]:
+    if matrix.stage is None:
+        return {"learnt": table} if len(table) else {}
+    return {f"{words(matrix.stage)} {at:,}": rows for at, rows in table.groupby(matrix.stage)}
 
 
 def _square(rows: pd.DataFrame, matrix: Matrix, column: str, names: list[str]) -> np.ndarray:

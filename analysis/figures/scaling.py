@@ -71,7 +71,7 @@ def draw_runs(
         panel.plot(*zip(*censored, strict=True), "^", c=COLOURS[1], label="censored at the budget")
     if any(floors := [cell.floor_of(measure) for cell in cells]):
         panel.plot(places, np.array(floors, float), "_", c="black", ms=14, mew=1.3, label="floor")
-    panel.set_ylabel(f"{words(measure.name)}\n({measure.unit})")
+    panel.set_ylabel(words(measure.name) + f"\n({measure.unit})" * bool(measure.unit))
 
 
 def draw_estimates(

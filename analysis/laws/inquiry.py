@@ -10,6 +10,7 @@ from analysis.errors import InputError
 from analysis.laws.contrasts import Contrast, contrasts
 from analysis.laws.law import Law, law_of, laws_of_optima
 from analysis.manifest import Measure
+from analysis.results import Results
 from analysis.series import Series, all_series, grouped
 
 THRESHOLDS = (0.8, 0.9, 0.95, 0.99)
@@ -66,6 +67,17 @@ def inquire(cells: Sequence[Cell], rule: Rule, extra: Sequence[str] = ()) -> Inq
     compared = [each for each in series if each.axes == series[0].axes] or list(grouped(cells, ()))
     found = contrasts(compared[:MOST_SERIES], headline, measures[0])
     return Inquiry(cells, measures, laws, list(found), len(every) - len(series))
+
+
+def known_measures(measures: Sequence[str], studies: Sequence[Results]) -> list[str]:
+    tasks = [task for results in studies for task in results.manifest.tasks.values()]
+    valid = dict.fromkeys(m.name for task in tasks for m in task.measures if m.kind != "str")
+    names = [name.strip().casefold().replace("-", "_") for name in measures]
+    if unknown := [name for name in names if name not in valid]:
+        raise InputError(
+            f"There is no measure '{unknown[0][:60]}'. The choices are {', '.join(valid)}."
+        )
+    return names
 
 
 def _no_traces(cell: Cell) -> Cell:

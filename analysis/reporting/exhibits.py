@@ -1,9 +1,6 @@
 """The figures of one task, with their captions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-from matplotlib.figure import Figure
 
 from analysis.cells import Cell
 from analysis.curves import runs_drawn
@@ -19,6 +16,7 @@ from analysis.figures.tuning import draw_importances, draw_trade_off
 from analysis.laws.inquiry import Inquiry
 from analysis.laws.law import Law
 from analysis.manifest import Measure
+from analysis.reporting.pages import Exhibit
 from analysis.searches import two_clocks
 from analysis.series import axis_of, series_of
 
@@ -27,14 +25,6 @@ _FLOOR = (
     " The floor is what the meta-optimiser needs under perfect evidence, at the cell's own"
     " settings. A cell close to it measures the optimiser, not the problem."
 )
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    name: str
-    title: str
-    caption: str
-    figure: Figure
 
 
 def headline_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
@@ -130,11 +120,10 @@ def _of_runs(cells: Sequence[Cell]) -> Iterator[Exhibit]:
         drawn = {cell.label(): cell for cell in cells if cell.finished}
         yield Exhibit(
             matrix.table,
-            f"{words(matrix.value).capitalize()}s at three stages",
+            f"{words(matrix.value).capitalize()}s" + " at three stages" * bool(matrix.stage),
             f"Each cell's first SCM. The square in a {words(matrix.row)}'s row and a "
-            f"{words(matrix.column)}'s column is darker the higher its {words(matrix.value)}. "
-            "Orange dots mark the squares that are on the wrong side of one half."
-            + _first(MOST_ROWS, len(drawn), "cells"),
+            f"{words(matrix.column)}'s column is dark where an edge is believed. Orange dots mark "
+            "the squares that are wrong." + _first(MOST_ROWS, len(drawn), "cells"),
             draw_matrices(drawn, matrix),
         )
     caption = "How the runs ended." + _first(MOST_BARS, len(cells), "cells")

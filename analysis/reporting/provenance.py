@@ -28,6 +28,8 @@ def provenance(cells: Sequence[Cell]) -> Iterator[tuple[str, str]]:
     )
     searches = dict.fromkeys(_search(cell.record.search) for cell in cells if cell.record.search)
     yield from (("search", text) for text in list(searches)[:_MOST_LISTED])
+    code = {name: mark for cell in cells for name, mark in cell.record.code.items()}
+    yield from (("own code", f"{name}, kept as inputs/{mark}") for name, mark in code.items())
     yield from (("software", _pairs(entry)) for entry in manifest.versions)
     yield from (("workers", _pairs(entry)) for entry in manifest.hardware)
     runs, trials = (table["seconds"].sum() for table in (results.runs, results.trials))

@@ -1,35 +1,22 @@
 """Writing the report: one offline page, with its figures, tables and fits beside it."""
 
-import base64
-import io
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from PIL import Image
 
 from analysis.cells import by_task, cells_of
 from analysis.decisions import Rule
 from analysis.errors import InputError
 from analysis.figures.style import style
 from analysis.folder import Folder, Location
-from analysis.laws.inquiry import Inquiry, inquire
-from analysis.reporting.exhibits import Exhibit, headline_exhibits, other_exhibits
+from analysis.laws.inquiry import Inquiry, inquire, known_measures
+from analysis.reporting.exhibits import headline_exhibits, other_exhibits
 from analysis.reporting.findings import findings
 from analysis.reporting.fits import fits_json
 from analysis.reporting.listings import tables
+from analysis.reporting.pages import render, saved
 from analysis.reporting.provenance import provenance
 from analysis.results import Results
-
-_MOST_ROWS = 200
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parent),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
 def report(
@@ -54,7 +41,7 @@ def report(
 def write_report(
     studies: Sequence[Results], rule: Rule | None = None, measures: Sequence[str] = ()
 ) -> Path | str:
-    rule, extra = rule or Rule(), _known(measures, studies)
+    rule, extra = rule or Rule(), known_measures(measures, studies)
     if rule.changes and not any(
         task.decision for each in studies for task in each.manifest.tasks.values()
     ):
@@ -76,7 +63,8 @@ def write_report(
     ]
     home, out = studies[0].folder, "report/comparison" if studies[1:] else "report"
     places = (str(results.folder) for results in studies)
-    page = _TEMPLATES.get_template("report.html").render(
+    page = render(
+        "report.html",
         title=" · ".join(names),
         studies=studies,
         sections=[_section(task, inquiry, home, out) for task, inquiry in inquiries.items()],
@@ -85,7 +73,6 @@ def write_report(
         trials=sum(len(cell.trials) for cell in cells),
         cells=len(cells),
         changes=rule.changes,
-        most_rows=_MOST_ROWS,
         provenance=[list(provenance(own)) for own in folders],
         command=shlex.join(["metatransfer", "report", *places, *options]),
     )
@@ -93,17 +80,6 @@ def write_report(
     home.write(f"{out}/fits.json", fits_json(laws).encode())
     home.write(f"{out}/index.html", page.encode())
     return home.at(f"{out}/index.html")
-
-
-def _known(measures: Sequence[str], studies: Sequence[Results]) -> list[str]:
-    tasks = [task for results in studies for task in results.manifest.tasks.values()]
-    valid = dict.fromkeys(m.name for task in tasks for m in task.measures if m.kind != "str")
-    names = [name.strip().casefold().replace("-", "_") for name in measures]
-    if unknown := [name for name in names if name not in valid]:
-        raise InputError(
-            f"--measure: there is no '{unknown[0][:60]}'. The choices are {', '.join(valid)}."
-        )
-    return names
 
 
 def _section(task: str, inquiry: Inquiry, home: Folder, out: str) -> dict[str, object]:
@@ -117,7 +93,7 @@ def _section(task: str, inquiry: Inquiry, home: Folder, out: str) -> dict[str, o
         home.write(f"{out}/tables/{task}-{table.name}.tex", table.latex().encode())
     with style():
         first, rest = (
-            _saved(each(inquiry), home, f"{out}/figures/{task}")
+            [saved(one, home, f"{out}/figures/{task}-{one.name}") for one in each(inquiry)]
             for each in (headline_exhibits, other_exhibits)
         )
     return {
@@ -127,28 +103,3 @@ def _section(task: str, inquiry: Inquiry, home: Folder, out: str) -> dict[str, o
         "tables": listings,
         "rest": rest,
     }
-
-
-def _saved(exhibits: Iterable[Exhibit], home: Folder, prefix: str) -> list[dict[str, object]]:
-    """Write each figure as PDF and PNG. The page gets a smaller copy, with fewer colours."""
-    found: list[dict[str, object]] = []
-    for exhibit in exhibits:
-        png, pdf, small = io.BytesIO(), io.BytesIO(), io.BytesIO()
-        if engine := exhibit.figure.get_layout_engine():
-            engine.execute(exhibit.figure)
-            exhibit.figure.set_layout_engine(None)
-        exhibit.figure.savefig(png, format="png")
-        exhibit.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        home.write(f"{prefix}-{exhibit.name}.png", png.getvalue())
-        home.write(f"{prefix}-{exhibit.name}.pdf", pdf.getvalue())
-        with Image.open(png) as image:
-            image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")
-        found.append(
-            {
-                "title": exhibit.title,
-                "caption": exhibit.caption,
-                "width": round(110 * exhibit.figure.get_figwidth()),
-                "image": base64.b64encode(small.getvalue()).decode(),
-            }
-        )
-    return found

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from analysis.folder import Folder
+from analysis.tables import markdown
 from study.reproduce.claims import Claim, Reproduction
 
 PAGE = "replication.md"
@@ -53,7 +54,7 @@ def write_page(folder: Folder, names: Iterable[str]) -> None:
         for name, findings in found.items()
         for claim in findings["claims"]
     ]
-    blocks = [_OPENING, _table(verdicts)]
+    blocks = [_OPENING, markdown(verdicts)]
     for name, findings in found.items():
         blocks += _section(name, findings)
     folder.write(PAGE, "\n".join(filter(None, blocks)).encode())
@@ -67,7 +68,7 @@ def _section(name: str, findings: Mapping[str, Any]) -> Iterator[str]:
     yield f"![{findings['title']}](figures/{name}.png)\n"
     for claim in findings["claims"]:
         yield f"**{claim['statement']}** Criterion: {claim['criterion']}.\n"
-        yield _table(
+        yield markdown(
             [
                 {
                     "condition": check["condition"],
@@ -78,11 +79,3 @@ def _section(name: str, findings: Mapping[str, Any]) -> Iterator[str]:
             ]
         )
     yield "Choices:\n\n" + "".join(f"- {choice}\n" for choice in findings["choices"])
-
-
-def _table(rows: Sequence[Mapping[str, str]]) -> str:
-    if not rows:
-        return ""
-    header = list(dict.fromkeys(column for row in rows for column in row))
-    lines = [header, ["---"] * len(header), *([row.get(c, "") for c in header] for row in rows)]
-    return "".join("| " + " | ".join(line).replace("*", r"\*") + " |\n" for line in lines)

@@ -108,7 +108,7 @@ def fit(
     done = parameters[0].new_zeros(1, dtype=torch.long)
 
     def step() -> None:
-        gradients = torch.autograd.grad(objective(done).sum(), parameters)
+        gradients = torch.autograd.grad(objective(done).sum(), parameters, materialize_grads=True)
         ascent.climb(gradients, rate * (1 + (math.pi / steps * done).cos()) / 2)
         done.add_(1)
 

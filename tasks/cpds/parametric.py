@@ -19,14 +19,14 @@ class Parametric(CPD):
         self.parameters = parameters
         self.entropies = entropies
 
-    @staticmethod
     @abstractmethod
-    def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+    def marginal(self, parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
         """The log-density [lanes, n] of the parents, who are the hypothesis's cause."""
 
-    @staticmethod
     @abstractmethod
-    def conditional(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+    def conditional(
+        self, parameters: Sequence[Tensor], parents: Tensor, children: Tensor
+    ) -> Tensor:
         """The log-density [lanes, n] of the children given the parents."""
 
     @classmethod
@@ -45,7 +45,9 @@ class Parametric(CPD):
     ) -> list[Module]:
         rates = backend.tensor([start.rate for start in starts], torch.float64)
         modules: list[Module] = []
-        for index, log_density in enumerate((cls.marginal, cls.conditional)):
+        for index, log_density in enumerate(
+            (starts[0].model.marginal, starts[0].model.conditional)
+        ):
             own = [[p[s.hypothesis] for p in s.model.parameters[index]] for s in starts]
             lanes = [backend.stack(p).repeat_interleave(copies, 0) for p in zip(*own, strict=True)]
             modules.append(

@@ -18,6 +18,16 @@ def shd(truth: Flags, learnt: Flags) -> int:
     return int(mistaken_pairs(truth, learnt).sum()) // 2
 
 
+def accuracy(truth: Flags, learnt: Flags) -> dict[str, int | float | None]:
+    """The SHD, with the precision and recall of directed edges where those are defined."""
+    hits, found, true = (int(graph.sum()) for graph in (truth & learnt, learnt, truth))
+    return {
+        "shd": shd(truth, learnt),
+        "precision": hits / found if found else None,
+        "recall": hits / true if true else None,
+    }
+
+
 def without_cycles(learnt: Flags, strengths: Floats) -> Flags:
     """Drop the weakest edge that lies on a cycle, until none does."""
     edges = learnt.copy()
@@ -43,3 +53,16 @@ def auprc(truth: Flags, strengths: Floats) -> float | None:
         return None
     hits, chosen = (len(ranked) - ranked.searchsorted(true) for ranked in (true, everything))
     return float((hits / chosen).mean())
+
+
+def varsortability(truth: Flags, variances: Floats) -> float | None:
+    """The share of directed paths along which the variance rises. A tie counts as a half.
+
+    Paths of one length between the same two nodes count once, as in Reisach et al. (2021).
+    """
+    change = np.log(variances / variances[:, None])
+    rises, joined, count, rising = (1 + np.sign(change.round(9))) / 2, truth, 0, 0.0
+    while joined.any():
+        count, rising = count + int(joined.sum()), rising + float(rises[joined].sum())
+        joined = joined.astype(np.float32) @ truth > 0
+    return rising / count if count else None

@@ -85,6 +85,7 @@ class Graph(GroupedTask):
         },
         curves=(Curve("traces", "episode", "shd", "structural Hamming distance"),),
         matrices=(Matrix("stages", "episode", "source", "target", "belief", "true_edge"),),
+        data="categorical rows, and then episodes that each follow an intervention on one node",
     )
 
     def compose(self, given: Values) -> Composition:

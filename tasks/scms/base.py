@@ -51,7 +51,8 @@ class SCM(ABC):
     def __init__(self, settings: Values, address: Address) -> None:
         self._address = address
         self._keys: dict[object, Key] = {}
-        self._identity = (settings["scm"], self.settings_model.of(settings).identity())
+        name = str(settings["scm"]).rpartition(":")[2]  # a user's file may move
+        self._identity = (name, self.settings_model.of(settings).identity())
         self.id = address.name(*self._identity)
         self.cause: int = philox(address.structure("chain", 2), 0, 0, 0, 0)[0] & 1
 

@@ -6,14 +6,11 @@ from itertools import chain
 import numpy as np
 import pytest
 
-from tasks.contract import Context, Item
+from tasks.checks.cpd import CHECKS
 from tasks.cpds.base import InnerLoop
-from tasks.cpds.lockstep import frozen
-from tasks.direction.task import Direction
-from tasks.pairs import training
 from tasks.registry import CPDS, SCMS
 from tests.tasks import oracle
-from tests.tasks.helpers import CPU, address, draw, make_model, make_scm, settings_for
+from tests.tasks.helpers import CPU, draw, make_model, make_scm, run, settings_for
 
 SMALL = {
     "tabular": {"categories": 4},
@@ -46,28 +43,21 @@ def test_online_likelihoods_agree_with_the_oracle(given, backend, optimizer, bat
     gains = cpd.gains(models, samples, rates, inner, backend)
     starts = cpd.head_start(models, samples, backend)
     tolerance = 1e-8 if given["cpd"] == "gaussian" else 1e-4
-    for run, episode in np.ndindex(2, 2):
+    for at, episode in np.ndindex(2, 2):
         online, still = (
             oracle.model_online(
-                given["cpd"], models[run], samples[run][episode], rate, optimizer, batch
+                given["cpd"], models[at], samples[at][episode], rate, optimizer, batch
             )
-            for rate in (rates[run], 0.0)
+            for rate in (rates[at], 0.0)
         )
         assert np.abs(online - still).max() > 1e-4
-        np.testing.assert_allclose(
-            gains[run, episode], (online - still).sum(axis=2), atol=tolerance
-        )
-        assert starts[run, episode] == pytest.approx(still[0].sum() - still[1].sum(), abs=tolerance)
+        np.testing.assert_allclose(gains[at, episode], (online - still).sum(axis=2), atol=tolerance)
+        assert starts[at, episode] == pytest.approx(still[0].sum() - still[1].sum(), abs=tolerance)
 
 
-def test_pretraining_together_is_pretraining_alone(given, backend):
-    scms, [settings, *_] = zip(*(make_scm(r, **given) for r in range(3)), strict=True)
-    data = [training(scm, settings, backend) for scm in scms]
-    together = CPDS.load(settings).pretrain(data, settings, backend)[1]
-    samples = [draw(scms[1], settings, 3)]
-    alone = make_model(scms[1], settings, backend)
-    scores = [backend.host(frozen([model], samples, backend)) for model in (together, alone)]
-    np.testing.assert_allclose(*scores, atol=1e-3)
+@pytest.mark.parametrize("check", CHECKS)
+def test_the_contract(given, backend, check):
+    check(settings_for(**given), backend)
 
 
 @pytest.mark.parametrize(
@@ -141,23 +131,6 @@ def test_the_kernels_agree_with_the_oracle_at_awkward_sizes_and_rates(given):
         )
 
 
-def test_a_blown_up_run_spoils_no_other(given, backend):
-    def run(rates):
-        items = [Item(settings_for(**given, episodes=12, inner_lr=r), address(0)) for r in rates]
-        return Direction().run(items, context)
-
-    context = Context(backend, {})
-    [alone], (wild, beside) = run([0.003]), run([1e6, 0.003])
-    np.testing.assert_allclose(
-        beside.tables["traces"]["delta"], alone.tables["traces"]["delta"], atol=1e-4
-    )
-    assert beside.status != "diverged"
-    if given["cpd"] == "mdn":
-        assert (wild.status, wild.measures["final_belief"]) == ("diverged", None)
-
-
-def test_entropies_are_those_of_the_marginals(given):
-    scm, settings = make_scm(**given | {"episode_length": 20_000}, intervention="none")
-    model = make_model(scm, settings | {"pretrain_steps": 300})
-    scores = frozen([model], [draw(scm, settings, 1)], CPU)[0, 0, :, 0].mean(dim=1)
-    np.testing.assert_allclose(model.entropies, -scores, atol=0.1)
+def test_a_run_that_blows_up_has_diverged(backend):
+    [wild] = run(1, backend, scm="spline", episodes=12, inner_lr=1e6, **SMALL["mdn"])
+    assert (wild.status, wild.measures["final_belief"]) == ("diverged", None)

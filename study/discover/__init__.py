@@ -1,0 +1,128 @@
+"""Beliefs about the edges between the columns of a user's table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from rich.console import Console
+from rich.progress import track
+
+from analysis.discovery.found import DECIDED, LIKELY, Discovery
+from analysis.errors import InputError
+from analysis.folder import Folder, Location
+from study import terminal
+from study.discover.sample import Sample, sample_of
+from tasks.backend import Flags
+from tasks.dags.metrics import accuracy
+from tasks.discovery.beliefs import Beliefs, resample
+from tasks.settings import SettingError
+from tasks.userdata.files import read_sheet, sheet_of
+from tasks.userdata.names import find
+from tasks.userdata.reference import matrix_of, read_edges
+
+_RESAMPLES = range(10, 10_001)
+
+
+def discover(
+    data: pd.DataFrame | str | PathLike[str],
+    env: str | Sequence[str],
+    out: Location | None = None,
+    *,
+    baseline: str | float | None = None,
+    types: Mapping[str, str] | None = None,
+    targets: Mapping[str, str | Sequence[str]] | None = None,
+    truth: str | PathLike[str] | Iterable[tuple[str, str]] | None = None,
+    resamples: int = 40,
+    seed: int = 0,
+    progress: bool = True,
+) -> Discovery:
+    """Find which columns cause which, from the ways in which environments differ.
+
+    Args:
+        data: A DataFrame, or a CSV, TSV or Parquet file.
+        env: The column that names each row's environment, or several that do so together.
+        out: A folder for `edges.csv`, `graph.graphml` and the report. None writes nothing.
+        baseline: The training environment. The default is the largest.
+        types: `continuous`, `categorical` or `ignore` for a column, in place of the inferred type.
+        targets: The variables that an environment is known to intervene on.
+        truth: A reference graph, as a file or as pairs. It gives scores, and changes no belief.
+        resamples: How many random halves of the rows are judged.
+        seed: Chooses those halves.
+        progress: Whether to show how the table was read, and the progress.
+
+    Raises:
+        InputError: The table, an option or the folder cannot be used.
+    """
+    from analysis.discovery.page import check_free, write_discovery
+
+    if resamples not in _RESAMPLES or seed < 0:
+        raise InputError("resamples must be from 10 to 10,000, and seed must be 0 or more.")
+    folder, env = out and Folder(out), list(env) if isinstance(env, list | tuple) else [str(env)]
+    if folder:
+        check_free(folder)
+    try:
+        is_frame = isinstance(data, pd.DataFrame)
+        sheet = sheet_of(data) if isinstance(data, pd.DataFrame) else read_sheet(Path(data), env)
+        sample = sample_of(sheet, env, baseline, types or {})
+        del sheet
+        names, known = list(sample.variables), _known(sample, targets or {})
+        ignored = list(sample.columns.query("type == 'ignore'")["column"])
+        edges = read_edges(Path(truth)) if isinstance(truth, str | PathLike) else truth
+        reference = None if edges is None else matrix_of(edges, names, ignored)
+    except SettingError as error:
+        raise InputError(str(error)) from error
+    if progress:
+        terminal.show_sample(sample)
+    halves = resample(list(sample.variables.values()), sample.environment, known, resamples, seed)
+    console = Console(stderr=True)
+    hidden = not (progress and console.is_terminal)
+    beliefs = Beliefs.mean(
+        track(halves, "Resampling", resamples, console=console, transient=True, disable=hidden)
+    )
+    found = _discovery(sample, beliefs, known, reference)
+    if not folder:
+        return found
+    title = "a DataFrame" if is_frame else Path(str(data)).name
+    return replace(found, report=write_discovery(found, folder, title, resamples, seed))
+
+
+def _known(sample: Sample, targets: Mapping[str, str | Sequence[str]]) -> Flags:
+    environments, names = list(sample.environments), list(sample.variables)
+    known = np.zeros((len(environments), len(names)), bool)
+    for label, own in targets.items():
+        row = environments.index(find(label, environments, "environment"))
+        for name in [own] if isinstance(own, str) else own:
+            known[row, names.index(find(name, names, "variable"))] = True
+    # What the baseline intervenes on differs in every other environment.
+    return known[1:] | known[0]
+
+
+def _discovery(sample: Sample, beliefs: Beliefs, known: Flags, truth: Flags | None) -> Discovery:
+    names, directed = np.array(list(sample.variables)), beliefs.directed.round(2)
+    source, target = np.nonzero(~np.eye(len(names), dtype=bool))
+    edges = pd.DataFrame({"source": names[source], "target": names[target]})
+    edges["belief"], edges["joined"] = directed[source, target], beliefs.joined[source, target]
+    pairs = [list(sample.environments)[1:], names]
+    changes = pd.MultiIndex.from_product(pairs, names=["environment", "variable"]).to_frame(False)
+    scores = None
+    if truth is not None:
+        edges["true_edge"] = truth[source, target]
+        graphs = {f"beliefs above {least}": directed > least for least in (LIKELY, DECIDED)}
+        graphs["empty"] = np.zeros_like(truth)
+        scores = pd.DataFrame(
+            {"graph": name, "edges": int(graph.sum()), **accuracy(truth, graph)}
+            for name, graph in graphs.items()
+        )
+    return Discovery(
+        edges=edges.round(2).sort_values(
+            "belief", ascending=False, kind="stable", ignore_index=True
+        ),
+        targets=changes.assign(belief=beliefs.changed.ravel().round(2), given=known.ravel()),
+        columns=sample.columns,
+        environments=sample.environments,
+        notes=tuple(sample.notes),
+        scores=scores,
+    )

@@ -1,0 +1,143 @@
+"""The reference pages. Names, types, defaults and limits come from the classes themselves."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from analysis.tables import markdown
+from study.layout import OWN_COLUMNS
+from study.resolve import compositions, task_of
+from tasks.registry import TASKS
+
+_MEANINGS = tomllib.loads(Path(__file__).with_name("meanings.toml").read_text("utf-8"))
+_NOTICE = "`make reference` writes this page from the code."
+_LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+_Use = tuple[Mapping[str, str], FieldInfo]
+"""A choice of components, and how they declare a setting."""
+
+
+def pages() -> dict[str, str]:
+    return {"settings.md": "\n".join(_settings()), "columns.md": "\n".join(_columns())}
+
+
+def _meaning(kind: str, name: str, task: str) -> str:
+    return str(_MEANINGS[kind].get(task, {}).get(name) or _MEANINGS[kind]["all"][name])
+
+
+def _settings() -> Iterator[str]:
+    yield (
+        "# Settings\n\nAll settings share one namespace, and each is a column of the results. The "
+        "first `task`, `scm` and\n`method` is the default, and `cpd` follows the SCM. "
+        f"{_NOTICE}\n"
+    )
+    for task in TASKS.paths:
+        own, uses = task_of({"task": task}), dict[str, list[_Use]]()
+        for chosen, parts in compositions(task):
+            for name, field in {
+                n: f for part in parts for n, f in part.model_fields.items()
+            }.items():
+                uses.setdefault(name, []).append((chosen, field))
+        options = {registry.setting: list(registry.paths) for registry in own.choices}
+        choices = "".join(f"- `{key}`: {_names(names)}\n" for key, names in options.items())
+        yield f"## {task}\n\n{_MEANINGS['tasks'][task]}\n"
+        yield f"{choices}- default objective: `{own.description.objective}`\n"
+        yield markdown(
+            [
+                {
+                    "setting": f"`{name}`",
+                    "only with": _only(found, options),
+                    "default": _default(found, options),
+                    "values": "; ".join(
+                        dict.fromkeys(filter(None, (_values(f) for _, f in found)))
+                    ),
+                    "meaning": _meaning("settings", name, task),
+                }
+                for name, found in sorted(uses.items())
+                if name not in ("scm", "cpd")
+            ]
+        )
+
+
+def _names(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _only(uses: Sequence[_Use], options: Mapping[str, list[str]]) -> str:
+    used = {
+        key: [n for n in names if any(c[key] == n for c, _ in uses)]
+        for key, names in options.items()
+    }
+    narrowed = [key for key in options if used[key] != options[key]]
+    if {"scm", "cpd"} <= set(narrowed):  # each narrows the other, so the narrower says it all
+        narrowed.remove(max(("cpd", "scm"), key=lambda key: len(used[key])))
+    return "; ".join(f"{key} {_names(used[key])}" for key in narrowed)
+
+
+def _default(uses: Sequence[_Use], options: Mapping[str, list[str]]) -> str:
+    if len({field.default for _, field in uses}) == 1:
+        return _text(uses[0][1].default)
+    for key in reversed(options):
+        pairs = list(dict.fromkeys((chosen[key], field.default) for chosen, field in uses))
+        if len(pairs) == len(dict(pairs)):
+            return "; ".join(
+                f"{_text(value)} for {_names([name for name, own in pairs if own == value])}"
+                for value in dict.fromkeys(own for _, own in pairs)
+            )
+    raise ValueError("a default depends on two components at once")
+
+
+def _values(field: FieldInfo) -> str:
+    if get_origin(field.annotation) is Literal:
+        return _names(get_args(field.annotation))
+    return ", ".join(
+        f"{sign}\xa0{_text(getattr(limit, key))}"
+        for limit in field.metadata
+        for key, sign in _LIMITS.items()
+        if getattr(limit, key, None) is not None
+    )
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str | bool):
+        return f"`{str(value).lower()}`"
+    return "unset" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:g}"
+
+
+def _columns() -> Iterator[str]:
+    yield (
+        "# Columns\n\n`runs` and `trials` also have a column for each [setting](settings.md) that "
+        "the study uses, which is null\nwhere it does not apply. A task's own tables also have "
+        f"`run_id`. {_NOTICE}\n"
+    )
+    for table, columns in OWN_COLUMNS.items():
+        yield f"## {table}\n"
+        yield _described(columns, table)
+    for task in TASKS.paths:
+        description = task_of({"task": task}).description
+        yield f"## {task}\n"
+        yield markdown(
+            [
+                {
+                    "in `runs`": f"`{measure.name}`",
+                    "type": measure.kind,
+                    "unit": measure.unit,
+                    "better": measure.better or "",
+                    "meaning": _meaning("columns", measure.name, task),
+                }
+                for measure in description.measures
+            ]
+        )
+        for table, own in description.tables.items():
+            yield _described(own, task, f"in `{table}`")
+
+
+def _described(columns: Mapping[str, str], owner: str, title: str = "column") -> str:
+    return markdown(
+        [
+            {title: f"`{name}`", "type": kind, "meaning": _meaning("columns", name, owner)}
+            for name, kind in columns.items()
+        ]
+    )

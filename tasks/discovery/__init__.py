@@ -1,0 +1,1 @@
+"""Edges from a finite table of several environments. `docs/discover.md` explains the method."""

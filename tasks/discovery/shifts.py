@@ -1,0 +1,28 @@
+"""Whether a mechanism has to adapt when it moves from the baseline to another environment."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tasks.backend import Floats
+from tasks.discovery.residuals import Fit, independence, remainders, whitened
+from tasks.discovery.variables import Design, Variable
+
+
+def invariance(
+    child: Variable, parents: Sequence[Variable], environments: Sequence[slice]
+) -> Floats:
+    """For each environment after the first, the p-value of its sharing the first's mechanism.
+
+    This is a score test. To second order, its statistic is twice the log-likelihood that the
+    mechanism gains by adapting to the episode: in its level, or in its slopes as well.
+    """
+    design, found = Design(parents, len(child.lead)), []
+    for episode in environments[1:]:
+        rows = np.r_[environments[0], episode]
+        fit = Fit(design.terms[rows, : design.width(len(rows))])
+        rest = whitened(remainders(fit, [child], child.lead[rows])[0])
+        changes = fit.rest((rows >= episode.start)[:, None] * design.leads[rows])
+        level, slopes = (independence(rest, whitened(part)) for part in (changes[:, :1], changes))
+        found.append(min(1.0, 2 * min(level, slopes)))
+    return np.array(found)

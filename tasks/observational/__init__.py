@@ -1,0 +1,1 @@
+"""Learning a graph from observational rows alone."""

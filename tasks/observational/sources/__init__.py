@@ -1,0 +1,1 @@
+"""Where the rows and their true graph come from."""

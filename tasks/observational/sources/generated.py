@@ -1,0 +1,74 @@
+"""Additive Gaussian noise on a graph from one of the families."""
+
+import numpy as np
+from pydantic import Field
+from scipy.linalg import cholesky
+from scipy.spatial.distance import cdist
+
+from tasks.dags.families import Structure
+from tasks.host_draws import branch, normal, uniform
+from tasks.inputs import Contents
+from tasks.observational.sources.base import LEAST_ROWS, Problem, Source
+from tasks.pulse import beat
+from tasks.settings import Values
+from tasks.streams import Address
+
+_NOISE, _FUNCTION, _VARIANCE, _SIZE, _SIGN = range(5)
+_JITTER = 1e-8
+
+
+class Generated(Structure):
+    graph: str = "er1"
+    variables: int = Field(10, ge=2, le=200)
+    samples: int = Field(1000, ge=LEAST_ROWS, le=1_000_000)
+
+
+class FewRows(Generated):
+    samples: int = Field(1000, ge=LEAST_ROWS, le=5000)
+
+
+class GaussANM(Source):
+    """Each mechanism is one draw of a Gaussian process over all of its parents together."""
+
+    settings_model = FewRows
+
+    @classmethod
+    def seconds(cls, settings: Values) -> float:
+        own = FewRows.of(settings)
+        return own.variables * own.samples**2 * (1e-8 + 1e-11 * own.samples)
+
+    @classmethod
+    def draw(cls, settings: Values, address: Address, contents: Contents) -> Problem:
+        own = FewRows.of(settings)
+        (edges, columns), about = own.draw(address), ("gp", own.graph, own.variables)
+        rows, stream = np.empty((own.samples, own.variables)), address.key("mechanisms", *about)
+        for node in range(own.variables):
+            beat()
+            key, parents = branch(stream, node), rows[:, edges[:, node]]
+            variance = (1 + uniform(key, (1,), _VARIANCE)) * (0.04 if parents.size else 1)
+            rows[:, node] = np.sqrt(variance) * normal(key, (own.samples,), _NOISE)
+            if parents.size:
+                kernel = np.exp(-cdist(parents, parents, "sqeuclidean") / 2)
+                kernel[np.diag_indices(own.samples)] += _JITTER
+                root = cholesky(kernel, lower=True, overwrite_a=True, check_finite=False)
+                rows[:, node] += root @ normal(key, (own.samples,), _FUNCTION)
+        return Problem(address.name(*about), [f"x{c}" for c in columns], rows, edges, columns)
+
+
+class LinearGaussian(Source):
+    """Weights of either sign, from 0.5 to 2 in size, and unit noise."""
+
+    settings_model = Generated
+
+    @classmethod
+    def draw(cls, settings: Values, address: Address, contents: Contents) -> Problem:
+        own = Generated.of(settings)
+        (edges, columns), about = own.draw(address), ("linear", own.graph, own.variables)
+        key = address.key("mechanisms", *about)
+        sizes, signs = (uniform(key, edges.shape, purpose) for purpose in (_SIZE, _SIGN))
+        weights = edges * (0.5 + 1.5 * sizes) * np.where(signs < 0.5, -1, 1)
+        rows = normal(key, (own.samples, own.variables), _NOISE)
+        for node in range(own.variables):
+            rows[:, node] += rows @ weights[:, node]
+        names = [f"x{column}" for column in columns]
+        return Problem(address.name(*about), names, rows, edges, columns, weights)

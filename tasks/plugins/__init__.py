@@ -1,0 +1,1 @@
+"""Users' own SCMs, CPDs and tasks: the classes that they write, and how those are run."""

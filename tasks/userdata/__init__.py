@@ -1,0 +1,1 @@
+"""Reading users' tables and reference graphs. Every fault in them is a `SettingError`."""
