@@ -17,7 +17,7 @@ lint: $(INSTALLED)
 
 benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
-	$(BIN)/pip install --quiet tensorboardX
+	$(BIN)/pip install --quiet tensorboardX gcastle
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.report
@@ -25,9 +25,10 @@ benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.driver
 	$(BIN)/python -m benchmarks.discover
+	$(BIN)/python -m benchmarks.observational
 
 replication: $(INSTALLED)
-	$(BIN)/metatransfer reproduce
+	$(BIN)/metatransfer reproduce --data $(or $(DATA),$(error name the outside data with DATA=folder))
 	cp results/reproduce/replication.md docs/
 	cp results/reproduce/figures/*.png docs/figures/
 

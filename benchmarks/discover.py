@@ -57,7 +57,7 @@ def sachs(folder: Path) -> None:
     for baseline in (None, "cd3_cd28"):
         started, truth = time.time(), folder.parent / "bif" / "sachs.bif"
         found = metatransfer.discover(
-            cells, list(cells)[11:], baseline=baseline, truth=truth, progress=False
+            cells, list(cells.columns)[11:], baseline=baseline, truth=truth, progress=False
         )
         print(f"\nBaseline {next(iter(found.environments))}, {time.time() - started:.0f} s")
         print(found.verdict, found.scores, sep="\n", flush=True)

@@ -47,14 +47,14 @@ def simulate(
     names = [f"x{column}" for column in random.permutation(variables)]
     discrete = random.random(variables) < {"categorical": 1, "mixed": 0.5}.get(kind, 0)
     states = discrete * random.integers(2, 5, variables)
-    seeds, parts, targets = random.integers(2**31, size=variables), [], {}
+    seeds, parts, targets = random.integers(2**31, size=variables), [], dict[str, str]()
     for environment in range(environments):
         target, hard = random.integers(variables) if environment else -1, random.random() < 1 / 3
         values = np.zeros((rows, variables))
         for node in range(variables):
             own = random.integers(2**31) if node == target else seeds[node]
             parents = values[:, edges[:, node] & (not (hard and node == target))]
-            values[:, node] = Mechanism(kind, states[node], own)(parents, random)
+            values[:, node] = Mechanism(kind, states[node], int(own))(parents, random)
         parts.append(pd.DataFrame(values, columns=names).assign(env=f"e{environment}"))
         targets |= {f"e{environment}": names[target]} if environment else {}
     table = pd.concat(parts, ignore_index=True).astype(

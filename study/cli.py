@@ -213,6 +213,9 @@ def reproduce(
     ] = None,
     listing: Annotated[bool, Option("--list", help="List the names, and run nothing.")] = False,
     full: Annotated[bool, Option("--full", help="Use the paper's full sizes.")] = False,
+    data: Annotated[
+        str | None, Option(metavar="DIR", help="Outside data, for the names that need them.")
+    ] = None,
     out: Annotated[
         str | None, Option(metavar="DIR", help="A path or a URI. [default: results/reproduce]")
     ] = None,
@@ -229,7 +232,13 @@ def reproduce(
         return
     with _messages():
         found = metatransfer.reproduce(
-            *names or (), out=out, full=full, workers=workers, address=address, device=device
+            *names or (),
+            out=out,
+            full=full,
+            data=data,
+            workers=workers,
+            address=address,
+            device=device,
         )
     terminal.show_reproduced(found)
     raise typer.Exit(1 if found.failures else 0)

@@ -119,7 +119,7 @@ def show_reproduced(found: Reproduced) -> None:
 
 
 def show_sample(sample: Sample) -> None:
-    _table(list(sample.columns), sample.columns.astype(str).to_numpy().tolist())
+    _table(list(sample.columns.columns), sample.columns.astype(str).to_numpy().tolist())
     _say("\n".join([*sample.notes, f"The baseline is '{next(iter(sample.environments))}'."]))
 
 

@@ -1,22 +1,24 @@
 """Writing the report: one offline page, with its figures, tables and fits beside it."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from analysis.cells import by_task, cells_of
+from analysis.cells import Cell, by_task, cells_of
 from analysis.decisions import Rule
 from analysis.errors import InputError
 from analysis.figures.style import style
 from analysis.folder import Folder, Location
 from analysis.laws.inquiry import Inquiry, inquire, known_measures
+from analysis.reporting.across import across
 from analysis.reporting.exhibits import headline_exhibits, other_exhibits
 from analysis.reporting.findings import findings
 from analysis.reporting.fits import fits_json
 from analysis.reporting.listings import tables
-from analysis.reporting.pages import render, saved
+from analysis.reporting.pages import Exhibit, render, saved
 from analysis.reporting.provenance import provenance
 from analysis.results import Results
+from analysis.tables import Table
 
 
 def report(
@@ -67,6 +69,7 @@ def write_report(
         "report.html",
         title=" · ".join(names),
         studies=studies,
+        across=_across(cells, home, out),
         sections=[_section(task, inquiry, home, out) for task, inquiry in inquiries.items()],
         runs=sum(cell.finished for cell in cells),
         planned=sum(cell.planned_runs for cell in cells),
@@ -82,24 +85,35 @@ def write_report(
     return home.at(f"{out}/index.html")
 
 
+def _across(cells: Sequence[Cell], home: Folder, out: str) -> list[dict[str, object]]:
+    with style():
+        return [
+            {"table": table, "figures": _write("across", [table], exhibits, home, out)}
+            for table, exhibits in across(cells)
+        ]
+
+
 def _section(task: str, inquiry: Inquiry, home: Folder, out: str) -> dict[str, object]:
     for kind in ("figures", "tables"):
         for stale in home.entries(f"{out}/{kind}"):
             if stale.startswith(f"{task}-"):
                 home.remove(f"{out}/{kind}/{stale}")
     listings = tables(inquiry)
-    for table in listings:
-        home.write(f"{out}/tables/{task}-{table.name}.csv", table.csv().encode())
-        home.write(f"{out}/tables/{task}-{table.name}.tex", table.latex().encode())
     with style():
-        first, rest = (
-            [saved(one, home, f"{out}/figures/{task}-{one.name}") for one in each(inquiry)]
-            for each in (headline_exhibits, other_exhibits)
-        )
-    return {
-        "task": task,
-        "findings": list(findings(inquiry)),
-        "first": first,
-        "tables": listings,
-        "rest": rest,
-    }
+        return {
+            "task": task,
+            "findings": list(findings(inquiry)),
+            "first": _write(task, listings, headline_exhibits(inquiry), home, out),
+            "tables": listings,
+            "rest": _write(task, [], other_exhibits(inquiry), home, out),
+        }
+
+
+def _write(
+    prefix: str, listings: Iterable[Table], exhibits: Iterable[Exhibit], home: Folder, out: str
+) -> list[dict[str, object]]:
+    """Save tables and figures. Returns the figures as the page takes them."""
+    for table in listings:
+        home.write(f"{out}/tables/{prefix}-{table.name}.csv", table.csv().encode())
+        home.write(f"{out}/tables/{prefix}-{table.name}.tex", table.latex().encode())
+    return [saved(each, home, f"{out}/figures/{prefix}-{each.name}") for each in exhibits]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -105,8 +106,10 @@ def _discovery(sample: Sample, beliefs: Beliefs, known: Flags, truth: Flags | No
     source, target = np.nonzero(~np.eye(len(names), dtype=bool))
     edges = pd.DataFrame({"source": names[source], "target": names[target]})
     edges["belief"], edges["joined"] = directed[source, target], beliefs.joined[source, target]
-    pairs = [list(sample.environments)[1:], names]
-    changes = pd.MultiIndex.from_product(pairs, names=["environment", "variable"]).to_frame(False)
+    pairs: Any = [list(sample.environments)[1:], names]
+    changes: pd.DataFrame = pd.MultiIndex.from_product(
+        pairs, names=["environment", "variable"]
+    ).to_frame(False)
     scores = None
     if truth is not None:
         edges["true_edge"] = truth[source, target]

@@ -39,7 +39,7 @@ class Sample:
 def sample_of(
     sheet: Sheet, env: Sequence[str], baseline: object, types: Mapping[str, str]
 ) -> Sample:
-    names = list(sheet.cells)
+    names = list(sheet.cells.columns)
     env = list(dict.fromkeys(find(name, names, "column") for name in env))
     wanted = {find(name, names, "column"): _type(kind) for name, kind in types.items()}
     if both := wanted.keys() & env:
@@ -91,8 +91,8 @@ def _labels(cells: pd.DataFrame) -> pd.Series:
     distinct = texts.dropna().drop_duplicates()
     if len(distinct) > len(cells) / 2 > LEAST_ROWS or len(distinct) > 100 * MAX_ENVIRONMENTS:
         raise SettingError(
-            f"{listed(list(cells))} has {len(distinct):,} different values in {len(cells):,} rows, "
-            "so it names no environments. Choose a column such as a site, a batch or a condition."
+            f"{listed(cells.columns)} has {len(distinct):,} values in {len(cells):,} rows, so it "
+            "names no environments. Choose a column such as a site, a batch or a condition."
         )
     are_flags = cells.shape[1] > 1 and distinct.isin(["0", "1"]).all(axis=None)
     names = [

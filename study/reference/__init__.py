@@ -1,5 +1,6 @@
 """The reference pages. Names, types, defaults and limits come from the classes themselves."""
 
+import itertools
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -79,14 +80,19 @@ def _only(uses: Sequence[_Use], options: Mapping[str, list[str]]) -> str:
 def _default(uses: Sequence[_Use], options: Mapping[str, list[str]]) -> str:
     if len({field.default for _, field in uses}) == 1:
         return _text(uses[0][1].default)
-    for key in reversed(options):
-        pairs = list(dict.fromkeys((chosen[key], field.default) for chosen, field in uses))
-        if len(pairs) == len(dict(pairs)):
-            return "; ".join(
-                f"{_text(value)} for {_names([name for name, own in pairs if own == value])}"
-                for value in dict.fromkeys(own for _, own in pairs)
-            )
-    raise ValueError("a default depends on two components at once")
+    keys = list(options)[::-1]
+    for chosen in (c for size in (1, 2, 3) for c in itertools.combinations(keys, size)):
+        pairs = {(" ".join(own[key] for key in chosen), field.default): 0 for own, field in uses}
+        if len(pairs) == len({name for name, _ in pairs}):
+            break
+    groups = {value: [name for name, own in pairs if own == value] for _, value in pairs}
+    if len(chosen) > 1:
+        usual = max(groups, key=lambda value: len(groups[value]))
+        others = [
+            f"{_text(value)} for {_names(own)}" for value, own in groups.items() if value != usual
+        ]
+        return "; ".join([*others, f"else {_text(usual)}"])
+    return "; ".join(f"{_text(value)} for {_names(own)}" for value, own in groups.items())
 
 
 def _values(field: FieldInfo) -> str:

@@ -2,12 +2,22 @@
 
 import io
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 from analysis.errors import InputError
 from analysis.figures.style import style
 from analysis.folder import Folder, Location
-from study.reproduce import adaptation, beyond, continuous, discrete, edges, encoder, graphs
+from study.reproduce import (
+    adaptation,
+    beyond,
+    continuous,
+    discrete,
+    edges,
+    encoder,
+    graphs,
+    observational,
+)
 from study.reproduce.claims import Studies
 from study.reproduce.page import PAGE, record, write_page
 from study.run import run
@@ -34,6 +44,10 @@ CATALOGUE = {
     "sparse-shift-gaussian": beyond.SPARSE_SHIFT_GAUSSIAN,
     "graph-recovery": graphs.GRAPH_RECOVERY,
     "graph-adaptation": graphs.GRAPH_ADAPTATION,
+    "table-1": observational.TABLE_1,
+    "table-1-authors": observational.TABLE_1_AUTHORS,
+    "table-2": observational.TABLE_2,
+    "notears-weights": observational.NOTEARS_WEIGHTS,
 }
 
 
@@ -56,6 +70,7 @@ def reproduce(
     *names: str,
     out: Location | None = None,
     full: bool = False,
+    data: str | PathLike[str] | None = None,
     workers: int | None = None,
     address: str | None = None,
     device: str = "auto",
@@ -67,20 +82,28 @@ def reproduce(
         out: The folder for the studies, the figures and `replication.md`. The default is
             `results/reproduce`, or `results/reproduce-full`.
         full: Use the paper's full sizes, with more SCMs and longer searches.
+        data: The folder of outside data. Without it, "all" leaves out what needs them.
 
     The other arguments are those of `run`.
     """
-    chosen = list(dict.fromkeys(map(_known, names or CATALOGUE)))
+    possible = [name for name, entry in CATALOGUE.items() if data or not entry.with_data]
+    chosen = list(dict.fromkeys(map(_known, names or possible)))
+    if lacking := [name for name in chosen if name not in possible]:
+        raise InputError(
+            f"{lacking[0]} needs data that do not come with metatransfer. Name their folder with "
+            "--data; docs/observational.md says what it holds."
+        )
     folder = Folder(out or f"results/reproduce{'-full' if full else ''}")
     figures, failures = {}, {}
     verdicts: dict[str, str] = {}
     for name in chosen:
         reproduction, cells = CATALOGUE[name], {}
+        outside = reproduction.with_data(Path(data)) if data and reproduction.with_data else {}
         for preset, larger in reproduction.presets.items():
             done = run(
                 preset,
-                folder.inside(preset),
-                overrides=larger if full else None,
+                folder.inside(home := name if outside else preset),
+                overrides={**outside, **(larger if full else {})},
                 workers=workers,
                 address=address,
                 device=device,
@@ -88,7 +111,7 @@ def reproduce(
             )
             if done.failures:
                 failures[name] = (
-                    f"{next(iter(done.failures))} (see {folder.at(f'{preset}/failures')})"
+                    f"{next(iter(done.failures))} (see {folder.at(f'{home}/failures')})"
                 )
             cells[preset] = done._cells
         if name in failures:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -67,6 +68,9 @@ class Studies:
         [only] = self.cells(preset, arm, **settings)
         return only
 
+    def everything(self) -> list[Cell]:
+        return [cell for cells in self._cells.values() for cell in cells]
+
     def arms(self, preset: str) -> list[str]:
         return list(dict.fromkeys(str(cell.record.arm) for cell in self._cells[preset]))
 
@@ -78,6 +82,7 @@ class Reproduction:
     Attributes:
         presets: The studies to run, each with the overrides that give the paper's full size.
         choices: What the paper leaves open, and how it was settled.
+        with_data: For one that needs outside data: the overrides that point into their folder.
     """
 
     title: str
@@ -85,6 +90,7 @@ class Reproduction:
     draw: Callable[[Studies], Figure]
     claims: Callable[[Studies], Iterable[Claim]] = lambda studies: ()
     choices: Sequence[str] = field(default=())
+    with_data: Callable[[Path], Mapping[str, Any]] | None = None
 
 
 def text(estimate: Estimate | None) -> str:

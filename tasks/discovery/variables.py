@@ -32,7 +32,9 @@ class Variable:
     def of(cls, values: Floats | Ints) -> "Variable":
         """From normal scores, or from the numbers of categories."""
         if values.dtype.kind == "f":
-            return cls(values[:, None], np.exp(-1.5 * (values[:, None] - _CENTRES) ** 2))
+            return cls(
+                values[:, None].astype(float), np.exp(-1.5 * (values[:, None] - _CENTRES) ** 2)
+            )
         return cls((values[:, None] == np.unique(values)[1:]) * 1.0, np.empty((len(values), 0)))
 
     @property

@@ -46,7 +46,7 @@ def read_source(path: Path) -> bytes:
 def install(reference: str, source: bytes) -> None:
     """Let `reference` stand for a class of `source`, in this process."""
     file, _, name = reference.rpartition(":")
-    classes = {
+    classes: dict[str, Any] = {
         key: value
         for key, value in vars(_module(file, source)).items()
         if isinstance(value, type)

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -20,7 +21,15 @@ GRAPHS = {
     "hidden_units": 32,
 }
 OURS, RIVALS = {"pretrain_steps": 1}, {"fit_steps": 1, "graph_steps": 1, "graphs": 2}
+ROWS = {"samples": 30, "variables": 4}
+NEURAL = {"fit_steps": 1, "fit_epochs": 1}
+FEW = {"table-1": 10, "table-2": 10, "table-2-slow": 2}
+"""The SCMs of the presets that have fewer than 20, besides those of graphs."""
 SMALLER = {
+    "table-1": ROWS | NEURAL,
+    "table-2": ROWS,
+    "table-2-slow": ROWS | NEURAL,
+    "notears-weights": ROWS,
     "appendix-e": GRAPHS | OURS,
     "graph-adaptation": GRAPHS | OURS,
     "graph-recovery": GRAPHS | OURS,
@@ -56,7 +65,8 @@ def shrunk(monkeypatch):
         spec = load_study(preset)
         searched = any(layer.search for layer in (spec, *spec.arms))
         search = {"search.trials": 2, "search.replicates": 1} if searched else {}
-        overrides = {"replicates": 2, **search, **SMALLER[preset]}
+        smaller = NEURAL if "scm" in overrides else SMALLER[preset]
+        overrides = {"replicates": 2, **search, **smaller, **overrides}
         return run(preset, out, overrides=overrides, report=False, **options)
 
     monkeypatch.setattr("study.reproduce.run", run_small)
@@ -82,7 +92,11 @@ def test_a_clear_majority_short_of_the_criterion_is_told_from_a_failure():
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_each_reproduction_draws_and_judges(shrunk, tmp_path, name):
-    found = metatransfer.reproduce(name, out=tmp_path, workers=0, progress=False)
+    (tmp_path / "gauss-anm").mkdir()
+    for seed, family in enumerate(("er1", "er4", "sf1", "sf4")):
+        rows = np.random.default_rng(seed).normal(size=(30, 3))
+        np.savez(tmp_path / "gauss-anm" / family, data=rows, dag=np.eye(3, k=1))
+    found = metatransfer.reproduce(name, out=tmp_path, data=tmp_path, workers=0, progress=False)
     assert not found.failures
     assert found.figures[name].stat().st_size > 10_000
     assert bool(found.verdicts) == (name != "figure-d1")
@@ -94,7 +108,7 @@ def test_each_reproduction_draws_and_judges(shrunk, tmp_path, name):
 def test_both_sizes_are_valid_studies_of_enough_scms(name):
     for preset, full in CATALOGUE[name].presets.items():
         quick, large = metatransfer.plan(preset), metatransfer.plan(preset, overrides=full)
-        least = 3 if GRAPHS.keys() <= SMALLER[preset].keys() else 20
+        least = 3 if GRAPHS.keys() <= SMALLER[preset].keys() else FEW.get(preset, 20)
         assert least * len(quick.cells) <= quick.runs < large.runs
 
 
@@ -126,5 +140,6 @@ def test_the_command(shrunk, tmp_path, monkeypatch):
     failed = invoke("proposition-3")
     assert failed.exit_code == 1
     assert "proposition-3 failed: ZeroDivisionError" in failed.output
+    assert "--data" in invoke("table-1-authors").output
     with pytest.raises(InputError, match="Did you mean 'figure-2'"):
         metatransfer.reproduce("figur-2")

@@ -236,7 +236,9 @@ def test_preselection_keeps_the_parents_and_drops_most_others():
         by_trees(Rows(x, np.random.default_rng(0)), 10),
     ):
         assert (
-            allowed[[1, 2], 0].all() and allowed[3:, 0].mean() < 0.5 and not allowed.diagonal().any()
+            allowed[[1, 2], 0].all()
+            and allowed[3:, 0].mean() < 0.5
+            and not allowed.diagonal().any()
         )
 
 

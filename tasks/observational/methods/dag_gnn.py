@@ -4,7 +4,6 @@ The encoder gives z = (f(x) + w)(I − A) − w. The code never samples z, so th
 I − A undoes that exactly, and the reconstruction is g(f(x)).
 """
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from tasks.backend import Backend, Flags, Floats
+from tasks.backend import Backend, Floats
 from tasks.gpu.graphs import repeat
 from tasks.observational.methods.base import Forecast, Learner, Learnt, Rows
 from tasks.observational.methods.lagrangian import Lanes, Progress, Schedule, acyclicity, solve
@@ -150,14 +149,14 @@ class Autoencoders(Lanes[Floats]):
     def solution(self, lane: int) -> Floats:
         return self._backend.host((3 * self.packed.values[0][lane]).sinh() * (1 - self._identity))
 
-    def keep(self, lanes: Flags) -> None:
+    def keep(self, lanes: list[int]) -> None:
         self._moments = [self.packed.only(lanes, moment) for moment in self._moments]
         self.packed, self._rows, self._best = (
             self.packed.kept(lanes),
             self._rows[lanes],
             self._best[lanes],
         )
-        self._randoms = list(itertools.compress(self._randoms, lanes))
+        self._randoms = [self._randoms[lane] for lane in lanes]
 
 
 def _initial(size: int, hidden: int, random: np.random.Generator) -> list[Floats]:

@@ -14,7 +14,14 @@ from tasks.dags.metrics import without_cycles
 from tasks.gpu.graphs import repeat
 from tasks.observational.methods.additive import Pruning, pruned
 from tasks.observational.methods.base import Forecast, Learner, Learnt, Rows
-from tasks.observational.methods.lagrangian import Lanes, Progress, Schedule, acyclicity, solve
+from tasks.observational.methods.lagrangian import (
+    TOLERANCE,
+    Lanes,
+    Progress,
+    Schedule,
+    acyclicity,
+    solve,
+)
 from tasks.observational.methods.packed import Packed
 from tasks.observational.methods.selection import Selection, by_trees
 from tasks.settings import Values
@@ -116,13 +123,13 @@ class Networks(Lanes[tuple[Flags, Floats]]):
         ended = (first * second > 0) & ((first + second) / _WINDOW > -_LEAST_SLOPE)
         for squares in self.packed.views(self._squares):
             squares[ended] = 0
-        return Progress(h, ended | (h <= 1e-8))
+        return Progress(h, ended | (h <= TOLERANCE))
 
     def _train(self, penalty: Tensor, multiplier: Tensor) -> None:
         own, packed, (lanes, size, nodes) = self._own, self.packed, self.training.shape
         draws = [random.integers(size, size=(_WINDOW, own.fit_batch)) for random in self._randoms]
-        draws_ = np.stack(draws, axis=1) + size * np.arange(lanes)[:, None]
-        batches, rows = self._backend.tensor(draws_).flatten(1), self.training.reshape(-1, nodes)
+        places = np.stack(draws, axis=1) + size * np.arange(lanes)[:, None]
+        batches, rows = self._backend.tensor(places).flatten(1), self.training.reshape(-1, nodes)
         done = batches.new_zeros(1)
 
         def step() -> None:
@@ -149,12 +156,12 @@ class Networks(Lanes[tuple[Flags, Floats]]):
         scores = (self.packed.values[0][lane].mT @ delta).abs().sum(dim=2) * nodes
         return self._backend.host(self.mask[lane].T > 0), self._backend.host(scores.T)
 
-    def keep(self, lanes: Flags) -> None:
+    def keep(self, lanes: list[int]) -> None:
         self._squares, self.packed = self.packed.only(lanes, self._squares), self.packed.kept(lanes)
         self.mask, self.training, self._held = (
             t[lanes] for t in (self.mask, self.training, self._held)
         )
-        self._randoms = list(itertools.compress(self._randoms, lanes))
+        self._randoms = [self._randoms[lane] for lane in lanes]
 
 
 def _initial(widths: Sequence[int], random: np.random.Generator) -> list[Floats]:

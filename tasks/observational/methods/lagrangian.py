@@ -47,8 +47,8 @@ class Lanes(ABC, Generic[Solution]):
         """Where a lane stands."""
 
     @abstractmethod
-    def keep(self, lanes: Flags) -> None:
-        """Drop the other lanes."""
+    def keep(self, lanes: list[int]) -> None:
+        """Drop all other lanes."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def solve(lanes: Lanes[Solution], count: int, schedule: Schedule) -> list[Soluti
         if not going.any():
             break
         if not going.all():
-            lanes.keep(going)
-            state = active, rounds, penalty, multiplier, last
-            active, rounds, penalty, multiplier, last = (each[going] for each in state)
+            lanes.keep(np.flatnonzero(going).tolist())
+            active, rounds, last = active[going], rounds[going], last[going]
+            penalty, multiplier = penalty[going], multiplier[going]
     return [found[lane] for lane in range(count)]

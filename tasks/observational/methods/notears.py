@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 from scipy.optimize import Bounds, minimize
 
-from tasks.backend import Flags, Floats
+from tasks.backend import Floats
 from tasks.observational.methods.base import Forecast, Learnt, OneByOne, Rows
 from tasks.observational.methods.lagrangian import Lanes, Progress, Schedule, acyclicity, solve
 from tasks.settings import Settings, Values
@@ -77,7 +77,7 @@ class LeastSquares(Lanes[Floats]):
     def solution(self, lane: int) -> Floats:
         return self._weights
 
-    def keep(self, lanes: Flags) -> None:
+    def keep(self, lanes: list[int]) -> None:
         raise ValueError("there is only one lane")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tasks.backend import Backend, Flags, Floats
+from tasks.backend import Backend, Floats
 
 
 class Packed:
@@ -27,9 +27,9 @@ class Packed:
         parts = flat.split([math.prod(shape) for shape in self._shapes])
         return [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
-    def only(self, lanes: Flags, flat: Tensor) -> Tensor:
+    def only(self, lanes: list[int], flat: Tensor) -> Tensor:
         """Some lanes of a tensor that is laid out like `flat`."""
         return torch.cat([part[lanes].flatten() for part in self.views(flat)])
 
-    def kept(self, lanes: Flags) -> "Packed":
+    def kept(self, lanes: list[int]) -> "Packed":
         return Packed([value[lanes] for value in self.values])

@@ -80,7 +80,7 @@ def _table(path: Path, reference: Path) -> tuple[list[str], Floats, Flags]:
         raise SettingError(f"{path} has {sheet.short_rows:,} rows with too few values.")
     cells = sheet.cells.loc[sheet.cells.apply(as_text).notna().any(axis=1)]
     point, columns = decimal_point(sheet), {}
-    for name in cells:
+    for name in cells.columns:
         values, others = as_numbers(cells[name], point)
         if len(others):
             raise SettingError(

@@ -66,7 +66,7 @@ class LinearGaussian(Source):
         (edges, columns), about = own.draw(address), ("linear", own.graph, own.variables)
         key = address.key("mechanisms", *about)
         sizes, signs = (uniform(key, edges.shape, purpose) for purpose in (_SIZE, _SIGN))
-        weights = edges * (0.5 + 1.5 * sizes) * np.where(signs < 0.5, -1, 1)
+        weights = np.where(edges, np.copysign(0.5 + 1.5 * sizes, signs - 0.5), 0.0)
         rows = normal(key, (own.samples, own.variables), _NOISE)
         for node in range(own.variables):
             rows[:, node] += rows @ weights[:, node]

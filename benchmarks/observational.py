@@ -1,0 +1,77 @@
+"""Each learner on one graph at a time, on one core: `python -m benchmarks.observational`.
+
+NOTEARS and GraN-DAG take turns with gCastle's, on the same rows and with the same settings.
+That needs `pip install gcastle`.
+"""
+
+import logging
+import time
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from benchmarks.items import items_of
+from tasks.backend import Backend, Flags, Floats
+from tasks.dags.metrics import shd
+from tasks.observational.methods.base import Rows
+from tasks.registry import OBSERVATIONAL_METHODS, OBSERVATIONAL_SCMS
+from tasks.settings import Values
+
+STEPS = 100_000
+
+
+def ours(settings: Values, values: Floats) -> Flags:
+    rows, learner = Rows(values, np.random.default_rng(0)), OBSERVATIONAL_METHODS.load(settings)
+    return learner.learn_all([rows], settings, Backend.on("cpu"))[0].edges
+
+
+def theirs(settings: Values, values: Floats) -> Flags:
+    from castle.algorithms import GraNDAG, Notears
+
+    logging.disable()
+    model: Any = (
+        Notears(lambda1=settings["sparsity"])
+        if settings["method"] == "notears"
+        else GraNDAG(values.shape[1], iterations=STEPS, precision=False, random_seed=0)
+    )
+    model.learn(values)
+    return np.asarray(model.causal_matrix) > 0
+
+
+def row(graphs: int, rival: bool, **given: Any) -> str:
+    items = items_of(graphs, task="observational", **given)
+    settings, found = items[0].settings, dict[object, list[tuple[float, int]]]()
+    for item in items:
+        problem = OBSERVATIONAL_SCMS.load(settings).draw(settings, item.address, {})
+        truth = problem.edges[np.ix_(*[problem.columns.argsort()] * 2)]
+        for side in (ours, theirs)[: 1 + rival]:
+            started, edges = time.process_time(), side(settings, problem.observed)
+            found.setdefault(side, []).append((time.process_time() - started, shd(truth, edges)))
+    means = [[fmean(part) for part in zip(*own, strict=True)] for own in found.values()]
+    cells = [f"{seconds:.2f} | {mistakes:.1f}" for seconds, mistakes in means]
+    cells.append(f"{means[1][0] / means[0][0]:.1f}" if rival else "| |")
+    name = ", ".join(
+        str(value) if isinstance(value, str) else f"{key} {value}" for key, value in given.items()
+    )
+    return f"| {name} | {graphs} | {' | '.join(cells)} |"
+
+
+def main() -> None:
+    import castle.algorithms  # noqa: F401
+
+    torch.set_num_threads(1)
+    print("| learner and rows | graphs | seconds | SHD | gCastle's seconds | its SHD | ratio |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    with threadpool_limits(1):
+        for scm in ("gp", "linear"):
+            print(row(10, True, method="notears", scm=scm, graph="er2"), flush=True)
+        for method in ("cam", "gsf", "dag_gnn"):
+            print(row(3, False, method=method, scm="gp", graph="er4"), flush=True)
+        print(row(2, True, method="gran_dag", scm="gp", graph="er2", pruning_level=1), flush=True)
+
+
+if __name__ == "__main__":
+    main()
