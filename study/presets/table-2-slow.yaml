@@ -1,6 +1,6 @@
 # The slow observational learners on 50 nodes, on a few graphs.
 name: table-2-slow
-replicates: 2
+replicates: 5
 settings:
   task: observational
   scm: gp

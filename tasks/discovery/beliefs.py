@@ -15,8 +15,8 @@ CHANGE_ODDS = 0.01
 """What one more clearly changed mechanism costs an order."""
 EPISODE_ROWS, RESAMPLE_ROWS = 1000, 10_000
 """The most that a resample takes from one environment, and from all."""
-_FALSE_CHANGES = 0.2
-"""How many unchanged mechanisms of a resample may be taken for changed, on average."""
+_LEVEL, _FALSE_CHANGES = 0.01, 0.2
+"""The p-value of a likely change. It is lowered until a resample has so few false ones."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _judge(
     random: np.random.Generator,
 ) -> Beliefs:
     weaknesses = skeleton.weaknesses(variables, environments)
-    level, families, changes = min(skeleton.LEVEL, _FALSE_CHANGES / targets.size), [], []
+    level, families, changes = min(_LEVEL, _FALSE_CHANGES / targets.size), [], []
     for node, child in enumerate(variables):
         near = skeleton.neighbours(weaknesses[node])
         subsets = (

@@ -10,7 +10,7 @@ from tasks.backend import Floats
 from tasks.discovery.residuals import Fit, independence, remainders, whitened
 from tasks.discovery.variables import Design, Variable
 
-LEVEL = 0.01
+LEVEL = 0.05
 NEIGHBOURS = 7
 """A variable is conditioned on no more than its strongest so many neighbours."""
 _DEPTH = 4

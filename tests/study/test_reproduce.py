@@ -23,7 +23,7 @@ GRAPHS = {
 OURS, RIVALS = {"pretrain_steps": 1}, {"fit_steps": 1, "graph_steps": 1, "graphs": 2}
 ROWS = {"samples": 30, "variables": 4}
 NEURAL = {"fit_steps": 1, "fit_epochs": 1}
-FEW = {"table-1": 10, "table-2": 10, "table-2-slow": 2}
+FEW = {"table-1": 10, "table-2": 10, "table-2-slow": 5}
 """The SCMs of the presets that have fewer than 20, besides those of graphs."""
 SMALLER = {
     "table-1": ROWS | NEURAL,
