@@ -7,12 +7,13 @@ from analysis.results import OUTCOMES
 from analysis.tables import Entry, Table
 
 EDGE_NOTE = "* On the edge of its range: a wider range may hold a better value."
-ORACLE_NOTE = "An oracle was tuned on the very truth that it is scored on, which flatters it."
+ORACLE_NOTE = "An oracle was tuned on the truth or on a test environment, which flatters it."
 
 
 def overview(cells: Sequence[Cell]) -> Table:
     """One row for each cell."""
-    measure, shown = cells[0].task.headline, cells[0].task.shown
+    task, measure = cells[0].task, cells[0].task.headline
+    shown = [n for n in task.shown if n != measure.name and any(c.estimate(n) for c in cells)]
     outcomes = [name for name in OUTCOMES if any(cell.outcomes[name] for cell in cells)]
     searches = [cell.record.search for cell in cells if cell.record.search]
     tuned = list(dict.fromkeys(name for search in searches for name in search.space))
@@ -33,8 +34,11 @@ def overview(cells: Sequence[Cell]) -> Table:
     notes = [f"The {measure.statistic} is of {measure.name}{unit}, over fresh SCMs."]
     if measure.budget and any(cell.finished and not cell.headline for cell in cells):
         notes.append("There is no median where fewer than half of the runs converged.")
-    if shown:
-        notes.append(f"{' and '.join(shown)} are medians.")
+    notes += [
+        f"{kind.capitalize()}s: {', '.join(own)}."
+        for kind in ("median", "share")
+        if (own := [name for name in shown if task.measure(name).statistic == kind])
+    ]
     if any(cell.is_oracle for cell in cells):
         notes.append(ORACLE_NOTE)
     if has_floor:

@@ -35,7 +35,7 @@ def theirs(settings: Values, values: Floats) -> Flags:
     model: Any = (
         Notears(lambda1=settings["sparsity"])
         if settings["method"] == "notears"
-        else GraNDAG(values.shape[1], iterations=STEPS, precision=False, random_seed=0)
+        else GraNDAG(input_dim=values.shape[1], iterations=STEPS, precision=False, random_seed=0)
     )
     model.learn(values)
     return np.asarray(model.causal_matrix) > 0

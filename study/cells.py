@@ -164,9 +164,10 @@ def _search(
         )
     if spec.prune and spec.replicates < PRUNING_SHARE:
         raise InputError(f"search.prune needs search.replicates of {PRUNING_SHARE} or more.")
-    fixed = sorted({name for corner in corners for name in corner.inputs.contents})
+    read = sorted({name for corner in corners for name in corner.inputs.contents})
     if any(corner.fingerprints != corners[0].fingerprints for corner in corners):
-        raise InputError(f"search.space: every trial must read the same {fixed[0]}. Sweep it.")
+        raise InputError(f"search.space: every trial must read the same {read[0]}. Sweep it.")
+    fixed = read if corners[0].inputs.has_one_truth else []
     if fixed and not spec.oracle:
         raise InputError(
             f"search: {fixed[0]} is fixed data with only one truth, so this search would tune on "
@@ -175,7 +176,7 @@ def _search(
         )
     description = task_of(corners[0].values).description
     valid = [measure.name for measure in description.measures if measure.better]
-    objective = spelling(spec.objective or description.objective or "")
+    objective = spelling(spec.objective or description.tuned_on or description.objective or "")
     if not valid:
         raise InputError(f"search: task '{corners[0].values['task']}' has no measure to optimise.")
     if objective not in valid:
@@ -183,11 +184,19 @@ def _search(
             f"search.objective: '{objective[:60]}' cannot be optimised. Did you mean "
             f"'{nearest(objective, valid)}'? The choices are {', '.join(valid)}."
         )
-    counts = spec.model_dump(include={"trials", "replicates", "repeats", "prune"})
-    budget = next(measure.budget for measure in description.measures if measure.name == objective)
-    penalty = penalty_of(budget, [corner.values for corner in corners])
+    measure = next(measure for measure in description.measures if measure.name == objective)
+    if measure.is_secret and not spec.oracle:
+        raise InputError(
+            f"search.objective: {objective} needs the test environment or the truth, which no user "
+            f"of the method has. Leave it out to choose on {description.tuned_on}, or ask for it "
+            "with search.oracle: true, and the report will label it an oracle."
+        )
     return SearchRecord(
-        **counts, objective=objective, space=space, penalty=penalty, oracle=bool(fixed)
+        **spec.model_dump(include={"trials", "replicates", "repeats", "prune"}),
+        objective=objective,
+        space=space,
+        penalty=penalty_of(measure.budget, [corner.values for corner in corners]),
+        oracle=bool(fixed) or measure.is_secret,
     )
 
 

@@ -26,6 +26,7 @@ class Measure:
         budget: For a time to an event, which is null unless the run converged: the settings whose
             product is the time at which a run is censored.
         floor: The measure that holds this one's value under perfect evidence.
+        is_secret: Whether no user of the method could know it, so that a search on it is an oracle.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Measure:
     better: Literal["lower", "higher"] | None = None
     budget: tuple[str, ...] = ()
     floor: str | None = None
+    is_secret: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class Description:
     Attributes:
         shown: The measures that summaries show beside the objective.
         laws: The measures that the report fits laws to, besides the objective.
+        tuned_on: What a search optimises by default, if that is not the objective.
         data: What its learners see, for a report that sets it beside another task.
     """
 
@@ -101,6 +104,7 @@ class Description:
     laws: tuple[str, ...] = ()
     decision: Decision | None = None
     data: str = ""
+    tuned_on: str | None = None
 
 
 @dataclass(frozen=True)

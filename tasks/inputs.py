@@ -15,14 +15,16 @@ Locate = Callable[[str], Path]
 
 @dataclass(frozen=True)
 class Inputs:
-    """Fixed data. It has one truth, so a search on it is an oracle.
+    """What was read.
 
     Attributes:
         implied: Settings that follow from the contents, such as the number of variables.
+        has_one_truth: Whether all replicates share their answer, so that a search is an oracle.
     """
 
     contents: Contents = field(default_factory=dict)
     implied: Values = field(default_factory=dict)
+    has_one_truth: bool = True
 
 
 def fingerprint(content: bytes) -> str:

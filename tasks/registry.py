@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tasks.direction.method import Method
     from tasks.graph.methods.base import Learner
     from tasks.graph.scms.base import GraphSCM
+    from tasks.invariance.methods.base import Method as Predictor
+    from tasks.invariance.sources.base import Source as Environments
     from tasks.observational.methods.base import Learner as RowLearner
     from tasks.observational.sources.base import Source
     from tasks.scms.base import SCM
@@ -73,6 +75,7 @@ TASKS: Registry[Task] = Registry(
     encoder="tasks.encoder.task:Encoder",
     graph="tasks.graph.task:Graph",
     observational="tasks.observational.task:Observational",
+    invariance="tasks.invariance.task:Invariance",
 )
 SCMS: Registry[SCM] = Registry(
     "scm",
@@ -130,4 +133,21 @@ OBSERVATIONAL_METHODS: Registry[RowLearner] = Registry(
     random="tasks.observational.methods.baselines:Random",
     empty="tasks.observational.methods.baselines:Empty",
     sort_regress="tasks.observational.methods.baselines:SortRegress",
+)
+INVARIANCE_SCMS: Registry[Environments] = Registry(
+    "scm",
+    linear="tasks.invariance.sources.linear:Linear",
+    context="tasks.invariance.sources.context:Context",
+    colored_mnist="tasks.invariance.sources.mnist:ColoredMnist",
+)
+INVARIANCE_METHODS: Registry[Predictor] = Registry(
+    "method",
+    irm="tasks.invariance.methods.penalised:IRM",
+    erm="tasks.invariance.methods.penalised:ERM",
+    oracle="tasks.invariance.methods.penalised:Oracle",
+    icp="tasks.invariance.methods.icp:ICP",
+    mm_rex="tasks.invariance.methods.penalised:MinimaxREx",
+    v_rex="tasks.invariance.methods.penalised:VarianceREx",
+    separating_set="tasks.invariance.methods.subsets:SeparatingSet",
+    feature_selection="tasks.invariance.methods.subsets:FeatureSelection",
 )

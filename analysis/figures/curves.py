@@ -14,6 +14,7 @@ from analysis.figures.style import (
     colours_for,
     panels,
     plain_log_ticks,
+    shared_legend,
     short,
     words,
 )
@@ -28,7 +29,18 @@ def draw_curves(cells: Sequence[Cell], curve: Curve) -> Figure | None:
     figure, axes = panels(list(groups), (4.2, 2.9))
     for panel, lines in zip(axes, groups.values(), strict=True):
         _draw(panel, lines, [next(found) for _ in lines], curve, legend)
+    if len(axes) > 1 and len({tuple(lines) for lines in groups.values()}) == 1:
+        one_legend(figure, legend)
     return figure if any(panel.lines for panel in axes) else None
+
+
+def one_legend(figure: Figure, title: str | None) -> None:
+    """Replace the legends of panels that all have the same lines, if all of those were drawn."""
+    if len({tuple(panel.get_legend_handles_labels()[1]) for panel in figure.axes}) == 1:
+        for panel in figure.axes:
+            if own := panel.get_legend():
+                own.remove()
+        shared_legend(figure, title)
 
 
 def lines_of(cells: Sequence[Cell]) -> tuple[dict[str, dict[str, Cell]], str | None]:
@@ -69,7 +81,7 @@ def _draw(
         panel.fill_between(band.index, band[0.25], band[0.75], color=colour, alpha=0.2, lw=0)
         panel.plot(band.index, band[0.5], color=colour, label=short(label))
     if any(bands):
-        panel.legend(title=legend, ncols=1 + (len(bands) > 6))
+        panel.legend(title=legend, ncols=1 + (len(bands) > 6 and max(map(len, bands)) < 12))
     if logarithmic:
         panel.set_xscale("log")
         plain_log_ticks(panel.xaxis)

@@ -22,25 +22,33 @@ from analysis.manifest import Measure
 from analysis.series import axis_of, position, series_of
 
 MOST_DOTS = 100
-_MOST_CELLS = 40
+MOST_CELLS = 40
 
 
 def draw_scaling(cells: Sequence[Cell]) -> Figure:
     """The headline measure: one panel for each series, all on one scale."""
     axis, measure = axis_of(cells), cells[0].task.headline
-    series = series_of(cells, axis) if axis else {"": list(cells)}
-    figure, axes = panels(list(series), (4.2, 2.9))
-    for panel, members in zip(axes, series.values(), strict=False):
-        if axis is None:
-            members = members[:_MOST_CELLS]
+    series = series_of(cells, axis)
+    names = {
+        title: [
+            short(c.label().removeprefix(title).removeprefix(", "), 32) for c in own[:MOST_CELLS]
+        ]
+        for title, own in series.items()
+    }
+    most = 0 if axis else max(map(len, names.values()))
+    longest = max(len(line) for own in names.values() for name in own for line in name.split("\n"))
+    figure, axes = panels(
+        list(series), (max(4.2, 1 + 0.32 * most), 2.9 + 0.05 * longest * (not axis))
+    )
+    for panel, (title, members) in zip(axes, series.items(), strict=False):
+        members = members if axis else members[:MOST_CELLS]
         places = [position(cell, axis) if axis else i for i, cell in enumerate(members)]
         if panel is not axes[0]:
             panel.sharey(axes[0])
         draw_runs(panel, members, places, measure)
         draw_estimates(panel, places, [cell.headline for cell in members], measure.statistic)
         if axis is None:
-            labels = [short(cell.label()) for cell in members]
-            panel.set_xticks(places, labels, rotation=30, horizontalalignment="right")
+            panel.set_xticks(places, names[title], rotation=90 * (most * longest > 45), fontsize=8)
             panel.set_xlim(-0.5, len(places) - 0.5)
         else:
             label_axis(panel, axis, places)

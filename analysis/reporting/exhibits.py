@@ -9,7 +9,7 @@ from analysis.figures.incidence import draw_incidence
 from analysis.figures.laws import draw_laws, draw_residuals
 from analysis.figures.matrices import MOST_ROWS, draw_matrices
 from analysis.figures.outcomes import MOST_BARS, draw_outcomes
-from analysis.figures.scaling import MOST_DOTS, draw_scaling
+from analysis.figures.scaling import MOST_CELLS, MOST_DOTS, draw_scaling
 from analysis.figures.style import MOST_PANELS, words
 from analysis.figures.surfaces import draw_surfaces
 from analysis.figures.tuning import draw_importances, draw_trade_off
@@ -58,7 +58,7 @@ def headline_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
             measure.name + "-cells" * bool(by_axis),
             f"{words(measure.name).capitalize()} in each cell",
         )
-        yield Exhibit(name, title, caption + _cut(cells), draw_scaling(cells))
+        yield Exhibit(name, title, caption + _cut(cells, MOST_CELLS), draw_scaling(cells))
 
 
 def other_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
@@ -164,12 +164,10 @@ def _of_searches(cells: Sequence[Cell]) -> Iterator[Exhibit]:
         )
 
 
-def _cut(cells: Sequence[Cell]) -> str:
+def _cut(cells: Sequence[Cell], most: int = MOST_PANELS) -> str:
     series = series_of(cells, axis_of(cells))
     longest = max(map(len, series.values()))
-    return _first(MOST_PANELS, len(series), "groups") + _first(
-        MOST_PANELS, longest, "cells of a group"
-    )
+    return _first(MOST_PANELS, len(series), "groups") + _first(most, longest, "cells of a group")
 
 
 def _first(shown: int, total: int, things: str) -> str:

@@ -44,7 +44,8 @@ def _settings() -> Iterator[str]:
         options = {registry.setting: list(registry.paths) for registry in own.choices}
         choices = "".join(f"- `{key}`: {_names(names)}\n" for key, names in options.items())
         yield f"## {task}\n\n{_MEANINGS['tasks'][task]}\n"
-        yield f"{choices}- default objective: `{own.description.objective}`\n"
+        objective = own.description.tuned_on or own.description.objective
+        yield f"{choices}- default objective: `{objective}`\n"
         yield markdown(
             [
                 {

@@ -16,6 +16,7 @@ from study.reproduce import (
     edges,
     encoder,
     graphs,
+    invariance,
     observational,
 )
 from study.reproduce.claims import Studies
@@ -48,6 +49,10 @@ CATALOGUE = {
     "table-1-authors": observational.TABLE_1_AUTHORS,
     "table-2": observational.TABLE_2,
     "notears-weights": observational.NOTEARS_WEIGHTS,
+    "irm-linear": invariance.IRM_LINEAR,
+    "colored-mnist": invariance.COLORED_MNIST,
+    "colored-mnist-redrawn": invariance.REDRAWN,
+    "separating-sets": invariance.SEPARATING_SETS,
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 
 from analysis.cells import Cell
-from analysis.figures.curves import draw_bands
+from analysis.figures.curves import draw_bands, one_legend
 from analysis.figures.style import panels
 
 PANEL = (4.0, 2.8)
@@ -18,11 +18,7 @@ def beliefs(groups: Mapping[str, Mapping[str, Cell]], legend: str | None = None)
         draw_bands(panel, lines, next(iter(lines.values())).task.curve("belief"), legend)
         panel.set_ylim(-0.02, 1.02)
     if len(axes) > 1 and len({tuple(lines) for lines in groups.values()}) == 1:
-        handles, labels = axes[0].get_legend_handles_labels()
-        figure.legend(handles, labels, title=legend, loc="outside lower center", ncols=len(labels))
-        for panel in axes:
-            if own := panel.get_legend():
-                own.remove()
+        one_legend(figure, legend)
     return figure
 
 

@@ -23,13 +23,23 @@ GRAPHS = {
 OURS, RIVALS = {"pretrain_steps": 1}, {"fit_steps": 1, "graph_steps": 1, "graphs": 2}
 ROWS = {"samples": 30, "variables": 4}
 NEURAL = {"fit_steps": 1, "fit_epochs": 1}
-FEW = {"table-1": 10, "table-2": 10, "table-2-slow": 5}
+FEW = {
+    "table-1": 10,
+    "table-2": 10,
+    "table-2-slow": 5,
+    "colored-mnist": 10,
+    "colored-mnist-redrawn": 10,
+}
 """The SCMs of the presets that have fewer than 20, besides those of graphs."""
 SMALLER = {
     "table-1": ROWS | NEURAL,
     "table-2": ROWS,
     "table-2-slow": ROWS | NEURAL,
     "notears-weights": ROWS,
+    "irm-linear": {"fit_steps": 2, "dimensions": 4},
+    "colored-mnist": {"fit_steps": 1},
+    "colored-mnist-redrawn": {"fit_steps": 1, "draws": 2},
+    "separating-sets": {"replicates": 6, "samples": 200},
     "appendix-e": GRAPHS | OURS,
     "graph-adaptation": GRAPHS | OURS,
     "graph-recovery": GRAPHS | OURS,

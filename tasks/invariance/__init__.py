@@ -1,0 +1,1 @@
+"""Prediction in an environment that was never seen."""

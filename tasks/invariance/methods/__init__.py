@@ -1,0 +1,1 @@
+"""The predictors, and how each is fitted."""

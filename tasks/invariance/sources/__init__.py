@@ -1,0 +1,1 @@
+"""Where the environments come from."""

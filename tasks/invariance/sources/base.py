@@ -1,0 +1,59 @@
+"""The contract of a family of environments."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+from tasks.backend import Floats
+from tasks.inputs import Contents, Inputs, Locate
+from tasks.settings import Settings, Values
+from tasks.streams import Address
+
+Domain = Literal["numbers", "images"]
+
+
+class Labelled(NamedTuple):
+    """Features [..., rows, features] and targets [..., rows]."""
+
+    x: Floats
+    y: Floats
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One replicate. A learner gets `training`, and the features of `test`.
+
+    Attributes:
+        training, validation: Separate rows of the same environments, along the first axis.
+        causal: From all features to those that an oracle is given.
+        weights: The target's true coefficients, if it is linear in features [rows, d] @ `unmixing`.
+    """
+
+    id: str
+    training: Labelled
+    validation: Labelled
+    test: Labelled
+    causal: Callable[[Floats], Floats]
+    names: Sequence[str] = ()
+    weights: Floats | None = None
+    unmixing: Floats | None = None
+
+
+class Source(ABC):
+    settings_model: ClassVar[type[Settings]]
+    domain: ClassVar[Domain] = "numbers"
+
+    @classmethod
+    def load(cls, settings: Values, locate: Locate) -> Inputs:
+        return Inputs()
+
+    @classmethod
+    @abstractmethod
+    def shape(cls, settings: Values) -> tuple[int, int, int]:
+        """That of the training features."""
+
+    @classmethod
+    @abstractmethod
+    def draw(cls, settings: Values, address: Address, contents: Contents) -> Problem:
+        """The replicate's environments."""

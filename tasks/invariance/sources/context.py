@@ -1,0 +1,65 @@
+"""The models of Magliacane et al. (2018): three variables, and two contexts that act on them.
+
+There are three domains: no context, C2 alone, and C1 alone. The last is the test environment, and
+C1 never acts on the target itself. The features are the other two variables, and C2.
+"""
+
+import numpy as np
+from pydantic import Field
+
+from tasks.backend import Floats
+from tasks.dags.families import shuffled
+from tasks.host_draws import branch, normal, uniform
+from tasks.inputs import Contents
+from tasks.invariance.sources.base import Labelled, Problem, Source
+from tasks.settings import Settings, Values
+from tasks.streams import Address
+
+_NOISE = 0.08
+_TRAINING, _VALIDATION, _EDGES, _SIZES, _SIGNS, _PAIRS = range(10, 16)
+_CONTEXTS = ((0, 0), (0, 1), (1, 0))
+
+
+class ContextSettings(Settings):
+    samples: int = Field(1000, ge=10, le=1_000_000)
+    shift: float = Field(1.0, ge=0, le=1000)
+
+
+class Context(Source):
+    settings_model = ContextSettings
+
+    @classmethod
+    def shape(cls, settings: Values) -> tuple[int, int, int]:
+        return 2, ContextSettings.of(settings).samples, 3
+
+    @classmethod
+    def draw(cls, settings: Values, address: Address, contents: Contents) -> Problem:
+        own, key = ContextSettings.of(settings), address.key("mechanisms", "context")
+        # The rows are the three variables in causal order, C1, C2, and two hidden confounders.
+        edges, (*others, target) = uniform(key, (7, 3), _EDGES) < 0.5, shuffled(key, 3).tolist()
+        edges[:3], edges[3, target] = np.triu(edges[:3], 1), False
+        edges[5:] = edges[5:, :1] & (uniform(key, (2, 3), _PAIRS).argsort(axis=1) > 0)
+        signs = np.where(uniform(key, edges.shape, _SIGNS) < 0.5, -1, 1)
+        weights = np.where(edges, signs * (0.2 + 0.8 * normal(key, edges.shape, _SIZES)), 0.0)
+        weights[3:5] *= own.shift
+
+        def sample(purpose: int) -> tuple[Floats, Floats]:
+            noise = np.stack([normal(branch(key, d), (own.samples, 5), purpose) for d in range(3)])
+            contexts = np.broadcast_to(np.array(_CONTEXTS)[:, None], (3, own.samples, 2))
+            inputs = (
+                _NOISE * (noise[..., :3] + noise[..., 3:] @ weights[5:]) + contexts @ weights[3:5]
+            )
+            system = inputs @ np.linalg.inv(np.eye(3) - weights[:3])
+            return np.concatenate([system[..., others], contexts[..., 1:]], -1), system[..., target]
+
+        (x, y), fresh, true = sample(_TRAINING), sample(_VALIDATION), weights[[*others, 4], target]
+        return Problem(
+            address.name("context", own.shift),
+            training=Labelled(x[:2], y[:2]),
+            validation=Labelled(fresh[0][:2], fresh[1][:2]),
+            test=Labelled(x[2], y[2]),
+            causal=lambda x: x * (true != 0),
+            names=("x1", "x2", "c2"),
+            weights=true,
+            unmixing=np.eye(3),
+        )

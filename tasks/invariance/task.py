@@ -1,0 +1,131 @@
+"""Fit a predictor in some environments, and score it in another."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tasks.backend import Backend
+from tasks.batches import GroupedTask
+from tasks.contract import Composition, Context, Cost, Description, Item, Measure, Result
+from tasks.inputs import Inputs, Locate
+from tasks.invariance import scores
+from tasks.invariance.methods.base import Fitted, Given
+from tasks.invariance.sources.base import Labelled, Problem
+from tasks.registry import INVARIANCE_METHODS, INVARIANCE_SCMS
+from tasks.settings import SettingError, Settings, Value, Values
+
+_RISK = "squared error or nats"
+
+
+class Validation(Settings):
+    held_out: bool = False
+
+
+class Invariance(GroupedTask):
+    choices = (INVARIANCE_SCMS, INVARIANCE_METHODS)
+    per_run = frozenset({"penalty", "warmup_steps", "fit_lr", "weight_decay", "test_level"})
+    description = Description(
+        measures=(
+            Measure("train_risk", "float", _RISK, "lower"),
+            Measure("validation_risk", "float", _RISK, "lower"),
+            Measure("test_risk", "float", _RISK, "lower", is_secret=True),
+            Measure("excess_risk", "float", "squared error", "lower", is_secret=True),
+            Measure("train_accuracy", "float", "share", "higher"),
+            Measure("validation_accuracy", "float", "share", "higher"),
+            Measure("test_accuracy", "float", "share", "higher", is_secret=True),
+            Measure("causal_error", "float", "squared weight", "lower", is_secret=True),
+            Measure("noncausal_error", "float", "squared weight", "lower", is_secret=True),
+            Measure("transfer_bias", "float", "squared error"),
+            Measure("information_bias", "float", "squared error"),
+            Measure("chosen_set", "str", "features"),
+            Measure("abstained", "bool", "share"),
+        ),
+        objective="test_risk",
+        tuned_on="validation_risk",
+        shown=("train_risk", "test_accuracy", "causal_error", "noncausal_error", "abstained"),
+        laws=("excess_risk",),
+    )
+
+    def compose(self, given: Values) -> Composition:
+        chosen = {registry.setting: registry.choose(given) for registry in self.choices}
+        source, method = INVARIANCE_SCMS.load(chosen), INVARIANCE_METHODS.load(chosen)
+        if method.scms and chosen["scm"] not in method.scms:
+            raise SettingError(
+                f"method: {chosen['method']} does not work on scm '{chosen['scm']}'. Choose "
+                f"{' or '.join(method.scms)}."
+            )
+        return Composition(
+            chosen, [source.settings_model, Validation, *method.parts(source.domain)]
+        )
+
+    def load(self, settings: Values, locate: Locate) -> Inputs:
+        return INVARIANCE_SCMS.load(settings).load(settings, locate)
+
+    def check(self, settings: Values) -> None:
+        shape, held = _shape(settings), Validation.of(settings).held_out
+        if shape[0] - held < 2:
+            ways = [f"set environments to {2 + held} or more"] * ("environments" in settings)
+            raise SettingError(
+                "There is only one environment to train on, or none, so nothing tells an invariant "
+                f"feature from another: {', or '.join(ways + ['leave held_out out'] * held)}."
+            )
+        if shape[2] > (most := INVARIANCE_METHODS.load(settings).most_features):
+            raise SettingError(f"dimensions: {settings['method']} takes {most} features at most.")
+
+    def preparation(self, settings: Values) -> str:
+        return ""
+
+    def footprint(self, settings: Values, backend: Backend) -> int:
+        count, rows, features = _shape(settings)
+        return 10 * (count * rows + 5000) * (features + 2 * int(settings.get("hidden_units") or 1))
+
+    def cost(self, settings: Values) -> Cost:
+        domain, shape = INVARIANCE_SCMS.load(settings).domain, _shape(settings)
+        seconds, overhead = INVARIANCE_METHODS.load(settings).forecast(settings, domain, shape)
+        memory = 3 * self.footprint(settings, Backend.on("cpu"))
+        return Cost(seconds + 5e-8 * math.prod(shape), 0.0, memory, 300, overhead)
+
+    def run_group(self, items: Sequence[Item], context: Context) -> list[Result]:
+        shared = items[0].settings
+        source, method = INVARIANCE_SCMS.load(shared), INVARIANCE_METHODS.load(shared)
+        drawn = {a: source.draw(shared, a, items[0].contents) for a in {i.address for i in items}}
+        problems = [_as_validated(drawn[item.address], shared) for item in items]
+        runs = []
+        for item, problem in zip(items, problems, strict=True):
+            view = problem.causal if method.is_told_the_causes else np.asarray
+            training = problem.training._replace(x=view(problem.training.x))
+            random = np.random.default_rng(item.address.key("pretraining", "invariance"))
+            runs.append(Given(training, view(problem.test.x), item.settings, random))
+        found = method.fit(runs, source.domain, context.backend)
+        return [_result(shared, *each) for each in zip(problems, found, strict=True)]
+
+
+def _shape(settings: Values) -> tuple[int, int, int]:
+    return INVARIANCE_SCMS.load(settings).shape(settings)
+
+
+def _as_validated(problem: Problem, settings: Values) -> Problem:
+    if not Validation.of(settings).held_out:
+        return problem
+    x, y = problem.training
+    return replace(problem, training=Labelled(x[:-1], y[:-1]), validation=Labelled(x[-1:], y[-1:]))
+
+
+def _result(settings: Values, problem: Problem, fitted: Fitted) -> Result:
+    measures: dict[str, Value] = dict.fromkeys(m.name for m in Invariance.description.measures)
+    measures["abstained"], own = fitted.abstained, fitted.predict
+    if fitted.chosen is not None:
+        measures["chosen_set"] = " ".join(problem.names[feature] for feature in fitted.chosen)
+    if own is None:
+        return Result(problem.id, "done", measures, 0.0)
+    view = problem.causal if INVARIANCE_METHODS.load(settings).is_told_the_causes else np.asarray
+    with np.errstate(over="ignore", invalid="ignore"):
+        if INVARIANCE_SCMS.load(settings).domain == "images":
+            found = scores.of_labels(problem, lambda x: own(view(x)))
+        else:
+            found = scores.of_numbers(problem, lambda x: own(view(x)), fitted.chosen)
+    if not np.isfinite(list(found.values())).all():
+        return Result(problem.id, "diverged", measures, 0.0)
+    return Result(problem.id, "done", measures | found, 0.0)
