@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from analysis.errors import InputError
@@ -21,7 +20,11 @@ _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 class Results:
     """A results folder, which may still be growing."""
 
-    def __init__(self, folder: Folder, manifest: Manifest | None = None) -> None:
+    def __init__(
+        self, folder: Folder, manifest: Manifest | None = None, brief: bool = False
+    ) -> None:
+        """With `brief`, `runs` holds only what the summary of the cells needs."""
+        self._brief = brief
         self.folder = folder
         self.manifest = manifest or read_manifest(folder)
         self._columns: dict[str, np.ndarray] = {}
@@ -55,23 +58,18 @@ class Results:
     @cached_property
     def runs(self) -> pd.DataFrame:
         """In the order of cells and replicates, with only the settings that bound a measure."""
-        wanted = {"run_id", "cell_id", "scm_id", "replicate", "repeat", "status", "seconds"}
+        wanted = {"cell_id", "replicate", "repeat", "status"}
+        wanted |= set() if self._brief else {"run_id", "scm_id", "seconds"}
         for task in self.manifest.tasks.values():
-            wanted |= {name for m in task.measures for name in (m.name, *m.budget)}
+            summed = {task.headline.name, task.headline.floor, *task.shown}
+            measures = [m for m in task.measures if m.name in summed or not self._brief]
+            wanted |= {name for m in measures for name in (m.name, *m.budget)}
             wanted |= {"threshold", "hold"} if task.decision else set()
         pa.default_memory_pool().release_unused()
-        rows = self.arrow("runs", [name for name in self.manifest.tables["runs"] if name in wanted])
-        order, columns = (
-            pc.sort_indices(rows, [("cell_id", "ascending"), ("replicate", "ascending")]),
-            {},
-        )
-        for name in rows.column_names:  # one at a time, so that the table is never held twice
-            column, rows = rows[name].take(order), rows.drop_columns(name)
-            columns[name] = column.to_pandas(types_mapper=_NULLABLE.get)
-            pa.default_memory_pool().release_unused()
-        columns["status"] = pd.Categorical(columns["status"], OUTCOMES)
-        columns["cell_id"] = columns["cell_id"].astype("category")
-        return pd.DataFrame(columns, copy=False)
+        runs = self.read("runs", [name for name in self.manifest.tables["runs"] if name in wanted])
+        runs["status"] = pd.Categorical(runs["status"], OUTCOMES)
+        runs["cell_id"] = runs["cell_id"].astype("category")
+        return runs.sort_values(["cell_id", "replicate"], ignore_index=True)
 
     def column(self, name: str) -> np.ndarray:
         """A column of `runs` as floats, with NaN for null. A status is its place in `OUTCOMES`."""

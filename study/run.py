@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.folder import Folder, Location
-from analysis.manifest import MANIFEST, read_manifest
+from analysis.manifest import MANIFEST, Manifest, read_manifest
 from analysis.results import Results
 from study.agenda import Agenda
 from study.cells import Cell, expand
@@ -63,7 +63,7 @@ def run(
     """
     placement = Placement(workers, address, device.casefold(), gpu_fraction, wait, patience)
     with stoppable():
-        results = _complete(study, overrides, out, placement, progress)
+        results = Results(*_complete(study, overrides, out, placement, progress), brief=not report)
         found = status_of(results)
         if not report:
             return found
@@ -78,7 +78,7 @@ def _complete(
     out: Location | None,
     placement: Placement,
     shown: bool,
-) -> Results:
+) -> tuple[Folder, Manifest]:
     spec = load_study(study, overrides)
     name = re.sub(r"[^\w-]+", "-", spec.name)[:60].strip("-") or "study"
     folder, progress = Folder(out or Path("results", name)), Progress(spec.name, shown)
@@ -106,7 +106,7 @@ def _complete(
                     Driver(agenda, store, writer, pool, progress).run()
         store.compact()
         write_journal(store)
-    return Results(folder, store.manifest)
+    return folder, store.manifest
 
 
 def _inputs(cells: Sequence[Cell]) -> dict[str, bytes]:

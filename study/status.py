@@ -37,7 +37,7 @@ class Status:
 
 def status(folder: Location) -> Status:
     """The progress, outcomes and failures of a results folder, also while a run is going."""
-    return status_of(Results(Folder(folder)))
+    return status_of(Results(Folder(folder), brief=True))
 
 
 def status_of(results: Results) -> Status:

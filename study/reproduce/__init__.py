@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from analysis.cells import cells_of
 from analysis.errors import InputError
 from analysis.figures.style import style
 from analysis.folder import Folder, Location
+from analysis.results import Results
 from study.reproduce import (
     adaptation,
     beyond,
@@ -118,7 +120,7 @@ def reproduce(
                 failures[name] = (
                     f"{next(iter(done.failures))} (see {folder.at(f'{home}/failures')})"
                 )
-            cells[preset] = done._cells
+            cells[preset] = cells_of(Results(Folder(folder.inside(home))))
         if name in failures:
             continue
         claims = list(reproduction.claims(Studies(cells)))

@@ -14,7 +14,8 @@ _OPENING = """\
 # Replication
 
 `metatransfer reproduce` wrote this page, from presets run as ordinary studies. The paper is Bengio
-et al. (2020). Brackets are 95% intervals over SCMs: exact for shares, order statistics for medians,
+et al. (2020), and the slides are Zhe Wang's "Causal Machine Learning" (2019).
+Brackets are 95% intervals over SCMs: exact for shares, order statistics for medians,
 and a bootstrap otherwise. Tuned values come from one search on other SCMs, whose noise the
 intervals leave out; a star marks the edge of a range. A run on two variables has converged once
 its belief in the truth has stayed at or above 0.95 for 10 episodes, and a run on a graph once its

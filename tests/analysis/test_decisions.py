@@ -11,7 +11,7 @@ from analysis.decisions import Redecided, Rule
 from analysis.folder import Folder
 from analysis.results import Results
 from metatransfer import InputError
-from tests.study.helpers import run, small
+from tests.study.helpers import finished_cells, run, small
 
 DIRECTION = {
     "replicates": 12,
@@ -42,13 +42,15 @@ GRAPH = {
 @pytest.mark.parametrize("study", [DIRECTION, GRAPH], ids=["direction", "graph"])
 def test_it_equals_a_new_run(tmp_path, monkeypatch, study):
     monkeypatch.setattr(traces, "_PIECE", 47)
-    cells, seen = run(study, tmp_path / "first")._cells, set()
+    cells, seen = finished_cells(study, tmp_path / "first"), set()
     rules = [Rule(0.7, 3), Rule(0.999, None), Rule(None, 25)]
     decision = cells[0].task.decision
     again = Redecided(cells, decision, rules)
     for number, rule in enumerate(rules):
         for old, new in zip(
-            cells, run(study, tmp_path / str(number), overrides=rule.changes)._cells, strict=True
+            cells,
+            finished_cells(study, tmp_path / str(number), overrides=rule.changes),
+            strict=True,
         ):
             found, columns = (
                 again.under(old, rule),

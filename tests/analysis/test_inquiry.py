@@ -16,7 +16,7 @@ from analysis.laws.inquiry import inquire
 from analysis.reporting.fits import fits_json
 from analysis.results import Results
 from analysis.searches import importances, trade_off, tuning_gap, two_clocks
-from tests.study.helpers import SPACE, run, small, table
+from tests.study.helpers import SPACE, finished_cells, run, small, table
 
 SIZES = [4, 8, 16, 32, 64]
 
@@ -111,7 +111,7 @@ def test_without_converged_runs_there_is_no_exponent(tmp_path, status, verdict):
 def test_the_exponent_under_another_threshold_is_that_of_a_new_run(tmp_path):
     def headline(name, **settings):
         study = small(replicates=8, settings={"episodes": 400, "inner_lr": 0.3, **settings})
-        return inquire(run(study, tmp_path / name)._cells, Rule()).laws[0]
+        return inquire(finished_cells(study, tmp_path / name), Rule()).laws[0]
 
     usual = headline("usual")
     assert usual.moved[0.95] == usual.exponent != usual.moved[0.8]
@@ -120,7 +120,7 @@ def test_the_exponent_under_another_threshold_is_that_of_a_new_run(tmp_path):
 
 def test_optima_on_the_edge_give_no_law(tmp_path):
     space = {"episode_length": {"low": 2, "high": 3}}
-    cells = run(small(search={"trials": 2, "replicates": 1, "space": space}), tmp_path)._cells
+    cells = finished_cells(small(search={"trials": 2, "replicates": 1, "space": space}), tmp_path)
     assert inquire(cells, Rule()).laws[-1].verdict[0] == law.ON_EDGE
 
 
@@ -132,7 +132,7 @@ def test_searches(tmp_path, repeats):
         "repeats": repeats,
         "space": SPACE | {"trace_every": [1, 2]},
     }
-    cells = run(small(replicates=8, search=search), tmp_path)._cells
+    cells = finished_cells(small(replicates=8, search=search), tmp_path)
     laws = {each.measure: each for each in inquire(cells, Rule()).laws}
     assert (law.ONE_SEARCH in laws["samples_to_converge"].caveats) == (repeats == 1)
     runs, trials = (table(tmp_path, name) for name in ("runs", "trials"))

@@ -1,6 +1,9 @@
 import pandas as pd
 
 import metatransfer
+from analysis.cells import cells_of
+from analysis.folder import Folder
+from analysis.results import Results
 
 SPACE = {
     "inner_lr": {"low": 0.05, "high": 5, "log": True},
@@ -24,6 +27,10 @@ def small(trials=None, **changes):
 def run(study, out, **options):
     defaults = {"workers": 0, "device": "cpu", "report": False, "progress": False}
     return metatransfer.run(study, out, **defaults | options)
+
+
+def finished_cells(study, out, **options):
+    return cells_of(Results(Folder(run(study, out, **options).folder)))
 
 
 def table(folder, name):
