@@ -8,10 +8,10 @@ import pandas as pd
 
 from tasks.backend import Flags, Floats, Ints
 from tasks.settings import SettingError
-from tasks.userdata.cells import as_text, decimal_point
+from tasks.userdata.cells import as_labels, decimal_point
 from tasks.userdata.columns import TYPES, Column, Type, read_column
 from tasks.userdata.files import Sheet
-from tasks.userdata.names import find, listed, tidy
+from tasks.userdata.names import find, listed
 
 LEAST_ROWS = 30
 MAX_VARIABLES = 50
@@ -86,7 +86,7 @@ def _type(kind: str) -> Type:
 
 def _labels(cells: pd.DataFrame) -> pd.Series:
     """Each row's environment. Several columns of 0 and 1 give the names of those that are 1."""
-    texts = cells.apply(as_text) if len(cells) else cells
+    texts = cells.apply(as_labels) if len(cells) else cells
     groups = texts.groupby(list(texts), sort=False).ngroup().fillna(-1).astype(int)
     distinct = texts.dropna().drop_duplicates()
     if len(distinct) > len(cells) / 2 > LEAST_ROWS or len(distinct) > 100 * MAX_ENVIRONMENTS:
@@ -96,7 +96,7 @@ def _labels(cells: pd.DataFrame) -> pd.Series:
         )
     are_flags = cells.shape[1] > 1 and distinct.isin(["0", "1"]).all(axis=None)
     names = [
-        "+".join(row.index[row == "1"]) or "none" if are_flags else " / ".join(map(tidy, row))
+        "+".join(row.index[row == "1"]) or "none" if are_flags else " / ".join(row)
         for _, row in distinct.iterrows()
     ]
     return pd.Series(np.array([*names, None], object)[groups], dtype="category")

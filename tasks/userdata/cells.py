@@ -9,10 +9,12 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from tasks.backend import Floats
 from tasks.settings import SettingError
 from tasks.userdata.files import Sheet
+from tasks.userdata.names import folded, tidy
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "?")
 _NO_NUMBER = r"(?i)none|missing|n\.?[ad]\.?|[-–—.]+|[-+]?inf(inity)?|#.+[!?]"
 _DECORATION = "[ \xa0\u202f'\u2019%$€£]"
+_MINUS = "[\u2010-\u2013\u2212]"
 _SAMPLE = 2000
 
 
@@ -33,13 +35,24 @@ def as_text(column: pd.Series) -> pd.Series:
     return text.mask(text.str.lower().isin(_MISSING))
 
 
+def as_labels(column: pd.Series) -> pd.Series:
+    """Text in which `north` is `North`. Case still counts in short ones, like `Aa` and `aa`."""
+    text, first = as_text(column), dict[str, str]()
+    if len(spellings := text.dropna().unique()) > _SAMPLE:
+        return text
+    labels = {s: first.setdefault(folded(s) if len(s) > 2 else s, tidy(s)) for s in spellings}
+    return text.map(labels) if any(a != b for a, b in labels.items()) else text
+
+
 def as_numbers(column: pd.Series, point: str) -> tuple[Floats, pd.Series]:
     """The numbers, and the cells that hold something else than a number or a gap."""
     if is_numeric(column):
         values, others = column.to_numpy(float, na_value=np.nan), column.iloc[:0]
     else:
         text = as_text(column)
-        plain = text.str.replace(_DECORATION, "", regex=True).str.replace("−", "-")
+        plain = text.str.replace(_DECORATION, "", regex=True).str.replace(_MINUS, "-", regex=True)
+        if plain.str.endswith((")", "-")).any():  # as accountants write negative numbers
+            plain = plain.str.replace(r"^\((.*)\)$|^(.+)-$", r"-\1\2", regex=True)
         valid = plain.str.fullmatch(_pattern(point))
         digits = plain.where(valid).str.replace("," if point == "." else ".", "")
         numbers = digits.str.replace(",", ".").astype("float64[pyarrow]")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tasks.backend import Floats
 from tasks.settings import SettingError
-from tasks.userdata.cells import as_numbers, as_text
+from tasks.userdata.cells import as_labels, as_numbers
 
 Type = Literal["continuous", "categorical", "ignore"]
 TYPES: tuple[Type, ...] = get_args(Type)
@@ -38,7 +38,7 @@ def read_column(name: str, cells: pd.Series, point: str, wanted: Type | None = N
     known = numbers[~np.isnan(numbers)]
     distinct = len(np.unique(known))
     is_number = wanted == "continuous" or not len(others)
-    if not (is_number or wanted) and distinct > FEW_VALUES and len(known) > 4 * len(others):
+    if not (is_number or wanted) and distinct > FEW_VALUES and 4 * len(known) > len(others):
         raise SettingError(
             f"The column '{name}' holds numbers, but also '{others.iloc[0][:60]}' in row "
             f"{int(others.index[0]) + 1:,} below the header. Mend that, or give the column the "
@@ -47,7 +47,7 @@ def read_column(name: str, cells: pd.Series, point: str, wanted: Type | None = N
     if is_number and wanted != "categorical" and (wanted or distinct > FEW_VALUES):
         column = Column(name, "continuous", numbers)
     else:
-        codes, levels = pd.factorize(numbers if is_number else as_text(cells))
+        codes, levels = pd.factorize(numbers if is_number else as_labels(cells))
         column, distinct = (
             Column(name, "categorical", np.where(codes < 0, np.nan, codes)),
             len(levels),

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import pandas as pd
 import pyarrow as pa
+from bs4 import UnicodeDammit
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
@@ -73,7 +73,7 @@ def _start(path: Path) -> bytes:
 
 
 def _read_text(path: Path, expected: Collection[str]) -> Sheet:
-    encoding = _encoding(path)
+    encoding = decoded(path).original_encoding
     with path.open(encoding=encoding) as file:
         head = [line.lstrip("\ufeff") for line in itertools.islice(file, _HEAD_LINES)]
         lines = len(head) + sum(1 for _ in file)
@@ -101,12 +101,9 @@ def _read_text(path: Path, expected: Collection[str]) -> Sheet:
     return Sheet(cells.to_pandas(), separator, sum(short))
 
 
-def _encoding(path: Path) -> str:
-    known = ["utf_8", "utf_16", "cp1252"]
-    found = charset_normalizer.from_path(path, threshold=1.0, cp_isolation=known).best()
-    if found is None:
-        raise SettingError("it is neither text nor Parquet")
-    return found.encoding
+def decoded(path: Path) -> UnicodeDammit:
+    """By its byte-order mark, as UTF-8, or as Windows saves it."""
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
 
 
 def _layout(head: Sequence[str]) -> tuple[str, int]:

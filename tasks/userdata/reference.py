@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from tasks.backend import Flags
 from tasks.settings import SettingError
 from tasks.userdata.cells import as_numbers, as_text, decimal_point
-from tasks.userdata.files import read_sheet
+from tasks.userdata.files import decoded, read_sheet
 from tasks.userdata.names import find, folded
 
 MAX_BYTES = 2**20
@@ -31,7 +30,7 @@ def read_edges(path: Path) -> list[Edge]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise SettingError(f"{path} is over the limit of 1 MB for a reference graph.")
-        text = "\n".join(str(charset_normalizer.from_path(path).best()).splitlines())
+        text = "\n".join((decoded(path).unicode_markup or "").splitlines())
     except OSError as error:
         raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
     if other := _OTHER_LINK.search(text):

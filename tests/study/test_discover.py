@@ -102,6 +102,10 @@ def test_sure_edges_are_true_and_shuffled_labels_give_none():
             + t.to_csv(index=False).replace("\n", "\n\n,,,\n", 9)
         ),
         lambda t, path: t.assign(dose=(t["dose"] * 1e4).map("{:,.0f}".format)).to_csv(path),
+        lambda t, path: path.write_text(
+            t.to_csv().replace("-", "\u2212").replace("high", "High", 5)
+        ),
+        lambda t, path: t.assign(dose=[f"({-x})" if x < 0 else x for x in t["dose"]]).to_csv(path),
         lambda t, path: t.set_index("site").to_parquet(path),
     ],
 )
