@@ -11,6 +11,8 @@ from analysis.tables import Table
 
 DECIDED, LIKELY = 0.9, 0.5
 _LEANING = 2 / 3
+_FEW = 2
+"""So many changed mechanisms are few in any table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +41,18 @@ class Discovery:
 
     @property
     def verdict(self) -> str:
-        """One sentence or two, which start with "Undecided" if no belief is above 0.9."""
+        """It starts with "Decided", "Doubtful" or, if no belief is above 0.9, "Undecided"."""
         pairs, decided = len(links(self)), (self.edges["belief"] > DECIDED).sum()
+        changed = (self.targets["belief"] > LIKELY).groupby(self.targets["environment"])
+        if decided and changed.sum().mean() > max(_FEW, changed.size().mean() / 2):
+            return (
+                f"Doubtful: {decided} of the {pairs} joined pairs have a direction, but an "
+                f"environment changes {changed.mean().mean():.0%} of the mechanisms on average. "
+                "The method assumes that few change, so these beliefs are not calibrated."
+            )
         if decided:
             return f"Decided: the direction of {decided} of the {pairs} joined pairs."
-        if not (self.targets["belief"] > LIKELY).any():
+        if not changed.sum().any():
             return (
                 "Undecided: the environments do not differ, as far as these rows can tell. A "
                 "direction shows only where some mechanism changes and another does not."

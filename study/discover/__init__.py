@@ -22,7 +22,7 @@ from tasks.discovery.beliefs import Beliefs, resample
 from tasks.settings import SettingError
 from tasks.userdata.files import read_sheet, sheet_of
 from tasks.userdata.names import find
-from tasks.userdata.reference import matrix_of, read_edges
+from tasks.userdata.reference import aliases, matrix_of, read_edges
 
 _RESAMPLES = range(10, 10_001)
 
@@ -69,10 +69,8 @@ def discover(
         sheet = sheet_of(data) if isinstance(data, pd.DataFrame) else read_sheet(Path(data), env)
         sample = sample_of(sheet, env, baseline, types or {})
         del sheet
-        names, known = list(sample.variables), _known(sample, targets or {})
-        ignored = list(sample.columns.query("type == 'ignore'")["column"])
-        edges = read_edges(Path(truth)) if isinstance(truth, str | PathLike) else truth
-        reference = None if edges is None else matrix_of(edges, names, ignored)
+        known = _known(sample, targets or {})
+        reference = None if truth is None else _reference(sample, truth)
     except SettingError as error:
         raise InputError(str(error)) from error
     if progress:
@@ -99,6 +97,16 @@ def _known(sample: Sample, targets: Mapping[str, str | Sequence[str]]) -> Flags:
             known[row, names.index(find(name, names, "variable"))] = True
     # What the baseline intervenes on differs in every other environment.
     return known[1:] | known[0]
+
+
+def _reference(sample: Sample, truth: str | PathLike[str] | Iterable[tuple[str, str]]) -> Flags:
+    """Names that had to be matched up are added to the sample's notes."""
+    edges = read_edges(Path(truth)) if isinstance(truth, str | PathLike) else list(truth)
+    ignored = list(sample.columns.query("type == 'ignore'")["column"])
+    meant = aliases(edges, [*sample.variables, *ignored])
+    sample.notes.extend(f"Took '{a}' in the reference graph for '{b}'." for a, b in meant.items())
+    edges = [(meant.get(a, a), meant.get(b, b)) for a, b in edges]
+    return matrix_of(edges, list(sample.variables), ignored)
 
 
 def _discovery(sample: Sample, beliefs: Beliefs, known: Flags, truth: Flags | None) -> Discovery:

@@ -1,6 +1,6 @@
 # The slow observational learners on 50 nodes, on a few graphs.
 name: table-2-slow
-replicates: 5
+replicates: 3
 settings:
   task: observational
   scm: gp

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -57,6 +58,20 @@ def _from_table(path: Path) -> list[Edge]:
             "square matrix with the variables' names as its header, or a BIF file."
         )
     return [(rows[a], cells.columns[b]) for a, b in np.argwhere(weights.to_numpy())]
+
+
+def aliases(edges: Iterable[Edge], columns: Sequence[str]) -> dict[str, str]:
+    """For a name that no column has, the one unclaimed column that starts it, or that it starts."""
+    ends = {folded(end): end for edge in edges for end in edge}
+    free = {folded(name): name for name in columns if folded(name) not in ends}
+    pairs = [
+        (ends[end], free[name])
+        for end in ends.keys() - set(map(folded, columns))
+        for name in free
+        if min(len(end), len(name)) >= 3 and (end.startswith(name) or name.startswith(end))
+    ]
+    uses = Counter(name for pair in pairs for name in pair)
+    return {end: name for end, name in sorted(pairs) if uses[end] == uses[name] == 1}
 
 
 def matrix_of(edges: Iterable[Edge], names: Sequence[str], others: Sequence[str] = ()) -> Flags:

@@ -82,7 +82,7 @@ def test_the_report_says_so_and_changes_no_table(tmp_path):
         ({}, {"threshold": 95}, "between 0.5 and 1"),
         ({}, {"threshold": float("nan")}, "between 0.5 and 1"),
         ({}, {"hold": 0}, "whole number"),
-        ({}, {"measures": ["speed"]}, "no 'speed'.*mean_delta"),
+        ({}, {"measures": ["speed"]}, "no measure 'speed'.*mean_delta"),
         ({"task": "adaptation", "episode_length": 3}, {"hold": 3}, "do not apply"),
     ],
 )

@@ -63,6 +63,13 @@ def test_environments_that_do_not_differ_are_undecided(tmp_path):
     assert "Undecided: the environments do not differ" in page and "No hidden confounder" in page
 
 
+def test_directions_are_doubted_where_most_mechanisms_change():
+    table = chain(rows=600)
+    assert discover(table).verdict.startswith("Decided")
+    noise = np.random.default_rng(1).normal(size=(1200, 4)) + (table[["site"]] == "b").to_numpy()
+    assert "changes 71% of the mechanisms" in discover(table.join(pd.DataFrame(noise))).verdict
+
+
 def test_replayed_rows_add_no_confidence():
     table = chain(rows=40, seed=3)
     few = beliefs(discover(table))
@@ -211,6 +218,14 @@ def test_bad_input_is_named(tmp_path, change, options, message):
     with pytest.raises(InputError, match=message):
         discover(tmp_path / "t.csv", out=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_longer_name_in_the_reference_is_matched_and_said():
+    found = discover(chain(), truth=[("Dose_mg", "level")])
+    assert found.notes[-1] == "Took 'Dose_mg' in the reference graph for 'dose'."
+    assert found.edges.query("true_edge")[["source", "target"]].values.tolist() == [
+        ["dose", "level"]
+    ]
 
 
 def test_a_users_own_file_is_never_written_over(tmp_path):

@@ -26,7 +26,7 @@ NEURAL = {"fit_steps": 1, "fit_epochs": 1}
 FEW = {
     "table-1": 10,
     "table-2": 10,
-    "table-2-slow": 5,
+    "table-2-slow": 3,
     "colored-mnist": 10,
     "colored-mnist-redrawn": 10,
 }

@@ -57,7 +57,8 @@ def test_online_likelihoods_agree_with_the_oracle(given, backend, optimizer, bat
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_the_contract(given, backend, check):
-    check(settings_for(**given), backend)
+    trained = {"pretrain_steps": 300} if given["cpd"] == "mlp" else {}
+    check(settings_for(**given | trained), backend)
 
 
 @pytest.mark.parametrize(
