@@ -36,7 +36,7 @@ def _settings() -> Iterator[str]:
     )
     for task in TASKS.paths:
         own, uses = task_of({"task": task}), dict[str, list[_Use]]()
-        for chosen, parts in compositions(task):
+        for chosen, parts in (every := list(compositions(task))):
             for name, field in {
                 n: f for part in parts for n, f in part.model_fields.items()
             }.items():
@@ -50,7 +50,7 @@ def _settings() -> Iterator[str]:
             [
                 {
                     "setting": f"`{name}`",
-                    "only with": _only(found, options),
+                    "only with": _only(found, [chosen for chosen, _ in every]),
                     "default": _default(found, options),
                     "values": "; ".join(
                         dict.fromkeys(filter(None, (_values(f) for _, f in found)))
@@ -67,22 +67,29 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _only(uses: Sequence[_Use], options: Mapping[str, list[str]]) -> str:
-    used = {
-        key: [n for n in names if any(c[key] == n for c, _ in uses)]
-        for key, names in options.items()
-    }
-    narrowed = [key for key in options if used[key] != options[key]]
-    if {"scm", "cpd"} <= set(narrowed):  # each narrows the other, so the narrower says it all
-        narrowed.remove(max(("cpd", "scm"), key=lambda key: len(used[key])))
-    return "; ".join(f"{key} {_names(used[key])}" for key in narrowed)
+def _subsets(keys: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    return (own for size in range(len(keys) + 1) for own in itertools.combinations(keys, size))
+
+
+def _only(uses: Sequence[_Use], every: Sequence[Mapping[str, str]]) -> str:
+    """The fewest choices that tell the compositions with a setting from those without."""
+    used = {key: list(dict.fromkeys(own[key] for own, _ in uses)) for key in every[0]}
+    for keys in _subsets(sorted(used, key=lambda key: len(used[key]))):
+        if sum(all(own[key] in used[key] for key in keys) for own in every) == len(uses):
+            return "; ".join(f"{key} {_names(used[key])}" for key in keys)
+    pairs = [(own["scm"], own["method"]) for own, _ in uses]
+    scms = {method: [scm for scm, own in pairs if own == method] for method in used["method"]}
+    return "; ".join(
+        f"method {_names([method for method in scms if scms[method] == own])}"
+        + f" on {_names(own)}" * (own != used["scm"])
+        for own in map(list, dict.fromkeys(map(tuple, scms.values())))
+    )
 
 
 def _default(uses: Sequence[_Use], options: Mapping[str, list[str]]) -> str:
     if len({field.default for _, field in uses}) == 1:
         return _text(uses[0][1].default)
-    keys = list(options)[::-1]
-    for chosen in (c for size in (1, 2, 3) for c in itertools.combinations(keys, size)):
+    for chosen in _subsets(list(options)[::-1]):
         pairs = {(" ".join(own[key] for key in chosen), field.default): 0 for own, field in uses}
         if len(pairs) == len({name for name, _ in pairs}):
             break
