@@ -1,6 +1,6 @@
 # Separating sets against plain feature selection, as the contexts' effects grow.
 name: separating-sets
-replicates: 200
+replicates: 2000
 settings:
   task: invariance
   scm: context

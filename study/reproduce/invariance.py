@@ -185,8 +185,7 @@ def _draw_separation(studies: Studies) -> Figure:
             _points(panel, [shift * 1.06 ** (2 * side - 1) for shift in pairs], means, side, name)
         label_axis(panel, "shift", list(pairs))
         panel.set_yscale("log")
-        if measure == "test_risk":
-            plain_log_ticks(panel.yaxis)
+        plain_log_ticks(panel.yaxis)
     axes[0].set_ylabel("mean squared error")
     shared_legend(figure)
     return figure
@@ -253,8 +252,12 @@ REDRAWN = Reproduction(
 )
 SEPARATING_SETS = Reproduction(
     "Separating sets against feature selection, with the two terms of equation 14",
-    {"separating-sets": {"replicates": 2000}},
+    {"separating-sets": {"replicates": 20_000}},
     _draw_separation,
     _separation_claims,
-    ("Both methods regress linearly, where Magliacane et al. use random forests.",),
+    (
+        "Both methods regress linearly, where Magliacane et al. use random forests.",
+        "They have 200 models. A few large errors make up most of a mean risk, and on our first "
+        "200 no ratio is clearly below 1, so we take ten times as many.",
+    ),
 )
