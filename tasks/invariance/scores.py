@@ -47,4 +47,5 @@ def _parts(problem: Problem) -> dict[str, Labelled]:
 
 
 def _square(values: Floats) -> float:
-    return float((values**2).mean())
+    """The mean square, rounded so that an exact 0 is not stored as 1e-35."""
+    return round(float((values**2).mean()), 20)

@@ -55,6 +55,7 @@ def test_erm_has_the_weight_errors_of_its_closed_form(scrambled):
     for name in ("causal_error", "noncausal_error"):
         assert erm[name] == pytest.approx((spread / (1 + spread)) ** 2, abs=0.01)
         assert oracle[name] < 1e-3
+    assert oracle["noncausal_error"] == 0
     assert abs(oracle["excess_risk"]) < 0.1 and erm["test_risk"] > 5 * oracle["test_risk"]
 
 
