@@ -53,7 +53,7 @@ def _linear(studies: Studies, confounded: bool, noise: str) -> dict[str, Cell]:
 
 
 def _draw_linear(studies: Studies) -> Figure:
-    figure, axes = panels([_setting(*key) for key in _WEIGHTS], (4.0, 2.7))
+    figure, axes = panels([_setting(*key) for key in _WEIGHTS], (4.8, 2.7))
     for panel, (key, published) in zip(axes, _WEIGHTS.items(), strict=True):
         cells = _linear(studies, *key)
         for side, name in enumerate(("causal weights", "non-causal weights")):
@@ -221,6 +221,8 @@ IRM_LINEAR = Reproduction(
         "The published figures are from the authors' results file, unscrambled. They choose IRM's "
         "penalty in each run, on the third environment. We choose it there too, but once, on other "
         "SCMs, and take 50,000 steps in place of 100,000.",
+        "ICP's causal error is 1 when it accepts no feature, and else near 0. So the published "
+        "0.02 is what 4 such runs in 200 would give, a rate that 20 SCMs are too few to show.",
     ),
 )
 COLORED_MNIST = Reproduction(
