@@ -48,7 +48,10 @@ class Claim:
             return (
                 f"holds only when the SCM suits it: {'; '.join(most)}" if most else "does not hold"
             )
-        return "holds" if len(passed) == len(judged) else f"holds only when: {'; '.join(passed)}"
+        failed = [check.condition for check in judged if not check.passed]
+        if len(passed) <= 4 * len(failed):
+            return f"holds only when: {'; '.join(passed)}"
+        return f"holds except when: {'; '.join(failed)}" if failed else "holds"
 
 
 class Studies:

@@ -87,11 +87,12 @@ def shrunk(monkeypatch):
     [
         ((True, True, None), "holds"),
         ((True, False, True), "holds only when: a; c"),
+        ((True, False, True, True, True, True), "holds except when: b"),
         ((False, None, False), "does not hold"),
     ],
 )
 def test_verdicts(passed, verdict):
-    checks = [Check(name, {}, ok) for name, ok in zip("abc", passed, strict=True)]
+    checks = [Check(name, {}, ok) for name, ok in zip("abcdef", passed, strict=False)]
     assert Claim("", "", checks).verdict == verdict
 
 
