@@ -213,7 +213,10 @@ TABLE_2 = Reproduction(
     {"table-2": {"replicates": 50}, "table-2-slow": {"replicates": 50}},
     partial(_draw, _FIFTY),
     partial(_claims, _FIFTY, "at 50 nodes"),
-    ("The slow methods have few graphs. `table-2-cluster` has 50 for all, and has not been run.",),
+    (
+        "The slow methods have only the first few graphs, while the empty graph's figures are over "
+        "all. `table-2-cluster` has 50 for every method, and has not been run.",
+    ),
 )
 NOTEARS_WEIGHTS = Reproduction(
     "The weights that NOTEARS recovers, on the first SCM",
