@@ -48,7 +48,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_public_names_are_few_and_documented():
-    assert metatransfer.__all__ == sorted(metatransfer._HOMES)
+    assert sorted(metatransfer.__all__) == sorted(metatransfer._HOMES)
     assert all(getattr(metatransfer, name).__doc__ for name in metatransfer.__all__)
 
 

@@ -68,11 +68,12 @@ def test_a_node_that_goes_in_the_middle_of_a_batch(
 
 def test_hung_actors_are_replaced_and_a_slow_one_is_not(sabotage, undisturbed, errors):
     def mischief(worker, items):
+        # One fault to a worker: this thread may run on for a moment after the signal.
         if worker.first("frozen"):
             os.kill(os.getpid(), signal.SIGSTOP)
-        if worker.first("stuck"):
+        elif worker.first("stuck"):
             time.sleep(3600)
-        if items[0].objective is None and worker.first("slow"):
+        elif items[0].objective is None and worker.first("slow"):
             end = time.monotonic() + 9
             worker.dawdle(until=lambda: time.monotonic() > end)
 

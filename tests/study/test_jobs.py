@@ -10,7 +10,7 @@ from tasks.contract import Cost
 
 
 def job(count, seconds, preparing=0.0, trial=0, key="key"):
-    order = Order("cell", None, 0, trial, {}, {"task": "any"}, {}, 0, "objective")
+    order = Order("cell", None, 0, trial, {}, {"task": "any"}, {}, {}, 0, "objective")
     return Job(order, np.arange(count), count, key, Cost(seconds, preparing, 0, 0))
 
 

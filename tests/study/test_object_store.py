@@ -17,6 +17,7 @@ from study.worker import Worker
 from tests.study.helpers import KEYS, run, small, table
 
 _BUCKETS = itertools.count()
+SECRET = "hush-hush"  # With a hyphen, it cannot occur by chance in a base64 image.
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +32,11 @@ def endpoint():
 def uri(endpoint):
     bucket, url = f"bucket{next(_BUCKETS)}", f"http://{endpoint}"
     client = boto3.client(
-        "s3", "us-east-1", endpoint_url=url, aws_access_key_id="key", aws_secret_access_key="hush"
+        "s3", "us-east-1", endpoint_url=url, aws_access_key_id="key", aws_secret_access_key=SECRET
     )
     client.create_bucket(Bucket=bucket)
-    return f"s3://key:hush@{bucket}/study?endpoint_override={endpoint}&scheme=http&region=us-east-1"
+    options = f"endpoint_override={endpoint}&scheme=http&region=us-east-1"
+    return f"s3://key:{SECRET}@{bucket}/study?{options}"
 
 
 def test_a_study_is_run_extended_shown_and_reported_in_a_bucket(uri, undisturbed):
@@ -50,7 +52,7 @@ def test_a_study_is_run_extended_shown_and_reported_in_a_bucket(uri, undisturbed
     assert "is finished: 8 of 8 runs, 54 of 54 trials, in s3://bucket" in shown[0]
     assert "/study/report/index.html" in shown[1]
     page = folder.read("report/index.html").decode()
-    assert "Task: direction" in page and "hush" not in page + "".join(shown)
+    assert "Task: direction" in page and SECRET not in page + "".join(shown)
     assert folder.entries("report/figures") and folder.has("search/journal.log")
     assert metatransfer.replay(uri, table(undisturbed, "runs")["run_id"][0]).identical
 
