@@ -17,6 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from analysis.estimates import number
 
 MOST_PANELS = 12
+_ACRONYMS = {"shd", "sid", "kl"}
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's palette, which colour-blind readers can tell apart."""
 GREY = "#666666"
@@ -93,4 +94,8 @@ def plain_log_ticks(axis: Axis) -> None:
 
 
 def words(name: str) -> str:
-    return name.replace("_", " ")
+    return " ".join(word.upper() if word in _ACRONYMS else word for word in name.split("_"))
+
+
+def heading(name: str) -> str:
+    return words(name)[:1].upper() + words(name)[1:]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from analysis.cells import Cell, by_task
 from analysis.figures.scaling import label_axis
-from analysis.figures.style import colours_for, panels, short, words
+from analysis.figures.style import colours_for, heading, panels, short, words
 from analysis.reporting.pages import Exhibit
 from analysis.series import axis_of, position, series_of
 from analysis.tables import Entry, Table, sentence
@@ -56,7 +56,7 @@ def across(cells: Sequence[Cell]) -> Iterator[Across]:
         caption = " ".join(
             ["Medians over SCMs, with bars from the first to the third quartile.", *notes[:-1]]
         )
-        title = f"{words(common[0]).capitalize()} against {words(axis)}"
+        title = f"{heading(common[0])} against {words(axis)}"
         exhibits.append(Exhibit(common[0], title, caption, _draw(cells, axis, common[0])))
     yield Across(Table("cells", "What each saw, and found", rows, notes), exhibits)
 

@@ -10,7 +10,7 @@ from analysis.figures.laws import draw_laws, draw_residuals
 from analysis.figures.matrices import MOST_ROWS, draw_matrices
 from analysis.figures.outcomes import MOST_BARS, draw_outcomes
 from analysis.figures.scaling import MOST_CELLS, MOST_DOTS, draw_scaling
-from analysis.figures.style import MOST_PANELS, words
+from analysis.figures.style import MOST_PANELS, heading, words
 from analysis.figures.surfaces import draw_surfaces
 from analysis.figures.tuning import draw_importances, draw_trade_off
 from analysis.laws.inquiry import Inquiry
@@ -56,7 +56,7 @@ def headline_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
         caption += _FLOOR if any(cell.floor for cell in cells) else ""
         name, title = (
             measure.name + "-cells" * bool(by_axis),
-            f"{words(measure.name).capitalize()} in each cell",
+            f"{heading(measure.name)} in each cell",
         )
         yield Exhibit(name, title, caption + _cut(cells, MOST_CELLS), draw_scaling(cells))
 
@@ -90,7 +90,7 @@ def _of_laws(name: str, laws: Sequence[Law], measure: Measure | None) -> Exhibit
     caption += (
         _FLOOR if measure and any(cell.floor_of(measure) for cell in laws[0].series.cells) else ""
     )
-    title = f"{words(laws[0].measure).capitalize()} against {words(laws[0].axis)}"
+    title = f"{heading(laws[0].measure)} against {words(laws[0].axis)}"
     return Exhibit(
         name, title, caption + _first(MOST_PANELS, len(laws), "groups"), draw_laws(laws, measure)
     )
@@ -120,7 +120,7 @@ def _of_runs(cells: Sequence[Cell]) -> Iterator[Exhibit]:
         drawn = {cell.label(): cell for cell in cells if cell.finished}
         yield Exhibit(
             matrix.table,
-            f"{words(matrix.value).capitalize()}s" + " at three stages" * bool(matrix.stage),
+            f"{heading(matrix.value)}s" + " at three stages" * bool(matrix.stage),
             f"Each cell's first SCM. The square in a {words(matrix.row)}'s row and a "
             f"{words(matrix.column)}'s column is dark where an edge is believed. Orange dots mark "
             "the squares that are wrong." + _first(MOST_ROWS, len(drawn), "cells"),

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 
 from analysis.cells import Cell
 from analysis.estimates import number, percent
-from analysis.figures.style import words
+from analysis.figures.style import heading, words
 from analysis.laws.contrasts import Contrast
 from analysis.laws.fit import SUPPORTED
 from analysis.laws.inquiry import MOST_SERIES, Inquiry
@@ -79,7 +79,7 @@ def _law(law: Law) -> Finding:
     verdict, reason = law.verdict
     axes = ", allowing for ".join(map(words, law.series.axes))
     where = f" ({law.series.label})" if law.series.label else ""
-    lead = f"{words(law.measure).capitalize()} against {axes}{where}: {verdict}"
+    lead = f"{heading(law.measure)} against {axes}{where}: {verdict}"
     details = [sentence(reason)]
     if verdict == SUPPORTED:
         lead += f", with exponent {law.exponent}"

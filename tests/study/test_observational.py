@@ -99,6 +99,7 @@ def test_the_report_sets_the_tasks_side_by_side_and_says_what_each_saw():
     done = run("interventions", "out", overrides=smaller, report=True)
     page = done.report.read_text()
     assert "The task graph saw categorical rows" in page and "with no intervention" in page
+    assert "SHD against variables" in page
     runs = metatransfer.load("out")
     assert (runs.groupby(["variables", "replicate"])["true_edges"].nunique() == 1).all()
     both = pd.read_csv("out/report/tables/across-cells.csv").groupby("task")
