@@ -39,15 +39,15 @@ def headline_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
         for axis, laws in inquiry.single(measure.name).items()
         if measure.budget or any(law.fit for law in laws)
     }
-    for place, (axis, laws) in enumerate(by_axis.items()):
-        suffix = f"-{axis}" if place else ""
+    for suffix, laws in _suffixed(by_axis):
         yield _of_laws(measure.name + suffix, laws, measure)
         if figure := draw_residuals(laws):
             caption = (
                 "Each cell's own fitted value, with its 95% interval, and each rival form at its"
                 " best. Under a power law the cells scatter about 1 with no trend."
             )
-            yield Exhibit("residuals" + suffix, f"Residuals against {words(axis)}", caption, figure)
+            title = f"Residuals against {words(laws[0].axis)}"
+            yield Exhibit("residuals" + suffix, title, caption, figure)
     shown = {id(cell) for laws in by_axis.values() for law in laws for cell in law.series.cells}
     if not by_axis or (len(shown) < len(cells) and not inquiry.omitted):
         caption = (
@@ -66,10 +66,16 @@ def other_exhibits(inquiry: Inquiry) -> Iterator[Exhibit]:
     if any(cell.finished for cell in inquiry.cells):
         yield from _of_runs(inquiry.cells)
     for name in dict.fromkeys(law.measure for law in inquiry.laws):
-        laws = next(iter(inquiry.single(name).values()))
-        if name != inquiry.measures[0].name and any(law.fit for law in laws):
-            yield _of_laws(name, laws, measures.get(name))
+        for suffix, laws in _suffixed(inquiry.single(name)):
+            if name != inquiry.measures[0].name and any(law.fit for law in laws):
+                yield _of_laws(name + suffix, laws, measures.get(name))
     yield from _of_searches(inquiry.cells)
+
+
+def _suffixed(by_axis: dict[str, list[Law]]) -> Iterator[tuple[str, list[Law]]]:
+    """Each axis's laws, with the ending that tells its figure from the first one's."""
+    for place, (axis, laws) in enumerate(by_axis.items()):
+        yield f"-{axis}" if place else "", laws
 
 
 def _of_laws(name: str, laws: Sequence[Law], measure: Measure | None) -> Exhibit:

@@ -81,3 +81,14 @@ def test_missing_or_damaged_digits_say_what_to_do(tmp_path, monkeypatch):
 def test_mistakes_say_what_to_do(settings, message):
     with pytest.raises(InputError, match=message):
         metatransfer.plan(study(**settings))
+
+
+def test_the_excess_risk_is_drawn_against_every_swept_size(tmp_path):
+    sweeps = {"environments": [3, 6, 12, 24], "samples": [20, 40, 80, 160]}
+    arms = [{"name": name, "sweep": {name: sizes}} for name, sizes in sweeps.items()]
+    spec = study(method="erm", noise="homoskedastic") | {"replicates": 8, "arms": arms}
+    figures = run(spec, tmp_path, report=True).report.parent / "figures"
+    assert {path.stem for path in figures.glob("*excess_risk*.png")} == {
+        "invariance-excess_risk",
+        "invariance-excess_risk-samples",
+    }
