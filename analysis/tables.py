@@ -86,8 +86,13 @@ def text(entry: Entry) -> str:
     return "–" if entry is None else number(entry)
 
 
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, this keeps later capitals."""
+    return text[:1].upper() + text[1:]
+
+
 def sentence(clause: str) -> str:
-    return f"{clause[0].upper()}{clause[1:]}."
+    return f"{capitalised(clause)}."
 
 
 def _fields(entry: Entry, count: int) -> list[Entry]:

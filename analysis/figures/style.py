@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from analysis.estimates import number
+from analysis.tables import capitalised
 
 MOST_PANELS = 12
 _ACRONYMS = {"shd", "sid", "kl"}
@@ -98,4 +99,4 @@ def words(name: str) -> str:
 
 
 def heading(name: str) -> str:
-    return words(name)[:1].upper() + words(name)[1:]
+    return capitalised(words(name))

@@ -19,6 +19,7 @@ from analysis.manifest import Measure
 from analysis.reporting.pages import Exhibit
 from analysis.searches import two_clocks
 from analysis.series import axis_of, series_of
+from analysis.tables import capitalised
 
 _BAND = " The line is the fitted power law with its 95% band, dashed where it is not established."
 _FLOOR = (
@@ -121,7 +122,7 @@ def _of_runs(cells: Sequence[Cell]) -> Iterator[Exhibit]:
             caption = "Medians over SCMs, with bands from the first to the third quartile."
             caption += f" The dotted line is the {words(curve.level)}." if curve.level else ""
             caption += _cut(cells) + _first(most, max(cell.finished for cell in cells), "SCMs")
-            yield Exhibit(curve.y, curve.label[0].upper() + curve.label[1:], caption, figure)
+            yield Exhibit(curve.y, capitalised(curve.label), caption, figure)
     for matrix in task.matrices:
         drawn = {cell.label(): cell for cell in cells if cell.finished}
         yield Exhibit(

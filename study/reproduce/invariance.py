@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from analysis.cells import Cell
 from analysis.estimates import Estimate, bootstrap, number
 from analysis.figures.scaling import label_axis
-from analysis.figures.style import COLOURS, panels, plain_log_ticks, shared_legend
+from analysis.figures.style import COLOURS, panels, plain_log_ticks, shared_legend, words
 from study.reproduce.claims import Check, Claim, Reproduction, Studies, text, tuned
 
 _ERRORS = ("causal_error", "noncausal_error")
@@ -202,7 +202,7 @@ def _separation_claims(studies: Studies) -> Iterator[Claim]:
         }
         for measure in ("test_risk", "transfer_bias", "information_bias"):
             means = _answered(pair, measure).mean(axis=0)
-            measured[measure.replace("_", " ")] = " / ".join(number(float(m)) for m in means)
+            measured[words(measure)] = " / ".join(number(float(m)) for m in means)
         checks.append(Check(f"shift = {shift:g}", measured, bool(ratio and ratio.high < 1)))
     yield Claim(
         "A separating set predicts better than the best set of the source domains.",
