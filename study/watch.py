@@ -33,10 +33,12 @@ class Watch:
         if self._asked is not None and ray.wait([self._asked], timeout=0)[0]:
             with suppress(RayError):
                 beats = ray.get(self._asked)
+            self._asked = None
         self._silent, self._beats = self._silent + 1 if beats == self._beats else 0, beats
         if self._silent >= _CHECKS:
             detail = f"it made no progress for {self._allowed:.0f} s. --patience sets the limit."
             return Failure("A worker hung", f"A worker hung: {detail}", "crashed")
-        self._asked = self._actor.pulse.remote()
+        if self._asked is None:  # an answer that comes late still counts
+            self._asked = self._actor.pulse.remote()
         self._due = time.monotonic() + self._allowed / _CHECKS
         return None

@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
+
+from tasks.pulse import beat
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -15,6 +18,18 @@ _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.
 # Kernels allocate nothing, so they do without reference counts. Sums keep their order, so that no
 # result depends on the shape of a batch.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+class _Pulse(event.Listener):  # type: ignore[misc]
+    """Each pass of the compiler is progress."""
+
+    def on_start(self, _: event.Event) -> None:
+        beat()
+
+    on_end = on_start
+
+
+event.register("numba:run_pass", _Pulse())
 
 
 def kernel(function: F, **options: Any) -> F:

@@ -33,6 +33,8 @@ def cluster(request, tmp_path_factory):
     head = {"num_cpus": 0, "include_dashboard": dashboard, "dashboard_port": free_port()}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        # At Ray's low priority, actors would all but stand still beside the other tests.
+        patch.setenv("RAY_worker_niceness", "0")
         with confinement():
             found = Cluster(True, head_node_args=head | _agent(), shutdown_at_exit=True)
             try:
