@@ -6,12 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from analysis.cells import Cell
 from analysis.estimates import Estimate, percent
 from analysis.figures.scaling import draw_estimates, draw_runs, label_axis
 from analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks, shared_legend, words
 from analysis.laws.fit import SUPPORTED, Fit
 from analysis.laws.forms import POWER
 from analysis.laws.law import Law
+from analysis.laws.sample import of_means
 from analysis.manifest import Measure, Range
 from analysis.series import places
 
@@ -32,10 +34,8 @@ def draw_laws(laws: Sequence[Law], measure: Measure | None) -> Figure:
             draw_runs(panel, cells, sizes, measure)
         if measure and measure.budget:
             draw_estimates(panel, sizes, [cell.estimate(measure.name) for cell in cells], "median")
-        elif measure and law.fit:
-            draw_estimates(
-                panel, law.fit.sizes.tolist(), _factors(law.fit, law.fit.free.centres), "mean"
-            )
+        elif measure:
+            draw_estimates(panel, sizes, [_mean(cell, measure) for cell in cells], "mean")
         _draw_band(panel, law)
         label_axis(panel, law.axis, sizes, log=True)
         failed = (law.share("wrong") or 0) + (law.share("diverged") or 0)
@@ -51,6 +51,13 @@ def draw_laws(laws: Sequence[Law], measure: Measure | None) -> Figure:
         plain_log_ticks(axes[0].yaxis)
     shared_legend(figure)
     return figure
+
+
+def _mean(cell: Cell, measure: Measure) -> Estimate | None:
+    """None unless it is clearly above 0."""
+    if len(cell.values(measure.name)) and (own := of_means(cell.column(measure.name), cell.units)):
+        return own.design.factor((own.sums / own.counts)[:, 0])
+    return None
 
 
 def _factors(fit: Fit, logs: np.ndarray) -> list[Estimate | None]:

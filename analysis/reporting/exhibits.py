@@ -89,7 +89,8 @@ def _of_laws(name: str, laws: Sequence[Law], measure: Measure | None) -> Exhibit
         )
     else:
         caption = (
-            "Means over SCMs, with 95% intervals. Runs at or below 0 count, but cannot be drawn."
+            "Means over SCMs, with 95% intervals. Runs at or below 0 count, but cannot be drawn, "
+            "nor can a mean that is not clearly above 0."
         )
     if measure and any(cell.finished > MOST_DOTS for cell in laws[0].series.cells):
         caption += f" The dots are each cell's first {MOST_DOTS} runs."

@@ -17,7 +17,9 @@ from analysis.figures.laws import draw_laws
 from analysis.figures.scaling import draw_scaling
 from analysis.folder import Folder
 from analysis.laws.inquiry import inquire
+from analysis.laws.law import law_of
 from analysis.results import Results
+from analysis.series import all_series
 from metatransfer import InputError
 from tests.study.helpers import run, small, table
 
@@ -43,6 +45,18 @@ def test_the_page_is_offline_and_has_everything_beside_it(tmp_path):
     fits = json.loads((tmp_path / "report/fits.json").read_bytes())
     laws = pd.read_csv(tmp_path / "report/tables/direction-laws.csv")
     assert laws["exponent high"].tolist() == pytest.approx([each["high"] for each in fits], 1e-14)
+
+
+def test_a_figure_without_a_law_still_shows_the_means_above_0(tmp_path):
+    run(small(replicates=6, sweep={"categories": [4, 9, 16]}), tmp_path)
+    cells = cells_of(Results(Folder(tmp_path)))
+    for cell, level in zip(cells, (0, 10, 30), strict=True):
+        cell.changed["mean_delta"] = level + np.array([-1, 1, -2, 2, -3, 3.0])
+    measure = cells[0].task.measure("mean_delta")
+    law = law_of(next(all_series(cells)), measure)
+    assert law.fit is None
+    lines = {line.get_label(): line for line in draw_laws([law], measure).axes[0].lines}
+    np.testing.assert_allclose(lines["mean, 95% interval"].get_xydata(), [[9, 10], [16, 30]])
 
 
 def test_the_figures_show_the_stored_numbers(tmp_path):
