@@ -78,9 +78,11 @@ def _terms(values: "pd.Series[float]", span: Range | Choices) -> np.ndarray:
 
 
 def _unexplained(ranks: np.ndarray, terms: Sequence[np.ndarray]) -> float:
+    """At most 1, though the adjustment makes useless terms look worse than none."""
     basis = np.column_stack([np.ones(len(ranks)), *terms])
     solution, _, rank, _ = np.linalg.lstsq(basis, ranks)
-    return float(((ranks - basis @ solution) ** 2).sum() / (len(ranks) - rank) / ranks.var(ddof=1))
+    variance = ((ranks - basis @ solution) ** 2).sum() / (len(ranks) - rank)
+    return min(1.0, float(variance / ranks.var(ddof=1)))
 
 
 def two_clocks(task: TaskRecord) -> tuple[Measure, Measure] | None:

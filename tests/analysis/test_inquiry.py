@@ -1,6 +1,7 @@
 """From a results folder to its laws, with times planted in real tables."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -122,6 +123,18 @@ def test_optima_on_the_edge_give_no_law(tmp_path):
     space = {"episode_length": {"low": 2, "high": 3}}
     cells = finished_cells(small(search={"trials": 2, "replicates": 1, "space": space}), tmp_path)
     assert inquire(cells, Rule()).laws[-1].verdict[0] == law.ON_EDGE
+
+
+def test_a_setting_that_explains_everything_has_an_importance_of_1(tmp_path):
+    study = small(sweep={}, search={"trials": 16, "replicates": 1, "space": SPACE})
+    [cell] = finished_cells(study, tmp_path)
+    grid = [{"inner_lr": lr, "episode_length": t} for lr in (0.1, 1) for t in [2, 4, 8, 16] * 2]
+    trials = cell.trials.assign(
+        params=[json.dumps(point) for point in grid],
+        score=[point["episode_length"] for point in grid],
+    )
+    shares = importances(replace(cell, trials=trials))
+    assert shares == pytest.approx({"inner_lr": 0, "episode_length": 1})
 
 
 @pytest.mark.parametrize("repeats", [1, 2])
