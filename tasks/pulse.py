@@ -12,5 +12,6 @@ def beat() -> None:
 
 
 def beats() -> int:
-    """Each import counts too, since a worker's first batch may begin with thousands."""
-    return _beats + len(sys.modules)
+    """Imports and compiling count too, since a worker's first batch may begin with both."""
+    compiler = sys.modules.get("tasks.kernels.compile")  # importing it here would load Numba
+    return _beats + len(sys.modules) + getattr(compiler, "compiler_steps", 0)

@@ -8,8 +8,6 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
-from tasks.pulse import beat
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FOLDER = Path(__file__).parent
@@ -19,17 +17,19 @@ _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.
 # result depends on the shape of a batch.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
+compiler_steps = 0
+"""Rises with each pass of the compiler. `tasks.pulse` counts it as progress."""
 
-class _Pulse(event.Listener):  # type: ignore[misc]
-    """Each pass of the compiler is progress."""
 
+class _Counter(event.Listener):  # type: ignore[misc]
     def on_start(self, _: event.Event) -> None:
-        beat()
+        global compiler_steps
+        compiler_steps += 1
 
     on_end = on_start
 
 
-event.register("numba:run_pass", _Pulse())
+event.register("numba:run_pass", _Counter())
 
 
 def kernel(function: F, **options: Any) -> F:
