@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
+# The install compiles no bytecode, so each module must keep its own when it is first imported.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: quickstart test lint benchmarks replication reference install
 
 quickstart: $(INSTALLED)
