@@ -19,7 +19,7 @@ from metatransfer.analysis.stats.estimates import percent
 from metatransfer.analysis.stats.searches import importances
 
 _OUTCOME_COLOURS = dict(
-    zip(OUTCOMES, ("#88a8b8", "#7a1030", "#e2e2e2", "#222222", "#88a8b8"), strict=True)
+    zip(OUTCOMES, ("#88a8b8", "#7a1030", "#e2e2e2", "#88a8b8", *["#222222"] * 3), strict=True)
 )
 """None of them is an arm's colour, and they differ in grey too."""
 

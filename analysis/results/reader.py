@@ -14,8 +14,9 @@ from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import Manifest, measure_column, read_manifest
 from metatransfer.analysis.results.parts import Parts, describe_stray, in_threads
 from metatransfer.errors import InputError, InputWarning
+from metatransfer.schema import FAILED_STATUSES
 
-OUTCOMES = ("converged", "wrong", "censored", "diverged", "done")
+OUTCOMES = ("converged", "wrong", "censored", "done", *FAILED_STATUSES)
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 

@@ -11,7 +11,9 @@ from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.errors import InputError
 from metatransfer.schema import Decision
 
-_CONVERGED, _WRONG, _CENSORED, _DIVERGED = map(OUTCOMES.index, OUTCOMES[:4])
+_CONVERGED, _WRONG, _CENSORED, _DIVERGED = map(
+    OUTCOMES.index, ("converged", "wrong", "censored", "diverged")
+)
 _UNKNOWN = -1
 _Outcomes = tuple[np.ndarray, np.ndarray]
 """The code of each run's status, and its time in steps."""

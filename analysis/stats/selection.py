@@ -43,12 +43,20 @@ class Trial(NamedTuple):
     Attributes:
         first_score: In a search that prunes, its score on the first SCMs.
         metrics: Those of `SearchRecord.metrics`, each in its own unit. None is no value.
+        failed: How many of its runs diverged, failed or timed out. With any, `score` is the worst.
+        finished_score: The score of its other runs, if it has both kinds. It only breaks ties.
+        failure: The error of its first run that failed or timed out.
+        refused: Why the settings refuse its point, if they do. It then has no runs.
     """
 
     params: Mapping[str, Value]
     score: float
     first_score: float | None = None
     metrics: Mapping[str, float | None] = {}
+    failed: int = 0
+    finished_score: float | None = None
+    failure: str | None = None
+    refused: str | None = None
 
 
 class Outcome(NamedTuple):

@@ -16,7 +16,7 @@ from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.registry import Registry
 from metatransfer.tasks.core.settings import Settings, Values
 
-Status = Literal["converged", "wrong", "censored", "diverged", "done"]
+Status = Literal["converged", "wrong", "censored", "done", "diverged", "failed", "timed_out"]
 
 
 @dataclass(frozen=True)
