@@ -19,3 +19,7 @@ class DamageError(InputError):
 
 class InputWarning(UserWarning):
     """Input that can be used, but is probably not what was meant."""
+
+
+class Stopped(SystemExit):
+    """SIGTERM or SIGHUP has stopped a command, which has saved its finished work."""

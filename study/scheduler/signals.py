@@ -5,10 +5,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from metatransfer.errors import Stopped
+
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """SIGTERM and SIGHUP end in `SystemExit`, unless the program handles or ignores them itself."""
+    """SIGTERM and SIGHUP end in `Stopped`, unless the program handles or ignores them itself."""
     caught: list[int] = []
 
     def stop(number: int, _: object) -> None:
@@ -25,7 +27,7 @@ def stoppable() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         if caught:
-            raise SystemExit(128 + caught[0]) from None
+            raise Stopped(128 + caught[0]) from None
         raise
     finally:
         for number in unhandled:
