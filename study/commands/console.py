@@ -1,5 +1,6 @@
 """Plain text and tables on the terminal."""
 
+import re
 from collections.abc import Sequence
 
 from rich import box
@@ -9,6 +10,20 @@ from rich.table import Table
 
 _GAP, _MARGIN = 2, 1
 """The characters between two columns, and those that a table needs besides."""
+_CONTROLS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+"""Control characters, marks of the direction of text, and a file name's undecodable bytes."""
+
+
+def printable(text: str) -> str:
+    """Escape all that a terminal would obey, but newlines and tabs. JSON keeps its meaning."""
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def printable_line(text: str) -> str:
+    """Escape newlines and tabs too, for a table's cell or a label."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def plain_console() -> Console:
@@ -19,12 +34,13 @@ def plain_console() -> Console:
 
 
 def print_text(text: str) -> None:
-    plain_console().print(text, soft_wrap=True)
+    plain_console().print(printable(text), soft_wrap=True)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """A table that is too wide has its header wrapped, and goes on in further blocks below."""
     console = plain_console()
+    header, *rows = ([*map(printable_line, row)] for row in (header, *rows))
     columns = list(zip(header, *rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
     if sum(widths) + _GAP * len(widths) + _MARGIN > console.width:
