@@ -1,6 +1,5 @@
 """Plain text and tables on the terminal."""
 
-import re
 from collections.abc import Sequence
 
 from rich import box
@@ -8,22 +7,10 @@ from rich.cells import cell_len
 from rich.console import Console, JustifyMethod
 from rich.table import Table
 
+from metatransfer.outputs import printable, printable_line
+
 _GAP, _MARGIN = 2, 1
 """The characters between two columns, and those that a table needs besides."""
-_CONTROLS = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-"""Control characters, marks of the direction of text, and a file name's undecodable bytes."""
-
-
-def printable(text: str) -> str:
-    """Escape all that a terminal would obey, but newlines and tabs. JSON keeps its meaning."""
-    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
-def printable_line(text: str) -> str:
-    """Escape newlines and tabs too, for a table's cell or a label."""
-    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def plain_console() -> Console:
