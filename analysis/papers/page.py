@@ -1,8 +1,9 @@
 """`replication.md` and a page for each paper, from the findings that reproductions have left."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import PurePosixPath
 from typing import Any
 
 from metatransfer.analysis.papers.claims import Claim, Reproduction
@@ -36,8 +37,32 @@ Learning" (2019), which show the figures and tables of several of these papers.
 
 Rounding steers long trainings, such as GraN-DAG's, so figures may differ between processors.
 """
+_LINK_BACK = f"[All verdicts, and how they are reached](../{PAGE}).\n"
 _MARKS = {True: "yes", False: "no", None: "control"}
 Catalogue = Mapping[Paper, Mapping[str, Reproduction]]
+
+
+def files_of(name: str) -> tuple[str, str]:
+    """A reproduction's findings and its figure."""
+    return f"findings/{name}.json", f"figures/{name}.png"
+
+
+def gathered_files(folder: Folder, catalogue: Catalogue, coming: Collection[str] = ()) -> list[str]:
+    """The pages, and the findings that they are made from, once `coming` have been run too."""
+    files = [PAGE]
+    for paper, names in catalogue.items():
+        held = [files_of(n)[0] for n in names if n in coming or folder.has(files_of(n)[0])]
+        files += [_page_of(paper), *held] if held else []
+    return files
+
+
+def looks_ours(folder: Folder, file: str) -> bool:
+    """Whether a page or findings have our words. A figure goes by its findings."""
+    if file.endswith(".md"):
+        words = "`metatransfer reproduce` writes these pages" if file == PAGE else _LINK_BACK
+        return words.encode() in folder.read(file)
+    findings, _ = files_of(PurePosixPath(file).stem)
+    return folder.has(findings) and b'\n "scms": {' in folder.read(findings)
 
 
 def save_findings(
@@ -56,20 +81,19 @@ def save_findings(
         "claims": [{**asdict(claim), "verdict": claim.verdict} for claim in claims],
     }
     text = json.dumps(findings, indent=1, ensure_ascii=False)
-    folder.write(f"findings/{name}.json", text.encode())
+    folder.write(files_of(name)[0], text.encode())
 
 
 def write_pages(folder: Folder, catalogue: Catalogue) -> None:
     """Gather the findings of the reproductions that have been run."""
     verdicts = []
     for paper, reproductions in catalogue.items():
-        paths = {name: f"findings/{name}.json" for name in reproductions}
+        paths = {name: files_of(name)[0] for name in reproductions}
         saved = {n: json.loads(folder.read(path)) for n, path in paths.items() if folder.has(path)}
         if not saved:
             continue
-        page = f"replication/{paper.page}.md"
-        blocks = [f"# {paper.title}\n\n{paper.introduction}\n"]
-        blocks.append(f"[All verdicts, and how they are reached](../{PAGE}).\n")
+        page = _page_of(paper)
+        blocks = [f"# {paper.title}\n\n{paper.introduction}\n", _LINK_BACK]
         for name, reproduction in reproductions.items():
             rows = [
                 {"claim": claim, "verdict": verdict} for claim, verdict in reproduction.untested
@@ -85,12 +109,16 @@ def write_pages(folder: Folder, catalogue: Catalogue) -> None:
     folder.write(PAGE, "\n".join(filter(None, [_OPENING, markdown(verdicts), _CLOSING])).encode())
 
 
+def _page_of(paper: Paper) -> str:
+    return f"replication/{paper.page}.md"
+
+
 def _section(name: str, findings: Mapping[str, Any]) -> Iterator[str]:
     sizes = "; ".join(
         f"`{preset}`, {count:,} SCMs a cell" for preset, count in findings["scms"].items()
     )
     yield f"## {name}\n\n{findings['title']}." + (f" Presets: {sizes}.\n" if sizes else "\n")
-    yield f"![{findings['title']}](../figures/{name}.png)\n"
+    yield f"![{findings['title']}](../{files_of(name)[1]})\n"
     for claim in findings["claims"]:
         yield f"**{claim['statement']}** Criterion: {claim['criterion']}.\n"
         rows = [

@@ -1,6 +1,7 @@
 """Beliefs about the edges between the columns of a user's table."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from metatransfer.analysis.report.discovery.result import DEFAULT_METHOD, Discovery
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.errors import InputError
+from metatransfer.errors import InputError, Stopped
+from metatransfer.outputs import OwnFiles, check_not_input
 from metatransfer.schema import Value
 from metatransfer.study.commands.console import print_table, print_text
 from metatransfer.study.commands.discover_tables import directed_and_joined, discovery_of
@@ -28,7 +30,6 @@ from metatransfer.tasks.core.loader import split_reference
 from metatransfer.tasks.core.settings import SettingError, Values, canonical_name
 from metatransfer.tasks.core.threads import using_threads
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
-from metatransfer.tasks.graphs.scoring import is_finite
 from metatransfer.tasks.io.dataset import Dataset, Layout, prepare_dataset
 from metatransfer.tasks.io.knowledge import KEYS, read_knowledge
 from metatransfer.tasks.io.names import match_name, quoted_list
@@ -87,26 +88,32 @@ def discover(
 
     Raises:
         InputError: The table, an option or the folder cannot be used.
+        RuntimeError: Your own learner called `sys.exit`.
     """
-    from metatransfer.analysis.report.discovery.page import check_free, write_discovery
+    from metatransfer.analysis.report.discovery.page import FILES, looks_ours, write_discovery
 
     if seed < 0:
         raise InputError("seed must be 0 or more.")
     given = {canonical_name(name): value for name, value in (settings or {}).items()}
     if resamples is not None:
         given["resamples"] = resamples
-    folder = Folder(out) if out else None
-    if folder:
-        check_free(folder)
     words = None if missing is None else [str(word).strip() for word in _listed(missing)]
     columns = [str(name) for name in _listed(env)]
     layout = Layout(columns, target_column, baseline, types or {}, targets or {}, words)
     known = {"require": _listed(require), "forbid": _listed(forbid), "tiers": _listed(tiers)}
+    method = method or ("mechanism_shift" if "resamples" in given else DEFAULT_METHOD)
+    outputs = OwnFiles(Folder(out), looks_ours) if out else None
     try:
-        default = "mechanism_shift" if "resamples" in given else DEFAULT_METHOD
-        chosen = _learner_settings(method or default, given)
-        dataset = _read_dataset(data, layout, chosen, seed)
-        dataset = _with_knowledge(dataset, known, knowledge)
+        known = _all_knowledge(known, knowledge)
+        if outputs:
+            code = (split_reference(method) or ())[:1]
+            named = [data, truth, knowledge, *code, *known["require"], *known["forbid"]]
+            paths = [each for each in (*named, *given.values()) if isinstance(each, str | PathLike)]
+            for name in FILES:
+                check_not_input(outputs.folder.location(name), paths)
+            outputs.check(FILES)
+        chosen = _learner_settings(method, given)
+        dataset = _with_knowledge(_read_dataset(data, layout, chosen, seed), known)
         reference = None if truth is None else _reference_graph(dataset, truth)
     except SettingError as error:
         raise InputError(str(error)) from error
@@ -119,10 +126,11 @@ def discover(
         freer = replace(dataset.data, required=np.zeros_like(required), forbidden=forbidden)
         unaided, _ = directed_and_joined(_fitted(chosen, freer, seed, progress), freer)
     discovery = discovery_of(dataset, str(chosen["method"]), beliefs, unaided, reference)
-    if not folder:
+    if not outputs:
         return discovery
     title = "a DataFrame" if isinstance(data, pd.DataFrame) else Path(str(data)).name
-    report = write_discovery(discovery, folder, title, {**chosen, "seed": seed})
+    with outputs.writing(FILES):
+        report = write_discovery(discovery, outputs.folder, title, {**chosen, "seed": seed})
     return replace(discovery, report=report)
 
 
@@ -130,6 +138,17 @@ def _listed(given: Any) -> list[Any]:
     if given is None:
         return []
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
+@contextmanager
+def _exit_as_error(method: str) -> Iterator[None]:
+    """Keep `sys.exit` in a user's learner from ending the caller's program."""
+    try:
+        yield
+    except SystemExit as error:
+        if isinstance(error, Stopped) or not split_reference(method):
+            raise
+        raise RuntimeError(f"{method} called sys.exit({error.code!r}).") from error
 
 
 def _learner_settings(method: str, given: Values) -> Values:
@@ -142,7 +161,8 @@ def _learner_settings(method: str, given: Values) -> Values:
         names = ", ".join(model.model_fields) or "none"
         raise InputError(f"{method} has no setting '{min(unused)}'. It has {names}.")
     try:
-        return chosen | model.of(given).model_dump()
+        with _exit_as_error(method):
+            return chosen | model.of(given).model_dump()
     except ValidationError as error:
         raise InputError(describe_errors(error)) from error
 
@@ -175,7 +195,7 @@ def _read_dataset(data: pd.DataFrame | _Path, layout: Layout, chosen: Values, se
     return replace(dataset, data=replace(dataset.data, has_all_targets=learner.needs_targets))
 
 
-def _with_knowledge(dataset: Dataset, known: dict[str, list[Any]], file: _Path | None) -> Dataset:
+def _all_knowledge(known: dict[str, list[Any]], file: _Path | None) -> dict[str, list[Any]]:
     document = {} if file is None else read_document(Path(file), [(key,) for key in KEYS])
     if not isinstance(document, Mapping):
         raise SettingError(f"{file} must be YAML with some of the keys {quoted_list(KEYS)}.")
@@ -184,6 +204,10 @@ def _with_knowledge(dataset: Dataset, known: dict[str, list[Any]], file: _Path |
         if key == "tiers" and known[key]:
             raise SettingError(f"Tiers are given both in {file} and beside it. Keep one.")
         known = known | {key: [*known[key], *_listed(entries)]}
+    return known
+
+
+def _with_knowledge(dataset: Dataset, known: dict[str, list[Any]]) -> Dataset:
     if not any(known.values()):
         return dataset
     lists = known["require"], known["forbid"], known["tiers"]
@@ -210,16 +234,20 @@ def _reference_graph(dataset: Dataset, truth: _Path | Iterable[tuple[str, str]])
 
 
 def _fitted(chosen: Values, data: Data, seed: int, progress: bool) -> EdgeBeliefs:
-    learner = load_learner(chosen)([chosen], [(seed, 0)], Backend.on("cpu"))
-    if progress:
-        learner.track = with_bar
-    with using_threads(usable_cores()), threadpool_limits(1, "blas"):
-        learner.fit([data])
-    [beliefs] = learner.edge_beliefs()
-    if not is_finite(beliefs):
-        raise InputError(
-            f"method: {chosen['method']} diverged on this table, and gave no finite beliefs."
-        )
+    with _exit_as_error(str(chosen["method"])):
+        learner = load_learner(chosen)([chosen], [(seed, 0)], Backend.on("cpu"))
+        if progress:
+            learner.track = with_bar
+        with using_threads(usable_cores()), threadpool_limits(1, "blas"):
+            learner.fit([data])
+        [beliefs] = learner.edge_beliefs()
+    used = vars(beliefs) | {"targets": None if beliefs.targets is None else beliefs.targets[1:]}
+    for name, values in used.items():
+        if values is not None and not np.isfinite(values).all():
+            raise InputError(
+                f"method: {chosen['method']} diverged on this table, and gave NaN or infinity "
+                f"in its {name}."
+            )
     return beliefs
 
 

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,20 @@ from metatransfer.analysis.papers import (
     sources,
 )
 from metatransfer.analysis.papers.claims import Reproduction, Studies
-from metatransfer.analysis.papers.page import PAGE, Catalogue, save_findings, write_pages
+from metatransfer.analysis.papers.page import (
+    PAGE,
+    Catalogue,
+    files_of,
+    gathered_files,
+    looks_ours,
+    save_findings,
+    write_pages,
+)
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.stats.cells import cells_of
 from metatransfer.errors import InputError
+from metatransfer.outputs import OwnFiles
 from metatransfer.study.commands.figure_d1 import FIGURE_D1
 from metatransfer.study.commands.run import run
 from metatransfer.tasks.core.settings import closest_name
@@ -123,6 +133,8 @@ def reproduce(
             f"that holds them in {CATALOGUE[lacking[0]].data_folder}/. See docs/commands.md."
         )
     folder = Folder(out or f"results/reproduce{'-full' if full else ''}")
+    outputs = OwnFiles(folder, looks_ours)
+    outputs.check(chain(gathered_files(folder, BY_PAPER, chosen), *map(files_of, chosen)))
     figures, failures = {}, {}
     verdicts: dict[str, str] = {}
     for name in chosen:
@@ -152,11 +164,15 @@ def reproduce(
         studies = Studies(cells)
         claims = list(reproduction.claims(studies))
         verdicts |= {claim.statement: claim.verdict for claim in claims}
-        folder.write(f"figures/{name}.png", _png(reproduction, studies))
-        figures[name] = folder.location(f"figures/{name}.png")
         scms = {preset: preset_cells[0].planned_runs for preset, preset_cells in cells.items()}
-        save_findings(folder, name, reproduction, claims, scms)
-    write_pages(folder, BY_PAPER)
+        findings, figure = files_of(name)
+        image = _png(reproduction, studies)
+        with outputs.writing([findings, figure]):
+            save_findings(folder, name, reproduction, claims, scms)
+            folder.write(figure, image)
+        figures[name] = folder.location(figure)
+    with outputs.writing(gathered_files(folder, BY_PAPER)):
+        write_pages(folder, BY_PAPER)
     return Reproduced(folder.location(PAGE), figures, verdicts, failures)
 
 

@@ -14,11 +14,14 @@ from metatransfer.analysis.report.discovery.verdict import assumptions, sentence
 from metatransfer.analysis.report.notebook import notebook_html
 from metatransfer.analysis.report.pages import ReportFigure, render, save_figure
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.errors import InputError
 
 _PAGE = "index.html"
-_FILES = (_PAGE, "edges.csv", "targets.csv", "graph.graphml", "graph.png", "graph.pdf")
+FILES = (_PAGE, "edges.csv", "targets.csv", "graph.graphml", "graph.png", "graph.pdf")
 _GENERATOR_TAG = b'<meta name="generator" content="metatransfer discover">'
+_HEADERS = {
+    "edges.csv": b"source,target,belief,joined,",
+    "targets.csv": b"environment,variable,belief,given",
+}
 _CAPTION = (
     "A decided arrow has a belief above 0.9, and a leaning one above 2/3. A dashed line joins two "
     "variables whose direction is open, and a dotted one two that look confounded. A filled "
@@ -26,13 +29,10 @@ _CAPTION = (
 )
 
 
-def check_free(folder: Folder) -> None:
-    """Refuse to overwrite any files but those of an earlier `discover`."""
-    taken = [name for name in _FILES if folder.has(name)]
-    if taken and not (_PAGE in taken and _GENERATOR_TAG in folder.read(_PAGE)):
-        raise InputError(
-            f"{folder.location(taken[0])} exists already. Choose another folder with --out."
-        )
+def looks_ours(folder: Folder, name: str) -> bool:
+    """Whether a file is that of a discovery, by its header and by the page beside it."""
+    has_page = folder.has(_PAGE) and _GENERATOR_TAG in folder.read(_PAGE)
+    return has_page and folder.read(name).startswith(_HEADERS.get(name, b""))
 
 
 def write_discovery(

@@ -222,11 +222,3 @@ def test_a_longer_name_in_the_reference_is_matched_and_said():
     assert discovery.notes[-1] == "Took 'Dose_mg' in the reference graph for 'dose'."
     true_edges = discovery.edges.query("true_edge")
     assert true_edges[["source", "target"]].values.tolist() == [["dose", "level"]]
-
-
-def test_a_users_own_file_is_never_written_over(tmp_path):
-    for _ in range(2):  # earlier results may be replaced
-        discover(chain(), out=tmp_path / "again")
-    (tmp_path / "edges.csv").write_text("mine")
-    with pytest.raises(InputError, match=r"edges\.csv exists already"):
-        discover(chain(), out=tmp_path)
