@@ -5,20 +5,36 @@ import gc
 import re
 import shlex
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 import metatransfer
-from metatransfer.errors import InputError, InputWarning, WriteError
+from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
+from metatransfer.outputs import printable
 from metatransfer.study.config.placement import PATIENCE_SECONDS, WAIT_SECONDS
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Escape the `message` of a usage error, which may quote a file's name."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "message"):
+                error.message = printable(str(error.message))
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Tuned sweeps and scaling studies for causal discovery by speed of adaptation.",
     epilog="Start with `metatransfer run quickstart`.",
     no_args_is_help=True,
@@ -63,21 +79,33 @@ _By = Annotated[
 _Json = Annotated[bool, Option("--json", help="Print every column, as JSON.")]
 
 
+def _print(text: str, end: str = "\n", file: TextIO | None = None) -> None:
+    print(printable(text), end=end, file=file)
+
+
 @contextmanager
 def _exit_on_error(resumable: bool = True) -> Iterator[None]:
-    """Turn bad input or an interruption into a message and an exit code."""
+    """Turn bad input, an interruption or a crash into a message and an exit code."""
     try:
         with _showing_warnings():
             yield
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _print(f"Error: {error}", file=sys.stderr)
         if resumable and isinstance(error, WriteError):
             _print_resume_command("What was written before is whole")
         raise typer.Exit(2) from None
-    except (KeyboardInterrupt, SystemExit) as stop:
+    except (KeyboardInterrupt, Stopped) as stop:
         if resumable:
             _print_resume_command("Stopped. Finished work is saved")
         raise typer.Exit(getattr(stop, "code", 130)) from None
+    except (Exception, SystemExit) as error:
+        # Typer and Rich end quietly when the reader of a pipe, such as `head`, has had enough.
+        if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
+            raise
+        _print(traceback.format_exc(), end="", file=sys.stderr)
+        if isinstance(error, SystemExit):
+            _print(f"Error: Your code called sys.exit({error.code!r}).", file=sys.stderr)
+        raise typer.Exit(1) from None
 
 
 @contextmanager
@@ -85,11 +113,11 @@ def _showing_warnings() -> Iterator[None]:
     """Show a warning about the input as one plain line."""
     show_other = warnings.showwarning
 
-    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+    def show(message: Warning | str, category: type[Warning], file: str, *place: Any) -> None:
         if category is InputWarning:
-            print(f"Warning: {message}", file=sys.stderr)
+            _print(f"Warning: {message}", file=sys.stderr)
         else:
-            show_other(message, category, *place)
+            show_other(printable(str(message)), category, printable(file), *place)
 
     warnings.showwarning = show  # type: ignore[assignment]
     try:
@@ -100,7 +128,7 @@ def _showing_warnings() -> Iterator[None]:
 
 def _print_resume_command(state: str) -> None:
     command = re.sub(r"://[^/\s]*@", "://", shlex.join(["metatransfer", *sys.argv[1:]]))
-    print(f"{state}. To resume: {command}", file=sys.stderr)
+    _print(f"{state}. To resume: {command}", file=sys.stderr)
 
 
 def _pairs(
@@ -126,7 +154,7 @@ def _overrides(assignments: list[str] | None, of_study: bool = True) -> dict[str
 
 def _version(asked: bool) -> None:
     if asked:
-        print(f"metatransfer {metatransfer.__version__}")
+        _print(f"metatransfer {metatransfer.__version__}")
         raise typer.Exit
 
 
@@ -205,7 +233,7 @@ def init(preset: Annotated[str | None, Argument(metavar="[PRESET]")] = None) -> 
         return
     with _exit_on_error():
         path = metatransfer.init(preset)
-    print(f"Wrote {path}. Edit it, then: metatransfer run {path}")
+    _print(f"Wrote {path}. Edit it, then: metatransfer run {path}")
 
 
 @app.command()
@@ -233,7 +261,7 @@ def verify(folder: _Folder) -> None:
 
     with _exit_on_error(resumable=False):
         verification = metatransfer.verify(folder)
-    print("\n".join(describe_verification(verification)))
+    _print("\n".join(describe_verification(verification)))
     raise typer.Exit(0 if verification.is_intact else 1)
 
 
@@ -256,7 +284,7 @@ def report(
         page = metatransfer.report(
             *folders, threshold=threshold, hold=hold, measures=measures or ()
         )
-    print(f"Report: {page}")
+    _print(f"Report: {page}")
 
 
 @app.command()
@@ -281,9 +309,9 @@ def summary(
         cell_summary = Summary(folder, measure)
         if out:
             cell_summary.write(Path(out), text_format)
-            print(f"Wrote {out}")
+            _print(f"Wrote {out}")
         elif text_format:
-            print(cell_summary.text(text_format), end="")
+            _print(cell_summary.text(text_format).replace("\r\n", "\n"), end="")
         else:
             terminal.show_tables(cell_summary.tables())
 
@@ -336,7 +364,7 @@ def predict(
         return
     laws.show_forecasts(made)
     if check:
-        print(f"To check it: {shlex.join(['metatransfer', 'run', check])}")
+        _print(f"To check it: {shlex.join(['metatransfer', 'run', check])}")
 
 
 @app.command()
@@ -387,8 +415,8 @@ def plot(
         path = Path(out or f"{request.y}.pdf")
         note = write_plot(request, columns, path)
     if note:
-        print(f"Note: {note}", file=sys.stderr)
-    print(f"Wrote {path}")
+        _print(f"Note: {note}", file=sys.stderr)
+    _print(f"Wrote {path}")
 
 
 @app.command()
@@ -544,7 +572,7 @@ def check(
     with _exit_on_error(resumable=False):
         faults = metatransfer.check(reference, _overrides(assignments, of_study=False))
     for name, fault in faults.items():
-        print(f"FAILED  {name}: {fault}" if fault else f"passed  {name}")
+        _print(f"FAILED  {name}: {fault}" if fault else f"passed  {name}")
     raise typer.Exit(1 if any(faults.values()) else 0)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
+from metatransfer.outputs import printable, printable_line
 from metatransfer.study.commands.console import plain_console, print_table, print_text
 
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ _MAX_ROWS = 60
 
 def show_pairs(pairs: Mapping[str, str]) -> None:
     grid = Table.grid(padding=(0, 2))
-    for row in pairs.items():
-        grid.add_row(*row)
+    for name, text in pairs.items():
+        grid.add_row(printable_line(name), printable(text))
     plain_console().print(grid)
 
 
@@ -51,7 +52,8 @@ def show_plan(plan: Plan) -> None:
 
     ellipsis = ["…"] if len(plan.cells) > _MAX_ROWS else []
     facts = describe_plan(plan)
-    facts["cells"] = "\n".join([facts["cells"], *plan.cells[:_MAX_ROWS], *ellipsis])
+    labels = map(printable_line, plan.cells[:_MAX_ROWS])
+    facts["cells"] = "\n".join([facts["cells"], *labels, *ellipsis])
     show_pairs(facts)
 
 

@@ -11,6 +11,8 @@ from typing import TypeVar
 import rich.progress
 from rich.console import Console
 
+from metatransfer.outputs import printable_line
+
 Counts = Mapping[str, tuple[int, int]]
 """How much is done and how much is planned, by the label of each bar."""
 _REDRAW_SECONDS = 0.25
@@ -42,7 +44,7 @@ class TerminalBars:
             rich.progress.TimeElapsedColumn(),
             console=console,
         )
-        self._ids = {label: self._bars.add_task(label) for label in counts}
+        self._ids = {label: self._bars.add_task(printable_line(label)) for label in counts}
         self.update(counts)
         self._bars.start()
 
@@ -83,7 +85,7 @@ class NotebookBars:
         lines, bars = [], []
         for label, (done, planned) in self._counts.items():
             if planned:
-                line = f"{label}: {done:,} of {planned:,}, after {elapsed}"
+                line = f"{printable_line(label)}: {done:,} of {planned:,}, after {elapsed}"
                 bar = f'<progress value="{done}" max="{planned}"></progress>'
                 lines.append(line)
                 bars.append(f"<div><label>{bar} {html.escape(line)}</label></div>")
