@@ -6,6 +6,7 @@ taken, over all the CPU time that the driver's process spent on them. A batch al
 time beside its runs, on rows and proposals, and a second figure leaves that out.
 """
 
+import math
 import sys
 import tempfile
 import threading
@@ -20,7 +21,7 @@ from ray import cloudpickle
 
 import metatransfer
 from metatransfer.study.scheduler.scheduler import Scheduler
-from metatransfer.study.workers.messages import Batch, BatchSpec, Success
+from metatransfer.study.workers.messages import Batch, BatchResult, BatchSpec
 from metatransfer.study.workers.ray import pool as ray_pool
 from metatransfer.study.workers.ray.local_cluster import private_ray
 from metatransfer.study.workers.worker import Worker
@@ -61,14 +62,12 @@ class Replayer(Worker):
         self._random = np.random.default_rng(0)
         self._simulated_seconds = self._replaying_seconds = 0.0
 
-    def run(self, batch: BatchSpec) -> Any:
+    def run(self, batch: BatchSpec, patience: float = math.inf) -> BatchResult:
         with self._lock:
             self._simulated_seconds = self._replaying_seconds = 0.0
-            outcome = super().run(batch)
-            if isinstance(outcome, Success):
-                seconds = outcome.seconds - self._replaying_seconds + self._simulated_seconds
-                return replace(outcome, seconds=seconds, notices=[str(self._simulated_seconds)])
-            return outcome
+            outcome = super().run(batch, patience)
+            seconds = outcome.seconds - self._replaying_seconds + self._simulated_seconds
+            return replace(outcome, seconds=seconds, notices=[str(self._simulated_seconds)])
 
     def compute(self, runs: Sequence[RunInput]) -> list[RunResult]:
         started, phase = time.perf_counter(), runs[0].replicate_id.phase
@@ -118,7 +117,7 @@ def measure(study: dict[str, Any]) -> tuple[int, float, float, float]:
     started: list[float] = []
     record, submit = Scheduler.record, SharedActorPool.submit
 
-    def recording(scheduler: Scheduler, batch: Batch, outcome: Success) -> None:
+    def recording(scheduler: Scheduler, batch: Batch, outcome: BatchResult) -> None:
         work.append((outcome.seconds, float(outcome.notices[0])))
         record(scheduler, batch, outcome)
 

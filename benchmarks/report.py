@@ -44,9 +44,7 @@ def simulate(cell: CellPlan, random: np.random.Generator) -> dict[str, pa.Table]
     deltas = drift + 0.15 * random.standard_normal((REPLICATES, EPISODES))
     beliefs = expit(deltas.cumsum(axis=1))
     times, censored = (beliefs >= 0.95).argmax(axis=1) + 1, (beliefs < 0.95).all(axis=1)
-    ids = pa.array(
-        run_id(cell.id, ReplicateId(0, "evaluation", index), {}) for index in range(REPLICATES)
-    )
+    ids = pa.array(run_ids(cell.id, 0, "evaluation", range(REPLICATES), {}))
     constants = {
         **settings,
         "cell_id": cell.id,

@@ -5,8 +5,12 @@ class InputError(ValueError):
     """A study file, option or results folder that cannot be used. The message says why."""
 
 
+class CombinationError(InputError):
+    """Settings that are each valid, and that do not go together."""
+
+
 class WriteError(InputError):
-    """The disk is full, or the store cannot be reached. What was written before is whole."""
+    """The disk is full, or the store or the workers are lost. What was written before is whole."""
 
 
 class DamageError(InputError):

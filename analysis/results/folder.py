@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -22,9 +22,11 @@ class Folder:
 
     Attributes:
         local: Its path, if it is on this machine.
+        check_lock: Called before each change. It raises once a driver has lost the folder.
     """
 
     def __init__(self, location: Location) -> None:
+        self.check_lock: Callable[[], None] = lambda: None
         text = os.fspath(location)
         self._uri = _URI.fullmatch(text)
         if self._uri:
@@ -88,6 +90,8 @@ class Folder:
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
         """Write atomically: the file appears whole or not at all, even if the power fails."""
         staged = f"{STAGING}/{uuid.uuid4().hex}"
+        if self.local:  # or a folder that was removed would be made again
+            self.check_lock()
         try:
             with self.writing(name):
                 self._make_parent(staged)
@@ -96,17 +100,19 @@ class Folder:
                 self._sync(staged)
             self.move(staged, name)
         except BaseException:
-            with suppress(InputError):
-                self.remove(staged)
+            with suppress(OSError):
+                self.filesystem.delete_file(self.path(staged))
             raise
 
     def move(self, name: str, target: str) -> None:
+        self.check_lock()
         with self.writing(target):
             self._make_parent(target)
             self.filesystem.move(self.path(name), self.path(target))
             self._sync(target.rpartition("/")[0])
 
     def remove(self, name: str) -> None:
+        self.check_lock()
         with self.writing(name), suppress(FileNotFoundError):
             self.filesystem.delete_file(self.path(name))
 

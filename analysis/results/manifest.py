@@ -189,6 +189,10 @@ class SearchRecord(_Record):
     """The combinations of choices that leave searched settings unused, each with those."""
 
     @property
+    def objectives(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.objective, self.second_objective)))
+
+    @property
     def metrics(self) -> list[str]:
         """What is scored in each trial, besides the first objective."""
         return list(dict.fromkeys(filter(None, [self.second_objective, *self.constraints])))
@@ -245,6 +249,8 @@ class CellRecord(_Record):
     """For a further point of a Pareto front: the id of the searched cell, which is point 0."""
     dropped: tuple[Name, ...] = ()
     """The settings of the study's search that this cell does not use."""
+    time_limit: float | None = None
+    """The seconds that each run may take."""
 
     @property
     def follows(self) -> str | None:
@@ -260,6 +266,7 @@ class Manifest(_Record):
             choose their task, SCM, CPD and method.
         precision: If set, a cell takes only as many of the `replicates` as this needs.
         hardware: Each kind of worker that has computed for this folder.
+        folder_id: Drawn at random when the folder was begun. It ties checkpoints to the folder.
     """
 
     format: int = FORMAT
@@ -273,6 +280,7 @@ class Manifest(_Record):
     versions: tuple[dict[str, str], ...]
     hardware: tuple[dict[str, Value], ...] = ()
     precision: float | None = None
+    folder_id: str = ""
 
     @property
     def metrics_column(self) -> str | None:

@@ -122,18 +122,23 @@ class Results:
 
     @cached_property
     def failures(self) -> pd.DataFrame:
-        """The latest error of each run that has not succeeded since."""
+        """The latest error of each reported run that has failed, and of each unsettled run.
+
+        A run is settled once it has a row in `runs`, or once its trial has a score.
+        """
         failures = self.read("failures").sort_values("time")
         if failures.empty:
-            return failures
+            return failures.assign(is_reported=False)
         failures = failures.drop_duplicates("run_id", keep="last")
         scored = _is_in(failures, self.trials, ["cell_id", "repeat", "trial"])
-        finished = _is_in(failures, self.runs, ["cell_id", "replicate"])
-        succeeded = np.where(failures["phase"] == "tuning", scored, finished)
+        has_row = _is_in(failures, self.runs, ["cell_id", "replicate"])
+        is_settled = np.where(failures["phase"] == "tuning", scored, has_row)
         if "stage" in failures:
             raced = _is_in(failures, self.races, ["cell_id", "repeat", "trial", "stage"])
-            succeeded = np.where(failures["stage"].notna(), raced, succeeded)
-        return failures[~succeeded]
+            is_settled = np.where(failures["stage"].notna(), raced, is_settled)
+        failed = self.read("runs", ["run_id"], ds.field("status") == "failed")["run_id"]
+        failures["is_reported"] = failures["run_id"].isin(failed)
+        return failures[failures["is_reported"] | ~is_settled]
 
     @cached_property
     def failed_cells(self) -> set[str]:

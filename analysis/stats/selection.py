@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,7 @@ class Trial(NamedTuple):
         finished_score: The score of its other runs, if it has both kinds. It only breaks ties.
         failure: The error of its first run that failed or timed out.
         refused: Why the settings refuse its point, if they do. It then has no runs.
+        timed_out_after: The time limit, if one of its runs has passed it.
     """
 
     params: Mapping[str, Value]
@@ -57,6 +58,16 @@ class Trial(NamedTuple):
     finished_score: float | None = None
     failure: str | None = None
     refused: str | None = None
+    timed_out_after: float | None = None
+
+    @property
+    def ranked_score(self) -> float | None:
+        """What ranks it among the trials with as many failed runs. None if it has no value."""
+        return self.score if math.isfinite(self.score) else self.finished_score
+
+
+STORED_FIELDS = tuple(name for name in Trial._fields if name not in ("params", "metrics"))
+"""The fields of a trial that are stored as they are, each in a column of its name."""
 
 
 class Outcome(NamedTuple):
@@ -66,19 +77,16 @@ class Outcome(NamedTuple):
     pending: Sequence[tuple[int, int]] = ()
 
 
-def read_trials(
-    params: Sequence[str],
-    scores: Sequence[float],
-    first_scores: Sequence[float | None] = (),
-    metrics: Sequence[object] = (),
-) -> list[Trial]:
-    """Trials from stored columns."""
-    absent = [None] * len(params)
-    points = json.loads(f"[{','.join(params)}]")
-    parsed: list[dict[str, float | None]] = [
-        json.loads(text) if isinstance(text, str) else {} for text in metrics or absent
-    ]
-    return list(map(Trial, points, scores, first_scores or absent, parsed))
+def read_trials(columns: Mapping[str, Sequence[Any]], metrics_column: str | None) -> list[Trial]:
+    """Trials from stored columns, which may lack some. A null may be None, NaN or pandas' NA."""
+    trials = []
+    names = [name for name in STORED_FIELDS if name in columns]
+    for row, params in enumerate(json.loads(f"[{','.join(columns['params'])}]")):
+        fields = {name: value for name in names if not pd.isna(value := columns[name][row])}
+        if metrics_column and isinstance(text := columns[metrics_column][row], str):
+            fields["metrics"] = json.loads(text)
+        trials.append(Trial(params, **fields))
+    return trials
 
 
 def mean_score(values: Sequence[Value], penalty: float | None) -> float | None:
@@ -173,13 +181,13 @@ class Selection:
     @cached_property
     def is_flat(self) -> bool:
         """Whether no trial differs from another in any score."""
-        first, *others = self.trials.values()
-        return all((t.score, t.metrics) == (first.score, first.metrics) for t in others)
+        first, *others = ((t.ranked_score, t.failed, t.metrics) for t in self.trials.values())
+        return all(scores == first for scores in others)
 
     @cached_property
     def has_score(self) -> bool:
         """Whether any trial has a value of the objective."""
-        return any(math.isfinite(trial.score) for trial in self.trials.values())
+        return any(trial.ranked_score is not None for trial in self.trials.values())
 
     @cached_property
     def has_converged(self) -> bool:
@@ -187,7 +195,7 @@ class Selection:
         if not self.search.penalty:
             return True
         worst = math.log(self.search.penalty) - _ROUNDING
-        return any(trial.score < worst for trial in self.trials.values())
+        return any(self._losses(number, 0)[0] < worst for number in self.trials)
 
     @cached_property
     def has_best(self) -> bool:
@@ -203,6 +211,10 @@ class Selection:
     def score(self, number: int, stage: int) -> float:
         """A trial's score over the SCMs of all stages up to `stage`."""
         return _pooled([result.score for result in self._results(number, stage)])
+
+    def failed(self, number: int, stage: int) -> int:
+        """How many of a trial's runs have failed, in all stages up to `stage`."""
+        return sum(result.failed for result in self._results(number, stage))
 
     def final_score(self, number: int) -> float:
         return self.score(number, self.last_stage(number))
@@ -247,7 +259,8 @@ class Selection:
         winner, other = self.winner, self.runner_up
         stage = min(map(self.last_stage, (winner, other)))
         behind = self._losses(other, stage)[0] - self._losses(winner, stage)[0]
-        if self.violation(other, stage) or not behind <= self._tolerance(winner):
+        is_unfit = self.violation(other, stage) or self.failed(other, stage)
+        if is_unfit or not behind <= self._tolerance(winner):
             return None
         reach = _BETWEEN * self._distance(winner, other)
         between = [
@@ -275,8 +288,10 @@ class Selection:
         return [self.trials[number], *(self.races[number, s] for s in range(1, stage + 1))]
 
     def _losses(self, number: int, stage: int) -> list[float]:
-        """Each objective, signed so that lower is better."""
-        scores: dict[str, float | None] = {self.search.objective: self.score(number, stage)}
+        """Each objective over the runs that finished, signed so that lower is better."""
+        results = self._results(number, stage)
+        means = [mean for result in results if (mean := result.ranked_score) is not None]
+        scores = {self.search.objective: _pooled(means) if len(means) == len(results) else None}
         if name := self.search.second_objective:
             scores[name] = self.metric(name, number, stage)
         return [
@@ -289,9 +304,13 @@ class Selection:
         return {m.name: -1 if m.better == "higher" else 1 for m in self.task.measures}
 
     def _rank(self, number: int, stage: int) -> tuple[float, ...]:
-        """Those with a score lead, then those within the constraints. The earliest wins a tie."""
+        """A score counts first, then fewer failed runs, the constraints, and the objectives.
+
+        A refused point comes last, and the earliest trial wins a tie.
+        """
         losses = self._losses(number, stage)
-        return math.inf in losses, self.violation(number, stage), *losses, number
+        lacks = (math.inf in losses) + bool(self.trials[number].refused)
+        return lacks, self.failed(number, stage), self.violation(number, stage), *losses, number
 
     def _distance(self, a: int, b: int) -> float:
         return distance(self.search, self.trials[a].params, self.trials[b].params)
@@ -300,7 +319,8 @@ class Selection:
         """The best `count` of `field` after a stage. If none is eligible, the nearest to it."""
         ranks = {number: self._rank(number, stage) for number in field}
         ranked = sorted(ranks, key=ranks.__getitem__)
-        eligible = [number for number in ranked if not any(ranks[number][:2])] or ranked[:1]
+        fewest_failed = ranks[ranked[0]][1]
+        eligible = [n for n in ranked if ranks[n][:3] == (0, fewest_failed, 0)] or ranked[:1]
         if self.search.second_objective:
             return self._front(eligible, count, stage)
         return self._spread(eligible, count) if stage == 0 else eligible[:count]
@@ -350,8 +370,8 @@ def stored_selections(
 def _by_repeat(
     rows: pd.DataFrame, metrics_column: str | None, keys: Sequence["pd.Series[int]"]
 ) -> dict[int, dict[tuple[int, ...], Trial]]:
-    metrics = rows[metrics_column].tolist() if metrics_column else []
-    trials = read_trials(rows["params"].tolist(), rows["score"].tolist(), metrics=metrics)
+    names = [name for name in ("params", *STORED_FIELDS, metrics_column) if name and name in rows]
+    trials = read_trials({name: rows[name].tolist() for name in names}, metrics_column)
     grouped: dict[int, dict[tuple[int, ...], Trial]] = {}
     columns = (column.tolist() for column in (rows["repeat"], *keys))
     for trial, repeat, *key in zip(trials, *columns, strict=True):

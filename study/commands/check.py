@@ -53,7 +53,7 @@ def check(reference: str, settings: Mapping[str, Value] | None = None) -> dict[s
         name = run_check.__name__.replace("_", " ")
         try:
             faults[name] = run_check(values, Backend.on("cpu"))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raised_by_require = traceback.extract_tb(error.__traceback__)[-1].name == "require"
             faults[name] = str(error) if raised_by_require else traceback.format_exc()
     return faults

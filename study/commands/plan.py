@@ -14,7 +14,8 @@ from metatransfer.study.config.manifest import manifest_of
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import StudySpec
 from metatransfer.study.config.sweep import CellPlan, expand
-from metatransfer.study.workers.worker import BASE_BYTES, CACHE_BYTES
+from metatransfer.study.workers.runner import CACHE_BYTES
+from metatransfer.study.workers.worker import BASE_BYTES
 
 _DRIVER_SECONDS = 0.015
 """The driver's own time for a trial or a cell."""

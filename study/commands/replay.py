@@ -61,9 +61,16 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
     settings = stored_settings({**cell.settings, **stored})
     contents = {key: results.folder.read(f"{INPUTS}/{name}") for key, name in cell.inputs.items()}
     replicate_id = ReplicateId(manifest.seed, "evaluation", row["replicate"])
-    run_input = RunInput(settings, replicate_id, contents=contents)
+    cells, origin = {other.cell_id: other for other in manifest.cells}, cell
+    while origin.follows:
+        origin = cells[origin.follows]
+    searched = origin.search.objectives if origin.search else ()
+    run_input = RunInput(settings, replicate_id, contents=contents, searched=searched)
     task = task_of(settings)
-    [result] = task.run([run_input], RunContext(Backend.on("cpu"), {}))
+    try:
+        [result] = task.run([run_input], RunContext(Backend.on("cpu"), {}))
+    except SystemExit as error:
+        raise RuntimeError(f"The run called sys.exit({error.code!r}).") from error
     replayed = _comparable(result, task.description, manifest.tasks[cell.task], row)
     return Replay(
         run_id=row["run_id"],

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.analysis.results.parts import Parts, describe_stray
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import DamageError, InputError
@@ -25,6 +24,7 @@ from metatransfer.study.config.sweep import CellPlan, expand
 from metatransfer.study.scheduler.driver import Driver
 from metatransfer.study.scheduler.pools import open_pool, runs_here, with_spare_cores
 from metatransfer.study.scheduler.progress import Progress
+from metatransfer.study.scheduler.reopening import reopen_searches
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.scheduler.signals import stoppable
 from metatransfer.study.storage.damage import mend
@@ -32,7 +32,11 @@ from metatransfer.study.storage.locks import locked
 from metatransfer.study.storage.optuna_journal import write_journal
 from metatransfer.study.storage.resume import extend, format_1_name, is_stored_as
 from metatransfer.study.storage.store import Store
-from metatransfer.study.storage.stored_manifest import restored_manifest, stored_manifest
+from metatransfer.study.storage.stored_manifest import (
+    refuse_mixed_rows,
+    restored_manifest,
+    stored_manifest,
+)
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers.jobs import JobMaker
 from metatransfer.tasks.core.inputs import fingerprint
@@ -63,7 +67,7 @@ def run(
         study: A study file, the name of a preset, or a mapping with a study file's keys.
         out: The results folder, as a path or an object store's URI. The default is `results/NAME`.
         overrides: Values by dotted key, as for `--set`.
-        workers: The most actors to use. 0 computes in this process, without Ray.
+        workers: The most actors to use. 0 computes without Ray.
         address: A Ray cluster to join, instead of starting a private one.
         device: `auto`, `cpu`, or `cuda` for a GPU in all work that has a path for one.
         cores: The cores that each actor takes, and that one large run can use.
@@ -79,10 +83,9 @@ def run(
     """
     placement = Placement(workers, address, device.casefold(), gpu_fraction, wait, patience, cores)
     seconds = None if budget is None else parse_budget(budget)
-    with stoppable():
-        folder, manifest = _run_missing(study, overrides, out, placement, progress, seconds)
-        results = Results(folder, manifest, brief=not report)
-        status = status_of(results)
+    with stoppable(), _completed(study, overrides, out, placement, progress, seconds) as store:
+        results = Results(store.folder, store.manifest, brief=not report)
+        status = replace(status_of(results), running=False)
         if not report:
             return status
         from metatransfer.analysis.report.build import write_report
@@ -90,15 +93,16 @@ def run(
         return replace(status, report=write_report([results]))
 
 
-def _run_missing(
+@contextmanager
+def _completed(
     study: StudySource,
     overrides: Mapping[str, Any] | None,
     out: Location | None,
     placement: Placement,
     show_progress: bool,
     budget: float | None,
-) -> tuple[Folder, Manifest]:
-    """Compute and store what the results folder lacks."""
+) -> Iterator[Store]:
+    """Compute and store what the results folder lacks. It stays locked within the block."""
     spec = load_study(study, overrides)
     folder = Folder(out) if out else _default_folder(spec.name)
     progress = Progress(spec.name, show_progress)
@@ -112,21 +116,24 @@ def _run_missing(
     if folder.local and "working_dir_files" in folder.local.resolve().parts:
         progress.say(f"{folder} is in this job's working directory, which Ray deletes. Use --out.")
     planned = manifest_of(spec, cells, resolve)
-    jobs = JobMaker(resolve, spec.seed, placement.device)
-    with locked(folder) as check_lock:
+    with locked(folder):
         for _ in range(_MAX_PASSES):
             stored = restored_manifest(folder, planned, progress.say)
             manifest = extend(stored, planned, folder) if stored else planned
             for stray in Parts(folder, manifest).strays():
                 progress.say(describe_stray(folder, stray))
+            if stored:
+                refuse_mixed_rows(folder, manifest)
+            jobs = JobMaker(resolve, manifest, placement.device)
             try:
-                store = Store(folder, manifest, stored, check_lock)
+                store = Store(folder, manifest, stored)
                 _compute(store, cells, jobs, placement, progress, budget)
             except DamageError:
                 mend(folder, progress.say)
                 continue
             if not mend(folder, progress.say, store.manifest, store.written):
-                return folder, store.manifest
+                yield store
+                return
     raise InputError(f"Files in {folder} are damaged again and again. Use another disk.")
 
 
@@ -161,6 +168,10 @@ def _compute(
     budget: float | None,
 ) -> None:
     store.keep_inputs(_input_files(cells))
+    if count := reopen_searches(store):
+        progress.say(
+            f"{count:,} trials are run again: they failed or timed out, or came after one."
+        )
     with Writer(store) as writer:
         with _without_garbage_collection():
             scheduler = Scheduler(cells, jobs, Results(store.folder, store.manifest), writer)

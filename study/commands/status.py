@@ -1,7 +1,7 @@
 """How far a study has come."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from metatransfer.analysis.results.folder import Folder, Location
@@ -19,7 +19,8 @@ class Status:
         running: Whether a driver is writing to it.
         planned_runs: As far as is known. A `precision` or a Pareto front may add more.
         outcomes: The number of evaluation runs with each status.
-        failures: The number of runs that each error is still holding back.
+        failures: By error, the number of reported runs that have failed. In an unfinished study,
+            the runs that have neither a row nor a scored trial yet count too.
         report: The page that `run` has just written, if it wrote one.
     """
 
@@ -72,7 +73,7 @@ def status_of(results: Results) -> Status:
     results.parts.check_none_missing()
     cells = cells_of(results)
     counts = results.runs["status"].value_counts()
-    return Status(
+    status = Status(
         name=results.manifest.name,
         folder=results.folder.location(),
         running=is_locked(results.folder),
@@ -81,7 +82,10 @@ def status_of(results: Results) -> Status:
         trials=len(results.trials),
         planned_trials=sum(cell.planned_trials for cell in cells),
         outcomes={outcome: int(counts[outcome]) for outcome in OUTCOMES if counts[outcome]},
-        failures=dict(Counter(results.failures["error"]).most_common()),
+        failures={},
         report=None,
         _cells=cells,
     )
+    failures = results.failures
+    errors = failures["error"][failures["is_reported"] | (not status.finished)]
+    return replace(status, failures=dict(Counter(errors).most_common()))

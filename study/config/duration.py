@@ -1,4 +1,4 @@
-"""How long a run may compute."""
+"""Lengths of time, as people write them."""
 
 import math
 import re
@@ -10,7 +10,7 @@ _UNITS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _TERM = re.compile(rf"(\d+(?:\.\d+)?|\.\d+) *({'|'.join(sorted(_UNITS, reverse=True))})s? *")
 
 
-def parse_budget(budget: float | str) -> float:
+def parse_budget(budget: float | str, name: str = "--budget") -> float:
     """Seconds, from a number of them or from text such as `90s`, `10m` or `1h30m`."""
     text = str(budget).strip().casefold()
     try:
@@ -20,5 +20,5 @@ def parse_budget(budget: float | str) -> float:
         terms = _TERM.findall(text) if is_valid else []
         seconds = sum(float(count) * _UNITS[unit] for count, unit in terms)
     if not 0 < seconds < math.inf:
-        raise InputError(f"--budget takes a time such as 90s, 10m or 1h30m, not '{text[:60]}'.")
+        raise InputError(f"{name} takes a time such as 90s, 10m or 1h30m, not '{text[:60]}'.")
     return seconds

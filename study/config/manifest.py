@@ -1,6 +1,7 @@
 """The manifest of a planned study: its cells, and the columns of its tables."""
 
 import platform
+import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.metadata import version
 
@@ -21,12 +22,20 @@ _Columns = dict[str, Kind]
 _TRIAL_KEY: _Columns = {"cell_id": "str", "arm": "str", "repeat": "int", "trial": "int"}
 _RUN: _Columns = {"run_id": "str", "scm_id": "str", "replicate": "int"}
 _OUTCOME: _Columns = {"status": "str", "device": "str", "seconds": "float"}
+_FAILED_RUNS: _Columns = {
+    "failed": "int",
+    "finished_score": "float",
+    "failure": "str",
+    "timed_out_after": "float",
+}
 _SCORE: _Columns = {
     "params": "str",
     "objective": "str",
     "score": "float",
     "first_score": "float",
     "pruned": "bool",
+    "refused": "str",
+    **_FAILED_RUNS,
     "converged": "int",
     "seconds": "float",
 }
@@ -45,6 +54,7 @@ _RACE: _Columns = {
     "params": "str",
     "score": "float",
     METRICS: "str",
+    **_FAILED_RUNS,
     "converged": "int",
     "seconds": "float",
 }
@@ -109,6 +119,7 @@ def manifest_of(spec: StudySpec, cells: Sequence[CellPlan], resolve: Resolver) -
         defaults=resolve.defaults,
         versions=(versions,),
         precision=spec.precision,
+        folder_id=secrets.token_hex(8),
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from metatransfer.errors import InputError
+from metatransfer.errors import CombinationError, InputError
 from metatransfer.schema import Kind, Value
 from metatransfer.study.config.names import (
     Parts,
@@ -100,13 +100,17 @@ class Resolver:
             values = _validate_parts(
                 chosen, parts, wanted | dict(inputs.implied), aliases | shadowed
             )
-            task_of(chosen).check(values)
+            try:
+                task_of(chosen).check(values)
+            except SettingError as error:
+                raise CombinationError(str(error)) from error
             used = {name: source for name, source in code.items() if name in values.values()}
             return ResolvedSettings(values, parts, inputs, used, aliases)
         except SettingError as error:
             raise InputError(str(error)) from error
         except ValidationError as error:
-            raise InputError(describe_errors(error)) from error
+            is_of_one = any(problem["loc"] for problem in error.errors())
+            raise (InputError if is_of_one else CombinationError)(describe_errors(error)) from error
 
     def reserve_names(self, choices: Iterable[Values]) -> None:
         """Leave their names to users' classes, given each of the study's choices of components."""

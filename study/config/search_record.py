@@ -43,8 +43,9 @@ def search_record(
     """The part of the search that applies to a cell, if any does. `points` gave the `corners`."""
     space = {}
     for name, domain in domains.items():
-        if applicable := [corner for corner in corners if _applies(corner, name)]:
-            space[name] = _domain_record(name, domain, applicable)
+        pairs = zip(points, corners, strict=True)
+        if validated := {p[name]: c.values[name] for p, c in pairs if _applies(c, name)}:
+            space[name] = _domain_record(name, domain, validated)
     if not space:
         return None
     if spec.repeats > replicates:
@@ -199,10 +200,15 @@ def _ignored(
 
 
 def _domain_record(
-    name: str, domain: SearchDomain, corners: Sequence[ResolvedSettings]
+    name: str, domain: SearchDomain, validated: Mapping[Value, Value]
 ) -> Range | Choices:
-    """A searched setting's domain, with the validated values that its corners have."""
-    values = list(dict.fromkeys(corner.values[name] for corner in corners))
+    """A searched setting's domain. A value that no allowed corner has gets the type of the rest."""
+    kind = type(next(iter(validated.values())))
+    values = [
+        validated.get(x, kind(x) if kind in (int, float) and isinstance(x, int | float) else x)
+        for x in domain.choices or (domain.low, domain.high)
+    ]
+    values = list(dict.fromkeys(values))
     if domain.choices:
         return Choices(choices=tuple(values))
     key = f"search.space.{name}"

@@ -19,6 +19,7 @@ from pydantic import (
 from metatransfer.analysis.results.manifest import Sampler
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
+from metatransfer.study.config.duration import parse_budget
 from metatransfer.study.config.names import NEW_KEYS
 from metatransfer.tasks.core.settings import Values, builtin_name, canonical_name, closest_name
 
@@ -80,6 +81,13 @@ def _check_objectives(value: Any) -> Any:
     if value is not None and not (1 <= len(names) <= 2 and all(isinstance(n, str) for n in names)):
         raise ValueError("expected a measure's name, or a list of two")
     return value
+
+
+def _as_seconds(value: Any) -> float | None:
+    try:
+        return None if value is None else parse_budget(value, "this")
+    except InputError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
 
 
 def _as_text(value: Any) -> Any:
@@ -180,6 +188,7 @@ class Layer(_Section):
     sweep: Annotated[dict[str, _Scalars], BeforeValidator(canonical_keys)] = {}
     search: SearchSpec | None = None
     controls: bool = False
+    time_limit: Annotated[float | None, BeforeValidator(_as_seconds)] = None
 
     @property
     def space(self) -> dict[str, SearchDomain]:

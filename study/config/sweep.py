@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 
 from metatransfer.analysis.results.manifest import CellRecord, Choices, Domains, is_within
 from metatransfer.analysis.stats.selection import MAX_FRONT
-from metatransfer.errors import InputError
+from metatransfer.errors import CombinationError, InputError
 from metatransfer.schema import Value
 from metatransfer.study.config.resolve import ResolvedSettings, Resolver, builtin_settings, task_of
 from metatransfer.study.config.search_record import continued, search_record, uses
 from metatransfer.study.config.sharing import with_sources_and_trials
-from metatransfer.study.config.spec import Arm, Layer, SearchDomain, SearchSpec, StudySpec
+from metatransfer.study.config.spec import CHOICES, Arm, Layer, SearchDomain, SearchSpec, StudySpec
 from metatransfer.tasks.core.inputs import fingerprint
 from metatransfer.tasks.core.loader import split_reference
 from metatransfer.tasks.core.settings import (
@@ -36,9 +36,10 @@ class CellPlan:
 
     Attributes:
         specified: The fixed and swept values that the user wrote.
-        corners: The settings at every combination of the space's ends and choices.
+        corners: The settings at each combination of the space's ends and choices that they allow.
         points: The searched values at each of those.
         forced: For a control, the values that win over the specified and the tuned ones.
+        objectives: Those of its search, or of the search whose winners it runs.
     """
 
     record: CellRecord
@@ -46,6 +47,7 @@ class CellPlan:
     corners: Sequence[ResolvedSettings]
     points: Sequence[Values]
     forced: Values = field(default_factory=dict)
+    objectives: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
@@ -136,6 +138,7 @@ def _overlay(top: Layer, arm: Arm) -> Layer:
         sweep={k: v for k, v in top.sweep.items() if k not in arm.names} | arm.sweep,
         search=search,
         controls=arm.controls if "controls" in arm.model_fields_set else top.controls,
+        time_limit=arm.time_limit if "time_limit" in arm.model_fields_set else top.time_limit,
     )
 
 
@@ -224,12 +227,28 @@ class _CellPlanner:
             return self._over(domains).id
         return ""
 
+    def _corners(
+        self, space: dict[str, SearchDomain]
+    ) -> tuple[list[Values], list[ResolvedSettings]]:
+        """The corners of a space that the settings allow. Each searched component needs one."""
+        points: list[Values] = []
+        corners, refusals = [], {}
+        for values in itertools.product(*map(_corner_values, space.values())):
+            point = dict(zip(space, values, strict=True))
+            try:
+                corners.append(self.resolve({**self.specified, **point}))
+                points.append(point)
+            except CombinationError as error:
+                refusals[tuple(map(point.get, CHOICES))] = error
+        allowed = {tuple(map(point.get, CHOICES)) for point in points}
+        for components, refusal in refusals.items():
+            if components not in allowed:
+                where = " That is so at each corner of search.space." if space else ""
+                raise InputError(f"{refusal}{where}") from refusal
+        return points, corners
+
     def _over(self, space: dict[str, SearchDomain]) -> CellPlan:
-        points = [
-            dict(zip(space, values, strict=True))
-            for values in itertools.product(*map(_corner_values, space.values()))
-        ]
-        corners = [self.resolve({**self.specified, **point}) for point in points]
+        points, corners = self._corners(space)
         spec = self.layer.search
         search = search_record(spec, space, points, corners, self.replicates) if spec else None
         fixed = {
@@ -251,8 +270,10 @@ class _CellPlanner:
             code={name: fingerprint(code) for c in corners for name, code in c.code.items()},
             front_point=0 if search and search.second_objective else None,
             dropped=tuple(k for k in self.layer.space if not search or k not in search.space),
+            time_limit=self.layer.time_limit,
         )
-        return CellPlan(record, self.specified, corners, points)
+        objectives = search.objectives if search else ()
+        return CellPlan(record, self.specified, corners, points, objectives=objectives)
 
 
 def _front_points(parent: CellPlan) -> Iterator[CellPlan]:

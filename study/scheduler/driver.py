@@ -14,8 +14,8 @@ from metatransfer.study.scheduler.queue import BATCH_SECONDS, JobQueue
 from metatransfer.study.scheduler.retries import MAX_FAILED_PROBES, RetryPolicy
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.storage.store import Store
-from metatransfer.study.storage.writer import Writer
-from metatransfer.study.workers.messages import DEVICES, Batch, Failure, Offer, Success
+from metatransfer.study.storage.writer import LOGS, Writer
+from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Offer, split
 from metatransfer.study.workers.pool import Pool
 
 _SERVICE_SECONDS = 0.005
@@ -58,8 +58,8 @@ class Driver:
                 pass
         except KeyboardInterrupt:
             for worker, outcome in self._pool.finished():
-                if isinstance(outcome, Success) and worker in self._running:
-                    self._scheduler.record(self._running[worker].batch, outcome)
+                if worker in self._running:
+                    self._record_finished(self._running[worker], outcome)
             raise
 
     def _step(self) -> bool:
@@ -67,7 +67,7 @@ class Driver:
         scheduler = self._scheduler
         is_stopping = self._retries.has_common_fault
         if is_stopping and not self._running:
-            scheduler.record_failures(self._retries.failed_probes)
+            scheduler.record_probes(self._retries.failed_probes.values())
             self._progress.say(
                 f"Stopped early: {MAX_FAILED_PROBES} runs drawn from all that is left failed "
                 "in a row."
@@ -206,21 +206,32 @@ class Driver:
             return self._queue.add_all_but_one(jobs, self._random)
         return self._queue.draw(self._random)
 
-    def _handle_outcome(self, worker: int, outcome: Success | Failure) -> None:
-        batch, device, _ = self._running.pop(worker)
+    def _handle_outcome(self, worker: int, outcome: BatchResult) -> None:
+        running = self._running.pop(worker)
         is_probe = worker in self._probing_workers
         self._probing_workers.discard(worker)
-        if isinstance(outcome, Success):
-            self._scheduler.record(batch, outcome)
-            self._queue.speeds.record(batch, device, outcome.seconds)
-            self._retries.succeeded(batch)
-            for notice in outcome.notices:
-                self._progress.say(notice)
-        else:
-            self._progress.failed(outcome)
-            if batch := self._scheduler.take_back_searches(batch):
-                abandoned = self._retries.failed(batch, outcome, worker, is_probe)
-                self._scheduler.record_failures((job, outcome) for job in abandoned)
+        failed, unbegun = split(self._record_finished(running, outcome), outcome.failed)
+        self._queue.add(replace(job, failures=()) for job in unbegun)
+        if not (failure := outcome.failure):
+            return
+        self._progress.failed(failure, failed)
+        failed = self._scheduler.take_back_searches(failed)
+        if failed and (job := self._retries.failed(failed, failure, worker, is_probe)):
+            self._scheduler.give_up(job, failure, running.device)
+
+    def _record_finished(self, running: _Running, outcome: BatchResult) -> Batch:
+        """Returns the runs that have not finished."""
+        finished, others = split(running.batch, outcome.finished)
+        if finished:
+            self._scheduler.record(finished, outcome)
+            self._queue.speeds.record(finished, running.device, outcome.seconds)
+            self._retries.succeeded(finished)
+        for notice in outcome.notices:
+            self._progress.say(notice)
+        if outcome.output:
+            self._writer.log(outcome.output)
+            self._progress.say(f"What your classes print is in {self._store.folder.location(LOGS)}")
+        return others
 
     def _record_hardware(self) -> None:
         manifest = self._store.manifest

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +13,8 @@ from metatransfer.study.config.sweep import CellPlan
 from metatransfer.study.storage.index import StoredRuns
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers.jobs import JobMaker
-from metatransfer.study.workers.messages import Job, RunSpec, run_id
+from metatransfer.study.workers.messages import Job, RunSpec, run_ids
 from metatransfer.tasks.core.backend import Floats, Ints
-from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.settings import Values
 
 Repeat = int | None
@@ -30,10 +29,16 @@ class Winner(NamedTuple):
 
 @dataclass
 class Ledger:
-    """What the fresh runs of all cells share. `done` and `planned` count runs."""
+    """What the fresh runs of all cells share. `done` and `planned` count runs.
+
+    Attributes:
+        stored: The runs that stay as they are.
+        reruns: Those that have failed or timed out. Their rows stay until new ones replace them.
+    """
 
     manifest: Manifest
     stored: StoredRuns
+    reruns: StoredRuns
     writer: Writer
     jobs: JobMaker
     done: int
@@ -81,7 +86,12 @@ class FreshRuns:
         for repeat in self._winners:
             for cell, (trial, tuned), replicates in self._missing(repeat):
                 self._begun_below[cell.id, repeat] = self._replicates
-                jobs.append(self._ledger.jobs.evaluation(cell, replicates, tuned, repeat, trial))
+                job = self._ledger.jobs.evaluation(cell, replicates, tuned, repeat, trial)
+                is_rerun = np.isin(replicates, self._reruns((cell.id, repeat)))
+                if not is_rerun.all():
+                    jobs.append(job.as_whole(replicates[~is_rerun]))
+                if is_rerun.any():
+                    jobs.append(replace(job, is_rerun=True).as_whole(replicates[is_rerun]))
         return jobs
 
     def is_wanted(self, spec: RunSpec) -> bool:
@@ -116,6 +126,10 @@ class FreshRuns:
         stored = self._ledger.stored.replicates(*key)
         return stored[:0] if key in self._superseded else stored
 
+    def _reruns(self, key: _Key) -> Ints:
+        reruns = self._ledger.reruns.replicates(*key)
+        return reruns[:0] if key in self._superseded else reruns
+
     def _winner(self, cell: CellPlan, repeat: Repeat) -> Winner | None:
         """What a cell runs. None for a point that the front does not have."""
         winners, point = self._winners.get(repeat, ()), cell.record.front_point or 0
@@ -142,19 +156,19 @@ class FreshRuns:
 
     def _is_outdated(self, cell: CellPlan, repeat: Repeat, winner: Winner | None) -> bool:
         """Whether a cell's stored runs have other tuned values than `winner`."""
-        stored = self._stored((cell.id, repeat))
-        if repeat is None or not len(stored):
-            return False
-        replicate_id = ReplicateId(self._ledger.manifest.seed, "evaluation", int(stored[0]))
-        first_id = self._ledger.stored.first_id(cell.id, repeat)
-        return winner is None or first_id != run_id(cell.id, replicate_id, winner.tuned)
+        key, seed = (cell.id, repeat), self._ledger.manifest.seed
+        for index in () if repeat is None else (self._ledger.stored, self._ledger.reruns):
+            if first := index.replicates(*key)[:1].tolist():
+                ids = winner and run_ids(cell.id, seed, "evaluation", first, winner.tuned)
+                return ids != [index.first_id(*key)]
+        return False
 
     def _supersede(self, cell: CellPlan, repeat: Repeat) -> None:
         assert repeat is not None
         key = cell.id, repeat
         if self._computed[key]:
             self._ledger.writer.flush()
-        if finished := self._finished(key):
+        if (finished := self._finished(key)) or len(self._reruns(key)):
             self._ledger.writer.supersede(cell.id, repeat)
             self._ledger.done -= finished
         self._superseded.add(key)
@@ -168,6 +182,8 @@ class FreshRuns:
         self._replicates = manifest.replicates
         if manifest.precision:
             self._replicates = replicates_wanted(manifest, self._cells[0].record, *self._values())
+            reruns = [self._reruns(key) for cell in self._cells for key in self._keys(cell)]
+            self._replicates = max(self._replicates, 1 + int(np.concatenate(reruns).max(initial=0)))
         points = [cell.record.front_point or 0 for cell in self._cells]
         planned = sum(
             len(self._wanted(repeat))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -36,7 +36,7 @@ def open_pool(
     schemas, cores = scheduler.schemas, placement.cores or 1
     if placement.workers == 0:
         devices = ["cpu"] if placement.device == "cpu" else DEVICES
-        return nullcontext(LocalPool([Worker(device, schemas, cores=cores) for device in devices]))
+        return closing(LocalPool([Worker(device, schemas, cores=cores) for device in devices]))
     open_actors = partial(_open_actors, placement, schemas, say)
     is_default = not placement.workers and placement.device == "cpu" and cores <= usable_cores()
     if not (is_default and runs_here(placement)):
@@ -52,5 +52,5 @@ def _open_actors(
     from metatransfer.study.workers.ray.cluster import connected
     from metatransfer.study.workers.ray.pool import ActorPool
 
-    with connected(placement) as cluster, closing(ActorPool(cluster, schemas, say)) as pool:
+    with connected(placement, say) as cluster, closing(ActorPool(cluster, schemas, say)) as pool:
         yield pool

@@ -6,11 +6,14 @@ from contextlib import closing, contextmanager, suppress
 
 from rich.console import Console
 
+from metatransfer.outputs import printable
 from metatransfer.study.scheduler.bars import Counts, NotebookBars, TerminalBars, open_bars
 from metatransfer.study.scheduler.scheduler import Scheduler
-from metatransfer.study.workers.messages import Failure
+from metatransfer.study.workers.failures import MACHINE_CAUSES, Failure
+from metatransfer.study.workers.messages import Batch, count_runs
 
 _LOG_SECONDS = 60.0
+_MAX_ERRORS = 10
 
 
 class Progress:
@@ -21,6 +24,7 @@ class Progress:
         self._name, self._is_shown = name[:30], shown
         self._bars: TerminalBars | NotebookBars | None = None
         self._shown_notices: set[str] = set()
+        self._shown_errors: set[str] = set()
         self._is_logging = shown and not (self._console.is_terminal or self._console.is_jupyter)
         self._last_logged = time.monotonic()
 
@@ -44,18 +48,29 @@ class Progress:
             runs = f"{scheduler.runs_done:,} of {scheduler.runs_planned:,} runs"
             self._print(f"{time.strftime('%H:%M')} {trials}{runs}, busy workers: {busy}")
 
-    def say(self, text: str, key: str | None = None) -> None:
-        """Show a notice, once for each `key`."""
-        if (key or text) not in self._shown_notices:
-            self._shown_notices.add(key or text)
+    def say(self, text: str) -> None:
+        """Show a notice, once."""
+        if text not in self._shown_notices:
+            self._shown_notices.add(text)
             self._print(text)
 
-    def failed(self, failure: Failure) -> None:
-        self.say(f"A batch failed:\n{failure.traceback}", failure.error)
+    def failed(self, failure: Failure, batch: Batch) -> None:
+        """Show the first traceback of each error, once the run that it comes from is known."""
+        if failure.cause in MACHINE_CAUSES:
+            title = "The machine failed under a batch, which is tried again"
+        elif count_runs(batch) == 1 and not batch[0].spec.search:
+            title = f"A run of {batch[0].spec.label} failed"
+        else:
+            return
+        if len(self._shown_errors) >= _MAX_ERRORS:
+            self.say("Further errors are not shown. The table `failures` has those that last.")
+        elif failure.error not in self._shown_errors:
+            self._shown_errors.add(failure.error)
+            self._print(f"{title}:\n{failure.traceback}")
 
     def _print(self, text: str) -> None:
         with suppress(OSError):  # A log on a full disk is no reason to stop.
-            self._console.print(text, soft_wrap=True)
+            self._console.print(printable(text), soft_wrap=True)
 
     def _counts(self, scheduler: Scheduler) -> Counts:
         return {

@@ -187,7 +187,7 @@ class JobQueue:
     def suits(self, job: Job, offer: Offer) -> bool:
         """Whether the worker may take the job, and would end a run of it in time."""
         cost = job.cost_on(offer.device)
-        if not cost or (offer.builtin_only and (job.spec.code or job.spec.search)):
+        if not cost or (offer.builtin_only and (job.spec.is_isolated or job.spec.search)):
             return False
         seconds = self.speeds.seconds_of_one(job, offer.device)
         is_short = seconds + cost.preparation_seconds <= offer.max_seconds

@@ -1,16 +1,17 @@
-"""Retry policy: bisect a failed batch to find the failing runs, and abandon repeat failures."""
+"""Retry policy: bisect a failed group to find the failing runs, and give up repeat failures."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
-from metatransfer.study.workers.messages import Batch, Cause, Failure, Job, count_runs
+from metatransfer.errors import WriteError
+from metatransfer.study.config.spec import CHOICES
+from metatransfer.study.workers.failures import MACHINE_CAUSES, Failure
+from metatransfer.study.workers.messages import Batch, Job, count_runs, split
 
-_FAILURE_WEIGHTS: dict[Cause, int] = {"raised": 6, "crashed": 4, "lost": 1}
-_ABANDON_WEIGHT = 12
-"""A run that fails alone is abandoned at this weight: 2 errors, 3 crashes or 12 lost nodes."""
-_HOPELESS_STREAK = 8
-"""After so many runs of one setting are abandoned in a row, its failed batches are not bisected."""
+_ATTEMPTS = {"raised": 2, "died": 3, "timed_out": 1}
+"""A run is given up once it has failed alone so often, by the cause of its last failure."""
+MAX_MACHINE_FAULTS = 12
+"""The study stops once the machine has failed so often under the same runs."""
 _PROBING_STREAK = 8
 """After so many failed batches in a row, probes are sent: single runs from all over the study."""
 MAX_FAILED_PROBES = 24
@@ -18,13 +19,18 @@ MAX_FAILED_PROBES = 24
 
 
 class RetryPolicy:
-    """Holds the batches that wait to be tried again, and notices when everything fails."""
+    """Holds the batches that wait to be tried again, and notices when everything fails.
+
+    Attributes:
+        failed_probes: One for each trial or reported run, since the last success.
+    """
 
     def __init__(self) -> None:
-        self.failed_probes: list[tuple[Job, Failure]] = []
+        self.failed_probes: dict[Hashable, tuple[Job, Failure]] = {}
         self._batches: list[Batch] = []
-        self._abandoned_in_a_row: Counter[tuple[str, int | None, int | None]] = Counter()
         self._failed_in_a_row = 0
+        self._working: set[Hashable] = set()
+        """The choices of classes that have finished a run. They do not fail everywhere."""
 
     @property
     def runs(self) -> int:
@@ -50,52 +56,59 @@ class RetryPolicy:
         `alive` has each worker's device.
         """
         for index in reversed(range(len(self._batches))):
-            failed_on, devices = self._batches[index][0].failed_on, _devices(self._batches[index])
-            able = {other for other, device in alive.items() if device in devices}
+            batch = self._batches[index]
+            failed_on = {other for other, _ in batch[0].failures}
+            able = {other for other, device in alive.items() if device in _devices(batch)}
             if worker in able and (worker not in failed_on or failed_on >= able):
                 return self._batches.pop(index)
         return []
 
     def succeeded(self, batch: Batch) -> None:
         self._failed_in_a_row = 0
-        self.failed_probes = []
-        if self._abandoned_in_a_row:
-            for job in batch:
-                self._abandoned_in_a_row.pop(_setting_key(job), None)
+        self.failed_probes = {}
+        self._working.update(map(_classes, batch))
 
-    def failed(self, batch: Batch, failure: Failure, worker: int, is_probe: bool) -> list[Job]:
-        """Queue what is to be tried again, and return the jobs that are abandoned."""
-        weight = batch[0].failure_weight + _FAILURE_WEIGHTS[failure.cause]
-        failed_on = batch[0].failed_on | {worker}
-        batch = [replace(job, failure_weight=weight, failed_on=failed_on) for job in batch]
-        if failure.cause != "lost":
-            self._failed_in_a_row += 1
-            if is_probe and self.wants_probes:
-                self.failed_probes.append((batch[0], failure))
-        setting = _setting_key(batch[0])
-        is_single_run = count_runs(batch) == 1
-        is_hopeless = self._abandoned_in_a_row[setting] >= _HOPELESS_STREAK
-        if weight >= _ABANDON_WEIGHT and len(batch) == 1 and (is_single_run or is_hopeless):
-            self._abandoned_in_a_row[setting] += 1
-            return batch
-        retry_whole = is_single_run or weight < _FAILURE_WEIGHTS["crashed"]
-        self._batches += [batch] if retry_whole else _bisect(batch)
-        return []
+    def failed(self, batch: Batch, failure: Failure, worker: int, is_probe: bool) -> Job | None:
+        """Queue what is to be tried again. Returns the job of a single run that is given up.
+
+        Raises:
+            WriteError: The machine keeps failing under these runs, which is not their fault.
+        """
+        failures = (*batch[0].failures, (worker, failure.cause))
+        machine_faults = sum(cause in MACHINE_CAUSES for _, cause in failures)
+        batch = [replace(job, failures=failures) for job in batch]
+        if failure.cause in MACHINE_CAUSES:
+            if machine_faults >= MAX_MACHINE_FAULTS:
+                raise WriteError(
+                    f"The machine failed {machine_faults} times under the same runs, which counts "
+                    f"against no method. {failure.error}."
+                )
+            # If the runs themselves end their worker, a child process will show it.
+            self._batches.append([job.isolated() for job in batch])
+            return None
+        self._count_streak(batch[0], failure, is_probe)
+        if count_runs(batch) > 1:
+            halves = split([replace(job, failures=()) for job in batch], count_runs(batch) // 2)
+            self._batches += reversed(halves)  # They are taken from the end.
+        elif len(failures) - machine_faults < _ATTEMPTS[failure.cause]:
+            self._batches.append(batch)
+        else:
+            return batch[0]
+        return None
+
+    def _count_streak(self, job: Job, failure: Failure, is_probe: bool) -> None:
+        if failure.cause == "timed_out" or job.is_rerun or _classes(job) in self._working:
+            return
+        self._failed_in_a_row += 1
+        if is_probe and self.wants_probes:
+            spec = job.spec
+            number = spec.trial if spec.objective else int(job.replicates[0])
+            self.failed_probes[spec.cell_id, spec.repeat, spec.phase, number] = job, failure
 
 
 def _devices(batch: Batch) -> set[str]:
     return set.intersection(*(set(job.devices) for job in batch))
 
 
-def _setting_key(job: Job) -> tuple[str, int | None, int | None]:
-    return job.spec.cell_id, job.spec.repeat, job.spec.trial if job.spec.objective else None
-
-
-def _bisect(batch: Batch) -> list[Batch]:
-    """The second half and then the first, since retries are taken from the end."""
-    if len(batch) > 1:
-        return [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
-    [job] = batch
-    middle = len(job.replicates) // 2
-    halves = job.replicates[middle:], job.replicates[:middle]
-    return [[job.with_replicates(half)] for half in halves]
+def _classes(job: Job) -> Hashable:
+    return tuple(map(job.spec.settings.get, CHOICES))

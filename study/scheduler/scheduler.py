@@ -14,11 +14,12 @@ from metatransfer.study.config.sweep import CellPlan
 from metatransfer.study.scheduler.fresh_runs import FreshRuns, Ledger, Repeat, Winner
 from metatransfer.study.search.search import Search
 from metatransfer.study.search.sharing import Source
-from metatransfer.study.storage.index import StoredRaces, StoredRuns, StoredTrials
+from metatransfer.study.storage.index import StoredRaces, StoredRuns, StoredTrials, needs_rerun
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers import rows
+from metatransfer.study.workers.failures import Failure
 from metatransfer.study.workers.jobs import JobMaker
-from metatransfer.study.workers.messages import Failure, Job, Success
+from metatransfer.study.workers.messages import BatchResult, Job
 from metatransfer.study.workers.tuning import Scored, Tuning
 
 _Key = tuple[str, Repeat]
@@ -46,8 +47,9 @@ class Scheduler:
         self.schemas = {name: self.manifest.arrow_schema(name) for name in self.manifest.tables}
         self._cells = {cell.id: cell for cell in cells}
         self._trials, self._races = StoredTrials(results), StoredRaces(results)
-        stored_runs = StoredRuns(results)
-        self._ledger = Ledger(self.manifest, stored_runs, writer, jobs, done=stored_runs.count)
+        is_rerun = needs_rerun(self.manifest)
+        stored, reruns = StoredRuns(results, ~is_rerun), StoredRuns(results, is_rerun)
+        self._ledger = Ledger(self.manifest, stored, reruns, writer, jobs, done=stored.count)
         searches = [cell.record.search for cell in cells if cell.record.search]
         self.trials_done = self._trials.count
         self.trials_planned = sum(search.trials * search.repeats for search in searches)
@@ -138,29 +140,31 @@ class Scheduler:
         """False for the fresh runs of a leader that has lost its search since."""
         return bool(job.spec.objective) or self._fresh[job.spec.cell_id].is_wanted(job.spec)
 
-    def record(self, batch: Sequence[Job], outcome: Success) -> None:
-        """Store a batch's evaluation runs, and the scores that it completes."""
+    def record(self, batch: Sequence[Job], outcome: BatchResult) -> None:
+        """Store the finished runs of a batch, and the scores that they complete."""
         tables, parts = rows.unpack(outcome.tables, self.schemas), outcome.parts
         evaluations = [job for job in batch if not job.spec.objective]
         if unwanted := [job for job in evaluations if not self.is_wanted(job)]:
             tables |= {name: rows.decode(part) for name, part in parts.items()}
             tables, parts = _without(tables, unwanted), {}
-        self._count_evaluations([job for job in evaluations if job not in unwanted], tables)
+        wanted = [job for job in evaluations if job not in unwanted]
+        self._count_evaluations(wanted, tables)
         scored, ended_steps = self._add_tuning_results(batch, outcome)
         for name, score_rows in rows.score_tables(scored, self.schemas).items():
             tables[name] = pa.concat_tables([tables.get(name, score_rows[:0]), score_rows])
         self.trials_done += len(tables.get("trials", ()))
         if tables:
-            self._writer.add({name: tables[name] for name in tables.keys() - parts.keys()}, parts)
+            unencoded = {name: tables[name] for name in tables.keys() - parts.keys()}
+            self._writer.add(unencoded, parts, _run_ids(job for job in wanted if job.is_rerun))
         for key, winners in ended_steps:
             self._end_step(key, winners)
 
     def _add_tuning_results(
-        self, batch: Sequence[Job], outcome: Success
+        self, batch: Sequence[Job], outcome: BatchResult
     ) -> tuple[list[Scored], list[tuple[_Key, Sequence[int]]]]:
         """Returns the new scores, and each search that has ended a step, with any winners."""
         scored, ended_steps, searches = [], [], iter(outcome.searches)
-        for job, results in zip(batch, outcome.tuning_results, strict=True):
+        for job, results in zip(batch, outcome.tuning_results, strict=False):
             if not job.spec.objective:
                 continue
             key = job.spec.cell_id, job.spec.repeat
@@ -187,15 +191,15 @@ class Scheduler:
                 self._between_steps.append(key)
         return [job for job in failed if not job.spec.search]
 
-    def record_failures(self, abandoned: Iterable[tuple[Job, Failure]]) -> None:
-        """Store failures. A search with one stays at its round, so that no fault steers it."""
-        failures = [
-            rows.failure_row(job.spec, replicate, failure)
-            for job, failure in abandoned
-            for replicate in job.replicates.tolist()
-        ]
-        if failures:
-            self._writer.add({"failures": pa.Table.from_pylist(failures, self.schemas["failures"])})
+    def give_up(self, job: Job, failure: Failure, device: str) -> None:
+        """Count a run as failed or timed out. Its cell or its search then goes on."""
+        replicate = int(job.replicates[0])
+        self.record([job], rows.given_up(job.spec, replicate, failure, device, self.schemas))
+
+    def record_probes(self, probes: Iterable[tuple[Job, Failure]]) -> None:
+        """Store the errors for which a study stops early."""
+        failures = (rows.failure_row(job.spec, int(job.replicates[0]), f) for job, f in probes)
+        self._writer.add(rows.score_tables((("failures", row) for row in failures), self.schemas))
 
     def _load(self, family: Sequence[CellPlan]) -> list[_Key]:
         """Take up what is stored of a cell and its followers. Returns those with work left."""
@@ -245,9 +249,15 @@ class Scheduler:
     def _next_jobs(self, key: _Key) -> list[Job]:
         if tuning := self._tunings.get(key):
             sources = self._sources(tuning)
-            return (
-                [tuning.as_job(sources)] if self._goes_whole(tuning) else tuning.next_jobs(sources)
-            )
+            if self._goes_whole(tuning):
+                return [tuning.as_job(sources)]
+            jobs, refused = tuning.next_step(sources)
+            if refused:
+                self.trials_done += len(refused)
+                self._writer.add(rows.score_tables(refused, self.schemas))
+            if not jobs:
+                self._end_step(key, tuning.search.outcome().winners)
+            return jobs
         return self._fresh[key[0]].take_jobs()
 
     def _goes_whole(self, tuning: Tuning) -> bool:
@@ -257,6 +267,8 @@ class Scheduler:
         """
         searches = len(self._tunings)
         if self.searching_workers < 2 or searches < 2 or tuning.has_failed_whole:
+            return False
+        if tuning.cell.record.time_limit:  # A run that timed out would be tried again.
             return False
         if (self.has_gpus or tuning.jobs.needs_gpus) and "cuda" in self._devices(tuning.cell.id):
             return False
@@ -292,9 +304,13 @@ class Scheduler:
             self._between_steps.append((cell_id, None))
 
 
+def _run_ids(jobs: Iterable[Job]) -> list[str]:
+    return [job.spec.run_id(number) for job in jobs for number in job.replicates.tolist()]
+
+
 def _without(tables: dict[str, pa.Table], jobs: Sequence[Job]) -> dict[str, pa.Table]:
     """The rows of other runs than those of the jobs."""
-    ids = [job.spec.run_id(number) for job in jobs for number in job.replicates.tolist()]
+    ids = _run_ids(jobs)
     return {name: table.filter(~pc.field("run_id").isin(ids)) for name, table in tables.items()}
 
 

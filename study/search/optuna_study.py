@@ -100,8 +100,7 @@ def _distribution(domain: Range | Choices, real: bool, by_rank: bool) -> BaseDis
 
 
 def _are_maximised(search: SearchRecord, task: TaskDescription) -> list[bool]:
-    objectives = filter(None, (search.objective, search.second_objective))
-    return [task.measure(name).better == "higher" for name in objectives]
+    return [task.measure(name).better == "higher" for name in search.objectives]
 
 
 def _create(

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from metatransfer.analysis.results.manifest import SearchRecord
-from metatransfer.analysis.stats.selection import mean_score, metric
-from metatransfer.schema import Measure, Value
+from metatransfer.analysis.stats.selection import Trial, mean_score, metric
+from metatransfer.schema import FAILED_STATUSES, Measure, Value
 from metatransfer.tasks.core.settings import Values
 
 _PENALTY_FACTOR = 10
@@ -18,17 +18,41 @@ def penalty_of(budget: Sequence[str], corners: Sequence[Values]) -> float | None
     return _PENALTY_FACTOR * max(budgets) if budget else None
 
 
-def score(values: Sequence[Value], objective: Measure, penalty: float | None) -> float:
-    """The mean of the objective, or of its logarithm if it is a time.
+def scored_trial(
+    search: SearchRecord,
+    objective: Measure,
+    params: Values,
+    values: Sequence[Value],
+    statuses: Sequence[str],
+    measures: Sequence[Values],
+) -> Trial:
+    """A trial from each run's objective, status and other measures.
 
-    A run that did not converge counts as `penalty`, so it is worse than every run that did. For
-    other objectives, one run without a value gives the worst score there is.
+    Its score is the mean of the objective, or of its logarithm if it is a time. A run that did not
+    converge counts as the search's penalty, so it is worse than every run that did. One run that
+    failed, or that has no value of another objective, gives the worst score there is.
     """
-    mean = mean_score(values, penalty)
-    return worst_score(objective) if mean is None else mean
+    pairs = zip(values, statuses, strict=True)
+    finished = [value for value, status in pairs if status not in FAILED_STATUSES]
+    mean = mean_score(finished, search.penalty) if finished else None
+    failed = len(values) - len(finished)
+    return Trial(
+        params,
+        score=worst_score(objective) if failed or mean is None else mean,
+        metrics=_metrics(search, statuses, measures),
+        failed=failed,
+        finished_score=mean if failed else None,
+    )
 
 
-def metrics_of(
+def refused_trial(search: SearchRecord, objective: Measure, params: Values, reason: str) -> Trial:
+    """A trial at a point that the settings refuse, which has no runs."""
+    worst = worst_score(objective)
+    first_score = worst if search.prune else None
+    return Trial(params, worst, first_score, dict.fromkeys(search.metrics), refused=reason)
+
+
+def _metrics(
     search: SearchRecord, statuses: Sequence[str], measures: Sequence[Values]
 ) -> dict[str, float | None]:
     """The second objective and the constrained quantities of some runs, each in its own unit."""

@@ -5,7 +5,7 @@ the search is the same for any number of workers, across a resume, and when it i
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median_high
 
 from metatransfer.analysis.results.manifest import CellRecord, Domains, Manifest, SearchRecord
@@ -69,8 +69,8 @@ class Search:
     def should_prune(self, number: int, first_score: float) -> bool:
         """Whether to prune a trial: its first score is worse than the earlier rounds' median."""
         sign = -1 if self.objective.better == "higher" else 1
-        _, numbers, _ = self._round(number)
-        losses = [sign * (self.finished[n].first_score or 0) for n in range(numbers.start)]
+        earlier = range(self.round_of(number).start)
+        losses = [sign * (self.finished[n].first_score or 0) for n in earlier]
         return bool(losses) and sign * first_score > median_high(losses)
 
     @property
@@ -79,8 +79,14 @@ class Search:
         first = min(SHARED_POINTS, self.record.trials)
         return bool(self.record.starts_from) and self.consecutive_scored < first
 
-    def ask(self, sources: Sequence[Source] = ()) -> dict[int, Values]:
-        """The unscored trials of the first round that has any."""
+    def round_of(self, number: int) -> range:
+        """The trials that are proposed together with this one."""
+        return self._round(number)[1]
+
+    def ask(
+        self, sources: Sequence[Source], is_refused: Callable[[Values], object]
+    ) -> dict[int, Values]:
+        """The unscored trials of the first round that has any. They avoid refused points."""
         record, numbers, narrower = self._round(self.consecutive_scored)
         history = [self.finished[number] for number in range(numbers.start)]
         seeds = [self._seed(number) for number in numbers]
@@ -91,7 +97,9 @@ class Search:
         asked = {number: points[number] for number in numbers if number not in self.finished}
         if record.sampler == "classic":
             return asked
-        untried = Untried(record, [trial.params for trial in self.finished.values()])
+        tried = [trial.params for trial in self.finished.values()]
+        # A grid comes to every point anyway.
+        untried = Untried(record, tried, None if record.sampler == "grid" else is_refused)
         return {number: untried.take(point, self._seed(number)) for number, point in asked.items()}
 
     def _round(self, number: int) -> tuple[SearchRecord, range, Domains | None]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from metatransfer.tasks.core.settings import Values
 _ATTEMPTS = 60
 _FIRST_RADIUS = 0.02
 _RADIUS_GROWTH = 1.08
+_MAX_REFUSED = 300
+"""So many points are looked at for one that the settings accept."""
 
 
 def grid_size(search: SearchRecord) -> float:
@@ -85,19 +87,29 @@ def positions_of(search: SearchRecord, point: Values) -> np.ndarray:
 
 
 class Untried:
-    """Hands out each point of a space once."""
+    """Hands out each point of a space once. One that `is_refused` comes only for want of others."""
 
-    def __init__(self, search: SearchRecord, tried: Sequence[Values]) -> None:
-        self._search = search
+    def __init__(
+        self,
+        search: SearchRecord,
+        tried: Sequence[Values],
+        is_refused: Callable[[Values], object] | None = None,
+    ) -> None:
+        self._search, self._is_refused = search, is_refused
         self._tried = set(map(self._key, tried))
-        self._in_order = self._all_points()
 
     def take(self, proposal: Values, seed: int) -> Values:
         """`proposal` if it is new, else a new point near it, else the first new point there is."""
-        candidates = itertools.chain([proposal], self._near(proposal, seed), self._in_order)
-        point = next(point for point in candidates if self._key(point) not in self._tried)
+        point = next(self._new(proposal, seed))
+        if self._is_refused and self._is_refused(point):
+            others = itertools.islice(self._new(proposal, seed), _MAX_REFUSED)
+            point = next(itertools.filterfalse(self._is_refused, others), point)
         self._tried.add(self._key(point))
         return point
+
+    def _new(self, proposal: Values, seed: int) -> Iterator[Values]:
+        candidates = itertools.chain([proposal], self._near(proposal, seed), self._all_points())
+        return (point for point in candidates if self._key(point) not in self._tried)
 
     def _key(self, point: Values) -> frozenset[tuple[str, Value]]:
         """Points that differ by rounding alone have one key."""

@@ -19,7 +19,7 @@ SUPERSEDED = "superseded"
 
 def stored_files(folder: Folder, manifest: Manifest) -> list[str]:
     """All our Parquet files, current or not."""
-    superseded = [f"{SUPERSEDED}/{table}" for table in ("runs", *manifest.task_tables)]
+    superseded = [f"{SUPERSEDED}/{table}" for table in manifest.tables]
     return [
         f"{directory}/{name}"
         for directory in (*manifest.tables, *superseded)

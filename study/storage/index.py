@@ -1,5 +1,6 @@
 """What a folder already holds, indexed by search, without a Python object for each row."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,17 +8,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metatransfer.analysis.results.manifest import METRICS
+from metatransfer.analysis.results.manifest import METRICS, Manifest
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.selection import Trial, read_trials
+from metatransfer.analysis.stats.selection import STORED_FIELDS, Trial, read_trials
 from metatransfer.tasks.core.backend import Floats, Ints
 
 
 class _GroupedRows:
     """Some columns of a table, by cell and repeat. The repeat is None without a search."""
 
-    def __init__(self, results: Results, table: str, columns: Sequence[str]) -> None:
-        rows = results.arrow(table, ["cell_id", "repeat", *columns])
+    def __init__(
+        self,
+        results: Results,
+        table: str,
+        columns: Sequence[str],
+        where: pc.Expression | None = None,
+    ) -> None:
+        columns = [name for name in columns if name in results.manifest.tables[table]]
+        rows = results.arrow(table, ["cell_id", "repeat", *columns], where)
         cells = rows["cell_id"].combine_chunks().dictionary_encode()
         repeats = pc.fill_null(rows["repeat"], -1).to_numpy()
         # One sort key: the cell in the upper 32 bits, and the repeat plus one in the lower.
@@ -34,21 +42,36 @@ class _GroupedRows:
     def _column(self, name: str, cell_id: str, repeat: int | None) -> pa.ChunkedArray:
         return self._rows[name].slice(*self._spans.get((cell_id, repeat), (0, 0)))
 
-    def _lists(self, cell_id: str, repeat: int) -> list[list[Any]]:
-        return [self._column(name, cell_id, repeat).to_pylist() for name in self._rows.column_names]
+    def _lists(self, cell_id: str, repeat: int) -> dict[str, list[Any]]:
+        return self._rows.slice(*self._spans.get((cell_id, repeat), (0, 0))).to_pydict()
+
+
+def needs_rerun(manifest: Manifest) -> pc.Expression:
+    """Selects the runs that have failed, or that have timed out under a lower limit than theirs."""
+    by_limit = defaultdict(list)
+    for cell in manifest.cells:
+        by_limit[cell.time_limit].append(cell.cell_id)
+    is_within_limit = pc.scalar(True)
+    for limit, cell_ids in by_limit.items():
+        if limit:
+            is_within_limit &= ~pc.field("cell_id").isin(cell_ids) | (pc.field("seconds") < limit)
+    status = pc.field("status")
+    return (status == "failed") | ((status == "timed_out") & is_within_limit)
 
 
 class StoredRuns(_GroupedRows):
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, where: pc.Expression) -> None:
         manifest = results.manifest
         headlines = {task.headline.name for task in manifest.tasks.values() if manifest.precision}
-        super().__init__(results, "runs", ["replicate", "run_id", *headlines])
+        super().__init__(results, "runs", ["replicate", "run_id", *headlines], where)
 
     def values(self, headline: str, cell_id: str, repeat: int | None) -> Floats:
         """A headline measure in each of `replicates`. Only a study with a precision has them."""
         return self._column(headline, cell_id, repeat).cast(pa.float64()).to_numpy()
 
     def replicates(self, cell_id: str, repeat: int | None) -> Ints:
+        if (cell_id, repeat) not in self._spans:
+            return np.empty(0, int)
         return self._column("replicate", cell_id, repeat).to_numpy()
 
     def first_id(self, cell_id: str, repeat: int | None) -> str:
@@ -58,20 +81,21 @@ class StoredRuns(_GroupedRows):
 
 class StoredTrials(_GroupedRows):
     def __init__(self, results: Results) -> None:
-        metrics = filter(None, [results.manifest.metrics_column])
-        super().__init__(results, "trials", ["trial", "params", "score", "first_score", *metrics])
+        self._metrics = results.manifest.metrics_column
+        columns = ["trial", "params", *STORED_FIELDS, *filter(None, [self._metrics])]
+        super().__init__(results, "trials", columns)
 
     def of(self, cell_id: str, repeat: int) -> dict[int, Trial]:
-        numbers, *columns = self._lists(cell_id, repeat)
-        return dict(zip(numbers, read_trials(*columns), strict=True))
+        columns = self._lists(cell_id, repeat)
+        return dict(zip(columns["trial"], read_trials(columns, self._metrics), strict=True))
 
 
 class StoredRaces(_GroupedRows):
     def __init__(self, results: Results) -> None:
-        super().__init__(results, "races", ["trial", "stage", "params", "score", METRICS])
+        super().__init__(results, "races", ["trial", "stage", "params", *STORED_FIELDS, METRICS])
 
     def of(self, cell_id: str, repeat: int) -> dict[tuple[int, int], Trial]:
         """By trial and stage."""
-        numbers, stages, params, scores, metrics = self._lists(cell_id, repeat)
-        trials = read_trials(params, scores, metrics=metrics)
-        return dict(zip(zip(numbers, stages, strict=True), trials, strict=True))
+        columns = self._lists(cell_id, repeat)
+        keys = zip(columns["trial"], columns["stage"], strict=True)
+        return dict(zip(keys, read_trials(columns, METRICS), strict=True))

@@ -15,29 +15,57 @@ from metatransfer.analysis.results.folder import STAGING, Folder
 from metatransfer.analysis.results.manifest import MANIFEST, holds_results
 from metatransfer.errors import InputError
 
-_LOCK, _LEASES = ".lock", ".leases"
+_LOCK, _OWNER, _LEASES = ".lock", ".owner", ".leases"
 LEASE_SECONDS = 30.0
 """An object store has no locks. A driver there renews a lease, six times within its term."""
 
 
 @contextmanager
-def locked(folder: Folder) -> Iterator[Callable[[], None]]:
-    """Lock a folder. Yields a check to call before a write, which fails if the lock was lost."""
+def locked(folder: Folder) -> Iterator[None]:
+    """Lock a folder. Within the block, a change to it fails once it is not this driver's."""
     if folder.local:
         _make_folder(folder.local)
     is_ours = folder.has(MANIFEST) or holds_results(folder)
-    if not is_ours and folder.top_names() - {_LOCK, _LEASES, STAGING}:
+    if not is_ours and folder.top_names() - {_LOCK, _OWNER, _LEASES, STAGING}:
         raise InputError(f"{folder} holds other files, and no results. Choose another --out.")
+    with (_owned if folder.local else _leased)(folder) as check:
+        unlocked, folder.check_lock = folder.check_lock, check
+        try:
+            yield
+        except InputError:
+            check()  # A folder that has gone explains any other error.
+            raise
+        finally:
+            folder.check_lock = unlocked
+        check()
+
+
+@contextmanager
+def _owned(folder: Folder) -> Iterator[Callable[[], None]]:
+    """A lock follows a folder that is renamed or removed. So the driver's name is checked too."""
+    owner, name = Path(folder.path(_OWNER)), uuid.uuid4().hex.encode()
+
+    def check() -> None:
+        with folder.reading(_OWNER), suppress(FileNotFoundError, NotADirectoryError):
+            if owner.read_bytes() == name:
+                return
+        raise InputError(
+            f"{folder} was removed, renamed or taken over during this run, which has stopped."
+        )
+
     with ExitStack() as stack:
-        if folder.local is None:
-            yield stack.enter_context(_leased(folder))
-            return
         with folder.writing():
             try:
-                stack.enter_context(FileLock(folder.local / _LOCK, timeout=2))
+                stack.enter_context(FileLock(folder.path(_LOCK), timeout=2))
             except Timeout:
                 raise _in_use_error(folder) from None
-        yield lambda: None
+            owner.write_bytes(name)
+        try:
+            yield check
+        finally:
+            with suppress(InputError, OSError):
+                check()
+                owner.unlink()
 
 
 def _make_folder(path: Path) -> None:

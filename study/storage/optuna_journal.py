@@ -50,4 +50,5 @@ def write_journal(store: Store) -> None:
             history = [trials[number] for number in numbers]
             task = manifest.tasks[cell.task]
             write_study(cell.search, task, history, storage, name)
-    store.write("search/journal.log", "".join(f"{json.dumps(log)}\n" for log in logs).encode())
+    lines = "".join(f"{json.dumps(log)}\n" for log in logs)
+    store.folder.write("search/journal.log", lines.encode())

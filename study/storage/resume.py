@@ -19,7 +19,8 @@ def extend(old: Manifest, new: Manifest, folder: Folder) -> Manifest:
         )
     versions = (*old.versions, *(entry for entry in new.versions if entry not in old.versions))
     tables = {name: old.tables.get(name, {}) | columns for name, columns in new.tables.items()}
-    return new.model_copy(update={"versions": versions, "hardware": old.hardware, "tables": tables})
+    kept = {"hardware": old.hardware, "folder_id": old.folder_id or new.folder_id}
+    return new.model_copy(update={"versions": versions, "tables": tables, **kept})
 
 
 def is_stored_as(name: str, stored_name: str, stored: Manifest) -> bool:

@@ -7,7 +7,7 @@ from an interrupted write, and one that is absent beside it has been lost.
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +40,14 @@ _SETTLED_SHARE = 1 / 8
 """A commit with this share of that size is not written again."""
 
 
+def is_among(columns: Sequence[str], keys: Collection[Sequence[object]]) -> pc.Expression | None:
+    """Selects the rows that have one of `keys` in these columns. None if there are no keys."""
+    if not keys:
+        return None
+    joined = pc.binary_join_element_wise(*(pc.field(name).cast("str") for name in columns), " ")
+    return joined.isin([" ".join(map(str, key)) for key in keys])
+
+
 class Store:
     """Writes a locked folder. Opening it brings the files in line with `manifest`.
 
@@ -49,15 +57,9 @@ class Store:
         written: The parts that it has written.
     """
 
-    def __init__(
-        self,
-        folder: Folder,
-        manifest: Manifest,
-        stored: Manifest | None = None,
-        check_lock: Callable[[], None] = lambda: None,
-    ) -> None:
-        """`stored` is the manifest that the files follow now. `check_lock` precedes each write."""
-        self.folder, self.manifest, self._check_lock = folder, manifest, check_lock
+    def __init__(self, folder: Folder, manifest: Manifest, stored: Manifest | None = None) -> None:
+        """`stored` is the manifest that the files follow now."""
+        self.folder, self.manifest = folder, manifest
         self.written: set[str] = set()
         self._parts, self._relabeller = Parts(folder, manifest), Relabeller(manifest)
         self._groups = {table: [table] for table in INDEPENDENT_TABLES}
@@ -74,8 +76,9 @@ class Store:
         self._parts.check_none_missing()
         for marker_table in self._groups:
             self._recover(marker_table)
-        directory = f"{SUPERSEDED}/runs"
-        self._update("runs", directory, filter(commit_span, folder.entries(directory)))
+        for table in ("runs", "trials", "races"):
+            directory = f"{SUPERSEDED}/{table}"
+            self._update(table, directory, filter(commit_span, folder.entries(directory)))
         spans = (commit_span(name) for sizes in self._sizes.values() for name in sizes)
         self._last_commit = max((last for _, last in filter(None, spans)), default=0)
 
@@ -83,16 +86,12 @@ class Store:
         self.manifest = manifest
         content = manifest.as_json()
         for name in (MANIFEST, SPARE_MANIFEST):
-            self.write(name, content)
-
-    def write(self, name: str, content: bytes) -> None:
-        self._check_lock()
-        self.folder.write(name, content)
+            self.folder.write(name, content)
 
     def keep_inputs(self, contents: Mapping[str, bytes]) -> None:
         """Keep what was read from input files, so that a replay does without them."""
         for name in contents.keys() - self.folder.entries(INPUTS).keys():
-            self.write(f"{INPUTS}/{name}", contents[name])
+            self.folder.write(f"{INPUTS}/{name}", contents[name])
 
     def append(self, tables: Mapping[str, pa.Table]) -> None:
         """Add rows to several tables. All of a run's rows count together or not at all."""
@@ -124,30 +123,32 @@ class Store:
                 for table in reversed(group):
                     self._remove(table, names)
 
-    def supersede(self, searches: Collection[tuple[str, int]]) -> None:
-        """Move the runs of each (cell, repeat), with their other rows, into `superseded`."""
-        if not searches:
-            return
-        keys = [f"{cell} {repeat}" for cell, repeat in searches]
-        key = pc.binary_join_element_wise(pc.field("cell_id"), pc.field("repeat").cast("str"), " ")
-        for name in current_parts(self._sizes["runs"]):
-            stale = self._read("runs", name, ["run_id", "cell_id", "repeat"]).filter(key.isin(keys))
-            if len(stale):
-                for table in self._groups["runs"]:
-                    self._move_stale(table, name, pc.field("run_id").isin(stale["run_id"]))
+    def supersede(self, table: str, is_stale: pc.Expression | None, keep: bool = True) -> None:
+        """Move some runs with their other rows, or some trials or races, into `superseded`.
 
-    def _move_stale(self, table: str, name: str, is_stale: pc.Expression) -> None:
+        Args:
+            is_stale: Selects them by cell, repeat and trial, or runs by their ids.
+            keep: Without it they are removed.
+        """
+        columns = ["cell_id", "repeat", "trial", *(["run_id"] if table == "runs" else [])]
+        for name in () if is_stale is None else current_parts(self._sizes[table]):
+            if len(stale := self._read(table, name, columns).filter(is_stale)):
+                selected = pc.field("run_id").isin(stale["run_id"]) if table == "runs" else is_stale
+                for member in self._groups[table]:
+                    self._move_stale(member, name, selected, keep)
+
+    def _move_stale(self, table: str, name: str, is_stale: pc.Expression, keep: bool) -> None:
         """Move a file's stale rows. Doing this again after an interruption duplicates none."""
         rows = self._read(table, name)
-        stale = rows.filter(is_stale)
-        if len(stale):
-            destination = f"{SUPERSEDED}/{table}"
-            pieces = [stale]
+        pieces = [rows.filter(is_stale)]
+        if not len(pieces[0]):
+            return
+        destination = f"{SUPERSEDED}/{table}"
+        if keep:
             if self.folder.has(f"{destination}/{name}"):
-                is_duplicate = pc.field("run_id").isin(pc.unique(stale["run_id"]))
-                pieces.insert(0, self._read(destination, name).filter(~is_duplicate))
+                pieces.insert(0, self._read(destination, name).filter(~is_stale))
             self._write_part(destination, name, self._encode(table, pieces))
-            self._write_part(table, name, self._encode(table, [rows.filter(~is_stale)]))
+        self._write_part(table, name, self._encode(table, [rows.filter(~is_stale)]))
 
     def _mergeable_commits(self, marker_table: str) -> Iterator[list[str]]:
         """Consecutive commits, in lists that each fit into one merged file."""
@@ -222,7 +223,7 @@ class Store:
 
     def _write_part(self, directory: str, name: str, content: pa.Buffer) -> None:
         file = f"{directory}/{name}"
-        self.write(file, with_checksum(file, content.to_pybytes()))
+        self.folder.write(file, with_checksum(file, content.to_pybytes()))
         self._sizes.setdefault(directory, {})[name] = len(content)
         self.written.add(file)
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 
@@ -20,8 +19,8 @@ from metatransfer.analysis.results.manifest import (
 from metatransfer.analysis.results.parts import Parts
 from metatransfer.errors import DamageError, InputError
 from metatransfer.study.storage.damage import set_aside, stored_files
-from metatransfer.study.workers.messages import run_id
-from metatransfer.tasks.core.random_streams import ReplicateId
+from metatransfer.study.workers.messages import run_ids
+from metatransfer.tasks.core.settings import Values
 
 
 def stored_manifest(folder: Folder) -> Manifest | None:
@@ -62,6 +61,15 @@ def _rebuilt(folder: Folder, planned: Manifest) -> Manifest:
     return manifest
 
 
+def refuse_mixed_rows(folder: Folder, manifest: Manifest) -> None:
+    """Raise an error if the folder holds rows that the manifest's study cannot have given."""
+    if mismatch := StoredIds(folder, manifest).mismatch():
+        raise InputError(
+            f"{folder} holds rows of another study than this one: {mismatch}. No result from it "
+            "can be trusted. Run the study into a new folder, with --out."
+        )
+
+
 class StoredIds:
     """The ids in the readable parts of a folder, beside those that a manifest gives."""
 
@@ -70,50 +78,54 @@ class StoredIds:
         self._cells = {cell.cell_id: cell for cell in manifest.cells}
         key = ["cell_id", "repeat", "trial"]
         # A driver stores a trial before its runs, so they are read in the other order.
-        runs = self._read("runs", [*key, "replicate", "run_id"]).sort_by("replicate")
-        last = runs.group_by(key, use_threads=False).aggregate(
-            [("replicate", "last"), ("run_id", "last")]
-        )
-        self._runs = last.rename_columns([*key, "replicate", "run_id"]).to_pylist()
-        """The last run of each cell and winner."""
-        trials = self._read("trials", [*key, "params"]).to_pydict().values()
-        self._params = {(c, r, t): params for c, r, t, params in zip(*trials, strict=True)}
+        runs = self._read("runs", [*key, "replicate", "run_id"]).group_by(key, use_threads=False)
+        self._runs = runs.aggregate([("replicate", "list"), ("run_id", "list")])
+        self._winners = list(zip(*(self._runs[name].to_pylist() for name in key), strict=True))
+        """The cell, repeat and trial of each row of `_runs`, which lists their runs."""
+        trials = set(zip(*self._read("trials", [*key, "params"]).to_pydict().values(), strict=True))
+        self._params = {(c, r, t): params for c, r, t, params in trials}
+        self._has_rival_trials = len(self._params) < len(trials)
 
     def mismatch(self) -> str | None:
         """Why the rows cannot be those of the manifest. None if they can."""
-        stored_cells = {run["cell_id"] for run in self._runs} | {key[0] for key in self._params}
+        stored_cells = {cell_id for cell_id, _, _ in (*self._winners, *self._params)}
         if unknown := stored_cells - self._cells.keys():
             return f"{len(unknown):,} of the {len(stored_cells):,} stored cells are not in it"
+        if self._has_rival_trials:
+            return "some trial is stored twice, with other values"
         for cell_id, _, trial in self._params:
             search = self._cells[cell_id].search
             if search is None or trial >= search.trials:
                 return "more trials are stored than it has"
-        for run in self._runs:
-            if run["replicate"] >= self._manifest.replicates:
+        lists = self._runs["replicate_list"], self._runs["run_id_list"]
+        for winner, replicate_list, id_list in zip(self._winners, *lists, strict=True):
+            replicates, tuned = replicate_list.values.to_pylist(), self._tuned(*winner)
+            if max(replicates) >= self._manifest.replicates:
                 return "more replicates are stored than it has"
-            if self._expected_id(run) not in (None, run["run_id"]):
-                return "the stored runs have another seed"
+            if tuned is not None:
+                expected = run_ids(winner[0], self._manifest.seed, "evaluation", replicates, tuned)
+                if expected != id_list.values.to_pylist():
+                    return "stored runs have another seed"
         return None
 
     def doubt(self) -> str | None:
-        if (self._runs or self._params) and not any(map(self._expected_id, self._runs)):
+        has_rows = self._winners or self._params
+        if has_rows and all(self._tuned(*winner) is None for winner in self._winners):
             return "no stored run shows which seed was used"
         return None
 
     @property
     def lacks_trials(self) -> bool:
         """Whether the trial that some run took its settings from is gone."""
-        return not all(map(self._expected_id, self._runs))
+        return any(self._tuned(*winner) is None for winner in self._winners)
 
-    def _expected_id(self, run: dict[str, Any]) -> str | None:
-        """None if the run's trial is not stored."""
-        searched = self._cells[run["cell_id"]]
+    def _tuned(self, cell_id: str, repeat: int | None, trial: int | None) -> Values | None:
+        """The tuned values of a cell's runs. None if their trial is not stored."""
+        searched = self._cells[cell_id]
         while searched.follows:
             searched = self._cells[searched.follows]
-        key = searched.cell_id, run["repeat"], run["trial"]
-        params = "{}" if run["trial"] is None else self._params.get(key)
-        replicate_id = ReplicateId(self._manifest.seed, "evaluation", run["replicate"])
-        return params and run_id(run["cell_id"], replicate_id, json.loads(params))
+        params = "{}" if trial is None else self._params.get((searched.cell_id, repeat, trial))
+        return json.loads(params) if params else None
 
     def _read(self, table: str, columns: list[str]) -> pa.Table:
         rows = [self._manifest.arrow_schema(table).empty_table().select(columns)]

@@ -1,21 +1,25 @@
 """Writing on a separate thread, so no worker waits for a disk and no signal cuts a commit."""
 
+import itertools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Self
 
 import pyarrow as pa
 
 from metatransfer.study.storage.optuna_journal import write_journal
-from metatransfer.study.storage.store import Store
+from metatransfer.study.storage.store import Store, is_among
 
 COMMIT_SECONDS = 2.0
 _COMMIT_BYTES = 2**25
 MIN_MERGE_SAVING = 32
 """While a study runs, files are merged once that leaves so many fewer commits."""
 _JOURNAL_SECONDS = 30.0
+LOGS = "logs"
+_LOG_BYTES = 2**20
+"""An object store cannot append, so a log is written whole. Past this size a new one is begun."""
 
 
 class Writer:
@@ -27,6 +31,10 @@ class Writer:
         self._waiting: list[Mapping[str, pa.Table]] = []
         self._waiting_parts: list[Mapping[str, pa.Buffer]] = []
         self._superseded: set[tuple[str, int]] = set()
+        self._replaced: list[str] = []
+        self._output: list[str] = []
+        self._log_names = (f"{time.strftime('%Y%m%d-%H%M%S')}-{n}.log" for n in itertools.count())
+        self._log_name, self._log = "", b""
         self._waiting_bytes = 0
         self._closing = self._flushing = False
         self._error: BaseException | None = None
@@ -49,22 +57,33 @@ class Writer:
             raise self._error
 
     def add(
-        self, tables: Mapping[str, pa.Table], parts: Mapping[str, pa.Buffer] | None = None
+        self,
+        tables: Mapping[str, pa.Table],
+        parts: Mapping[str, pa.Buffer] | None = None,
+        replaced: Collection[str] = (),
     ) -> None:
         """This waits only while a whole commit is queued behind the one being written.
 
-        `parts` are Parquet files, which become a commit of their own.
+        Args:
+            parts: Parquet files, which become a commit of their own.
+            replaced: The ids of the runs among these that have a row already, which then goes.
         """
         with self._changed:
             self._changed.wait_for(lambda: self._waiting_bytes < _COMMIT_BYTES or self._error)
             self.check()
             self._waiting.append(tables)
+            self._replaced += replaced
             self._waiting_bytes += sum(rows.get_total_buffer_size() for rows in tables.values())
             if parts:
                 self._waiting_parts.append(parts)
                 self._waiting_bytes += sum(map(len, parts.values()))
             if self._waiting_bytes >= _COMMIT_BYTES:
                 self._changed.notify_all()
+
+    def log(self, text: str) -> None:
+        """Add what a class has printed to the folder's log."""
+        with self._changed:
+            self._output.append(text)
 
     def flush(self) -> None:
         """Make what has been added so far a commit of its own."""
@@ -105,9 +124,12 @@ class Writer:
             waiting, self._waiting = self._waiting, []
             waiting_parts, self._waiting_parts = self._waiting_parts, []
             superseded, self._superseded = self._superseded, set()
+            replaced, self._replaced = self._replaced, []
+            output, self._output = self._output, []
             self._waiting_bytes, self._flushing = 0, False
             is_last = self._closing
             self._changed.notify_all()
+        self._store.folder.check_lock()  # also while there is nothing to write
         pieces = defaultdict(list)
         for tables in waiting:
             for name, rows in tables.items():
@@ -116,9 +138,18 @@ class Writer:
         if scores := {name: commit.pop(name) for name in commit.keys() & {"trials", "races"}}:
             # Scores go first: after a crash they show which half-moved runs are superseded.
             self._store.append(scores)
-        self._store.supersede(superseded)
+        self._store.supersede("runs", is_among(["cell_id", "repeat"], superseded))
+        self._store.supersede("runs", is_among(["run_id"], list(zip(replaced))), keep=False)
         if commit:
             self._store.append(commit)
         for parts in waiting_parts:
             self._store.append_parts(parts)
+        if output:
+            self._write_log("".join(output).encode())
         return None if is_last else set(pieces)
+
+    def _write_log(self, added: bytes) -> None:
+        if not 0 < len(self._log) < _LOG_BYTES:
+            self._log_name, self._log = next(self._log_names), b""
+        self._log += added
+        self._store.folder.write(f"{LOGS}/{self._log_name}", self._log)

@@ -1,19 +1,26 @@
 """From a cell and its tuned values to a job."""
 
+import math
 from typing import Any
 
-from metatransfer.study.config.resolve import Resolver
+from metatransfer.analysis.results.manifest import Manifest
+from metatransfer.errors import InputError
+from metatransfer.study.config.resolve import ResolvedSettings, Resolver
 from metatransfer.study.config.sweep import CellPlan
 from metatransfer.study.workers.messages import Job, RunSpec
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.settings import Values
 
+_GROUP_SHARE = 0.1
+"""Runs share one time limit only as far as they are forecast to need this share of it."""
+
 
 class JobMaker:
     """Makes the jobs of one study. `device` is as in `Placement`."""
 
-    def __init__(self, resolve: Resolver, seed: int, device: str) -> None:
-        self._resolve, self._seed, self._device = resolve, seed, device
+    def __init__(self, resolve: Resolver, manifest: Manifest, device: str) -> None:
+        self._resolve, self._device = resolve, device
+        self._seed, self._folder_id = manifest.seed, manifest.folder_id
 
     @property
     def needs_gpus(self) -> bool:
@@ -57,10 +64,28 @@ class JobMaker:
             runs_to_end=bool(search.measures) and not settled_together,
         )
 
+    def refusal(self, cell: CellPlan, tuned: Values) -> str | None:
+        """Why the settings refuse a point of the cell's search, or None if they do not."""
+        try:
+            self._resolved(cell, tuned)
+        except InputError as error:
+            return str(error)
+        return None
+
+    def _resolved(self, cell: CellPlan, tuned: Values) -> ResolvedSettings:
+        if not tuned:
+            return cell.corners[0]
+        return self._resolve({**cell.specified, **tuned, **cell.forced}, cell.corners[0].inputs)
+
     def _job(self, cell: CellPlan, replicates: Ints, tuned: Values, **fields: Any) -> Job:
-        resolved = cell.corners[0]
-        if tuned:
-            resolved = self._resolve({**cell.specified, **tuned, **cell.forced}, resolved.inputs)
+        resolved, task, limit = self._resolved(cell, tuned), cell.task, cell.record.time_limit
+        cost = task.cost(resolved.values)
+        max_group = None
+        if resolved.code and (limit or not task.is_vectorised(resolved.values)):
+            max_group = 1
+        elif limit:
+            seconds = max(cost.seconds + cost.preparation_seconds, 1e-6)
+            max_group = 2 ** int(math.log2(max(1, min(_GROUP_SHARE * limit / seconds, 2**30))))
         spec = RunSpec(
             cell_id=cell.id,
             arm=cell.record.arm,
@@ -69,9 +94,14 @@ class JobMaker:
             contents=resolved.inputs.contents,
             code=resolved.code,
             seed=self._seed,
+            searched=cell.objectives,
+            cell_label="the study" if cell.label == "all" else cell.label,
+            folder_id=self._folder_id,
+            time_limit=limit,
+            is_isolated=bool(resolved.code or limit),
+            max_group=max_group,
             **fields,
         )
-        preparation = cell.task.preparation(spec.settings)
-        gpu_cost = None if self._device == "cpu" else cell.task.gpu_cost(spec.settings)
-        costs = cell.task.cost(spec.settings), gpu_cost, self.needs_gpus and bool(gpu_cost)
-        return Job(spec, replicates, len(replicates), preparation, *costs)
+        gpu_cost = None if self._device == "cpu" else task.gpu_cost(spec.settings)
+        costs = cost, gpu_cost, self.needs_gpus and bool(gpu_cost)
+        return Job(spec, replicates, len(replicates), task.preparation(spec.settings), *costs)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
 from metatransfer.schema import Value
+from metatransfer.study.workers.failures import Cause, Failure
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Phase, ReplicateId
-from metatransfer.tasks.core.settings import Values, digest
-from metatransfer.tasks.core.task import RunInput
+from metatransfer.tasks.core.settings import Values, digest, numbered_digests
+from metatransfer.tasks.core.task import RunInput, RunResult
 
 if TYPE_CHECKING:
     from metatransfer.study.workers.tuning import SearchProgress, SearchSpec
@@ -49,6 +49,24 @@ class RunSpec:
     """Whether those need more of a run than `objective` does."""
     search: SearchSpec | None = None
     """If given, this stands for no run, but for the next rounds of a whole search."""
+    searched: tuple[str, ...] = ()
+    """The objectives of the cell's search, also for an evaluation run."""
+    cell_label: str = ""
+    folder_id: str = ""
+    time_limit: float | None = None
+    is_isolated: bool = False
+    """Whether its runs are computed in the worker's child process."""
+    max_group: int | None = None
+    """The most runs that may be computed together."""
+
+    @property
+    def label(self) -> str:
+        """What a message calls it, as in `size = 10, trial 3 (rate = 0.5)`."""
+        if not self.tuned:
+            return self.cell_label
+        trial = f"trial {self.trial}" if self.objective else "the winner"
+        values = (f"{k} = {f'{v:.4g}' if type(v) is float else v}" for k, v in self.tuned.items())
+        return f"{self.cell_label}, {trial} ({', '.join(values)})"
 
     @property
     def phase(self) -> Phase:
@@ -64,18 +82,22 @@ class RunSpec:
         }
 
     def run_id(self, replicate: int) -> str:
-        return run_id(self.cell_id, ReplicateId(self.seed, self.phase, replicate), self.tuned)
+        return digest(self.cell_id, self.seed, self.phase, replicate, self.tuned)
 
     def run_input(self, replicate: int) -> RunInput:
         replicate_id = ReplicateId(self.seed, self.phase, replicate)
         only_measure = None if self.runs_to_end else self.objective
+        name = f"{self.folder_id} {self.run_id(replicate)}"
         return RunInput(
-            self.settings, replicate_id, only_measure, self.contents, self.run_id(replicate)
+            self.settings, replicate_id, only_measure, self.contents, name, self.searched
         )
 
 
-def run_id(cell_id: str, replicate_id: ReplicateId, tuned: Values) -> str:
-    return digest(cell_id, replicate_id.seed, replicate_id.phase, replicate_id.replicate, tuned)
+def run_ids(
+    cell_id: str, seed: int, phase: Phase, replicates: Iterable[int], tuned: Values
+) -> list[str]:
+    """As `RunSpec.run_id`, for many replicates."""
+    return numbered_digests((cell_id, seed, phase), replicates, tuned)
 
 
 BatchSpec = Sequence[tuple[RunSpec, Sequence[int]]]
@@ -90,44 +112,40 @@ class TuningResult(NamedTuple):
     seconds: float
     measures: Values
     """Those of `RunSpec.measures`."""
+    error: str | None = None
+
+    @classmethod
+    def of(cls, spec: RunSpec, result: RunResult, error: str | None = None) -> TuningResult:
+        measures = {name: result.measures.get(name) for name in spec.measures}
+        value = result.measures.get(spec.objective or "")
+        return cls(value, result.status, result.seconds, measures, error)
 
 
 @dataclass(frozen=True)
-class Success:
-    """A batch's results. The worker makes the rows, so the driver does no work for each run.
+class BatchResult:
+    """What became of a batch. The worker makes the rows, so the driver does no work for each run.
 
     Attributes:
+        finished, failed: The first so many runs have results, and the next so many have failed
+            together, for the reason in `failure`. Any others were not begun.
         tuning_results: For each run spec, one for each replicate. Empty for evaluation runs.
         tables: New rows, as a serialised Arrow record batch for each table.
         parts: The evaluation runs' rows as a Parquet file for each table, if they are many.
             `tables` then has `runs` too, and none of the task's.
         searches: For each run spec that stands for a search.
+        output: What users' classes have printed.
     """
 
-    tuning_results: Sequence[Sequence[TuningResult]]
-    tables: Mapping[str, bytes]
-    seconds: float
-    notices: Sequence[str] = ()
+    finished: int = 0
+    failed: int = 0
+    failure: Failure | None = None
+    seconds: float = 0.0
+    tuning_results: Sequence[Sequence[TuningResult]] = ()
+    tables: Mapping[str, bytes] = field(default_factory=dict)
     parts: Mapping[str, pa.Buffer] = field(default_factory=dict)
     searches: Sequence[SearchProgress] = ()
-
-
-Cause = Literal["raised", "crashed", "lost"]
-"""The task raised; its worker died, hung or broke its device; or the worker's node went away."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a batch gave no results. `error` is a one-line summary."""
-
-    error: str
-    traceback: str
-    cause: Cause = "raised"
-
-    @classmethod
-    def of(cls, error: BaseException, cause: Cause = "raised") -> Failure:
-        summary = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        return cls(summary, "".join(traceback.format_exception(error)), cause)
+    notices: Sequence[str] = ()
+    output: str = ""
 
 
 PreparationKey = tuple[str, str, str, bool]
@@ -142,8 +160,8 @@ class Job:
         total_replicates: How many it had before any split. A worker takes its share of these.
         cost, gpu_cost: Of one run on a core, and on a GPU if one may run it.
         needs_gpu: Whether nothing else may.
-        failure_weight: The summed weight of the failed batches that these runs have been in.
-        failed_on: The workers of those batches.
+        failures: The worker and the cause of each time that just these runs have failed.
+        is_rerun: Whether the runs have rows, as failed or timed out, which they are to replace.
     """
 
     spec: RunSpec
@@ -153,8 +171,8 @@ class Job:
     cost: Cost
     gpu_cost: Cost | None = None
     needs_gpu: bool = False
-    failure_weight: int = 0
-    failed_on: frozenset[int] = frozenset()
+    failures: tuple[tuple[int, Cause], ...] = ()
+    is_rerun: bool = False
 
     @property
     def preparation_key(self) -> PreparationKey:
@@ -182,6 +200,9 @@ class Job:
     def with_replicates(self, replicates: Ints) -> Job:
         return replace(self, replicates=replicates)
 
+    def isolated(self) -> Job:
+        return replace(self, spec=replace(self.spec, is_isolated=True))
+
 
 Batch = list[Job]
 
@@ -193,7 +214,7 @@ class Offer:
     Attributes:
         max_seconds: The longest that its batch may be expected to take.
         deadline: The same for jobs that the other device may run too, and would end within this.
-        builtin_only: Whether it refuses users' classes.
+        builtin_only: Whether it refuses whole searches, and runs that need a child process.
     """
 
     device: str = "cpu"
@@ -204,3 +225,16 @@ class Offer:
 
 def count_runs(batch: Iterable[Job]) -> int:
     return sum(len(job.replicates) for job in batch)
+
+
+def split(batch: Batch, count: int) -> tuple[Batch, Batch]:
+    """The first so many runs of a batch, and the others."""
+    first, others = [], []
+    for job in batch:
+        size = len(job.replicates)
+        if count > 0:
+            first.append(job if count >= size else job.with_replicates(job.replicates[:count]))
+        if count < size:
+            others.append(job if count <= 0 else job.with_replicates(job.replicates[count:]))
+        count -= size
+    return first, others

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from metatransfer.schema import Value
-from metatransfer.study.workers.messages import Batch, Failure, Offer, Success
+from metatransfer.study.workers.messages import Batch, BatchResult, Offer
 from metatransfer.study.workers.worker import Worker
 
-CompletedBatches = list[tuple[int, Success | Failure]]
+CompletedBatches = list[tuple[int, BatchResult]]
 """The worker and the outcome of each."""
 
 
@@ -84,3 +84,7 @@ class LocalPool:
 
     def departed(self) -> list[int]:
         return []
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()

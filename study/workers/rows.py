@@ -12,13 +12,14 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from metatransfer.analysis.results.checksums import BLANK_CHECKSUM
-from metatransfer.analysis.stats.selection import Trial
+from metatransfer.analysis.stats.selection import STORED_FIELDS, Trial
 from metatransfer.schema import Value
 from metatransfer.study.config.manifest import CONTROL, FRONT_POINT
 from metatransfer.study.config.resolve import task_of
-from metatransfer.study.workers.messages import Failure, RunSpec, TuningResult
+from metatransfer.study.workers.failures import Failure
+from metatransfer.study.workers.messages import BatchResult, RunSpec, TuningResult
 from metatransfer.tasks.core.settings import builtin_name
-from metatransfer.tasks.core.task import RunResult
+from metatransfer.tasks.core.task import RunResult, Status
 
 Row = dict[str, Value]
 Schemas = Mapping[str, pa.Schema]
@@ -52,7 +53,7 @@ def evaluation_rows(
 def _under_column_names(spec: RunSpec, result: RunResult, renamed: Collection[str]) -> Row:
     """A run's measures and labels. `renamed` are the study's columns called `builtin_NAME`."""
     row = dict(result.measures)
-    if renamed:
+    if renamed and spec.settings["task"] not in spec.code:
         for measure in task_of(spec.settings).description.measures:
             if measure.is_added and builtin_name(measure.name) in renamed:
                 row[builtin_name(measure.name)] = row.pop(measure.name, None)
@@ -123,20 +124,32 @@ def score_tables(scored: Iterable[tuple[str, Row]], schemas: Schemas) -> dict[st
     return {table: pa.Table.from_pylist(rows, schemas[table]) for table, rows in by_table.items()}
 
 
-def score_row(
-    spec: RunSpec, trial: Trial, results: Sequence[TuningResult], metrics_column: str | None
-) -> Row:
-    """What a row of `trials` and one of `races` have in common."""
+def score_row(trial: Trial, results: Sequence[TuningResult], metrics_column: str | None) -> Row:
+    """What a row of `trials` and one of `races` have in common, besides their key."""
     row: Row = {
-        **spec.key_columns,
-        "params": json.dumps(dict(spec.tuned), sort_keys=True),
-        "score": trial.score,
+        "params": json.dumps(dict(trial.params), sort_keys=True),
+        **{name: getattr(trial, name) for name in STORED_FIELDS},
         "converged": sum(result.status == "converged" for result in results),
         "seconds": sum(result.seconds for result in results),
     }
     if metrics_column and trial.metrics:
         row[metrics_column] = json.dumps(trial.metrics)
     return row
+
+
+def given_up(
+    spec: RunSpec, replicate: int, failure: Failure, device: str, schemas: Schemas
+) -> BatchResult:
+    """The result of a run that has failed for good. It counts as that of a finished run does."""
+    status: Status = "timed_out" if failure.cause == "timed_out" else "failed"
+    result = RunResult(None, status, {}, failure.seconds)
+    tables = score_tables([("failures", failure_row(spec, replicate, failure))], schemas)
+    if spec.objective:
+        tuning_results = [TuningResult.of(spec, result, failure.error)]
+    else:
+        tuning_results = []
+        tables |= evaluation_rows([(spec, replicate, result)], device, schemas)
+    return BatchResult(finished=1, tuning_results=[tuning_results], tables=pack(tables))
 
 
 def failure_row(spec: RunSpec, replicate: int, failure: Failure) -> Row:

@@ -12,7 +12,7 @@ from metatransfer.study.workers.pool import CompletedBatches, LocalPool, Pool
 
 _THIS_PROCESS = -2
 _OFFER = Offer(max_seconds=1.0, builtin_only=True)
-"""A user's code might crash or hang, and a long batch would keep the actors waiting."""
+"""A long batch would keep the actors waiting, and no forecast tells how long a user's takes."""
 _WORTHWHILE_SECONDS = 8.0
 """Starting Ray and its actors takes about half as long."""
 _MEASURED_SECONDS = 0.3
@@ -34,6 +34,7 @@ class StartingPool:
         # Ray's processes die with the thread that started them, so this one lasts until `close`.
         self._thread = ThreadPoolExecutor(1)
         self._stack = ExitStack()
+        self._stack.callback(local.close)
         self._actors: Future[Pool] | None = None
         self._after_first_batch: tuple[float, int] | None = None
         self._departed: list[int] = []

@@ -14,13 +14,14 @@ from metatransfer.analysis.results.manifest import METRICS
 from metatransfer.analysis.stats.selection import Trial, stage_replicates
 from metatransfer.study.config.sweep import CellPlan
 from metatransfer.study.search.samplers import round_of
-from metatransfer.study.search.scoring import metrics_of, score, worst_score
+from metatransfer.study.search.scoring import refused_trial, scored_trial, worst_score
 from metatransfer.study.search.search import Search
 from metatransfer.study.search.sharing import Source
 from metatransfer.study.workers import rows
 from metatransfer.study.workers.jobs import JobMaker
 from metatransfer.study.workers.messages import Job, RunSpec, TuningResult
 from metatransfer.tasks.core.cost import Cost
+from metatransfer.tasks.core.settings import Values
 
 SEARCH_SECONDS = 3.0
 """A worker that runs a whole search starts no further round after so long."""
@@ -55,7 +56,8 @@ class SearchSpec(NamedTuple):
         scored: list[Scored] = []
         winners: Sequence[int] = ()
         while not winners and (not scored or time.monotonic() - started < SEARCH_SECONDS):
-            jobs = tuning.next_jobs(self.sources if search.needs_sources else [])
+            jobs, refused = tuning.next_step(self.sources if search.needs_sources else [])
+            scored += refused
             while jobs:
                 results = list(map(tuning.add, jobs, compute(jobs)))
                 scored += [result for result in results if isinstance(result, Scored)]
@@ -108,25 +110,33 @@ class Tuning:
             seed=0,
             objective=search.record.objective,
             search=whole,
+            max_group=1,
         )
         trials_left = max(1, search.record.trials - len(search.finished))
         cost = Cost(seconds=min(SEARCH_SECONDS, trials_left * self.trial_seconds))
         return Job(spec, np.arange(1), 1, f"{cell.id} {search.repeat}", cost)
 
-    def next_jobs(self, sources: Sequence[Source]) -> list[Job]:
-        """The next round of trials or, after the last, the next stage of the race."""
-        search = self.search
+    def next_step(self, sources: Sequence[Source]) -> tuple[list[Job], list[Scored]]:
+        """The next round of trials or, after the last, the next stage of the race.
+
+        Returns its jobs, and the rows of the trials that the settings refuse, which need none.
+        """
+        search, runs, refused = self.search, [], []
         if pending := search.outcome().pending:
             runs = [(trial, stage, search.finished[trial].params) for trial, stage in pending]
         else:
-            runs = [(trial, 0, params) for trial, params in search.ask(sources).items()]
+            for trial, params in search.ask(sources, self._refusal).items():
+                if reason := self._refusal(params):
+                    refused.append(self._refuse(trial, params, reason))
+                else:
+                    runs.append((trial, 0, params))
         self.unscored = {trial: {} for trial, _, _ in runs}
         jobs = []
         for trial, stage, params in runs:
             replicates = np.array(stage_replicates(search.record, search.repeat, stage))
             first = replicates if stage else replicates[: search.runs_before_pruning]
             jobs.append(self.jobs.tuning(self.cell, first, params, search.repeat, trial, stage))
-        return jobs
+        return jobs, refused
 
     def add(self, job: Job, new_results: Sequence[TuningResult]) -> Scored | Job | None:
         """Add results to a trial. Returns its row, or its further runs if it escapes pruning."""
@@ -139,13 +149,22 @@ class Tuning:
         if not is_complete and (spec.stage or len(by_replicate) != search.runs_before_pruning):
             return None
         results = [result for _, result in sorted(by_replicate.items())]
-        if not is_complete and not search.should_prune(spec.trial, self._score(results)):
+        if not is_complete and not search.should_prune(
+            spec.trial, self._trial(spec, results).score
+        ):
             remaining = np.array(replicates[len(results) :])
-            return replace(job, failure_weight=0, failed_on=frozenset()).as_whole(remaining)
+            return replace(job, failures=()).as_whole(remaining)
         del self.unscored[spec.trial]
         if spec.stage:
             return self._finish_stage(spec, results)
         return self._finish_trial(spec, results, is_pruned=not is_complete)
+
+    def _refusal(self, params: Values) -> str | None:
+        return self.jobs.refusal(self.cell, params)
+
+    def _refuse(self, number: int, params: Values, reason: str) -> Scored:
+        trial = refused_trial(self.search.record, self.search.objective, params, reason)
+        return self._record(number, trial, {**self.cell.record.settings, **params}, [], False)
 
     def _finish_trial(
         self, spec: RunSpec, results: Sequence[TuningResult], is_pruned: bool
@@ -154,25 +173,51 @@ class Tuning:
         search = self.search
         trial = self._trial(spec, results)
         if search.record.prune:
-            trial = trial._replace(first_score=self._score(results[: search.runs_before_pruning]))
+            first = self._trial(spec, results[: search.runs_before_pruning])
+            trial = trial._replace(first_score=first.score)
         if is_pruned:
-            trial = trial._replace(score=worst_score(search.objective))
-        search.finished[spec.trial] = trial
-        row = {**spec.settings, **rows.score_row(spec, trial, results, self.metrics_column)}
-        row |= {"objective": spec.objective, "first_score": trial.first_score, "pruned": is_pruned}
-        return Scored("trials", row)
+            trial = trial._replace(score=worst_score(search.objective), finished_score=None)
+        return self._record(spec.trial, trial, spec.settings, results, is_pruned)
+
+    def _record(
+        self,
+        number: int,
+        trial: Trial,
+        settings: Values,
+        results: Sequence[TuningResult],
+        is_pruned: bool,
+    ) -> Scored:
+        self.search.finished[number] = trial
+        row = {
+            **settings,
+            **self._key(number),
+            **rows.score_row(trial, results, self.metrics_column),
+        }
+        return Scored(
+            "trials", row | {"objective": self.search.record.objective, "pruned": is_pruned}
+        )
 
     def _finish_stage(self, spec: RunSpec, results: Sequence[TuningResult]) -> Scored:
         assert spec.trial is not None
         trial = self.search.races[spec.trial, spec.stage] = self._trial(spec, results)
-        row = rows.score_row(spec, trial, results, METRICS)
+        row = self._key(spec.trial) | rows.score_row(trial, results, METRICS)
         return Scored("races", row | {"stage": spec.stage, "replicates": len(results)})
 
-    def _trial(self, spec: RunSpec, results: Sequence[TuningResult]) -> Trial:
-        statuses, measures = [r.status for r in results], [r.measures for r in results]
-        metrics = metrics_of(self.search.record, statuses, measures)
-        return Trial(spec.tuned, self._score(results), metrics=metrics)
+    def _key(self, number: int) -> rows.Row:
+        cell = self.cell.record
+        return {
+            "cell_id": cell.cell_id,
+            "arm": cell.arm,
+            "repeat": self.search.repeat,
+            "trial": number,
+        }
 
-    def _score(self, results: Sequence[TuningResult]) -> float:
-        values = [result.value for result in results]
-        return score(values, self.search.objective, self.search.record.penalty)
+    def _trial(self, spec: RunSpec, results: Sequence[TuningResult]) -> Trial:
+        values, statuses, _, measures, errors = zip(*results, strict=True)
+        trial = scored_trial(
+            self.search.record, self.search.objective, spec.tuned, values, statuses, measures
+        )
+        return trial._replace(
+            failure=next(filter(None, errors), None),
+            timed_out_after=spec.time_limit if "timed_out" in statuses else None,
+        )

@@ -1,58 +1,63 @@
 """Running batches: in a Ray actor, or under `--workers 0` in the driver's process."""
 
+import itertools
+import math
 import platform
-import sys
 import time
-import warnings
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import psutil
-from cachetools import LRUCache
 
 from metatransfer.schema import Value
-from metatransfer.study.config.resolve import task_of
 from metatransfer.study.workers import rows
-from metatransfer.study.workers.messages import (
-    BatchSpec,
-    Failure,
-    Job,
-    RunSpec,
-    Success,
-    TuningResult,
-)
-from metatransfer.tasks.core.backend import Backend
+from metatransfer.study.workers.failures import Failure, FailureError
+from metatransfer.study.workers.isolation import ChildProcess
+from metatransfer.study.workers.messages import BatchResult, BatchSpec, Job, RunSpec, TuningResult
+from metatransfer.study.workers.runner import Attempt, Runner
+from metatransfer.study.workers.tuning import Scored, SearchProgress
 from metatransfer.tasks.core.loader import install
-from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
-from metatransfer.tasks.core.threads import using_threads
+from metatransfer.tasks.core.task import RunResult
 
-CACHE_BYTES = 400 * 2**20
 BASE_BYTES = 350 * 2**20
 """A worker's memory before it has any work."""
-_MIN_WORKSPACE_BYTES = 2**20
 _ENCODED_BYTES = 2**22
 """A worker encodes so many bytes of rows itself, since they fill a file."""
 
 
-class _Cache(LRUCache[Hashable, Any]):
-    """Silently skips an entry that is larger than the whole cache."""
+class _Run(NamedTuple):
+    """`position` is that of its spec in the batch."""
 
-    def __setitem__(self, key: Hashable, value: Any) -> None:
-        if value.nbytes <= self.maxsize:
-            super().__setitem__(key, value)
+    position: int
+    spec: RunSpec
+    replicate: int
 
 
-class Worker:
-    """One device, or a `fraction` of one, and a bounded cache of the replicates prepared on it."""
+_Finished = list[tuple[_Run, RunResult]]
+
+
+class Worker(Runner):
+    """Computes a batch group by group, and makes its rows. It stops at a group that fails.
+
+    With `keeps_output`, what users' classes print goes into the batch's result.
+    """
 
     def __init__(
-        self, device: str, schemas: rows.Schemas, fraction: float = 1.0, cores: int = 1
+        self,
+        device: str,
+        schemas: rows.Schemas,
+        fraction: float = 1.0,
+        cores: int = 1,
+        keeps_output: bool = False,
     ) -> None:
-        backend = Backend.on(device)
-        self.device, self._schemas, self._cores = device, schemas, cores
-        self._reset(replace(backend, workspace=int(fraction * backend.workspace)))
+        super().__init__(device, fraction, cores)
+        self.device, self._schemas = device, schemas
+        self._child_options = (device, fraction, cores), keeps_output
+        self._child: ChildProcess | None = None
+        self._patience = math.inf
+        self._notices: set[str] = set()
+        self._output: list[str] = []
 
     def hardware(self) -> dict[str, Value]:
         from llvmlite.binding import get_host_cpu_name
@@ -70,40 +75,54 @@ class Worker:
             hardware["gpu"] = torch.cuda.get_device_name()
         return hardware
 
-    def run(self, batch: BatchSpec) -> Success | Failure:
-        backend = self._context.backend
-        try:
-            with warnings.catch_warnings(record=True) as caught, using_threads(self._cores):
-                success = self._run(batch)
-            notices = {f"{warning.category.__name__}: {warning.message}" for warning in caught}
-            return replace(success, notices=list(notices))
-        except Exception as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # as a compiled kernel reports it
-                raise error.__cause__ from None
-            if self._context.backend != backend:  # a smaller workspace did not help
-                self._reset(backend)
-            return Failure.of(error, "raised" if backend.is_healthy() else "crashed")
-
-    def compute(self, runs: Sequence[RunInput]) -> list[RunResult]:
-        """Compute runs of one task. Out of memory, split them and halve the workspace for good."""
-        backend = self._context.backend
-        try:
-            return task_of(runs[0].settings).run(runs, self._context)
-        except Exception as error:
-            can_shrink = len(runs) > 1 or backend.workspace > _MIN_WORKSPACE_BYTES
-            if not (can_shrink and _is_out_of_memory(error)):
-                raise
-        self._reset(replace(backend, workspace=max(_MIN_WORKSPACE_BYTES, backend.workspace // 2)))
-        halves = runs[: len(runs) // 2], runs[len(runs) // 2 :]
-        return [result for half in halves if half for result in self.compute(half)]
-
-    def _run(self, batch: BatchSpec) -> Success:
+    def run(self, batch: BatchSpec, patience: float = math.inf) -> BatchResult:
+        """A run in the child process fails once it has made no progress for `patience` seconds."""
         started = time.perf_counter()
-        for spec, _ in batch:
-            for reference, source in spec.code.items():
-                install(reference, source)
-        tuning_results, evaluations = self._run_specs(batch)
-        searches = [spec.search.run(self._tune) for spec, _ in batch if spec.search]
+        self._patience, self._notices, self._output = patience, set(), []
+        finished: _Finished = []
+        searches: list[tuple[SearchProgress, list[Scored]]] = []
+        failure, failed = None, 0
+        for group in _groups(batch):
+            try:
+                if group[0].spec.search:
+                    searches.append(self._search(group[0].spec))
+                else:
+                    finished += self._run_group(group)
+            except Exception as error:
+                failure = error.failure if isinstance(error, FailureError) else Failure.of(error)
+                failed = len(group)
+                break
+        try:
+            result = self._with_rows(batch, finished, searches)
+        except Exception as error:
+            result, failure, failed = (
+                BatchResult(),
+                Failure.of(error),
+                len(finished) + len(searches),
+            )
+        return replace(
+            result,
+            failure=failure,
+            failed=failed,
+            seconds=time.perf_counter() - started - (failure.seconds if failure else 0),
+            notices=list(self._notices),
+            output="".join(self._output),
+        )
+
+    def close(self) -> None:
+        if self._child:
+            child, self._child = self._child, None
+            child.close()
+
+    def _with_rows(
+        self,
+        batch: BatchSpec,
+        finished: _Finished,
+        searches: Sequence[tuple[SearchProgress, list[Scored]]],
+    ) -> BatchResult:
+        evaluations = [
+            (r.spec, r.replicate, result) for r, result in finished if not r.spec.objective
+        ]
         tables = rows.evaluation_rows(evaluations, self.device, self._schemas)
         parts = {}
         if sum(table.nbytes for table in tables.values()) >= _ENCODED_BYTES:
@@ -112,41 +131,74 @@ class Worker:
         tables |= rows.score_tables(
             (row for _, scored in searches for row in scored), self._schemas
         )
-        packed, progress = rows.pack(tables), [progress for progress, _ in searches]
-        seconds = time.perf_counter() - started
-        return Success(tuning_results, packed, seconds, parts=parts, searches=progress)
+        return BatchResult(
+            finished=len(finished) + len(searches),
+            tuning_results=_tuning_results(batch, finished),
+            tables=rows.pack(tables),
+            parts=parts,
+            searches=[progress for progress, _ in searches],
+        )
+
+    def _search(self, spec: RunSpec) -> tuple[SearchProgress, list[Scored]]:
+        assert spec.search
+        for reference, source in spec.code.items():
+            install(reference, source)
+        return spec.search.run(self._tune)
 
     def _tune(self, jobs: Sequence[Job]) -> list[list[TuningResult]]:
-        return self._run_specs([(job.spec, job.replicates.tolist()) for job in jobs])[0]
+        batch = [(job.spec, job.replicates.tolist()) for job in jobs]
+        return _tuning_results(batch, [pair for g in _groups(batch) for pair in self._run_group(g)])
 
-    def _run_specs(
-        self, batch: BatchSpec
-    ) -> tuple[list[list[TuningResult]], list[tuple[RunSpec, int, RunResult]]]:
-        """The results of each spec's tuning runs, and all evaluation runs."""
-        by_task: dict[Value, list[tuple[int, RunSpec, int]]] = defaultdict(list)
-        for index, (spec, replicates) in enumerate(batch):
-            if not spec.search:
-                by_task[spec.settings["task"]] += [(index, spec, int(r)) for r in replicates]
-        tuning_results: list[list[TuningResult]] = [[] for _ in batch]
-        evaluations = []
-        for runs in by_task.values():
-            results = self.compute([spec.run_input(replicate) for _, spec, replicate in runs])
-            for (index, spec, replicate), result in zip(runs, results, strict=True):
-                if spec.objective:
-                    value = result.measures[spec.objective]
-                    measures = {name: result.measures.get(name) for name in spec.measures}
-                    tuning = TuningResult(value, result.status, result.seconds, measures)
-                    tuning_results[index].append(tuning)
-                else:
-                    evaluations.append((spec, replicate, result))
-        return tuning_results, evaluations
+    def _run_group(self, group: Sequence[_Run]) -> _Finished:
+        outcome, notices = self._attempt_group(group)
+        self._notices.update(notices)
+        if isinstance(outcome, Failure):
+            raise FailureError(outcome)
+        return list(zip(group, outcome, strict=True))
 
-    def _reset(self, backend: Backend) -> None:
-        """Switch to `backend`, with an empty cache."""
-        cache_bytes = CACHE_BYTES if backend.device == "cpu" else backend.workspace
-        self._context = RunContext(backend, _Cache(cache_bytes, lambda entry: entry.nbytes))
+    def _attempt_group(self, group: Sequence[_Run]) -> Attempt:
+        spec, inputs = group[0].spec, [run.spec.run_input(run.replicate) for run in group]
+        code = {name: source for run in group for name, source in run.spec.code.items()}
+        if not spec.is_isolated:
+            return self.attempt(inputs, code)
+        try:
+            self._child = self._child or ChildProcess(*self._child_options)
+        except OSError as error:  # The machine has no room for a process, or for its files.
+            return Attempt(replace(Failure.of(error), cause="lost"))
+        attempt = self._child.attempt(inputs, code, spec.time_limit or math.inf, self._patience)
+        if text := self._child.take_output():
+            others = f", and {len(group) - 1} more runs" if len(group) > 1 else ""
+            title = f"{spec.label}, replicate {group[0].replicate}{others}"
+            self._output.append(f"== {title}\n{text.rstrip()}\n")
+        if not self._child.is_alive:
+            self.close()
+        return attempt
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    torch = sys.modules.get("torch")
-    return isinstance(error, (MemoryError, torch.OutOfMemoryError) if torch else MemoryError)
+def _groups(batch: BatchSpec) -> Iterator[list[_Run]]:
+    """The runs in their order, in groups that are computed together."""
+    runs = (
+        _Run(position, spec, int(replicate))
+        for position, (spec, replicates) in enumerate(batch)
+        for replicate in replicates
+    )
+
+    def kind(run: _Run) -> tuple[Value, bool, float | None, int | None]:
+        return (
+            run.spec.settings["task"],
+            run.spec.is_isolated,
+            run.spec.time_limit,
+            run.spec.max_group,
+        )
+
+    for (*_, max_group), alike in itertools.groupby(runs, kind):
+        while group := list(itertools.islice(alike, max_group)):
+            yield group
+
+
+def _tuning_results(batch: BatchSpec, finished: _Finished) -> list[list[TuningResult]]:
+    results: list[list[TuningResult]] = [[] for _ in batch]
+    for (position, spec, _), result in finished:
+        if spec.objective:
+            results[position].append(TuningResult.of(spec, result))
+    return results

@@ -2,13 +2,16 @@
 
 import os
 import pickle
+import sys
+import sysconfig
 import time
+import uuid
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 
@@ -22,47 +25,76 @@ INTERVAL_SECONDS = 60.0
 _MAX_SHARE = 0.05
 """Of a run's time, saving takes at most this."""
 _KEPT_SECONDS = 30 * 86_400
+_PACKAGE = Path(__file__).parents[1]
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_seen_modules: set[str] = set()
+_fingerprints: dict[str, str | None] = {}
+
+
+class Notice(UserWarning):
+    """Tells the user that a checkpoint was used, or why it was not."""
 
 
 class Checkpoint:
     """Of a group of runs. It is in the user's cache, since a results folder is shared with others.
 
-    Runs without an id, such as those of `check` and `replay`, have none.
+    Runs without an id, such as those of `check` and `replay`, have none. The file holds a checksum,
+    the fingerprints of the code that saved it, and the state.
 
     Attributes:
         earlier_seconds: The time that had been spent on the state that was loaded.
+        resumed_seconds: The same for the last state that this process loaded, for time limits.
     """
+
+    resumed_seconds: ClassVar[float] = 0.0
 
     def __init__(self, runs: Sequence[RunInput], device: str) -> None:
         self._ids, self._device = [run.id for run in runs], device
         self.earlier_seconds = 0.0
         self._started = time.monotonic()
         self._due = self._started + INTERVAL_SECONDS if all(self._ids) else float("inf")
+        _fingerprint_modules()
 
     @property
     def _path(self) -> Path:
         root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        name = digest(self._ids, self._device, _code_fingerprint())
+        name = digest(self._ids, self._device, _own_fingerprint())
         return root / "metatransfer" / "checkpoints" / f"{name}.pickle"
 
     def load(self) -> Any:
-        """The saved state, or None. A file that cannot be read counts as none."""
-        with suppress(Exception), self._path.open("rb") as file:
-            self.earlier_seconds, state = pickle.load(file)
-            return state
-        return None
+        """The saved state, or None if there is none that is whole and of this code."""
+        try:
+            checksum, _, content = self._path.read_bytes().partition(b"\n")
+        except OSError:
+            return None
+        try:
+            if checksum != fingerprint(content).encode():
+                raise ValueError("it is damaged")
+            sources, seconds, pickled = pickle.loads(content)
+            if changed := [path for path, then in sources.items() if _read(path) != then]:
+                raise ValueError(f"{changed[0]} has changed")
+            state = pickle.loads(pickled)
+        except Exception as error:
+            warnings.warn(f"A run starts again, without its checkpoint: {error}.", Notice, 2)
+            self.remove()
+            return None
+        Checkpoint.resumed_seconds = self.earlier_seconds = seconds
+        warnings.warn(f"A run went on from its checkpoint, after {seconds:,.0f} s.", Notice, 2)
+        return state
 
     def save_if_due(self, state: object) -> None:
         now = time.monotonic()
         if now < self._due:
             return
         path = self._path
-        partial = path.with_suffix(f".{os.getpid()}")
+        partial = path.with_suffix(f".{uuid.uuid4().hex}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(path.parent)
+            seconds = self.earlier_seconds + now - self._started
+            content = pickle.dumps((_fingerprint_modules(), seconds, cloudpickle.dumps(state)))
             with partial.open("wb") as file:
-                cloudpickle.dump((self.earlier_seconds + now - self._started, state), file)
+                file.writelines([fingerprint(content).encode(), b"\n", content])
             partial.replace(path)
             self._due = now + max(INTERVAL_SECONDS, (time.monotonic() - now) / _MAX_SHARE)
         except Exception as error:
@@ -89,7 +121,27 @@ def _remove_abandoned(folder: Path) -> None:
 
 
 @cache
-def _code_fingerprint() -> str:
+def _own_fingerprint() -> str:
     """Only the code that saved a state can go on from it."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return fingerprint(b"".join(path.read_bytes() for path in sources))
+    return fingerprint(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))))
+
+
+def _fingerprint_modules() -> dict[str, str | None]:
+    """By file, the imported modules that are not installed, such as the helpers of a user's class.
+
+    Each is read when it is first seen, since a later edit does not change what this process runs.
+    A class's own file is left out, as the run's id covers it.
+    """
+    for name in set(sys.modules) - _seen_modules:
+        _seen_modules.add(name)
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if isinstance(file, str) and not name.startswith(("metatransfer.", "_")):
+            is_installed = file.startswith(_STANDARD_LIBRARY) or "-packages" in file
+            _fingerprints.update({} if is_installed else {file: _read(file)})
+    return _fingerprints
+
+
+def _read(file: str) -> str | None:
+    with suppress(OSError):
+        return fingerprint(Path(file).read_bytes())
+    return None

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, lru_cache
@@ -130,7 +130,16 @@ def without_neutral(values: Values, neutral: Values) -> dict[str, Value]:
 
 def digest(*parts: object) -> str:
     """Sixteen hex digits that depend on JSON-like `parts` alone, on any machine."""
-    text = _JSON.encode(parts)
+    return _hash(_JSON.encode(parts))
+
+
+def numbered_digests(first: Sequence[object], numbers: Iterable[int], last: object) -> list[str]:
+    """`digest(*first, number, last)` for each number, several times as fast."""
+    start, end = _JSON.encode(first)[:-1], _JSON.encode(last)
+    return [_hash(f"{start},{number},{end}]") for number in numbers]
+
+
+def _hash(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 

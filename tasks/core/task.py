@@ -35,7 +35,8 @@ class RunInput:
         objective: For a tuning run, the only measure that will be read. The run then keeps no
             tables, and may stop once that measure is settled.
         contents: What `BatchedTask.load` read for these settings.
-        id: The run's id in a study, which names its checkpoint.
+        id: The ids of its results folder and of the run, which name its checkpoint.
+        searched: The objectives of its cell's search, also for a run that is reported.
     """
 
     settings: Values
@@ -43,13 +44,14 @@ class RunInput:
     objective: str | None = None
     contents: Contents = field(default_factory=dict)
     id: str = ""
+    searched: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class RunResult:
     """The outcome of a run. `tables` holds equally long columns under each table's name."""
 
-    scm_id: str
+    scm_id: str | None
     status: Status
     measures: Mapping[str, Value]
     seconds: float
@@ -94,6 +96,10 @@ class BatchedTask(ABC):
     def ignored(self, settings: Values) -> Collection[str]:
         """Those of a run's settings that the values of the others leave without any effect."""
         return ()
+
+    def is_vectorised(self, settings: Values) -> bool:
+        """Whether such runs are computed sooner together than one by one."""
+        return True
 
     @abstractmethod
     def preparation(self, settings: Values) -> str:

@@ -31,6 +31,7 @@ from metatransfer.tasks.graphs.learners.refitting import (
     refitting_cost,
 )
 from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, ScheduleSettings
+from metatransfer.tasks.graphs.learners.sequential import SequentialLearner
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, ScaleSettings
 from metatransfer.tasks.graphs.scoring import RunScorer
 
@@ -200,6 +201,9 @@ class InterventionalTask(GroupedTask):
 
     def load(self, settings: Values, locate: Locate) -> InputFiles:
         return GRAPH_SCMS.load(settings).load(settings, locate)
+
+    def is_vectorised(self, settings: Values) -> bool:
+        return not issubclass(load_learner(settings), SequentialLearner)
 
     def preparation(self, settings: Values) -> str:
         scm_settings = GRAPH_SCMS.load(settings).settings_model.of(settings)

@@ -17,6 +17,7 @@ from metatransfer.tasks.core.settings import SettingError, Settings, Values
 from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult
 from metatransfer.tasks.graphs.description import with_variable_types
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
+from metatransfer.tasks.graphs.learners.sequential import SequentialLearner
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
 from metatransfer.tasks.graphs.scoring import acyclic_graph, edge_weights, is_finite
 from metatransfer.tasks.graphs.sortability import Sortability
@@ -82,6 +83,9 @@ class ObservationalTask(GroupedTask):
                 f"There are {samples} rows of {variables} variables, so a regression on the others "
                 f"fits any one of them exactly. At least {variables + 2} rows are needed."
             )
+
+    def is_vectorised(self, settings: Values) -> bool:
+        return not issubclass(load_learner(settings), SequentialLearner)
 
     def preparation(self, settings: Values) -> str:
         return ""

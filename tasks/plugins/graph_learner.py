@@ -84,6 +84,7 @@ class GraphLearnerAdapter(SequentialLearner):
             np.fill_diagonal(array, 0)
         if name == "weights":
             return array
+        array[np.isinf(array)] = np.nan  # Either makes the run diverge.
         if (abs(array - 0.5) > 0.5 + _ROUNDING).any():
             raise ValueError(
                 f"{what} must be from 0 to 1, and it runs from {np.nanmin(array):g} to "

@@ -20,6 +20,7 @@ from metatransfer.tasks.core.task import (
     RunContext,
     RunInput,
     RunResult,
+    Status,
     finite_or_none,
 )
 
@@ -52,6 +53,9 @@ class TaskAdapter(BatchedTask):
     def compose(self, requested: Values) -> Composition:
         return Composition({}, [self.user_class.Settings])
 
+    def is_vectorised(self, settings: Values) -> bool:
+        return False
+
     def preparation(self, settings: Values) -> str:
         return ""
 
@@ -82,4 +86,6 @@ class TaskAdapter(BatchedTask):
             )
         measures = {key: x if x is None else finite_or_none(float(x)) for key, x in values.items()}
         seconds = time.perf_counter() - started
-        return RunResult(run.replicate_id.digest("own"), "done", measures, seconds)
+        objectives = filter(None, (self.description.objective, *run.searched))
+        status: Status = "diverged" if None in map(measures.get, objectives) else "done"
+        return RunResult(run.replicate_id.digest("own"), status, measures, seconds)

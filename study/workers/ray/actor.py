@@ -109,8 +109,8 @@ class Actor:
                 fault = f"on {ray.util.get_node_ip_address()}: {error}"
         return Start(node, devices[0], None, fault)
 
-    def run(self, batch: Any) -> Any:
-        return self._worker.run(batch)
+    def run(self, batch: Any, patience: float) -> Any:
+        return self._worker.run(batch, patience)
 
     def heartbeat_count(self) -> int:
         """Answered on a second thread, while `run` is busy."""

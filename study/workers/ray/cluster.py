@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
@@ -92,14 +92,15 @@ class Cluster:
 
 
 @contextmanager
-def connected(placement: Placement) -> Iterator[Cluster]:
+def connected(placement: Placement, say: Callable[[str], None]) -> Iterator[Cluster]:
     """Use this process's Ray if it has one, else join the named one, else start a private one."""
     is_private = not ray.is_initialized() and not placement.cluster
     with ExitStack() as stack:
         with _keeping_sigterm():
             if is_private:
                 cpus = placement.workers and placement.workers * (placement.cores or 1)
-                stack.enter_context(private_ray(cpus, 0 if placement.device == "cpu" else None))
+                gpus = 0 if placement.device == "cpu" else None
+                stack.enter_context(private_ray(cpus, gpus, say))
             elif not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 _join(str(placement.cluster))

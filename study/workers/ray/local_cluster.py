@@ -9,17 +9,20 @@ import os
 import secrets
 import site
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import ray
 
+from metatransfer.errors import InputError
 from metatransfer.study.config.allowance import usable_cores
+from metatransfer.study.workers.processes import ProcessFamily
 from metatransfer.study.workers.ray import compat
 from metatransfer.study.workers.ray.actor import REAL_HOME
 
 _OTHER_CLUSTER_VARIABLES = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN_PATH")
+_START_ATTEMPTS = 3
 
 
 @contextmanager
@@ -60,22 +63,49 @@ def confinement(keeps_home: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None]:
+def private_ray(
+    cpus: int | None = None, gpus: int | None = None, say: Callable[[str], None] = print
+) -> Iterator[None]:
     """Start Ray with the given resources, or all that we may use, and end its processes after."""
-    with confinement(keeps_home=True), compat.without_dashboard_or_autoscaler():
-        try:
-            ray.init(
-                address="local",
-                num_cpus=cpus or usable_cores(),
-                num_gpus=gpus,
-                include_dashboard=False,
-                object_store_memory=2**29,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-            )
+    for attempt in range(1, _START_ATTEMPTS + 1):
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(_started(cpus or usable_cores(), gpus))
+            except Exception as error:  # Ray raises no narrower type when its start times out.
+                reason = " ".join(str(error).split())[:300]
+                if attempt == _START_ATTEMPTS:
+                    raise InputError(
+                        f"Ray did not start in {attempt} attempts, perhaps since this machine is "
+                        "too busy. Run again later, or without Ray by --workers 0. "
+                        f"Ray says: {reason}"
+                    ) from error
+                say(f"Ray did not start in attempt {attempt}, and is started again.")
+                continue
             yield
-        finally:
-            ray.shutdown(wait_for_processes=True)
+            return
+
+
+@contextmanager
+def _started(cpus: int, gpus: int | None) -> Iterator[None]:
+    processes = ProcessFamily()
+    with ExitStack() as stack:
+        stack.enter_context(confinement(keeps_home=True))
+        stack.enter_context(compat.without_dashboard_or_autoscaler())
+        stack.enter_context(compat.with_environment(processes.environment))
+        # These are called last to first. Ray itself waits for none of its actors.
+        stack.callback(processes.end)
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        stack.callback(processes.find)
+        ray.init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            include_dashboard=False,
+            object_store_memory=2**29,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+        yield
 
 
 def _restore_environment(saved: dict[str, str]) -> None:

@@ -11,12 +11,13 @@ from typing import Any
 
 import ray
 from ray import cloudpickle
-from ray.exceptions import ActorUnavailableError, RayError
+from ray.exceptions import ActorUnavailableError, OutOfMemoryError, RayError
 
 import metatransfer
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
-from metatransfer.study.workers.messages import DEVICES, Batch, Failure, Offer, Success
+from metatransfer.study.workers.failures import Failure
+from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Offer, count_runs
 from metatransfer.study.workers.pool import CompletedBatches
 from metatransfer.study.workers.ray import actor
 from metatransfer.study.workers.ray.cluster import Cluster
@@ -28,6 +29,7 @@ IDLE_SECONDS = 60.0
 """An actor without work is released after so long, and so is the demand for more."""
 _TICK_SECONDS = 0.25
 _NOTICE_SECONDS = 20.0
+_CLOSE_SECONDS = 10.0
 _MAX_FAILED_STARTS = 8
 _OFFERS = {device: Offer(device) for device in DEVICES}
 
@@ -59,9 +61,9 @@ class ActorPool:
         self._code = ray.put(actor.Code.at(Path(metatransfer.__file__).parent))
         self._worker_numbers = itertools.count()
         self._actors: dict[int, _ActorInfo] = {}
-        # These two are keyed by the pending Ray call.
+        # These two are keyed by the pending Ray call. A batch has a watchdog and a count of runs.
         self._starting: dict[Any, int] = {}
-        self._running: dict[Any, tuple[int, Watchdog]] = {}
+        self._running: dict[Any, tuple[int, Watchdog, int]] = {}
         self._idle_since: dict[int, float] = {}
         self._refused: Counter[str] = Counter()
         """These stay alive and keep their resources, so that Ray puts no other actor there."""
@@ -91,8 +93,9 @@ class ActorPool:
     def submit(self, worker: int, batch: Batch) -> None:
         del self._idle_since[worker]
         handle = self._actors[worker].handle
-        call = handle.run.remote([(job.spec, job.replicates) for job in batch])
-        self._running[call] = worker, Watchdog(handle, batch, self._placement.patience)
+        watchdog = Watchdog(handle, batch, self._placement.patience)
+        call = handle.run.remote([(job.spec, job.replicates) for job in batch], watchdog.timeout)
+        self._running[call] = worker, watchdog, count_runs(batch)
 
     def wait(self, backlog: Mapping[str, int], block: bool) -> CompletedBatches:
         self._resize(backlog)
@@ -120,8 +123,12 @@ class ActorPool:
         return departed
 
     def close(self) -> None:
+        """Kill the actors, and wait until Ray has seen them end."""
+        handles = [info.handle for info in self._actors.values() if info.has_started]
         for worker in list(self._actors):
             self._drop(worker)
+        calls = [handle.heartbeat_count.remote() for handle in handles]
+        ray.wait(calls, num_returns=len(calls), timeout=_CLOSE_SECONDS)
 
     def _count(self, workers: Iterable[int]) -> Counter[str]:
         return Counter(self._actors[worker].device for worker in workers)
@@ -172,7 +179,8 @@ class ActorPool:
     def _spawn(self, device: str) -> None:
         worker = next(self._worker_numbers)
         fraction = self._placement.gpu_fraction if device == "cuda" else 1.0
-        make = partial(Worker, schemas=self._schemas, fraction=fraction, cores=self._cluster.cores)
+        schemas, cores = self._schemas, self._cluster.cores
+        make = partial(Worker, schemas=schemas, fraction=fraction, cores=cores, keeps_output=True)
         resources = self._cluster.resources(device)
         handle = self._actor_class.options(max_concurrency=2, **resources).remote()
         self._actors[worker] = _ActorInfo(handle, device, holds_gpu=device == "cuda")
@@ -221,22 +229,29 @@ class ActorPool:
             raise InputError(self._start_error)
         self._say(self._start_error)
 
-    def _collect(self, call: Any) -> tuple[int, Success | Failure]:
+    def _collect(self, call: Any) -> tuple[int, BatchResult]:
         """Take the result of an actor's `run`, and make the actor idle if it is still of use."""
-        worker, _ = self._running.pop(call)
+        worker, _, runs = self._running.pop(call)
         try:
             outcome = ray.get(call)
+            is_broken = bool(outcome.failure and outcome.failure.cause == "lost")
         except RayError as error:
-            lost = isinstance(error, ActorUnavailableError) or getattr(error, "preempted", False)
-            lost = lost or not self._cluster.has_node(self._actors[worker].node_id)
-            summary = "A worker's node went away" if lost else "A worker died"
-            outcome = Failure(summary, f"{summary}: {error}", "lost" if lost else "crashed")
-        is_broken = isinstance(outcome, Failure) and outcome.cause != "raised"
+            outcome = BatchResult(failed=runs, failure=self._failure_of(error, worker))
+            is_broken = True
         if is_broken or self._is_in_the_way(worker):
             self._drop(worker)
         else:
             self._idle_since[worker] = time.monotonic()
         return worker, outcome
+
+    def _failure_of(self, error: RayError, worker: int) -> Failure:
+        """An actor's end is the machine's fault, unless its runs took all of a node's memory."""
+        if isinstance(error, OutOfMemoryError):
+            return Failure("It took all of its node's memory", str(error), "died")
+        is_gone = isinstance(error, ActorUnavailableError) or getattr(error, "preempted", False)
+        is_gone = is_gone or not self._cluster.has_node(self._actors[worker].node_id)
+        summary = "A worker's node went away" if is_gone else "A worker died"
+        return Failure(summary, f"{summary}: {error}", "lost")
 
     def _is_in_the_way(self, worker: int) -> bool:
         """Whether an actor without a GPU has a core that a GPU's actor is waiting for."""
@@ -249,11 +264,11 @@ class ActorPool:
 
     def _drop_hung(self) -> CompletedBatches:
         failed: CompletedBatches = []
-        for call, (worker, watchdog) in list(self._running.items()):
+        for call, (worker, watchdog, runs) in list(self._running.items()):
             if failure := watchdog.check():
                 del self._running[call]
                 self._drop(worker)
-                failed.append((worker, failure))
+                failed.append((worker, BatchResult(failed=runs, failure=failure)))
         return failed
 
     def _check_has_workers(self, now: float) -> None:

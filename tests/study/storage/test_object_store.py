@@ -96,14 +96,15 @@ def test_a_subfolder_keeps_the_options_of_its_uri(uri):
 def test_a_living_drivers_lease_keeps_others_out(uri, monkeypatch, tmp_path):
     monkeypatch.setattr(locks, "LEASE_SECONDS", 6)
     run(small(), uri)
-    with locks.locked(Folder(uri)) as check:
+    folder = Folder(uri)
+    with locks.locked(folder):
         for machine in ("same", "other"):
             if machine == "other":
                 monkeypatch.setattr(locks, "_local_lock", lambda lease: tmp_path / lease)
             assert metatransfer.status(uri).running
             with pytest.raises(InputError, match="Another"):
                 run(small(), uri)
-        check()
+        folder.check_lock()
     assert not metatransfer.status(uri).running
 
 

@@ -19,8 +19,8 @@ class Saboteur(Worker):
     It logs each batch to `folder`, and calls `mischief(self, runs)` before it.
     """
 
-    def __init__(self, device, schemas, fraction, cores, folder, mischief):
-        super().__init__("cpu", schemas, fraction, cores)
+    def __init__(self, device, schemas, fraction, cores, keeps_output, folder, mischief):
+        super().__init__("cpu", schemas, fraction, cores, keeps_output)
         self.folder = Path(folder)
         self.mischief = mischief
         self.facts = {

@@ -23,12 +23,12 @@ def killed_at(monkeypatch):
     monkeypatch.setattr("metatransfer.study.workers.ray.watchdog.time", clock)
     monkeypatch.setattr("metatransfer.study.workers.ray.watchdog.ray", ray)
 
-    def simulate(heartbeats_at, delay=0, tick=1, failed_on=()):
+    def simulate(heartbeats_at, delay=0, tick=1, failures=()):
         def ask():
             return SimpleNamespace(heartbeats=heartbeats_at(clock.now), ready=clock.now + delay)
 
         cost = SimpleNamespace(seconds=0, preparation_seconds=0)
-        job = SimpleNamespace(cost=cost, failed_on=failed_on)
+        job = SimpleNamespace(cost=cost, failures=failures)
         actor = SimpleNamespace(heartbeat_count=SimpleNamespace(remote=ask))
         watchdog = Watchdog(actor, [job], PATIENCE)
         for clock.now in range(0, 1000, tick):
@@ -49,7 +49,7 @@ def test_an_actor_that_never_answers_goes_after_the_patience(killed_at):
 
 
 def test_a_retry_gets_twice_as_long(killed_at):
-    assert killed_at(lambda now: now, delay=10**6, failed_on={0}) == 2 * PATIENCE
+    assert killed_at(lambda now: now, delay=10**6, failures=[(0, "lost")]) == 2 * PATIENCE
 
 
 def test_a_stall_counts_from_the_last_progress(killed_at):

@@ -1,0 +1,97 @@
+"""Which stored trials get another attempt, before a study goes on.
+
+A trial that timed out does once the limit is higher. So do the last trials of a search, if they
+and all its reported runs have failed, since their class had then stopped working altogether. What
+was proposed from their scores is set aside too, so the search ends as if they had never failed.
+"""
+
+import math
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from metatransfer.analysis.results.manifest import CellRecord
+from metatransfer.analysis.results.reader import Results
+from metatransfer.analysis.stats.selection import Trial
+from metatransfer.schema import FAILED_STATUSES
+from metatransfer.study.search.search import Search
+from metatransfer.study.storage.index import StoredRaces, StoredTrials
+from metatransfer.study.storage.store import Store, is_among
+
+_Key = tuple[str, int]
+"""A cell's id, and one of its searches."""
+
+
+def reopen_searches(store: Store) -> int:
+    """Move those trials, and all that follows from them, to `superseded`. Returns their number."""
+    results = Results(store.folder, store.manifest)
+    with_failures = _searches(results, "trials", pc.field("failure").is_valid())
+    with_failures |= _searches(results, "races", pc.field("failure").is_valid())
+    if not with_failures:
+        return 0
+    cells = {cell.cell_id: cell for cell in store.manifest.cells}
+    trials, races = StoredTrials(results), StoredRaces(results)
+    working = _searches(results, "runs", ~pc.field("status").isin(FAILED_STATUSES))
+    due: set[tuple[str, int, int]] = set()
+    later: set[tuple[str, int, int]] = set()
+    reopened: set[_Key] = set()
+    for key in with_failures:
+        cell = cells[key[0]]
+        search = Search(store.manifest, cell, key[1], trials.of(*key), races.of(*key))
+        numbers = set(_due(search.finished, cell, key in working))
+        if numbers or any(_is_due(t, cell, key in working) for t in search.races.values()):
+            reopened.add(key)
+        if numbers:
+            due |= {(*key, number) for number in numbers}
+            next_round = search.round_of(min(numbers)).stop
+            later |= {(*key, number) for number in search.finished if number >= next_round}
+            for other in _starting_from(cell, min(numbers), cells):
+                reopened.add((other, key[1]))
+                later |= {(other, key[1], number) for number in trials.of(other, key[1])}
+    # The due trials go last: until then, a driver that follows a kill comes to the same result.
+    columns = "cell_id", "repeat", "trial"
+    store.supersede("runs", is_among(columns, _with_followers(due | later, cells)))
+    store.supersede("races", is_among(columns[:2], reopened))
+    for moved in later - due, due:
+        store.supersede("trials", is_among(columns, moved))
+    return len(due | later)
+
+
+def _searches(results: Results, table: str, where: pc.Expression) -> set[_Key]:
+    rows = results.arrow(table, ["cell_id", "repeat"], where).group_by(["cell_id", "repeat"])
+    return set(zip(*rows.aggregate([]).to_pydict().values(), strict=True))
+
+
+def _due(trials: dict[int, Trial], cell: CellRecord, is_working: bool) -> Iterator[int]:
+    for number in sorted(trials, reverse=True):
+        is_working = is_working or trials[number].ranked_score is not None
+        if _is_due(trials[number], cell, is_working):
+            yield number
+
+
+def _is_due(trial: Trial, cell: CellRecord, is_working: bool) -> bool:
+    if trial.timed_out_after:
+        return trial.timed_out_after < (cell.time_limit or math.inf)
+    return bool(trial.failure) and trial.ranked_score is None and not is_working
+
+
+def _starting_from(source: CellRecord, trial: int, cells: dict[str, CellRecord]) -> set[str]:
+    """The cells whose first trials depend on a trial of `source`, directly or through others."""
+    first_changed, count = {source.cell_id: trial}, 0
+    while count < (count := len(first_changed)):
+        for cell in cells.values():
+            used = cell.search.starts_from.items() if cell.search else ()
+            if any(first_changed.get(other, math.inf) < trials for other, trials in used):
+                first_changed[cell.cell_id] = 0
+    return first_changed.keys() - {source.cell_id}
+
+
+def _with_followers(
+    trials: set[tuple[str, int, int]], cells: dict[str, CellRecord]
+) -> set[tuple[str, int, int]]:
+    """The same trials under the id of each cell that runs them: controls, and points of fronts."""
+    trials = set(trials)
+    for cell in cells.values():
+        if cell.follows:
+            trials |= {(cell.cell_id, r, n) for parent, r, n in trials if parent == cell.follows}
+    return trials

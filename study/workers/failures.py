@@ -1,0 +1,48 @@
+"""Why some runs gave no result, and whose fault that is."""
+
+import errno
+import traceback
+from dataclasses import dataclass
+from typing import Literal, Self
+
+Cause = Literal["raised", "died", "timed_out", "lost", "disk"]
+"""The runs' code raised, ended or stalled its process, or used up its time. Or else the fault is
+the machine's: the worker was lost, or its disk is full."""
+MACHINE_CAUSES = ("lost", "disk")
+_MAX_SUMMARY = 500
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`error` is a one-line summary, and `seconds` is how long the runs had been going."""
+
+    error: str
+    traceback: str
+    cause: Cause = "raised"
+    seconds: float = 0.0
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        summary = f"{type(error).__name__}: {error}".splitlines()[0].strip().removesuffix(":")
+        details = "".join(traceback.format_exception(error))
+        cause: Cause = "disk" if _is_full_disk(error) else "raised"
+        return cls(_storable(summary[:_MAX_SUMMARY]), _storable(details), cause)
+
+
+class FailureError(Exception):
+    """Carries a `Failure` from where it is found to where a batch's result is made."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+def _is_full_disk(error: BaseException) -> bool:
+    """A library may have raised an error of its own from that of the disk."""
+    causes = error, error.__cause__, error.__context__
+    return any(isinstance(e, OSError) and e.errno in (errno.ENOSPC, errno.EDQUOT) for e in causes)
+
+
+def _storable(text: str) -> str:
+    """A message may quote a file name that is no valid Unicode, which Parquet would refuse."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,166 @@
+"""Computing runs in a child process, which can crash, hang or be stopped without harm.
+
+So the end of that process is the fault of the code that it ran, and the end of a worker never is.
+"""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from multiprocessing import Pipe
+from typing import IO
+
+import metatransfer
+from metatransfer.study.workers.child import SHOW_STACK, Pulse
+from metatransfer.study.workers.failures import Cause, Failure
+from metatransfer.study.workers.processes import ProcessFamily
+from metatransfer.study.workers.runner import Attempt
+from metatransfer.tasks.core.heartbeat import heartbeat
+from metatransfer.tasks.core.task import RunInput
+
+_START = """
+import importlib.util, sys
+from multiprocessing.connection import Connection
+connection = Connection(int(sys.argv[1]))
+sys.path[:], package, *arguments = connection.recv()
+spec = importlib.util.spec_from_file_location("metatransfer", package)
+sys.modules["metatransfer"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["metatransfer"])
+from metatransfer.study.workers.child import serve
+serve(connection, *arguments)
+"""
+"""The child imports the very files that its parent has, and never the user's main script."""
+_TICK_SECONDS = 0.05
+_MAX_TICK_SECONDS = 1.0
+"""A longer wait means that the machine was suspended, which is no part of a run's time."""
+_MAX_LOADING_SECONDS = 300.0
+_SILENT_LOADING_SECONDS = 5.0
+"""A large library that is being loaded keeps the child from sending pulses for up to so long."""
+_EXIT_SECONDS = 2.0
+_MAX_OUTPUT_BYTES = 2**20
+
+
+class ChildProcess:
+    """A `Runner` in a process of its own.
+
+    Attributes:
+        is_alive: Whether it can take another group of runs.
+    """
+
+    def __init__(self, runner_options: tuple[str, float, int], keeps_output: bool) -> None:
+        """With `keeps_output`, what it prints is kept for `take_output`. Else it is shown."""
+        with ExitStack() as stack:
+            self._connection, theirs = map(stack.enter_context, Pipe())
+            self._stack_file, self._output = (
+                stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0)) for _ in range(2)
+            )
+            self._family = ProcessFamily()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", _START, str(theirs.fileno())],
+                stdout=self._output if keeps_output else None,
+                stderr=self._output if keeps_output else None,
+                env=os.environ | self._family.environment,
+                pass_fds=(theirs.fileno(), self._stack_file.fileno()),
+            )
+            theirs.close()
+            self._files = stack.pop_all()
+        self._connection.send(
+            (sys.path, metatransfer.__file__, self._stack_file.fileno(), runner_options)
+        )
+        self.is_alive, self._is_busy = True, False
+
+    def attempt(
+        self, runs: Sequence[RunInput], code: Mapping[str, bytes], limit: float, patience: float
+    ) -> Attempt:
+        """Stop the runs after `limit` seconds in all, or after `patience` without progress."""
+        self._is_busy, pulse = True, None
+        seconds = stalled = 0.0
+        with suppress(EOFError, OSError):
+            self._connection.send((runs, code))
+            while self._process.poll() is None or self._connection.poll():
+                heartbeat()
+                before = time.monotonic()
+                message = self._connection.recv() if self._connection.poll(_TICK_SECONDS) else None
+                if isinstance(message, Attempt):
+                    return self._checked(message)
+                tick = min(time.monotonic() - before, _MAX_TICK_SECONDS)
+                seconds, stalled = seconds + (tick if pulse else 0), stalled + tick
+                if message and not (pulse and pulse.heartbeats == message.heartbeats):
+                    stalled = 0.0
+                pulse = message or pulse
+                if pulse and _run_seconds(seconds, pulse) > limit:
+                    return self._stop(
+                        f"It passed its time limit of {limit:g} s", "timed_out", limit
+                    )
+                if stalled > patience and limit == math.inf:
+                    error = (
+                        "It made no progress. --patience or a time_limit sets how long it may take"
+                    )
+                    return self._stop(error, "died" if pulse else "lost", seconds)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        # Before its first pulse it has run none of the runs' code.
+        return self._stop(_describe_end(self._process.poll()), "died" if pulse else "lost", seconds)
+
+    def take_output(self) -> str:
+        """What it has printed since the last call."""
+        return _take_text(self._output)
+
+    def close(self) -> None:
+        """End it, and all that it has started. If it is idle, it first gets time to exit."""
+        self._family.find()
+        self._connection.close()
+        self._end(0 if self._is_busy else _EXIT_SECONDS)
+        self._files.close()
+
+    def _checked(self, attempt: Attempt) -> Attempt:
+        """A process whose device is spoilt is of no more use."""
+        self._is_busy = False
+        if isinstance(attempt.outcome, Failure) and attempt.outcome.cause == "lost":
+            self._end(0)
+            return attempt._replace(outcome=replace(attempt.outcome, cause="died"))
+        return attempt
+
+    def _stop(self, error: str, cause: Cause, seconds: float) -> Attempt:
+        self._family.find()
+        self._process.send_signal(SHOW_STACK)
+        self._end(_EXIT_SECONDS)
+        details = f"{error}.\n{_take_text(self._stack_file)}"
+        return Attempt(Failure(error, details, cause, seconds))
+
+    def _end(self, grace_seconds: float) -> None:
+        self.is_alive = False
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace_seconds)
+        self._process.kill()
+        self._family.end()
+        self._process.wait()
+
+
+def _run_seconds(seconds: float, pulse: Pulse) -> float:
+    """The time that counts against a limit, so long after the runs began in this process."""
+    loading = pulse.loading_seconds + pulse.is_loading * _SILENT_LOADING_SECONDS
+    return pulse.resumed_seconds + seconds - min(loading, _MAX_LOADING_SECONDS)
+
+
+def _describe_end(status: int | None) -> str:
+    if status is not None and status < 0:
+        return f"Its process was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"Its process exited with the status {status}"
+
+
+def _take_text(file: IO[bytes]) -> str:
+    """Empty a file, and return its text. Of a long one, only the end is kept."""
+    size = file.seek(0, os.SEEK_END)
+    if not size:
+        return ""
+    skipped = file.seek(max(0, size - _MAX_OUTPUT_BYTES))
+    text = file.read().decode(errors="replace")
+    file.truncate(0)
+    return f"[{skipped:,} bytes are left out]\n{text}" if skipped else text

@@ -1,0 +1,50 @@
+"""Ending the processes that we have started, with all that they have started in turn."""
+
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+_MAX_WAIT_SECONDS = 30.0
+
+
+class ProcessFamily:
+    """The processes that inherit a mark in their environment, which finds orphans too.
+
+    Attributes:
+        environment: The mark, to be given to the first of them.
+    """
+
+    def __init__(self) -> None:
+        self._mark = f"METATRANSFER_STARTED_{secrets.token_hex(8)}"
+        self.environment = {self._mark: "1"}
+        self._known: set[psutil.Process] = set()
+
+    def find(self) -> None:
+        """Note the living ones. One that has lost the mark is found only through its parent."""
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if self._mark in process.environ():
+                    self._known.update([process, *process.children(recursive=True)])
+
+    def end(self) -> None:
+        """Kill them all, and wait until they have ended."""
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
+        self.find()
+        while (living := _living(self._known)) and time.monotonic() < deadline:
+            for process in living:
+                with suppress(psutil.Error):
+                    process.kill()
+            time.sleep(0.01)
+            self.find()
+
+
+def _living(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    living = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
+    return living

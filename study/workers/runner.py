@@ -1,0 +1,86 @@
+"""Computing a group of runs in this process. It imports little, so a new process starts soon."""
+
+import sys
+import time
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
+
+from metatransfer.study.workers.failures import Failure
+from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.loader import install
+from metatransfer.tasks.core.registry import TASKS
+from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
+from metatransfer.tasks.core.threads import using_threads
+
+CACHE_BYTES = 400 * 2**20
+_MIN_WORKSPACE_BYTES = 2**20
+
+
+class Attempt(NamedTuple):
+    """The results of a group of runs or why it has none, and the warnings that it gave."""
+
+    outcome: list[RunResult] | Failure
+    notices: Sequence[str] = ()
+
+
+class _Cache(LRUCache[Hashable, Any]):
+    """Silently skips an entry that is larger than the whole cache."""
+
+    def __setitem__(self, key: Hashable, value: Any) -> None:
+        if value.nbytes <= self.maxsize:
+            super().__setitem__(key, value)
+
+
+class Runner:
+    """One device, or a `fraction` of one, and a bounded cache of the replicates prepared on it."""
+
+    def __init__(self, device: str, fraction: float = 1.0, cores: int = 1) -> None:
+        backend = Backend.on(device)
+        self._cores = cores
+        self._reset(replace(backend, workspace=int(fraction * backend.workspace)))
+
+    def attempt(self, runs: Sequence[RunInput], code: Mapping[str, bytes]) -> Attempt:
+        """Compute runs of one task, with the users' classes in `code`."""
+        backend, started = self._context.backend, time.perf_counter()
+        outcome: list[RunResult] | Failure
+        with warnings.catch_warnings(record=True) as caught, using_threads(self._cores):
+            try:
+                for reference, source in code.items():
+                    install(reference, source)
+                outcome = self.compute(runs)
+            except (Exception, SystemExit) as error:
+                if isinstance(error.__cause__, KeyboardInterrupt):  # as a kernel reports it
+                    raise error.__cause__ from None
+                if self._context.backend != backend:  # a smaller workspace did not help
+                    self._reset(backend)
+                outcome = replace(Failure.of(error), seconds=time.perf_counter() - started)
+                if not backend.is_healthy():
+                    outcome = replace(outcome, cause="lost")
+        return Attempt(outcome, list({f"{w.category.__name__}: {w.message}" for w in caught}))
+
+    def compute(self, runs: Sequence[RunInput]) -> list[RunResult]:
+        """Compute runs of one task. Out of memory, split them and halve the workspace for good."""
+        backend = self._context.backend
+        try:
+            return TASKS.load(runs[0].settings)().run(runs, self._context)
+        except Exception as error:
+            can_shrink = len(runs) > 1 or backend.workspace > _MIN_WORKSPACE_BYTES
+            if not (can_shrink and _is_out_of_memory(error)):
+                raise
+        self._reset(replace(backend, workspace=max(_MIN_WORKSPACE_BYTES, backend.workspace // 2)))
+        halves = runs[: len(runs) // 2], runs[len(runs) // 2 :]
+        return [result for half in halves if half for result in self.compute(half)]
+
+    def _reset(self, backend: Backend) -> None:
+        """Switch to `backend`, with an empty cache."""
+        cache_bytes = CACHE_BYTES if backend.device == "cpu" else backend.workspace
+        self._context = RunContext(backend, _Cache(cache_bytes, lambda entry: entry.nbytes))
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(error, (MemoryError, torch.OutOfMemoryError) if torch else MemoryError)
