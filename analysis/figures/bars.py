@@ -18,8 +18,9 @@ from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import percent
 from metatransfer.analysis.stats.searches import importances
 
+_FAILED = ("#222222", "#6b5d4f", "#c2a878")
 _OUTCOME_COLOURS = dict(
-    zip(OUTCOMES, ("#88a8b8", "#7a1030", "#e2e2e2", "#88a8b8", *["#222222"] * 3), strict=True)
+    zip(OUTCOMES, ("#88a8b8", "#7a1030", "#e2e2e2", "#88a8b8", *_FAILED), strict=True)
 )
 """None of them is an arm's colour, and they differ in grey too."""
 
@@ -28,7 +29,7 @@ def draw_outcomes(cells: Sequence[CellResults]) -> Figure:
     counts = pd.DataFrame([cell.outcomes for cell in cells], list(map(cell_name, cells)))
     counts = counts.loc[:, counts.any()]
     colours = [_OUTCOME_COLOURS[outcome] for outcome in counts.columns]
-    figure = _draw_stacks(counts, colours, "{:,.0f} runs".format)
+    figure = _draw_stacks(counts.rename(columns=words), colours, "{:,.0f} runs".format)
     figure.axes[0].set_xlabel("runs")
     figure.axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return figure

@@ -10,6 +10,7 @@ from metatransfer.analysis.figures.groups import Palette
 from metatransfer.analysis.figures.labels import short, words
 from metatransfer.analysis.figures.matrices import first_run_rows
 from metatransfer.analysis.figures.style import GREY, StyledFigure
+from metatransfer.analysis.stats.caveats import with_caveat
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.schema import Choices
 
@@ -38,7 +39,8 @@ def draw_choices(
         converged = cells[label].column(choices.converged)[0]
         if math.isfinite(converged):
             panel.axvline(converged, color=GREY, linestyle="--", linewidth=0.8)
-        panel.set(title=short(label, 36), xlabel=words(choices.step), xlim=(0, None))
+        title = short(with_caveat(label, [cells[label]]), 36)
+        panel.set(title=title, xlabel=words(choices.step), xlim=(0, None))
         panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     for panel in panels[::columns]:
         panel.set_ylabel(short(choices.label, 28))

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.figures.groups import Layout, Line, cell_name
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.labels import short, words
-from metatransfer.analysis.figures.points import SERIES_ORDER, add_key
+from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats, add_key
 from metatransfer.analysis.figures.style import GREY, colours_for, grid, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.cells import CellResults
@@ -76,6 +76,7 @@ def _draw_quartiles(
     if is_log:
         log_scale(panel.xaxis)
     for line, band in zip(lines, bands, strict=True):
+        add_caveats(panel, line, ending=", left out" if line.cells[0].failed.any() else "")
         band = band[band.index > 0] if is_log else band
         if band.empty:
             continue

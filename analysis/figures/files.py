@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.figures.style import ONE_COLUMN, TWO_COLUMNS
 from metatransfer.errors import InputError, WriteError
 
-_UNDATED: dict[str, dict[str, None]] = {
-    "pdf": {"CreationDate": None},
+_CREATOR = "metatransfer"
+_UNDATED: dict[str, dict[str, str | None]] = {
+    "pdf": {"CreationDate": None, "Creator": _CREATOR},
     "svg": {"Date": None},
     "png": {},
 }
@@ -38,6 +39,10 @@ def encoded(figure: Figure, file_format: str, dpi: float) -> bytes:
     options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if file_format == "png" else {}
     figure.savefig(file, format=file_format, dpi=dpi, metadata=_UNDATED[file_format], **options)
     return file.getvalue()
+
+
+def is_our_pdf(content: bytes) -> bool:
+    return f"/Creator ({_CREATOR})".encode() in content
 
 
 def write_figure(figure: Figure, path: Path) -> None:

@@ -1,6 +1,7 @@
 """The Pareto front of a search with two objectives, as the fresh SCMs measure it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.figures.groups import Layout, Line, cell_name
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.labels import measure_label, short, words
-from metatransfer.analysis.figures.points import SERIES_ORDER
+from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats
 from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.cells import CellResults
@@ -28,6 +29,7 @@ def draw_front(layout: Layout) -> Figure:
     for [panel], lines in zip(stacks, layout.panels.values(), strict=True):
         for line in lines:
             points = scored_points(line.cells[0])
+            add_caveats(panel, replace(line, cells=[*line.cells, *line.cells[0].front]))
             for repeat in dict.fromkeys(point.repeat for point in points):
                 _draw_points(panel, line, [point for point in points if point.repeat == repeat])
         _label_axes(panel, lines[0].cells[0])

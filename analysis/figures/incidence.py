@@ -11,6 +11,7 @@ from metatransfer.analysis.figures.curves import spaced, trace
 from metatransfer.analysis.figures.groups import Layout, Line
 from metatransfer.analysis.figures.hover import describe
 from metatransfer.analysis.figures.labels import short
+from metatransfer.analysis.figures.points import add_caveats
 from metatransfer.analysis.figures.style import GREY, grid, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.estimates import format_number, percent
@@ -32,6 +33,7 @@ def plot_incidence(panel: Axes, lines: Sequence[Line], measure: Measure) -> None
     for line in lines:
         if line.cells[0].finished:
             _draw_steps(panel, line, measure)
+            add_caveats(panel, line)
     log_scale(panel.xaxis)
     panel.axhline(0.5, color=GREY, linestyle=":", linewidth=0.8)
     panel.set(xlabel=measure.unit, ylabel="runs converged", ylim=(-0.03, 1.03), yticks=[0, 0.5, 1])

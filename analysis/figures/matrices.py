@@ -12,6 +12,7 @@ from matplotlib.image import AxesImage
 
 from metatransfer.analysis.figures.labels import short, words
 from metatransfer.analysis.figures.style import COLOURS, StyledFigure
+from metatransfer.analysis.stats.caveats import with_caveat
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.schema import Matrix
 
@@ -41,7 +42,7 @@ def draw_matrices(cells: Mapping[str, CellResults], matrix: Matrix) -> Figure:
     figure = StyledFigure(size, layout="constrained")
     subfigures = figure.subfigures(rows, columns, squeeze=False).ravel()
     for subfigure, (label, table) in zip(subfigures, tables.items(), strict=False):
-        subfigure.suptitle(short(label, 22 * panels_per_cell))
+        subfigure.suptitle(short(with_caveat(label, [cells[label]]), 22 * panels_per_cell))
         axes = subfigure.subplots(1, panels_per_cell, sharey=True, squeeze=False)[0]
         names = variables[label]
         for panel, (stage, entries) in zip(axes, stages[label].items(), strict=False):

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import matplotlib as mpl
@@ -10,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
-from metatransfer.analysis.figures.files import format_of, paper_size, write_figure
+from metatransfer.analysis.figures.files import format_of, is_our_pdf, paper_size, write_figure
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
 from metatransfer.analysis.figures.groups import Palette
+from metatransfer.analysis.figures.outputs import check_output
 from metatransfer.analysis.figures.request import Request
 from metatransfer.analysis.figures.selection import column_name, select, setting_names, unknown
 from metatransfer.analysis.figures.style import (
@@ -58,7 +60,7 @@ def plot(
     request = request_of(folder, y, x, by, where)
     size = paper_size(columns)
     if out is not None:
-        format_of(Path(out))
+        _check_path(request, Path(out))
     if ax is None:
         from matplotlib import pyplot
 
@@ -98,8 +100,24 @@ def request_of(
 
 def write_plot(request: Request, columns: int, path: Path) -> str | None:
     """Write a figure without opening a window. Returns a note if a font is missing."""
-    format_of(path)
+    _check_path(request, path)
     return _finish(_draw_new(request, StyledFigure(paper_size(columns))), path)
+
+
+def default_path(request: Request) -> Path:
+    """Name the file after what it shows, unless that would replace one that is not ours."""
+    path = Path(f"{request.y}.pdf")
+    with suppress(OSError):
+        if not is_our_pdf(path.read_bytes()):
+            raise InputError(
+                f"{path} exists already, and is not our figure. Name a file with --out."
+            )
+    return path
+
+
+def _check_path(request: Request, path: Path) -> None:
+    format_of(path)
+    check_output(path, request.cells[0].results)
 
 
 def _draw_new(request: Request, figure: Figure) -> Axes:

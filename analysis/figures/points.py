@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from metatransfer.analysis.figures.groups import Line, cell_name
+from metatransfer.analysis.figures.groups import Line, cell_name, keys_of, own_label, varying
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.labels import short
 from metatransfer.analysis.figures.quantities import (
@@ -22,10 +22,12 @@ from metatransfer.analysis.figures.quantities import (
 )
 from metatransfer.analysis.figures.style import GREY, letters_along
 from metatransfer.analysis.figures.ticks import log_scale, spans_orders
+from metatransfer.analysis.stats.caveats import failures, losses, with_caveat
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, format_number
 
 _CONTROL_MARKERS = "x+12"
+_FAILURE_MARK: dict[str, Any] = {"linestyle": "", "marker": "X", "markersize": 5, "mew": 0}
 SERIES_ORDER = 4
 """The `zorder` of a line's own marks. They lie on top, and come first in a legend."""
 
@@ -46,9 +48,10 @@ class Pen:
     nudge: float = 0
 
     def draw(self, quantity: Quantity, in_legend: bool = True) -> None:
-        """Estimates, the cells whose median lies beyond the budget, and the floors."""
+        """Estimates, failed runs, the cells whose median lies beyond the budget, and the floors."""
         label = short(self.line.label) if in_legend else ""
         self.estimates(quantity, label=label, **self.line.markers)
+        self._mark_failures(quantity)
         if not quantity.measure:
             return
         beyond, floors = [], []
@@ -68,7 +71,7 @@ class Pen:
         for cell, position in zip(self.line.cells, self.positions, strict=True):
             if estimate := quantity.of(cell):
                 text = f"{quantity.statistic} {estimate}"
-                points.append(_point(position, estimate.value, cell, text))
+                points.append(_point(position, estimate.value, cell, text, *quantity.names))
                 ends = quantity.extent(cell, estimate)
                 bars += [Tip(position, end, "") for end in (*ends, np.nan)]
         self._plot(points, linestyle="", zorder=SERIES_ORDER, **look)
@@ -99,32 +102,67 @@ class Pen:
             beside = replace(self, nudge=self.nudge + step)
             beside._keyed(points, f"false, {control}", marker=marker, markersize=4)
 
+    def _mark_failures(self, quantity: Quantity) -> None:
+        """Put a cross on the panel's worse edge for each cell in which runs gave no result."""
+        edge = 0 if quantity.measure and quantity.measure.better == "higher" else 1
+        points = [
+            _point(position, edge, cell, "", *quantity.names)
+            for cell, position in zip(self.line.cells, self.positions, strict=True)
+            if failures([cell], *quantity.names)
+        ]
+        if points:
+            self._plot(points, on_edge=True, clip_on=False, **_FAILURE_MARK)
+        add_caveats(self.panel, self.line, *quantity.names, is_marked=bool(points))
+
     def _keyed(self, points: Sequence[Tip], key: str, **look: Any) -> None:
         """Marks in the line's colour, with a grey key for the legend."""
         if points:
             self._plot(points, linestyle="", zorder=3, **look)
             add_key(self.panel, key, linestyle="", **look)
 
-    def _plot(self, points: Sequence[Tip], **look: Any) -> None:
+    def _plot(self, points: Sequence[Tip], on_edge: bool = False, **look: Any) -> None:
+        """With `on_edge`, the values are shares of the panel's extent."""
         if self.in_rows:
             points = [Tip(point.y, point.x, point.text) for point in points]
         coordinates = np.reshape([point[:2] for point in points], (-1, 2))
-        artist = Line2D(*coordinates.T, **{"color": self.line.colour, **look})
+        transform = self.panel.transData
+        if on_edge:
+            panel = self.panel
+            transform = panel.get_yaxis_transform() if self.in_rows else panel.get_xaxis_transform()
+        artist = Line2D(*coordinates.T, transform=transform, **{"color": self.line.colour, **look})
         self.panel.add_line(artist)
         shift = ScaledTranslation(self.nudge / 72, 0, self.panel.figure.dpi_scale_trans)
-        artist.set_transform(self.panel.transData + shift)
+        artist.set_transform(transform + shift)
         artist.set_in_layout(False)
         describe(artist, short(self.line.label), [point for point in points if point.text])
 
 
-def _point(position: float, value: float, cell: CellResults, text: str) -> Tip:
-    return Tip(position, value, "\n".join(filter(None, [cell_name(cell), text])))
+def _point(position: float, value: float, cell: CellResults, text: str, *measures: str) -> Tip:
+    lines = [cell_name(cell), with_caveat(text, [cell], *measures)]
+    return Tip(position, value, "\n".join(filter(None, lines)))
+
+
+def add_caveats(
+    panel: Axes, line: Line, *measures: str, is_marked: bool = False, ending: str = ""
+) -> None:
+    """Count a line's failed runs in the legend, and say there if its runs are interim.
+
+    A figure then carries both wherever it goes. `ending` follows the count.
+    """
+    if counts := losses(line.cells, *measures):
+        different = varying(line.cells)
+        shared = [key for key in keys_of(line.cells) if key not in different]
+        text = ": ".join(filter(None, [own_label(line.cells[0], shared), counts + ending]))
+        look = _FAILURE_MARK if is_marked else {"linestyle": ""}
+        add_key(panel, short(text, 48), color=line.colour, **look)
+    if any(cell.is_interim for cell in line.cells):
+        add_key(panel, "interim runs of unfinished searches", linestyle="")
 
 
 def add_key(panel: Axes, label: str, **look: Any) -> None:
     """An entry in the legend for a kind of mark that any line may have."""
     if all(line.get_label() != label for line in panel.lines):
-        panel.add_line(Line2D([], [], color=GREY, label=label, **look))
+        panel.add_line(Line2D([], [], label=label, **{"color": GREY, **look}))
 
 
 def scale_values(axis: Axis, quantity: Quantity, estimates: Sequence[Estimate], log: bool) -> None:

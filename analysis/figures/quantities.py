@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metatransfer.analysis.figures.labels import measure_label, setting_label
+from metatransfer.analysis.laws.screening import MAX_LOST
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, Percent, Undetermined, share
@@ -34,6 +35,11 @@ class Quantity:
     def is_time(self) -> bool:
         return bool(self.measure and self.measure.budget)
 
+    @property
+    def names(self) -> list[str]:
+        """The name of its measure, if it has one."""
+        return [self.measure.name] if self.measure else []
+
     def beyond_budget(self, cell: CellResults) -> float | None:
         """The budget, where over half of a cell's runs outlast it, and so the median does."""
         if not (self.measure and self.measure.budget and cell.finished):
@@ -45,9 +51,9 @@ class Quantity:
         """The ends of an interval. One that the data do not bound is put at the furthest run."""
         reach = [estimate.value]
         if self.measure and not (math.isfinite(estimate.low) and math.isfinite(estimate.high)):
-            values = cell.column(self.measure.name)
+            values = cell.ranked(self.measure.name)
             if self.measure.budget:
-                values = np.where(np.isnan(values), cell.times(self.measure.name).limits, values)
+                values = np.where(np.isinf(values), cell.times(self.measure.name).limits, values)
             reach += values[np.isfinite(values)].tolist()
         low = estimate.low if math.isfinite(estimate.low) else min(reach)
         return low, estimate.high if math.isfinite(estimate.high) else max(reach)
@@ -58,7 +64,7 @@ def median_of(measure: Measure) -> Quantity:
 
     def estimate(cell: CellResults) -> Estimate | None:
         found = cell.estimate(measure.name)
-        if found and found.low == -math.inf:
+        if found and found.high == -found.low == math.inf:
             return Undetermined(found.value, found.low, found.high)
         return Percent.of(found) if measure.kind == "bool" else found
 
@@ -71,9 +77,9 @@ def mean_of(measure: Measure) -> Quantity:
     """What a law passes through, unless the measure is a time."""
 
     def estimate(cell: CellResults) -> Estimate | None:
-        if not len(cell.values(measure.name)):
+        values = cell.ranked(measure.name)
+        if not np.isfinite(values).any() or cell.lost(measure.name).mean() > MAX_LOST:
             return None
-        values = cell.column(measure.name)
         if moments := of_means(values, cell.units):
             return moments.design.exp_estimate((moments.sums / moments.counts)[:, 0])
         return cell.units.design.estimate(means(values, cell.units))

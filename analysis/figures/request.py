@@ -80,7 +80,9 @@ class Request:
     def _draw_cells(self, panel: Axes, shown: Measure | Quantity) -> None:
         """A measure, a share or a tuned value against a setting."""
         quantity = median_of(shown) if isinstance(shown, Measure) else shown
-        if not any(quantity.of(cell) or quantity.beyond_budget(cell) for cell in self.cells):
+        if not any(
+            quantity.of(c) or quantity.beyond_budget(c) or c.failed.any() for c in self.cells
+        ):
             raise InputError(f"None of these cells has a value of {self.y} to draw.")
         x = self.x or plot_axis(self.cells)
         if x is None:
@@ -123,7 +125,10 @@ class Request:
             raise unknown(f"axis for the curve {self.y} called", self.x, axes)
         is_chosen = self.x == _SAMPLES if self.x else lengths_differ(self.cells)
         in_samples = is_chosen and has_samples(self.cells, curve)
-        if not plot_curves(panel, self._lines(), curve, in_samples):
+        is_drawn = plot_curves(panel, self._lines(), curve, in_samples)
+        if not is_drawn and not any(
+            cell.failed.mean() > 0.5 for cell in self.cells if cell.finished
+        ):
             raise InputError(f"These cells kept no rows of {self.y}. See the setting trace_every.")
 
     def _draw_incidence(self, panel: Axes) -> None:

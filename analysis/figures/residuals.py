@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from metatransfer.analysis.figures.groups import Palette, cell_name, keys_of, own_label
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.points import error_bars
+from metatransfer.analysis.figures.points import add_caveats, error_bars
 from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import label_axis, log_scale
 from metatransfer.analysis.laws.fit import Fit
@@ -42,6 +42,7 @@ def draw_residuals(laws: Sequence[Law], palette: Palette) -> Figure:
             if ratio
         ]
         describe(points, tips=tips)
+        add_caveats(panel, line)
         largest_factor = max(largest_factor, *highs, *(1 / np.maximum(lows, 1e-9)))
         label_axis(panel, law.axis, sizes, log=True)
         log_scale(panel.yaxis)

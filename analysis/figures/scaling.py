@@ -14,13 +14,13 @@ from metatransfer.analysis.figures.points import Pen, add_key, scale_values
 from metatransfer.analysis.figures.quantities import Quantity, mean_of, median_of, share_of
 from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import label_axis
-from metatransfer.analysis.laws.law import Law
+from metatransfer.analysis.laws.law import NOT_FINAL, Law
 from metatransfer.analysis.laws.verdict import FEW_RUNS, FEW_SIZES, UNDECIDED
 from metatransfer.analysis.stats.series import position
 from metatransfer.analysis.stats.tables import sentence
 from metatransfer.schema import Measure
 
-_UNTESTED = (UNDECIDED, FEW_SIZES, FEW_RUNS)
+_UNTESTED = (UNDECIDED, FEW_SIZES, FEW_RUNS, NOT_FINAL)
 """The verdicts under which a power law may hold, though the data do not show it."""
 _MAX_REJECTED_LAWS = 3
 """Among more lines than this, a law that does not fit would only hide the points."""
@@ -29,9 +29,12 @@ _MARGIN = 1.05
 
 
 def quantity_for(measure: Measure, laws: Sequence[Law]) -> Quantity:
-    """Medians, unless laws are drawn that pass through means."""
-    is_averaged = not measure.budget and measure.kind != "bool"
-    return mean_of(measure) if is_averaged and any(map(_is_drawn, laws)) else median_of(measure)
+    """Medians, unless laws are drawn that pass through means, and failed runs leave every mean."""
+    mean, median = mean_of(measure), median_of(measure)
+    if measure.budget or measure.kind == "bool" or not any(map(_is_drawn, laws)):
+        return median
+    failing = (c for law in laws for c in law.series.cells if c.lost(measure.name).any())
+    return median if any(median.of(cell) and not mean.of(cell) for cell in failing) else mean
 
 
 def draw_scaling(
@@ -93,6 +96,8 @@ def _draw_lines(
     panel: Axes, lines: Sequence[Line], quantity: Quantity, axis: str, laws: Sequence[Law]
 ) -> None:
     law_of_cell = {id(cell): law for law in laws for cell in law.series.cells}
+    if quantity.statistic == "median" and not quantity.is_time:
+        law_of_cell = {}  # They pass through means.
     for pen in _pens(panel, lines, axis):
         pen.draw(quantity)
         law = law_of_cell.get(id(pen.line.cells[0]))

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.figures.groups import Line, Palette, varying
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.labels import measure_label, short
+from metatransfer.analysis.figures.points import add_caveats
 from metatransfer.analysis.figures.style import StyledFigure, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.cells import CellResults
@@ -48,6 +49,8 @@ def draw_trade_off(lines: Sequence[Line], times: _Times) -> Figure | None:
         _draw_front(panel, line, _points(line.cells, times), times)
     if not panel.lines:
         return None
+    for line in lines:
+        add_caveats(panel, line)
     panel.set(xlabel=measure_label(times[0]), ylabel=measure_label(times[1]))
     log_scale(panel.xaxis)
     log_scale(panel.yaxis)

@@ -17,11 +17,13 @@ from metatransfer.analysis.laws.fit import MIN_OBSERVED
 from metatransfer.analysis.laws.law import Law
 from metatransfer.analysis.laws.prediction import Predictor
 from metatransfer.analysis.stats.cells import CellResults, by_task
-from metatransfer.analysis.stats.series import Series, axis_positions, law_series
+from metatransfer.analysis.stats.series import Series, axis_positions, law_series, log_points
 from metatransfer.analysis.stats.survival import Floats
 
 _MAX_NEW_SIZES = 3
 _STEPS_TO_TARGET = 8
+_MAX_SWEPT = {1: 64, 2: 16}
+"""By the number of axes, the values of each that a grid keeps. They stand for their neighbours."""
 _MAX_REPLICATES = 1_000_000
 _REPLICATE_FACTORS = np.array([1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 _NEGLIGIBLE = 0.02
@@ -105,21 +107,31 @@ def _runs_per_replicate(cell: CellResults) -> float:
 
 @dataclass(frozen=True)
 class _Grid:
-    """The `sizes` [points, axes] of the cells that a series has, or may gain."""
+    """The `sizes` [points, axes] of the cells that a series has, or may gain.
+
+    Attributes:
+        cells: [points], how many cells each stands for.
+    """
 
     series: Series
     sizes: Floats
     is_swept: np.ndarray
+    cells: Floats
 
     @classmethod
     def of(cls, series: Series, candidates: _NewSizes) -> "_Grid":
-        swept = [np.unique(axis_positions(series.cells, name)) for name in series.axes]
-        values = [
-            np.union1d(old, [size for a, size in candidates if a == axis])
-            for axis, old in enumerate(swept)
-        ]
-        sizes = np.array(list(product(*values)))
-        return cls(series, sizes, np.column_stack(list(map(np.isin, sizes.T, swept))))
+        swept, counts = [], []
+        for axis, name in enumerate(series.axes):
+            run = np.unique(axis_positions(series.cells, name))
+            parts = np.array_split(run, min(len(run), _MAX_SWEPT[len(series.axes)]))
+            swept.append([part[len(part) // 2] for part in parts])
+            new = np.setdiff1d([size for a, size in candidates if a == axis], run)
+            counts.append(
+                dict(zip(swept[-1], map(len, parts), strict=True)) | dict.fromkeys(new, 1)
+            )
+        sizes = np.array(list(product(*counts)))
+        cells = np.prod(list(product(*(each.values() for each in counts))), axis=1, dtype=float)
+        return cls(series, sizes, np.column_stack(list(map(np.isin, sizes.T, swept))), cells)
 
     def with_sizes(self, new: _NewSizes) -> np.ndarray:
         """Which points are cells, once the sweep has the `new` values."""
@@ -144,7 +156,8 @@ class _Prices:
             np.array([estimate.value for estimate in estimates] if estimates else 0 * points[:, 0])
             for estimates in (run_seconds(grid.series, points), search_seconds(grid.series, points))
         )
-        return cls(grid, run * _runs_per_replicate(grid.series.cells[-1]), search)
+        run = run * _runs_per_replicate(grid.series.cells[-1])
+        return cls(grid, run * grid.cells, search * grid.cells)
 
     def seconds(self, new: _NewSizes, replicates: Floats) -> Floats:
         """Of the new cells alone, for each number of replicates."""
@@ -160,7 +173,7 @@ class _Gains:
         covariance: Of the law at the grid's points, and then at the targets.
         scatter: The variance of any cell about the law.
         of_search, of_run: The variance that a cell's searches add to that, and a single run.
-        observed: [points], the share of runs that would end within their budget.
+        observed: [points], the share of runs that the law would be fitted to.
         finished: [points], the runs so far.
     """
 
@@ -185,7 +198,11 @@ class _Gains:
         observed = ndtr(headroom / deviations)
         noise = float(np.median(predictor.variances))
         of_runs = min(noise, float(np.median(1 / saturated.information.clip(1e-12))))
-        cells = law.series.cells
+        cells, fitted = law.series.cells, set(map(id, law.fitted))
+        # More runs tell nothing near a size that the fit omits for its failures.
+        is_omitted = np.array([cell.failed.any() and id(cell) not in fitted for cell in cells])
+        places = log_points(cells, law.series.axes)
+        observed[is_omitted[[abs(places - point).sum(axis=1).argmin() for point in points]]] = 0
         runs = {
             tuple(axis_positions([c], a)[0] for a in law.series.axes): c.finished for c in cells
         }
@@ -205,7 +222,7 @@ class _Gains:
         runs = np.stack(np.broadcast_arrays(self.finished[cells], replicates[:, None]))
         runs = runs * self.observed[cells]
         before, after = runs / (runs * (self.scatter + self.of_search) + self.of_run + 1e-12)
-        roots = np.sqrt((after - before).clip(0))[..., None]
+        roots = np.sqrt(self.grid.cells[cells] * (after - before).clip(0))[..., None]
         links = roots * self.covariance[cells, count:]
         among_cells = roots * self.covariance[np.ix_(cells, cells)] * roots.transpose(0, 2, 1)
         explained = (links * np.linalg.solve(among_cells + np.eye(len(cells)), links)).sum(axis=1)

@@ -8,12 +8,13 @@ from operator import add
 import numpy as np
 
 from metatransfer.analysis.laws.fit import Fit
-from metatransfer.analysis.laws.law import Law
+from metatransfer.analysis.laws.law import Law, time_sample
 from metatransfer.analysis.laws.likelihood import FreeFit
 from metatransfer.analysis.stats.bootstrap import BootstrapDesign, aligned
 from metatransfer.analysis.stats.cells import CellResults
+from metatransfer.analysis.stats.comparisons import has_mean
 from metatransfer.analysis.stats.estimates import Estimate
-from metatransfer.analysis.stats.log_moments import means, of_times
+from metatransfer.analysis.stats.log_moments import means
 from metatransfer.analysis.stats.series import Series, position
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Measure
@@ -72,13 +73,13 @@ def _levels_by_size(series: Series, measure: Measure) -> dict[tuple[float, ...],
     return {
         tuple(position(cell, axis) for axis in series.axes): _level(cell, measure)
         for cell in series.cells
-        if cell.estimate(measure.name)
+        if (cell.estimate(measure.name) if measure.budget else has_mean(cell, measure.name))
     }
 
 
 def _level(cell: CellResults, measure: Measure) -> _Level:
     if measure.budget:
-        sample = of_times(cell.times(measure.name), cell.units)
+        sample = time_sample(cell, measure.name)
         return cell.units.design, FreeFit.of(sample).centres[:, 0]
     return cell.units.design, means(cell.column(measure.name), cell.units)
 

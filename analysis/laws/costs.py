@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metatransfer.analysis.laws.extrapolation import Observations, extrapolate
+from metatransfer.analysis.laws.extrapolation import Observations, estimates_at
 from metatransfer.analysis.laws.forms import Power, Sum, WithFloor
 from metatransfer.analysis.stats.cells import SECONDS, CellResults
 from metatransfer.analysis.stats.estimates import Estimate
@@ -19,8 +19,8 @@ _FORMS = (Power, WithFloor, Sum)
 
 
 def run_seconds(series: Series, targets: Floats) -> list[Estimate] | None:
-    """The time of one run on one worker. None unless two cells have runs."""
-    cells = [cell for cell in series.cells if cell.finished]
+    """The time of one run on one worker. None unless two cells have runs that finished."""
+    cells = [cell for cell in series.cells if not cell.failed.all()]
     return _seconds(cells, series.axes, list(map(mean_seconds, cells)), targets)
 
 
@@ -31,7 +31,9 @@ def search_seconds(series: Series, targets: Floats) -> list[Estimate] | None:
 
 
 def mean_seconds(cell: CellResults) -> float:
-    return float(np.mean(cell.values(SECONDS.name))) if cell.finished else 0.0
+    """A crash is not quick, so a failed run counts as the cell's slowest."""
+    seconds = cell.column(SECONDS.name)
+    return float(np.where(cell.failed, seconds.max(), seconds).mean()) if cell.finished else 0.0
 
 
 def time_limits(series: Series, measure: str, targets: Floats) -> Floats:
@@ -59,8 +61,12 @@ def _seconds(
         return None
     points, times = log_points(cells, axes), np.array(seconds).clip(_MIN_SECONDS)
     # The first cells to run pay for the start-up, so none is taken to cost more than a larger one.
-    is_larger = (points[None] >= points[:, None]).all(axis=2)
-    capped = np.where(is_larger, times, math.inf).min(axis=1)
+    ranks = tuple(np.unique(-axis, return_inverse=True)[1] for axis in points.T)
+    grid = np.full([rank.max() + 1 for rank in ranks], math.inf)
+    np.minimum.at(grid, ranks, times)
+    for axis in range(grid.ndim):
+        grid = np.minimum.accumulate(grid, axis)
+    capped = grid[ranks]
     falls_with_size = np.median(times / capped) > 1.5
     seen = Observations.of(points, np.log(times if falls_with_size else capped), _TIMING_NOISE**2)
-    return extrapolate(seen, targets, _FORMS).estimates()
+    return estimates_at(seen, targets, _FORMS)

@@ -9,8 +9,9 @@ from metatransfer.analysis.laws.law import Law
 from metatransfer.analysis.laws.parameters import Parameters
 from metatransfer.analysis.stats.estimates import Estimate, Undetermined
 from metatransfer.analysis.stats.tables import sentence
+from metatransfer.schema import FAILED_STATUSES
 
-SHARES = ("wrong", "diverged", "censored")
+SHARES = ("wrong", *FAILED_STATUSES, "censored")
 _PARAMETERS = {
     "form_exponent": "exponent",
     "floor": "floor",

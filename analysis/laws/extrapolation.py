@@ -5,10 +5,12 @@ random walk of the slope away from the largest size. So cells far below that siz
 where no form fits them all, and a prediction's doubt grows with its distance. Each form is
 linearised on a grid of its bends, and the rates of drift and scatter are on a grid too. Every
 combination is then a normal linear model, whose evidence and prediction are exact.
+
+Its work grows with the cube of the cells, so neighbours among very many are averaged first.
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -26,6 +28,7 @@ from metatransfer.analysis.laws.forms import (
     WithFloor,
 )
 from metatransfer.analysis.laws.models import minimise, squared_errors
+from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.estimates import Estimate, from_logarithms
 from metatransfer.analysis.stats.survival import Floats
 
@@ -47,6 +50,11 @@ _NO_SCATTER_PRIOR = 0.8
 _MAX_PARAMETERS = 6
 _UNLIKELY_FORM, _UNLIKELY_COMPONENT = 0.005, 2e-6
 _LARGEST_LOG = 700.0
+MAX_CELLS = 400
+"""Beyond so many, cells are averaged with their neighbours."""
+_BOXES = 200
+_TARGETS_AT_ONCE = 250
+"""A mixture holds the covariance of all its targets."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,19 @@ class Observations:
 
     def __add__(self, other: "Observations") -> "Observations":
         return Observations(*map(np.concatenate, zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def precisions(self) -> Floats:
+        """Their rough weights in a fit, for as long as the scatter is unknown."""
+        typical = max(float(np.median(self.variances)), 1e-4)
+        return 1 / (self.variances + typical / self.weights)
+
+
+def boxes_of(points: Floats, most: int) -> Ints:
+    """Number each of `points` [n, axes] by its box in a grid that has at most so many."""
+    bins = int(most ** (1 / points.shape[1]))
+    places = (bins - 1) * (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
+    return np.unique(np.rint(places), axis=0, return_inverse=True)[1]
 
 
 @dataclass(frozen=True)
@@ -107,18 +128,44 @@ class Mixture:
         return (low + high) / 2
 
 
+def in_batches(targets: Floats) -> Iterator[Floats]:
+    for start in range(0, len(targets), _TARGETS_AT_ONCE):
+        yield targets[start : start + _TARGETS_AT_ONCE]
+
+
+def estimates_at(
+    seen: Observations, targets: Floats, forms: Collection[type[Form]] = _FORM_PRIOR
+) -> list[Estimate]:
+    mixtures = (extrapolate(seen, batch, forms) for batch in in_batches(targets))
+    return [estimate for mixture in mixtures for estimate in mixture.estimates()]
+
+
 def extrapolate(
     seen: Observations, targets: Floats, forms: Collection[type[Form]] = _FORM_PRIOR
 ) -> Mixture:
     """The distribution of a new cell's logarithm at each of `targets` [targets, axes]."""
+    if len(seen.logs) <= MAX_CELLS:
+        return _mixture(seen, targets, forms)
+    box, precisions = boxes_of(seen.points, _BOXES), seen.precisions
+    shares = precisions / np.bincount(box, precisions)[box]
+    terms = shares * seen.logs, shares**2 * seen.variances, shares**2 / seen.weights
+    sums = np.array([np.bincount(box, each) for each in (*terms, *shares * seen.points.T)], float)
+    averaged = Observations(sums[3:].T, sums[0], sums[1], 1 / sums[2])
+    mixture = _mixture(averaged, targets, forms)
+    return replace(mixture, influence=mixture.influence[:, box] * shares)
+
+
+def _mixture(seen: Observations, targets: Floats, forms: Collection[type[Form]]) -> Mixture:
     points = np.vstack([seen.points, targets])
     by_form = list(_components(seen, points, forms))
     log_priors, centres, bases = map(np.concatenate, zip(*by_form, strict=True))
     shape = _drift_covariance(points, seen.points)
-    fits, log_weights = [], []
+    rates, log_weights = [], []
     for (drift, drift_prior), (scatter, scatter_prior) in product(_DRIFTS.items(), _scatters(seen)):
-        fits.append(_condition(seen, centres, bases, drift**2 * shape, scatter**2))
-        log_weights.append(fits[-1].log_evidence + log_priors + np.log(drift_prior * scatter_prior))
+        rates.append((drift, scatter))
+        fit = _Conditioned(seen, drift**2 * shape, scatter**2)
+        log_evidence = fit.log_evidence(centres, bases)
+        log_weights.append(log_evidence + log_priors + np.log(drift_prior * scatter_prior))
     posterior = softmax(log_weights)
     # An unlikely form moves no quantile, but far away it could swamp the variances.
     forms = np.repeat(np.arange(len(by_form)), [len(priors) for priors, _, _ in by_form])
@@ -129,9 +176,12 @@ def extrapolate(
     covariance = np.zeros((len(targets), len(targets)))
     influence, scatter = np.zeros((len(targets), len(seen.logs))), 0.0
     parts = []
-    for weights, fit in zip(posterior, fits, strict=True):
+    for weights, (drift, deviation) in zip(posterior, rates, strict=True):
         if (kept := weights > 0).any():
-            means, variances, part_covariance, part_influence = fit.predict(kept, weights[kept])
+            fit = _Conditioned(seen, drift**2 * shape, deviation**2)
+            means, variances, part_covariance, part_influence = fit.predict(
+                centres[kept], bases[kept], weights[kept]
+            )
             parts.append((weights[kept], means, variances + fit.scatter))
             covariance += part_covariance
             influence += part_influence
@@ -179,9 +229,7 @@ def _components(
     The coefficients of a basis are standard normal under the prior.
     """
     axes = points.shape[1]
-    typical = max(float(np.median(seen.variances)), 1e-4)
-    weights = 1 / (seen.variances + typical / seen.weights)
-    loss = squared_errors(seen.logs, weights)
+    loss = squared_errors(seen.logs, seen.precisions)
     for kind in forms:
         if kind is Sum and axes == 1:
             continue
@@ -209,22 +257,29 @@ def _prior(form: Form, parameters: Floats, steps: dict[int, float]) -> tuple[Flo
     return means, deviations
 
 
-@dataclass(frozen=True)
 class _Conditioned:
-    """Every component, given the cells, at one rate of drift and of scatter."""
+    """The cells at one rate of drift and of scatter. Its methods take any of the components."""
 
-    log_evidence: Floats
-    scatter: float
-    factor: Floats
-    drift: Floats
-    centres: Floats
-    bases: Floats
-    logs: Floats
+    def __init__(self, seen: Observations, drift: Floats, scatter: float) -> None:
+        cells = len(seen.logs)
+        noise = np.diag(seen.variances + scatter / seen.weights)
+        self.logs, self.drift, self.scatter = seen.logs, drift, scatter
+        self.factor = np.linalg.cholesky(drift[:cells, :cells] + noise)
 
-    def predict(self, kept: np.ndarray, weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """The means and variances [kept, targets], and weighted covariance and influence."""
+    def log_evidence(self, centres: Floats, bases: Floats) -> Floats:
+        residuals, whitened, precision = _whiten(self.factor, self.logs, centres, bases)
+        coefficients = np.linalg.solve(precision, whitened @ residuals[..., None])[..., 0]
+        errors = residuals - np.einsum("kp,kpn->kn", coefficients, whitened)
+        misfit = (errors**2).sum(axis=1) + (coefficients**2).sum(axis=1)
+        log_scale = np.log(self.factor.diagonal()).sum()
+        evidence: Floats = -(misfit + np.linalg.slogdet(precision)[1]) / 2 - log_scale
+        return evidence
+
+    def predict(
+        self, centres: Floats, bases: Floats, weights: Floats
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """The means and variances [components, targets], and weighted covariance and influence."""
         cells = len(self.logs)
-        centres, bases = self.centres[kept], self.bases[kept]
         residuals, whitened, precision = _whiten(self.factor, self.logs, centres, bases)
         links = solve_triangular(self.factor, self.drift[:cells, cells:], lower=True)
         unexplained = bases[..., cells:] - whitened @ links
@@ -240,20 +295,6 @@ class _Conditioned:
         smoother = weights.sum() * links + np.tensordot(whitened, weighted, over_components)
         influence = solve_triangular(self.factor, smoother, lower=True, trans="T").T
         return means, variances, covariance, influence
-
-
-def _condition(
-    seen: Observations, centres: Floats, bases: Floats, drift: Floats, scatter: float
-) -> _Conditioned:
-    cells = len(seen.logs)
-    noise = np.diag(seen.variances + scatter / seen.weights)
-    factor = np.linalg.cholesky(drift[:cells, :cells] + noise)
-    residuals, whitened, precision = _whiten(factor, seen.logs, centres, bases)
-    coefficients = np.linalg.solve(precision, whitened @ residuals[..., None])[..., 0]
-    errors = residuals - np.einsum("kp,kpn->kn", coefficients, whitened)
-    misfit = (errors**2).sum(axis=1) + (coefficients**2).sum(axis=1)
-    log_evidence = -(misfit + np.linalg.slogdet(precision)[1]) / 2 - np.log(factor.diagonal()).sum()
-    return _Conditioned(log_evidence, scatter, factor, drift, centres, bases, seen.logs)
 
 
 def _whiten(

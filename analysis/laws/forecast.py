@@ -14,7 +14,7 @@ from metatransfer.analysis.stats.estimates import Estimate, Undetermined, format
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.analysis.stats.tables import sentence
 
-_NOTABLE_FAILURES = 0.05
+_OFTEN_WRONG = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,7 @@ class Forecast:
 
     @property
     def caveats(self) -> list[str]:
-        # A prediction allows for the scatter between cells, whatever causes it.
-        others = [text for text in self.law.caveats if text not in (ONE_SEARCH, FROM_SCATTER)]
-        return [*self._own_caveats(), *others]
+        return [*self._own_caveats(), *prediction_caveats(self.law)]
 
     def _own_caveats(self) -> Iterator[str]:
         if self.estimate is None:
@@ -52,9 +50,11 @@ class Forecast:
             yield "The back-test misses, so this interval may be too narrow as well."
         if self.estimate.high > self.limit:
             yield f"The study's budget would stop runs there at about {format_number(self.limit)}."
-        failed = sum(self.law.share(outcome) or 0 for outcome in ("wrong", "diverged"))
-        if failed >= _NOTABLE_FAILURES:
-            yield f"It is for runs that do not end wrong or diverge, as {percent(failed)} did."
+        time_limit = next((cell.record.time_limit for cell in self.law.series.cells), None)
+        if time_limit and "run" in self.seconds and self.seconds["run"].high > time_limit:
+            yield f"Runs there may pass the study's time limit of {time_limit:,g} s."
+        if (wrong := self.law.share("wrong") or 0) >= _OFTEN_WRONG:
+            yield f"It is for runs that do not end wrong, as {percent(wrong)} did."
         for name, setting in self.settings.items():
             if setting.is_clipped:
                 yield f"The best {name} leaves the search's range, whose end is given instead."
@@ -74,6 +74,11 @@ def forecasts(law: Law, sizes: Floats) -> list[Forecast]:
         limit = float(limits[i])
         made.append(Forecast(law, row, estimates[i], back_test, settings[i], seconds, limit))
     return made
+
+
+def prediction_caveats(law: Law) -> list[str]:
+    """A prediction allows for the scatter between cells, whatever causes it."""
+    return [text for text in law.caveats if text not in (ONE_SEARCH, FROM_SCATTER)]
 
 
 def obstacle(law: Law) -> str:

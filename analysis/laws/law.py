@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 
 from metatransfer.analysis.laws.fit import Fit
 from metatransfer.analysis.laws.forms import BROKEN, POWER, SUM, WITH_FLOOR
 from metatransfer.analysis.laws.parameters import Parameters, parameters_of
+from metatransfer.analysis.laws.screening import Screening, list_sizes
 from metatransfer.analysis.laws.verdict import (
     FEW_RUNS,
     FEW_SIZES,
@@ -20,6 +22,7 @@ from metatransfer.analysis.laws.verdict import (
 from metatransfer.analysis.results.manifest import Range
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats import log_moments
+from metatransfer.analysis.stats.caveats import failures
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import WIDEST_RATIO, Estimate, format_number
 from metatransfer.analysis.stats.log_moments import LogMoments
@@ -28,9 +31,13 @@ from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Measure
 
 AT_FLOOR = "these cells measure the optimiser's floor"
-MOST_FAIL = "most runs end wrong or diverge"
+NOT_FINAL = "the runs are interim"
 ON_EDGE = "the search's range is too narrow"
 ONE_SEARCH = "With one search a cell, an interval leaves out the search's own noise."
+INTERIM_RUNS = (
+    "These runs are interim: they are of the leaders of unfinished searches, whose winners may do "
+    "far better. Run the study again to go on."
+)
 _CURVE_POINTS = 40
 
 
@@ -69,6 +76,10 @@ class Law:
         return self.series.axes[0]
 
     @property
+    def is_interim(self) -> bool:
+        return any(cell.is_interim for cell in self.series.cells)
+
+    @property
     def exponent(self) -> Estimate | None:
         return self.fit.exponent if self.fit else None
 
@@ -76,6 +87,8 @@ class Law:
     def verdict(self) -> Verdict:
         if self.overruled:
             return self.overruled
+        if self.is_interim:
+            return Verdict(NOT_FINAL, "no law is judged until the searches have ended")
         if self.fit is None:
             return Verdict(FEW_SIZES, "fewer than two sizes have finished")
         return verdict_of(self.fit)
@@ -173,10 +186,20 @@ class Law:
 
 
 def law_of(series: Series, measure: Measure) -> Law:
-    started = [cell for cell in series.cells if cell.finished]
-    fit_law = _of_times if measure.budget else _of_means
-    law = fit_law(series, started, measure)
-    caveats = list(law.caveats)
+    name, started = measure.name, [cell for cell in series.cells if cell.finished]
+    lost = [cell.times(name).failed if measure.budget else cell.lost(name) for cell in started]
+    counts = [
+        failures([cell], name) if measure.better or flags.any() else ""
+        for cell, flags in zip(started, lost, strict=True)
+    ]
+    shares, sizes = np.array([flags.mean() for flags in lost]), _sizes(series, started)
+    screening = Screening.of(series.axes, sizes, shares, counts, bool(measure.budget))
+    law = Law(name, series, overruled=screening.overruled)
+    if not screening.overruled:
+        kept = list(compress(started, ~screening.omitted))
+        law = (_of_times if measure.budget else _of_means)(series, kept, measure)
+    caveats = [INTERIM_RUNS] if law.is_interim else []
+    caveats += [*screening.caveats, *law.caveats]
     if any(cell.finished < cell.planned_runs for cell in series.cells):
         caveats.append("Runs are missing, so this may change.")
     if law.exponent and any(c.record.search and c.units.design.searches == 1 for c in law.fitted):
@@ -184,30 +207,22 @@ def law_of(series: Series, measure: Measure) -> Law:
     return replace(law, caveats=caveats)
 
 
+def time_sample(cell: CellResults, measure: str) -> LogMoments:
+    """A run without a result counts as censored, so that it is slower than any that converged."""
+    times = cell.times(measure)
+    return log_moments.of_times(replace(times, failed=times.failed & ~cell.failed), cell.units)
+
+
 def _of_times(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
-    kept, omitted, samples = [], [], []
-    for cell in cells:
-        times = cell.times(measure.name)
-        if times.failed.mean() > 0.5:
-            omitted.append(cell)
-        else:
-            kept.append(cell)
-            samples.append(log_moments.of_times(times, cell.units))
     caveats, overruled = [], None
-    if omitted:
-        where = _list_sizes(series, omitted)
-        if 2 * len(omitted) >= len(cells):
-            return Law(measure.name, series, overruled=Verdict(MOST_FAIL, f"that is so at {where}"))
-        caveats.append(f"Most runs end wrong or diverge at {where}, which the fit omits.")
-    at_floor = [cell for cell in kept if cell.is_at_floor(measure)]
-    fit = _fit(series, kept, samples)
-    if 2 * len(at_floor) > len(kept) and not _leaves_floor(fit, len(kept) - len(at_floor)):
-        overruled = Verdict(AT_FLOOR, f"the median is near it at {_list_sizes(series, at_floor)}")
+    at_floor = [cell for cell in cells if cell.is_at_floor(measure)]
+    where = _where(series, at_floor)
+    fit = _fit(series, cells, [time_sample(cell, measure.name) for cell in cells])
+    if 2 * len(at_floor) > len(cells) and not _leaves_floor(fit, len(cells) - len(at_floor)):
+        overruled = Verdict(AT_FLOOR, f"the median is near it at {where}")
     elif at_floor:
-        caveats.append(
-            f"The median is near the optimiser's floor at {_list_sizes(series, at_floor)}."
-        )
-    return Law(measure.name, series, kept, fit, overruled, caveats)
+        caveats.append(f"The median is near the optimiser's floor at {where}.")
+    return Law(measure.name, series, cells, fit, overruled, caveats)
 
 
 def _leaves_floor(fit: Fit | None, cells_above: int) -> bool:
@@ -216,12 +231,13 @@ def _leaves_floor(fit: Fit | None, cells_above: int) -> bool:
 
 
 def _of_means(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
-    known = [cell for cell in cells if len(cell.values(measure.name))]
+    known = [cell for cell in cells if np.isfinite(cell.values(measure.name)).any()]
     if cells and not known:
         return Law(measure.name, series, overruled=Verdict(FEW_RUNS, "no run has a value"))
-    samples = [log_moments.of_means(cell.column(measure.name), cell.units) for cell in known]
+    samples = [log_moments.of_means(cell.ranked(measure.name), cell.units) for cell in known]
     if small := [cell for cell, sample in zip(known, samples, strict=True) if sample is None]:
-        reason = f"the mean is not clearly above 0 at {_list_sizes(series, small)}"
+        where = _where(series, small)
+        reason = f"the mean is not clearly above 0 at {where}"
         return Law(measure.name, series, overruled=Verdict(UNSUPPORTED, reason))
     return Law(measure.name, series, known, _fit(series, known, [s for s in samples if s]))
 
@@ -238,11 +254,11 @@ def laws_of_optima(series: Series) -> Iterator[Law]:
         tuned = [cell for cell in cells if name in cell.winners[0]]
         optima = [cell.optima(name) for cell in tuned]
         sizes = axis_positions(tuned, series.axes[0])
-        caveats, overruled = [], None
+        caveats = [INTERIM_RUNS] if any(cell.is_interim for cell in series.cells) else []
+        overruled = None
         if edges := [cell for cell in tuned if name in cell.edges]:
-            overruled = Verdict(
-                ON_EDGE, f"an optimum is on its edge at {_list_sizes(series, edges)}"
-            )
+            where = _where(series, edges)
+            overruled = Verdict(ON_EDGE, f"an optimum is on its edge at {where}")
         if search.repeats == 1:
             caveats.append(
                 "With one search a cell, the interval is from the scatter about the line."
@@ -252,13 +268,13 @@ def laws_of_optima(series: Series) -> Iterator[Law]:
 
 
 def _fit(series: Series, cells: Sequence[CellResults], samples: Sequence[LogMoments]) -> Fit | None:
-    sizes = np.column_stack([axis_positions(cells, axis) for axis in series.axes])
+    sizes = _sizes(series, cells)
     return Fit.of(LogMoments.join(samples), sizes) if len(set(sizes[:, 0])) > 1 else None
 
 
-def _list_sizes(series: Series, cells: Sequence[CellResults]) -> str:
-    sizes = [
-        format_number(float(size)) for size in np.unique(axis_positions(cells, series.axes[0]))
-    ]
-    listed = sizes if len(sizes) <= 8 else [*sizes[:3], "…", *sizes[-3:]]
-    return f"{series.axes[0]} = {', '.join(listed)}"
+def _sizes(series: Series, cells: Sequence[CellResults]) -> Floats:
+    return np.column_stack([axis_positions(cells, axis) for axis in series.axes])
+
+
+def _where(series: Series, cells: Sequence[CellResults]) -> str:
+    return list_sizes(series.axes[0], axis_positions(cells, series.axes[0]))

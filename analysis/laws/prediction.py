@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import log_ndtr, ndtri, softmax
 
-from metatransfer.analysis.laws.extrapolation import Mixture, Observations, extrapolate
+from metatransfer.analysis.laws.extrapolation import Mixture, Observations, extrapolate, in_batches
 from metatransfer.analysis.laws.fit import Fit
 from metatransfer.analysis.laws.law import Law
 from metatransfer.analysis.laws.likelihood import censored_terms
@@ -16,8 +16,8 @@ from metatransfer.analysis.stats.survival import Floats
 MIN_SIZES = 3
 _LEAST_WEIGHT = 0.1
 _NEWTON_STEPS = 2
-_TARGETS_AT_ONCE = 250
-"""A mixture holds the covariance of all its targets."""
+_MAX_BOUNDS = 24
+"""Of the wholly censored cells, so many are used, evenly spaced. Each costs an extrapolation."""
 _NORMAL_MARGIN = float(ndtri(0.975))
 
 
@@ -57,8 +57,7 @@ class Predictor:
     def at(self, targets: Floats, noise: float = 0.0) -> list[Estimate]:
         """The value at each target. `noise` is the variance of a measurement there."""
         estimates = []
-        for start in range(0, len(targets), _TARGETS_AT_ONCE):
-            mixture = self.mixture(targets[start : start + _TARGETS_AT_ONCE])
+        for mixture in map(self.mixture, in_batches(targets)):
             estimates += mixture.estimates(self._further_variance(mixture) + noise)
         return estimates
 
@@ -108,7 +107,8 @@ class Predictor:
         seen = Observations(*(column[kept] for column in columns))
         if sample.design.pooled:
             return self._with_censored_runs(seen)
-        for cell in np.flatnonzero(~self._has_centre):
+        censored = np.flatnonzero(~self._has_centre)
+        for cell in censored[:: 1 + max(0, len(censored) - 1) // _MAX_BOUNDS]:
             seen = self._with_bound(seen, int(cell))
         return seen
 

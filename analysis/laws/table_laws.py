@@ -1,21 +1,24 @@
 """The law of a table of runs from anywhere."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from metatransfer.analysis.laws.extrapolation import MAX_CELLS, boxes_of
 from metatransfer.analysis.laws.fit import MIN_SCMS, Fit
 from metatransfer.analysis.laws.law import Law
+from metatransfer.analysis.laws.screening import Screening
 from metatransfer.analysis.laws.single_runs import of_censored_runs, of_single_runs
 from metatransfer.analysis.laws.verdict import FEW_CONVERGE, FEW_SIZES, UNSUPPORTED, Verdict
 from metatransfer.analysis.stats.bootstrap import Ints, Units
+from metatransfer.analysis.stats.caveats import failure_counts
 from metatransfer.analysis.stats.log_moments import LogMoments, of_means, of_times
 from metatransfer.analysis.stats.series import Series
 from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.errors import InputError
+from metatransfer.schema import FAILED_STATUSES
 
-MAX_CELLS = 400
 FROM_SCATTER = "The noise is judged from the runs' scatter about the law."
 _AT_LARGEST = "A censored run with no value is taken to exceed the largest at its size."
 
@@ -47,9 +50,8 @@ class Runs:
 
 def table_law(measure: str, series: Series, runs: Runs, form: str | None = None) -> Law:
     """Sizes with several runs are treated as a study's cells. Otherwise each run stands alone."""
-    outcomes = Counter(np.where(runs.censored, "censored", "done").tolist())
     runs, caveats = _with_limits(runs)
-    law = Law(measure, series, caveats=caveats, table_outcomes=outcomes)
+    law = Law(measure, series, caveats=caveats)
     sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
     if any(len(set(axis)) < 2 for axis in sizes.T):
         return replace(law, overruled=Verdict(FEW_SIZES, "an axis has only one size"))
@@ -80,6 +82,26 @@ def table_law(measure: str, series: Series, runs: Runs, form: str | None = None)
     else:
         sample = of_single_runs(logs, np.log(sizes), form)
     return replace(law, fit=Fit.of(sample, sizes, "runs"), caveats=caveats).with_form(form)
+
+
+def screened(
+    runs: Runs, statuses: np.ndarray, axes: Sequence[str], is_time: bool
+) -> tuple[Runs, Screening]:
+    """Choose the runs to fit as a folder's law does, where some of them gave no result."""
+    sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
+    failed, wrong = np.isin(statuses, FAILED_STATUSES), statuses == "wrong"
+    by_status = [np.bincount(cells[statuses == name], None, len(sizes)) for name in FAILED_STATUSES]
+    texts = [
+        failure_counts(dict(zip(FAILED_STATUSES, numbers, strict=True)), count)
+        for count, *numbers in np.column_stack([counts, *by_status]).tolist()
+    ]
+    screening = Screening.of(
+        axes, sizes, np.bincount(cells, failed | wrong) / counts, texts, is_time
+    )
+    runs = replace(
+        runs, values=np.where(failed, np.nan, runs.values), censored=runs.censored | failed
+    )
+    return runs.only(~screening.omitted[cells] & ~wrong & (is_time | ~failed)), screening
 
 
 def _with_limits(runs: Runs) -> tuple[Runs, list[str]]:
@@ -124,8 +146,7 @@ def _of_cells(runs: Runs, cells: Ints) -> LogMoments | None:
 
 def _averaged(points: Floats, logs: Floats) -> tuple[Floats, Floats, Ints]:
     """The means over at most `MAX_CELLS` boxes of a grid, and the runs in each."""
-    bins = int(MAX_CELLS ** (1 / points.shape[1]))
-    boxes = np.rint((bins - 1) * (points - points.min(axis=0)) / np.ptp(points, axis=0))
-    _, box, counts = np.unique(boxes, axis=0, return_inverse=True, return_counts=True)
+    box = boxes_of(points, MAX_CELLS)
+    counts = np.bincount(box)
     means = np.column_stack([np.bincount(box, column) / counts for column in (logs, *points.T)])
     return means[:, 1:], means[:, 0], counts

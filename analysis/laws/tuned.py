@@ -6,7 +6,7 @@ from statistics import fmean, median
 
 import numpy as np
 
-from metatransfer.analysis.laws.extrapolation import Observations, extrapolate
+from metatransfer.analysis.laws.extrapolation import Observations, estimates_at
 from metatransfer.analysis.results.manifest import Range
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate
@@ -34,7 +34,7 @@ def best_settings(series: Series, targets: Floats) -> list[dict[str, BestSetting
     if not cells or not (search := cells[0].record.search):
         return [{} for _ in targets]
     points = log_points(cells, series.axes)
-    nearest = np.linalg.norm(points - targets[:, None], axis=2).argmin(axis=1)
+    nearest = [np.linalg.norm(points - target, axis=1).argmin() for target in targets]
     winners = [search.effective(cells[index].winners[0]) for index in nearest]
     settings = [{name: BestSetting(value) for name, value in w.items()} for w in winners]
     for name, span in search.space.items():
@@ -42,7 +42,7 @@ def best_settings(series: Series, targets: Floats) -> list[dict[str, BestSetting
         if not isinstance(span, Range) or span.low <= 0 or not is_everywhere or len(cells) < 2:
             continue
         logs = np.array([_log_optimum(cell, name) for cell in cells])
-        estimates = extrapolate(Observations.of(points, logs), targets).estimates()
+        estimates = estimates_at(Observations.of(points, logs), targets)
         for chosen, estimate in zip(settings, estimates, strict=True):
             if name in chosen:
                 value = span.nearest(float(f"{estimate.value:.3g}"))
@@ -64,7 +64,11 @@ def _near_winner(selection: Selection) -> list[dict[str, Value]]:
     """The winner's settings, and those of the leading trials at the same optimum."""
     search, trials = selection.search, selection.trials
     sign = -1 if selection.task.measure(search.objective).better == "higher" else 1
-    allowed = [number for number in trials if not selection.violation(number, 0)]
+    allowed = [
+        n
+        for n in trials
+        if not (trials[n].failed or trials[n].refused or selection.violation(n, 0))
+    ]
     ranked = sorted(allowed, key=lambda number: sign * trials[number].score)
     leading = {selection.winner, *ranked[: math.ceil(_LEADING_SHARE * len(trials))]}
     winner = trials[selection.winner].params

@@ -11,7 +11,14 @@ from metatransfer.analysis.figures.curves import draw_bands
 from metatransfer.analysis.figures.points import error_bars
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks
 from metatransfer.analysis.laws.law import law_of
-from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, text
+from metatransfer.analysis.papers.claims import (
+    Check,
+    Claim,
+    Reproduction,
+    Studies,
+    failed_runs,
+    text,
+)
 from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import bootstrap, median
@@ -54,10 +61,11 @@ def _draw(studies: Studies) -> Figure:
 
 
 def _test_log_likelihoods(cell: CellResults) -> pd.DataFrame:
-    """The curves, with a row for each SCM and a column for each number of samples."""
+    """The curves, with a row for each replicate and a column for each number of samples."""
     rows = cell.results.read("curves", where=pc.field("run_id").isin(list(cell.runs["run_id"])))
-    rows = rows.merge(cell.runs[["run_id", "scm_id"]])
-    return rows.pivot(index="scm_id", columns="samples", values="log_likelihood")
+    rows = rows.merge(cell.runs.loc[~cell.failed, ["run_id", "replicate"]])
+    curves = rows.pivot(index="replicate", columns="samples", values="log_likelihood")
+    return curves.reindex(cell.runs["replicate"], fill_value=-np.inf)
 
 
 def _claims(studies: Studies) -> Iterator[Claim]:
@@ -65,14 +73,16 @@ def _claims(studies: Studies) -> Iterator[Claim]:
     for rate in _learning_rates(studies):
         cells = studies.cells(_CURVES, inner_lr=float(rate))
         causal, anticausal = map(_test_log_likelihoods, cells)
-        gaps = causal - anticausal
+        gaps = (causal - anticausal).fillna(0)
         samples = causal.columns.to_numpy()
         lead = median(gaps[20])
         peak = bootstrap(lambda rows, at=samples: at[np.median(rows, axis=0).argmax()], gaps)
         condition = f"SGD at {rate}"
-        leads.append(Check(condition, {"lead, nats": text(lead)}, bool(lead and lead.low > 0)))
+        measured = {"lead, nats": text(lead)} | failed_runs(*cells)
+        leads.append(Check(condition, measured, bool(lead and lead.low > 0)))
         in_range = bool(peak and peak.low <= 30 and peak.high >= 10)
-        peaks.append(Check(condition, {"samples at the largest lead": text(peak)}, in_range))
+        measured = {"samples at the largest lead": text(peak)} | failed_runs(*cells)
+        peaks.append(Check(condition, measured, in_range))
     yield Claim(
         "The causal model adapts faster (Figure 1).",
         "after 20 samples, the interval of its median lead in test log-likelihood is above 0",
@@ -95,7 +105,7 @@ def _claims(studies: Studies) -> Iterator[Claim]:
             "best rates": ", ".join(cell.tuned("inner_lr") for cell in cells),
         }
         close = bool(exponent and claimed - 0.5 < exponent.low and exponent.high < claimed + 0.5)
-        checks.append(Check(arm, measured, close))
+        checks.append(Check(arm, measured | failed_runs(*cells), close))
     yield Claim(
         "Adapting takes O(N) samples for the causal model and O(N²) for the other (section 2.2).",
         "the interval of the exponent of N, by censored likelihood, is within 0.5 of 1, and of 2",

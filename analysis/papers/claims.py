@@ -7,8 +7,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.stats.caveats import failures
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, share
+from metatransfer.analysis.stats.overview import finished_outcomes
 from metatransfer.schema import Value
 
 NOT_TESTED = "not tested at the published size"
@@ -122,6 +125,11 @@ def tuned_values(cell: CellResults) -> dict[str, str]:
     return {"tuned to": ", ".join(f"{name} {cell.tuned(name)}" for name in space)} if space else {}
 
 
+def failed_runs(*cells: CellResults) -> dict[str, str]:
+    """A column for a check's table, if any run that it rests on gave no result."""
+    return {"no result": counts} if (counts := failures(cells)) else {}
+
+
 def check_outcome(
     cell: CellResults,
     status: str = "converged",
@@ -129,10 +137,9 @@ def check_outcome(
     control: bool = False,
 ) -> Check:
     """Whether at least `min_share` of a cell's runs ends in `status`."""
-    rate = share(cell.runs["status"] == status)
-    others = [
-        f"{count} {name}" for name, count in cell.outcomes.items() if count and name != status
-    ]
+    rate = share(cell.column("status") == OUTCOMES.index(status))
+    others = [f"{cell.outcomes[n]} {n}" for n in finished_outcomes([cell]) if n != status]
+    others += filter(None, [failures([cell])])
     measured = {
         f"share {status}": text(rate),
         "other runs": ", ".join(others) or "none",

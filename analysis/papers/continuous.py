@@ -16,6 +16,7 @@ from metatransfer.analysis.papers.claims import (
     Studies,
     check_outcome,
     convergence_claim,
+    failed_runs,
     text,
 )
 from metatransfer.analysis.papers.drawing import by_setting, draw_beliefs
@@ -54,11 +55,13 @@ def _authors_claims(studies: Studies) -> Iterator[Claim]:
     yield convergence_claim("It converges there with the authors' settings (Figure D.2).", checks)
     checks = []
     for cell in studies.cells(_AUTHORS, "no intervention"):
-        decided = share(cell.runs["status"].isin(["converged", "wrong"]))
+        decided = share(cell.runs["status"].isin(["converged", "wrong"]) | cell.failed)
         measured = {"share decided": text(decided), "wrong": str(cell.outcomes["wrong"])}
         is_theirs = cell.record.settings["mixture"] == "losses"
         is_rare = bool(decided and decided.value <= 1 - REQUIRED_SHARE)
-        checks.append(Check(cell.label(), measured, is_rare if is_theirs else None))
+        checks.append(
+            Check(cell.label(), measured | failed_runs(cell), is_rare if is_theirs else None)
+        )
     yield Claim(
         "With the authors' settings, the belief stays undecided if nothing is intervened on.",
         "at most 10% of the runs decide. The paper does not claim this; it is the control of its "
@@ -132,17 +135,21 @@ def _draw_gaussians(studies: Studies) -> Figure:
 def _compare_gains(studies: Studies, coupling: str) -> Check:
     """Compare the models, each at the one learning rate at which its median gain is highest."""
     cells = studies.cells(_GAUSSIAN, "gains", coupling=float(coupling))
-    runs = pd.concat(cell.runs.assign(inner_lr=cell.record.settings["inner_lr"]) for cell in cells)
+    runs = pd.concat(
+        cell.runs[~cell.failed].assign(inner_lr=cell.record.settings["inner_lr"]) for cell in cells
+    )
     best_gains, measured = [], {}
     for model, column in (("causal", "mean_gain"), ("anti-causal", "mean_rival_gain")):
-        gains = runs.pivot(index="scm_id", columns="inner_lr", values=column).fillna(-float("inf"))
+        gains = runs.pivot(index="replicate", columns="inner_lr", values=column)
+        gains = gains.reindex(cells[0].runs["replicate"]).fillna(-float("inf"))
         rate = gains.median().idxmax()
         best_gains.append(gains[rate])
         measured[f"{model} gain"] = f"{text(median(gains[rate]))} at {format_number(rate)}"
     causal, anticausal = best_gains
-    lead = median(causal - anticausal)
+    lead = median((causal - anticausal).fillna(0))
     passed = bool(lead and lead.low > 0 and anticausal.median() > 0)
-    return Check(f"coupling = {coupling}", measured | {"lead": text(lead)}, passed)
+    measured |= {"lead": text(lead)} | failed_runs(*cells)
+    return Check(f"coupling = {coupling}", measured, passed)
 
 
 def _gaussian_claims(studies: Studies) -> Iterator[Claim]:

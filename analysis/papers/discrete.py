@@ -15,11 +15,12 @@ from metatransfer.analysis.papers.claims import (
     Studies,
     check_outcome,
     convergence_claim,
+    failed_runs,
     text,
 )
 from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, draw_beliefs
 from metatransfer.analysis.stats.cells import CellResults
-from metatransfer.analysis.stats.estimates import bootstrap, share
+from metatransfer.analysis.stats.estimates import bootstrap, median, share
 
 _TABULAR, _MLP = "direction-tabular", "direction-mlp"
 _IDENTIFIABILITY, _FIXED_POINT = "identifiability", "resting-point"
@@ -49,7 +50,7 @@ def _larger_is_faster(arm: str, small: CellResults, large: CellResults) -> Check
         "N = 100": text(large.estimate(name)),
         "ratio": text(ratio),
     }
-    return Check(arm, measured, bool(ratio and ratio.high < 1))
+    return Check(arm, measured | failed_runs(small, large), bool(ratio and ratio.high < 1))
 
 
 def _belief_claims(studies: Studies) -> Iterator[Claim]:
@@ -121,11 +122,12 @@ def _draw_gaps(studies: Studies) -> Figure:
 def _gap_claims(studies: Studies) -> Iterator[Claim]:
     early, late = [], []
     for cell in studies.cells(_IDENTIFIABILITY):
-        peak, final = cell.estimate("peak_gap"), cell.estimate("absolute_gap")
-        early.append(Check(cell.label(), {"largest gap": text(peak)}, bool(peak and peak.low > 0)))
-        late.append(
-            Check(cell.label(), {"final gap": text(final)}, bool(final and final.high < 0.01))
-        )
+        peak = median(np.where(cell.failed, -np.inf, cell.column("peak_gap")))
+        final = cell.estimate("absolute_gap")
+        measured = {"largest gap": text(peak)} | failed_runs(cell)
+        early.append(Check(cell.label(), measured, bool(peak and peak.low > 0)))
+        measured = {"final gap": text(final)} | failed_runs(cell)
+        late.append(Check(cell.label(), measured, bool(final and final.high < 0.01)))
     yield Claim(
         "The causal model fits observational data faster (Figure B.1).",
         "the interval of the median of each run's largest test gap, in nats a sample, is above 0",
@@ -154,14 +156,15 @@ FIGURE_B1 = Reproduction(
 def _fixed_point_claims(studies: Studies) -> Iterator[Claim]:
     checks = []
     for cell in studies.cells(_FIXED_POINT):
-        extreme = share(abs(cell.values("resting_belief") - 0.5) > 0.49)
+        beliefs = cell.values("resting_belief")
+        extreme = share(np.isfinite(beliefs) & (abs(beliefs - 0.5) > 0.49))
         measured = {
             "share resting at 0 or 1": text(extreme),
             "median resting point": text(cell.estimate("resting_belief")),
             "median final belief": text(cell.estimate("final_belief")),
         }
         passed = bool(extreme and extreme.value >= REQUIRED_SHARE)
-        checks.append(Check(cell.label(), measured, passed))
+        checks.append(Check(cell.label(), measured | failed_runs(cell), passed))
     yield Claim(
         "Under a decreasing rate, the belief goes to 0 or 1 (Proposition 3).",
         f"on at least {REQUIRED_SHARE:.0%} of the SCMs, the resting point is within 0.01 of 0 or 1",

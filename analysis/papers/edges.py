@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.figures.matrices import draw_matrices
-from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies
+from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, failed_runs
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import format_number
 
@@ -28,9 +28,10 @@ _NETWORK_DIFFERENCES = (
 
 
 def median_of(cell: CellResults, name: str = "shd") -> float:
-    """A measure's median over the runs, or infinity if it has none."""
+    """A measure's median over the runs, or infinity if it has none. Failures make it the worst."""
     estimate = cell.estimate(name)
-    return estimate.value if estimate else np.inf
+    is_lowest = cell.failed.any() and cell.measure(name).better == "higher"
+    return estimate.value if estimate else -np.inf if is_lowest else np.inf
 
 
 def shd_list(cell: CellResults) -> str:
@@ -45,7 +46,9 @@ def _recovers(cell: CellResults, control: bool = False) -> Check:
         "dropped to break cycles": format_number(median_of(cell, "cycles")),
         "AUPRC": format_number(median_of(cell, "auprc")),
     }
-    return Check(cell.label(), measured, None if control else median_of(cell) == 0)
+    return Check(
+        cell.label(), measured | failed_runs(cell), None if control else median_of(cell) == 0
+    )
 
 
 def _draw_stages(preset: str, studies: Studies) -> Figure:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.figures.style import COLOURS, panels, shared_legend
-from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies
+from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, failed_runs
 from metatransfer.analysis.papers.edges import shd_list
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import format_number
@@ -36,13 +36,15 @@ def _claims(studies: Studies) -> Iterator[Claim]:
             "published": f"{published:g}",
             "SHD of each SCM": shd_list(enco),
         }
+        measured |= failed_runs(enco)
         as_published.append(Check(condition, measured, _mean_shd(enco) <= published + 2))
         measured = {
             "mean SHD of `oriented`": format_number(_mean_shd(ours)),
             "on each SCM": shd_list(ours),
             "less that of `enco`": format_number(_mean_shd(ours) - _mean_shd(enco)),
         }
-        compared.append(Check(condition, measured, _mean_shd(ours) <= _mean_shd(enco) + 1))
+        is_close = not ours.failed.any() and _mean_shd(ours) <= _mean_shd(enco) + 1
+        compared.append(Check(condition, measured | failed_runs(ours, enco), is_close))
     yield Claim(
         "`enco` is as good as published.",
         "the mean SHD is at most 2 above the published mean",

@@ -15,6 +15,7 @@ from metatransfer.analysis.papers.claims import (
     Claim,
     Reproduction,
     Studies,
+    failed_runs,
     text,
     tuned_values,
 )
@@ -53,7 +54,7 @@ def _claims(preset: str, where: str, studies: Studies) -> Iterator[Claim]:
         }
         control = cell.record.settings.get("inner_lr") == 0
         nearly_always = bool(success and success.value >= REQUIRED_SHARE)
-        measured |= tuned_values(cell)
+        measured |= tuned_values(cell) | failed_runs(cell)
         checks.append(Check(condition, measured, None if control else nearly_always))
         chance = float(cell.record.settings["angle_tolerance"] or 0) / (math.pi / 4)
         beats_chance = bool(success and success.low > chance)

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, text
+from metatransfer.analysis.papers.claims import (
+    Check,
+    Claim,
+    Reproduction,
+    Studies,
+    failed_runs,
+    text,
+)
 from metatransfer.analysis.papers.drawing import by_setting, draw_panels
 from metatransfer.analysis.papers.edges import median_of, shd_list
 from metatransfer.analysis.stats.cells import CellResults
@@ -59,7 +66,7 @@ def _recovery_claims(studies: Studies) -> Iterator[Claim]:
             "target accuracy": format_number(median_of(soft, "target_accuracy")),
         }
         passed = None if target is None else median_of(soft) <= target
-        checks.append(Check(_name(soft), measured, passed))
+        checks.append(Check(_name(soft), measured | failed_runs(soft, hard), passed))
     yield Claim(
         "`oriented` recovers graphs of up to 100 variables with unknown targets.",
         "the median SHD under soft interventions is within the target",
@@ -85,13 +92,14 @@ def _adaptation_claims(studies: Studies) -> Iterator[Claim]:
     frozen, *adapting = studies.cells("graph-adaptation")
     checks = []
     for cell in adapting:
-        pairs = np.stack([arm.runs["mean_shd"].astype(float) for arm in (cell, frozen)], axis=1)
+        pairs = np.stack([arm.ranked("mean_shd") for arm in (cell, frozen)], axis=1)
         change = bootstrap(lambda rows: float(np.mean(rows[:, 0] - rows[:, 1])), pairs)
         measured = {
             "change in mean SHD": text(change),
             "median samples": text(cell.estimate("samples_to_converge")),
             "at rate 0": text(frozen.estimate("samples_to_converge")),
         }
+        measured |= failed_runs(cell, frozen)
         checks.append(Check(cell.label(), measured, bool(change and change.high < 0)))
     yield Claim(
         "Adapting within an episode helps to learn a graph.",

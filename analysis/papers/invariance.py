@@ -22,6 +22,7 @@ from metatransfer.analysis.papers.claims import (
     Claim,
     Reproduction,
     Studies,
+    failed_runs,
     text,
     tuned_values,
 )
@@ -56,6 +57,8 @@ def _mean(cell: CellResults, measure: str) -> Estimate | None:
 
 def _ratio_of_means(pairs: np.ndarray) -> Estimate | None:
     """The mean of the first column of paired values [SCMs, 2], over that of the second."""
+    if not np.isfinite(pairs).all():
+        return None
     return bootstrap(lambda rows: float(rows[:, 0].mean() / rows[:, 1].mean()), pairs)
 
 
@@ -115,12 +118,12 @@ def _linear_claims(studies: Studies) -> Iterator[Claim]:
             measured = {"causal": text(means[0]), "non-causal": text(means[1])}
             measured["published"] = " / ".join(f"{value:g}" for value in published_means)
             passed = all(map(_is_near, means, published_means)) if published_means else None
-            alike.append(Check(f"{arm}, {condition}", measured | tuned_values(cell), passed))
-        noncausal_errors = [cells[arm].column("noncausal_error") for arm in ("IRM", "ERM")]
+            measured |= tuned_values(cell) | failed_runs(cell)
+            alike.append(Check(f"{arm}, {condition}", measured, passed))
+        noncausal_errors = [cells[arm].ranked("noncausal_error") for arm in ("IRM", "ERM")]
         ratio = _ratio_of_means(np.transpose(noncausal_errors))
-        better.append(
-            Check(condition, {"IRM over ERM": text(ratio)}, bool(ratio and ratio.high < 1))
-        )
+        measured = {"IRM over ERM": text(ratio)} | failed_runs(cells["IRM"], cells["ERM"])
+        better.append(Check(condition, measured, bool(ratio and ratio.high < 1)))
     yield Claim(
         "The weight errors of ERM, ICP and IRM are the published ones.",
         "the interval of each mean comes within a quarter of the published value, plus 0.005",
@@ -170,7 +173,7 @@ def _accuracy_check(cell: CellResults, passed: bool | None) -> Check:
     }
     measured["published"] = str(_PUBLISHED_ACCURACIES[_method(cell)]) if cell.is_oracle else ""
     measured["digits"] = f"{settings['digit_count']:,} from {settings['digits']}"
-    return Check(_method_label(cell), measured | tuned_values(cell), passed)
+    return Check(_method_label(cell), measured | tuned_values(cell) | failed_runs(cell), passed)
 
 
 def _accuracy_claim(
@@ -207,7 +210,8 @@ def _authors_claims(studies: Studies) -> Iterator[Claim]:
             for part, values in (("train", cell.values("train_accuracy")), ("test", accuracies))
         }
         is_near = bool(abs(accuracies.mean() - published) <= 0.05)
-        checks.append(Check(_method(cell), measured | {"published": str(published)}, is_near))
+        measured |= {"published": str(published)} | failed_runs(cell)
+        checks.append(Check(_method(cell), measured, is_near))
     yield Claim(_AS_PUBLISHED, "the mean test accuracy is within 0.05 of the published one", checks)
 
 
@@ -242,7 +246,7 @@ def _pairs_by_shift(studies: Studies) -> Mapping[float, tuple[CellResults, CellR
 
 def _answered(pair: tuple[CellResults, CellResults], measure: str) -> np.ndarray:
     """Both methods' values [SCMs, 2], where the first did not abstain."""
-    return np.transpose([cell.column(measure) for cell in pair])[pair[0].column("abstained") == 0]
+    return np.transpose([cell.ranked(measure) for cell in pair])[pair[0].column("abstained") != 1]
 
 
 def _draw_separation(studies: Studies) -> Figure:
@@ -273,6 +277,7 @@ def _separation_claims(studies: Studies) -> Iterator[Claim]:
         for measure in _RISK_TERMS:
             means = _answered(pair, measure).mean(axis=0)
             measured[words(measure)] = " / ".join(format_number(float(mean)) for mean in means)
+        measured |= failed_runs(*pair)
         checks.append(Check(f"shift = {shift:g}", measured, bool(ratio and ratio.high < 1)))
     yield Claim(
         "A separating set predicts better than the best set of the source domains.",

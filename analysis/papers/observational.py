@@ -10,7 +10,14 @@ from matplotlib.figure import Figure
 
 from metatransfer.analysis.figures.matrices import first_run_rows
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels, shared_legend
-from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, text
+from metatransfer.analysis.papers.claims import (
+    Check,
+    Claim,
+    Reproduction,
+    Studies,
+    failed_runs,
+    text,
+)
 from metatransfer.analysis.stats.cells import CellResults
 
 _FAMILIES = ("er1", "er4", "sf1", "sf4")
@@ -116,6 +123,8 @@ def _cell(studies: Studies, method: str, family: str) -> CellResults | None:
 
 def _summary(cell: CellResults, measure: str) -> str:
     values = cell.values(measure)
+    if np.isinf(values).any():
+        return "–"
     if len(values) < 2:
         return f"{values[0]:.0f}" if len(values) else "–"
     return f"{values.mean():.1f}±{values.std(ddof=1):.1f}"
@@ -145,6 +154,7 @@ def _claims(published: _Published, where: str, studies: Studies) -> Iterator[Cla
                 "published SID": " to ".join(sids),
                 "empty graph's SID": _summary(empty, "sid"),
             }
+            measured |= failed_runs(cell)
             mean, deviation = _published_shd(entry)
             passed = bool(cell.values("shd").mean() <= mean + deviation)
             is_our_rule = cell.record.settings.get("graph") in ("sf1", "sf4")
@@ -205,7 +215,7 @@ def _weight_claims(studies: Studies) -> Iterator[Claim]:
     yield Claim(
         "NOTEARS recovers a linear SCM from raw rows.",
         "the median SHD is at most a tenth of the median number of edges",
-        [Check("`er2`, 20 variables", measured, bool(is_close))],
+        [Check("`er2`, 20 variables", measured | failed_runs(cell), bool(is_close))],
     )
 
 

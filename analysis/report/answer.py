@@ -9,6 +9,7 @@ from metatransfer.analysis.laws.law import Law
 from metatransfer.analysis.report.contests import Contests
 from metatransfer.analysis.report.phrases import listed, quoted, rounded
 from metatransfer.analysis.report.winners import winners_sentence
+from metatransfer.analysis.stats.caveats import caveat, failures
 from metatransfer.analysis.stats.cells import CellResults, format_setting
 from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.analysis.stats.series import plot_axis, plot_series
@@ -52,10 +53,12 @@ def span(cells: Sequence[CellResults], measure: Measure) -> str:
     ranked.sort(key=lambda pair: pair[0].value)
     if not ranked:
         why = "fewer than half of the runs converged" if measure.budget else "no run has a value"
+        if counts := failures(cells, measure.name):
+            why = f"{why} ({counts})" if measure.budget else counts
         return f"No cell has a {measure.statistic}: {why}."
     ends = [
-        f"{rounded(estimate)} ({cell_name(cell)})" if len(cells) > 1 else rounded(estimate)
-        for estimate, cell in ranked
+        _qualified(rounded(estimate), cell, measure, is_named=len(cells) > 1)
+        for estimate, cell in ranked[:1] + ranked[1:][-1:]
     ]
     budgets = [(budget, cell_name(c)) for c in cells if (budget := quantity.beyond_budget(c))]
     if budgets and max(budgets)[0] >= ranked[-1][0].value:
@@ -68,6 +71,13 @@ def span(cells: Sequence[CellResults], measure: Measure) -> str:
         return f"The {_subject(measure)} is {format_number(ranked[0][0].value)} in {where}."
     extent = f"is {ends[0]}" if len(ends) == 1 else f"runs from {ends[0]} to {ends[-1]}"
     return f"The {_subject(measure)} {extent}."
+
+
+def _qualified(number: str, cell: CellResults, measure: Measure, is_named: bool = False) -> str:
+    notes = "; ".join(
+        filter(None, [cell_name(cell) if is_named else "", caveat([cell], measure.name)])
+    )
+    return f"{number} ({notes})" if notes else number
 
 
 def _subject(measure: Measure) -> str:
@@ -87,8 +97,9 @@ def _two_lines(contests: Contests) -> str | None:
         return None
     [(smallest, largest)] = sizes
     parts = [
-        f"from {rounded(first)} to {rounded(last)} for {_line_of(cell, axis)}"
-        for (cell, _), (first, last) in zip(ends, estimates, strict=True)
+        f"from {_qualified(rounded(first), start, contests.measure)} "
+        f"to {_qualified(rounded(last), end, contests.measure)} for {_line_of(start, axis)}"
+        for (start, end), (first, last) in zip(ends, estimates, strict=True)
     ]
     return (
         f"Between {words(axis)} = {smallest} and {largest}, the {contests.measure.statistic} goes "

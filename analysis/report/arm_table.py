@@ -1,17 +1,29 @@
 """A table for a paper: the swept settings as rows, the arms as columns, and the best in bold."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from metatransfer.analysis.figures.style import words
+from metatransfer.analysis.stats.caveats import caveat, with_caveat
 from metatransfer.analysis.stats.cells import CellResults, format_setting
 from metatransfer.analysis.stats.comparisons import clear_best
-from metatransfer.analysis.stats.estimates import percent
+from metatransfer.analysis.stats.estimates import Estimate, percent
 from metatransfer.analysis.stats.overview import ORACLE_NOTE, warnings
 from metatransfer.analysis.stats.tables import Entry, Table
 from metatransfer.analysis.stats.yardstick import is_yardstick
 from metatransfer.schema import Measure, Value
 
 _BOLD_NOTE = "Bold: the best of its row, where a sign test at 5% puts it ahead of each other one."
+
+
+@dataclass(frozen=True)
+class _Qualified(Estimate):
+    """An estimate with its caveat in the same entry, since LaTeX has the notes as comments."""
+
+    caveat: str
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} ({self.caveat})"
 
 
 def arm_table(cells: Sequence[CellResults], measure: Measure) -> Table:
@@ -48,8 +60,11 @@ def arm_table(cells: Sequence[CellResults], measure: Measure) -> Table:
 def _entry(cell: CellResults, measure: Measure) -> Entry:
     estimate = cell.estimate(measure.name)
     if estimate is None and measure.budget and cell.finished:
-        return f"{percent(cell.outcomes['converged'] / cell.finished)} converged"
-    return estimate
+        converged = percent(cell.outcomes["converged"] / cell.finished)
+        return with_caveat(f"{converged} converged", [cell])
+    if not (text := caveat([cell], measure.name)):
+        return estimate
+    return _Qualified(estimate.value, estimate.low, estimate.high, text) if estimate else text
 
 
 def _notes(

@@ -1,5 +1,6 @@
 """Writing the report: one offline page, with its figures, tables and fits beside it."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,13 +14,24 @@ from metatransfer.analysis.report.findings import Finding
 from metatransfer.analysis.report.glossary import Glossary
 from metatransfer.analysis.report.pages import render
 from metatransfer.analysis.report.provenance import provenance
-from metatransfer.analysis.report.sections import Files, Section, cross_task_section, task_section
+from metatransfer.analysis.report.sections import (
+    PAGE,
+    Files,
+    Section,
+    cross_task_section,
+    not_ours,
+    task_section,
+)
 from metatransfer.analysis.report.wording import Wording
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.stats.cells import CellResults, by_task, cells_of
 from metatransfer.analysis.stats.convergence import ConvergenceRule
 from metatransfer.errors import InputError
+
+_FITS = "fits.json"
+_SIGNS = {PAGE: rb"<code>metatransfer report ", _FITS: rb'\A\[\]\Z|"together_with": '}
+"""What tells a file of an earlier report from a user's of the same name."""
 
 
 def report(
@@ -73,6 +85,9 @@ def write_report(
     options += [f"--measure={name}" for name in extra_measures]
     folder = studies[0].folder
     out = "report/comparison" if is_comparison else "report"
+    for name, sign in _SIGNS.items():
+        if folder.has(f"{out}/{name}") and not re.search(sign, folder.read(f"{out}/{name}")):
+            raise not_ours(folder, f"{out}/{name}")
     sections = _sections(laws_by_task, folder, out)
     wording = Wording(cells)
     page = render(
@@ -90,9 +105,9 @@ def write_report(
         command=shlex.join(["metatransfer", "report", *locations, *options]),
     )
     all_laws = [law for task_laws in laws_by_task.values() for law in task_laws.laws]
-    folder.write(f"{out}/fits.json", fits_json(all_laws).encode())
-    folder.write(f"{out}/index.html", page.encode())
-    return folder.location(f"{out}/index.html")
+    folder.write(f"{out}/{_FITS}", fits_json(all_laws).encode())
+    folder.write(f"{out}/{PAGE}", page.encode())
+    return folder.location(f"{out}/{PAGE}")
 
 
 def _sections(laws_by_task: Mapping[str, TaskLaws], folder: Folder, out: str) -> list[Section]:

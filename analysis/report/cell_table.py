@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from metatransfer.analysis.figures.groups import ARM, value_of, varying
 from metatransfer.analysis.figures.labels import setting_label, words
 from metatransfer.analysis.figures.quantities import controls_of, false_decisions, median_of
+from metatransfer.analysis.stats.caveats import CAVEATS, caveat
 from metatransfer.analysis.stats.cells import CellResults, format_setting
 from metatransfer.analysis.stats.comparisons import Bound
 from metatransfer.analysis.stats.overview import EDGE_NOTE
@@ -15,7 +16,7 @@ from metatransfer.schema import Measure
 
 _MAX_ROWS = 40
 _MAX_SHOWN = 3
-_FAILURES = ("wrong", "censored", "diverged")
+_UNCONVERGED = ("wrong", "censored")
 
 
 def cell_table(cells: Sequence[CellResults], measure: Measure) -> Table:
@@ -50,12 +51,13 @@ def _estimates(cells: Sequence[CellResults], measure: Measure) -> dict[str, list
     for cell in shown:
         budget = quantity.beyond_budget(cell)
         column.append(quantity.of(cell) or (Bound(budget, budget, math.inf) if budget else None))
+    task = cells[0].task
+    names = [measure.name, *[name for name in task.shown if name != measure.name][:_MAX_SHOWN]]
     columns = {quantity.label: column}
+    columns[CAVEATS] = [caveat([cell], *names) or None for cell in shown]
     if len({cell.record.task for cell in cells}) == 1:
         columns["× yardstick"] = list(multiples(cells)[:_MAX_ROWS])
-        task = cells[0].task
-        others = [task.measure(name) for name in task.shown if name != measure.name]
-        for other in others[:_MAX_SHOWN]:
+        for other in map(task.measure, names[1:]):
             label = median_of(other).label if other.kind != "bool" else words(other.name)
             estimates = [cell.estimate(other.name) for cell in shown]
             columns[label] = [estimate.value if estimate else None for estimate in estimates]
@@ -64,7 +66,7 @@ def _estimates(cells: Sequence[CellResults], measure: Measure) -> dict[str, list
 
 def _errors(cells: Sequence[CellResults]) -> dict[str, list[Entry]]:
     columns: dict[str, list[Entry]] = {"runs": [cell.finished for cell in cells]}
-    columns |= {outcome: [cell.outcomes[outcome] for cell in cells] for outcome in _FAILURES}
+    columns |= {outcome: [cell.outcomes[outcome] for cell in cells] for outcome in _UNCONVERGED}
     for control in controls_of(cells):
         columns[f"false decisions, {control}"] = list(map(false_decisions(control).of, cells))
     return columns

@@ -7,6 +7,7 @@ from itertools import combinations
 
 from metatransfer.analysis.figures.groups import ARM, Palette, keys_of, own_label, split, varying
 from metatransfer.analysis.figures.labels import words
+from metatransfer.analysis.stats.caveats import with_caveat
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.comparisons import Comparison
 from metatransfer.analysis.stats.estimates import Percent
@@ -80,6 +81,8 @@ class Contests:
             "that ends wrong loses to one that converges. The intervals are not adjusted for the "
             "number of comparisons."
         ]
+        if any(cell.failed.any() for cell in self.cells):
+            notes.append("A run without a result loses to any other, and leaves its cell no mean.")
         if any(len(rivals) > _MAX_ALL_PAIRS for rivals in self.by_setting.values()):
             notes.append(f"Of more than {_MAX_ALL_PAIRS} rivals, each is set against the first.")
         if len(pairs) > len(rows):
@@ -94,8 +97,8 @@ class Contests:
         )
         return {
             "where": setting,
-            "this": self.name(cell),
-            "against": self.name(reference),
+            "this": with_caveat(self.name(cell), [cell], self.measure.name),
+            "against": with_caveat(self.name(reference), [reference], self.measure.name),
             "ratio of medians": comparison.ratio,
             "difference of means": comparison.difference,
             "chance of doing better": Percent.of(comparison.win_probability),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from metatransfer.analysis.figures.labels import words
+from metatransfer.analysis.stats.caveats import caveat_column
 from metatransfer.analysis.stats.cells import CellResults, by_task
 from metatransfer.analysis.stats.tables import Entry, Table, sentence
 from metatransfer.schema import Measure
@@ -37,7 +38,10 @@ def shared_measure(cells: Sequence[CellResults]) -> SharedMeasure | None:
     measured = [{measure.name for measure in task.measures} for task in tasks.values()]
     sample_counts = [name for name in set.intersection(*measured) if name.endswith("_samples")]
     other_measures += sorted(sample_counts, reverse=True)
-    rows = [_row(cell, headline, other_measures) for cell in cells]
+    caveats = caveat_column(cells, headline, *other_measures)
+    rows = [
+        _row(c, headline, other_measures) | more for c, more in zip(cells, caveats, strict=True)
+    ]
     data_notes = [sentence(f"the task {name} saw {task.data}") for name, task in tasks.items()]
     table = Table("cells", "What each saw, and found", rows, ["The entries are medians."])
     return SharedMeasure(cells[0].task.measure(headline), cells, data_notes, table)

@@ -31,6 +31,7 @@ from metatransfer.analysis.figures.trade_off import draw_trade_off, trade_off_li
 from metatransfer.analysis.laws.law import Law, law_of
 from metatransfer.analysis.laws.task_laws import MAX_SERIES, TaskLaws
 from metatransfer.analysis.report.pages import ReportFigure
+from metatransfer.analysis.stats.caveats import failures
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.comparisons import MIN_SCMS
 from metatransfer.analysis.stats.curves import has_samples, lengths_differ, runs_drawn
@@ -52,9 +53,7 @@ def main_figure(cells: Sequence[CellResults]) -> Figure | None:
 def headline_figures(task_laws: TaskLaws, palette: Palette) -> Iterator[ReportFigure]:
     """The objective against each axis, and then in any cells that lie on none."""
     cells, measure = task_laws.cells, task_laws.measures[0]
-    if not any(
-        cell.finished and (measure.budget or len(cell.values(measure.name))) for cell in cells
-    ):
+    if not any(len(cell.values(measure.name)) or cell.failed.any() for cell in cells):
         return
     with_errors = cells[0].task.decision is not None
     by_axis = task_laws.by_axis(measure.name)
@@ -152,6 +151,9 @@ def _caption(quantity: Quantity, cells: Sequence[CellResults], with_errors: bool
     caption = f"{quantity.statistic.capitalize()}s over SCMs, with 95% intervals."
     if quantity.statistic == "median" and any(0 < cell.finished < MIN_SCMS for cell in cells):
         caption += f" With under {MIN_SCMS} SCMs, a bar spans the runs instead."
+    if any(failures([cell], *quantity.names) for cell in cells):
+        caption += " A cross on the edge marks a cell in which runs gave no result"
+        caption += ", and a mean is of the others." if quantity.statistic == "mean" else "."
     if with_errors:
         caption += " The strip has the share of runs that end wrong"
         caption += ", which count against the median." if quantity.is_time else "."
@@ -167,7 +169,7 @@ def run_figures(cells: Sequence[CellResults], palette: Palette) -> Iterator[Repo
     layout = lay_out(started, palette)
     if task.headline.budget:
         caption = (
-            "Cumulative incidence, by Kaplan and Meier's product. Wrong and diverged runs never "
+            "Cumulative incidence, by Kaplan and Meier's product. Wrong and failed runs never "
             "converge, so they lower the level at which a curve ends. A tick marks censored runs."
         )
         incidence = draw_incidence(layout, task.headline)
@@ -186,17 +188,18 @@ def run_figures(cells: Sequence[CellResults], palette: Palette) -> Iterator[Repo
             most_runs = max(cell.finished for cell in started)
             caption += layout.omitted + only(runs_drawn(len(layout.cells)), most_runs, "SCMs")
             yield ReportFigure(curve.y, capitalised(curve.label), caption, figure)
-    if task.choices:
-        yield from _choices_figure(started, task.choices, palette)
-    for matrix in task.matrices:
+    pictured = [cell for cell in started if not cell.failed[0]]
+    if task.choices and pictured:
+        yield from _choices_figure(pictured, task.choices, palette)
+    for matrix in task.matrices if pictured else ():
         yield ReportFigure(
             matrix.table,
             f"{heading(matrix.value)}s" + (" at three stages" if matrix.stage else ""),
             f"Each cell's first SCM. The square in a {words(matrix.row)}'s row and a "
             f"{words(matrix.column)}'s column is dark where an edge is believed. Orange dots mark "
             f"the squares that are wrong. Beyond {MAX_SQUARES} variables, a square has the highest "
-            "value of a block." + only(MAX_ROWS, len(started), "cells"),
-            draw_matrices({cell_name(cell): cell for cell in started}, matrix),
+            "value of a block." + only(min(MAX_ROWS, len(pictured)), len(started), "cells"),
+            draw_matrices({cell_name(cell): cell for cell in pictured}, matrix),
         )
     caption = "How the runs ended." + only(MAX_BARS, len(cells), "cells")
     yield ReportFigure("outcomes", "Outcomes", caption, draw_outcomes(cells[:MAX_BARS]))
@@ -233,7 +236,7 @@ def search_figures(cells: Sequence[CellResults], palette: Palette) -> Iterator[R
         "Each dot is a trial, scored on the tuning SCMs, and a star or a dashed line marks the "
         "winner. Shading interpolates between trials. Where the objective is a time, a run that "
         "did not converge counts as ten times the largest budget. A cross is a trial that was "
-        "pruned, or has no finite score."
+        "pruned or refused, or in which a run gave no result."
     )
     caption += only(MAX_PANELS, len(searched), "searched cells")
     if any(len(cell.record.search.space) > 2 for cell in searched if cell.record.search):

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence, Sized
 from statistics import geometric_mean
 from typing import NamedTuple
 
+import numpy as np
+
 from metatransfer.analysis.figures.groups import cell_name
 from metatransfer.analysis.figures.labels import heading, words
 from metatransfer.analysis.figures.scaling import quantity_for
@@ -14,6 +16,7 @@ from metatransfer.analysis.laws.task_laws import MAX_SERIES, TaskLaws
 from metatransfer.analysis.report.answer import span
 from metatransfer.analysis.report.phrases import rounded
 from metatransfer.analysis.report.tables import MAX_SEARCHES
+from metatransfer.analysis.stats.caveats import first_few
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.comparisons import MIN_SCMS
 from metatransfer.analysis.stats.estimates import format_number, percent, rough_percent
@@ -30,7 +33,6 @@ from metatransfer.schema import Measure
 
 _MAX_LISTED = 24
 """The findings of one kind. A further one says how many more there are, and where."""
-_MAX_NAMED = 4
 _MAX_BESIDE_ANSWER = 2
 _OFTEN_WRONG = 0.1
 _SKEWED = 3
@@ -60,7 +62,7 @@ def task_warnings(task_laws: TaskLaws) -> Iterator[Finding]:
             "The figure and the laws are of means, and the table is of medians.",
         )
     if at_floor := [law.series.label for law in laws if law.verdict.text == AT_FLOOR]:
-        where = f"That is so in: {_first(at_floor)}." if any(at_floor) else ""
+        where = f"That is so in: {first_few(at_floor)}." if any(at_floor) else ""
         yield Finding(
             "Most medians of a line are near the floor, so they measure the optimiser.", where
         )
@@ -102,16 +104,12 @@ def _is_often_wrong(cell: CellResults) -> bool:
 def _is_skewed(cell: CellResults) -> bool:
     if not cell.headline:
         return False
-    return bool(0 < _SKEWED * cell.headline.value < cell.values(cell.task.headline.name).mean())
+    values = cell.values(cell.task.headline.name)
+    return bool(0 < _SKEWED * cell.headline.value < values[np.isfinite(values)].mean())
 
 
 def _named(cells: Sequence[CellResults]) -> str:
-    return _first(list(map(cell_name, cells)))
-
-
-def _first(names: Sequence[str]) -> str:
-    others = len(names) - _MAX_NAMED
-    return "; ".join(names[:_MAX_NAMED]) + (f"; and {others:,} more" if others > 0 else "")
+    return first_few(list(map(cell_name, cells)))
 
 
 def beside_answer(cells: Sequence[CellResults]) -> Iterator[str]:
@@ -136,7 +134,7 @@ def findings(task_laws: TaskLaws) -> Iterator[Finding]:
     if not runs:
         return
     counts = {name: sum(cell.outcomes[name] for cell in cells) for name in cells[0].outcomes}
-    outcomes = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    outcomes = ", ".join(f"{count:,} {words(name)}" for name, count in counts.items() if count)
     yield Finding(span(cells, measure), f"Of {runs:,} runs: {outcomes}.")
     controls = list(_controls(cells))
     yield from controls[:_MAX_LISTED]
@@ -208,7 +206,7 @@ def _law(law: Law) -> Finding:
                 f"The largest size measures {ratio} times what the smaller ones predict."
             )
     if law.series.cells[0].task.headline.budget and law.runs:
-        shares = [f"{rough_percent(share)} {word}" for word in SHARES if (share := law.share(word))]
+        shares = [f"{rough_percent(part)} {words(n)}" for n in SHARES if (part := law.share(n))]
         details.append(f"Runs: {', '.join(shares)}." if shares else "Every run converged.")
     details += [caveat for caveat in law.caveats if caveat != ONE_SEARCH]
     return Finding(f"{lead}.", " ".join(details))

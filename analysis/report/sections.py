@@ -17,7 +17,9 @@ from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.stats.overview import overview
 from metatransfer.analysis.stats.search_tables import search_tables
 from metatransfer.analysis.stats.tables import Table
+from metatransfer.errors import InputError
 
+PAGE = "index.html"
 _Saved = dict[str, object]
 """A figure as a page takes it."""
 
@@ -67,6 +69,8 @@ class Files:
         self._list = f"{out}/.{prefix}.json"
         """Names the files that were written, so that no file of the user's is removed."""
         self._written: list[str] = []
+        self._is_unlisted = not folder.has(self._list) and folder.has(f"{out}/{PAGE}")
+        """Whether an earlier report left no list, so that the files under our names are its own."""
         listed = folder.read(self._list).decode(errors="replace") if folder.has(self._list) else ""
         for kind in ("figures", "tables"):
             for name in folder.entries(f"{out}/{kind}"):
@@ -77,24 +81,34 @@ class Files:
         saved = []
         for figure in drawn:
             stem = f"figures/{self._prefix}-{figure.name}"
+            self._claim(f"{stem}.png", f"{stem}.pdf")
             saved.append(save_figure(figure, self._folder, f"{self._out}/{stem}"))
-            self._written += [f"{stem}.png", f"{stem}.pdf"]
-        self._write_list()
         return saved
 
     def tables(self, *made: Table) -> list[Table]:
         """Returns those that have rows."""
         filled = [table for table in made if table.rows]
         for table in filled:
-            for suffix, text in (("csv", table.csv()), ("tex", table.latex())):
-                name = f"tables/{self._prefix}-{table.name}.{suffix}"
-                self._folder.write(f"{self._out}/{name}", text.encode())
-                self._written.append(name)
-        self._write_list()
+            stem = f"tables/{self._prefix}-{table.name}"
+            self._claim(f"{stem}.csv", f"{stem}.tex")
+            self._folder.write(f"{self._out}/{stem}.csv", table.csv().encode())
+            self._folder.write(f"{self._out}/{stem}.tex", table.latex().encode())
         return filled
 
-    def _write_list(self) -> None:
+    def _claim(self, *names: str) -> None:
+        """List files before they are written, so that they are known after an interruption."""
+        for name in () if self._is_unlisted else set(names) - set(self._written):
+            if self._folder.has(f"{self._out}/{name}"):
+                raise not_ours(self._folder, f"{self._out}/{name}")
+        self._written += names
         self._folder.write(self._list, json.dumps(self._written).encode())
+
+
+def not_ours(folder: Folder, name: str) -> InputError:
+    return InputError(
+        f"{folder.location(name)} exists already, and no report wrote it. Move it, and then run "
+        "`metatransfer report`."
+    )
 
 
 def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files) -> Section:

@@ -7,13 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metatransfer.analysis.figures.outputs import check_output
 from metatransfer.analysis.laws.task_laws import known_measures
 from metatransfer.analysis.report.arm_table import arm_table
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import OUTCOMES, Results
+from metatransfer.analysis.stats.caveats import CAVEATS, caveat, caveat_column
 from metatransfer.analysis.stats.cells import SECONDS, CellResults, by_task, cells_of
 from metatransfer.analysis.stats.estimates import percent
-from metatransfer.analysis.stats.overview import CONTROL_NOTE, EDGE_NOTE, warnings
+from metatransfer.analysis.stats.overview import (
+    CONTROL_NOTE,
+    EDGE_NOTE,
+    finished_outcomes,
+    warnings,
+)
 from metatransfer.analysis.stats.tables import Entry, Table
 from metatransfer.errors import InputError, WriteError
 from metatransfer.schema import Measure, Value
@@ -41,7 +48,7 @@ class Summary:
     """The cells of each task that has the measure, ready to be given in any format."""
 
     def __init__(self, folder: Location, measure: str | None) -> None:
-        results = Results(Folder(folder))
+        self._results = results = Results(Folder(folder))
         name = known_measures([measure], [results])[0] if measure else None
         self.tasks = [
             (cells, chosen)
@@ -74,6 +81,7 @@ class Summary:
         text_format = text_format or FORMATS.get(path.suffix.casefold())
         if text_format is None:
             raise InputError(f"The name {path.name} must end in one of {', '.join(FORMATS)}.")
+        check_output(path, self._results)
         content = self.text(text_format).encode()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,11 +107,11 @@ class Summary:
 
 
 def _readable(cells: Sequence[CellResults], measure: Measure) -> Table:
-    outcomes = [name for name in OUTCOMES if any(cell.outcomes[name] for cell in cells)]
-    rows = []
-    for cell in cells:
+    outcomes, rows = finished_outcomes(cells), []
+    for cell, caveats in zip(cells, caveat_column(cells, measure.name), strict=True):
         row: dict[str, Entry] = {cell.record.task: cell.label() or "all", "runs": cell.finished}
         row[measure.statistic] = cell.estimate(measure.name)
+        row |= caveats
         for name in outcomes:
             row[name] = percent(cell.outcomes[name] / cell.finished) if cell.finished else None
         for control, share in cell.false_decisions.items():
@@ -148,6 +156,8 @@ def _results(cell: CellResults, measure: Measure) -> dict[str, Entry]:
         row[f"{outcome}_share"] = cell.outcomes[outcome] / cell.finished if cell.finished else None
     for control, share in cell.false_decisions.items():
         row[f"false_share_{control.replace(' ', '_')}"] = share.value if share else None
+    if text := caveat([cell], measure.name):
+        row[CAVEATS] = text
     return row
 
 

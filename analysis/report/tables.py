@@ -5,12 +5,16 @@ from collections.abc import Iterable, Sequence
 from metatransfer.analysis.laws.export import SHARES
 from metatransfer.analysis.laws.law import Law
 from metatransfer.analysis.laws.task_laws import THRESHOLDS, TaskLaws
+from metatransfer.analysis.stats.caveats import with_caveat
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.searches import importances, tuning_gap
+from metatransfer.analysis.stats.series import Series
 from metatransfer.analysis.stats.tables import Entry, Table, sentence
 
 _Row = dict[str, Entry]
 MAX_SEARCHES = 500
+_RARE = ("failed", "timed_out")
+"""The statuses whose shares get a column only if some run has them."""
 
 
 def law_tables(task_laws: TaskLaws) -> list[Table]:
@@ -26,25 +30,30 @@ def law_tables(task_laws: TaskLaws) -> list[Table]:
 
 def _law_columns(law: Law) -> _Row:
     axis = ", fitted with ".join(law.series.axes)
-    return {"axis": axis, "group": law.series.label or "all"}
+    return {"axis": axis, "group": _group(law.series)}
+
+
+def _group(series: Series) -> str:
+    return with_caveat(series.label or "all", series.cells)
 
 
 def _laws(laws: Sequence[Law]) -> Table:
+    shares = [n for n in SHARES if n not in _RARE or any(law.share(n) for law in laws)]
     rows: list[_Row] = [
         {
             "measure": law.measure,
             **_law_columns(law),
             "exponent": law.exponent,
             "verdict": law.verdict.text,
-            **{f"share {outcome}": law.share(outcome) for outcome in SHARES},
+            **{f"share {outcome}": law.share(outcome) for outcome in shares},
             "why": " ".join([sentence(law.verdict.reason), *law.caveats]),
         }
         for law in laws
     ]
     notes = [
-        "A time is fitted by censored log-normal likelihood, over the runs that did not end wrong "
-        "or diverge. Any other measure is fitted through its means, and a best setting through "
-        "the winners of the searches. An exponent is that of a law only if the verdict says so."
+        "A time is fitted by censored log-normal likelihood, over the runs that did not end wrong. "
+        "Any other measure is fitted through its means, and a best setting through the winners of "
+        "the searches. An exponent is that of a law only if the verdict says so."
     ]
     return Table("laws", "Laws", rows, notes)
 
@@ -117,16 +126,18 @@ def _forms(laws: Sequence[Law], measure: str) -> Table:
 def differences(task_laws: TaskLaws) -> Table:
     measure = task_laws.measures[0]
     level = "ratio of typical times" if measure.budget else "difference of means"
+    has_failed = any(cell.failed.any() for cell in task_laws.cells) and not measure.budget
+    statistic = "result in every run" if has_failed else measure.statistic
     has_axis = any(contrast.series.axes for contrast in task_laws.contrasts)
     rows = []
     for contrast in task_laws.contrasts:
-        row: _Row = {"group": contrast.series.label, "against": contrast.reference.label}
+        row: _Row = {"group": _group(contrast.series), "against": _group(contrast.reference)}
         row[level] = contrast.level
         if has_axis:
             row |= {"sizes": contrast.sizes, "difference of exponents": contrast.exponent}
         rows.append(row)
     notes = [
-        f"Of {measure.name}, averaged over the sizes at which both have a {measure.statistic}. "
+        f"Of {measure.name}, averaged over the sizes at which both have a {statistic}. "
         "Shared SCMs are paired. The intervals are not adjusted for the number of comparisons."
     ]
     return Table("differences", "Differences", rows, notes)
@@ -153,7 +164,7 @@ def _search_row(cell: CellResults, settings: Iterable[str]) -> _Row:
     tuning, fresh, gap = tuning_gap(cell) or (None, None, None)
     shares = importances(cell)
     return {
-        "cell": cell.label() or "all",
+        "cell": with_caveat(cell.label() or "all", [cell]),
         "searches": len(cell.winners),
         "tuning score": tuning,
         "fresh score": fresh,

@@ -7,6 +7,7 @@ from itertools import groupby
 from metatransfer.analysis.figures.labels import words
 from metatransfer.analysis.report.contests import Contests
 from metatransfer.analysis.report.phrases import listed, quoted, rounded
+from metatransfer.analysis.stats.caveats import with_caveat
 from metatransfer.analysis.stats.cells import CellResults, format_setting
 from metatransfer.analysis.stats.comparisons import Comparison, clear_best, leaders, ranked
 from metatransfer.analysis.stats.estimates import Percent
@@ -53,7 +54,10 @@ def _in_one_setting(contests: Contests, setting: str, rivals: Sequence[CellResul
     comparison = unbeaten or Comparison(leader, others[0], contests.measure)
     if not (chance := Percent.of(comparison.win_probability)):
         return None
-    ours, theirs = (quoted(contests.name(cell)) for cell in (leader, comparison.reference))
+    ours, theirs = (
+        with_caveat(quoted(contests.name(cell)), [cell], contests.measure.name)
+        for cell in (leader, comparison.reference)
+    )
     superior = _superior(contests) + (f" at {setting}" if setting else "")
     if unbeaten:
         nobody = "Neither" if len(rivals) == 2 else "None"

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from metatransfer.analysis.results.manifest import CellRecord
 from metatransfer.analysis.results.reader import OUTCOMES, Results
@@ -17,16 +18,20 @@ from metatransfer.analysis.stats.estimates import Estimate, format_number, media
 from metatransfer.analysis.stats.precision import replicates_wanted
 from metatransfer.analysis.stats.selection import Selection, stored_selections
 from metatransfer.analysis.stats.survival import Floats, Times
-from metatransfer.schema import Measure, TaskDescription, Value
+from metatransfer.schema import FAILED_STATUSES, Measure, TaskDescription, Value
 
 SECONDS = Measure("seconds", "float", "seconds", "lower")
 """The measure that every task has."""
 _NEAR_FLOOR = 1.5
+_FAILED_CODES = [OUTCOMES.index(status) for status in FAILED_STATUSES]
 
 
 @dataclass(frozen=True)
 class CellResults:
-    """One cell with its finished runs and trials.
+    """One cell with its stored runs and trials.
+
+    Take a statistic of a measure from `ranked`, `values`, `times` or `estimate`, in which a run
+    that gave no result is the worst. In a `column` it is merely absent.
 
     Attributes:
         rows: Where its runs are in `results.runs`.
@@ -51,7 +56,7 @@ class CellResults:
 
     @property
     def finished(self) -> int:
-        """The number of its runs."""
+        """The number of its runs, however they ended."""
         return self.rows.stop - self.rows.start
 
     @cached_property
@@ -93,6 +98,13 @@ class CellResults:
         """Whether any of its searches has trials or a race left to run."""
         return bool(self.record.search and len(self.selections) < self.record.search.repeats)
 
+    @cached_property
+    def is_interim(self) -> bool:
+        """Whether some of its runs are of the leader of a search that has not ended."""
+        searched = self.parent or self
+        repeats = np.unique(self.units.searches) if searched.is_tuning else ()
+        return any(repeat not in searched.selections for repeat in repeats)
+
     @property
     def planned_trials(self) -> int:
         search = self.record.search
@@ -104,17 +116,25 @@ class CellResults:
         return dict(zip(OUTCOMES, counts.tolist(), strict=True))
 
     @cached_property
+    def failed(self) -> NDArray[np.bool_]:
+        """Whether each run diverged, failed or timed out."""
+        return np.isin(self.column("status"), _FAILED_CODES)
+
+    @cached_property
     def headline(self) -> Estimate | None:
         return self.estimate(self.task.headline.name)
 
     @cached_property
     def false_decisions(self) -> dict[str, Estimate | None]:
-        """Their share under each control. A cell that is a control already stands for itself."""
+        """Their share under each control, in which a failed run counts as one.
+
+        A cell that is a control already stands for itself.
+        """
         shares = {}
         for control in self.task.controls if self.controls else ():
-            statuses = self.controls.get(control.name, self).column("status")
+            runs = self.controls.get(control.name, self)
             false_codes = [OUTCOMES.index(status) for status in control.false_statuses]
-            shares[control.name] = share(np.isin(statuses, false_codes))
+            shares[control.name] = share(np.isin(runs.column("status"), false_codes) | runs.failed)
         return shares
 
     @property
@@ -131,8 +151,8 @@ class CellResults:
         """The median of a measure under perfect evidence, for each search that has one."""
         if not measure.floor:
             return []
-        floors = np.nan_to_num(self.column(measure.floor), nan=math.inf)
-        searches = self.units.searches
+        floors = np.nan_to_num(self.column(measure.floor), nan=math.inf)[~self.failed]
+        searches = self.units.searches[~self.failed]
         medians = (median(floors[searches == search]) for search in np.unique(searches))
         return [floor.value for floor in medians if floor]
 
@@ -150,16 +170,47 @@ class CellResults:
         searches = np.nan_to_num(self.column("repeat")).astype(int)
         return Units(self.results.manifest.seed, self.record.cell_id, replicates, searches)
 
+    def measure(self, name: str) -> Measure:
+        return SECONDS if name == SECONDS.name else self.task.measure(name)
+
     def column(self, name: str) -> Floats:
         """A column of `runs`, with NaN for null."""
-        return self.changed[name] if name in self.changed else self.results.column(name)[self.rows]
+        if name in self.changed:
+            return self.changed[name]
+        values = self.results.column(name)[self.rows]
+        if name == "status" and self._has_own_task and self.task.objective:
+            # Earlier releases stored a run whose objective was not finite as `done`.
+            is_lost = np.isnan(self.column(self.task.objective)) & ~np.isin(values, _FAILED_CODES)
+            return np.where(is_lost, OUTCOMES.index("diverged"), values)
+        return values
+
+    @property
+    def _has_own_task(self) -> bool:
+        """Whether its task is a user's, which stores null for a value that is not finite."""
+        return self.record.settings.get("task") in self.record.code
+
+    def ranked(self, name: str) -> Floats:
+        """A measure in each run, infinitely bad where the run gave no result, and NaN if undefined.
+
+        A time is infinite in every run that did not converge. With no better direction, no value
+        is the worst, so such a measure stays as it is stored.
+        """
+        measure, values = self.measure(name), self.column(name)
+        if not measure.better:
+            return values
+        is_null_worst = bool(measure.budget) or self._has_own_task
+        is_worst = self.failed | (np.isnan(values) & is_null_worst)
+        return np.where(is_worst, math.inf if measure.better == "lower" else -math.inf, values)
 
     def values(self, name: str) -> Floats:
-        """A measure in each run that has it. A time is infinite in a run that did not converge."""
-        values = self.column(name)
-        if name != SECONDS.name and self.task.measure(name).budget:
-            return np.where(np.isnan(values), np.inf, values)
+        """Those of `ranked` that are defined."""
+        values = self.ranked(name)
         return values[~np.isnan(values)]
+
+    def lost(self, name: str) -> NDArray[np.bool_]:
+        """Whether a mean of a measure would leave each run out because it gave no result."""
+        values = self.ranked(name)
+        return np.isinf(values) | (np.isnan(values) & self.failed)
 
     def budgets(self, name: str) -> Floats:
         """The value of a time measure at which each run was stopped."""
@@ -167,21 +218,20 @@ class CellResults:
 
     def times(self, name: str) -> Times:
         """A measure with a budget, as censored times. The budget must also cover `hold` steps."""
-        values, limits = self.column(name), self.budgets(name)
+        values, limits = np.where(self.failed, np.nan, self.column(name)), self.budgets(name)
         if (decision := self.task.decision) and self.has_hold:
             steps = self.budgets(decision.times[0])
             limits = limits / steps * np.maximum(1, steps - self.column("hold") + 1)
-        status = self.column("status")
-        failed = (status == OUTCOMES.index("wrong")) | (status == OUTCOMES.index("diverged"))
+        failed = self.failed | (self.column("status") == OUTCOMES.index("wrong"))
         return Times(values, limits, failed & np.isnan(values))
 
     def estimate(self, name: str) -> Estimate | None:
         """A measure's median over the runs, or its share if it is true or false."""
-        measure = SECONDS if name == SECONDS.name else self.task.measure(name)
+        measure = self.measure(name)
         if measure.budget:
             return self.times(name).median()
         values = self.values(name)
-        return share(values) if measure.kind == "bool" else median(values)
+        return share(values > 0) if measure.kind == "bool" else median(values)
 
     @cached_property
     def selections(self) -> dict[int, Selection]:

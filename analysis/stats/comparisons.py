@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from metatransfer.analysis.stats.bootstrap import DRAWS, Ints, Units, aligned
-from metatransfer.analysis.stats.cells import SECONDS, CellResults
+from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, format_number, share
 from metatransfer.analysis.stats.log_moments import means
 from metatransfer.analysis.stats.survival import Floats, Times
@@ -52,11 +52,11 @@ class Comparison:
 
     @cached_property
     def difference(self) -> Estimate | None:
-        """The cell's mean minus the reference's. None for a time, which censoring would bias."""
-        cells = (self.cell, self.reference)
-        if self.measure.budget or not all(len(cell.values(self.measure.name)) for cell in cells):
+        """The cell's mean minus the reference's. None for a time, or if a run gave no result."""
+        cells, name = (self.cell, self.reference), self.measure.name
+        if self.measure.budget or not all(has_mean(cell, name) for cell in cells):
             return None
-        draws = [means(cell.column(self.measure.name), cell.units) for cell in cells]
+        draws = [means(cell.column(name), cell.units) for cell in cells]
         design = self.cell.units.design + self.reference.units.design
         return design.estimate(np.subtract(*aligned(*draws)))
 
@@ -64,8 +64,9 @@ class Comparison:
     def win_probability(self) -> Estimate | None:
         """The chance that the cell does better on an SCM, with a tie counting half.
 
-        A run that converged beats one that ended wrong. Where censoring hides which of two runs
-        is quicker, they tie. None if the measure has no better direction.
+        A run that converged beats one that ended wrong, and any that finished beats one that
+        failed. Where censoring hides which of two runs is quicker, they tie. None if the measure
+        has no better direction.
         """
         ours, theirs = self._pairs
         if self.measure.better is None or not len(ours):
@@ -75,8 +76,11 @@ class Comparison:
             signs = quicker(_subset(times[0], ours), _subset(times[1], theirs))
         else:
             name = self.measure.name
-            signs = np.sign(self.cell.column(name)[ours] - self.reference.column(name)[theirs])
+            first, second = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
+            signs = (first > second).astype(float) - (first < second)
             signs *= 1 if self.measure.better == "higher" else -1
+        we_failed, they_failed = self.cell.failed[ours], self.reference.failed[theirs]
+        signs = np.where(we_failed | they_failed, they_failed.astype(float) - we_failed, signs)
         units, rows = self.cell.units, ours
         if self.reference.units.design.searches > units.design.searches:
             units, rows = self.reference.units, theirs
@@ -102,8 +106,9 @@ class Comparison:
         if not self.pairs or any("scm_id" not in cell.runs for cell in (self.cell, self.reference)):
             return False
         ours, theirs = self._pairs
-        our_ids = self.cell.runs["scm_id"].to_numpy()[ours]
-        return bool((our_ids == self.reference.runs["scm_id"].to_numpy()[theirs]).all())
+        our_ids = self.cell.runs["scm_id"].iloc[ours].reset_index(drop=True)
+        their_ids = self.reference.runs["scm_id"].iloc[theirs].reset_index(drop=True)
+        return bool((our_ids == their_ids)[our_ids.notna() & their_ids.notna()].all())
 
     @cached_property
     def _pairs(self) -> tuple[Ints, Ints]:
@@ -111,19 +116,20 @@ class Comparison:
         _, ours, theirs = np.intersect1d(
             self.cell.units.replicates, self.reference.units.replicates, return_indices=True
         )
-        if self.measure.budget:
-            return ours, theirs
         name = self.measure.name
-        known = np.isfinite(self.cell.column(name)[ours] + self.reference.column(name)[theirs])
+        values = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
+        known = ~np.isnan(values).any(axis=0) | np.isinf(values).any(axis=0)
         return ours[known], theirs[known]
 
 
 def compare(cell: CellResults, reference: CellResults, measure: str | None = None) -> Comparison:
     """Two cells in a measure that both have, by default the first one's headline."""
-    if measure == SECONDS.name:
-        return Comparison(cell, reference, SECONDS)
-    chosen = cell.task.measure(measure) if measure else cell.task.headline
-    return Comparison(cell, reference, chosen)
+    return Comparison(cell, reference, cell.measure(measure) if measure else cell.task.headline)
+
+
+def has_mean(cell: CellResults, measure: str) -> bool:
+    """Whether a measure has values, and a mean of them leaves out no run that gave no result."""
+    return bool(len(cell.values(measure))) and not cell.lost(measure).any()
 
 
 def clear_best(cells: Sequence[CellResults], measure: str | None = None) -> CellResults | None:
@@ -142,14 +148,16 @@ def clear_best(cells: Sequence[CellResults], measure: str | None = None) -> Cell
 def leaders(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
     """The cells that tie for the best median or share."""
     order = ranked(cells, measure)
-    centres = [centre.value for cell in order if (centre := _centre(cell, measure))]
+    centres = [centre.value for cell in order if (centre := cell.estimate(measure.name))]
     return order[: centres.count(centres[0])] if order else []
 
 
 def ranked(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
     """The cells that have a median or a share, from the best to the worst."""
     sign = -1 if measure.better == "higher" else 1
-    scored = [(sign * centre.value, cell) for cell in cells if (centre := _centre(cell, measure))]
+    scored = [
+        (sign * found.value, cell) for cell in cells if (found := cell.estimate(measure.name))
+    ]
     return [cell for _, cell in sorted(scored, key=lambda pair: pair[0])]
 
 
@@ -230,20 +238,15 @@ def _log_medians(times: Times, units: Units) -> tuple[Floats, bool]:
 
 
 def _as_times(cell: CellResults, measure: Measure) -> Times | None:
-    """A time as it is, and any other measure as times that were all observed."""
+    """A time as it is, and any other measure as times that only a failed run never reaches."""
     if measure.budget:
         return cell.times(measure.name) if cell.finished else None
-    values = cell.column(measure.name)
-    if measure.kind == "bool" or not len(values) or not (values > 0).all():
+    values = cell.ranked(measure.name)
+    failed = np.isinf(values)
+    if measure.kind == "bool" or failed.all() or not (values > 0).all():
         return None
-    return Times(values, values, np.zeros(len(values), bool))
-
-
-def _centre(cell: CellResults, measure: Measure) -> Estimate | None:
-    if measure is not SECONDS:
-        return cell.estimate(measure.name)
-    times = _as_times(cell, measure)
-    return times.median() if times else None
+    limits = np.minimum(values, values[~failed].max())
+    return Times(np.where(failed, np.nan, values), limits, failed)
 
 
 def _subset(times: Times, rows: Ints) -> Times:

@@ -56,11 +56,14 @@ class RecomputedConvergence:
     def under(self, cell: CellResults, rule: ConvergenceRule) -> CellResults | None:
         """The cell as if it had run under `rule`. None if a run's trace is missing or thinned.
 
-        A sequential test decides within an episode, which no trace shows. It stays as it ran.
+        A sequential test decides within an episode, which no trace shows. It stays as it ran,
+        and so does a failed run without a trace.
         """
         if not cell.has_hold:
             return cell
         codes, steps = (part[cell.rows] for part in self._outcomes[id(cell.results)][rule])
+        stored = cell.stored or cell
+        codes = np.where(stored.failed & (codes == _UNKNOWN), stored.column("status"), codes)
         if (codes == _UNKNOWN).any():
             return None
         times = np.where(codes == _CONVERGED, steps, np.nan)
@@ -68,7 +71,6 @@ class RecomputedConvergence:
         columns["status"] = codes
         for name in self._decision.times:
             columns[name] = times * cell.budgets(name) / cell.column(self._steps_setting)
-        stored = cell.stored or cell
         if any((stored.column(name) != value).any() for name, value in rule.changes.items()):
             columns |= dict.fromkeys(self._decision.lost, times * np.nan)
         record = cell.record.model_copy(update={"settings": cell.record.settings | rule.changes})

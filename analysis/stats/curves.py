@@ -43,14 +43,16 @@ def quartiles(
 ) -> list[pd.DataFrame]:
     """For each cell, columns 0.25, 0.5 and 0.75, indexed by the x that half of its runs reach.
 
+    Failed runs are left out, and a cell in which most are has no curve.
     With `in_samples`, each run's episodes are multiplied by its own episode's length.
     """
     parts = []
     for results in {id(cell.results): cell.results for cell in cells}.values():
         cell_of_run = np.full(len(results.runs) + 1, -1, np.int32)
         for index, cell in enumerate(cells):
-            if cell.results is results:
-                cell_of_run[cell.rows][: runs_drawn(len(cells))] = index
+            if cell.results is results and 2 * cell.failed.sum() <= cell.finished:
+                kept_runs = np.flatnonzero(~cell.failed)[: runs_drawn(len(cells))]
+                cell_of_run[cell.rows][kept_runs] = index
         scales = _episode_lengths(results) if in_samples else np.ones(len(results.runs))
         for piece in read_chunks(results, curve.table, [curve.x, curve.y], cell_of_run >= 0):
             wanted = cell_of_run[piece.runs] >= 0

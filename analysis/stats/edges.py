@@ -60,6 +60,8 @@ def _ends_within_an_episode(cell: CellResults, name: str, span: Range, value: fl
 def _as_good_as_winner(cell: CellResults, search: Selection) -> list[Mapping[str, Value]]:
     """The trials within 2% of it for a time, and otherwise within 2% of the way to the median."""
     best = search.trials[search.winner].score
+    if not math.isfinite(best):
+        return []
     trials = [trial for trial in search.trials.values() if math.isfinite(trial.score)]
     scale = 1.0
     if not cell.task.measure(search.search.objective).budget:

@@ -74,7 +74,7 @@ def median(values: ArrayLike) -> Estimate | None:
     """
     ordered = np.sort(np.asarray(values, float))
     size = len(ordered)
-    if not size or ordered[(size - 1) // 2] == math.inf:
+    if not size or math.isinf(ordered[(size - 1) // 2]):
         return None
     rank = median_rank(size)
     low, high = (ordered[rank - 1], ordered[-rank]) if rank else (-math.inf, math.inf)

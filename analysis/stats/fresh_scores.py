@@ -8,21 +8,28 @@ from scipy.special import stdtrit
 
 from metatransfer.analysis.results.manifest import Constraint, SearchRecord, measure_column
 from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.stats.caveats import failures
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, share
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.schema import Value
+from metatransfer.schema import FAILED_STATUSES, Value
 
 
 def scored_values(search: SearchRecord, runs: CellResults, name: str) -> Floats:
-    """What a search averages in each run: a measure, the log of a time, or 1 for an outcome."""
+    """What a search averages in each run: a measure, the log of a time, or 1 for an outcome.
+
+    A failed run has no value of a measure, and counts against a bound on a share of finished runs.
+    """
     stored = runs.stored or runs
     constraint = search.constraints.get(name)
     if constraint and constraint.status:
-        return (stored.column("status") == OUTCOMES.index(constraint.status)).astype(float)
+        flags = stored.column("status") == OUTCOMES.index(constraint.status)
+        if constraint.max is not None and constraint.status not in FAILED_STATUSES:
+            flags |= stored.failed
+        return flags.astype(float)
     values = stored.column(measure_column(runs.task, name))
     penalty = search.penalty_of(name)
-    return np.log(np.fmin(values, penalty)) if penalty else values
+    return np.where(stored.failed, np.nan, np.log(np.fmin(values, penalty)) if penalty else values)
 
 
 def fresh_score(
@@ -96,6 +103,7 @@ class FrontPoint:
     number: int
     params: Mapping[str, Value]
     runs: int
+    caveat: str
     scores: tuple[Estimate | None, Estimate | None]
     is_dominated: bool
     """Whether another point of its front beats it there, in one objective and at no cost."""
@@ -121,5 +129,9 @@ def front_points(cell: CellResults) -> list[FrontPoint]:
             beats = (losses <= losses[number]).all(axis=1) & (losses < losses[number]).any(axis=1)
             count = int((runs.units.searches == repeat).sum())
             params = selection.trials[trial].params
-            points.append(FrontPoint(repeat, number, params, count, scores[number], beats.any()))
+            points.append(
+                FrontPoint(
+                    repeat, number, params, count, failures([runs]), scores[number], beats.any()
+                )
+            )
     return points

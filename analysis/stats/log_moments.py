@@ -57,16 +57,21 @@ class LogMoments:
         )
 
     def by_cell(self, values: Floats) -> Floats:
-        """Sum [..., groups] into [..., cells]."""
-        return values @ self._membership
+        """Sum [..., groups] into [..., cells]. A cell's groups lie together."""
+        totals = np.zeros((*values.shape[:-1], self.counts.shape[1]))
+        cells, starts = self._group_starts
+        if len(cells):
+            is_single = len(cells) == len(self.group_cells)
+            totals[..., cells] = values if is_single else np.add.reduceat(values, starts, axis=-1)
+        return totals
 
     @cached_property
-    def _membership(self) -> Floats:
-        return (self.group_cells[:, None] == np.arange(self.counts.shape[1])).astype(float)
+    def _group_starts(self) -> tuple[Ints, Ints]:
+        return np.unique(self.group_cells, return_index=True)
 
 
 def of_times(times: Times, units: Units) -> LogMoments:
-    """One cell. A failed run is no observation of a time, so it is left out."""
+    """One cell. A run that is `times.failed` is no observation of a time, so it is left out."""
     observed = np.isfinite(times.values)
     logs = np.log(np.where(observed, times.values, 1))
     limits, members = _limit_groups(times.limits[times.censored])

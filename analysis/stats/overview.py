@@ -6,17 +6,21 @@ import numpy as np
 from scipy.special import bdtrc
 
 from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.stats.caveats import caveat_column, failures, first_few
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Percent, format_number
 from metatransfer.analysis.stats.search_notes import search_checks, search_warnings
 from metatransfer.analysis.stats.tables import Entry, Table
 from metatransfer.analysis.stats.yardstick import multiples
-from metatransfer.schema import FlagWarning
+from metatransfer.schema import FAILED_STATUSES, FlagWarning
 
 EDGE_NOTE = "* On the edge of its range: a wider range may hold a better value."
 ORACLE_NOTE = "An oracle was tuned on the truth or on a test environment, which flatters it."
 CONTROL_NOTE = "False: the share of false decisions when the same settings run under that control."
-_MAX_NAMED = 4
+_RANKING = (
+    "They rank below every finished run, so a cell in which most fail has no median. A measure "
+    "with no better direction is of the runs that have it."
+)
 _SIGNIFICANCE = 0.001
 """Strict, since every cell is tested."""
 
@@ -27,17 +31,19 @@ def overview(all_cells: Sequence[CellResults], max_rows: int | None = None) -> T
     task = cells[0].task
     measure = task.headline
     shown = [n for n in task.shown if n != measure.name and any(c.estimate(n) for c in cells)]
-    outcomes = [name for name in OUTCOMES if any(cell.outcomes[name] for cell in cells)]
+    outcomes = finished_outcomes(cells)
     searches = [cell.record.search for cell in cells if cell.record.search]
     tuned = list(dict.fromkeys(name for search in searches for name in search.space))
     has_floor = any(cell.floors for cell in cells)
     rows = []
     controls = list(dict.fromkeys(name for cell in cells for name in cell.false_decisions))
     ratios = multiples(cells)
-    for cell, ratio in zip(cells, ratios, strict=True):
+    caveats = caveat_column(cells, measure.name, *shown)
+    for cell, ratio, caveat in zip(cells, ratios, caveats, strict=True):
         row: dict[str, Entry] = {"cell": cell.label() or "all", "runs": _progress(cell)}
         row |= {name: cell.outcomes[name] for name in outcomes}
         row[measure.statistic] = cell.headline
+        row |= caveat
         if any(ratios):
             row["× yardstick"] = ratio
         row |= {f"false, {name}": Percent.of(cell.false_decisions.get(name)) for name in controls}
@@ -73,10 +79,31 @@ def overview(all_cells: Sequence[CellResults], max_rows: int | None = None) -> T
     return Table("cells", "Cells", rows, notes)
 
 
+def finished_outcomes(cells: Sequence[CellResults]) -> list[str]:
+    """List the statuses that some runs have, but for those that a caveat counts."""
+    statuses = (name for name in OUTCOMES if name not in FAILED_STATUSES)
+    return [name for name in statuses if any(cell.outcomes[name] for cell in cells)]
+
+
 def warnings(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
     """What a reader must be told of one task's cells: a sentence, and the smaller print."""
+    yield from _failure_warning(cells)
     yield from search_warnings(cells)
     yield from _flag_warnings(cells)
+
+
+def _failure_warning(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
+    controls = [control for cell in cells for control in cell.controls.values()]
+    named = [
+        " in ".join(filter(None, [failures([cell]), cell.label()]))
+        + (f" with “{cell.record.control}”" if cell.record.control else "")
+        for cell in (*cells, *controls)
+        if cell.failed.any()
+    ]
+    if named:
+        has_controls = any(control.failed.any() for control in controls)
+        as_false = " Under a control they count as false decisions." if has_controls else ""
+        yield f"Some runs gave no result: {first_few(named)}.", _RANKING + as_false
 
 
 def _flag_warnings(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
@@ -97,8 +124,7 @@ def _flag_warnings(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
             for cell, count in zip(cells, counts, strict=True)
             if count
         )
-        listed = "; ".join(list(names)[:_MAX_NAMED])
-        listed += f"; and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+        listed = first_few(list(names))
         runs = f"{sum(counts):,} of {sum(cell.finished for cell in cells):,} runs"
         where = f"{runs}, in: {listed}" if listed else runs
         yield f"{measure.warning.text}.", f"That is so in {where}."
@@ -106,7 +132,7 @@ def _flag_warnings(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
 
 def _flagged_runs(cell: CellResults, flag: str, warning: FlagWarning) -> int:
     """How many of a cell's runs raise a warning, or 0 if chance explains that many."""
-    count = int((np.nan_to_num(cell.column(flag)) == warning.value).sum())
+    count = int((np.nan_to_num(cell.column(flag))[~cell.failed] == warning.value).sum())
     if count and warning.confidence:
         chance = 1 - cell.column(warning.confidence).min()
         if bdtrc(count - 1, cell.finished, chance) > _SIGNIFICANCE:

@@ -24,6 +24,7 @@ def replicates_wanted(
 
     Args:
         values: The headline measure in each of the finished `replicates`, with NaN for null.
+            Such a run counts as the worst, if the measure has a better direction.
     """
     if not manifest.precision:
         return manifest.replicates
@@ -50,6 +51,9 @@ def is_precise(estimate: Estimate | None, precision: float) -> bool:
 
 
 def _estimate(values: Floats, measure: Measure) -> Estimate | None:
-    is_null = np.isnan(values)
-    known = np.where(is_null, np.inf, values) if measure.budget else values[~is_null]
-    return share(known) if measure.kind == "bool" else median(known)
+    if measure.better:
+        values = np.where(
+            np.isnan(values), np.inf if measure.better == "lower" else -np.inf, values
+        )
+    known = values[~np.isnan(values)]
+    return share(known > 0) if measure.kind == "bool" else median(known)

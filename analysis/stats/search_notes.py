@@ -1,6 +1,7 @@
 """What a reader must be told of one task's searches, in plain sentences."""
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
@@ -9,6 +10,7 @@ import numpy as np
 
 from metatransfer.analysis.results.manifest import CellRecord, Constraint
 from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.stats.caveats import failures, first_few, with_caveat
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import format_number, percent, share
 from metatransfer.analysis.stats.fresh_scores import (
@@ -20,7 +22,7 @@ from metatransfer.analysis.stats.fresh_scores import (
 )
 from metatransfer.analysis.stats.precision import is_precise
 from metatransfer.analysis.stats.searches import importances
-from metatransfer.analysis.stats.selection import Selection
+from metatransfer.analysis.stats.selection import STAGES, Selection
 from metatransfer.schema import Value
 
 Note = tuple[str, str]
@@ -28,6 +30,7 @@ Note = tuple[str, str]
 _Check = Callable[[CellResults], str | None]
 """What there is to say of a cell, which may be empty. None if the note does not apply to it."""
 _MAX_NAMED = 4
+_MAX_LETTERS = 120
 _MAX_WEIGHED = 200
 _OFTEN_WRONG = 0.05
 _FLAT_SHARE = 0.05
@@ -41,7 +44,7 @@ _MATTERS = 0.05
 def search_warnings(cells: Sequence[CellResults]) -> Iterator[Note]:
     """Each way in which a search, or a precision, has gone wrong in some of the cells."""
     checks: list[tuple[_Check, str, str]] = [
-        (_all_raised, "Every trial failed with an error.", "The table `failures` has the errors."),
+        (_provisional, "The search is unfinished, so these runs are of an interim winner.", _GO_ON),
         (_all_unscored, "Every trial failed: none has a score, so there is no best value.", _ANY),
         (_none_converged, "No tuning run converged, so there is no best value.", _ANY + _LONGER),
         (_tied, "The objective is flat: all trials tie, so there is no best value.", _ANY),
@@ -51,7 +54,6 @@ def search_warnings(cells: Sequence[CellResults]) -> Iterator[Note]:
         (_often_wrong, "The tuned settings are often wrong.", _CONSTRAIN),
         (_much_worse, "Fresh SCMs did much worse than tuning ones.", _MORE_SCMS),
         (_two_optima, "Two far-apart optima are close in score.", "Another seed may name either."),
-        (_provisional, "The search is unfinished, so these runs are of an interim winner.", _GO_ON),
         (_imprecise, "The precision was not reached.", "More `replicates` would allow it."),
     ]
     for check, lead, advice in checks:
@@ -59,6 +61,7 @@ def search_warnings(cells: Sequence[CellResults]) -> Iterator[Note]:
         if found:
             entries = [(cell.label() if len(cells) > 1 else "", text) for cell, text in found]
             yield lead, f"{_listed(entries)} {advice}".strip()
+    yield from _troubled_trials(cells, _failure, "trials had runs that gave no result")
 
 
 _ANY = "The fresh runs are of an arbitrary trial."
@@ -69,7 +72,7 @@ _GO_ON = "Run the study again to go on."
 
 
 def search_checks(cells: Sequence[CellResults]) -> Iterator[Note]:
-    """The constraints that held, the fronts, and the settings that were dropped."""
+    """The constraints that held, the fronts, the refused points, and the dropped settings."""
     checks = [check for cell in cells for check in constraint_checks(cell)]
     for rule in dict.fromkeys(bounds_text(check.name, check.constraint) for check in checks):
         same = [check for check in checks if bounds_text(check.name, check.constraint) == rule]
@@ -85,6 +88,7 @@ def search_checks(cells: Sequence[CellResults]) -> Iterator[Note]:
             f"Of {total:,} trials on the Pareto front, {kept:,} stay on it on fresh SCMs.",
             "A cell's own row is the end of its front that is best in the first objective.",
         )
+    yield from _troubled_trials(cells, _refusal, "trials were skipped, as the settings refuse them")
     yield from dropped_settings([(cell.record, cell.label()) for cell in cells])
 
 
@@ -144,20 +148,41 @@ def _listed(entries: Sequence[tuple[str, str]]) -> str:
     """A sentence of the first few (label, text) pairs. Either may be empty."""
     parts = [f"{text} in {label}" if text and label else text or label for label, text in entries]
     parts = list(filter(None, parts))
-    if len(parts) > _MAX_NAMED:
-        parts[_MAX_NAMED:] = [f"and {len(parts) - _MAX_NAMED:,} more"]
     opening = "Found: " if any(text for _, text in entries) else "That is so in: "
-    return f"{opening}{'; '.join(parts)}." if parts else ""
+    return f"{opening}{first_few(parts)}." if parts else ""
+
+
+def _troubled_trials(
+    cells: Sequence[CellResults], trouble: Callable[[Selection, int], str | None], what: str
+) -> Iterator[Note]:
+    """Count the trials of which `trouble` has something to say, and name the first few."""
+    searches = [(cell, search) for cell in cells for search in cell.selections.values()]
+    named = [
+        point_text(trial.params)
+        + (f" in {cell.label()}" if len(cells) > 1 else "")
+        + f" ({textwrap.shorten(text, _MAX_LETTERS, placeholder='…')})"
+        for cell, search in searches
+        for number, trial in sorted(search.trials.items())
+        if (text := trouble(search, number))
+    ]
+    if named:
+        total = sum(len(search.trials) for _, search in searches)
+        yield f"{len(named):,} of {total:,} {what}.", f"They are: {first_few(named)}."
+
+
+def _failure(search: Selection, number: int) -> str | None:
+    """Give the first error of a trial's runs, those of the race included."""
+    races = (search.races.get((number, stage)) for stage in range(1, STAGES + 1))
+    failed = [each for each in (search.trials[number], *races) if each and each.failed]
+    return next((each.failure for each in failed if each.failure), "diverged") if failed else None
+
+
+def _refusal(search: Selection, number: int) -> str | None:
+    return search.trials[number].refused
 
 
 def _if_any(conditions: Iterable[bool]) -> str | None:
     return "" if any(conditions) else None
-
-
-def _all_raised(cell: CellResults) -> str | None:
-    if not cell.record.search or len(cell.trials):
-        return None
-    return _if_any([cell.record.cell_id in cell.results.failed_cells])
 
 
 def _all_unscored(cell: CellResults) -> str | None:
@@ -199,7 +224,9 @@ def _broken(cell: CellResults) -> str | None:
 
 
 def _measured(check: ConstraintCheck) -> str:
-    return str(check.fresh or "a run without a value")
+    if check.fresh:
+        return with_caveat(str(check.fresh), [check.runs])
+    return failures([check.runs]) or "a run without a value"
 
 
 def _often_wrong(cell: CellResults) -> str | None:
@@ -219,11 +246,13 @@ def _much_worse(cell: CellResults) -> str | None:
     search = cell.record.search
     if not search or not cell.winners or cell.is_tuning or cell.finished < 2:
         return None
+    tuning = fmean(s.final_score(s.winner) for s in cell.selections.values() if s.has_best)
+    if cell.failed.any() or not math.isfinite(tuning):
+        return None
     values = scored_values(search, cell, search.objective)
     values = values[~np.isnan(values)]
     if len(values) < 2:
         return f"only {len(values)} of {cell.finished:,} fresh runs with a value"
-    tuning = fmean(s.final_score(s.winner) for s in cell.selections.values() if s.has_best)
     sign = -1 if cell.task.measure(search.objective).better == "higher" else 1
     loss = mean_estimate(sign * (values - tuning))
     much = math.log(_MUCH_SLOWER) if search.penalty else _MUCH_WORSE_DEVIATIONS * values.std()
@@ -246,9 +275,7 @@ def _two_optima(cell: CellResults) -> str | None:
 
 
 def _provisional(cell: CellResults) -> str | None:
-    if not cell.is_tuning:
-        return None
-    return _if_any(repeat not in cell.selections for repeat in np.unique(cell.units.searches))
+    return _if_any([cell.is_interim])
 
 
 def _imprecise(cell: CellResults) -> str | None:

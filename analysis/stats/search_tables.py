@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from metatransfer.analysis.stats.caveats import CAVEATS, caveat_column
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.fresh_scores import constraint_checks, front_points
 from metatransfer.analysis.stats.search_notes import bounds_text, runs_label, score_in_units
@@ -12,7 +13,8 @@ from metatransfer.schema import Value
 _Row = dict[str, Entry]
 _SCORES = (
     "These are scored as in the search: by a share, by a mean, or for a time by the geometric mean "
-    "with the search's penalty for not converging."
+    "with the search's penalty for not converging. A run that diverged, failed or timed out leaves "
+    "no mean, and counts against a bound on a share."
 )
 
 
@@ -22,6 +24,7 @@ def search_tables(cells: Sequence[CellResults]) -> list[Table]:
 
 
 def _constraints(cells: Sequence[CellResults]) -> Table:
+    checks = [check for cell in cells for check in constraint_checks(cell)]
     rows: list[_Row] = [
         {
             "cell": runs_label(check.runs) or "all",
@@ -29,9 +32,9 @@ def _constraints(cells: Sequence[CellResults]) -> Table:
             "on fresh SCMs": check.fresh,
             "verdict": ("held" if check.held else "did not hold")
             + ("" if check.is_clear else ", but the interval spans the bound"),
+            **caveats,
         }
-        for cell in cells
-        for check in constraint_checks(cell)
+        for check, caveats in zip(checks, caveat_column([c.runs for c in checks]), strict=True)
     ]
     return Table("constraints", "Constraints on fresh SCMs", rows, [_SCORES])
 
@@ -47,6 +50,7 @@ def _fronts(cells: Sequence[CellResults]) -> Table:
             row |= {"front point": point.number, "fresh runs": point.runs}
             row |= zip((search.objective, search.second_objective), point.scores, strict=True)
             row["on the front"] = "no" if point.is_dominated else "yes"
+            row |= {CAVEATS: point.caveat} if point.caveat else {}
             rows.append(row | _entries(point.params.items()))
     notes = [_SCORES, "A point is on the front if no other beats it there in both objectives."]
     return Table("front", "The Pareto front on fresh SCMs", _with_all_columns(rows), notes)

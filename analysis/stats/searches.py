@@ -29,11 +29,11 @@ class Gap(NamedTuple):
 
 
 def tuning_gap(cell: CellResults) -> Gap | None:
-    """None while the cell is unfinished, without a best trial, or if convergence was recomputed."""
+    """None if the cell is unfinished, has failed runs or no best trial, or was decided again."""
     search = cell.record.search
     if not search or cell.stored or cell.finished < cell.planned_runs or cell.is_tuning:
         return None
-    if not cell.winners:
+    if not cell.winners or cell.failed.any():
         return None
     values = cell.column(search.objective)
     tuning = float(cell.winning_trials["score"].mean())
@@ -53,14 +53,19 @@ def importances(cell: CellResults) -> dict[str, float]:
     """The share of the variance in the trials' ranks that is lost without each searched setting.
 
     The model adds a parabola for each range and a level for each choice, and its shares are
-    adjusted for its size. It is empty with too few trials.
+    adjusted for its size. It is empty with too few trials. Refused points are no trials here.
     """
     search = cell.record.search
-    if not search or not len(cell.trials):
+    if not search:
         return {}
-    values = pd.DataFrame([json.loads(text) for text in cell.trials["params"]])
+    refused = {(r, n) for r, s in cell.selections.items() for n in s.trials if s.trials[n].refused}
+    keys = zip(cell.trials["repeat"], cell.trials["trial"], strict=True)
+    trials = cell.trials.loc[[key not in refused for key in keys]]
+    if not len(trials):
+        return {}
+    values = pd.DataFrame([json.loads(text) for text in trials["params"]])
     terms = {name: _terms(values[name], span) for name, span in search.space.items()}
-    scores = cell.trials.groupby("repeat")["score"]
+    scores = trials.groupby("repeat")["score"]
     ranks = ((scores.rank() - 0.5) / scores.transform("size")).to_numpy()
     coefficients = 1 + sum(columns.shape[1] for columns in terms.values())
     if len(ranks) < _TRIALS_FOR_EACH_TERM * coefficients or not np.ptp(ranks):

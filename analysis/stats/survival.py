@@ -20,7 +20,7 @@ class Times:
     Attributes:
         values: NaN unless the run converged.
         limits: The censoring time: the latest at which the run could have converged.
-        failed: Whether it ended wrong or diverged, and so will never converge.
+        failed: Whether it ended wrong or gave no result, and so will never converge.
     """
 
     values: Floats

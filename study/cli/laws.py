@@ -70,6 +70,8 @@ def show_forecasts(made: Sequence[Forecast]) -> None:
 
 
 def show_recommendation(advice: Recommendation, command: str) -> None:
+    for caveat in advice.caveats:
+        print_text(caveat)
     if not advice.seconds:
         print_text("Nothing within this budget would narrow the prediction by much.")
         return

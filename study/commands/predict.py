@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from metatransfer.analysis.laws.folder_laws import laws_along
-from metatransfer.analysis.laws.forecast import Forecast, forecasts, obstacle
+from metatransfer.analysis.laws.forecast import Forecast, forecasts, obstacle, prediction_caveats
 from metatransfer.analysis.laws.law import Law
 from metatransfer.analysis.laws.prediction import predictor_of
 from metatransfer.analysis.results.manifest import Manifest
@@ -129,7 +129,8 @@ def _sizes(axis: str, values: Any) -> Floats:
 
 def _predictable(laws: list[Law]) -> list[Law]:
     if not any(map(predictor_of, laws)):
-        raise InputError(f"Nothing can be predicted. {obstacle(laws[0])}")
+        reasons = " ".join([obstacle(laws[0]), *prediction_caveats(laws[0])])
+        raise InputError(f"Nothing can be predicted. {reasons}")
     return laws
 
 
@@ -167,7 +168,7 @@ def _size_or_pair(sizes: Floats) -> object:
 
 def _checking_study(manifest: Manifest, made: Sequence[Forecast]) -> Study:
     """An arm for each group and size, with the predicted settings in place of a search."""
-    arms = {}
+    arms: dict[str, Study] = {}
     for forecast in made:
         series = forecast.law.series
         if not forecast.estimate:
@@ -185,6 +186,8 @@ def _checking_study(manifest: Manifest, made: Sequence[Forecast]) -> Study:
         name = ", ".join(filter(None, [series.label[:150], where]))
         sweep = {axis: [size] for axis, size in sizes.items()}
         arms[name] = {"name": name, "settings": settings, "sweep": sweep}
+        if nearest.record.time_limit:
+            arms[name]["time_limit"] = nearest.record.time_limit
     return study_of(manifest, f"{manifest.name[:190]}-check", list(arms.values()))
 
 

@@ -1,6 +1,7 @@
 """Where to spend more time, so that a prediction gets narrower."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from metatransfer.analysis.laws.allocation import best_design
+from metatransfer.analysis.laws.forecast import obstacle, prediction_caveats
+from metatransfer.analysis.laws.law import INTERIM_RUNS, Law
 from metatransfer.analysis.laws.prediction import predictor_of
 from metatransfer.analysis.results.folder import Location
 from metatransfer.analysis.stats.cells import cells_of
@@ -38,6 +41,7 @@ class Recommendation:
         study: The study that extends the folder so: `run(study, folder)`.
         predictions: A row for each group and target, with `estimate`, `low` and `high` as they are
             now, and with `expected_low` and `expected_high` about that estimate after the work.
+        caveats: What qualifies those predictions, such as failed or interim runs.
     """
 
     sizes: dict[str, list[int | float]]
@@ -45,6 +49,7 @@ class Recommendation:
     seconds: float
     study: Study
     predictions: pd.DataFrame
+    caveats: list[str]
 
 
 def recommend(
@@ -96,4 +101,16 @@ def recommend(
             interval = {"estimate": now.value, "low": now.low, "high": now.high}
             expected = {"expected_low": low, "expected_high": high}
             rows.append(key_columns(law, size) | interval | expected)
-    return Recommendation(new_sizes, design.replicates, design.seconds, study, pd.DataFrame(rows))
+    predictions, caveats = pd.DataFrame(rows), _caveats(every_law)
+    return Recommendation(new_sizes, design.replicates, design.seconds, study, predictions, caveats)
+
+
+def _caveats(laws: Sequence[Law]) -> list[str]:
+    caveats = [INTERIM_RUNS] if any(law.is_interim for law in laws) else []
+    for law in laws:
+        own = [text for text in prediction_caveats(law) if text != INTERIM_RUNS]
+        if not predictor_of(law):
+            own.insert(0, obstacle(law))
+        if own:
+            caveats.append(": ".join(filter(None, [law.series.label, " ".join(own)])))
+    return caveats

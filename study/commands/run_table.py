@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from metatransfer.analysis.laws.law import Law
-from metatransfer.analysis.laws.table_laws import Runs, table_law
+from metatransfer.analysis.laws.table_laws import Runs, screened, table_law
 from metatransfer.analysis.laws.task_laws import MAX_SERIES
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.manifest import MANIFEST
-from metatransfer.analysis.results.reader import Results
+from metatransfer.analysis.results.reader import OUTCOMES, Results
 from metatransfer.analysis.stats.bootstrap import Ints
+from metatransfer.analysis.stats.caveats import failure_counts
 from metatransfer.analysis.stats.series import Series
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
-from metatransfer.schema import Value
+from metatransfer.schema import FAILED_STATUSES, Value
 from metatransfer.tasks.core.settings import SettingError
 from metatransfer.tasks.io.names import folded, match_name, quoted_list
 from metatransfer.tasks.io.tables import UserTable, read_table, table_from_frame
@@ -33,7 +34,6 @@ from metatransfer.tasks.io.values import (
 Source = Location | pd.DataFrame
 _TRUE = ("1", "1.0", "true", "t", "yes", "y")
 _FALSE = ("0", "0.0", "false", "f", "no", "n")
-_FAILED = ("wrong", "diverged")
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -86,11 +86,12 @@ def _laws(
         raise InputError(f"The column '{twice[0]}' is named twice.")
     if has_totals := _ends_with_totals(table):
         table = replace(table, cells=table.cells.iloc[:-1])
-    runs, statuses = _runs(table, measure, orders[0])
-    has_failed = np.isin(statuses, _FAILED)
-    has_value = runs.censored | ~np.isnan(runs.values)
-    is_usable = has_value & ~np.isnan(runs.sizes).any(axis=1) & ~has_failed
-    if not is_usable.any():
+    runs, statuses, is_time = _runs(table, measure, orders[0])
+    has_size, has_failed = ~np.isnan(runs.sizes).any(axis=1), np.isin(statuses, FAILED_STATUSES)
+    is_left_out = has_failed | (statuses == "wrong")
+    is_usable = (runs.censored | ~np.isnan(runs.values)) & has_size & ~is_left_out
+    is_ours = np.isin(statuses, OUTCOMES).all()
+    if not (is_usable | has_failed & has_size).any():
         raise InputError(f"No row has a number in each of {quoted_list([measure, *orders[0]])}.")
     laws = []
     for group, rows in _groups(table, by):
@@ -98,17 +99,28 @@ def _laws(
         if not len(kept) and all(value is None for value in group.values()):
             continue  # such as a row of units
         _refuse_mixed_cells(table, runs, kept)
-        failures = Counter(statuses[rows[has_failed[rows]]].tolist())
-        skipped = len(rows) - len(kept) - failures.total() + table.short_rows
+        left_out = Counter(statuses[rows[is_left_out[rows]]].tolist())
+        outcomes = Counter(np.where(runs.censored[kept], "censored", "done").tolist()) + left_out
+        skipped = len(rows) - outcomes.total() + table.short_rows
         caveats = [f"Rows without a finite value are left out: {skipped:,}."] if skipped else []
         caveats += ["The last row holds totals, and is left out."] if has_totals else []
         caveats += _unknown_statuses(statuses[kept])
-        if failures:
-            caveats.append(f"Wrong and diverged runs are left out: {failures.total():,}.")
+        caveats += [f"Wrong runs are left out: {left_out['wrong']:,}."] if left_out["wrong"] else []
+        group_runs, overruled = runs.only(kept), None
+        if is_ours and has_failed[rows].any():
+            counted = rows[((is_usable | is_left_out) & has_size)[rows]]
+            group_runs, screening = screened(
+                runs.only(counted), statuses[counted], orders[0], is_time
+            )
+            caveats, overruled = [*screening.caveats, *caveats], screening.overruled
+        elif counts := failure_counts(outcomes, outcomes.total()):
+            caveats.append(f"Runs that gave no result are left out: {counts}.")
         for order in orders:
-            ordered = replace(runs, sizes=runs.sizes[:, [orders[0].index(axis) for axis in order]])
-            law = table_law(measure, Series(tuple(order), group, ()), ordered.only(kept), form)
-            outcomes = {**law.outcomes, **failures}
+            series = Series(tuple(order), group, ())
+            sizes = group_runs.sizes[:, [orders[0].index(axis) for axis in order]]
+            law = Law(measure, series, overruled=overruled)
+            if not overruled:
+                law = table_law(measure, series, replace(group_runs, sizes=sizes), form)
             laws.append(replace(law, caveats=[*law.caveats, *caveats], table_outcomes=outcomes))
     return laws
 
@@ -129,8 +141,11 @@ def _unknown_statuses(statuses: np.ndarray) -> list[str]:
     return [f"Runs count as finished if their status is {quoted_list(words)}."]
 
 
-def _runs(table: UserTable, measure: str, axes: Sequence[str]) -> tuple[Runs, np.ndarray]:
-    """Every row, with NaN where it has no number, and its outcome as far as `measure` goes."""
+def _runs(table: UserTable, measure: str, axes: Sequence[str]) -> tuple[Runs, np.ndarray, bool]:
+    """Every row, with NaN where it has no number, and its outcome as far as `measure` goes.
+
+    Whether the measure is a time follows.
+    """
     point = decimal_point(replace(table, cells=table.cells[[measure, *axes]]))
     values = _numbers(table, measure, point)
     sizes = np.column_stack([_numbers(table, axis, point, positive=True) for axis in axes])
@@ -140,14 +155,21 @@ def _runs(table: UserTable, measure: str, axes: Sequence[str]) -> tuple[Runs, np
     is_stored = _special(table, "cell_id") is not None and _special(table, "run_id") is not None
     through_means = is_stored and not is_time
     if through_means:
-        statuses = np.full(len(values), "done")
+        # A user's task stores null for what is not finite, and may do so in a run that is `done`.
+        if (tasks := _special(table, "task")) is not None:
+            is_own = as_text(tasks).str.contains(".py:", regex=False, na=False).to_numpy(bool)
+            statuses = np.where(
+                is_own & np.isnan(values) & (statuses == "done"), "diverged", statuses
+            )
+        statuses = np.where(np.isin(statuses, FAILED_STATUSES), statuses, "done")
     censored = statuses == "censored"
     if censored.any() and (values <= 0).any():
         raise InputError(f"'{measure}' has censored runs, so it must be above 0 in every run.")
     replicates = _codes(_special(table, "replicate", "seed"))
     searches = _codes(_special(table, "repeat") if is_stored else None)
     searches = np.zeros(len(values), int) if searches is None else searches
-    return Runs(sizes, values, censored, replicates, searches, through_means), statuses
+    runs = Runs(sizes, values, censored, replicates, searches, through_means)
+    return runs, statuses, bool(is_time or censored.any())
 
 
 def _codes(column: "pd.Series | None") -> Ints | None:

@@ -81,7 +81,13 @@ def _layer(records: Sequence[CellRecord], manifest: Manifest) -> Study:
     varied = {*sweep, *search.get("space", ())}
     settings = {k: v for k, v in fixed_settings(cells, manifest).items() if k not in varied}
     has_controls = any(cell.control for cell in records)
-    layer = {"settings": settings, "sweep": sweep, "search": search, "controls": has_controls}
+    layer: Study = {
+        "settings": settings,
+        "sweep": sweep,
+        "search": search,
+        "controls": has_controls,
+    }
+    layer["time_limit"] = cells[0].time_limit
     return {key: section for key, section in layer.items() if section}
 
 

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -36,12 +36,11 @@ def test_each_component_is_a_literal_gaussian_process():
     means = centres[0, 4:] + influence @ (seen.logs - centres[0, :4])
     evidence = stats.multivariate_normal(centres[0, :4], noisy).logpdf(seen.logs)
 
-    conditioned = extrapolation._condition(seen, centres, bases, walk, 0.3)
-    assert conditioned.log_evidence[0] == pytest.approx(evidence + 2 * np.log(2 * np.pi))
+    conditioned = extrapolation._Conditioned(seen, walk, 0.3)
+    [log_evidence] = conditioned.log_evidence(centres, bases)
+    assert log_evidence == pytest.approx(evidence + 2 * np.log(2 * np.pi))
     wanted = ([means], [covariance.diagonal()], covariance, influence)
-    for found, literal in zip(
-        conditioned.predict(np.array([True]), np.ones(1)), wanted, strict=True
-    ):
+    for found, literal in zip(conditioned.predict(centres, bases, np.ones(1)), wanted, strict=True):
         np.testing.assert_allclose(found, literal, rtol=1e-7)
 
 
@@ -50,6 +49,22 @@ def test_a_broken_law_is_predicted_beyond_its_censored_sizes():
     assert sum(e.low < broken(5000) < e.high for e in estimates) >= 27
     assert np.median([e.high / e.low for e in estimates]) < 4
     assert np.median([e.value for e in estimates]) == pytest.approx(broken(5000), rel=0.12)
+
+
+def test_averaging_neighbouring_cells_bounds_the_work_and_keeps_the_prediction(monkeypatch):
+    sizes, seen = np.geomspace(4, 1024, 90), []
+    many = predictor(0, sizes=sizes, censored=0, shared=0.2)
+    [exact] = at(many, 4000)
+
+    def counting(observations, *arguments, mixture=extrapolation._mixture):
+        seen.append(len(observations.logs))
+        return mixture(observations, *arguments)
+
+    monkeypatch.setattr(extrapolation, "_mixture", counting)
+    monkeypatch.setattr(extrapolation, "MAX_CELLS", 60)
+    monkeypatch.setattr(extrapolation, "_BOXES", 30)
+    [averaged] = at(many, 4000)
+    assert seen == [30] and astuple(averaged) == pytest.approx(astuple(exact), rel=0.03)
 
 
 def test_the_interval_widens_with_the_distance_until_it_says_nothing():

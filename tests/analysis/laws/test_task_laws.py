@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metatransfer.analysis.laws import law, verdict
+from metatransfer.analysis.laws import law, screening, verdict
 from metatransfer.analysis.laws.export import fits_json
 from metatransfer.analysis.laws.task_laws import fit_task_laws
 from metatransfer.analysis.results.folder import Folder
@@ -93,7 +93,7 @@ def test_wrong_runs_are_counted_and_bend_no_law(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("status", "text"), [("diverged", law.MOST_FAIL), ("censored", verdict.FEW_CONVERGE)]
+    ("status", "text"), [("diverged", screening.MOST_FAIL), ("censored", verdict.FEW_CONVERGE)]
 )
 def test_without_converged_runs_there_is_no_exponent(tmp_path, status, text):
     task_laws, [record] = plant(tmp_path, lambda runs: runs["categories"], status)

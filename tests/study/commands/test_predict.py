@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import metatransfer
 from metatransfer import InputError
 from metatransfer.analysis.laws import allocation
 from metatransfer.analysis.laws.folder_laws import laws_along
+from metatransfer.analysis.laws.law import INTERIM_RUNS, NOT_FINAL
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import read_manifest
 from metatransfer.analysis.results.reader import Results
@@ -204,3 +206,34 @@ def test_released_folders_give_their_studies_back():
     for manifest in built_in:
         again = planned(stored_study(manifest), manifest)
         assert {cell.cell_id for cell in again.cells} == {cell.cell_id for cell in manifest.cells}
+
+
+def test_interim_runs_support_no_law_and_every_output_says_so(tmp_path, ticking):
+    (tmp_path / "valley.py").write_text(TASK)
+    space = {"rate": {"low": 1e-3, "high": 1, "log": True}}
+    study = {"replicates": 8, "settings": {"task": f"{tmp_path}/valley.py:Valley"}}
+    study |= {"sweep": {"size": SIZES[:4]}}
+    study["search"] = {"trials": 400, "replicates": 1, "sampler": "random", "space": space}
+    folder, at = run(study, tmp_path / "out", budget=90).folder, {"size": 100}
+    assert metatransfer.summary(folder)["caveats"].tolist() == ["interim"] * 4
+    [law] = metatransfer.fit(folder).iloc
+    assert (law["verdict"], law["form"], law["caveats"][0]) == (NOT_FINAL, None, INTERIM_RUNS)
+    assert INTERIM_RUNS in metatransfer.predict(folder, at=at)["caveats"][0]
+    assert metatransfer.recommend(folder, at=at, budget=1).caveats[0] == INTERIM_RUNS
+    keys = metatransfer.plot(folder, ax=Figure().add_subplot()).get_legend().get_texts()
+    assert "interim runs of unfinished searches" in [key.get_text() for key in keys]
+    for text_format in ("markdown", "latex"):
+        printed = CliRunner().invoke(app, ["summary", str(folder), "--format", text_format]).output
+        assert printed.count("] (interim)") == 4
+
+
+def test_written_studies_keep_the_time_limit_and_a_prediction_warns_of_it(untuned, tmp_path):
+    folder = shutil.copytree(untuned, tmp_path / "out")
+    manifest = read_manifest(Folder(folder))
+    cells = tuple(cell.model_copy(update={"time_limit": 1.0}) for cell in manifest.cells)
+    limited = manifest.model_copy(update={"cells": cells})
+    (folder / "manifest.json").write_bytes(limited.as_json())
+    rows = metatransfer.predict(folder, at={"size": [100, 4000]}, check=tmp_path / "check.yaml")
+    assert ["time limit of 1 s" in " ".join(texts) for texts in rows["caveats"]] == [False, True]
+    assert [arm.time_limit for arm in load_study(tmp_path / "check.yaml").arms] == [1, 1]
+    assert load_study(stored_study(limited)).time_limit == 1
