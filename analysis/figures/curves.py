@@ -76,7 +76,7 @@ def _draw_quartiles(
     if is_log:
         log_scale(panel.xaxis)
     for line, band in zip(lines, bands, strict=True):
-        add_caveats(panel, line, ending=", left out" if line.cells[0].failed.any() else "")
+        add_caveats(panel, line, opening="left out: ")
         band = band[band.index > 0] if is_log else band
         if band.empty:
             continue

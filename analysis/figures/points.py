@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
+from matplotlib.patches import ConnectionPatch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.transforms import ScaledTranslation, Transform
 
 from metatransfer.analysis.figures.groups import Line, cell_name, keys_of, own_label, varying
 from metatransfer.analysis.figures.hover import Tip, describe
@@ -22,7 +23,7 @@ from metatransfer.analysis.figures.quantities import (
 )
 from metatransfer.analysis.figures.style import GREY, letters_along
 from metatransfer.analysis.figures.ticks import log_scale, spans_orders
-from metatransfer.analysis.stats.caveats import failures, losses, with_caveat
+from metatransfer.analysis.stats.caveats import failures, with_caveat
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, format_number
 
@@ -52,6 +53,8 @@ class Pen:
         label = short(self.line.label) if in_legend else ""
         self.estimates(quantity, label=label, **self.line.markers)
         self._mark_failures(quantity)
+        if quantity.is_of_controls:
+            self._count_control_failures()
         if not quantity.measure:
             return
         beyond, floors = [], []
@@ -101,15 +104,31 @@ class Pen:
             step = 0 if self.in_rows else 5 * (1 + _CONTROL_MARKERS.index(marker))
             beside = replace(self, nudge=self.nudge + step)
             beside._keyed(points, f"false, {control}", marker=marker, markersize=4)
+        self._count_control_failures()
+
+    def _count_control_failures(self) -> None:
+        controls = [control for cell in self.line.cells for control in cell.controls.values()]
+        add_caveats(self.panel, replace(self.line, cells=controls), opening="controls: ")
 
     def _mark_failures(self, quantity: Quantity) -> None:
-        """Put a cross on the panel's worse edge for each cell in which runs gave no result."""
+        """Put a cross on the panel's worse edge for each cell in which runs gave no result.
+
+        An interval that reaches those runs is drawn as far as the cross.
+        """
         edge = 0 if quantity.measure and quantity.measure.better == "higher" else 1
-        points = [
-            _point(position, edge, cell, "", *quantity.names)
-            for cell, position in zip(self.line.cells, self.positions, strict=True)
-            if failures([cell], *quantity.names)
-        ]
+        points = []
+        for cell, position in zip(self.line.cells, self.positions, strict=True):
+            if not failures([cell], *quantity.names):
+                continue
+            points.append(_point(position, edge, cell, "", *quantity.names))
+            estimate = quantity.of(cell)
+            if estimate and np.isinf(estimate.high if edge else estimate.low):
+                ends = np.array([(position, estimate.value), (position, edge)])
+                start, end = map(tuple, ends[:, ::-1] if self.in_rows else ends)
+                inner, outer = (self._transform(on_edge) + self._shift for on_edge in (False, True))
+                bar = ConnectionPatch(start, end, inner, outer, color=self.line.colour, lw=0.8)
+                self.panel.add_artist(bar).set_in_layout(False)
+                describe(bar, short(self.line.label))
         if points:
             self._plot(points, on_edge=True, clip_on=False, **_FAILURE_MARK)
         add_caveats(self.panel, self.line, *quantity.names, is_marked=bool(points))
@@ -121,20 +140,29 @@ class Pen:
             add_key(self.panel, key, linestyle="", **look)
 
     def _plot(self, points: Sequence[Tip], on_edge: bool = False, **look: Any) -> None:
-        """With `on_edge`, the values are shares of the panel's extent."""
         if self.in_rows:
             points = [Tip(point.y, point.x, point.text) for point in points]
-        coordinates = np.reshape([point[:2] for point in points], (-1, 2))
-        transform = self.panel.transData
-        if on_edge:
-            panel = self.panel
-            transform = panel.get_yaxis_transform() if self.in_rows else panel.get_xaxis_transform()
+        coordinates, transform = (
+            np.reshape([p[:2] for p in points], (-1, 2)),
+            self._transform(on_edge),
+        )
         artist = Line2D(*coordinates.T, transform=transform, **{"color": self.line.colour, **look})
         self.panel.add_line(artist)
-        shift = ScaledTranslation(self.nudge / 72, 0, self.panel.figure.dpi_scale_trans)
-        artist.set_transform(transform + shift)
+        artist.set_transform(transform + self._shift)
         artist.set_in_layout(False)
         describe(artist, short(self.line.label), [point for point in points if point.text])
+
+    def _transform(self, on_edge: bool) -> Transform:
+        """With `on_edge`, a value is a share of the panel's extent."""
+        if not on_edge:
+            return self.panel.transData
+        return (
+            self.panel.get_yaxis_transform() if self.in_rows else self.panel.get_xaxis_transform()
+        )
+
+    @property
+    def _shift(self) -> Transform:
+        return ScaledTranslation(self.nudge / 72, 0, self.panel.figure.dpi_scale_trans)
 
 
 def _point(position: float, value: float, cell: CellResults, text: str, *measures: str) -> Tip:
@@ -143,18 +171,18 @@ def _point(position: float, value: float, cell: CellResults, text: str, *measure
 
 
 def add_caveats(
-    panel: Axes, line: Line, *measures: str, is_marked: bool = False, ending: str = ""
+    panel: Axes, line: Line, *measures: str, is_marked: bool = False, opening: str = ""
 ) -> None:
     """Count a line's failed runs in the legend, and say there if its runs are interim.
 
-    A figure then carries both wherever it goes. `ending` follows the count.
+    A figure then carries both wherever it goes. `opening` comes before the count.
     """
-    if counts := losses(line.cells, *measures):
+    if counts := failures(line.cells, *measures):
         different = varying(line.cells)
-        shared = [key for key in keys_of(line.cells) if key not in different]
-        text = ": ".join(filter(None, [own_label(line.cells[0], shared), counts + ending]))
+        name = own_label(line.cells[0], [k for k in keys_of(line.cells) if k not in different])
+        text = short(" in ".join(filter(None, [opening + counts, name])), 56)
         look = _FAILURE_MARK if is_marked else {"linestyle": ""}
-        add_key(panel, short(text, 48), color=line.colour, **look)
+        add_key(panel, text, color=line.colour, **look)
     if any(cell.is_interim for cell in line.cells):
         add_key(panel, "interim runs of unfinished searches", linestyle="")
 

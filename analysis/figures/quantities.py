@@ -30,6 +30,7 @@ class Quantity:
     of: Callable[[CellResults], Estimate | None]
     measure: Measure | None = None
     is_share: bool = False
+    is_of_controls: bool = False
 
     @property
     def is_time(self) -> bool:
@@ -100,7 +101,8 @@ def false_decisions(control: str) -> Quantity:
     def estimate(cell: CellResults) -> Estimate | None:
         return Percent.of(cell.false_decisions.get(control))
 
-    return Quantity("false decisions", f"false decisions, {control}", estimate, is_share=True)
+    statistic = f"false decisions, {control}"
+    return Quantity("false decisions", statistic, estimate, is_share=True, is_of_controls=True)
 
 
 def controls_of(cells: Sequence[CellResults]) -> list[str]:

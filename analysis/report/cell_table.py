@@ -54,7 +54,7 @@ def _estimates(cells: Sequence[CellResults], measure: Measure) -> dict[str, list
     task = cells[0].task
     names = [measure.name, *[name for name in task.shown if name != measure.name][:_MAX_SHOWN]]
     columns = {quantity.label: column}
-    columns[CAVEATS] = [caveat([cell], *names) or None for cell in shown]
+    columns[CAVEATS] = [caveat([cell], *names, with_controls=True) or None for cell in shown]
     if len({cell.record.task for cell in cells}) == 1:
         columns["× yardstick"] = list(multiples(cells)[:_MAX_ROWS])
         for other in map(task.measure, names[1:]):

@@ -153,7 +153,9 @@ def _caption(quantity: Quantity, cells: Sequence[CellResults], with_errors: bool
         caption += f" With under {MIN_SCMS} SCMs, a bar spans the runs instead."
     if any(failures([cell], *quantity.names) for cell in cells):
         caption += " A cross on the edge marks a cell in which runs gave no result"
-        caption += ", and a mean is of the others." if quantity.statistic == "mean" else "."
+        caption += (
+            ". Its mean, if drawn, is of the others." if quantity.statistic == "mean" else "."
+        )
     if with_errors:
         caption += " The strip has the share of runs that end wrong"
         caption += ", which count against the median." if quantity.is_time else "."

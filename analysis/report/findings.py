@@ -16,7 +16,7 @@ from metatransfer.analysis.laws.task_laws import MAX_SERIES, TaskLaws
 from metatransfer.analysis.report.answer import span
 from metatransfer.analysis.report.phrases import rounded
 from metatransfer.analysis.report.tables import MAX_SEARCHES
-from metatransfer.analysis.stats.caveats import first_few
+from metatransfer.analysis.stats.caveats import control_failures, first_few
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.comparisons import MIN_SCMS
 from metatransfer.analysis.stats.estimates import format_number, percent, rough_percent
@@ -185,11 +185,12 @@ def _false_rates(cells: Sequence[CellResults]) -> str:
         for control, rate in cell.false_decisions.items():
             if rate:
                 rates.setdefault(control, []).append(rate.value)
-    return ", and ".join(
+    text = ", and ".join(
         " to ".join(dict.fromkeys(map(rough_percent, (min(shares), max(shares)))))
         + f" with “{control}”"
         for control, shares in rates.items()
     )
+    return f"{text} ({counts})" if (counts := control_failures(cells)) else text
 
 
 def _law(law: Law) -> Finding:

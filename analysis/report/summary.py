@@ -156,7 +156,7 @@ def _results(cell: CellResults, measure: Measure) -> dict[str, Entry]:
         row[f"{outcome}_share"] = cell.outcomes[outcome] / cell.finished if cell.finished else None
     for control, share in cell.false_decisions.items():
         row[f"false_share_{control.replace(' ', '_')}"] = share.value if share else None
-    if text := caveat([cell], measure.name):
+    if text := caveat([cell], measure.name, with_controls=True):
         row[CAVEATS] = text
     return row
 

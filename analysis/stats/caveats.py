@@ -12,19 +12,19 @@ CAVEATS = "caveats"
 _MAX_NAMED = 4
 
 
-def caveat(cells: Sequence[CellResults], *measures: str) -> str:
-    """Give the `losses` of some cells, and say if their runs are interim."""
-    interim = "interim" if any(cell.is_interim for cell in cells) else ""
-    return ", ".join(filter(None, [losses(cells, *measures), interim]))
-
-
-def losses(cells: Sequence[CellResults], *measures: str) -> str:
-    """Give the `failures` of some cells, and then those of their controls."""
-    parts = [failures(cells, *measures)]
-    for name in dict.fromkeys(name for cell in cells for name in cell.controls):
-        if counts := failures([cell.controls[name] for cell in cells if name in cell.controls]):
-            parts.append(f"{counts} with “{name}”")
+def caveat(cells: Sequence[CellResults], *measures: str, with_controls: bool = False) -> str:
+    """Give the `failures` of some cells, and say if their runs are interim."""
+    parts = [failures(cells, *measures), control_failures(cells) if with_controls else ""]
+    parts += ["interim"] if any(cell.is_interim for cell in cells) else []
     return ", ".join(filter(None, parts))
+
+
+def control_failures(cells: Sequence[CellResults]) -> str:
+    names = dict.fromkeys(name for cell in cells for name in cell.controls)
+    counts = {
+        n: failures([cell.controls[n] for cell in cells if n in cell.controls]) for n in names
+    }
+    return ", ".join(f"{text} with “{name}”" for name, text in counts.items() if text)
 
 
 def failures(cells: Sequence[CellResults], *measures: str) -> str:
@@ -47,7 +47,7 @@ def failure_counts(outcomes: Mapping[str, int], runs: int) -> str:
 
 def caveat_column(cells: Sequence[CellResults], *measures: str) -> list[dict[str, str | None]]:
     """Give what each cell's row of a table gains, which is nothing if no cell has a caveat."""
-    texts = [caveat([cell], *measures) for cell in cells]
+    texts = [caveat([cell], *measures, with_controls=True) for cell in cells]
     is_needed = any(texts)
     return [{CAVEATS: text or None} if is_needed else {} for text in texts]
 

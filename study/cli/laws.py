@@ -62,8 +62,8 @@ def show_forecasts(made: Sequence[Forecast]) -> None:
                 f"Back-test: the sizes as far as {nearest} predict {test.predicted} at {tested}, "
                 f"where {format_number(test.measured)} was measured."
             )
-        caveats = dict.fromkeys(text for forecast in forecasts for text in forecast.caveats)
-        print_text("\n  ".join([_title(law, " and "), *lines, *caveats]))
+        lines += [text for forecast in forecasts for text in forecast.caveats]
+        print_text("\n  ".join([_title(law, " and "), *dict.fromkeys(lines)]))
         if rows := [_entries(forecast) for forecast in forecasts if forecast.estimate]:
             header = list(dict.fromkeys(name for row in rows for name in row))
             print_table(header, [[row.get(name, "–") for name in header] for row in rows])

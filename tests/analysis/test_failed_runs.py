@@ -229,7 +229,7 @@ def test_figures_mark_and_count_them_and_draw_no_mean_of_the_rest(toy, tmp_path)
     assert legend(toy)[0].get_ylabel() == "mean loss"
     for measure, edge in (("loss", 1), ("gain", 0)):
         ax, keys = legend(tmp_path, measure)
-        assert ax.get_ylabel() == f"median {measure}" and "broken: 7 of 100 failed" in keys
+        assert ax.get_ylabel() == f"median {measure}" and "7 of 100 failed in broken" in keys
         drawn = {
             line.get_label(): line.get_ydata().tolist()
             for line in ax.lines
@@ -238,6 +238,8 @@ def test_figures_mark_and_count_them_and_draw_no_mean_of_the_rest(toy, tmp_path)
         assert drawn["broken"] == [cell.estimate(measure).value for cell in cells[5:]]
         assert [[40, edge]] in [line.get_xydata().tolist() for line in ax.lines]
         assert not any("law" in key for key in keys)
+        [unbounded] = ax.patches
+        assert (unbounded.xy1, unbounded.xy2) == ((40, drawn["broken"][3]), (40, edge))
 
 
 def test_a_failed_run_is_slower_than_any_other(timed, tmp_path):
@@ -258,7 +260,7 @@ def test_a_failed_run_is_slower_than_any_other(timed, tmp_path):
     control = before[4].controls["no intervention"].column("status")[4:]
     decided = np.isin(control, [OUTCOMES.index("converged"), OUTCOMES.index("wrong")]).sum()
     assert broken.false_decisions["no intervention"].value == (4 + decided) / 12
-    assert "4 of 12 failed with “no intervention”" in caveat([broken])
+    assert "4 of 12 failed with “no intervention”" in metatransfer.summary(tmp_path)["caveats"][4]
 
     levels = [
         law_of(*law_series(each[4:], ("categories",)), sound.task.headline).curve.values
@@ -277,7 +279,10 @@ def test_a_failed_run_is_slower_than_any_other(timed, tmp_path):
     assert again.values(TIME).tolist() == [math.inf] * 4 + unbroken.values(TIME)[4:].tolist()
     assert again.outcomes["failed"] == 4
     _, keys = legend(tmp_path, "belief", where={"categories": 8, "arm": "broken"})
-    assert any("4 of 12 failed" in key and "left out" in key for key in keys)
+    assert "left out: 4 of 12 failed in broken, categories = 8" in keys
+    assert (
+        "controls: 32 of 96 failed in broken" in legend(tmp_path, "false_share_no_intervention")[1]
+    )
 
 
 def test_a_cell_in_which_most_fail_has_no_curve_and_raises_no_flag(timed, tmp_path):
