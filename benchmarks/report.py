@@ -21,8 +21,7 @@ from metatransfer.study.config.manifest import manifest_of
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.sweep import CellPlan, expand
 from metatransfer.study.storage.store import Store
-from metatransfer.study.workers.messages import run_id
-from metatransfer.tasks.core.random_streams import ReplicateId
+from metatransfer.study.workers.messages import run_ids
 
 REPLICATES, EPISODES = 1000, 100
 STUDY = {

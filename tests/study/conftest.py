@@ -25,14 +25,14 @@ def copy(undisturbed, tmp_path):
 
 @pytest.fixture
 def computed(monkeypatch):
-    """The inputs of the runs that a worker in this process computes."""
+    """The inputs of the runs that a worker of this process computes, or gives to its child."""
     recorded = []
 
-    def recording(worker, runs, compute=Worker.compute):
-        recorded.extend(runs)
-        return compute(worker, runs)
+    def recording(worker, group, attempt=Worker._attempt_group):
+        recorded.extend(run.spec.run_input(run.replicate) for run in group)
+        return attempt(worker, group)
 
-    monkeypatch.setattr(Worker, "compute", recording)
+    monkeypatch.setattr(Worker, "_attempt_group", recording)
     return recorded
 
 

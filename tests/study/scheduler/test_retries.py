@@ -34,25 +34,32 @@ def test_a_failing_run_spoils_no_other_and_exactly_it_is_retried_next_time(
     undisturbed, tmp_path, failing, capsys, computed
 ):
     def is_bad(run_input):
-        phase = "tuning" if run_input.settings["categories"] == 4 else "evaluation"
-        return (run_input.replicate_id.phase, run_input.replicate_id.replicate) == (phase, 1)
+        is_reported = run_input.replicate_id.phase == "evaluation"
+        return is_reported and (
+            run_input.settings["categories"],
+            run_input.replicate_id.replicate,
+        ) == (9, 1)
 
     status, _ = failing(small(trials=27), tmp_path, is_bad)
-    assert (status.runs, status.failures) == (3, {"ZeroDivisionError: planted": 4 + 1})
+    assert status.finished and status.failures == {"ZeroDivisionError: planted": 1}
     assert capsys.readouterr().err.count("in flaky") == 1
     assert pd.read_parquet(tmp_path / "failures")["traceback"].str.contains("in flaky").all()
     computed.clear()
     assert run(small(trials=27), tmp_path).failures == {}
-    [retried] = [run.replicate_id for run in computed if run.settings["categories"] == 9]
+    [retried] = [run.replicate_id for run in computed]
     assert (retried.phase, retried.replicate) == ("evaluation", 1)
     assert_same_results(tmp_path, undisturbed)
 
 
-def test_a_cell_that_always_fails_is_tried_a_bounded_number_of_times(tmp_path, failing):
-    study = small(replicates=1000, settings={"episodes": 12})
-    status, batches = failing(study, tmp_path, lambda run: run.settings["categories"] == 4)
-    assert (status.runs, status.failures) == (1000, {"ZeroDivisionError: planted": 1000})
-    assert sum(batch[0].settings["categories"] == 4 for batch in batches) < 400
+def test_no_run_counts_as_failed_for_the_faults_of_its_neighbours(tmp_path, failing):
+    study = small(replicates=100, settings={"episodes": 12}, sweep={"categories": [9, 4]})
+
+    def is_bad(run_input):
+        return run_input.settings["categories"] == 4 and run_input.replicate_id.replicate != 77
+
+    status, batches = failing(study, tmp_path, is_bad)
+    assert status.finished and status.failures == {"ZeroDivisionError: planted": 99}
+    assert len(batches) <= 3 * 100 + 10  # twice alone, and once in each halving
 
 
 def test_a_fault_common_to_all_work_stops_the_study_which_then_resumes(tmp_path, failing, capsys):
@@ -80,7 +87,7 @@ def test_a_fault_that_only_looks_common_stops_nothing(tmp_path, failing, is_bad,
         replicates=8, sweep={"categories": list(range(2, 102))}, settings={"episodes": 12}
     )
     status, _ = failing(study, tmp_path, is_bad)
-    assert (status.runs, sum(status.failures.values())) == (good, 800 - good)
+    assert (status.runs, sum(status.failures.values())) == (800, 800 - good)
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError, MemoryError])
@@ -116,7 +123,7 @@ def test_a_run_too_large_for_any_workspace_fails_and_leaves_the_workspace_whole(
 
     monkeypatch.setattr(DirectionTask, "run", greedy)
     status = run(small(replicates=8), tmp_path)
-    assert (status.runs, status.failures) == (8, {"MemoryError: too large": 8})
+    assert (status.runs, status.failures) == (16, {"MemoryError: too large": 8})
     assert set(workspaces) == {Backend.on("cpu").workspace}
 
 

@@ -67,7 +67,9 @@ def test_a_failing_run_in_a_whole_search_is_found_alone(tmp_path, monkeypatch, t
     two_workers()
     monkeypatch.setattr(DirectionTask, "run", flaky)
     status = run(small(trials=9), tmp_path)
-    assert (status.runs, status.failures) == (4, {"ZeroDivisionError: planted": 4})
+    assert (status.runs, status.failures) == (8, {"ZeroDivisionError: planted": 1})
+    trials = pd.read_parquet(tmp_path / "trials")
+    assert trials.groupby("categories")["failed"].agg(set).to_dict() == {4: {1}, 9: {0}}
     assert set(pd.read_parquet(tmp_path / "failures")["replicate"]) == {1}
 
 

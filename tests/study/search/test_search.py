@@ -10,11 +10,21 @@ from optuna.storages.journal import JournalFileBackend
 
 import metatransfer
 from metatransfer.schema import Measure
-from metatransfer.study.search.scoring import penalty_of, score
+from metatransfer.study.search.scoring import penalty_of, scored_trial
 from metatransfer.study.workers.worker import Worker
 from tests.study.helpers import SPACE, assert_same_results, run, small, table
 
 TIME = Measure(name="t", kind="int", unit="", better="lower", budget=("a", "b"), floor=None)
+
+
+def score(values, objective, penalty, statuses=None):
+    search = SimpleNamespace(penalty=penalty, metrics=[])
+    return scored_trial(search, objective, {}, values, statuses or ["done"] * len(values), []).score
+
+
+@pytest.mark.parametrize("status", ["diverged", "failed", "timed_out"])
+def test_a_run_that_failed_scores_worse_than_one_that_did_not_converge(status):
+    assert score([1, None], TIME, 500, ["converged", status]) > score([None, None], TIME, 500)
 
 
 def test_a_run_that_did_not_converge_costs_ten_times_the_largest_budget():

@@ -163,7 +163,9 @@ def test_a_manifest_is_rebuilt_only_from_the_right_study(copy, computed, harm, h
         with pytest.raises(InputError, match=r"different study|cannot be rebuilt"):
             run(small(**{"trials": 27} | change), copy)
     assert run(STUDY, copy).finished and not computed and contents(copy / "runs") == tables
-    assert json.loads(manifest.read_text()) == whole | ({} if has_spare else {"hardware": []})
+    rebuilt = json.loads(manifest.read_text())
+    unknown = {"hardware": [], "folder_id": rebuilt["folder_id"]}
+    assert rebuilt == whole | ({} if has_spare else unknown)
 
 
 def test_another_programs_manifest_is_left_alone(tmp_path):

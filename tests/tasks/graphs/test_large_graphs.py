@@ -1,5 +1,6 @@
 """Screening, threads and checkpoints."""
 
+import importlib
 from dataclasses import replace
 
 import networkx as nx
@@ -198,15 +199,32 @@ def interrupted(monkeypatch, tmp_path):
 )
 def test_a_run_goes_on_from_its_checkpoint_with_the_same_bits(interrupted, tmp_path, changes):
     whole, resume, begun = interrupted(**changes)
-    assert_same(whole, resume())
+    with pytest.warns(checkpoint.Notice, match="went on from its checkpoint"):
+        assert_same(whole, resume())
     assert begun == [*range(11), *range(10, 18)] and not list(tmp_path.rglob("*.pickle"))
 
 
-def test_a_damaged_checkpoint_starts_the_run_again(interrupted, tmp_path):
+@pytest.mark.parametrize("harm", ["cut", "one bit", "helper"])
+def test_a_checkpoint_that_is_damaged_or_of_other_code_is_not_used(
+    interrupted, tmp_path, monkeypatch, harm
+):
+    helper = tmp_path / f"helper_{len(harm)}.py"
+    helper.write_text("SCALE = 1")
+    monkeypatch.setattr(checkpoint, "_fingerprints", {})
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module(helper.stem)
     whole, resume, begun = interrupted()
     [path] = tmp_path.rglob("*.pickle")
-    path.write_bytes(path.read_bytes()[:999])
-    assert_same(whole, resume())
+    content = bytearray(path.read_bytes())
+    if harm == "helper":
+        helper.write_text("SCALE = 2")
+    elif harm == "cut":
+        del content[999:]
+    else:
+        content[len(content) // 2] ^= 64
+    path.write_bytes(content)
+    with pytest.warns(checkpoint.Notice, match="has changed" if harm == "helper" else "damaged"):
+        assert_same(whole, resume())
     assert begun[11] == 0
 
 

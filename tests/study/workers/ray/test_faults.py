@@ -16,6 +16,7 @@ import ray
 from metatransfer import InputError
 from metatransfer.study.scheduler.progress import Progress
 from metatransfer.study.workers.ray.watchdog import Watchdog
+from tests.study.failures.helpers import HARD, SEARCH, arm, attempts, unreliable
 from tests.study.helpers import assert_same_results, run, small
 from tests.study.workers.ray.conftest import eventually, join_node
 from tests.study.workers.ray.saboteur import batches
@@ -31,9 +32,9 @@ def errors(monkeypatch):
     """The summary of each failed batch."""
     summaries = []
 
-    def recording(progress, failure, show=Progress.failed):
+    def recording(progress, failure, batch, show=Progress.failed):
         summaries.append(failure.error)
-        show(progress, failure)
+        show(progress, failure, batch)
 
     monkeypatch.setattr(Progress, "failed", recording)
     return summaries
@@ -140,27 +141,37 @@ def test_hung_actors_are_replaced_and_a_slow_one_is_not(sabotage, undisturbed, e
     assert_same_results(folder / "out", undisturbed)
 
 
-@pytest.mark.parametrize("fault", ["raise", "crash"])
-def test_a_run_that_always_fails_is_bounded_stored_and_retried(sabotage, capsys, fault):
+def test_a_run_that_always_fails_is_bounded_stored_and_retried(sabotage, capsys):
     def mischief(worker, runs):
         if (4, 1) in [(run.settings["categories"], run.replicate_id.replicate) for run in runs]:
             with (worker.folder / "tries").open("a") as log:
                 log.write("x")
-            if fault == "crash":
-                worker.die()
             raise ZeroDivisionError("division by zero")
 
     folder = sabotage(mischief)
     status = on_gpus(folder, small())
-    error = "A worker died" if fault == "crash" else "ZeroDivisionError: division by zero"
-    assert (status.runs, status.failures) == (7, {error: 1})
-    assert 2 <= len((folder / "tries").read_text()) <= 4
+    assert (status.runs, status.failures) == (8, {"ZeroDivisionError: division by zero": 1})
+    assert 2 <= len((folder / "tries").read_text()) <= 5
     [stored] = pd.read_parquet(folder / "out" / "failures")["traceback"]
-    shown = "died" if fault == "crash" else "in mischief"
-    assert shown in stored and shown in capsys.readouterr().err
+    assert "in mischief" in stored and "in mischief" in capsys.readouterr().err
     assert not run(small(), folder / "out").failures
     run(small(), folder / "alone")
     assert_same_results(folder / "out", folder / "alone")
+
+
+def test_actors_give_failing_classes_the_rows_that_no_actor_gives(tmp_path):
+    """Under one run the actor is killed more often than a run may die, and it still finishes."""
+    arms = [arm("raise"), arm("_exit"), arm("stuck", time_limit=1), arm("kill_worker")]
+    searched = {"name": "tuned", "settings": {"fault": "raise", "when": "large"}, "search": SEARCH}
+    study = unreliable(tmp_path, arms=[*arms, searched])
+    status = run(study, tmp_path / "actors", workers=2)
+    assert attempts(tmp_path)["kill_worker"] == 5
+    assert status.finished and sum(status.failures.values()) == 2
+    run(study, tmp_path / "alone")
+    assert_same_results(tmp_path / "actors", tmp_path / "alone")
+    log = "".join(path.read_text() for path in (tmp_path / "actors" / "logs").iterdir())
+    for fault in ("raise", "_exit", "stuck"):
+        assert f"== {fault}, replicate {HARD}\nbefore {fault}\nfrom C\n" in log
 
 
 def test_one_broken_gpu_costs_no_run(sabotage, undisturbed, errors):

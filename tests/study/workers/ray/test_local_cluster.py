@@ -3,11 +3,15 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import psutil
+import pytest
+import ray
 
+from metatransfer import InputError
+from metatransfer.study.workers.ray.local_cluster import private_ray
 from tests.study.helpers import assert_same_results, run, small
 
 ROOT = Path(__file__).parents[4]
@@ -81,3 +85,20 @@ def test_the_command_starts_a_private_ray_and_gives_the_same_rows_as_without_ray
     assert not (home / ".ray").exists()
     run(small(trials=20), tmp_path / "alone")
     assert_same_results(tmp_path / "results" / "small", tmp_path / "alone")
+
+
+@pytest.mark.parametrize("failed_starts", [2, 3])
+def test_a_start_that_times_out_is_tried_again_and_leaves_no_process(monkeypatch, failed_starts):
+    started, notices = [], []
+
+    def start(**_):
+        command = ["sleep", "600"]
+        started.append(ray._private.services.start_ray_process(command, "raylet", False).process)
+        if len(started) <= failed_starts:
+            raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr(ray, "init", start)
+    refusal = pytest.raises(InputError, match=r"Ray did not start in 3 attempts.*--workers 0")
+    with refusal if failed_starts == 3 else nullcontext(), private_ray(say=notices.append):
+        assert [process.poll() for process in started] == [-9, -9, None]
+    assert len(notices) == 2 and [process.poll() for process in started] == [-9] * 3

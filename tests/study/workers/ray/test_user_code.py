@@ -15,11 +15,12 @@ SMALLER |= {"search.trials": 2, "search.replicates": 2}
 
 
 def test_user_classes_reach_both_nodes_and_errors_come_back(add_node, tmp_path, monkeypatch):
-    nodes = {add_node(gpus=0).node_id for _ in range(2)}
+    nodes = {str(add_node(gpus=0).all_processes["raylet"][0].process.pid) for _ in range(2)}
     study = shutil.copy(EXAMPLES / "waves.yaml", tmp_path)
     spy = f"""
-        import os, time, ray
-        os.makedirs("{tmp_path}/nodes/" + ray.get_runtime_context().get_node_id(), exist_ok=True)
+        import os, psutil, time
+        [raylet] = [p for p in psutil.Process().parents() if p.name() == "raylet"]
+        os.makedirs(f"{tmp_path}/nodes/{{raylet.pid}}", exist_ok=True)
         for _ in range(600):
             time.sleep(0.1 * (len(os.listdir("{tmp_path}/nodes")) < 2))
         assert self.settings.noise < 2, "too much noise"
@@ -36,7 +37,7 @@ def test_user_classes_reach_both_nodes_and_errors_come_back(add_node, tmp_path, 
     overrides = SMALLER | {"sweep.noise": [0.3, 1, 3]}
     status = run(study, tmp_path / "out", overrides=overrides, workers=2)
     assert {path.name for path in (tmp_path / "nodes").iterdir()} == nodes
-    assert status.runs == 6 and metatransfer.load(status.folder)["mean_delta"].notna().all()
+    assert status.runs == 9 and metatransfer.load(status.folder)["mean_delta"].notna().sum() == 6
     assert list(status.failures) == ["AssertionError: too much noise"]
     traceback = metatransfer.load(status.folder, "failures")["traceback"][0]
     assert 'File "waves.py"' in traceback and "assert self.settings.noise < 2" in traceback
