@@ -10,6 +10,7 @@ Cause = Literal["raised", "died", "timed_out", "lost", "disk"]
 the machine's: the worker was lost, or its disk is full."""
 MACHINE_CAUSES = ("lost", "disk")
 _MAX_SUMMARY = 500
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class FailureError(Exception):
 def _is_full_disk(error: BaseException) -> bool:
     """A library may have raised an error of its own from that of the disk."""
     causes = error, error.__cause__, error.__context__
-    return any(isinstance(e, OSError) and e.errno in (errno.ENOSPC, errno.EDQUOT) for e in causes)
+    return any(isinstance(e, OSError) and e.errno in _NO_ROOM for e in causes)
 
 
 def _storable(text: str) -> str:

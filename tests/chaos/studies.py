@@ -1,5 +1,7 @@
 """Small studies of every task and feature of the search. Each is run, and then extended."""
 
+from tests.study.failures.helpers import SEARCH, unreliable
+
 RATE = {"inner_lr": {"low": 0.05, "high": 5, "log": True}}
 LENGTH = {"episode_length": {"low": 5, "high": 30, "step": 5}}
 TASKS = {
@@ -35,5 +37,11 @@ STUDIES = {
     "sharing": _searched(share=True, sizes=[4, 8, 16]),
     "widening": _searched({"space": LENGTH | {"inner_lr": RATE["inner_lr"] | {"high": 20}}}),
     "precision": _searched(top={"precision": 0.3, "replicates": 64}),
+    "failing class": [
+        unreliable(
+            "", sweep={"fault": ["raise", "_exit", "inf"]}, search=SEARCH | {"trials": trials}
+        )
+        for trials in (2, 5)
+    ],
 }
 """By name, the stages that are run one after the other in one folder."""

@@ -41,7 +41,7 @@ class Unreliable(metatransfer.Task):
             return values
         print("before", s.fault)
         os.write(2, b"from C\n")
-        with Path(s.home, "attempts").open("a") as log:
+        with Path(f"{s.home}/attempts" if s.home else os.devnull).open("a") as log:
             print(s.fault, file=log)
         match s.fault:
             case "raise":
