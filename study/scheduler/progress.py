@@ -62,9 +62,11 @@ class Progress:
             title = f"A run of {batch[0].spec.label} failed"
         else:
             return
+        if failure.error in self._shown_errors:
+            return
         if len(self._shown_errors) >= _MAX_ERRORS:
             self.say("Further errors are not shown. The table `failures` has those that last.")
-        elif failure.error not in self._shown_errors:
+        else:
             self._shown_errors.add(failure.error)
             self._print(f"{title}:\n{failure.traceback}")
 

@@ -51,7 +51,7 @@ class Search:
 
     def leaders(self) -> Sequence[int]:
         """The trials that would win if the search ended now, without a race."""
-        if not self.finished:
+        if all(trial.refused for trial in self.finished.values()):
             return ()
         unraced = self.record.model_copy(update={"race": False})
         return Selection(unraced, self._task, self.finished, {}).outcome.winners

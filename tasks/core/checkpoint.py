@@ -135,7 +135,8 @@ def _fingerprint_modules() -> dict[str, str | None]:
     for name in set(sys.modules) - _seen_modules:
         _seen_modules.add(name)
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-        if isinstance(file, str) and not name.startswith(("metatransfer.", "_")):
+        is_ours = f"{name}.".startswith(("metatransfer.", "_metatransfer_", "__main__."))
+        if isinstance(file, str) and not is_ours:
             is_installed = file.startswith(_STANDARD_LIBRARY) or "-packages" in file
             _fingerprints.update({} if is_installed else {file: _read(file)})
     return _fingerprints

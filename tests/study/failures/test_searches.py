@@ -4,6 +4,7 @@ import pytest
 
 import metatransfer
 from metatransfer import InputError
+from metatransfer.study.search.search import Search
 from tests.study.failures.helpers import SEARCH, attempts, unreliable
 from tests.study.helpers import assert_same_results, run, table
 
@@ -81,6 +82,9 @@ def test_a_space_that_is_covered_whole_lists_its_refused_points(tmp_path, sample
     trials = table(tmp_path / "out", "trials")
     assert status.finished and len(trials) == 12
     assert trials["refused"].notna().tolist() == (trials["width"] % trials["heads"] > 0).tolist()
+    [cell] = status._cells
+    refused = {n: trial for n, trial in cell.selections[0].trials.items() if trial.refused}
+    assert not Search(cell.results.manifest, cell.record, 0, refused, {}).leaders()
 
 
 @pytest.mark.parametrize(
