@@ -19,7 +19,7 @@ from metatransfer.analysis.papers.claims import (
     failed_runs,
     text,
 )
-from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting
+from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, count_failures
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import bootstrap, median
 from metatransfer.analysis.stats.series import law_series, position
@@ -53,6 +53,7 @@ def _draw(studies: Studies) -> Figure:
         sizes, values, lows, highs = error_bars(categories, [cell.headline for cell in cells])
         panel.plot(sizes, values, "o-", color=colour, markersize=4, label=arm)
         panel.vlines(sizes, lows, highs, colour)
+        count_failures(panel, {arm: cells})
     panel.set(xscale="log", yscale="log", xlabel="N", ylabel="samples to halve the KL")
     plain_log_ticks(panel.xaxis)
     plain_log_ticks(panel.yaxis)
@@ -63,9 +64,11 @@ def _draw(studies: Studies) -> Figure:
 def _test_log_likelihoods(cell: CellResults) -> pd.DataFrame:
     """The curves, with a row for each replicate and a column for each number of samples."""
     rows = cell.results.read("curves", where=pc.field("run_id").isin(list(cell.runs["run_id"])))
-    rows = rows.merge(cell.runs.loc[~cell.failed, ["run_id", "replicate"]])
+    rows = rows.merge(cell.runs[["run_id", "replicate"]])
     curves = rows.pivot(index="replicate", columns="samples", values="log_likelihood")
-    return curves.reindex(cell.runs["replicate"], fill_value=-np.inf)
+    curves = curves.reindex(cell.runs["replicate"])
+    curves.loc[cell.failed] = -np.inf
+    return curves
 
 
 def _claims(studies: Studies) -> Iterator[Claim]:

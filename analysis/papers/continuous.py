@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -135,13 +136,11 @@ def _draw_gaussians(studies: Studies) -> Figure:
 def _compare_gains(studies: Studies, coupling: str) -> Check:
     """Compare the models, each at the one learning rate at which its median gain is highest."""
     cells = studies.cells(_GAUSSIAN, "gains", coupling=float(coupling))
-    runs = pd.concat(
-        cell.runs[~cell.failed].assign(inner_lr=cell.record.settings["inner_lr"]) for cell in cells
-    )
+    rates = [cell.record.settings["inner_lr"] for cell in cells]
     best_gains, measured = [], {}
     for model, column in (("causal", "mean_gain"), ("anti-causal", "mean_rival_gain")):
-        gains = runs.pivot(index="replicate", columns="inner_lr", values=column)
-        gains = gains.reindex(cells[0].runs["replicate"]).fillna(-float("inf"))
+        by_rate = [np.where(cell.failed, np.nan, cell.column(column)) for cell in cells]
+        gains = pd.DataFrame(by_rate, rates).T.sort_index(axis=1).fillna(-np.inf)
         rate = gains.median().idxmax()
         best_gains.append(gains[rate])
         measured[f"{model} gain"] = f"{text(median(gains[rate]))} at {format_number(rate)}"

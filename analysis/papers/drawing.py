@@ -1,11 +1,14 @@
 """What the reproduced figures share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.figures.curves import draw_bands
-from metatransfer.analysis.figures.style import panels, shared_legend
+from metatransfer.analysis.figures.points import add_key
+from metatransfer.analysis.figures.style import panels, shared_legend, short
+from metatransfer.analysis.stats.caveats import failures
 from metatransfer.analysis.stats.cells import CellResults
 
 PANEL_SIZE = (4.0, 2.8)
@@ -39,6 +42,13 @@ def _merge_legends(figure: Figure, groups: PanelCells, title: str | None) -> Non
             if legend := panel.get_legend():
                 legend.remove()
         shared_legend(figure, title)
+
+
+def count_failures(panel: Axes, groups: Mapping[str, Sequence[CellResults]]) -> None:
+    """Say in the legend how many runs of each named group gave no result."""
+    for name, cells in groups.items():
+        if counts := failures(cells):
+            add_key(panel, short(f"{counts} in {name}", 56), linestyle="")
 
 
 def by_setting(setting: str, cells: list[CellResults]) -> dict[str, CellResults]:

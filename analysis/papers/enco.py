@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from metatransfer.analysis.figures.style import COLOURS, panels, shared_legend
 from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, failed_runs
+from metatransfer.analysis.papers.drawing import count_failures
 from metatransfer.analysis.papers.edges import shd_list
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import format_number
@@ -63,7 +64,9 @@ def _draw(studies: Studies) -> Figure:
     for panel, published in zip(axes, groups.values(), strict=True):
         places = range(len(published))
         for side, method in enumerate(("enco", "oriented")):
-            shds = [_cell(studies, method, problem).values("shd") for problem in published]
+            cells = {problem: _cell(studies, method, problem) for problem in published}
+            count_failures(panel, {f"{method}, {name}": [cell] for name, cell in cells.items()})
+            shds = [cell.values("shd") for cell in cells.values()]
             x = [place + 0.3 * side - 0.15 for place in places for _ in shds[place]]
             y = [shd for values in shds for shd in values]
             panel.plot(x, y, "os"[side], c=COLOURS[side], ms=4, alpha=0.7, label=method)

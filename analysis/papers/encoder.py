@@ -59,7 +59,8 @@ def _claims(preset: str, where: str, studies: Studies) -> Iterator[Claim]:
         chance = float(cell.record.settings["angle_tolerance"] or 0) / (math.pi / 4)
         beats_chance = bool(success and success.low > chance)
         passed = None if control else beats_chance
-        above_chance.append(Check(condition, {"chance": format_number(chance)}, passed))
+        measured = {"chance": format_number(chance)} | failed_runs(cell)
+        above_chance.append(Check(condition, measured, passed))
     yield Claim(
         f"The regret recovers the causal variables and their direction{where} (Figure 4).",
         f"at least {REQUIRED_SHARE:.0%} of the runs end within 0.1 radians of a solution, with "

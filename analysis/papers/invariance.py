@@ -26,6 +26,7 @@ from metatransfer.analysis.papers.claims import (
     text,
     tuned_values,
 )
+from metatransfer.analysis.papers.drawing import count_failures
 from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, bootstrap, format_number
 from metatransfer.analysis.stats.series import position
@@ -94,6 +95,7 @@ def _draw_linear(studies: Studies) -> Figure:
             _draw_points(panel, positions, means, COLOURS[side], name)
             published_means = [errors[side] for errors in published.values()]
             _draw_published(panel, positions[: len(published)], published_means)
+        count_failures(panel, {f"{arm}, {_condition(*key)}": [c] for arm, c in cells.items()})
         labels = [arm.replace(", penalty ", "\nλ = ").replace(" f", "\nf") for arm in cells]
         panel.set_xticks(range(len(cells)), labels)
         panel.set_ylabel("mean squared error")
@@ -155,6 +157,7 @@ def _draw_digits(studies: Studies) -> Figure:
             positions = [index + 0.24 * side - 0.12 for index in range(len(cells))]
             means = [_mean(cell, f"{part}_accuracy") for cell in cells]
             _draw_points(panel, positions, means, COLOURS[side], part)
+        count_failures(panel, {cell.label(): [cell] for cell in cells})
         if cells[0].is_oracle:
             _draw_published(
                 panel, positions, [_PUBLISHED_ACCURACIES[_method(cell)] for cell in cells]
@@ -219,12 +222,13 @@ def _draw_authors(studies: Studies) -> Figure:
     cells = studies.all_cells()
     figure, [panel] = panels(["each run"], (4.4, 2.8))
     for side, part in enumerate(("train", "test")):
-        accuracies = np.array([cell.column(f"{part}_accuracy") for cell in cells])
+        accuracies = np.array([cell.ranked(f"{part}_accuracy") for cell in cells])
         positions = np.arange(len(cells)) + 0.24 * side - 0.12
         x = positions.repeat(accuracies.shape[1])
         panel.plot(x, accuracies.ravel(), "o", c=COLOURS[side], ms=5, alpha=0.7, label=part)
     _draw_published(panel, list(positions), [_PUBLISHED_ACCURACIES[_method(c)] for c in cells])
     panel.axhline(0.5, c="black", lw=0.8, ls=":", label="chance")
+    count_failures(panel, {_method(cell): [cell] for cell in cells})
     panel.set_xticks(range(len(cells)), list(map(_method, cells)))
     panel.set(ylabel="accuracy", ylim=(0, 1), xlim=(-0.5, len(cells) - 0.5))
     shared_legend(figure)
@@ -262,6 +266,7 @@ def _draw_separation(studies: Studies) -> Figure:
         panel.set_yscale("log")
         plain_log_ticks(panel.yaxis)
     axes[0].set_ylabel("mean squared error")
+    count_failures(axes[0], {f"shift = {shift:g}": pair for shift, pair in pairs.items()})
     shared_legend(figure)
     return figure
 

@@ -18,6 +18,7 @@ from metatransfer.analysis.papers.claims import (
     failed_runs,
     text,
 )
+from metatransfer.analysis.papers.drawing import count_failures
 from metatransfer.analysis.stats.cells import CellResults
 
 _FAMILIES = ("er1", "er4", "sf1", "sf4")
@@ -182,10 +183,11 @@ def _draw(published: _Published, studies: Studies) -> Figure:
         x = (positions - 0.3).repeat(list(map(len, ours)))
         panel.plot(x, np.concatenate(ours), "o", c=GREY, ms=3, mew=0, alpha=0.4, label="one graph")
         panel.plot(positions - 0.1, list(map(np.mean, ours)), "o", c=COLOURS[0], label="our mean")
+        count_failures(panel, {f"{c.record.settings['method']}, {family}": [c] for c in cells if c})
         empty = of_empty.mean()
         panel.axhline(empty, c="black", lw=0.8, ls=":", label="empty graph")
         panel.set_xticks(positions, methods)
-        panel.set(ylabel="SHD", ylim=(-0.03 * empty, None))
+        panel.set(ylabel="SHD", ylim=(-0.03 * np.nan_to_num(empty, posinf=0), None))
     shared_legend(figure)
     return figure
 

@@ -45,6 +45,7 @@ def search_warnings(cells: Sequence[CellResults]) -> Iterator[Note]:
     """Each way in which a search, or a precision, has gone wrong in some of the cells."""
     checks: list[tuple[_Check, str, str]] = [
         (_provisional, "The search is unfinished, so these runs are of an interim winner.", _GO_ON),
+        (_all_raised, "Every trial failed with an error.", "The table `failures` has the errors."),
         (_all_unscored, "Every trial failed: none has a score, so there is no best value.", _ANY),
         (_none_converged, "No tuning run converged, so there is no best value.", _ANY + _LONGER),
         (_tied, "The objective is flat: all trials tie, so there is no best value.", _ANY),
@@ -160,7 +161,7 @@ def _troubled_trials(
     named = [
         point_text(trial.params)
         + (f" in {cell.label()}" if len(cells) > 1 else "")
-        + f" ({textwrap.shorten(text, _MAX_LETTERS, placeholder='…')})"
+        + f" ({textwrap.shorten(text, _MAX_LETTERS, placeholder='…').removesuffix('.')})"
         for cell, search in searches
         for number, trial in sorted(search.trials.items())
         if (text := trouble(search, number))
@@ -183,6 +184,13 @@ def _refusal(search: Selection, number: int) -> str | None:
 
 def _if_any(conditions: Iterable[bool]) -> str | None:
     return "" if any(conditions) else None
+
+
+def _all_raised(cell: CellResults) -> str | None:
+    """A class that fails everywhere stops its study before any trial is scored."""
+    if not cell.record.search or len(cell.trials):
+        return None
+    return _if_any([cell.record.cell_id in cell.results.failed_cells])
 
 
 def _all_unscored(cell: CellResults) -> str | None:

@@ -41,7 +41,7 @@ class Recommendation:
         study: The study that extends the folder so: `run(study, folder)`.
         predictions: A row for each group and target, with `estimate`, `low` and `high` as they are
             now, and with `expected_low` and `expected_high` about that estimate after the work.
-        caveats: What qualifies those predictions, such as failed or interim runs.
+        caveats: Sentences on any failed or interim runs that those predictions rest on.
     """
 
     sizes: dict[str, list[int | float]]
@@ -108,9 +108,8 @@ def recommend(
 def _caveats(laws: Sequence[Law]) -> list[str]:
     caveats = [INTERIM_RUNS] if any(law.is_interim for law in laws) else []
     for law in laws:
-        own = [text for text in prediction_caveats(law) if text != INTERIM_RUNS]
-        if not predictor_of(law):
-            own.insert(0, obstacle(law))
-        if own:
+        if any(cell.failed.any() for cell in law.series.cells):
+            own = [] if predictor_of(law) else [obstacle(law)]
+            own += [text for text in prediction_caveats(law) if text != INTERIM_RUNS]
             caveats.append(": ".join(filter(None, [law.series.label, " ".join(own)])))
     return caveats
