@@ -1,5 +1,6 @@
 """What a reader must be told of one task's searches, in plain sentences."""
 
+import json
 import math
 import textwrap
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
+import pandas as pd
 
 from metatransfer.analysis.results.manifest import CellRecord, Constraint
 from metatransfer.analysis.results.reader import OUTCOMES
@@ -22,7 +24,7 @@ from metatransfer.analysis.stats.fresh_scores import (
 )
 from metatransfer.analysis.stats.precision import is_precise
 from metatransfer.analysis.stats.searches import importances
-from metatransfer.analysis.stats.selection import STAGES, Selection
+from metatransfer.analysis.stats.selection import Selection
 from metatransfer.schema import Value
 
 Note = tuple[str, str]
@@ -62,7 +64,7 @@ def search_warnings(cells: Sequence[CellResults]) -> Iterator[Note]:
         if found:
             entries = [(cell.label() if len(cells) > 1 else "", text) for cell, text in found]
             yield lead, f"{_listed(entries)} {advice}".strip()
-    yield from _troubled_trials(cells, _failure, "trials had runs that gave no result")
+    yield from _troubled_trials(cells, _failing, "trials had runs that gave no result")
 
 
 _ANY = "The fresh runs are of an arbitrary trial."
@@ -89,7 +91,7 @@ def search_checks(cells: Sequence[CellResults]) -> Iterator[Note]:
             f"Of {total:,} trials on the Pareto front, {kept:,} stay on it on fresh SCMs.",
             "A cell's own row is the end of its front that is best in the first objective.",
         )
-    yield from _troubled_trials(cells, _refusal, "trials were skipped, as the settings refuse them")
+    yield from _troubled_trials(cells, _refused, "trials were skipped, as the settings refuse them")
     yield from dropped_settings([(cell.record, cell.label()) for cell in cells])
 
 
@@ -154,32 +156,37 @@ def _listed(entries: Sequence[tuple[str, str]]) -> str:
 
 
 def _troubled_trials(
-    cells: Sequence[CellResults], trouble: Callable[[Selection, int], str | None], what: str
+    cells: Sequence[CellResults],
+    troubles: Callable[[CellResults], Iterable[tuple[str, str]]],
+    what: str,
 ) -> Iterator[Note]:
-    """Count the trials of which `trouble` has something to say, and name the first few."""
-    searches = [(cell, search) for cell in cells for search in cell.selections.values()]
+    """Count the trials whose `params` and error `troubles` gives, and name the first few."""
     named = [
-        point_text(trial.params)
+        point_text(json.loads(params))
         + (f" in {cell.label()}" if len(cells) > 1 else "")
         + f" ({textwrap.shorten(text, _MAX_LETTERS, placeholder='…').removesuffix('.')})"
-        for cell, search in searches
-        for number, trial in sorted(search.trials.items())
-        if (text := trouble(search, number))
+        for cell in cells
+        if len(cell.trials) and "refused" in cell.trials  # which older folders lack
+        for params, text in troubles(cell)
     ]
     if named:
-        total = sum(len(search.trials) for _, search in searches)
+        total = sum(len(cell.trials) for cell in cells)
         yield f"{len(named):,} of {total:,} {what}.", f"They are: {first_few(named)}."
 
 
-def _failure(search: Selection, number: int) -> str | None:
-    """Give the first error of a trial's runs, those of the race included."""
-    races = (search.races.get((number, stage)) for stage in range(1, STAGES + 1))
-    failed = [each for each in (search.trials[number], *races) if each and each.failed]
-    return next((each.failure for each in failed if each.failure), "diverged") if failed else None
+def _failing(cell: CellResults) -> Iterable[tuple[str, str]]:
+    """Give each trial in which a run failed, be it in the race, with its first error."""
+    tables = cell.trials, cell.results.races_of(cell.record.cell_id)
+    failing = [t[t["failed"] > 0] for t in tables if t is not None and t["failed"].any()]
+    if not failing:
+        return ()
+    firsts = pd.concat(failing).groupby(["repeat", "trial"])[["params", "failure"]].first()
+    return zip(firsts["params"], firsts["failure"].fillna("diverged"), strict=True)
 
 
-def _refusal(search: Selection, number: int) -> str | None:
-    return search.trials[number].refused
+def _refused(cell: CellResults) -> Iterable[tuple[str, str]]:
+    pairs = zip(cell.trials["params"].tolist(), cell.trials["refused"].tolist(), strict=True)
+    return ((params, reason) for params, reason in pairs if isinstance(reason, str))
 
 
 def _if_any(conditions: Iterable[bool]) -> str | None:
@@ -187,10 +194,10 @@ def _if_any(conditions: Iterable[bool]) -> str | None:
 
 
 def _all_raised(cell: CellResults) -> str | None:
-    """A class that fails everywhere stops its study before any trial is scored."""
-    if not cell.record.search or len(cell.trials):
+    """A class that fails everywhere stops its study before the search has ended."""
+    if not cell.is_tuning or cell.record.cell_id not in cell.results.failed_cells:
         return None
-    return _if_any([cell.record.cell_id in cell.results.failed_cells])
+    return _if_any([not np.isfinite(cell.trials["score"].to_numpy(float)).any()])
 
 
 def _all_unscored(cell: CellResults) -> str | None:

@@ -56,12 +56,8 @@ def importances(cell: CellResults) -> dict[str, float]:
     adjusted for its size. It is empty with too few trials. Refused points are no trials here.
     """
     search = cell.record.search
-    if not search:
-        return {}
-    refused = {(r, n) for r, s in cell.selections.items() for n in s.trials if s.trials[n].refused}
-    keys = zip(cell.trials["repeat"], cell.trials["trial"], strict=True)
-    trials = cell.trials.loc[[key not in refused for key in keys]]
-    if not len(trials):
+    trials = cell.trials[cell.trials["refused"].isna()] if "refused" in cell.trials else cell.trials
+    if not search or not len(trials):
         return {}
     values = pd.DataFrame([json.loads(text) for text in trials["params"]])
     terms = {name: _terms(values[name], span) for name, span in search.space.items()}

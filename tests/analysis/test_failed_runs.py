@@ -20,7 +20,7 @@ from metatransfer.analysis.laws.costs import mean_seconds
 from metatransfer.analysis.laws.law import law_of
 from metatransfer.analysis.papers.claims import check_outcome
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import Constraint, Range, SearchRecord
+from metatransfer.analysis.results.manifest import Constraint, SearchRecord
 from metatransfer.analysis.results.reader import OUTCOMES, Results
 from metatransfer.analysis.stats.caveats import caveat
 from metatransfer.analysis.stats.cells import cells_of
@@ -31,7 +31,6 @@ from metatransfer.analysis.stats.fresh_scores import fresh_score
 from metatransfer.analysis.stats.overview import warnings
 from metatransfer.analysis.stats.precision import replicates_wanted
 from metatransfer.analysis.stats.search_notes import search_checks
-from metatransfer.analysis.stats.selection import Selection, Trial
 from metatransfer.analysis.stats.series import law_series
 from metatransfer.schema import FAILED_STATUSES, Measure
 from metatransfer.study.cli.app import app
@@ -327,17 +326,38 @@ def test_a_study_in_which_every_run_failed_is_reported(timed, tmp_path):
         metatransfer.predict(tmp_path, at={"categories": 50})
 
 
-def test_failing_and_refused_trials_are_named(toy):
-    space = {"twin": Range(low=0, high=9, log=False)}
-    search = SearchRecord(trials=8, replicates=2, repeats=1, objective="loss", space=space)
-    trials = {n: Trial({"twin": n}, math.inf, failed=2, failure="E: boom") for n in range(8)}
-    trials[0] = Trial({"twin": 0}, math.inf, failed=1, finished_score=1.0)
-    trials[7] = Trial({"twin": 7}, math.inf, refused="twin must be even")
-    cell = cells_of(Results(Folder(toy)))[0]
-    cell = replace(cell, record=cell.record.model_copy(update={"search": search}))
-    vars(cell)["selections"] = {0: Selection(search, cell.task, trials, {})}
-    named = "twin = 0 (diverged); twin = 1 (E: boom); twin = 2 (E: boom); twin = 3 (E: boom)"
-    notes = dict([*warnings([cell]), *search_checks([cell])])
-    assert notes["7 of 8 trials had runs that gave no result."] == f"They are: {named}; and 3 more."
+PICKY = """
+import metatransfer
+from pydantic import model_validator
+
+class Picky(metatransfer.Task):
+    class Settings(metatransfer.Settings):
+        k: int = 0
+
+        @model_validator(mode="after")
+        def allowed(self):
+            if self.k == 7:
+                raise ValueError("not seven")
+            return self
+
+    measures = {"loss": "lower"}
+
+    def run(self, random, device):
+        if self.settings.k > 1:
+            raise ValueError("boom")
+        return {"loss": float("inf") if self.settings.k else 1.0}
+"""
+
+
+def test_failing_and_refused_trials_are_named(tmp_path):
+    (tmp_path / "picky.py").write_text(PICKY)
+    search = {"sampler": "grid", "replicates": 1, "race": False, "space": {"k": list(range(8))}}
+    study = {"replicates": 2, "settings": {"task": f"{tmp_path}/picky.py:Picky"}, "search": search}
+    cells = run(study, tmp_path / "out")._cells
+    notes = dict([*warnings(cells), *search_checks(cells)])
+    failing = metatransfer.load(tmp_path / "out", "trials").query("0 < k < 7").sort_values("trial")
+    named = [f"k = {k} ({'ValueError: boom' if k > 1 else 'diverged'})" for k in failing["k"]]
+    lead = "6 of 8 trials had runs that gave no result."
+    assert notes[lead] == f"They are: {'; '.join(named[:4])}; and 2 more."
     refused = notes["1 of 8 trials were skipped, as the settings refuse them."]
-    assert refused == "They are: twin = 7 (twin must be even)."
+    assert refused == "They are: k = 7 (not seven)."
