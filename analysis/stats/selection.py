@@ -91,6 +91,8 @@ def read_trials(columns: Mapping[str, Sequence[Any]], metrics_column: str | None
 
 def mean_score(values: Sequence[Value], penalty: float | None) -> float | None:
     """The mean, which is None if a value is missing. With `penalty`, the mean log of a time."""
+    if not values:
+        return None
     if penalty:
         times = (penalty if value is None else min(float(value), penalty) for value in values)
         return fmean(map(math.log, times))

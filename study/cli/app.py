@@ -405,14 +405,14 @@ def plot(
     ] = None,
 ) -> None:
     """Write one figure at the width of a paper's column."""
-    from metatransfer.analysis.figures.plot import request_of, write_plot
+    from metatransfer.analysis.figures.plot import default_path, request_of, write_plot
 
     with _exit_on_error(resumable=False):
         wanted: dict[str, list[str]] = {}
         for key, value in _pairs("--where", "KEY=VALUE", where, str.partition):
             wanted.setdefault(key, []).append(value)
         request = request_of(folder, y, x, by, wanted)
-        path = Path(out or f"{request.y}.pdf")
+        path = Path(out) if out else default_path(request)
         note = write_plot(request, columns, path)
     if note:
         _print(f"Note: {note}", file=sys.stderr)

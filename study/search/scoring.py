@@ -32,14 +32,13 @@ def scored_trial(
     converge counts as the search's penalty, so it is worse than every run that did. One run that
     failed, or that has no value of another objective, gives the worst score there is.
     """
-    pairs = zip(values, statuses, strict=True)
-    finished = [value for value, status in pairs if status not in FAILED_STATUSES]
-    mean = mean_score(finished, search.penalty) if finished else None
+    finished = [run for run, status in enumerate(statuses) if status not in FAILED_STATUSES]
+    mean = mean_score([values[run] for run in finished], search.penalty)
     failed = len(values) - len(finished)
     return Trial(
         params,
         score=worst_score(objective) if failed or mean is None else mean,
-        metrics=_metrics(search, statuses, measures),
+        metrics=_metrics(search, statuses, [measures[run] for run in finished]),
         failed=failed,
         finished_score=mean if failed else None,
     )
@@ -55,7 +54,10 @@ def refused_trial(search: SearchRecord, objective: Measure, params: Values, reas
 def _metrics(
     search: SearchRecord, statuses: Sequence[str], measures: Sequence[Values]
 ) -> dict[str, float | None]:
-    """The second objective and the constrained quantities of some runs, each in its own unit."""
+    """The second objective and the constrained quantities, each in its own unit.
+
+    `measures` are those of the runs that finished, since trials rank by their failures first.
+    """
     metrics: dict[str, float | None] = {}
     for name in search.metrics:
         if name in search.measures:

@@ -33,6 +33,8 @@ def test_init_plan_run_status_report_and_replay_in_turn(command, tmp_path):
     page.unlink()
     command("report results/quickstart")
     assert page.read_text() == before
+    (tmp_path / "samples_to_converge.pdf").write_text("mine")
+    assert "is not our figure" in command("plot results/quickstart", 2)
     run_id = table(tmp_path / "results/quickstart", "runs")["run_id"][7]
     assert "The replay is identical" in command(f"replay results/quickstart {run_id[:10]}")
     assert "No run" in command("replay results/quickstart xyz", 2)

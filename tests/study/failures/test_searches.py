@@ -7,6 +7,7 @@ from metatransfer import InputError
 from metatransfer.study.search.search import Search
 from tests.study.failures.helpers import SEARCH, attempts, unreliable
 from tests.study.helpers import assert_same_results, run, table
+from tests.study.search.helpers import notes
 
 AT_LARGE_X = {"fault": "raise", "when": "large"}
 
@@ -25,8 +26,9 @@ def test_the_best_trial_that_does_not_fail_wins(tmp_path, capsys, computed):
 
 
 def test_trials_that_fail_on_the_same_inputs_are_ranked_by_their_other_runs(tmp_path):
-    search = SEARCH | {"trials": 16, "replicates": 16}
-    status = run(unreliable(tmp_path, {"fault": "inf"}, search=search), tmp_path / "out")
+    search = SEARCH | {"trials": 16, "replicates": 16, "constraints": {"other": {"max": 2}}}
+    status = run(unreliable(tmp_path, {"fault": "raise"}, search=search), tmp_path / "out")
+    assert "No trial met the constraints" not in notes(status)
     assert set(table(tmp_path / "out", "trials")["score"]) == {float("inf")}
     assert status._cells[0].winners[0]["x"] == pytest.approx(0.7, abs=0.05)
 
