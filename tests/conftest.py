@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from metatransfer.study.workers.worker import Worker
 from metatransfer.tasks.core.backend import Backend
 
 torch.set_num_threads(1)
@@ -31,3 +32,14 @@ def reference():
     if not path.exists():
         pytest.skip("the reference values in ../shared/data are absent")
     return json.loads(path.read_bytes())
+
+
+@pytest.fixture
+def without_child(monkeypatch):
+    """Users' classes run in this process, which saves a child's start in tests of other things."""
+
+    def in_process(worker, group, attempt=Worker._attempt_group):
+        here = [run._replace(spec=replace(run.spec, is_isolated=False)) for run in group]
+        return attempt(worker, here)
+
+    monkeypatch.setattr(Worker, "_attempt_group", in_process)

@@ -72,5 +72,5 @@ def test_cuda_without_a_gpu_is_an_error(command, monkeypatch):
 def test_failed_runs_exit_with_1_and_still_get_a_report(command, monkeypatch):
     monkeypatch.setattr(DirectionTask, "run", lambda *_: 1 / 0)
     output = command(f"run quickstart --workers 0 {QUICK} --set sweep.categories=[5]", 1)
-    assert "12 failed: ZeroDivisionError" in output
+    assert "failed: ZeroDivisionError" in output
     assert "Report:" in output

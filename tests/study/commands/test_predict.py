@@ -24,6 +24,8 @@ from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.sweep import expand
 from tests.study.helpers import SPACE, replace_runs, run, small
 
+pytestmark = pytest.mark.usefixtures("without_child")
+
 TASK = """
 import numpy as np
 import metatransfer

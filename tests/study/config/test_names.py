@@ -12,6 +12,8 @@ from metatransfer.analysis.results.manifest import read_manifest
 from tests.study.helpers import assert_same_results, run, table
 from tests.study.storage.test_released_formats import FORMAT_1
 
+pytestmark = pytest.mark.usefixtures("without_child")
+
 SOURCE = """
 import metatransfer
 

@@ -5,6 +5,8 @@ import metatransfer
 from tests.study.helpers import assert_same_results, run, small, table
 from tests.study.search.helpers import UNIT, notes, points, toy, winner
 
+pytestmark = pytest.mark.usefixtures("without_child")
+
 SAMPLERS = ["tpe", "gp", "qmc", "random", "grid"]
 STEPS = {"x": UNIT | {"step": 0.1}, "y": [0.9, 0.1, 0.6]}
 

@@ -19,7 +19,8 @@ TIME = Measure(name="t", kind="int", unit="", better="lower", budget=("a", "b"),
 
 def score(values, objective, penalty, statuses=None):
     search = SimpleNamespace(penalty=penalty, metrics=[])
-    return scored_trial(search, objective, {}, values, statuses or ["done"] * len(values), []).score
+    statuses, measures = statuses or ["done"] * len(values), [{}] * len(values)
+    return scored_trial(search, objective, {}, values, statuses, measures).score
 
 
 @pytest.mark.parametrize("status", ["diverged", "failed", "timed_out"])

@@ -8,6 +8,8 @@ import metatransfer
 from tests.study.helpers import assert_same_results, interrupted_copies, run, table
 from tests.study.search.helpers import UNIT, notes, points, toy
 
+pytestmark = pytest.mark.usefixtures("without_child")
+
 SIZES = [10, 30, 100, 300, 1000, 10_000]
 
 

@@ -7,6 +7,8 @@ from metatransfer.analysis.stats.overview import warnings
 from tests.study.helpers import run, table
 from tests.study.search.helpers import UNIT, notes, toy, winner
 
+pytestmark = pytest.mark.usefixtures("without_child")
+
 LINE = {"x": UNIT | {"step": 0.05}}
 
 

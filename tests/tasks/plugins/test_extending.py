@@ -20,6 +20,8 @@ from metatransfer.tasks.plugins.checks.base import CPU
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
 from tests.study.helpers import run
 
+pytestmark = pytest.mark.usefixtures("without_child")
+
 DOCS = Path(__file__).parents[3] / "docs"
 MANUAL = (DOCS / "extending.md").read_text()
 WAVES, ROTATIONS, *_, TASK = re.findall(r"```python\n(.*?)```", MANUAL, re.S)

@@ -26,6 +26,8 @@ from tests.study.helpers import run, table
 from tests.tasks.bivariate import oracle
 from tests.tasks.helpers import settings_for
 
+pytestmark = pytest.mark.usefixtures("without_child")
+
 EXAMPLES = Path(__file__).parents[3] / "docs" / "examples"
 SOURCE = """
 import numpy as np, torch, metatransfer
