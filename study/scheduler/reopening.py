@@ -77,13 +77,16 @@ def _is_due(trial: Trial, cell: CellRecord, is_working: bool) -> bool:
 
 def _starting_from(source: CellRecord, trial: int, cells: dict[str, CellRecord]) -> set[str]:
     """The cells whose first trials depend on a trial of `source`, directly or through others."""
-    first_changed, count = {source.cell_id: trial}, 0
-    while count < (count := len(first_changed)):
+    found: set[str] = set()
+    waiting = [(source.cell_id, trial)]
+    while waiting:
+        changed, first_changed = waiting.pop()
         for cell in cells.values():
-            used = cell.search.starts_from.items() if cell.search else ()
-            if any(first_changed.get(other, math.inf) < trials for other, trials in used):
-                first_changed[cell.cell_id] = 0
-    return first_changed.keys() - {source.cell_id}
+            trials_used = cell.search.starts_from.get(changed, 0) if cell.search else 0
+            if first_changed < trials_used and cell.cell_id not in found:
+                found.add(cell.cell_id)
+                waiting.append((cell.cell_id, 0))
+    return found - {source.cell_id}
 
 
 def _with_followers(
