@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 _MAX_WAIT_SECONDS = 30.0
+_MAX_LOADING_SECONDS = 2.0
 
 
 class ProcessFamily:
@@ -26,7 +27,7 @@ class ProcessFamily:
         """Note the living ones. One that has lost the mark is found only through its parent."""
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if self._mark in process.environ():
+                if self._mark in (process.environ() or _environment_once_loaded(process)):
                     self._known.update([process, *process.children(recursive=True)])
 
     def end(self) -> None:
@@ -39,6 +40,17 @@ class ProcessFamily:
                     process.kill()
             time.sleep(0.01)
             self.find()
+
+
+def _environment_once_loaded(process: psutil.Process) -> dict[str, str]:
+    """Wait while a process loads its program, since Linux shows no environment until then.
+
+    Such a process has no command line yet. Unlike a thread of the kernel, it has memory.
+    """
+    deadline = time.monotonic() + _MAX_LOADING_SECONDS
+    while process.memory_info().vms and not process.cmdline() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return process.environ()
 
 
 def _living(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
