@@ -2,39 +2,22 @@
 
 import atexit
 import gc
-import re
 import shlex
 import sys
-import traceback
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
-from typer.core import TyperGroup
 
 import metatransfer
-from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
-from metatransfer.outputs import printable
+from metatransfer.errors import InputError
+from metatransfer.study.cli.messages import EscapingGroup, exit_on_error, print_escaped
 from metatransfer.study.config.placement import PATIENCE_SECONDS, WAIT_SECONDS
 
-
-class _Commands(TyperGroup):
-    def invoke(self, ctx: Any) -> Any:
-        """Escape the `message` of a usage error, which may quote a file's name."""
-        try:
-            return super().invoke(ctx)
-        except Exception as error:
-            if hasattr(error, "message"):
-                error.message = printable(str(error.message))
-            raise
-
-
 app = typer.Typer(
-    cls=_Commands,
+    cls=EscapingGroup,
     help="Tuned sweeps and scaling studies for causal discovery by speed of adaptation.",
     epilog="Start with `metatransfer run quickstart`.",
     no_args_is_help=True,
@@ -79,58 +62,6 @@ _By = Annotated[
 _Json = Annotated[bool, Option("--json", help="Print every column, as JSON.")]
 
 
-def _print(text: str, end: str = "\n", file: TextIO | None = None) -> None:
-    print(printable(text), end=end, file=file)
-
-
-@contextmanager
-def _exit_on_error(resumable: bool = True) -> Iterator[None]:
-    """Turn bad input, an interruption or a crash into a message and an exit code."""
-    try:
-        with _showing_warnings():
-            yield
-    except InputError as error:
-        _print(f"Error: {error}", file=sys.stderr)
-        if resumable and isinstance(error, WriteError):
-            _print_resume_command("What was written before is whole")
-        raise typer.Exit(2) from None
-    except (KeyboardInterrupt, Stopped) as stop:
-        if resumable:
-            _print_resume_command("Stopped. Finished work is saved")
-        raise typer.Exit(getattr(stop, "code", 130)) from None
-    except (Exception, SystemExit) as error:
-        # Typer and Rich end quietly when the reader of a pipe, such as `head`, has had enough.
-        if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
-            raise
-        _print(traceback.format_exc(), end="", file=sys.stderr)
-        if isinstance(error, SystemExit):
-            _print(f"Error: Your code called sys.exit({error.code!r}).", file=sys.stderr)
-        raise typer.Exit(1) from None
-
-
-@contextmanager
-def _showing_warnings() -> Iterator[None]:
-    """Show a warning about the input as one plain line."""
-    show_other = warnings.showwarning
-
-    def show(message: Warning | str, category: type[Warning], file: str, *place: Any) -> None:
-        if category is InputWarning:
-            _print(f"Warning: {message}", file=sys.stderr)
-        else:
-            show_other(printable(str(message)), category, printable(file), *place)
-
-    warnings.showwarning = show  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        warnings.showwarning = show_other
-
-
-def _print_resume_command(state: str) -> None:
-    command = re.sub(r"://[^/\s]*@", "://", shlex.join(["metatransfer", *sys.argv[1:]]))
-    _print(f"{state}. To resume: {command}", file=sys.stderr)
-
-
 def _pairs(
     option: str, form: str, texts: list[str] | None, split: Callable[[str, str], tuple[str, ...]]
 ) -> Iterator[tuple[str, str]]:
@@ -154,7 +85,7 @@ def _overrides(assignments: list[str] | None, of_study: bool = True) -> dict[str
 
 def _version(asked: bool) -> None:
     if asked:
-        _print(f"metatransfer {metatransfer.__version__}")
+        print_escaped(f"metatransfer {metatransfer.__version__}")
         raise typer.Exit
 
 
@@ -203,7 +134,7 @@ def run(
     _collect_garbage_rarely()
     from metatransfer.study.cli import terminal
 
-    with _exit_on_error():
+    with exit_on_error():
         outcome = metatransfer.run(
             study,
             out,
@@ -231,9 +162,9 @@ def init(preset: Annotated[str | None, Argument(metavar="[PRESET]")] = None) -> 
     if preset is None:
         terminal.show_pairs(presets.descriptions())
         return
-    with _exit_on_error():
+    with exit_on_error():
         path = metatransfer.init(preset)
-    _print(f"Wrote {path}. Edit it, then: metatransfer run {path}")
+    print_escaped(f"Wrote {path}. Edit it, then: metatransfer run {path}")
 
 
 @app.command()
@@ -241,7 +172,7 @@ def plan(study: _Study, assignments: _Set = None) -> None:
     """Check a study, and forecast its time, memory and disk."""
     from metatransfer.study.cli import terminal
 
-    with _exit_on_error():
+    with exit_on_error():
         terminal.show_plan(metatransfer.plan(study, overrides=_overrides(assignments)))
 
 
@@ -250,7 +181,7 @@ def status(folder: _Folder) -> None:
     """Show progress, outcomes and failures, also during a run."""
     from metatransfer.study.cli import terminal
 
-    with _exit_on_error():
+    with exit_on_error():
         terminal.show_status(metatransfer.status(folder))
 
 
@@ -259,9 +190,9 @@ def verify(folder: _Folder) -> None:
     """Check every file of a results folder, and change none."""
     from metatransfer.study.commands.verify import describe_verification
 
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         verification = metatransfer.verify(folder)
-    _print("\n".join(describe_verification(verification)))
+    print_escaped("\n".join(describe_verification(verification)))
     raise typer.Exit(0 if verification.is_intact else 1)
 
 
@@ -280,11 +211,11 @@ def report(
 ) -> None:
     """Rebuild the report from Parquet. Several folders are compared."""
     _collect_garbage_rarely()
-    with _exit_on_error():
+    with exit_on_error():
         page = metatransfer.report(
             *folders, threshold=threshold, hold=hold, measures=measures or ()
         )
-    _print(f"Report: {page}")
+    print_escaped(f"Report: {page}")
 
 
 @app.command()
@@ -305,13 +236,13 @@ def summary(
     from metatransfer.analysis.report.summary import Summary
     from metatransfer.study.cli import terminal
 
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         cell_summary = Summary(folder, measure)
         if out:
             cell_summary.write(Path(out), text_format)
-            _print(f"Wrote {out}")
+            print_escaped(f"Wrote {out}")
         elif text_format:
-            _print(cell_summary.text(text_format).replace("\r\n", "\n"), end="")
+            print_escaped(cell_summary.text(text_format).replace("\r\n", "\n"), end="")
         else:
             terminal.show_tables(cell_summary.tables())
 
@@ -333,7 +264,7 @@ def fit(
     from metatransfer.study.cli import laws
     from metatransfer.study.commands.fit import fit_laws, laws_frame
 
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         fitted = fit_laws(source, measure, axis, form, by or ())
         if as_json:
             laws.show_json(laws_frame(fitted))
@@ -356,7 +287,7 @@ def predict(
     from metatransfer.study.cli import laws
     from metatransfer.study.commands.predict import make_forecasts, prediction_frame
 
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         sizes = laws.read_sizes(_pairs("--at", "AXIS=SIZES", at, str.rpartition))
         made = make_forecasts(source, measure, sizes, by or (), check)
     if as_json:
@@ -364,7 +295,7 @@ def predict(
         return
     laws.show_forecasts(made)
     if check:
-        _print(f"To check it: {shlex.join(['metatransfer', 'run', check])}")
+        print_escaped(f"To check it: {shlex.join(['metatransfer', 'run', check])}")
 
 
 @app.command()
@@ -378,7 +309,7 @@ def recommend(
     """Choose the sizes and replicates that narrow a prediction most."""
     from metatransfer.study.cli import laws
 
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         sizes = laws.read_sizes(_pairs("--at", "AXIS=SIZES", at, str.rpartition))
         advice = metatransfer.recommend(folder, measure, sizes, budget=budget, out=out)
     laws.show_recommendation(advice, shlex.join(["metatransfer", "run", out, "--out", folder]))
@@ -407,7 +338,7 @@ def plot(
     """Write one figure at the width of a paper's column."""
     from metatransfer.analysis.figures.plot import default_path, request_of, write_plot
 
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         wanted: dict[str, list[str]] = {}
         for key, value in _pairs("--where", "KEY=VALUE", where, str.partition):
             wanted.setdefault(key, []).append(value)
@@ -415,8 +346,8 @@ def plot(
         path = Path(out) if out else default_path(request)
         note = write_plot(request, columns, path)
     if note:
-        _print(f"Note: {note}", file=sys.stderr)
-    _print(f"Wrote {path}")
+        print_escaped(f"Note: {note}", file=sys.stderr)
+    print_escaped(f"Wrote {path}")
 
 
 @app.command()
@@ -430,7 +361,7 @@ def replay(
     """Repeat one run in this process, beside what was stored."""
     from metatransfer.study.cli import terminal
 
-    with _exit_on_error():
+    with exit_on_error():
         terminal.show_replay(metatransfer.replay(folder, run_id, code or ()))
 
 
@@ -458,7 +389,7 @@ def reproduce(
     if list_only:
         terminal.show_pairs({name: entry.title for name, entry in CATALOGUE.items()})
         return
-    with _exit_on_error():
+    with exit_on_error():
         reproduced = metatransfer.reproduce(
             *names or (),
             out=out,
@@ -535,7 +466,7 @@ def discover(
     """Find the causal edges in a table of observations and experiments."""
     from metatransfer.study.cli import terminal
 
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         known_targets: dict[str, list[str]] = {}
         for name, column in _pairs("--target", "VALUE=COLUMN", targets, str.rpartition):
             known_targets.setdefault(name, []).append(column)
@@ -569,10 +500,10 @@ def check(
     ] = None,
 ) -> None:
     """Test your own class against its contract."""
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         faults = metatransfer.check(reference, _overrides(assignments, of_study=False))
     for name, fault in faults.items():
-        _print(f"FAILED  {name}: {fault}" if fault else f"passed  {name}")
+        print_escaped(f"FAILED  {name}: {fault}" if fault else f"passed  {name}")
     raise typer.Exit(1 if any(faults.values()) else 0)
 
 
@@ -581,7 +512,7 @@ def doctor() -> None:
     """Describe this machine, and check and time each fast path on it."""
     from metatransfer.study.cli import terminal
 
-    with _exit_on_error(resumable=False):
+    with exit_on_error(resumable=False):
         diagnosis = metatransfer.doctor()
     terminal.show_diagnosis(diagnosis)
     raise typer.Exit(0 if diagnosis.is_healthy else 1)

@@ -1,0 +1,79 @@
+"""How a command shows its text, warnings and errors, and with which exit code it then ends."""
+
+import re
+import shlex
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+import typer
+from typer.core import TyperGroup
+
+from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
+from metatransfer.outputs import printable
+
+
+def print_escaped(text: str, end: str = "\n", file: TextIO | None = None) -> None:
+    print(printable(text), end=end, file=file)
+
+
+@contextmanager
+def exit_on_error(resumable: bool = True) -> Iterator[None]:
+    """Turn bad input, an interruption or a crash into a message and an exit code."""
+    try:
+        with _showing_warnings():
+            yield
+    except InputError as error:
+        print_escaped(f"Error: {error}", file=sys.stderr)
+        if resumable and isinstance(error, WriteError):
+            _print_resume_command("What was written before is whole")
+        raise typer.Exit(2) from None
+    except (KeyboardInterrupt, Stopped) as stop:
+        if resumable:
+            _print_resume_command("Stopped. Finished work is saved")
+        raise typer.Exit(getattr(stop, "code", 130)) from None
+    except (Exception, SystemExit) as error:
+        # Typer and Rich end quietly when the reader of a pipe, such as `head`, has had enough.
+        if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
+            raise
+        print_escaped(traceback.format_exc(), end="", file=sys.stderr)
+        if isinstance(error, SystemExit):
+            print_escaped(f"Error: Your code called sys.exit({error.code!r}).", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def _showing_warnings() -> Iterator[None]:
+    """Show a warning about the input as one plain line."""
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], file: str, *place: Any) -> None:
+        if category is InputWarning:
+            print_escaped(f"Warning: {message}", file=sys.stderr)
+        else:
+            show_other(printable(str(message)), category, printable(file), *place)
+
+    warnings.showwarning = show  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        warnings.showwarning = show_other
+
+
+def _print_resume_command(state: str) -> None:
+    command = re.sub(r"://[^/\s]*@", "://", shlex.join(["metatransfer", *sys.argv[1:]]))
+    print_escaped(f"{state}. To resume: {command}", file=sys.stderr)
+
+
+class EscapingGroup(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Escape the `message` of a usage error, which may quote a file's name."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "message"):
+                error.message = printable(str(error.message))
+            raise
