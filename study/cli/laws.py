@@ -12,7 +12,7 @@ from metatransfer.analysis.stats.estimates import format_number, from_ends
 from metatransfer.analysis.stats.series import format_group
 from metatransfer.analysis.stats.tables import sentence
 from metatransfer.errors import InputError
-from metatransfer.outputs import printable
+from metatransfer.study.cli.messages import print_escaped
 from metatransfer.study.commands.console import print_table, print_text
 from metatransfer.study.commands.plan import format_duration
 from metatransfer.study.commands.predict import plain_size
@@ -39,7 +39,7 @@ def read_sizes(pairs: Iterable[tuple[str, str]]) -> dict[str, list[float]]:
 
 def show_json(frame: pd.DataFrame) -> None:
     text = frame.to_json(orient="records", indent=1, double_precision=15, force_ascii=False)
-    print(printable(text))
+    print_escaped(text)
 
 
 def show_laws(laws: Sequence[Law]) -> None:
