@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
+from metatransfer.analysis.cells.cells import CellResults, cells_of
+from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks, style
-from metatransfer.analysis.laws.law import law_of, laws_of_optima
+from metatransfer.analysis.laws.fitting.law import law_of, laws_of_optima
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.cells import CellResults, cells_of
 from metatransfer.analysis.stats.estimates import percent
-from metatransfer.analysis.stats.series import Series
-from metatransfer.analysis.stats.tables import markdown
+from metatransfer.analysis.tables.table import markdown
 
 FIGURE = "docs/figures/scaling-certified.png"
 PRIORS, TARGETS = ("dense", "sparse"), ("cause", "effect", "either")

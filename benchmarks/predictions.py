@@ -13,13 +13,13 @@ from typing import Any
 import pandas as pd
 
 import metatransfer
+from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.comparisons import compare
+from metatransfer.analysis.cells.series import format_group
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.cells import cells_of
-from metatransfer.analysis.stats.comparisons import compare
 from metatransfer.analysis.stats.estimates import from_ends
-from metatransfer.analysis.stats.series import format_group
-from metatransfer.analysis.stats.tables import markdown
+from metatransfer.analysis.tables.table import markdown
 
 
 def search(rates: tuple[float, float], lengths: tuple[int, int], **options: int) -> dict[str, Any]:

@@ -17,9 +17,9 @@ from scipy.special import expit
 
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.study.config.load import load_study
-from metatransfer.study.config.manifest import manifest_of
 from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.config.sweep import CellPlan, expand
+from metatransfer.study.planning.manifest import manifest_of
+from metatransfer.study.planning.sweep import CellPlan, expand
 from metatransfer.study.storage.store import Store
 from metatransfer.study.workers.messages import run_ids
 

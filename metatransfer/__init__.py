@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from metatransfer.analysis.discovery.result import Discovery
     from metatransfer.analysis.figures.plot import plot
     from metatransfer.analysis.report.build import report
     from metatransfer.analysis.report.dataframes import load
-    from metatransfer.analysis.report.discovery.result import Discovery
-    from metatransfer.analysis.report.summary import summary
+    from metatransfer.analysis.tables.summary import summary
     from metatransfer.errors import InputError
     from metatransfer.study.commands.check import check
     from metatransfer.study.commands.discover import discover
     from metatransfer.study.commands.doctor import Diagnosis, doctor
-    from metatransfer.study.commands.fit import fit
+    from metatransfer.study.commands.laws.fit import fit
+    from metatransfer.study.commands.laws.predict import predict
+    from metatransfer.study.commands.laws.recommend import Recommendation, recommend
     from metatransfer.study.commands.plan import Plan, plan
-    from metatransfer.study.commands.predict import predict
-    from metatransfer.study.commands.recommend import Recommendation, recommend
     from metatransfer.study.commands.replay import Replay, replay
     from metatransfer.study.commands.reproduce import Reproduced, reproduce
     from metatransfer.study.commands.run import run
@@ -84,7 +84,7 @@ _HOMES = {
     "CPD": "tasks.core.public",
     "Data": "tasks.core.graph_data",
     "Diagnosis": "study.commands.doctor",
-    "Discovery": "analysis.report.discovery.result",
+    "Discovery": "analysis.discovery.result",
     "EdgeBeliefs": "tasks.core.graph_data",
     "GraphLearner": "tasks.core.public",
     "GraphSCM": "tasks.core.public",
@@ -92,7 +92,7 @@ _HOMES = {
     "Method": "tasks.core.public",
     "Models": "tasks.core.public",
     "Plan": "study.commands.plan",
-    "Recommendation": "study.commands.recommend",
+    "Recommendation": "study.commands.laws.recommend",
     "Replay": "study.commands.replay",
     "Reproduced": "study.commands.reproduce",
     "SCM": "tasks.core.public",
@@ -103,19 +103,19 @@ _HOMES = {
     "check": "study.commands.check",
     "discover": "study.commands.discover",
     "doctor": "study.commands.doctor",
-    "fit": "study.commands.fit",
+    "fit": "study.commands.laws.fit",
     "init": "study.presets",
     "load": "analysis.report.dataframes",
     "plan": "study.commands.plan",
     "plot": "analysis.figures.plot",
-    "predict": "study.commands.predict",
-    "recommend": "study.commands.recommend",
+    "predict": "study.commands.laws.predict",
+    "recommend": "study.commands.laws.recommend",
     "replay": "study.commands.replay",
     "report": "analysis.report.build",
     "reproduce": "study.commands.reproduce",
     "run": "study.commands.run",
     "status": "study.commands.status",
-    "summary": "analysis.report.summary",
+    "summary": "analysis.tables.summary",
     "verify": "study.commands.verify",
 }
 

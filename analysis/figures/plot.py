@@ -11,12 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
+from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.filters import column_name, select, setting_names, unknown
+from metatransfer.analysis.cells.groups import Palette
 from metatransfer.analysis.figures.files import format_of, is_our_pdf, paper_size, write_figure
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
-from metatransfer.analysis.figures.groups import Palette
 from metatransfer.analysis.figures.outputs import check_output
 from metatransfer.analysis.figures.request import Request
-from metatransfer.analysis.figures.selection import column_name, select, setting_names, unknown
 from metatransfer.analysis.figures.style import (
     StyledFigure,
     legend_columns,
@@ -25,7 +26,6 @@ from metatransfer.analysis.figures.style import (
 )
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.cells import cells_of
 from metatransfer.errors import InputError
 
 _LEGEND_ROW, _DOT_ROW = 0.15, 0.085

@@ -12,19 +12,19 @@ from matplotlib.patches import ConnectionPatch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from matplotlib.transforms import ScaledTranslation, Transform
 
-from metatransfer.analysis.figures.groups import Line, cell_name, keys_of, own_label, varying
-from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.labels import short
-from metatransfer.analysis.figures.quantities import (
+from metatransfer.analysis.cells.caveats import failures, with_caveat
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.groups import Line, cell_name, keys_of, own_label, varying
+from metatransfer.analysis.cells.labels import short
+from metatransfer.analysis.cells.quantities import (
     Quantity,
     controls_of,
     false_decisions,
     share_of,
 )
+from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.style import GREY, letters_along
 from metatransfer.analysis.figures.ticks import log_scale, spans_orders
-from metatransfer.analysis.stats.caveats import failures, with_caveat
-from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, format_number
 
 _CONTROL_MARKERS = "x+12"

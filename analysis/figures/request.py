@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from matplotlib.axes import Axes
 
-from metatransfer.analysis.figures.curves import plot_curves
-from metatransfer.analysis.figures.dots import MAX_CELLS, Rows, plot_categories, plot_dots
-from metatransfer.analysis.figures.groups import ARM, Line, Palette, cell_name, value_of, varying
-from metatransfer.analysis.figures.incidence import plot_incidence
-from metatransfer.analysis.figures.quantities import (
+from metatransfer.analysis.cells.cells import SECONDS, CellResults
+from metatransfer.analysis.cells.curves import has_samples, lengths_differ
+from metatransfer.analysis.cells.filters import setting_names, unknown
+from metatransfer.analysis.cells.groups import ARM, Line, Palette, cell_name, value_of, varying
+from metatransfer.analysis.cells.quantities import (
     Quantity,
     controls_of,
     false_decisions,
@@ -17,15 +17,15 @@ from metatransfer.analysis.figures.quantities import (
     optimum_of,
     share_of,
 )
-from metatransfer.analysis.figures.scaling import plot_scaling, quantity_for
-from metatransfer.analysis.figures.selection import setting_names, unknown
-from metatransfer.analysis.figures.surfaces import plot_surface
-from metatransfer.analysis.laws.law import Law, law_of, laws_of_optima
+from metatransfer.analysis.cells.series import Series, plot_axis, position
+from metatransfer.analysis.figures.kinds.curves import plot_curves
+from metatransfer.analysis.figures.kinds.dots import MAX_CELLS, Rows, plot_categories, plot_dots
+from metatransfer.analysis.figures.kinds.incidence import plot_incidence
+from metatransfer.analysis.figures.kinds.scaling import plot_scaling, quantity_for
+from metatransfer.analysis.figures.kinds.surfaces import plot_surface
+from metatransfer.analysis.laws.fitting.law import Law, law_of, laws_of_optima
 from metatransfer.analysis.results.manifest import Range
 from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.stats.cells import SECONDS, CellResults
-from metatransfer.analysis.stats.curves import has_samples, lengths_differ
-from metatransfer.analysis.stats.series import Series, plot_axis, position
 from metatransfer.errors import InputError
 from metatransfer.schema import Measure
 

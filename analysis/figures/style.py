@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.cells.labels import short as short
+from metatransfer.analysis.cells.labels import words as words
 from metatransfer.analysis.figures.fonts import families
-from metatransfer.analysis.figures.labels import short as short
-from metatransfer.analysis.figures.labels import words as words
 from metatransfer.analysis.figures.ticks import plain_log_ticks as plain_log_ticks
 
 MAX_PANELS = 12

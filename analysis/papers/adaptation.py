@@ -7,10 +7,12 @@ import pandas as pd
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.curves import draw_bands
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.series import law_series, position
+from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.points import error_bars
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks
-from metatransfer.analysis.laws.law import law_of
+from metatransfer.analysis.laws.fitting.law import law_of
 from metatransfer.analysis.papers.claims import (
     Check,
     Claim,
@@ -20,9 +22,7 @@ from metatransfer.analysis.papers.claims import (
     text,
 )
 from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, count_failures
-from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import bootstrap, median
-from metatransfer.analysis.stats.series import law_series, position
 
 _CURVES, _SCALING = "adaptation-curves", "adaptation-scaling"
 _CLAIMED_EXPONENTS = {"causal": 1, "anti-causal": 2}

@@ -7,11 +7,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.cells.caveats import failures
+from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.stats.caveats import failures
-from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, share
-from metatransfer.analysis.stats.overview import finished_outcomes
+from metatransfer.analysis.tables.overview import finished_outcomes
 from metatransfer.schema import Value
 
 NOT_TESTED = "not tested at the published size"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.groups import label_of
+from metatransfer.analysis.cells.groups import label_of
 from metatransfer.analysis.papers.claims import (
     REQUIRED_SHARE,
     Check,

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.curves import draw_bands
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.style import panels
 from metatransfer.analysis.papers.claims import (
     REQUIRED_SHARE,
@@ -19,7 +20,6 @@ from metatransfer.analysis.papers.claims import (
     text,
 )
 from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, draw_beliefs
-from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import bootstrap, median, share
 
 _TABULAR, _MLP = "direction-tabular", "direction-mlp"

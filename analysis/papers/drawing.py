@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.curves import draw_bands
+from metatransfer.analysis.cells.caveats import failures
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.points import add_key
 from metatransfer.analysis.figures.style import panels, shared_legend, short
-from metatransfer.analysis.stats.caveats import failures
-from metatransfer.analysis.stats.cells import CellResults
 
 PANEL_SIZE = (4.0, 2.8)
 PanelCells = Mapping[str, Mapping[str, CellResults]]

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.matrices import draw_matrices
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.figures.kinds.matrices import draw_matrices
 from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, failed_runs
-from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import format_number
 
 _SDI_DIFFERENCES = (

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.figures.style import COLOURS, panels, shared_legend
 from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, failed_runs
 from metatransfer.analysis.papers.drawing import count_failures
 from metatransfer.analysis.papers.edges import shd_list
-from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import format_number
 
 _PRESET = "graph-rivals"

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.curves import draw_bands
+from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels
 from metatransfer.analysis.papers.claims import (
     REQUIRED_SHARE,

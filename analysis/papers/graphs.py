@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.papers.claims import (
     Check,
     Claim,
@@ -15,7 +16,6 @@ from metatransfer.analysis.papers.claims import (
 )
 from metatransfer.analysis.papers.drawing import by_setting, draw_panels
 from metatransfer.analysis.papers.edges import median_of, shd_list
-from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import bootstrap, format_number
 
 _RECOVERY, _LARGE = "graph-recovery", "graph-recovery-100"

@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.series import position
 from metatransfer.analysis.figures.points import error_bars
 from metatransfer.analysis.figures.style import (
     COLOURS,
@@ -27,9 +29,7 @@ from metatransfer.analysis.papers.claims import (
     tuned_values,
 )
 from metatransfer.analysis.papers.drawing import count_failures
-from metatransfer.analysis.stats.cells import CellResults
 from metatransfer.analysis.stats.estimates import Estimate, bootstrap, format_number
-from metatransfer.analysis.stats.series import position
 
 _ERRORS = ("causal_error", "noncausal_error")
 _PUBLISHED_ERRORS = {

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.matrices import first_run_rows
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.figures.kinds.matrices import first_run_rows
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels, shared_legend
 from metatransfer.analysis.papers.claims import (
     Check,
@@ -19,7 +20,6 @@ from metatransfer.analysis.papers.claims import (
     text,
 )
 from metatransfer.analysis.papers.drawing import count_failures
-from metatransfer.analysis.stats.cells import CellResults
 
 _FAMILIES = ("er1", "er4", "sf1", "sf4")
 _Published = Mapping[str, Sequence[str]]

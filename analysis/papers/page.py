@@ -9,7 +9,7 @@ from typing import Any
 from metatransfer.analysis.papers.claims import Claim, Reproduction
 from metatransfer.analysis.papers.sources import Paper
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.stats.tables import markdown
+from metatransfer.analysis.tables.table import markdown
 
 PAGE = "replication.md"
 _OPENING = """\

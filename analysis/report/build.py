@@ -5,12 +5,13 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from metatransfer.analysis.figures.groups import Palette
+from metatransfer.analysis.cells.cells import CellResults, by_task, cells_of
+from metatransfer.analysis.cells.convergence import ConvergenceRule
+from metatransfer.analysis.cells.groups import Palette
 from metatransfer.analysis.figures.style import style
-from metatransfer.analysis.laws.export import fits_json
-from metatransfer.analysis.laws.task_laws import TaskLaws, fit_task_laws, known_measures
-from metatransfer.analysis.report.cross_task import shared_measure
-from metatransfer.analysis.report.findings import Finding
+from metatransfer.analysis.laws.fitting.export import fits_json
+from metatransfer.analysis.laws.fitting.task_laws import TaskLaws, fit_task_laws, known_measures
+from metatransfer.analysis.report.findings.findings import Finding
 from metatransfer.analysis.report.glossary import Glossary
 from metatransfer.analysis.report.pages import render
 from metatransfer.analysis.report.provenance import provenance
@@ -25,8 +26,7 @@ from metatransfer.analysis.report.sections import (
 from metatransfer.analysis.report.wording import Wording
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.cells import CellResults, by_task, cells_of
-from metatransfer.analysis.stats.convergence import ConvergenceRule
+from metatransfer.analysis.tables.cross_task import shared_measure
 from metatransfer.errors import InputError
 
 _FITS = "fits.json"

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.bars import draw_importances, draw_outcomes
-from metatransfer.analysis.figures.choices import draw_choices
-from metatransfer.analysis.figures.curves import draw_curves
-from metatransfer.analysis.figures.dots import MAX_CELLS, Rows, draw_dots
-from metatransfer.analysis.figures.front import draw_front, scored_points
-from metatransfer.analysis.figures.groups import (
+from metatransfer.analysis.cells.caveats import failures
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.comparisons import MIN_SCMS
+from metatransfer.analysis.cells.curves import has_samples, lengths_differ, runs_drawn
+from metatransfer.analysis.cells.groups import (
     MAX_FACETS,
     MAX_LINES,
     Palette,
@@ -19,25 +18,26 @@ from metatransfer.analysis.figures.groups import (
     split,
     varying,
 )
-from metatransfer.analysis.figures.incidence import draw_incidence
-from metatransfer.analysis.figures.labels import heading, words
-from metatransfer.analysis.figures.matrices import MAX_ROWS, MAX_SQUARES, draw_matrices
-from metatransfer.analysis.figures.quantities import Quantity, median_of, optimum_of
-from metatransfer.analysis.figures.residuals import draw_residuals
-from metatransfer.analysis.figures.scaling import draw_scaling, quantity_for
+from metatransfer.analysis.cells.labels import heading, words
+from metatransfer.analysis.cells.quantities import Quantity, median_of, optimum_of
+from metatransfer.analysis.cells.series import all_series, plot_axis
+from metatransfer.analysis.figures.kinds.bars import draw_importances, draw_outcomes
+from metatransfer.analysis.figures.kinds.choices import draw_choices
+from metatransfer.analysis.figures.kinds.curves import draw_curves
+from metatransfer.analysis.figures.kinds.dots import MAX_CELLS, Rows, draw_dots
+from metatransfer.analysis.figures.kinds.front import draw_front, scored_points
+from metatransfer.analysis.figures.kinds.incidence import draw_incidence
+from metatransfer.analysis.figures.kinds.matrices import MAX_ROWS, MAX_SQUARES, draw_matrices
+from metatransfer.analysis.figures.kinds.residuals import draw_residuals
+from metatransfer.analysis.figures.kinds.scaling import draw_scaling, quantity_for
+from metatransfer.analysis.figures.kinds.surfaces import draw_surfaces
+from metatransfer.analysis.figures.kinds.trade_off import draw_trade_off, trade_off_lines
 from metatransfer.analysis.figures.style import MAX_BARS, MAX_PANELS
-from metatransfer.analysis.figures.surfaces import draw_surfaces
-from metatransfer.analysis.figures.trade_off import draw_trade_off, trade_off_lines
-from metatransfer.analysis.laws.law import Law, law_of
-from metatransfer.analysis.laws.task_laws import MAX_SERIES, TaskLaws
+from metatransfer.analysis.laws.fitting.law import Law, law_of
+from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES, TaskLaws
 from metatransfer.analysis.report.pages import ReportFigure
-from metatransfer.analysis.stats.caveats import failures
-from metatransfer.analysis.stats.cells import CellResults
-from metatransfer.analysis.stats.comparisons import MIN_SCMS
-from metatransfer.analysis.stats.curves import has_samples, lengths_differ, runs_drawn
-from metatransfer.analysis.stats.searches import time_measures
-from metatransfer.analysis.stats.series import all_series, plot_axis
-from metatransfer.analysis.stats.tables import capitalised
+from metatransfer.analysis.searches.importances import time_measures
+from metatransfer.analysis.tables.table import capitalised
 from metatransfer.schema import Choices, Measure
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.cells.cells import CellResults, by_task
 from metatransfer.analysis.figures.fonts import fit_fonts
 from metatransfer.analysis.figures.style import style
 from metatransfer.analysis.report.figures import main_figure
 from metatransfer.analysis.report.pages import render
-from metatransfer.analysis.stats.cells import CellResults, by_task
-from metatransfer.analysis.stats.overview import overview
-from metatransfer.analysis.stats.tables import Table
+from metatransfer.analysis.tables.overview import overview
+from metatransfer.analysis.tables.table import Table
 
 _MAX_ROWS = 60
 _DPI, _SCREEN_DPI = 200, 110

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from metatransfer.analysis.cells.cells import CellResults, format_setting
 from metatransfer.analysis.results.manifest import Range, SearchRecord
-from metatransfer.analysis.stats.cells import CellResults, format_setting
 
 _MAX_LISTED = 20
 

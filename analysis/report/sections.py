@@ -4,19 +4,25 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from metatransfer.analysis.figures.groups import Palette
-from metatransfer.analysis.laws.task_laws import TaskLaws
-from metatransfer.analysis.report import figures, tables
-from metatransfer.analysis.report.answer import answer, question
-from metatransfer.analysis.report.cell_table import cell_table
-from metatransfer.analysis.report.contests import Contests
-from metatransfer.analysis.report.cross_task import CAVEAT, SharedMeasure
-from metatransfer.analysis.report.findings import Finding, beside_answer, findings, task_warnings
+from metatransfer.analysis.cells.groups import Palette
+from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
+from metatransfer.analysis.report import figures
+from metatransfer.analysis.report.findings.answer import answer, question
+from metatransfer.analysis.report.findings.findings import (
+    Finding,
+    beside_answer,
+    findings,
+    task_warnings,
+)
 from metatransfer.analysis.report.pages import ReportFigure, save_figure
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.stats.overview import overview
-from metatransfer.analysis.stats.search_tables import search_tables
-from metatransfer.analysis.stats.tables import Table
+from metatransfer.analysis.tables import laws as tables
+from metatransfer.analysis.tables.cell_table import cell_table
+from metatransfer.analysis.tables.contests import Contests
+from metatransfer.analysis.tables.cross_task import CAVEAT, SharedMeasure
+from metatransfer.analysis.tables.overview import overview
+from metatransfer.analysis.tables.searches import search_tables
+from metatransfer.analysis.tables.table import Table
 from metatransfer.errors import InputError
 
 PAGE = "index.html"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from metatransfer.analysis.figures.labels import words
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.stats.cells import CellResults
-from metatransfer.analysis.stats.tables import Table, capitalised
+from metatransfer.analysis.tables.table import Table, capitalised
 
 
 class Wording:

@@ -14,7 +14,7 @@ from typer import Argument, Option
 import metatransfer
 from metatransfer.errors import InputError
 from metatransfer.study.cli.messages import EscapingGroup, exit_on_error, print_escaped
-from metatransfer.study.config.placement import PATIENCE_SECONDS, WAIT_SECONDS
+from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS
 
 app = typer.Typer(
     cls=EscapingGroup,
@@ -233,7 +233,7 @@ def summary(
     ] = None,
 ) -> None:
     """Print or write each cell's median, outcomes and winning settings."""
-    from metatransfer.analysis.report.summary import Summary
+    from metatransfer.analysis.tables.summary import Summary
     from metatransfer.study.cli import terminal
 
     with exit_on_error(resumable=False):
@@ -262,7 +262,7 @@ def fit(
 ) -> None:
     """Fit scaling laws to a results folder, or to any table of runs."""
     from metatransfer.study.cli import laws
-    from metatransfer.study.commands.fit import fit_laws, laws_frame
+    from metatransfer.study.commands.laws.fit import fit_laws, laws_frame
 
     with exit_on_error(resumable=False):
         fitted = fit_laws(source, measure, axis, form, by or ())
@@ -285,7 +285,7 @@ def predict(
 ) -> None:
     """Predict a measure, the best settings and the time at other sizes."""
     from metatransfer.study.cli import laws
-    from metatransfer.study.commands.predict import make_forecasts, prediction_frame
+    from metatransfer.study.commands.laws.predict import make_forecasts, prediction_frame
 
     with exit_on_error(resumable=False):
         sizes = laws.read_sizes(_pairs("--at", "AXIS=SIZES", at, str.rpartition))

@@ -6,17 +6,17 @@ from itertools import groupby
 
 import pandas as pd
 
-from metatransfer.analysis.laws.forecast import Forecast
-from metatransfer.analysis.laws.law import Law
+from metatransfer.analysis.cells.series import format_group
+from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.predicting.forecast import Forecast
 from metatransfer.analysis.stats.estimates import format_number, from_ends
-from metatransfer.analysis.stats.series import format_group
-from metatransfer.analysis.stats.tables import sentence
+from metatransfer.analysis.tables.table import sentence
 from metatransfer.errors import InputError
 from metatransfer.study.cli.messages import print_escaped
 from metatransfer.study.commands.console import print_table, print_text
+from metatransfer.study.commands.laws.predict import plain_size
+from metatransfer.study.commands.laws.recommend import Recommendation
 from metatransfer.study.commands.plan import format_duration
-from metatransfer.study.commands.predict import plain_size
-from metatransfer.study.commands.recommend import Recommendation
 
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*")
 """One number, such as 2,000, that cannot be a list."""

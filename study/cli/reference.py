@@ -8,9 +8,9 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from metatransfer.analysis.stats.tables import markdown
-from metatransfer.study.config.manifest import COMMON_COLUMNS, OPTIONAL_COLUMNS
+from metatransfer.analysis.tables.table import markdown
 from metatransfer.study.config.resolve import compositions, task_of
+from metatransfer.study.planning.manifest import COMMON_COLUMNS, OPTIONAL_COLUMNS
 from metatransfer.tasks.core.registry import TASKS
 
 _MEANINGS = tomllib.loads(Path(__file__).with_name("meanings.toml").read_text("utf-8"))

@@ -11,8 +11,8 @@ from metatransfer.outputs import printable, printable_line
 from metatransfer.study.commands.console import plain_console, print_table, print_text
 
 if TYPE_CHECKING:
-    from metatransfer.analysis.report.discovery.result import Discovery
-    from metatransfer.analysis.stats.tables import Table as ResultTable
+    from metatransfer.analysis.discovery.result import Discovery
+    from metatransfer.analysis.tables.table import Table as ResultTable
     from metatransfer.study.commands.doctor import Diagnosis
     from metatransfer.study.commands.plan import Plan
     from metatransfer.study.commands.replay import Replay
@@ -36,8 +36,8 @@ def show_tables(tables: Iterable[ResultTable]) -> None:
 
 
 def show_status(status: Status) -> None:
-    from metatransfer.analysis.stats.cells import by_task
-    from metatransfer.analysis.stats.overview import overview
+    from metatransfer.analysis.cells.cells import by_task
+    from metatransfer.analysis.tables.overview import overview
     from metatransfer.study.commands.status import describe_status
 
     for task, cells in by_task(status._cells).items():
@@ -97,8 +97,8 @@ def show_reproduced(reproduced: Reproduced) -> None:
 
 
 def show_discovery(discovery: Discovery) -> None:
-    from metatransfer.analysis.report.discovery.tables import summary_tables
-    from metatransfer.analysis.report.discovery.verdict import assumptions, sentences
+    from metatransfer.analysis.discovery.tables import summary_tables
+    from metatransfer.analysis.discovery.verdict import assumptions, sentences
 
     for table in summary_tables(discovery):
         print_table(table.header, table.texts(_MAX_ROWS))

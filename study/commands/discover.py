@@ -12,29 +12,29 @@ import pandas as pd
 from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
-from metatransfer.analysis.report.discovery.result import DEFAULT_METHOD, Discovery
+from metatransfer.analysis.discovery.result import DEFAULT_METHOD, Discovery
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.errors import InputError, Stopped
 from metatransfer.outputs import OwnFiles, check_not_input
 from metatransfer.schema import Value
 from metatransfer.study.commands.console import print_table, print_text
 from metatransfer.study.commands.discover_tables import directed_and_joined, discovery_of
-from metatransfer.study.config.allowance import usable_cores
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import describe_errors
 from metatransfer.study.config.yaml_reader import read_document
 from metatransfer.study.scheduler.bars import with_bar
+from metatransfer.study.workers.allowance import usable_cores
 from metatransfer.tasks.core.backend import Backend, Flags
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs, VariableType
 from metatransfer.tasks.core.loader import split_reference
 from metatransfer.tasks.core.settings import SettingError, Values, canonical_name
 from metatransfer.tasks.core.threads import using_threads
+from metatransfer.tasks.discovery.dataset import Dataset, Layout, prepare_dataset
+from metatransfer.tasks.discovery.knowledge import KEYS, read_knowledge
+from metatransfer.tasks.files.names import match_name, quoted_list
+from metatransfer.tasks.files.reference_graph import EdgeList, aliases, matrix_of, read_edges
+from metatransfer.tasks.files.tables import read_table, table_from_frame
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
-from metatransfer.tasks.io.dataset import Dataset, Layout, prepare_dataset
-from metatransfer.tasks.io.knowledge import KEYS, read_knowledge
-from metatransfer.tasks.io.names import match_name, quoted_list
-from metatransfer.tasks.io.reference_graph import EdgeList, aliases, matrix_of, read_edges
-from metatransfer.tasks.io.tables import read_table, table_from_frame
 
 _Path = str | PathLike[str]
 _Edges = _Path | Iterable[_Path | tuple[str, str]]
@@ -90,7 +90,7 @@ def discover(
         InputError: The table, an option or the folder cannot be used.
         RuntimeError: Your own learner called `sys.exit`.
     """
-    from metatransfer.analysis.report.discovery.page import FILES, looks_ours, write_discovery
+    from metatransfer.analysis.discovery.page import FILES, looks_ours, write_discovery
 
     if seed < 0:
         raise InputError("seed must be 0 or more.")

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metatransfer.analysis.report.discovery.result import DECIDED, LIKELY, Discovery
+from metatransfer.analysis.discovery.result import DECIDED, LIKELY, Discovery
 from metatransfer.tasks.common.dags.metrics import accuracy
 from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
-from metatransfer.tasks.graphs.unexplained import dependent_pairs, shifts_without_path
-from metatransfer.tasks.io.dataset import Dataset
+from metatransfer.tasks.discovery.dataset import Dataset
+from metatransfer.tasks.discovery.unexplained import dependent_pairs, shifts_without_path
 
 
 def directed_and_joined(beliefs: EdgeBeliefs, data: Data) -> tuple[Floats, Floats]:

@@ -15,8 +15,8 @@ import pandas as pd
 import psutil
 
 import metatransfer
-from metatransfer.study.config.allowance import usable_cores, usable_memory
 from metatransfer.study.config.resolve import Resolver, task_of
+from metatransfer.study.workers.allowance import usable_cores, usable_memory
 from metatransfer.tasks.core.backend import Backend, FallbackWarning
 from metatransfer.tasks.core.gpus import gpu_fault
 from metatransfer.tasks.core.random_streams import ReplicateId
@@ -89,7 +89,7 @@ def _machine() -> Iterator[tuple[str, str]]:
     import torch
     from llvmlite.binding import get_host_cpu_name
 
-    from metatransfer.tasks.kernels.cpu.simd_wide import LANES
+    from metatransfer.tasks.kernels.cpu.vectors.simd_wide import LANES
 
     yield "metatransfer", metatransfer.__version__
     yield "system", f"{platform.platform()}, Python {platform.python_version()}"

@@ -6,7 +6,7 @@ from metatransfer.analysis.figures.style import COLOURS, panels
 from metatransfer.analysis.papers.claims import Reproduction, Studies
 from metatransfer.study.config.load import load_study
 from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.config.sweep import expand
+from metatransfer.study.planning.sweep import expand
 from metatransfer.tasks.core.random_streams import ReplicateId
 
 _SPLINE = "direction-spline"

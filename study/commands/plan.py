@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 from typing import Any
 
-from metatransfer.analysis.stats.search_notes import dropped_settings
-from metatransfer.analysis.stats.selection import race_sizes, stage_replicates
+from metatransfer.analysis.report.findings.searches import dropped_settings
+from metatransfer.analysis.searches.selection import race_sizes, stage_replicates
 from metatransfer.errors import InputError
-from metatransfer.study.config.allowance import usable_cores, usable_memory
 from metatransfer.study.config.load import StudySource, base_folder, load_study
-from metatransfer.study.config.manifest import manifest_of
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import StudySpec
-from metatransfer.study.config.sweep import CellPlan, expand
+from metatransfer.study.planning.manifest import manifest_of
+from metatransfer.study.planning.sweep import CellPlan, expand
+from metatransfer.study.workers.allowance import usable_cores, usable_memory
 from metatransfer.study.workers.runner import CACHE_BYTES
 from metatransfer.study.workers.worker import BASE_BYTES
 
@@ -48,7 +48,7 @@ class Plan:
 
     def _repr_html_(self) -> str:
         from metatransfer.analysis.report.notebook import notebook_html
-        from metatransfer.analysis.stats.tables import Table
+        from metatransfer.analysis.tables.table import Table
 
         facts = [{"what": name, "forecast": text} for name, text in describe_plan(self).items()]
         cells = [{"cell": label} for label in self.cells]

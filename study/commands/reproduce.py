@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.figures.style import style
 from metatransfer.analysis.papers import (
     adaptation,
@@ -34,7 +35,6 @@ from metatransfer.analysis.papers.page import (
 )
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.cells import cells_of
 from metatransfer.errors import InputError
 from metatransfer.outputs import OwnFiles
 from metatransfer.study.commands.figure_d1 import FIGURE_D1

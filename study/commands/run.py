@@ -14,13 +14,11 @@ from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import DamageError, InputError
 from metatransfer.study.commands.plan import check_fits
 from metatransfer.study.commands.status import Status, status_of
-from metatransfer.study.config.allowance import usable_cores
 from metatransfer.study.config.duration import parse_budget
 from metatransfer.study.config.load import StudySource, base_folder, load_study
-from metatransfer.study.config.manifest import manifest_of
-from metatransfer.study.config.placement import PATIENCE_SECONDS, WAIT_SECONDS, Placement
 from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.config.sweep import CellPlan, expand
+from metatransfer.study.planning.manifest import manifest_of
+from metatransfer.study.planning.sweep import CellPlan, expand
 from metatransfer.study.scheduler.driver import Driver
 from metatransfer.study.scheduler.pools import open_pool, runs_here, with_spare_cores
 from metatransfer.study.scheduler.progress import Progress
@@ -38,7 +36,9 @@ from metatransfer.study.storage.stored_manifest import (
     stored_manifest,
 )
 from metatransfer.study.storage.writer import Writer
+from metatransfer.study.workers.allowance import usable_cores
 from metatransfer.study.workers.jobs import JobMaker
+from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS, Placement
 from metatransfer.tasks.core.inputs import fingerprint
 
 _MAX_PASSES = 4

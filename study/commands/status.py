@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from metatransfer.analysis.cells.cells import CellResults, cells_of
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import OUTCOMES, Results
-from metatransfer.analysis.stats.cells import CellResults, cells_of
 from metatransfer.study.storage.locks import is_locked
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.analysis.stats.precision import replicates_wanted
-from metatransfer.study.config.sweep import CellPlan
+from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.storage.index import StoredRuns
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers.jobs import JobMaker

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from metatransfer.study.config.allowance import usable_cores
-from metatransfer.study.config.placement import Placement
 from metatransfer.study.scheduler.scheduler import Scheduler
+from metatransfer.study.workers.allowance import usable_cores
 from metatransfer.study.workers.messages import DEVICES
+from metatransfer.study.workers.placement import Placement
 from metatransfer.study.workers.pool import LocalPool, Pool
 from metatransfer.study.workers.rows import Schemas
 from metatransfer.study.workers.starting_pool import StartingPool

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from metatransfer.analysis.results.manifest import CellRecord
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.selection import Trial
+from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import FAILED_STATUSES
 from metatransfer.study.search.search import Search
 from metatransfer.study.storage.index import StoredRaces, StoredTrials

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatransfer.analysis.results.reader import Results
-from metatransfer.study.config.sweep import CellPlan
+from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.fresh_runs import FreshRuns, Ledger, Repeat, Winner
 from metatransfer.study.search.search import Search
 from metatransfer.study.search.sharing import Source

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from metatransfer.analysis.results.manifest import Choices, Range, SearchRecord
-from metatransfer.analysis.stats.selection import Trial
+from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import TaskDescription
 from metatransfer.study.search.space import real_ends
 

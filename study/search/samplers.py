@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metatransfer.analysis.results.manifest import Choices, Domains, Range, Sampler, SearchRecord
-from metatransfer.analysis.stats.selection import Selection, Trial
+from metatransfer.analysis.searches.selection import Selection, Trial
 from metatransfer.schema import TaskDescription, Value
 from metatransfer.study.search.geometry import Landscape, spread_evenly
 from metatransfer.study.search.optuna_study import distributions, sampler_study

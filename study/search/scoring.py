@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from metatransfer.analysis.results.manifest import SearchRecord
-from metatransfer.analysis.stats.selection import Trial, mean_score, metric
+from metatransfer.analysis.searches.selection import Trial, mean_score, metric
 from metatransfer.schema import FAILED_STATUSES, Measure, Value
 from metatransfer.tasks.core.settings import Values
 

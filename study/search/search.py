@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import median_high
 
 from metatransfer.analysis.results.manifest import CellRecord, Domains, Manifest, SearchRecord
-from metatransfer.analysis.stats.selection import Outcome, Selection, Trial
+from metatransfer.analysis.searches.selection import Outcome, Selection, Trial
 from metatransfer.study.search.samplers import Round, propose, round_of
 from metatransfer.study.search.sharing import SHARED_POINTS, Source, first_points
 from metatransfer.study.search.space import Untried

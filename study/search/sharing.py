@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metatransfer.analysis.results.manifest import Range, SearchRecord
-from metatransfer.analysis.stats.selection import FAR, Selection, Trial, distance
+from metatransfer.analysis.searches.selection import FAR, Selection, Trial, distance
 from metatransfer.schema import TaskDescription
 from metatransfer.study.search.space import point_at, positions_of
 from metatransfer.tasks.core.settings import Values

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from metatransfer.analysis.results.manifest import METRICS, Manifest
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.selection import STORED_FIELDS, Trial, read_trials
+from metatransfer.analysis.searches.selection import STORED_FIELDS, Trial, read_trials
 from metatransfer.tasks.core.backend import Floats, Ints
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from metatransfer.analysis.results.reader import Results
-from metatransfer.study.config.sweep import cell_label
+from metatransfer.study.planning.sweep import cell_label
 from metatransfer.study.search.optuna_study import write_study
 from metatransfer.study.storage.index import StoredTrials
 from metatransfer.study.storage.store import Store

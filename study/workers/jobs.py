@@ -6,7 +6,7 @@ from typing import Any
 from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.errors import InputError
 from metatransfer.study.config.resolve import ResolvedSettings, Resolver
-from metatransfer.study.config.sweep import CellPlan
+from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.workers.messages import Job, RunSpec
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.settings import Values

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from metatransfer.analysis.results.checksums import BLANK_CHECKSUM
-from metatransfer.analysis.stats.selection import STORED_FIELDS, Trial
+from metatransfer.analysis.searches.selection import STORED_FIELDS, Trial
 from metatransfer.schema import Value
-from metatransfer.study.config.manifest import CONTROL, FRONT_POINT
 from metatransfer.study.config.resolve import task_of
+from metatransfer.study.planning.manifest import CONTROL, FRONT_POINT
 from metatransfer.study.workers.failures import Failure
 from metatransfer.study.workers.messages import BatchResult, RunSpec, TuningResult
 from metatransfer.tasks.core.settings import builtin_name

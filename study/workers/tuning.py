@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from metatransfer.analysis.results.manifest import METRICS
-from metatransfer.analysis.stats.selection import Trial, stage_replicates
-from metatransfer.study.config.sweep import CellPlan
+from metatransfer.analysis.searches.selection import Trial, stage_replicates
+from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.search.samplers import round_of
 from metatransfer.study.search.scoring import refused_trial, scored_trial, worst_score
 from metatransfer.study.search.search import Search

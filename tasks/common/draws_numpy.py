@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.random_streams import Key
-from metatransfer.tasks.kernels.cpu.philox import fill_uniforms, philox
+from metatransfer.tasks.kernels.cpu.draws.philox import fill_uniforms, philox
 
 
 def uniforms(key: Key, episodes: range, shape: tuple[int, ...], purpose: int) -> Floats:

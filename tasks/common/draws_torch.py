@@ -8,8 +8,8 @@ from torch import Tensor
 from metatransfer.tasks.common import draws_numpy
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import Key
-from metatransfer.tasks.kernels.cpu import normal
-from metatransfer.tasks.kernels.cpu.philox import philox, to_uniform
+from metatransfer.tasks.kernels.cpu.draws import normal
+from metatransfer.tasks.kernels.cpu.draws.philox import philox, to_uniform
 from metatransfer.tasks.kernels.gpu.fallback import run_with_fallback
 
 NO_EPISODE = range(1)

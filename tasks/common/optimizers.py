@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.kernels.cpu import optimizers
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 
 
 class Optimizer:

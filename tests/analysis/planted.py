@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metatransfer.analysis.laws.fit import Fit
+from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.stats.bootstrap import Units
 from metatransfer.analysis.stats.log_moments import LogMoments, of_times
 from metatransfer.analysis.stats.survival import Times

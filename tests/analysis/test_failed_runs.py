@@ -13,25 +13,25 @@ from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import metatransfer
-from metatransfer.analysis.laws import screening
-from metatransfer.analysis.laws.allocation import best_design
-from metatransfer.analysis.laws.contrasts import contrasts
-from metatransfer.analysis.laws.costs import mean_seconds
-from metatransfer.analysis.laws.law import law_of
+from metatransfer.analysis.cells.caveats import caveat
+from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.comparisons import clear_best, compare
+from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
+from metatransfer.analysis.cells.curves import quartiles
+from metatransfer.analysis.cells.series import law_series
+from metatransfer.analysis.laws.fitting import screening
+from metatransfer.analysis.laws.fitting.contrasts import contrasts
+from metatransfer.analysis.laws.fitting.law import law_of
+from metatransfer.analysis.laws.predicting.allocation import best_design
+from metatransfer.analysis.laws.predicting.costs import mean_seconds
 from metatransfer.analysis.papers.claims import check_outcome
+from metatransfer.analysis.report.findings.searches import search_checks
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import Constraint, SearchRecord
 from metatransfer.analysis.results.reader import OUTCOMES, Results
-from metatransfer.analysis.stats.caveats import caveat
-from metatransfer.analysis.stats.cells import cells_of
-from metatransfer.analysis.stats.comparisons import clear_best, compare
-from metatransfer.analysis.stats.convergence import ConvergenceRule, RecomputedConvergence
-from metatransfer.analysis.stats.curves import quartiles
-from metatransfer.analysis.stats.fresh_scores import fresh_score
-from metatransfer.analysis.stats.overview import warnings
+from metatransfer.analysis.searches.fresh_scores import fresh_score
 from metatransfer.analysis.stats.precision import replicates_wanted
-from metatransfer.analysis.stats.search_notes import search_checks
-from metatransfer.analysis.stats.series import law_series
+from metatransfer.analysis.tables.overview import warnings
 from metatransfer.schema import FAILED_STATUSES, Measure
 from metatransfer.study.cli.app import app
 from metatransfer.study.storage.store import Store

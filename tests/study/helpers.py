@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 import metatransfer
+from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.cells import cells_of
 from metatransfer.study.storage.store import Store
 
 SPACE = {

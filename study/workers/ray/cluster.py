@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import ray
 
 from metatransfer.errors import InputError
-from metatransfer.study.config.placement import Placement
+from metatransfer.study.workers.placement import Placement
 from metatransfer.study.workers.ray import compat
 from metatransfer.study.workers.ray.local_cluster import private_ray
 

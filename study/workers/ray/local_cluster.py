@@ -16,7 +16,7 @@ from pathlib import Path
 import ray
 
 from metatransfer.errors import InputError
-from metatransfer.study.config.allowance import usable_cores
+from metatransfer.study.workers.allowance import usable_cores
 from metatransfer.study.workers.processes import ProcessFamily
 from metatransfer.study.workers.ray import compat
 from metatransfer.study.workers.ray.actor import REAL_HOME

@@ -12,8 +12,8 @@ from metatransfer.tasks.bivariate.cpds.parametric import Parametric
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.kernels.cpu import optimizers
-from metatransfer.tasks.kernels.cpu.dense_fit import Trainer
+from metatransfer.tasks.kernels.cpu.networks import optimizers
+from metatransfer.tasks.kernels.cpu.networks.dense_fit import Trainer
 
 StepRule = tuple[int, float, int]
 """The optimiser's code, its learning rate, and the samples in a step."""

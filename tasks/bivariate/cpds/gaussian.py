@@ -16,7 +16,7 @@ from metatransfer.tasks.common.inner_loop import MAX_LEARNING_RATE, InnerLoopSet
 from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.kernels.cpu import linear_sgd
+from metatransfer.tasks.kernels.cpu.networks import linear as linear_sgd
 
 
 class GaussianPretrainingSettings(DimensionSettings, PretrainingSettings):

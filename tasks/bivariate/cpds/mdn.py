@@ -20,9 +20,9 @@ from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.kernels.cpu import mdn_online
-from metatransfer.tasks.kernels.cpu.dense import BLOCK, DenseNetwork
-from metatransfer.tasks.kernels.cpu.dense_fit import Trainer
+from metatransfer.tasks.kernels.cpu.networks import mdn as mdn_online
+from metatransfer.tasks.kernels.cpu.networks.dense_fit import Trainer
+from metatransfer.tasks.kernels.cpu.vectors.dense import BLOCK, DenseNetwork
 
 _PRETRAIN_BATCH = 256
 _EM_ROUNDS = 100

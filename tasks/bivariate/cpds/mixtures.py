@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.kernels.cpu import mixture_em
+from metatransfer.tasks.kernels.cpu.networks import mixture_em
 
 _NEGLIGIBLE = -40.0
 """Log-ratios are cut off here, since smaller probabilities make slow subnormal numbers."""

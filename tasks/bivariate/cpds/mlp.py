@@ -21,8 +21,9 @@ from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.kernels.cpu import mlp_online, optimizers
-from metatransfer.tasks.kernels.cpu.dense_fit import Trainer
+from metatransfer.tasks.kernels.cpu.networks import mlp as mlp_online
+from metatransfer.tasks.kernels.cpu.networks import optimizers
+from metatransfer.tasks.kernels.cpu.networks.dense_fit import Trainer
 
 
 class MLPSettings(TabularSettings):

@@ -22,7 +22,9 @@ from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.kernels.cpu import optimizers, tabular_any, tabular_sgd
+from metatransfer.tasks.kernels.cpu.networks import optimizers
+from metatransfer.tasks.kernels.cpu.tabular import general as tabular_any
+from metatransfer.tasks.kernels.cpu.tabular import sgd as tabular_sgd
 
 if TYPE_CHECKING:
     from metatransfer.tasks.bivariate.cpds.modules import Module

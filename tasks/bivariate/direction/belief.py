@@ -22,7 +22,8 @@ from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from metatransfer.tasks.core.settings import Added
 from metatransfer.tasks.core.task import Status
-from metatransfer.tasks.kernels.cpu import belief, optimizers
+from metatransfer.tasks.kernels.cpu.decisions import belief
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 
 _OPTIMIZERS = {**optimizers.CODES, "bayes": belief.BAYES}
 _FAILURES: dict[int, Status] = {belief.DIVERGED: "diverged", belief.UNDECIDED: "censored"}

@@ -14,8 +14,8 @@ from metatransfer.tasks.bivariate.direction.tracker import (
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, SequentialTest
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.task import Status
-from metatransfer.tasks.kernels.cpu.betting import NEVER, bet
-from metatransfer.tasks.kernels.cpu.e_values import MAX_E_VALUE
+from metatransfer.tasks.kernels.cpu.decisions.betting import NEVER, bet
+from metatransfer.tasks.kernels.cpu.decisions.e_values import MAX_E_VALUE
 
 
 class Rejections(Tracker):

@@ -28,7 +28,7 @@ from metatransfer.tasks.core.task import (
     Status,
     finite_or_none,
 )
-from metatransfer.tasks.kernels.cpu.philox import philox, to_uniform
+from metatransfer.tasks.kernels.cpu.draws.philox import philox, to_uniform
 
 _QUARTER_TURN = math.pi / 2
 _SLICE_EPISODES = 10

@@ -13,8 +13,8 @@ from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Composition
-from metatransfer.tasks.kernels.cpu.dense import padded
-from metatransfer.tasks.kernels.cpu.simd import WIDTH
+from metatransfer.tasks.kernels.cpu.vectors.dense import padded
+from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from metatransfer.tasks.core.backend import Backend, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import SettingError, Settings, Values
 from metatransfer.tasks.core.task import Composition
-from metatransfer.tasks.kernels.cpu.e_values import MAX_E_VALUE
+from metatransfer.tasks.kernels.cpu.decisions.e_values import MAX_E_VALUE
 
 
 class BayesOptimal(SequentialTest):

@@ -22,7 +22,8 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.registry import CPDS
 from metatransfer.tasks.core.settings import NewName, Settings, Values
-from metatransfer.tasks.kernels.cpu import e_values, tabular_e_values
+from metatransfer.tasks.kernels.cpu.decisions import e_values
+from metatransfer.tasks.kernels.cpu.tabular import e_values as tabular_e_values
 
 _frozen_tables: WeakKeyDictionary[BatchedCPD, e_values.FrozenTables] = WeakKeyDictionary()
 

@@ -12,7 +12,7 @@ from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId, Stream
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.kernels.cpu.philox import philox
+from metatransfer.tasks.kernels.cpu.draws.philox import philox
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -13,8 +13,8 @@ from metatransfer.tasks.core.backend import Array, Backend
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.kernels.cpu import categorical
-from metatransfer.tasks.kernels.cpu.dirichlet import fill_alias, fill_log_gamma
+from metatransfer.tasks.kernels.cpu.draws import categorical
+from metatransfer.tasks.kernels.cpu.draws.dirichlet import fill_alias, fill_log_gamma
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,8 +10,8 @@ from metatransfer.tasks.common.counting_torch import group_equal
 from metatransfer.tasks.common.draws_torch import philox_words
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import Key
-from metatransfer.tasks.kernels.cpu.categorical import SAMPLES
-from metatransfer.tasks.kernels.cpu.philox import integer_below
+from metatransfer.tasks.kernels.cpu.draws.categorical import SAMPLES
+from metatransfer.tasks.kernels.cpu.draws.philox import integer_below
 from metatransfer.tasks.kernels.gpu.fallback import run_with_fallback
 
 

@@ -11,10 +11,10 @@ from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.common.draws_torch import NO_EPISODE
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import Key
-from metatransfer.tasks.kernels.cpu.categorical import hits_effect
+from metatransfer.tasks.kernels.cpu.draws.categorical import hits_effect
 
 CAUSE_NOISE, EFFECT_NOISE, NEW_CAUSE, NEW_EFFECT = range(2, 6)
-"""Purposes within a stream, after those of `tasks.kernels.cpu.categorical`."""
+"""Purposes within a stream, after those of `tasks.kernels.cpu.draws.categorical`."""
 Parameters = Sequence[Tensor]
 """A mechanism's parameters. Their first axis is the episodes, or 1 where all share them."""
 MechanismKind = Literal["cause", "effect", "hard"]

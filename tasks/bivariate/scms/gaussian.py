@@ -22,7 +22,7 @@ from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.kernels.cpu.cholesky import scatter_roots
+from metatransfer.tasks.kernels.cpu.vectors.cholesky import scatter_roots
 
 _BLOCK_VALUES = 75_000
 

@@ -15,7 +15,7 @@ from metatransfer.tasks.core.backend import Array, Backend
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.kernels.cpu.neural import HIDDEN
+from metatransfer.tasks.kernels.cpu.draws.neural import HIDDEN
 
 _TRAINED_BIAS, _REDRAWN_BIAS = 1.0, 0.1
 """The bounds of the uniform biases, before an intervention and after one."""

@@ -22,7 +22,7 @@ from metatransfer.tasks.core.backend import Array, Backend
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.kernels.cpu.neural import HIDDEN, fill_variable
+from metatransfer.tasks.kernels.cpu.draws.neural import HIDDEN, fill_variable
 
 _BLOCK_DRAWS = 2**16
 

@@ -17,8 +17,8 @@ from metatransfer.tasks.bivariate.scms.explicit import (
 from metatransfer.tasks.common.draws_torch import uniforms
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import Key
-from metatransfer.tasks.kernels.cpu.dirichlet import fill_log_gamma
-from metatransfer.tasks.kernels.cpu.philox import philox
+from metatransfer.tasks.kernels.cpu.draws.dirichlet import fill_log_gamma
+from metatransfer.tasks.kernels.cpu.draws.philox import philox
 
 
 class TableMechanisms(Mechanisms):

@@ -9,10 +9,10 @@ from metatransfer.tasks.common.dags.families import random_permutation
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate, fingerprint
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
+from metatransfer.tasks.files.bif import STANDARD, read_network
 from metatransfer.tasks.graphs.scms.base import Node
 from metatransfer.tasks.graphs.scms.categorical import dirichlet_table
 from metatransfer.tasks.graphs.scms.discrete import DiscreteGraph, Mechanism, row_numbers
-from metatransfer.tasks.io.bif import STANDARD, read_network
 
 
 class BifSettings(Settings):

@@ -19,7 +19,7 @@ from metatransfer.tasks.graphs.scms.discrete import (
     Mechanism,
     row_numbers,
 )
-from metatransfer.tasks.kernels.cpu.dirichlet import fill_log_gamma
+from metatransfer.tasks.kernels.cpu.draws.dirichlet import fill_log_gamma
 
 MAX_TABLE = 10**9
 _HASH_RADIX = 0x1E3779B97F4A7C15

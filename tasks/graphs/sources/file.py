@@ -15,12 +15,12 @@ from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate, fingerprint
 from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.settings import SettingError, Settings, Values
+from metatransfer.tasks.files.text import reason_of
 from metatransfer.tasks.graphs.sources.base import (
     MIN_ROWS,
     ObservationalDataset,
     ObservationalSource,
 )
-from metatransfer.tasks.io.files import reason_of
 
 MAX_VALUES = 2_000_000
 """Kept small, since the rows are sent to a worker with every batch."""
@@ -80,10 +80,10 @@ def _serialised(*arrays: Any) -> bytes:
 
 def _read_table(path: Path, reference: Path) -> tuple[list[str], Floats, Flags]:
     """The names, rows [1, rows, d] and edges [1, d, d], like an archive of one dataset."""
-    from metatransfer.tasks.io.columns import is_identifier
-    from metatransfer.tasks.io.reference_graph import matrix_of, read_edges
-    from metatransfer.tasks.io.tables import read_table
-    from metatransfer.tasks.io.values import as_numbers, as_text_or_gap, decimal_point
+    from metatransfer.tasks.discovery.columns import is_identifier
+    from metatransfer.tasks.files.reference_graph import matrix_of, read_edges
+    from metatransfer.tasks.files.tables import read_table
+    from metatransfer.tasks.files.values import as_numbers, as_text_or_gap, decimal_point
 
     pairs = read_edges(reference).edges
     table = read_table(path, {name for pair in pairs for name in pair})

@@ -31,7 +31,7 @@ _CHECKSUM_BYTES = 32
 
 def _sources_key() -> str:
     """A kernel holds the code of its helpers, so all sources count."""
-    sources = b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))
+    sources = b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
     # Cached code names its modules, so it cannot be loaded under another package name.
     return hashlib.sha256(__name__.encode() + sources).hexdigest()[:16]
 

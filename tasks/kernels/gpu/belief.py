@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from metatransfer.tasks.kernels.cpu import belief, optimizers
+from metatransfer.tasks.kernels.cpu.decisions import belief
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 from metatransfer.tasks.kernels.gpu.runs import MAY_STOP, RULE, STOPPED, WARP, is_running
 
 HISTORY = 1 + belief.STATE.itemsize // 8

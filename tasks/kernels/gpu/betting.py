@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from metatransfer.tasks.kernels.cpu import betting
+from metatransfer.tasks.kernels.cpu.decisions import betting
 from metatransfer.tasks.kernels.gpu.e_values import MAX_E_VALUE
 from metatransfer.tasks.kernels.gpu.runs import LENGTH, MAY_STOP, RULE, STOPPED, is_running
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metatransfer.tasks.core.random_streams import Key
-from metatransfer.tasks.kernels.cpu import categorical
+from metatransfer.tasks.kernels.cpu.draws import categorical
 
 _BLOCK = 128
 _CAUSE, _EFFECT, _EITHER, _SAMPLES, _TARGET = (

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from metatransfer.tasks.kernels.cpu import e_values
+from metatransfer.tasks.kernels.cpu.decisions import e_values
 from metatransfer.tasks.kernels.gpu.runs import WARP, is_running
 from metatransfer.tasks.kernels.gpu.tabular import (
     SIZES,

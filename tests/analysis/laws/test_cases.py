@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import metatransfer
-from metatransfer.analysis.laws import verdict
+from metatransfer.analysis.laws.fitting import verdict
+from metatransfer.analysis.searches.importances import tuning_gap
 from metatransfer.analysis.stats.estimates import median
-from metatransfer.analysis.stats.overview import overview
-from metatransfer.analysis.stats.searches import tuning_gap
-from metatransfer.analysis.stats.tables import Table
+from metatransfer.analysis.tables.overview import overview
+from metatransfer.analysis.tables.table import Table
 from tests.study.helpers import finished_cells, run, table
 
 CASES = Path(__file__).parent / "cases"

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from metatransfer.analysis.laws import verdict
-from metatransfer.analysis.laws.forms import Broken, Sum, WithFloor
-from metatransfer.analysis.laws.law import Law
-from metatransfer.analysis.laws.parameters import parameters_of
-from metatransfer.analysis.laws.verdict import verdict_of
+from metatransfer.analysis.cells.series import Series
+from metatransfer.analysis.laws.fitting import verdict
+from metatransfer.analysis.laws.fitting.forms import Broken, Sum, WithFloor
+from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.parameters import parameters_of
+from metatransfer.analysis.laws.fitting.verdict import verdict_of
 from metatransfer.analysis.stats.estimates import Undetermined
-from metatransfer.analysis.stats.series import Series
 from tests.analysis.planted import GRID, SIZES, WIDE, broken, fit_of, planted, summed
 
 BROKEN = {"slope_before": 0.3, "slope_after": 1.2, "position": 60}

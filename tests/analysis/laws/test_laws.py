@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from metatransfer.analysis.laws import verdict
-from metatransfer.analysis.laws.fit import Fit
-from metatransfer.analysis.laws.verdict import verdict_of
+from metatransfer.analysis.laws.fitting import verdict
+from metatransfer.analysis.laws.fitting.fit import Fit
+from metatransfer.analysis.laws.fitting.verdict import verdict_of
 from metatransfer.analysis.stats import log_moments
 from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.survival import Times

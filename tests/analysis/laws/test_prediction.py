@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from metatransfer.analysis.laws import extrapolation
-from metatransfer.analysis.laws.extrapolation import Observations
-from metatransfer.analysis.laws.prediction import Predictor
+from metatransfer.analysis.laws.predicting import extrapolation
+from metatransfer.analysis.laws.predicting.extrapolation import Observations
+from metatransfer.analysis.laws.predicting.prediction import Predictor
 from tests.analysis.planted import WIDE, broken, fit_of, planted, power
 
 

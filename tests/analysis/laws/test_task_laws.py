@@ -7,14 +7,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metatransfer.analysis.laws import law, screening, verdict
-from metatransfer.analysis.laws.export import fits_json
-from metatransfer.analysis.laws.task_laws import fit_task_laws
+from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.convergence import ConvergenceRule
+from metatransfer.analysis.laws.fitting import law, screening, verdict
+from metatransfer.analysis.laws.fitting.export import fits_json
+from metatransfer.analysis.laws.fitting.task_laws import fit_task_laws
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.stats.cells import cells_of
-from metatransfer.analysis.stats.convergence import ConvergenceRule
-from metatransfer.analysis.stats.searches import importances, time_measures, trade_off, tuning_gap
+from metatransfer.analysis.searches.importances import (
+    importances,
+    time_measures,
+    trade_off,
+    tuning_gap,
+)
 from tests.study.helpers import SPACE, finished_cells, replace_runs, run, small, table
 
 SIZES = [4, 8, 16, 32, 64]

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import metatransfer
-from metatransfer.analysis.report.phrases import rounded
+from metatransfer.analysis.report.findings.phrases import rounded
 from metatransfer.analysis.stats.estimates import Estimate, Percent
 from tests.study.helpers import run, small
 

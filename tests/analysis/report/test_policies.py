@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.groups import Palette
-from metatransfer.analysis.figures.matrices import _draw_heatmap, _square
-from metatransfer.analysis.report.contests import Contests
+from metatransfer.analysis.cells.groups import Palette
+from metatransfer.analysis.figures.kinds.matrices import _draw_heatmap, _square
 from metatransfer.analysis.report.figures import run_figures
+from metatransfer.analysis.tables.contests import Contests
 from metatransfer.schema import Matrix
 from tests.study.helpers import finished_cells
 

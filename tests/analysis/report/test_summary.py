@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 import metatransfer
-from metatransfer.analysis.stats.tables import Table
+from metatransfer.analysis.tables.table import Table
 from metatransfer.study.cli.app import app
 from tests.study.helpers import run, small
 

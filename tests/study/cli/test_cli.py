@@ -65,7 +65,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(command, tmp_path, line, mess
 
 
 def test_cuda_without_a_gpu_is_an_error(command, monkeypatch):
-    monkeypatch.setattr("metatransfer.study.config.placement.has_nvidia_driver", lambda: False)
+    monkeypatch.setattr("metatransfer.study.workers.placement.has_nvidia_driver", lambda: False)
     assert "no usable GPU" in command("run quickstart --device cuda", 2)
 
 

@@ -3,7 +3,7 @@ from typer.testing import CliRunner
 
 from metatransfer.study.cli.app import app
 from metatransfer.study.commands import doctor
-from metatransfer.tasks.kernels.cpu import tabular_sgd
+from metatransfer.tasks.kernels.cpu.tabular import sgd as tabular_sgd
 
 
 @pytest.fixture(autouse=True)

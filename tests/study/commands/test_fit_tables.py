@@ -86,7 +86,7 @@ def test_a_curve_that_levels_off_is_followed():
 
 @pytest.mark.parametrize("replicates", [1, 3])
 def test_few_runs_at_each_size_give_calibrated_intervals(replicates):
-    from metatransfer.study.commands.run_table import table_laws
+    from metatransfer.study.commands.laws.run_table import table_laws
 
     tables = (timed(seed, replicates) for seed in range(100))
     exponents = [table_laws(rows, "time", [["size"]], form="power")[0].exponent for rows in tables]

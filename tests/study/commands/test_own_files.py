@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import metatransfer
 from metatransfer import InputError
-from metatransfer.analysis.report.discovery.page import FILES
+from metatransfer.analysis.discovery.page import FILES
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.outputs import OwnFiles
 from metatransfer.study.commands import discover as discover_module

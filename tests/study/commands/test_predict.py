@@ -10,18 +10,18 @@ from typer.testing import CliRunner
 
 import metatransfer
 from metatransfer import InputError
-from metatransfer.analysis.laws import allocation
-from metatransfer.analysis.laws.folder_laws import laws_along
-from metatransfer.analysis.laws.law import INTERIM_RUNS, NOT_FINAL
+from metatransfer.analysis.laws.fitting.folder_laws import laws_along
+from metatransfer.analysis.laws.fitting.law import INTERIM_RUNS, NOT_FINAL
+from metatransfer.analysis.laws.predicting import allocation
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import read_manifest
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.cli.app import app
-from metatransfer.study.commands.study_files import stored_study, write_study
+from metatransfer.study.commands.laws.study_files import stored_study, write_study
 from metatransfer.study.config.load import load_study
-from metatransfer.study.config.manifest import manifest_of
 from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.config.sweep import expand
+from metatransfer.study.planning.manifest import manifest_of
+from metatransfer.study.planning.sweep import expand
 from tests.study.helpers import SPACE, replace_runs, run, small
 
 pytestmark = pytest.mark.usefixtures("without_child")

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from metatransfer.study.config import allowance
+from metatransfer.study.workers import allowance
 
 GB = 2**30
 SLURM_2 = {

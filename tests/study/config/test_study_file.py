@@ -5,7 +5,7 @@ from metatransfer import InputError
 from metatransfer.study import presets
 from metatransfer.study.config.load import load_study
 from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.config.sweep import expand
+from metatransfer.study.planning.sweep import expand
 from tests.study.helpers import SPACE, small
 
 CLEAN = """name: x

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from metatransfer import InputError
-from metatransfer.study.config import placement
 from metatransfer.study.scheduler import pools
+from metatransfer.study.workers import placement
 from metatransfer.study.workers.worker import Worker
 from tests.study.helpers import run, small, table
 from tests.tasks.helpers import TASKS, settings_for

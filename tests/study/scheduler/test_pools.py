@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from metatransfer.study.config.placement import Placement
 from metatransfer.study.scheduler import pools
+from metatransfer.study.workers.placement import Placement
 
 
 @pytest.mark.parametrize(

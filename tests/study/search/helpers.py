@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from metatransfer.analysis.stats.overview import overview
+from metatransfer.analysis.tables.overview import overview
 from tests.study.helpers import run, table
 
 CASES = Path(__file__).parent / "cases"

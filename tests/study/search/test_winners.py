@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from metatransfer.analysis.stats.overview import warnings
+from metatransfer.analysis.tables.overview import warnings
 from tests.study.helpers import run, table
 from tests.study.search.helpers import UNIT, notes, toy, winner
 

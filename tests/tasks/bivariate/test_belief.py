@@ -8,7 +8,7 @@ from metatransfer.tasks.bivariate.direction.belief import (
     OuterLoopSettings,
     convergence_floor,
 )
-from metatransfer.tasks.kernels.cpu.belief import regret_gradient
+from metatransfer.tasks.kernels.cpu.decisions.belief import regret_gradient
 from tests.tasks.bivariate import oracle
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from scipy.special import digamma
 
-from metatransfer.tasks.kernels.cpu.dirichlet import fill_log_gamma
+from metatransfer.tasks.kernels.cpu.draws.dirichlet import fill_log_gamma
 from tests.tasks.helpers import draw, draw_with_density, make_scm
 
 

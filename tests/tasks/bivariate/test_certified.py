@@ -8,7 +8,7 @@ from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch
 from metatransfer.tasks.bivariate.methods.certified import Certified
 from metatransfer.tasks.core.task import RunContext, RunInput
-from metatransfer.tasks.kernels.cpu.betting import NEVER, bet
+from metatransfer.tasks.kernels.cpu.decisions.betting import NEVER, bet
 from metatransfer.tasks.plugins.checks.base import CPU, replicate_id
 from tests.tasks.bivariate import oracle
 from tests.tasks.helpers import draw, make_model, make_scm, run, settings_for

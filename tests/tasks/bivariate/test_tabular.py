@@ -6,7 +6,7 @@ from metatransfer.tasks.bivariate.cpds.tabular import Tabular
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch
 from metatransfer.tasks.bivariate.methods.meta_transfer import MetaTransfer
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.kernels.cpu.belief import regret_gradient
+from metatransfer.tasks.kernels.cpu.decisions.belief import regret_gradient
 from tests.tasks.bivariate import oracle
 from tests.tasks.helpers import CPU, draw, make_model, make_scm
 

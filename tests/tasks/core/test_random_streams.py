@@ -6,7 +6,7 @@ import pytest
 from metatransfer.tasks.common.draws_torch import philox_words
 from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.settings import Added, Settings
-from metatransfer.tasks.kernels.cpu.philox import philox
+from metatransfer.tasks.kernels.cpu.draws.philox import philox
 
 ONES = 0xFFFFFFFF
 

@@ -24,7 +24,7 @@ from metatransfer.tasks.graphs.learners.observational.base import Observations
 from metatransfer.tasks.graphs.learners.observational.lagrangian import acyclicity
 from metatransfer.tasks.graphs.learners.observational.packed import PackedParameters
 from metatransfer.tasks.graphs.learners.observational.selection import by_boosting, by_trees
-from metatransfer.tasks.kernels.cpu import optimizers
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 from tests.tasks.helpers import replicate_id, run, settings_for
 
 QUICK = {"gran_dag": {"fit_steps": 400}, "dag_gnn": {"fit_epochs": 2}}

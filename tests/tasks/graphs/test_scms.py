@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from metatransfer.tasks.core.registry import GRAPH_SCMS
+from metatransfer.tasks.files.bif import read_network
 from metatransfer.tasks.graphs.policies import random_targets
 from metatransfer.tasks.graphs.scms import discrete
-from metatransfer.tasks.io.bif import read_network
 from tests.tasks.graphs.oracle import LAWN
 from tests.tasks.helpers import replicate_id
 

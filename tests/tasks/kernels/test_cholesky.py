@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from metatransfer.tasks.kernels.cpu.cholesky import scatter_roots
+from metatransfer.tasks.kernels.cpu.vectors.cholesky import scatter_roots
 
 
 @pytest.mark.parametrize("size", [1, 3, 16, 37])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 SCRIPT = """
 import hashlib
-from metatransfer.tasks.kernels.cpu.normal import normals
+from metatransfer.tasks.kernels.cpu.draws.normal import normals
 from tests.tasks.helpers import run
 
 print(hashlib.md5(normals((1, 2), range(3, 70), 36, 0).tobytes()).hexdigest())

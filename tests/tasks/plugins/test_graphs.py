@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import metatransfer
-from metatransfer.analysis.stats.overview import warnings
+from metatransfer.analysis.tables.overview import warnings
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.tasks.core import loader
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS, GRAPH_SCMS

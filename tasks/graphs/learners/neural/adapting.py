@@ -17,7 +17,7 @@ from metatransfer.tasks.graphs.learners.neural.base import (
 )
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import AdaptationRule, FitRule
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
-from metatransfer.tasks.kernels.cpu.masked import TILE
+from metatransfer.tasks.kernels.cpu.graphs.masked import TILE
 
 FIT_GRAPHS = 2
 DECAY_STEPS = 1000

@@ -4,9 +4,9 @@ import numpy as np
 
 from metatransfer.tasks.common.dags.cycles import depths, edges_to_drop
 from metatransfer.tasks.core.backend import Floats, Ints
-from metatransfer.tasks.kernels.cpu.masked import make_scratch
-from metatransfer.tasks.kernels.cpu.simd import width_of
-from metatransfer.tasks.kernels.cpu.simulation import count_outcomes
+from metatransfer.tasks.kernels.cpu.graphs.masked import make_scratch
+from metatransfer.tasks.kernels.cpu.graphs.simulation import count_outcomes
+from metatransfer.tasks.kernels.cpu.vectors.simd import width_of
 
 _LEAST_VARIANCE = 1e-12
 

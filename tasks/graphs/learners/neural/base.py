@@ -24,7 +24,7 @@ from metatransfer.tasks.graphs.learners.neural.masked_mlp import (
     masked_mlp,
 )
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings, max_states
-from metatransfer.tasks.kernels.cpu.masked import TILE
+from metatransfer.tasks.kernels.cpu.graphs.masked import TILE
 
 NO_TARGET = -1
 _WEIGHTS, _DRAWS, _SIMULATION = range(3)

@@ -7,7 +7,7 @@ from torch import Tensor
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.graphs.learners.neural.captured import CapturedLearner, Inputs
 from metatransfer.tasks.graphs.learners.neural.meta_transfer import GRAPHS, GraphMetaTransfer
-from metatransfer.tasks.kernels.cpu import optimizers
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 
 _TAYLOR_TERMS = 14
 

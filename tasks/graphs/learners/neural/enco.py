@@ -18,7 +18,7 @@ from metatransfer.tasks.graphs.learners.neural.estimators import split_means
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import FitRule
 from metatransfer.tasks.graphs.learners.neural.rounds import Adam, AlternatingLearner, RoundSettings
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
-from metatransfer.tasks.kernels.cpu.masked import TILE
+from metatransfer.tasks.kernels.cpu.graphs.masked import TILE
 
 _ROWS, _GRAPHS = FIRST_PURPOSE, FIRST_PURPOSE + 1
 

@@ -2,7 +2,8 @@
 
 Arrays have replicates along their first axis. A node has K slots for inputs, and `sources` [K, d]
 has the variable in each. A mask [K, d] is true at [i, j] if node j reads its slot i. Unless inputs
-are screened, K is d and slot i holds variable i. `tasks.kernels.cpu.masked` describes the weights.
+are screened, K is d and slot i holds variable i. `tasks.kernels.cpu.graphs.masked` describes
+the weights.
 """
 
 import math
@@ -18,8 +19,9 @@ from metatransfer.tasks.common.draws_numpy import branch, normal
 from metatransfer.tasks.core.backend import Backend, Flags, Floats, Ints
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.threads import in_threads, shares
-from metatransfer.tasks.kernels.cpu import masked, masked_counts, optimizers
-from metatransfer.tasks.kernels.cpu.simd import aligned, width_of
+from metatransfer.tasks.kernels.cpu.graphs import masked, masked_counts
+from metatransfer.tasks.kernels.cpu.networks import optimizers
+from metatransfer.tasks.kernels.cpu.vectors.simd import aligned, width_of
 
 _BIAS_STD = 0.1
 _NODES_PER_THREAD = 24

@@ -7,8 +7,8 @@ from torch.nn.functional import leaky_relu
 
 from metatransfer.tasks.core.backend import Backend, Flags, Floats, Ints
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import AdaptationRule, FitRule, MaskedMLP
-from metatransfer.tasks.kernels.cpu import optimizers
-from metatransfer.tasks.kernels.cpu.masked import LEAK, TILE
+from metatransfer.tasks.kernels.cpu.graphs.masked import LEAK, TILE
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
 
 

@@ -15,7 +15,7 @@ from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.neural import estimators
 from metatransfer.tasks.graphs.learners.neural.adapting import AdaptingLearner, AdaptingMLPSettings
 from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
-from metatransfer.tasks.kernels.cpu import optimizers
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 
 _ESTIMATORS = {"weighted": estimators.weighted, "rao_blackwell": estimators.rao_blackwell}
 GRAPHS = FIRST_PURPOSE

@@ -18,7 +18,7 @@ from metatransfer.tasks.graphs.learners.schedule import (
     EpisodeSettings,
     ScheduleSettings,
 )
-from metatransfer.tasks.kernels.cpu import optimizers
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 
 _ROUND_STEPS = 100
 """Steps on the graph between two stages of fitting the networks."""

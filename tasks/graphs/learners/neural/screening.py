@@ -7,7 +7,7 @@ from scipy.special import softmax
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.threads import in_threads, shares
-from metatransfer.tasks.kernels.cpu.masked import LEAK
+from metatransfer.tasks.kernels.cpu.graphs.masked import LEAK
 
 _NODES_AT_ONCE = 8
 

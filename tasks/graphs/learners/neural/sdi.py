@@ -15,7 +15,7 @@ from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
 from metatransfer.tasks.graphs.learners.neural.rounds import Adam, AlternatingLearner, RoundSettings
 from metatransfer.tasks.graphs.learners.schedule import EpisodeSettings, ScheduleSettings
-from metatransfer.tasks.kernels.cpu.masked import TILE
+from metatransfer.tasks.kernels.cpu.graphs.masked import TILE
 
 _BATCHES = 10
 _MAX_GAMMA = 5.0

@@ -20,8 +20,8 @@ from metatransfer.tasks.graphs.learners.neural.base import FIT_GRAPHS, FIT_ROWS
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import CompiledMaskedMLP
 from metatransfer.tasks.graphs.learners.neural.sdi import SDI, SDISettings
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
-from metatransfer.tasks.kernels.cpu import masked_counts
-from metatransfer.tasks.kernels.cpu.masked import LEAK
+from metatransfer.tasks.kernels.cpu.graphs import masked_counts
+from metatransfer.tasks.kernels.cpu.graphs.masked import LEAK
 
 _STEPS_AT_ONCE = 250
 """Their draws stay in the processor's cache."""

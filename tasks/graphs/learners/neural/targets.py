@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
-from metatransfer.tasks.kernels.cpu.urn import fill_urn_likelihoods
+from metatransfer.tasks.kernels.cpu.graphs.urn import fill_urn_likelihoods
 
 
 def likeliest_target(

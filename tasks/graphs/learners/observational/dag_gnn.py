@@ -27,7 +27,7 @@ from metatransfer.tasks.graphs.learners.observational.lagrangian import (
     solve,
 )
 from metatransfer.tasks.graphs.learners.observational.packed import PackedParameters
-from metatransfer.tasks.kernels.cpu.optimizers import ADAM
+from metatransfer.tasks.kernels.cpu.networks.optimizers import ADAM
 from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
 
 _SCHEDULE = PenaltySchedule(first_penalty=1.0, max_penalty=1e20, shrink=0.25, retries=True)

@@ -33,7 +33,7 @@ from metatransfer.tasks.graphs.learners.observational.selection import (
     PreselectionSettings,
     by_trees,
 )
-from metatransfer.tasks.kernels.cpu.optimizers import RMSPROP
+from metatransfer.tasks.kernels.cpu.networks.optimizers import RMSPROP
 from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
 
 _LEAK = 0.01

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from metatransfer.tasks.core.backend import Backend, Floats
-from metatransfer.tasks.kernels.cpu import optimizers
+from metatransfer.tasks.kernels.cpu.networks import optimizers
 
 
 class PackedParameters:

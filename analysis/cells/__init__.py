@@ -1,0 +1,1 @@
+"""The results of each cell, and how cells are grouped and compared."""

@@ -1,0 +1,253 @@
+"""One cell against another: the ratio of their medians, and how often it wins on the same SCM."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.stats.bootstrap import DRAWS, Ints, Units, aligned
+from metatransfer.analysis.stats.estimates import Estimate, format_number, share
+from metatransfer.analysis.stats.log_moments import means
+from metatransfer.analysis.stats.survival import Floats, Times
+from metatransfer.schema import Measure
+
+MIN_SCMS = 6
+"""With fewer, a median has no 95% interval."""
+_LEVELS = 0.5 + 0.5 * np.linspace(-1, 1, 129) ** 3
+"""The quantiles that stand for a large cell's values. They are densest about the median."""
+
+
+@dataclass(frozen=True)
+class Bound(Estimate):
+    """A median beyond its budget, or a ratio with such a median, which `value` only bounds."""
+
+    side: Literal["over", "under"] = "over"
+
+    def __str__(self) -> str:
+        return f"{self.side} {format_number(self.value)}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A cell against a reference in one measure. Runs with the same replicate number are paired.
+
+    The intervals count the noise of the SCMs, and that of the searches where they were repeated.
+    """
+
+    cell: CellResults
+    reference: CellResults
+    measure: Measure
+
+    @cached_property
+    def ratio(self) -> Estimate | None:
+        """The cell's median over the reference's. None unless every value is above 0."""
+        ours, theirs = (_as_times(cell, self.measure) for cell in (self.cell, self.reference))
+        if not (ours and theirs):
+            return None
+        return ratio_of_medians(ours, self.cell.units, theirs, self.reference.units)
+
+    @cached_property
+    def difference(self) -> Estimate | None:
+        """The cell's mean minus the reference's. None for a time, or if a run gave no result."""
+        cells, name = (self.cell, self.reference), self.measure.name
+        if self.measure.budget or not all(has_mean(cell, name) for cell in cells):
+            return None
+        draws = [means(cell.column(name), cell.units) for cell in cells]
+        design = self.cell.units.design + self.reference.units.design
+        return design.estimate(np.subtract(*aligned(*draws)))
+
+    @cached_property
+    def win_probability(self) -> Estimate | None:
+        """The chance that the cell does better on an SCM, with a tie counting half.
+
+        A run that converged beats one that ended wrong, and any that finished beats one that
+        failed. Where censoring hides which of two runs is quicker, they tie. None if the measure
+        has no better direction.
+        """
+        ours, theirs = self._pairs
+        if self.measure.better is None or not len(ours):
+            return None
+        if self.measure.budget:
+            times = [cell.times(self.measure.name) for cell in (self.cell, self.reference)]
+            signs = quicker(_subset(times[0], ours), _subset(times[1], theirs))
+        else:
+            name = self.measure.name
+            first, second = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
+            signs = (first > second).astype(float) - (first < second)
+            signs *= 1 if self.measure.better == "higher" else -1
+        we_failed, they_failed = self.cell.failed[ours], self.reference.failed[theirs]
+        signs = np.where(we_failed | they_failed, they_failed.astype(float) - we_failed, signs)
+        units, rows = self.cell.units, ours
+        if self.reference.units.design.searches > units.design.searches:
+            units, rows = self.reference.units, theirs
+        paired = Units(units.seed, units.cell, units.replicates[rows], units.searches[rows])
+        return win_probability(signs, paired)
+
+    @property
+    def is_better(self) -> bool:
+        """Whether the cell beats the reference on more SCMs than chance explains."""
+        return bool(self.win_probability and self.win_probability.low > 0.5)
+
+    @property
+    def is_worse(self) -> bool:
+        return bool(self.win_probability and self.win_probability.high < 0.5)
+
+    @property
+    def pairs(self) -> int:
+        return len(self._pairs[0])
+
+    @cached_property
+    def shares_scms(self) -> bool:
+        """Whether both runs of each pair saw the same SCM. Otherwise the pairing is arbitrary."""
+        if not self.pairs or any("scm_id" not in cell.runs for cell in (self.cell, self.reference)):
+            return False
+        ours, theirs = self._pairs
+        our_ids = self.cell.runs["scm_id"].iloc[ours].reset_index(drop=True)
+        their_ids = self.reference.runs["scm_id"].iloc[theirs].reset_index(drop=True)
+        return bool((our_ids == their_ids)[our_ids.notna() & their_ids.notna()].all())
+
+    @cached_property
+    def _pairs(self) -> tuple[Ints, Ints]:
+        """The rows, in the cell and in the reference, of the replicates that both have."""
+        _, ours, theirs = np.intersect1d(
+            self.cell.units.replicates, self.reference.units.replicates, return_indices=True
+        )
+        name = self.measure.name
+        values = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
+        known = ~np.isnan(values).any(axis=0) | np.isinf(values).any(axis=0)
+        return ours[known], theirs[known]
+
+
+def compare(cell: CellResults, reference: CellResults, measure: str | None = None) -> Comparison:
+    """Two cells in a measure that both have, by default the first one's headline."""
+    return Comparison(cell, reference, cell.measure(measure) if measure else cell.task.headline)
+
+
+def has_mean(cell: CellResults, measure: str) -> bool:
+    """Whether a measure has values, and a mean of them leaves out no run that gave no result."""
+    return bool(len(cell.values(measure))) and not cell.lost(measure).any()
+
+
+def clear_best(cells: Sequence[CellResults], measure: str | None = None) -> CellResults | None:
+    """The cell with the best median or share, if it also beats each of the others clearly."""
+    finished = [cell for cell in cells if cell.finished]
+    if len(finished) < 2:
+        return None
+    chosen = compare(finished[0], finished[1], measure).measure
+    for cell in leaders(finished, chosen):
+        rivals = (rival for rival in finished if rival is not cell)
+        if all(Comparison(cell, rival, chosen).is_better for rival in rivals):
+            return cell
+    return None
+
+
+def leaders(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
+    """The cells that tie for the best median or share."""
+    order = ranked(cells, measure)
+    centres = [centre.value for cell in order if (centre := cell.estimate(measure.name))]
+    return order[: centres.count(centres[0])] if order else []
+
+
+def ranked(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
+    """The cells that have a median or a share, from the best to the worst."""
+    sign = -1 if measure.better == "higher" else 1
+    scored = [
+        (sign * found.value, cell) for cell in cells if (found := cell.estimate(measure.name))
+    ]
+    return [cell for _, cell in sorted(scored, key=lambda pair: pair[0])]
+
+
+def quicker(ours: Times, theirs: Times) -> Floats:
+    """For each pair of runs: 1 if ours is known to be quicker, -1 if theirs is, and otherwise 0."""
+
+    def beats(first: Times, second: Times) -> Floats:
+        outlasted = second.censored & (first.values <= second.limits)
+        never = second.failed & np.isfinite(first.values)
+        return ((first.values < second.values) | outlasted | never).astype(float)
+
+    return beats(ours, theirs) - beats(theirs, ours)
+
+
+def win_probability(signs: Floats, units: Units) -> Estimate:
+    """The share of wins (1) among losses (-1) and ties (0), where a tie is half a win.
+
+    With single searches, the interval leaves out one half just when the exact sign test rejects.
+    """
+    untied = share(signs != 0)
+    assert untied is not None
+    won = share(signs[signs != 0] > 0) or Estimate(0.5, 0.0, 1.0)
+    ends = [
+        0.5 + untied_share * (won_share - 0.5)
+        for untied_share in (untied.low, untied.high)
+        for won_share in (won.low, won.high)
+    ]
+    if units.design.searches > 1:
+        with_searches = units.design.estimate(means((signs + 1) / 2, units))
+        ends += [max(0.0, with_searches.low), min(1.0, with_searches.high)]
+    return Estimate(float(signs.mean() + 1) / 2, min(ends), max(ends))
+
+
+def ratio_of_medians(
+    ours: Times, our_units: Units, theirs: Times, their_units: Units
+) -> Estimate | None:
+    """None if neither has a median, or if one lacks it because most of its runs failed."""
+    medians = [times.median() for times in (ours, theirs)]
+    most_fail = max(ours.failed.mean(), theirs.failed.mean()) > 0.5
+    if most_fail or not any(medians):
+        return None
+    our_logs, our_open = _log_medians(ours, our_units)
+    their_logs, their_open = _log_medians(theirs, their_units)
+    design = our_units.design + their_units.design
+    draws = np.subtract(*aligned(our_logs, their_logs))
+    ours_at_least, theirs_at_least = (
+        median.value if median else float(times.limits.min())
+        for median, times in zip(medians, (ours, theirs), strict=True)
+    )
+    value = ours_at_least / theirs_at_least
+    with np.errstate(over="ignore"):
+        factor = float(np.exp(design.margin(draws))) if design.scms >= MIN_SCMS else math.inf
+    low = 0.0 if their_open or not medians[1] else value / factor
+    high = math.inf if our_open or not medians[0] else value * factor
+    if all(medians):
+        return Estimate(value, low, high)
+    return Bound(value, low, high, "under" if medians[0] else "over")
+
+
+def _log_medians(times: Times, units: Units) -> tuple[Floats, bool]:
+    """The logarithm of the median in each draw, and whether its interval passes the budget.
+
+    A draw whose median lies beyond the budget gets the budget.
+    """
+    converged = np.isfinite(times.values)
+    exits = np.where(converged, times.values, times.limits)
+    grid = np.unique(exits)
+    if len(grid) > len(_LEVELS):
+        grid = np.unique(np.quantile(exits, _LEVELS, method="higher"))
+    exits_at = grid.searchsorted(exits)[:, None] == np.arange(len(grid))
+    totals = units.totals(np.hstack([exits_at, exits_at & converged[:, None]]))
+    left, events = np.split(totals, 2, axis=1)
+    at_risk = left[:, ::-1].cumsum(axis=1)[:, ::-1]
+    is_past_half = np.cumprod(1 - events / at_risk, axis=1) <= 0.5 + 1e-9
+    is_reached = is_past_half[:, -1]
+    medians = np.where(is_reached, grid[is_past_half.argmax(axis=1)], grid[-1])
+    return np.log(medians), bool(is_reached[: DRAWS + 1].mean() < 0.975)
+
+
+def _as_times(cell: CellResults, measure: Measure) -> Times | None:
+    """A time as it is, and any other measure as times that only a failed run never reaches."""
+    if measure.budget:
+        return cell.times(measure.name) if cell.finished else None
+    values = cell.ranked(measure.name)
+    failed = np.isinf(values)
+    if measure.kind == "bool" or failed.all() or not (values > 0).all():
+        return None
+    limits = np.minimum(values, values[~failed].max())
+    return Times(np.where(failed, np.nan, values), limits, failed)
+
+
+def _subset(times: Times, rows: Ints) -> Times:
+    return Times(times.values[rows], times.limits[rows], times.failed[rows])

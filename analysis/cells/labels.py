@@ -1,0 +1,54 @@
+"""The words that stand for settings, measures and cells in figures and on pages."""
+
+import re
+import textwrap
+
+from metatransfer.analysis.tables.table import capitalised
+from metatransfer.schema import Measure
+
+_SPELLINGS = {
+    "lr": "learning rate",
+    "std": "standard deviation",
+    "delta": "Δ",
+    "kl": "KL divergence",
+    "optimizer": "optimiser",
+    **{name: name.upper() for name in ("shd", "sid", "auprc", "scm", "cpd")},
+}
+_SETTING_UNITS = {
+    "episode_length": "samples",
+    "batch_size": "samples",
+    "hold": "episodes",
+    "decoder_angle": "radians",
+}
+
+
+def words(name: str) -> str:
+    """A setting's or column's name as prose: `mean_shd` becomes "mean SHD"."""
+    return " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+
+
+def heading(name: str) -> str:
+    return capitalised(words(name))
+
+
+def setting_label(name: str) -> str:
+    unit = _SETTING_UNITS.get(name.removeprefix("best_"))
+    return f"{words(name)} ({unit})" if unit else words(name)
+
+
+def measure_label(measure: Measure) -> str:
+    """A measure's name with its unit, which is not repeated: "transfer samples to converge"."""
+    name, unit = words(measure.name), measure.unit
+    if not unit or unit in name:
+        return name
+    noun = unit.split()[-1]
+    if noun in name.split():
+        return re.sub(rf"\b{re.escape(noun)}\b", unit, name, count=1)
+    return f"{name} ({unit})"
+
+
+def short(text: str, width: int = 42) -> str:
+    """A label that fits a panel. The leading mark keeps a legend from hiding `_name`."""
+    lines = textwrap.fill(text.replace(" = ", "\xa0=\xa0"), width, max_lines=3, placeholder="…")
+    lines = lines.replace("\xa0", " ")
+    return "\N{ZERO WIDTH SPACE}" + lines if lines.startswith("_") else lines

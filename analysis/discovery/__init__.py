@@ -1,0 +1,1 @@
+"""The result of `discover`, its verdict, its drawing and its page."""

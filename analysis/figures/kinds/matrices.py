@@ -1,0 +1,98 @@
+"""A learnt matrix at each stage of one run, beside the true one."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+
+from metatransfer.analysis.cells.caveats import with_caveat
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.labels import short, words
+from metatransfer.analysis.figures.style import COLOURS, StyledFigure
+from metatransfer.schema import Matrix
+
+MAX_ROWS = 8
+MAX_SQUARES = 200
+"""Along a side. More would be smaller than a pixel, so a square shows the largest of a block."""
+_MAX_NAMES = 12
+_INCHES_A_LETTER = 0.06
+
+
+def draw_matrices(cells: Mapping[str, CellResults], matrix: Matrix) -> Figure:
+    """A row of panels for the first run of each labelled cell."""
+    tables = {
+        label: first_run_rows(cell, matrix.table) for label, cell in list(cells.items())[:MAX_ROWS]
+    }
+    stages = {label: _stages(table, matrix) for label, table in tables.items()}
+    panels_per_cell = 1 + max(map(len, stages.values()))
+    columns = min(len(tables), max(1, 4 // panels_per_cell))
+    rows = math.ceil(len(tables) / columns)
+    variables = {
+        label: list(dict.fromkeys([*table[matrix.row], *table[matrix.column]]))
+        for label, table in tables.items()
+    }
+    ticks = [tick for names in variables.values() for tick in _tick_labels(names)]
+    row_height = 2.1 + _INCHES_A_LETTER * max(map(len, ticks), default=0)
+    size = (columns * (1.5 * panels_per_cell + 0.75), rows * row_height)
+    figure = StyledFigure(size, layout="constrained")
+    subfigures = figure.subfigures(rows, columns, squeeze=False).ravel()
+    for subfigure, (label, table) in zip(subfigures, tables.items(), strict=False):
+        subfigure.suptitle(short(with_caveat(label, [cells[label]]), 22 * panels_per_cell))
+        axes = subfigure.subplots(1, panels_per_cell, sharey=True, squeeze=False)[0]
+        names = variables[label]
+        for panel, (stage, entries) in zip(axes, stages[label].items(), strict=False):
+            values = _square(entries, matrix, matrix.value, names)
+            truth = _square(entries, matrix, matrix.truth, names)
+            image = _draw_heatmap(panel, values, names, stage)
+            wrong_y, wrong_x = np.nonzero((values > 0.5) != (truth > 0.5))
+            dot_area = max(2, min(16, 2000 / len(names) ** 2))
+            panel.scatter(wrong_x, wrong_y, dot_area, COLOURS[4], lw=0)
+            if panel is axes[0]:
+                _draw_heatmap(axes[-1], truth, names, "truth")
+                if table[matrix.value].dtype.kind == "f":
+                    subfigure.colorbar(image, ax=axes, label=words(matrix.value), shrink=0.8)
+        axes[0].set_ylabel(words(matrix.row))
+        for panel in axes:
+            panel.set_xlabel(words(matrix.column))
+    return figure
+
+
+def first_run_rows(cell: CellResults, table: str) -> pd.DataFrame:
+    return cell.results.read(table, where=pc.field("run_id") == cell.runs["run_id"].iloc[0])
+
+
+def _stages(table: pd.DataFrame, matrix: Matrix) -> dict[str, pd.DataFrame]:
+    if matrix.stage is None:
+        return {"learnt": table} if len(table) else {}
+    by_stage = table.groupby(matrix.stage)
+    return {f"{words(matrix.stage)} {stage:,}": rows for stage, rows in by_stage}
+
+
+def _square(rows: pd.DataFrame, matrix: Matrix, column: str, names: list[str]) -> np.ndarray:
+    """A pair that a large graph's table leaves out is 0."""
+    square = np.where(np.eye(len(names)), np.nan, 0)
+    y, x = (pd.Categorical(rows[axis], names).codes for axis in (matrix.row, matrix.column))
+    square[y, x] = rows[column]
+    return square
+
+
+def _tick_labels(names: list[str]) -> list[str]:
+    return [name[:12] for name in names] if len(names) <= _MAX_NAMES else []
+
+
+def _draw_heatmap(panel: Axes, values: np.ndarray, names: list[str], title: str) -> AxesImage:
+    starts = np.arange(0, len(values), math.ceil(len(values) / MAX_SQUARES))
+    squares = np.fmax.reduceat(np.fmax.reduceat(values, starts, axis=0), starts, axis=1)
+    extent = -0.5, len(values) - 0.5, len(values) - 0.5, -0.5
+    image = panel.imshow(squares, "Blues", vmin=0, vmax=1, interpolation="nearest", extent=extent)
+    shown = _tick_labels(names)
+    panel.set_xticks(range(len(shown)), shown, rotation=90, fontsize=7)
+    panel.set_yticks(range(len(shown)), shown, fontsize=7)
+    panel.set(title=title, facecolor="#dddddd")
+    panel.spines[:].set_visible(True)
+    return image

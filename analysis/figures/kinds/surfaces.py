@@ -1,0 +1,195 @@
+"""A search's response surface: its trials' scores over one or two searched settings."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.tri import Triangulation
+
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.groups import Palette, cell_name
+from metatransfer.analysis.cells.labels import measure_label, setting_label, short, words
+from metatransfer.analysis.figures.hover import Tip, describe
+from metatransfer.analysis.figures.style import GREY, TWO_COLUMNS, StyledFigure
+from metatransfer.analysis.figures.ticks import log_scale, plain_log_ticks
+from metatransfer.analysis.results.manifest import Choices, Range, SearchRecord
+from metatransfer.analysis.stats.estimates import format_number
+from metatransfer.schema import Measure, Value
+
+_WINNER: dict[str, Any] = {"marker": "*", "ms": 10, "c": "#D55E00", "mec": "white", "mew": 0.6}
+_UNSCORED: dict[str, Any] = {"marker": "x", "ms": 3, "c": GREY, "mew": 0.7}
+_WIDEST_SHADING = 30
+"""Times that are longer than the best by more than this factor all have the darkest shade."""
+
+
+class Trials:
+    """A cell's trials. A time's score is given as a geometric mean, and NaN stands for none."""
+
+    def __init__(self, cell: CellResults) -> None:
+        assert cell.record.search is not None
+        self.cell = cell
+        self.search: SearchRecord = cell.record.search
+        self.objective: Measure = cell.task.measure(self.search.objective)
+        self.values: list[dict[str, Value]] = [json.loads(text) for text in cell.trials["params"]]
+        scores = cell.trials["score"].to_numpy(float)
+        scores = np.where(np.isfinite(scores), scores, np.nan)
+        self.scores = np.exp(scores) if self.objective.budget else scores
+
+    @property
+    def label(self) -> str:
+        return (
+            f"{'geometric ' if self.objective.budget else ''}mean {measure_label(self.objective)}"
+        )
+
+    @property
+    def first_settings(self) -> list[str]:
+        """Up to two, with ranges before choices."""
+        space = self.search.space
+        return sorted(space, key=lambda name: isinstance(space[name], Choices))[:2]
+
+    def coordinates(self, name: str, points: Sequence[dict[str, Value]]) -> np.ndarray:
+        """The points' values of a setting, with each choice replaced by its index."""
+        span = self.search.space[name]
+        values = [point.get(name) for point in points]
+        if isinstance(span, Choices):
+            values = [span.choices.index(v) if v in span.choices else None for v in values]
+        return np.array(values, float)
+
+    def tips(self, x: np.ndarray, y: np.ndarray) -> list[Tip]:
+        tips = []
+        for index, (point, score) in enumerate(zip(self.values, self.scores, strict=True)):
+            settings = ", ".join(f"{words(name)} = {format_number(point[name])}" for name in point)
+            result = "no score" if math.isnan(score) else f"score {format_number(float(score))}"
+            tips.append(Tip(x[index], y[index], f"{settings}\n{result}"))
+        return tips
+
+
+def draw_surfaces(cells: Sequence[CellResults], palette: Palette) -> Figure:
+    """A panel for each cell, over its first two settings. A row holds searches of one kind."""
+    kinds: dict[str, list[Trials]] = {}
+    for trials in map(Trials, cells):
+        space = {name: trials.search.space[name] for name in trials.first_settings}
+        kinds.setdefault(repr((trials.objective, space)), []).append(trials)
+    longest = max(map(len, kinds.values()))
+    columns = math.ceil(longest / math.ceil(longest / 5))
+    rows = [kind[i : i + columns] for kind in kinds.values() for i in range(0, len(kind), columns)]
+    width, row_height = (TWO_COLUMNS, 1.85) if columns > 1 else (4.5, 2.6)
+    figure = StyledFigure((width, row_height * len(rows)), layout="constrained")
+    slots = figure.add_gridspec(len(rows), columns)
+    for row, members in enumerate(rows):
+        axes: list[Axes] = []
+        shading = _shading(members)
+        for column, trials in enumerate(members):
+            first = axes[0] if axes else None
+            panel = figure.add_subplot(slots[row, column], sharex=first, sharey=first)
+            panel.set_title(short(cell_name(trials.cell), int(80 / columns)))
+            _draw(panel, trials, trials.first_settings, shading, palette)
+            if axes:
+                panel.tick_params(labelleft=False)
+                panel.set_ylabel("")
+            if column != (len(members) - 1) // 2:
+                panel.set_xlabel("")
+            axes.append(panel)
+        if len(members[0].first_settings) > 1:
+            _add_colour_bar(axes[-1], members[0], shading)
+    return figure
+
+
+def plot_surface(panel: Axes, cell: CellResults, settings: Sequence[str], palette: Palette) -> None:
+    """With one setting, the scores are on the y axis."""
+    trials = Trials(cell)
+    shading = _shading([trials])
+    _draw(panel, trials, settings, shading, palette)
+    if len(settings) > 1:
+        _add_colour_bar(panel, trials, shading)
+
+
+def _shading(searches: Sequence[Trials]) -> ScalarMappable:
+    """One scale for several searches, on which better is lighter."""
+    objective = searches[0].objective
+    scores = np.concatenate([trials.scores for trials in searches])
+    scores = scores[np.isfinite(scores)]
+    low, high = (scores.min(), scores.max()) if len(scores) else (1, 1)
+    if objective.budget:
+        longest_best = max(np.fmin.reduce(trials.scores, initial=high) for trials in searches)
+        high = np.clip(high, 1.1 * low, _WIDEST_SHADING * longest_best)
+        return ScalarMappable(LogNorm(low, high), "viridis_r")
+    norm = Normalize(low, high if high > low else low + 1)
+    return ScalarMappable(norm, "viridis_r" if objective.better == "lower" else "viridis")
+
+
+def _add_colour_bar(panel: Axes, trials: Trials, shading: ScalarMappable) -> None:
+    bar_panel = panel.inset_axes((1.06, 0, 0.06, 1))
+    bar = panel.figure.colorbar(shading, cax=bar_panel, label=short(trials.label, 24))
+    bar.outline.set_visible(False)
+    if trials.objective.budget:
+        plain_log_ticks(bar_panel.yaxis)
+
+
+def _draw(
+    panel: Axes, trials: Trials, settings: Sequence[str], shading: ScalarMappable, palette: Palette
+) -> None:
+    for axis, name in zip((panel.xaxis, panel.yaxis), settings, strict=False):
+        _set_axis(axis, name, trials.search.space[name])
+    x, *others = (trials.coordinates(name, trials.values) for name in settings)
+    winners = [trials.coordinates(name, trials.cell.winners) for name in settings]
+    is_unscored = np.isnan(trials.scores)
+    if others:
+        [y] = others
+        _shade(panel, np.column_stack([x, y]), trials.scores, shading)
+        colours = shading.to_rgba(trials.scores[~is_unscored])
+        dots = panel.scatter(x[~is_unscored], y[~is_unscored], 7, colours, ec="white", lw=0.35)
+        panel.plot(x[is_unscored], y[is_unscored], linestyle="", **_UNSCORED)
+        panel.plot(*winners, linestyle="", zorder=4, clip_on=False, in_layout=False, **_WINNER)
+        describe(dots, tips=trials.tips(x, y))
+        return
+    [marks] = panel.plot(x, trials.scores, "o", color=palette.colour(trials.cell), markersize=2.5)
+    describe(marks, tips=trials.tips(x, trials.scores))
+    near_top = np.full(is_unscored.sum(), 0.98)
+    panel.plot(x[is_unscored], near_top, ls="", transform=panel.get_xaxis_transform(), **_UNSCORED)
+    for optimum in winners[0]:
+        panel.axvline(optimum, color="black", linewidth=0.7, linestyle="--")
+    panel.set_ylabel(short(trials.label, 24))
+    if trials.objective.budget:
+        log_scale(panel.yaxis)
+
+
+def _set_axis(axis: Axis, name: str, span: Range | Choices) -> None:
+    axis.set_label_text(short(setting_label(name), 24))
+    is_x = axis is axis.axes.xaxis
+    set_limits = axis.axes.set_xlim if is_x else axis.axes.set_ylim
+    if isinstance(span, Choices):
+        axis.set_ticks(range(len(span.choices)), [short(str(c), 12) for c in span.choices])
+        set_limits(-0.5, len(span.choices) - 0.5)
+    elif span.log:
+        log_scale(axis)
+        margin = (span.high / span.low) ** 0.04
+        set_limits(span.low / margin, span.high * margin)
+    else:
+        axis.set_major_locator(MaxNLocator("auto", integer=isinstance(span.low, int)))
+        margin = (span.high - span.low) * 0.04
+        set_limits(span.low - margin, span.high + margin)
+
+
+def _shade(panel: Axes, points: np.ndarray, scores: np.ndarray, shading: ScalarMappable) -> None:
+    """Interpolate between the trials, in the panel's own coordinates, if they span an area."""
+    scored = np.isfinite(scores) & np.isfinite(points).all(axis=1)
+    if scored.sum() < 3:
+        return
+    places = (panel.transScale + panel.transLimits).transform(points[scored])
+    places, first = np.unique(places.round(6), axis=0, return_index=True)
+    if np.linalg.matrix_rank(places - places[0], tol=1e-4) < 2:
+        return
+    levels = np.asarray(shading.norm(scores[scored][first])).clip(0, 1)
+    mesh = Triangulation(*places.T)
+    panel.tricontourf(
+        mesh, levels, np.linspace(-1e-9, 1 + 1e-9, 9), cmap=shading.cmap, transform=panel.transAxes
+    )

@@ -1,0 +1,1 @@
+"""Fitting scaling laws, and judging which form the data support."""

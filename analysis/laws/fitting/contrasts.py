@@ -1,0 +1,94 @@
+"""Differences between methods, arms and studies, paired on the SCMs that they share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.comparisons import has_mean
+from metatransfer.analysis.cells.series import Series, position
+from metatransfer.analysis.laws.fitting.fit import Fit
+from metatransfer.analysis.laws.fitting.law import Law, time_sample
+from metatransfer.analysis.laws.fitting.likelihood import FreeFit
+from metatransfer.analysis.stats.bootstrap import BootstrapDesign, aligned
+from metatransfer.analysis.stats.estimates import Estimate
+from metatransfer.analysis.stats.log_moments import means
+from metatransfer.analysis.stats.survival import Floats
+from metatransfer.schema import Measure
+
+_Level = tuple[BootstrapDesign, Floats]
+"""The draws of a cell's mean, or for a time of its mean logarithm, with their design."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A series against a reference.
+
+    Attributes:
+        level: Over the `sizes` at which both have a value: the ratio of typical times, or for any
+            other measure the difference of means.
+        exponent: The difference of their exponents.
+    """
+
+    series: Series
+    reference: Series
+    sizes: int
+    level: Estimate | None
+    exponent: Estimate | None
+
+
+def contrasts(
+    compared: Sequence[Series], laws: Sequence[Law], measure: Measure
+) -> Iterator[Contrast]:
+    """Each series against the first that differs from it in one key, for each of its keys."""
+    fits = {id(law.series): law.fit for law in laws if law.exponent}
+    levels = {id(series): _levels_by_size(series, measure) for series in compared}
+    references: dict[object, Series] = {}
+    for series in compared:
+        for key in series.group:
+            rest = frozenset(pair for pair in series.group.items() if pair[0] != key)
+            reference = references.setdefault((key, rest), series)
+            if reference is series:
+                continue
+            ours, theirs = levels[id(series)], levels[id(reference)]
+            shared = [(ours[size], theirs[size]) for size in ours if size in theirs]
+            exponent = _exponent_difference(fits.get(id(series)), fits.get(id(reference)))
+            if shared or exponent:
+                level = _level_difference(shared, measure)
+                yield Contrast(series, reference, len(shared), level, exponent)
+
+
+def _exponent_difference(a: Fit | None, b: Fit | None) -> Estimate | None:
+    if not a or not b:
+        return None
+    assert a.coefficients is not None and b.coefficients is not None
+    difference = np.subtract(*aligned(a.coefficients[:, 0], b.coefficients[:, 0]))
+    return (a.sample.design + b.sample.design).estimate(difference)
+
+
+def _levels_by_size(series: Series, measure: Measure) -> dict[tuple[float, ...], _Level]:
+    return {
+        tuple(position(cell, axis) for axis in series.axes): _level(cell, measure)
+        for cell in series.cells
+        if (cell.estimate(measure.name) if measure.budget else has_mean(cell, measure.name))
+    }
+
+
+def _level(cell: CellResults, measure: Measure) -> _Level:
+    if measure.budget:
+        sample = time_sample(cell, measure.name)
+        return cell.units.design, FreeFit.of(sample).centres[:, 0]
+    return cell.units.design, means(cell.column(measure.name), cell.units)
+
+
+def _level_difference(pairs: Sequence[tuple[_Level, _Level]], measure: Measure) -> Estimate | None:
+    if not pairs:
+        return None
+    designs, draws = zip(*(level for pair in pairs for level in pair), strict=True)
+    design = reduce(add, designs)
+    interleaved = np.array(aligned(*draws))
+    difference = (interleaved[0::2] - interleaved[1::2]).mean(axis=0)
+    return design.exp_estimate(difference) if measure.budget else design.estimate(difference)

@@ -1,0 +1,90 @@
+"""`fits.json`: every law at full precision."""
+
+import json
+import math
+from collections.abc import Iterable
+
+from metatransfer.analysis.laws.fitting.forms import POWER
+from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.parameters import Parameters
+from metatransfer.analysis.stats.estimates import Estimate, Undetermined
+from metatransfer.analysis.tables.table import sentence
+from metatransfer.schema import FAILED_STATUSES
+
+SHARES = ("wrong", *FAILED_STATUSES, "censored")
+_PARAMETERS = {
+    "form_exponent": "exponent",
+    "floor": "floor",
+    "break": "position",
+    "slope_before": "slope_before",
+    "slope_after": "slope_after",
+}
+
+
+def fits_json(laws: Iterable[Law]) -> str:
+    return json.dumps(list(map(_record, laws)), indent=1, ensure_ascii=False, allow_nan=False)
+
+
+def _record(law: Law) -> dict[str, object]:
+    fit = law.fit if law.exponent else None
+    line = _line(law)
+    parameters = law.parameters or (line if law.form == POWER else None)
+    quoted = parameters if law.fit and law.fit.wanted else line
+    exponent = _estimate(quoted.exponent if quoted else None) or {}
+    forms, largest_size = {}, None
+    if fit:
+        for name, model in fit.models.items():
+            forms[name] = {"aic": model.score, "p_value": _finite(fit.lack_of_fit_p(model))}
+        if fit.prediction:
+            predicted, measured, ratio = map(_estimate, fit.prediction)
+            largest_size = {"predicted": predicted, "measured": measured, "ratio": ratio}
+    return {
+        "task": law.series.cells[0].record.task if law.series.cells else None,
+        "measure": law.measure,
+        "axis": law.axis,
+        "together_with": next(iter(law.series.axes[1:]), None),
+        "group": law.series.group,
+        "exponent": exponent.get("value"),
+        "low": exponent.get("low"),
+        "high": exponent.get("high"),
+        "verdict": law.verdict.text,
+        "reason": law.verdict.reason,
+        "caveats": law.caveats,
+        "log_coefficient": quoted and quoted.log_coefficient,
+        "sizes": sorted(set(fit.sizes.tolist())) if fit else [],
+        "runs": law.runs,
+        **{f"{outcome}_share": law.share(outcome) for outcome in SHARES},
+        "forms": forms,
+        "largest_size": largest_size,
+        "without_smallest": _estimate(fit.without_smallest if fit else None),
+        "last_slope": _estimate(fit.last_exponent if fit else None),
+        "by_threshold": {str(level): _estimate(value) for level, value in law.by_threshold.items()},
+        "form": law.form,
+        "range": law.size_range,
+        "statement": sentence(law.statement),
+        **{
+            key + suffix: (_estimate(getattr(parameters, name, None)) or {}).get(end)
+            for key, name in _PARAMETERS.items()
+            for suffix, end in (("", "value"), ("_low", "low"), ("_high", "high"))
+        },
+        "form_log_coefficient": parameters and parameters.log_coefficient,
+    }
+
+
+def _line(law: Law) -> Parameters | None:
+    """The single power law through the cells, whether or not it holds."""
+    if not (law.fit and law.exponent) or law.fit.coefficients is None:
+        return None
+    return Parameters(law.exponent, float(law.fit.coefficients[0, 1]))
+
+
+def _estimate(estimate: Estimate | None) -> dict[str, float | None] | None:
+    if estimate is None:
+        return None
+    if isinstance(estimate, Undetermined):
+        return {"value": _finite(estimate.value), "low": None, "high": None}
+    return {name: _finite(value) for name, value in vars(estimate).items()}
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

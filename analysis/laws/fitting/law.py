@@ -1,0 +1,280 @@
+"""The law of one measure or tuned setting over a series of cells, with all that qualifies it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import compress
+
+import numpy as np
+
+from metatransfer.analysis.cells.caveats import failures
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.series import Series, axis_positions
+from metatransfer.analysis.laws.fitting.fit import Fit
+from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, WITH_FLOOR
+from metatransfer.analysis.laws.fitting.parameters import Parameters, parameters_of
+from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
+from metatransfer.analysis.laws.fitting.verdict import (
+    FEW_RUNS,
+    FEW_SIZES,
+    LAWS,
+    UNSUPPORTED,
+    Verdict,
+    verdict_of,
+)
+from metatransfer.analysis.results.manifest import Range
+from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.stats import log_moments
+from metatransfer.analysis.stats.estimates import WIDEST_RATIO, Estimate, format_number
+from metatransfer.analysis.stats.log_moments import LogMoments
+from metatransfer.analysis.stats.survival import Floats
+from metatransfer.schema import Measure
+
+AT_FLOOR = "these cells measure the optimiser's floor"
+NOT_FINAL = "the runs are interim"
+ON_EDGE = "the search's range is too narrow"
+ONE_SEARCH = "With one search a cell, an interval leaves out the search's own noise."
+INTERIM_RUNS = (
+    "These runs are interim: they are of the leaders of unfinished searches, whose winners may do "
+    "far better. Run the study again to go on."
+)
+_CURVE_POINTS = 40
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A law's values over its sizes, and the ends of their 95% band unless that says nothing."""
+
+    sizes: Floats
+    values: Floats
+    band: tuple[Floats, Floats] | None
+
+
+@dataclass(frozen=True)
+class Law:
+    """A law over a series, with its verdict and caveats.
+
+    Attributes:
+        measure: A column of `runs`, or `best_` and the name of a searched setting.
+        fitted: The cells that the fit is of.
+        overruled: A verdict and its reason, which come before the fit's own.
+        by_threshold: The exponent under other thresholds.
+        table_outcomes: For a table, which has no cells: its number of runs with each outcome.
+    """
+
+    measure: str
+    series: Series
+    fitted: Sequence[CellResults] = ()
+    fit: Fit | None = None
+    overruled: Verdict | None = None
+    caveats: Sequence[str] = ()
+    by_threshold: dict[float, Estimate | None] = field(default_factory=dict)
+    table_outcomes: Mapping[str, int] | None = None
+
+    @property
+    def axis(self) -> str:
+        return self.series.axes[0]
+
+    @property
+    def is_interim(self) -> bool:
+        return any(cell.is_interim for cell in self.series.cells)
+
+    @property
+    def exponent(self) -> Estimate | None:
+        return self.fit.exponent if self.fit else None
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self.overruled:
+            return self.overruled
+        if self.is_interim:
+            return Verdict(NOT_FINAL, "no law is judged until the searches have ended")
+        if self.fit is None:
+            return Verdict(FEW_SIZES, "fewer than two sizes have finished")
+        return verdict_of(self.fit)
+
+    @property
+    def form(self) -> str | None:
+        """The form that was asked for, or else the one that holds."""
+        return (self.fit and self.fit.wanted) or self.verdict.form
+
+    @cached_property
+    def parameters(self) -> Parameters | None:
+        """Those of `form`, where that is more than a single power."""
+        model = self.fit.models.get(self.form or "") if self.fit else None
+        return parameters_of(model) if model else None
+
+    @property
+    def size_range(self) -> tuple[float, float] | None:
+        """The least and the greatest size at which enough runs were observed."""
+        sizes = self.fit.sizes[self.fit.informative] if self.fit else ()
+        return (float(min(sizes)), float(max(sizes))) if len(sizes) else None
+
+    @property
+    def statement(self) -> str:
+        """The form that holds, its range and its parameters. Otherwise the verdict."""
+        if self.verdict.form is None or self.size_range is None:
+            return self.verdict.text
+        low, high = map(format_number, self.size_range)
+        holds = f"{self.verdict.text} from {self.axis} = {low} to {high}"
+        if self.fit and self.fit.others is not None:
+            others = self.fit.others[self.fit.informative]
+            low, high = (format_number(float(end)) for end in (others.min(), others.max()))
+            holds += f" and {self.series.axes[1]} = {low} to {high}"
+        return f"{holds}, {self._details(self.verdict.form)}"
+
+    @property
+    def description(self) -> str | None:
+        """`form` with its parameters, whether or not it holds. None if it cannot be fitted."""
+        is_fitted = self.exponent if self.form == POWER else self.parameters
+        return f"{LAWS[self.form]}, {self._details(self.form)}" if self.form and is_fitted else None
+
+    def _details(self, form: str) -> str:
+        if form == POWER:
+            return f"with exponent {self.exponent}"
+        assert self.fit
+        parameters = self.parameters if form == self.form else parameters_of(self.fit.models[form])
+        assert parameters
+        if form == BROKEN:
+            slopes = f"from {parameters.slope_before} to {parameters.slope_after}"
+            return f"whose slope turns {slopes} at {parameters.position}"
+        floor = f" above a floor of {parameters.floor}" if parameters.floor else ""
+        if form == SUM:
+            terms = f"A / {self.axis}^α + B / {self.series.axes[1]}^β{floor}"
+            return f"as {terms}, with α = {parameters.exponent} and β = {parameters.other_exponent}"
+        return f"with exponent {parameters.exponent}{floor}"
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        """That of `form`, or else of the single power law. None for two axes together."""
+        fit = self.fit
+        if fit is None or fit.coefficients is None or fit.others is not None:
+            return None
+        sizes = np.geomspace(fit.sizes.min(), fit.sizes.max(), _CURVE_POINTS)
+        if self.form and self.parameters:
+            model = fit.models[self.form]
+            logs, low, high = model.intervals(
+                partial(model.form.logs, points=np.log(sizes)[:, None])
+            )
+        else:
+            draws = fit.coefficients @ np.vstack([np.log(sizes), np.ones(len(sizes))])
+            logs, margins = draws[0], fit.sample.design.margin(draws)
+            low, high = logs - margins, logs + margins
+        is_determined = (high - low).max() <= np.log(WIDEST_RATIO)
+        return Curve(sizes, np.exp(logs), (np.exp(low), np.exp(high)) if is_determined else None)
+
+    @cached_property
+    def outcomes(self) -> Mapping[str, int]:
+        cells = self.series.cells
+        return self.table_outcomes or {n: sum(c.outcomes[n] for c in cells) for n in OUTCOMES}
+
+    @property
+    def runs(self) -> int:
+        return sum(self.outcomes.values())
+
+    def share(self, outcome: str) -> float | None:
+        return self.outcomes.get(outcome, 0) / self.runs if self.runs else None
+
+    def with_form(self, form: str | None) -> "Law":
+        """The same law, with the parameters of `form` whether or not that holds."""
+        if not (self.fit and form):
+            return self
+        law = replace(self, fit=replace(self.fit, wanted=form))
+        if law.description:
+            return law
+        return replace(law, caveats=[*law.caveats, f"These sizes are too few to fit {LAWS[form]}."])
+
+
+def law_of(series: Series, measure: Measure) -> Law:
+    name, started = measure.name, [cell for cell in series.cells if cell.finished]
+    lost = [cell.times(name).failed if measure.budget else cell.lost(name) for cell in started]
+    counts = [
+        failures([cell], name) if measure.better or flags.any() else ""
+        for cell, flags in zip(started, lost, strict=True)
+    ]
+    shares, sizes = np.array([flags.mean() for flags in lost]), _sizes(series, started)
+    screening = Screening.of(series.axes, sizes, shares, counts, bool(measure.budget))
+    law = Law(name, series, overruled=screening.overruled)
+    if not screening.overruled:
+        kept = list(compress(started, ~screening.omitted))
+        law = (_of_times if measure.budget else _of_means)(series, kept, measure)
+    caveats = [INTERIM_RUNS] if law.is_interim else []
+    caveats += [*screening.caveats, *law.caveats]
+    if any(cell.finished < cell.planned_runs for cell in series.cells):
+        caveats.append("Runs are missing, so this may change.")
+    if law.exponent and any(c.record.search and c.units.design.searches == 1 for c in law.fitted):
+        caveats.append(ONE_SEARCH)
+    return replace(law, caveats=caveats)
+
+
+def time_sample(cell: CellResults, measure: str) -> LogMoments:
+    """A run without a result counts as censored, so that it is slower than any that converged."""
+    times = cell.times(measure)
+    return log_moments.of_times(replace(times, failed=times.failed & ~cell.failed), cell.units)
+
+
+def _of_times(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
+    caveats, overruled = [], None
+    at_floor = [cell for cell in cells if cell.is_at_floor(measure)]
+    where = _where(series, at_floor)
+    fit = _fit(series, cells, [time_sample(cell, measure.name) for cell in cells])
+    if 2 * len(at_floor) > len(cells) and not _leaves_floor(fit, len(cells) - len(at_floor)):
+        overruled = Verdict(AT_FLOOR, f"the median is near it at {where}")
+    elif at_floor:
+        caveats.append(f"The median is near the optimiser's floor at {where}.")
+    return Law(measure.name, series, cells, fit, overruled, caveats)
+
+
+def _leaves_floor(fit: Fit | None, cells_above: int) -> bool:
+    """Whether a form that has room for the floor holds, with enough cells beyond it."""
+    return fit is not None and cells_above > 1 and verdict_of(fit).form in (WITH_FLOOR, BROKEN)
+
+
+def _of_means(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
+    known = [cell for cell in cells if np.isfinite(cell.values(measure.name)).any()]
+    if cells and not known:
+        return Law(measure.name, series, overruled=Verdict(FEW_RUNS, "no run has a value"))
+    samples = [log_moments.of_means(cell.ranked(measure.name), cell.units) for cell in known]
+    if small := [cell for cell, sample in zip(known, samples, strict=True) if sample is None]:
+        where = _where(series, small)
+        reason = f"the mean is not clearly above 0 at {where}"
+        return Law(measure.name, series, overruled=Verdict(UNSUPPORTED, reason))
+    return Law(measure.name, series, known, _fit(series, known, [s for s in samples if s]))
+
+
+def laws_of_optima(series: Series) -> Iterator[Law]:
+    """A law for each setting that was searched over positive numbers."""
+    search = series.cells[0].record.search
+    if not search or len(series.axes) != 1:
+        return
+    cells = [cell for cell in series.cells if cell.winners]
+    for name, span in search.space.items():
+        if not isinstance(span, Range) or span.low <= 0:
+            continue
+        tuned = [cell for cell in cells if name in cell.winners[0]]
+        optima = [cell.optima(name) for cell in tuned]
+        sizes = axis_positions(tuned, series.axes[0])
+        caveats = [INTERIM_RUNS] if any(cell.is_interim for cell in series.cells) else []
+        overruled = None
+        if edges := [cell for cell in tuned if name in cell.edges]:
+            where = _where(series, edges)
+            overruled = Verdict(ON_EDGE, f"an optimum is on its edge at {where}")
+        if search.repeats == 1:
+            caveats.append(
+                "With one search a cell, the interval is from the scatter about the line."
+            )
+        fit = Fit(log_moments.of_optima(optima, sizes), sizes) if len(tuned) > 1 else None
+        yield Law(f"best_{name}", series, tuned, fit, overruled, caveats)
+
+
+def _fit(series: Series, cells: Sequence[CellResults], samples: Sequence[LogMoments]) -> Fit | None:
+    sizes = _sizes(series, cells)
+    return Fit.of(LogMoments.join(samples), sizes) if len(set(sizes[:, 0])) > 1 else None
+
+
+def _sizes(series: Series, cells: Sequence[CellResults]) -> Floats:
+    return np.column_stack([axis_positions(cells, axis) for axis in series.axes])
+
+
+def _where(series: Series, cells: Sequence[CellResults]) -> str:
+    return list_sizes(series.axes[0], axis_positions(cells, series.axes[0]))

@@ -1,0 +1,171 @@
+"""The best fit of a form, and the intervals of whatever follows from its parameters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import fdtri
+
+from metatransfer.analysis.laws.fitting.forms import Form, linearise
+from metatransfer.analysis.laws.fitting.likelihood import FreeFit
+from metatransfer.analysis.stats.bootstrap import Ints
+from metatransfer.analysis.stats.survival import Floats
+
+Loss = Callable[[Floats, Ints], tuple[Floats, Floats, Floats]]
+"""From centres [some fits, cells] and the fits' numbers to the loss [some fits], and to the slope
+and the curvature of half of the loss in each centre."""
+_MAX_STEPS = 200
+_MAX_STARTS = 4
+_PROFILE_OFFSETS = np.outer([-1, 1], np.geomspace(0.03, 3.5, 10)).ravel()
+_FLAT = 1e-8
+"""The least singular value of a Jacobian, as a share of the greatest."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """The best fit of one form.
+
+    Attributes:
+        deviance: Against a free centre for each cell, in units of the cells' own scatter.
+    """
+
+    form: Form
+    saturated: FreeFit
+    parameters: Floats
+    deviance: float
+
+    @classmethod
+    def of(cls, form: Form, saturated: FreeFit, power: Floats) -> "Model":
+        """`power` has a power law's logarithm at size 1, and then its exponents."""
+        centres = saturated.centres[0]
+        line = power[0] + form.points @ power[1:]
+        starts = form.starts(np.where(np.isnan(centres), line, centres), power[1:])
+        parameters, loss = best_fit(form, starts, saturated.sample_loss, saturated.dispersion)
+        return cls(form, saturated, parameters, loss / saturated.dispersion)
+
+    @property
+    def score(self) -> float:
+        """Akaike's criterion."""
+        return self.deviance + 2 * len(self.parameters)
+
+    @cached_property
+    def centres(self) -> Floats:
+        """The logarithm that it gives each cell."""
+        return self.form.logs(self.parameters)
+
+    def intervals(self, function: Callable[[Floats], Floats]) -> tuple[Floats, Floats, Floats]:
+        """The values [n] of a function from parameters [..., p] to [..., n], and their 95% ends.
+
+        The cells' bootstrap is carried through the fit by the delta method. Over a form's profiled
+        parameter, the interval is the union of those at each value that the likelihood allows.
+        """
+        parameters, reaches = self._profile
+        values, derivatives = linearise(function, parameters)
+        draws = (self._shifts @ derivatives).transpose(1, 0, 2)
+        margins = reaches[:, None] * self.saturated.sample.design.margin(draws)
+        return values[0], (values - margins).min(axis=0), (values + margins).max(axis=0)
+
+    @cached_property
+    def _profile(self) -> tuple[Floats, Floats]:
+        """Fits [k, p] at plausible values of the profiled parameter, the best first.
+
+        The share of its margin that each has left follows, which is less the worse it fits.
+        """
+        form, saturated = self.form, self.saturated
+        if form.profiled is None:
+            return self.parameters[None], np.ones(1)
+        best = self.parameters[form.profiled]
+        values = np.unique((best + _PROFILE_OFFSETS).clip(*form.bounds()[form.profiled]))
+        starts = np.tile(self.parameters, (len(values), 1))
+        starts[:, form.profiled] = values
+        fits, losses = minimise(
+            form, starts, saturated.sample_loss, saturated.dispersion, fixed=[form.profiled]
+        )
+        excess = (losses / saturated.dispersion - self.deviance).clip(0)
+        shares = 1 - excess / fdtri(1, saturated.scatter_dof, 0.95)
+        kept = shares > 0
+        return np.vstack([self.parameters, fits[kept]]), np.sqrt(np.append(1, shares[kept]))
+
+    @cached_property
+    def _shifts(self) -> Floats:
+        """How far each draw of the bootstrap moves each profiled fit: [k, draws, p]."""
+        draws = len(self.saturated.centres)
+        centres = np.tile(self.centres, (draws, 1))
+        _, slopes, curvatures = self.saturated.loss(centres, np.arange(draws))
+        scales = np.sqrt(curvatures[0].clip(_FLAT * curvatures[0].max()))
+        derivatives = self.form.linearised(self._profile[0])[1]
+        is_free = np.arange(len(self.parameters)) != self.form.profiled
+        left, sizes, right = np.linalg.svd(derivatives[:, is_free] * scales, full_matrices=False)
+        # A flat direction of the fit must get huge shifts. A pseudo-inverse gives none.
+        inverse = left / np.maximum(sizes, _FLAT * sizes[:, :1])[:, None] @ right
+        shifts = np.zeros((len(derivatives), draws, len(is_free)))
+        shifts[..., is_free] = (slopes[0] - slopes) / scales @ inverse.transpose(0, 2, 1)
+        return shifts
+
+
+def squared_errors(logs: Floats, weights: Floats) -> Loss:
+    def loss(centres: Floats, fits: Ints) -> tuple[Floats, Floats, Floats]:
+        errors = centres - logs
+        return errors**2 @ weights, weights * errors, np.tile(weights, (len(fits), 1))
+
+    return loss
+
+
+def best_fit(form: Form, starts: Floats, loss: Loss, unit: float) -> tuple[Floats, float]:
+    """The best of the fits from the most promising starts, and its loss."""
+    if len(starts) > _MAX_STARTS:
+        # A few steps show which starts are promising better than their first losses do.
+        starts, losses = minimise(form, starts, loss, unit, steps=3)
+        starts = starts[np.argsort(losses)[:_MAX_STARTS]]
+    parameters, losses = minimise(form, starts, loss, unit)
+    return parameters[losses.argmin()], float(losses.min())
+
+
+def minimise(
+    form: Form,
+    starts: Floats,
+    loss: Loss,
+    unit: float,
+    steps: int = _MAX_STEPS,
+    fixed: Sequence[int] = (),
+) -> tuple[Floats, Floats]:
+    """Levenberg and Marquardt's method from all `starts` [fits, p] at once, within the bounds.
+
+    A fit ends when a step gains a negligible part of `unit`, which is the loss of one standard
+    error. The parameters at the positions `fixed` stay. Returns the parameters and their losses.
+    """
+    count, size = starts.shape
+    low, high = np.full(size, -np.inf), np.full(size, np.inf)
+    for index, ends in form.bounds().items():
+        if index not in fixed:
+            low[index], high[index] = ends
+    is_fitted = ~np.isin(np.arange(size), fixed)
+    parameters = starts.clip(low, high)
+    active = np.arange(count)
+    logs, derivatives = form.linearised(parameters)
+    losses, slopes, curvatures = loss(logs, active)
+    damping = np.full(count, 1e-6)
+    for _ in range(steps):
+        current, jacobian = parameters[active], derivatives[active]
+        gradient = (jacobian @ slopes[active, :, None])[..., 0]
+        is_free = is_fitted & ~np.where(gradient > 0, current <= low, current >= high)
+        jacobian = jacobian * is_free[..., None]
+        hessian = (jacobian * curvatures[active, None]) @ jacobian.transpose(0, 2, 1)
+        ridge = damping[active] * (curvatures[active].sum(axis=1) + 1e-12)
+        hessian += ridge[:, None, None] * np.eye(size)
+        step = np.linalg.solve(hessian, (gradient * is_free)[..., None])[..., 0]
+        proposed = (current - step).clip(low, high)
+        logs, new_derivatives = form.linearised(proposed)
+        new_losses, new_slopes, new_curvatures = loss(logs, active)
+        expected_gain = (gradient * step).sum(axis=1)
+        is_better = new_losses < losses[active]
+        moved = active[is_better]
+        parameters[moved], derivatives[moved] = proposed[is_better], new_derivatives[is_better]
+        slopes[moved], curvatures[moved] = new_slopes[is_better], new_curvatures[is_better]
+        losses[moved] = new_losses[is_better]
+        damping[active] = (damping[active] * np.where(is_better, 0.2, 10)).clip(1e-11)
+        active = active[expected_gain > 1e-4 * unit + 1e-6 * losses[active]]
+        if not len(active):
+            break
+    return parameters, losses

@@ -1,0 +1,145 @@
+"""A sample of single runs, whose noise is known only from their scatter about a law."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from metatransfer.analysis.laws.fitting.forms import POWER, SIMPLE_FORMS, Broken, Form, Sum
+from metatransfer.analysis.laws.fitting.likelihood import censored_terms
+from metatransfer.analysis.laws.fitting.models import Loss, best_fit, squared_errors
+from metatransfer.analysis.stats.bootstrap import DRAWS, BootstrapDesign, Ints
+from metatransfer.analysis.stats.log_moments import LogMoments
+from metatransfer.analysis.stats.survival import Floats
+
+MIN_ROBUST = 30
+"""From this many runs on, one that lies far off the law can be told from a bend in the law."""
+_CAUCHY = 2.385 / 0.6745
+"""In median absolute residuals, the scale at which Cauchy's weights are 95% efficient."""
+_ROUNDS, _CENSORED_ROUNDS = 15, 4
+_MIN_SCATTER, _MAX_SCATTER = 1e-5, 100.0
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """A form's best fit, with twice its negative log-likelihood up to a constant."""
+
+    form: Form
+    parameters: Floats
+    spread: float
+    deviance: float
+
+
+def of_single_runs(
+    logs: Floats, points: Floats, wanted: str | None = None, counts: Ints | int = 1
+) -> LogMoments:
+    """Runs with the logarithms `logs` at `points` [runs, axes], each as a cell with normal draws.
+
+    The scatter is that about the `wanted` form, or else about the best. With many runs, each gets
+    Cauchy's weight, and noise of its own size, which gives the sandwich estimate of a variance.
+    A logarithm may be the mean of `counts` runs.
+    """
+    precisions = counts * np.ones(len(logs))
+
+    def fit(form: Form, starts: Floats) -> _Fitted:
+        loss = squared_errors(logs, precisions)
+        parameters, squares = best_fit(form, starts, loss, _MIN_SCATTER**2)
+        deviance = len(logs) * np.log(squares + _MIN_SCATTER**2)
+        return _Fitted(form, parameters, (squares / len(logs)) ** 0.5, deviance)
+
+    best = _best_form(logs, points, len(logs), wanted, fit)
+    form, parameters = best.form, best.parameters
+    weights, noise = np.ones(len(logs)), np.full(len(logs), best.spread)
+    if len(logs) >= MIN_ROBUST:
+        residuals = (logs - form.logs(parameters)) * precisions**0.5
+        for _ in range(_ROUNDS):
+            scale = _CAUCHY * max(float(np.median(abs(residuals))), _MIN_SCATTER)
+            weights = 1 / (1 + (residuals / scale) ** 2)
+            loss = squared_errors(logs, weights * precisions)
+            parameters = best_fit(form, parameters[None], loss, scale**2 / 100)[0]
+            residuals = (logs - form.logs(parameters)) * precisions**0.5
+        # Fixed weights would hide that a run loses weight as it moves away.
+        noise = abs(residuals) * weights.mean() / (weights * (2 * weights - 1)).mean()
+    none_censored = np.zeros(len(logs), bool)
+    noise = noise / precisions**0.5
+    return _sample(logs, none_censored, weights * precisions, noise, len(parameters))
+
+
+def of_censored_runs(
+    logs: Floats, points: Floats, censored: np.ndarray, wanted: str | None = None
+) -> LogMoments:
+    """As `of_single_runs`, where the `censored` runs exceed their `logs`. The noise is normal."""
+
+    def deviance(log_spread: float, centres: Floats) -> float:
+        loss = _censored_errors(logs, censored, np.exp(log_spread))
+        return float(loss(centres[None], np.zeros(1, int))[0][0] + 2 * observed * log_spread)
+
+    def fit(form: Form, starts: Floats) -> _Fitted:
+        loss = squared_errors(logs, np.where(censored, 0.01, 1))
+        parameters = best_fit(form, starts, loss, _MIN_SCATTER**2)[0]
+        ends = np.log(_MIN_SCATTER), np.log(_MAX_SCATTER)
+        for _ in range(_CENSORED_ROUNDS):
+            centres = form.logs(parameters)
+            spread = np.exp(minimize_scalar(deviance, bounds=ends, args=(centres,)).x)
+            loss = _censored_errors(logs, censored, spread)
+            parameters = best_fit(form, parameters[None], loss, 1.0)[0]
+        return _Fitted(form, parameters, spread, deviance(np.log(spread), form.logs(parameters)))
+
+    observed = int((~censored).sum())
+    best = _best_form(logs, points, observed, wanted, fit)
+    noise = np.full(len(logs), best.spread)
+    return _sample(logs, censored, np.ones(len(logs)), noise, len(best.parameters))
+
+
+def _censored_errors(logs: Floats, censored: np.ndarray, spread: float) -> Loss:
+    of_observed = squared_errors(logs, ~censored / spread**2)
+
+    def loss(centres: Floats, fits: Ints) -> tuple[Floats, Floats, Floats]:
+        squares, slopes, curvatures = of_observed(centres, fits)
+        terms, pulls, bends = (censored * part for part in censored_terms(logs, centres, spread))
+        return squares + 2 * terms.sum(axis=1), slopes + pulls, curvatures + bends
+
+    return loss
+
+
+def _best_form(
+    logs: Floats,
+    points: Floats,
+    observed: int,
+    wanted: str | None,
+    fit: Callable[[Form, Floats], _Fitted],
+) -> _Fitted:
+    """The fit of the `wanted` form, or of the best by Akaike's criterion for small samples."""
+    forms: list[Form] = [form(points) for form in SIMPLE_FORMS]
+    forms += [Broken(points)] if len(set(points[:, 0])) > 5 else []
+    forms += [Sum(points)] if points.shape[1] > 1 else []
+    exponents = np.linalg.lstsq(np.column_stack([np.ones(len(logs)), points]), logs)[0][1:]
+    fits, scores = {}, {}
+    for form in forms:
+        starts = form.starts(logs, exponents)
+        size = starts.shape[1]
+        if observed > size + 1 or form.name == POWER:
+            fits[form.name] = fit(form, starts)
+            penalty = 2 * size * observed / max(1, observed - size - 1)
+            scores[form.name] = fits[form.name].deviance + penalty
+    return fits.get(wanted or "") or fits[min(scores, key=scores.__getitem__)]
+
+
+def _sample(
+    logs: Floats, censored: np.ndarray, weights: Floats, noise: Floats, parameters: int
+) -> LogMoments:
+    """`noise` is each run's deviation, as it is about a fit with so many `parameters`."""
+    observed = int((~censored).sum())
+    dof = max(0, observed - parameters)
+    noise = np.maximum(noise * np.sqrt(observed / max(1, dof)), _MIN_SCATTER)
+    random = np.random.default_rng(0)
+    normal = random.standard_normal((DRAWS, len(logs)))
+    # The design will inflate the variance as it must for random weights.
+    draws = np.vstack([logs, logs + normal * noise * np.sqrt(dof / (dof + 2))])
+    counts = np.broadcast_to(weights * ~censored, draws.shape)
+    squares = counts * (draws**2 + noise**2)
+    stopped = np.vstack([np.ones(len(logs)), random.standard_exponential(normal.shape)])
+    groups = stopped[:, censored], logs[censored], np.flatnonzero(censored)
+    design = BootstrapDesign(dof + 1, pooled=True)
+    return LogMoments(design, counts, counts * draws, squares, *groups)

@@ -1,0 +1,1 @@
+"""Predicting measures, settings and costs at sizes that were not run."""

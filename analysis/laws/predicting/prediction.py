@@ -1,0 +1,176 @@
+"""A sample's prediction at other sizes, and its back-test."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri, softmax
+
+from metatransfer.analysis.laws.fitting.fit import Fit
+from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.likelihood import censored_terms
+from metatransfer.analysis.laws.predicting.extrapolation import (
+    Mixture,
+    Observations,
+    extrapolate,
+    in_batches,
+)
+from metatransfer.analysis.stats.estimates import Estimate
+from metatransfer.analysis.stats.survival import Floats
+
+MIN_SIZES = 3
+_LEAST_WEIGHT = 0.1
+_NEWTON_STEPS = 2
+_MAX_BOUNDS = 24
+"""Of the wholly censored cells, so many are used, evenly spaced. Each costs an extrapolation."""
+_NORMAL_MARGIN = float(ndtri(0.975))
+
+
+@dataclass(frozen=True)
+class BackTest:
+    """One cell, as predicted without the cells nearest to it.
+
+    Attributes:
+        sizes: The cell's, one for each axis.
+        nearest: Those of the nearest cell that was kept.
+        predicted: Its interval is for the measurement, and so includes that cell's noise.
+    """
+
+    sizes: Floats
+    nearest: Floats
+    predicted: Estimate
+    measured: float
+
+    @property
+    def holds(self) -> bool:
+        return self.predicted.low <= self.measured <= self.predicted.high
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Predicts from the cells of `fit`. Targets are logarithms of sizes [targets, axes]."""
+
+    fit: Fit
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether enough sizes were observed, on axes that vary apart."""
+        fit = self.fit
+        has_noise = fit.sample.design.scms > 1
+        return has_noise and fit.most_sizes >= MIN_SIZES and fit.coefficients is not None
+
+    def at(self, targets: Floats, noise: float = 0.0) -> list[Estimate]:
+        """The value at each target. `noise` is the variance of a measurement there."""
+        estimates = []
+        for mixture in map(self.mixture, in_batches(targets)):
+            estimates += mixture.estimates(self._further_variance(mixture) + noise)
+        return estimates
+
+    def mixture(self, targets: Floats) -> Mixture:
+        return extrapolate(self.observations, targets)
+
+    def back_test(self, targets: Floats) -> BackTest | None:
+        """Predict the outermost cell towards the furthest target, from as far away as that is.
+
+        Half of the cells are kept at least. None if too few would be left.
+        """
+        fit = self.fit
+        points = fit.points[fit.informative]
+        outside = targets - targets.clip(points.min(axis=0), points.max(axis=0))
+        step = outside[np.linalg.norm(outside, axis=1).argmax()]
+        direction = step if step.any() else np.ones(len(step))
+        reach = fit.points @ direction / np.linalg.norm(direction)
+        tested = int(np.where(fit.informative, reach, -np.inf).argmax())
+        levels = np.unique(reach[fit.informative])
+        if len(levels) <= MIN_SIZES:
+            return None
+        candidates = levels[max(MIN_SIZES, len(levels) // 2) - 1 : -1]
+        cut = candidates[abs(levels[-1] - candidates - np.linalg.norm(step)).argmin()]
+        smaller = Predictor(fit.only(reach <= cut))
+        if not smaller.is_possible:
+            return None
+        [predicted] = smaller.at(fit.points[[tested]], self.variances[tested])
+        sizes, nearest = np.exp(fit.points[[tested, (reach == cut).argmax()]])
+        return BackTest(sizes, nearest, predicted, float(np.exp(fit.saturated.centres[0, tested])))
+
+    @cached_property
+    def variances(self) -> Floats:
+        """Of each cell's noise. For single runs it is unknown, and counts as scatter."""
+        saturated = self.fit.saturated
+        if self.fit.sample.design.pooled:
+            return np.zeros(len(self.fit.sizes))
+        return saturated.dispersion / saturated.information.clip(1e-12)
+
+    @cached_property
+    def observations(self) -> Observations:
+        """The cells that have a centre, and then what the wholly censored ones add."""
+        fit, sample = self.fit, self.fit.sample
+        weights = sample.counts[0] if sample.design.pooled else np.ones(len(fit.sizes))
+        columns = (fit.points, fit.saturated.centres[0], self.variances, weights)
+        # Where few runs are near, the drift would bend to an outlier however small its weight.
+        kept = self._has_centre & (weights >= _LEAST_WEIGHT)
+        seen = Observations(*(column[kept] for column in columns))
+        if sample.design.pooled:
+            return self._with_censored_runs(seen)
+        censored = np.flatnonzero(~self._has_centre)
+        for cell in censored[:: 1 + max(0, len(censored) - 1) // _MAX_BOUNDS]:
+            seen = self._with_bound(seen, int(cell))
+        return seen
+
+    @cached_property
+    def _has_centre(self) -> np.ndarray:
+        return self.fit.sample.counts[0] > 0
+
+    def _with_bound(self, seen: Observations, cell: int) -> Observations:
+        """Add the observation that moves the cell's prediction as its censored runs do."""
+        sample, point = self.fit.sample, self.fit.points[[cell]]
+        mixture = extrapolate(seen, point)
+        mean = float(mixture.weights @ mixture.means[:, 0])
+        variance = float(mixture.covariance[0, 0]) + mixture.scatter
+        groups, spread = sample.group_cells == cell, self.fit.saturated.spreads[0, 0]
+        if not groups.any():
+            return seen
+        top = max(mean, sample.limits[groups].max() + 3 * spread)
+        grid = np.linspace(mean - 5 * variance**0.5, top + 5 * variance**0.5, 2000)
+        tails = log_ndtr((grid[:, None] - sample.limits[groups]) / spread)
+        chances = softmax(tails @ sample.censored[0, groups] - (grid - mean) ** 2 / (2 * variance))
+        new_mean = chances @ grid
+        new_variance = chances @ (grid - new_mean) ** 2
+        if not 0 < new_variance < 0.98 * variance:
+            return seen
+        noise = 1 / (1 / new_variance - 1 / variance)
+        log = noise * (new_mean / new_variance - mean / variance)
+        return seen + Observations.of(point, np.array([log]), noise)
+
+    def _with_censored_runs(self, seen: Observations) -> Observations:
+        """Add observations that pull on the law as single censored runs do, by Newton's method."""
+        sample, spread = self.fit.sample, self.fit.saturated.spreads[0, 0]
+        points, every = self.fit.points[sample.group_cells], seen
+        for _ in range(_NEWTON_STEPS if len(points) else 0):
+            mixture = extrapolate(every, points)
+            means = mixture.weights @ mixture.means
+            _, slopes, curvatures = censored_terms(sample.limits, means, spread)
+            weights = curvatures * spread**2
+            pulls = weights > _LEAST_WEIGHT
+            logs = means[pulls] - slopes[pulls] / curvatures[pulls]
+            every = seen + Observations(points[pulls], logs, 0 * logs, weights[pulls])
+        return every
+
+    def _further_variance(self, mixture: Mixture) -> Floats | float:
+        """What the bootstrap finds beyond independent cells: shared SCMs, and few of them.
+
+        Of single runs, it is that a new one may be among those that lie far off the law.
+        """
+        design = self.fit.sample.design
+        if design.pooled:
+            weights = self.fit.sample.counts[0, self._has_centre]
+            inflation = np.mean(1 / weights.clip(_LEAST_WEIGHT, 1))
+            return mixture.scatter * float(inflation - 1)
+        influence = mixture.influence[:, : self._has_centre.sum()]
+        margins = design.margin(self.fit.saturated.centres[:, self._has_centre] @ influence.T)
+        counted = influence**2 @ self.variances[self._has_centre]
+        return ((margins / _NORMAL_MARGIN) ** 2 - counted).clip(0)
+
+
+def predictor_of(law: Law) -> Predictor | None:
+    return Predictor(law.fit) if law.fit and Predictor(law.fit).is_possible else None

@@ -1,0 +1,152 @@
+"""The law of a table of runs from anywhere."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metatransfer.analysis.cells.caveats import failure_counts
+from metatransfer.analysis.cells.series import Series
+from metatransfer.analysis.laws.fitting.fit import MIN_SCMS, Fit
+from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.screening import Screening
+from metatransfer.analysis.laws.fitting.single_runs import of_censored_runs, of_single_runs
+from metatransfer.analysis.laws.fitting.verdict import FEW_CONVERGE, FEW_SIZES, UNSUPPORTED, Verdict
+from metatransfer.analysis.laws.predicting.extrapolation import MAX_CELLS, boxes_of
+from metatransfer.analysis.stats.bootstrap import Ints, Units
+from metatransfer.analysis.stats.log_moments import LogMoments, of_means, of_times
+from metatransfer.analysis.stats.survival import Floats, Times
+from metatransfer.errors import InputError
+from metatransfer.schema import FAILED_STATUSES
+
+FROM_SCATTER = "The noise is judged from the runs' scatter about the law."
+_AT_LARGEST = "A censored run with no value is taken to exceed the largest at its size."
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Each array has one entry for each run.
+
+    Attributes:
+        sizes: [runs, axes], all positive.
+        values: For a censored run, the value that it exceeds, or NaN if that is not known.
+        replicates: Runs with the same number share a seed. None if all are independent.
+        searches: Runs of one size with the same number have their settings from one search.
+        through_means: Whether the law is of the means, even where all values have logarithms.
+    """
+
+    sizes: Floats
+    values: Floats
+    censored: np.ndarray
+    replicates: Ints | None
+    searches: Ints
+    through_means: bool = False
+
+    def only(self, rows: np.ndarray) -> "Runs":
+        replicates = None if self.replicates is None else self.replicates[rows]
+        columns = self.sizes[rows], self.values[rows], self.censored[rows]
+        return Runs(*columns, replicates, self.searches[rows], self.through_means)
+
+
+def table_law(measure: str, series: Series, runs: Runs, form: str | None = None) -> Law:
+    """Sizes with several runs are treated as a study's cells. Otherwise each run stands alone."""
+    runs, caveats = _with_limits(runs)
+    law = Law(measure, series, caveats=caveats)
+    sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
+    if any(len(set(axis)) < 2 for axis in sizes.T):
+        return replace(law, overruled=Verdict(FEW_SIZES, "an axis has only one size"))
+    if counts.min() >= MIN_SCMS and len(sizes) <= MAX_CELLS:
+        if sample := _of_cells(runs, cells):
+            return replace(law, fit=Fit.of(sample, sizes, "runs")).with_form(form)
+        reason = "the mean is not clearly above 0 at every size"
+        return replace(law, overruled=Verdict(UNSUPPORTED, reason))
+    if runs.censored.any() and len(runs.values) > MAX_CELLS:
+        raise InputError(
+            f"Over {MAX_CELLS} runs of which some are censored need {MIN_SCMS} runs at every size, "
+            f"and at most {MAX_CELLS} sizes. Round the sizes, or leave out those with fewer runs."
+        )
+    if any(len(set(axis)) < 2 for axis in runs.sizes[~runs.censored].T):
+        return replace(law, overruled=Verdict(FEW_CONVERGE, "runs ended at fewer than two sizes"))
+    if runs.values.min() <= 0:
+        raise InputError(
+            f"'{measure}' has the value {runs.values.min():g}. A law through single runs needs "
+            f"values above 0. Leave those runs out, or give {MIN_SCMS} runs at every size."
+        )
+    sizes, logs, caveats = runs.sizes, np.log(runs.values), [*caveats, FROM_SCATTER]
+    if runs.censored.any():
+        sample = of_censored_runs(logs, np.log(sizes), runs.censored, form)
+    elif len(logs) > MAX_CELLS:
+        points, logs, in_box = _averaged(np.log(sizes), logs)
+        sample, sizes = of_single_runs(logs, points, form, in_box), np.exp(points)
+        caveats.append(f"Neighbouring runs were averaged into {len(logs)} points.")
+    else:
+        sample = of_single_runs(logs, np.log(sizes), form)
+    return replace(law, fit=Fit.of(sample, sizes, "runs"), caveats=caveats).with_form(form)
+
+
+def screened(
+    runs: Runs, statuses: np.ndarray, axes: Sequence[str], is_time: bool
+) -> tuple[Runs, Screening]:
+    """Choose the runs to fit as a folder's law does, where some of them gave no result."""
+    sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
+    failed, wrong = np.isin(statuses, FAILED_STATUSES), statuses == "wrong"
+    by_status = [np.bincount(cells[statuses == name], None, len(sizes)) for name in FAILED_STATUSES]
+    texts = [
+        failure_counts(dict(zip(FAILED_STATUSES, numbers, strict=True)), count)
+        for count, *numbers in np.column_stack([counts, *by_status]).tolist()
+    ]
+    screening = Screening.of(
+        axes, sizes, np.bincount(cells, failed | wrong) / counts, texts, is_time
+    )
+    runs = replace(
+        runs, values=np.where(failed, np.nan, runs.values), censored=runs.censored | failed
+    )
+    return runs.only(~screening.omitted[cells] & ~wrong & (is_time | ~failed)), screening
+
+
+def _with_limits(runs: Runs) -> tuple[Runs, list[str]]:
+    """Give each censored run a value to exceed, or leave it out. The caveats for that follow."""
+    is_blank = np.isnan(runs.values)
+    if not is_blank.any():
+        return runs, []
+    _, cells = np.unique(np.column_stack([runs.sizes, runs.searches]), axis=0, return_inverse=True)
+    largest = np.full(cells.max() + 1, np.nan)
+    np.fmax.at(largest, cells, runs.values)
+    runs = replace(runs, values=np.where(is_blank, largest[cells], runs.values))
+    caveats = [_AT_LARGEST]
+    if unbounded := int(np.isnan(runs.values).sum()):
+        caveats.append(f"{unbounded:,} are left out, since no run of their size has a value.")
+    return runs.only(~np.isnan(runs.values)), caveats
+
+
+def _of_cells(runs: Runs, cells: Ints) -> LogMoments | None:
+    """None if the law is of means, and one of them is not clearly above 0."""
+    if runs.replicates is not None:
+        runs = replace(runs, replicates=np.unique(runs.replicates, return_inverse=True)[1])
+    members = [runs.only(cells == cell) for cell in range(cells.max() + 1)]
+    is_paired = all(
+        m.replicates is not None and len(set(m.replicates)) >= MIN_SCMS for m in members
+    )
+    through_means = runs.through_means or runs.values.min() <= 0
+    samples = []
+    for cell, member in enumerate(members):
+        if is_paired and member.replicates is not None:
+            units = Units(0, str(cell), member.replicates, member.searches)
+        else:
+            units = Units(cell, str(cell), np.arange(len(member.values)), member.searches)
+        observed = np.where(member.censored, np.nan, member.values)
+        times = Times(observed, member.values, np.zeros(len(observed), bool))
+        sample = of_means(member.values, units) if through_means else of_times(times, units)
+        if sample is None:
+            return None
+        samples.append(sample)
+    joined = LogMoments.join(samples)
+    return replace(joined, design=replace(joined.design, unpaired=1 if is_paired else len(members)))
+
+
+def _averaged(points: Floats, logs: Floats) -> tuple[Floats, Floats, Ints]:
+    """The means over at most `MAX_CELLS` boxes of a grid, and the runs in each."""
+    box = boxes_of(points, MAX_CELLS)
+    counts = np.bincount(box)
+    means = np.column_stack([np.bincount(box, column) / counts for column in (logs, *points.T)])
+    return means[:, 1:], means[:, 0], counts

@@ -1,1 +1,0 @@
-"""What `discover` found, and its report."""

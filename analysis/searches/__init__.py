@@ -1,0 +1,1 @@
+"""What the stored trials of a search say: its winner, its edges and what mattered."""

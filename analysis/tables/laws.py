@@ -1,0 +1,173 @@
+"""The tables of one task's laws, differences and searches."""
+
+from collections.abc import Iterable, Sequence
+
+from metatransfer.analysis.cells.caveats import with_caveat
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.series import Series
+from metatransfer.analysis.laws.fitting.export import SHARES
+from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.task_laws import THRESHOLDS, TaskLaws
+from metatransfer.analysis.searches.importances import importances, tuning_gap
+from metatransfer.analysis.tables.table import Entry, Table, sentence
+
+_Row = dict[str, Entry]
+MAX_SEARCHES = 500
+_RARE = ("failed", "timed_out")
+"""The statuses whose shares get a column only if some run has them."""
+
+
+def law_tables(task_laws: TaskLaws) -> list[Table]:
+    name = task_laws.measures[0].name
+    headline = [law for law in task_laws.laws if law.measure == name]
+    return [
+        _laws(task_laws.laws),
+        _bends(task_laws.laws),
+        _robustness(headline, name),
+        _forms(headline, name),
+    ]
+
+
+def _law_columns(law: Law) -> _Row:
+    axis = ", fitted with ".join(law.series.axes)
+    return {"axis": axis, "group": _group(law.series)}
+
+
+def _group(series: Series) -> str:
+    return with_caveat(series.label or "all", series.cells)
+
+
+def _laws(laws: Sequence[Law]) -> Table:
+    shares = [n for n in SHARES if n not in _RARE or any(law.share(n) for law in laws)]
+    rows: list[_Row] = [
+        {
+            "measure": law.measure,
+            **_law_columns(law),
+            "exponent": law.exponent,
+            "verdict": law.verdict.text,
+            **{f"share {outcome}": law.share(outcome) for outcome in shares},
+            "why": " ".join([sentence(law.verdict.reason), *law.caveats]),
+        }
+        for law in laws
+    ]
+    notes = [
+        "A time is fitted by censored log-normal likelihood, over the runs that did not end wrong. "
+        "Any other measure is fitted through its means, and a best setting through the winners of "
+        "the searches. An exponent is that of a law only if the verdict says so."
+    ]
+    return Table("laws", "Laws", rows, notes)
+
+
+def _bends(laws: Sequence[Law]) -> Table:
+    rows: list[_Row] = [
+        {
+            "measure": law.measure,
+            **_law_columns(law),
+            "form": law.form,
+            "exponent": parameters.exponent,
+            "floor": parameters.floor,
+            "break": parameters.position,
+            "slope before": parameters.slope_before,
+            "slope after": parameters.slope_after,
+        }
+        for law in laws
+        if (parameters := law.parameters)
+    ]
+    notes = [
+        "The slopes are those far from the break. The exponent is that of the power above a floor "
+        "or after a break. In a sum, E + A/x^α + B/y^β, it is α, and E is the floor."
+    ]
+    return Table("bends", "Laws with a floor or a break", rows, notes)
+
+
+def _robustness(laws: Sequence[Law], measure: str) -> Table:
+    """How the exponent changes with the sizes that are fitted, and with the threshold."""
+    thresholds = THRESHOLDS if any(law.by_threshold for law in laws) else ()
+    prediction_columns = ("largest size, predicted", "measured", "ratio")
+    rows: list[_Row] = [
+        {
+            **_law_columns(law),
+            "exponent": law.exponent,
+            "without the smallest size": law.fit.without_smallest,
+            "between the two largest": law.fit.last_exponent,
+            **{f"threshold {value}": law.by_threshold.get(value) for value in thresholds},
+            **dict(zip(prediction_columns, law.fit.prediction or [None] * 3, strict=True)),
+        }
+        for law in laws
+        if law.fit and law.exponent
+    ]
+    notes = [
+        "The largest size is predicted from the smaller ones. Under a power law the ratio is "
+        "about 1.",
+        "Other thresholds decide the stored traces again, with the same tuned settings."
+        if thresholds
+        else "Other thresholds are shown where they move a time, and every episode was traced.",
+    ]
+    return Table("robustness", f"How far the exponent of {measure} moves", rows, notes)
+
+
+def _forms(laws: Sequence[Law], measure: str) -> Table:
+    rows: list[_Row] = []
+    names = dict.fromkeys(name for law in laws if law.fit for name in law.fit.models)
+    for law in laws:
+        if law.fit and (models := law.fit.models):
+            best_score = min(model.score for model in models.values())
+            scores = {name: round(model.score - best_score, 6) for name, model in models.items()}
+            p_value = law.fit.lack_of_fit_p(models["power"])
+            rows.append({**_law_columns(law), **names, **scores, "p of the power law": p_value})
+    notes = [
+        "Akaike's criterion above that of the best form: lower is better, and under about 6 is a "
+        "tie. A small p says that the cells stray from the power law by more than their noise. "
+        "The broken law and the sum are fitted only where the power law is in doubt."
+    ]
+    return Table("forms", f"Rival forms for {measure}", rows, notes)
+
+
+def differences(task_laws: TaskLaws) -> Table:
+    measure = task_laws.measures[0]
+    level = "ratio of typical times" if measure.budget else "difference of means"
+    has_failed = any(cell.failed.any() for cell in task_laws.cells) and not measure.budget
+    statistic = "result in every run" if has_failed else measure.statistic
+    has_axis = any(contrast.series.axes for contrast in task_laws.contrasts)
+    rows = []
+    for contrast in task_laws.contrasts:
+        row: _Row = {"group": _group(contrast.series), "against": _group(contrast.reference)}
+        row[level] = contrast.level
+        if has_axis:
+            row |= {"sizes": contrast.sizes, "difference of exponents": contrast.exponent}
+        rows.append(row)
+    notes = [
+        f"Of {measure.name}, averaged over the sizes at which both have a {statistic}. "
+        "Shared SCMs are paired. The intervals are not adjusted for the number of comparisons."
+    ]
+    return Table("differences", "Differences", rows, notes)
+
+
+def searches(cells: Sequence[CellResults]) -> Table:
+    cells = [cell for cell in cells if cell.winners]
+    names = dict.fromkeys(name for cell in cells for name in cell.winners[0])
+    rows = [_search_row(cell, names) for cell in cells[:MAX_SEARCHES]]
+    notes = [
+        "A score is the objective's mean, or for a time its geometric mean with the search's "
+        "penalty for not converging. The tuning score flatters the winner; the fresh one does not. "
+        "The gap is their ratio for a time, and otherwise their difference.",
+        "An importance is the share of the variance in the trials' ranks that only this setting "
+        "explains. It holds for the region that the search explored, and ignores interactions. "
+        "It needs about six trials for each setting.",
+    ]
+    if len(cells) > MAX_SEARCHES:
+        notes.append(f"Only the first {MAX_SEARCHES} cells are listed.")
+    return Table("searches", "Tuning against fresh SCMs", rows, notes)
+
+
+def _search_row(cell: CellResults, settings: Iterable[str]) -> _Row:
+    tuning, fresh, gap = tuning_gap(cell) or (None, None, None)
+    shares = importances(cell)
+    return {
+        "cell": with_caveat(cell.label() or "all", [cell]),
+        "searches": len(cell.winners),
+        "tuning score": tuning,
+        "fresh score": fresh,
+        "gap": gap,
+        **{f"importance of {name}": shares.get(name) for name in settings},
+    }

@@ -1,0 +1,1 @@
+"""The commands `fit`, `predict` and `recommend`, and what they share."""

@@ -1,0 +1,358 @@
+"""Crossing a study's sweep into cells, each checked at every corner of its search space."""
+
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from metatransfer.analysis.results.manifest import CellRecord, Choices, Domains, is_within
+from metatransfer.analysis.searches.selection import MAX_FRONT
+from metatransfer.errors import CombinationError, InputError
+from metatransfer.schema import Value
+from metatransfer.study.config.resolve import ResolvedSettings, Resolver, builtin_settings, task_of
+from metatransfer.study.config.spec import CHOICES, Arm, Layer, SearchDomain, SearchSpec, StudySpec
+from metatransfer.study.search.record import continued, search_record, uses
+from metatransfer.study.search.sources import with_sources_and_trials
+from metatransfer.tasks.core.inputs import fingerprint
+from metatransfer.tasks.core.loader import split_reference
+from metatransfer.tasks.core.settings import (
+    Values,
+    builtin_name,
+    closest_name,
+    digest,
+)
+from metatransfer.tasks.core.task import BatchedTask
+
+MAX_CELLS = 100_000
+MAX_CORNERS = 500_000
+MAX_RUNS = 100_000_000
+
+
+@dataclass(frozen=True)
+class CellPlan:
+    """A cell as the driver needs it.
+
+    Attributes:
+        specified: The fixed and swept values that the user wrote.
+        corners: The settings at each combination of the space's ends and choices that they allow.
+        points: The searched values at each of those.
+        forced: For a control, the values that win over the specified and the tuned ones.
+        objectives: Those of its search, or of the search whose winners it runs.
+    """
+
+    record: CellRecord
+    specified: Values
+    corners: Sequence[ResolvedSettings]
+    points: Sequence[Values]
+    forced: Values = field(default_factory=dict)
+    objectives: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.record.cell_id
+
+    @property
+    def task(self) -> BatchedTask:
+        return task_of(self.record.settings)
+
+    @property
+    def label(self) -> str:
+        return cell_label(self.record)
+
+
+def cell_label(record: CellRecord) -> str:
+    """A cell's arm, swept values and control, as in `tuned, categories = 10`."""
+    values = [f"{name} = {record.settings.get(name)}" for name in record.swept]
+    control = record.control and f"control: {record.control}"
+    point = f"front point {record.front_point}" if record.front_point else None
+    return ", ".join(filter(None, [record.arm, *values, point, control])) or "all"
+
+
+class _StoredCells:
+    """The searched cells of the folder that a study goes on in."""
+
+    def __init__(self, records: Sequence[CellRecord]) -> None:
+        self.searches = {record.cell_id: record.search for record in records if record.search}
+        first_spaces = (search.first_space for search in self.searches.values())
+        self.spaces: list[Domains] = list({repr(space): space for space in first_spaces}.values())
+        """The spaces that their ids were made from."""
+
+
+def expand(spec: StudySpec, resolve: Resolver, stored: Sequence[CellRecord] = ()) -> list[CellPlan]:
+    """The study's cells, in the order in which it lists arms and values.
+
+    A cell is followed by its controls and the points of its front. A search that continues one of
+    the `stored` cells keeps its id.
+    """
+    stored_cells = _StoredCells(stored)
+    layers: dict[str | None, Layer] = {arm.name: _overlay(spec, arm) for arm in spec.arms}
+    layers = layers or {None: spec}
+    _check_size(list(layers.values()), spec.replicates)
+    resolve.reserve_names(choice for layer in layers.values() for choice in layer.choices())
+    cells: dict[str, CellPlan] = {}
+    used: dict[str | None, set[str]] = {}
+    for arm_name, layer in layers.items():
+        used[arm_name] = set()
+        try:
+            for cell in _cross(layer, arm_name, spec.replicates, resolve, stored_cells):
+                # Cells of one arm coincide where a swept setting does not apply to them.
+                first = cells.setdefault(cell.id, cell)
+                if first.record.arm != arm_name:
+                    raise InputError(f"it repeats the cell '{first.label}'. Keep one of the two.")
+                for member in [cell, *_front_points(cell)] if first is cell else ():
+                    controls = _controls(member, resolve) if layer.controls else ()
+                    cells |= {plan.id: plan for plan in (member, *controls)}
+                for corner in cell.corners:
+                    used[arm_name].update(corner.values.keys() - corner.inputs.implied)
+        except InputError as error:
+            raise InputError(f"In arm '{arm_name}': {error}" if arm_name else str(error)) from error
+    _check_used(spec.names, set().union(*used.values()), "this study")
+    _check_searched(spec, list(cells.values()))
+    controlled = {cell.record.arm for cell in cells.values() if cell.record.control}
+    if any(layer.controls for layer in layers.values()) and not controlled:
+        raise InputError("controls: no task of this study has controls. Leave the key out.")
+    for arm in spec.arms:
+        _check_used(arm.names, used[arm.name], f"arm '{arm.name}'")
+        if arm.controls and arm.name not in controlled:
+            raise InputError(
+                f"controls: no task of arm '{arm.name}' has controls. Leave the key out."
+            )
+    return list(cells.values())
+
+
+def _overlay(top: Layer, arm: Arm) -> Layer:
+    """Merge an arm with the top level. A setting in any section of the arm takes precedence."""
+    search = None
+    inherits_search = top.search and "search" not in arm.model_fields_set
+    if arm.search or inherits_search:
+        given = arm.search.model_fields_set if arm.search else ()
+        options = {key: getattr(arm.search, key) for key in given}
+        space = {name: domain for name, domain in top.space.items() if name not in arm.names}
+        search = (top.search or SearchSpec()).model_copy(
+            update={**options, "space": space | arm.space}
+        )
+    return Layer.model_construct(
+        settings={k: v for k, v in top.settings.items() if k not in arm.names} | arm.settings,
+        sweep={k: v for k, v in top.sweep.items() if k not in arm.names} | arm.sweep,
+        search=search,
+        controls=arm.controls if "controls" in arm.model_fields_set else top.controls,
+        time_limit=arm.time_limit if "time_limit" in arm.model_fields_set else top.time_limit,
+    )
+
+
+def _check_size(layers: Sequence[Layer], replicates: int) -> None:
+    cells = [math.prod(map(len, layer.sweep.values())) for layer in layers]
+    corners = [math.prod(len(_corner_values(d)) for d in layer.space.values()) for layer in layers]
+    total_corners = sum(map(math.prod, zip(cells, corners, strict=True)))
+    for count, limit, things in (
+        (sum(cells), MAX_CELLS, "cells"),
+        (sum(cells) * replicates, MAX_RUNS, "runs"),
+        (total_corners, MAX_CORNERS, "search corners"),
+    ):
+        if count > limit:
+            raise InputError(f"This study has {count:,} {things}, and the limit is {limit:,}.")
+
+
+def _corner_values(domain: SearchDomain) -> list[Value]:
+    return domain.choices or [domain.low, domain.high]
+
+
+def _cross(
+    layer: Layer, arm: str | None, replicates: int, resolve: Resolver, stored: _StoredCells
+) -> list[CellPlan]:
+    """A cell for each combination of the swept values."""
+    if "task" in layer.space:
+        raise InputError("task cannot be searched, since tasks share no objective. Sweep it.")
+    cells = []
+    for values in itertools.product(*layer.sweep.values()):
+        specified = {**layer.settings, **dict(zip(layer.sweep, values, strict=True))}
+        cells.append(_CellPlanner(layer, arm, specified, replicates, resolve).plan(stored))
+    if not layer.search:
+        return cells
+    records = with_sources_and_trials(
+        [cell.record for cell in cells], layer.search, stored.searches
+    )
+    return [replace(cell, record=record) for cell, record in zip(cells, records, strict=True)]
+
+
+@dataclass(frozen=True)
+class _CellPlanner:
+    """Plans one point of a sweep."""
+
+    layer: Layer
+    arm: str | None
+    specified: Values
+    replicates: int
+    resolve: Resolver
+
+    def plan(self, stored: _StoredCells) -> CellPlan:
+        """The cell, without the searched settings that it ignores, unless stored with them."""
+        whole = self._over(self.layer.space)
+        if cell := self._continuing(whole, stored):
+            return cell
+        ignored = [
+            name
+            for name in (whole.record.search.space if whole.record.search else ())
+            if not any(uses(corner, name) for corner in whole.corners)
+        ]
+        if not ignored:
+            return whole
+        cell = self._over({k: v for k, v in self.layer.space.items() if k not in ignored})
+        return self._continuing(cell, stored) or cell
+
+    def _continuing(self, cell: CellPlan, stored: _StoredCells) -> CellPlan | None:
+        """`cell` as the continuation of a stored search, whose space may have been narrower."""
+        search, spec = cell.record.search, self.layer.search
+        if not (search and spec):
+            return None
+        narrower = (space for space in stored.spaces if is_within(space, search.space))
+        for cell_id in itertools.chain([cell.id], map(self._id_over, narrower)):
+            if cell_id in stored.searches:
+                kept = continued(stored.searches[cell_id], search, spec)
+                changes = {"cell_id": cell_id, "search": kept}
+                return replace(cell, record=cell.record.model_copy(update=changes))
+        return None
+
+    def _id_over(self, space: Domains) -> str:
+        """The id that the cell has with another space. Empty if it cannot be run so."""
+        domains = {
+            name: SearchDomain(choices=list(domain.choices))
+            if isinstance(domain, Choices)
+            else SearchDomain(**domain.model_dump())
+            for name, domain in space.items()
+        }
+        with suppress(InputError):
+            return self._over(domains).id
+        return ""
+
+    def _corners(
+        self, space: dict[str, SearchDomain]
+    ) -> tuple[list[Values], list[ResolvedSettings]]:
+        """The corners of a space that the settings allow. Each searched component needs one."""
+        points: list[Values] = []
+        corners, refusals = [], {}
+        for values in itertools.product(*map(_corner_values, space.values())):
+            point = dict(zip(space, values, strict=True))
+            try:
+                corners.append(self.resolve({**self.specified, **point}))
+                points.append(point)
+            except CombinationError as error:
+                refusals[tuple(map(point.get, CHOICES))] = error
+        allowed = {tuple(map(point.get, CHOICES)) for point in points}
+        for components, refusal in refusals.items():
+            if components not in allowed:
+                where = " That is so at each corner of search.space." if space else ""
+                raise InputError(f"{refusal}{where}") from refusal
+        return points, corners
+
+    def _over(self, space: dict[str, SearchDomain]) -> CellPlan:
+        points, corners = self._corners(space)
+        spec = self.layer.search
+        search = search_record(spec, space, points, corners, self.replicates) if spec else None
+        fixed = {
+            name: value
+            for name, value in corners[0].values.items()
+            if all((name, value) in corner.values.items() for corner in corners)
+            and name not in space
+        }
+        validated = {k: c.values[k] for c in corners for k in self.specified if k in c.values}
+        corner_ids = sorted({digest(corner.identity) for corner in corners})
+        record = CellRecord(
+            cell_id=digest(corner_ids, search.identity if search else None),
+            arm=self.arm,
+            task=_task_name(str(fixed["task"])),
+            settings=fixed | validated,
+            swept=tuple(k for k in self.layer.sweep if any(k in c.values for c in corners)),
+            search=search,
+            inputs=corners[0].fingerprints,
+            code={name: fingerprint(code) for c in corners for name, code in c.code.items()},
+            front_point=0 if search and search.second_objective else None,
+            dropped=tuple(k for k in self.layer.space if not search or k not in search.space),
+            time_limit=self.layer.time_limit,
+        )
+        objectives = search.objectives if search else ()
+        return CellPlan(record, self.specified, corners, points, objectives=objectives)
+
+
+def _front_points(parent: CellPlan) -> Iterator[CellPlan]:
+    """A cell for each further point that the parent's Pareto front may have."""
+    search = parent.record.search
+    if not search or not search.second_objective:
+        return
+    for point in range(1, min(search.trials, MAX_FRONT)):
+        changes = {
+            "cell_id": digest(parent.id, "front", point),
+            "search": None,
+            "front_point": point,
+            "front_of": parent.id,
+        }
+        yield replace(parent, record=parent.record.model_copy(update=changes))
+
+
+def _controls(parent: CellPlan, resolve: Resolver) -> Iterator[CellPlan]:
+    """A cell for each control of the parent's task, unless the parent is that control already."""
+    for control in parent.task.description.controls:
+        if control.settings.items() <= parent.record.settings.items():
+            continue
+        try:
+            corners = [
+                resolve({**parent.specified, **point, **control.settings}, corner.inputs)
+                for point, corner in zip(parent.points, parent.corners, strict=True)
+            ]
+        except InputError as error:
+            raise InputError(f"In the control '{control.name}': {error}") from error
+        changes = {
+            "cell_id": digest(parent.id, control.settings),
+            "settings": parent.record.settings | control.settings,
+            "search": None,
+            "control": control.name,
+            "control_of": parent.id,
+            "front_of": None,
+        }
+        record = parent.record.model_copy(update=changes)
+        yield replace(parent, record=record, corners=corners, forced=control.settings)
+
+
+def _task_name(task: str) -> str:
+    """A task's name as it is stored and used in file names. A user's task goes by its class."""
+    reference = split_reference(task)
+    if not reference:
+        return task
+    _, class_name = reference
+    return "own_" + re.sub("[^a-z0-9]", "_", class_name.lower())
+
+
+def _check_searched(spec: StudySpec, cells: Collection[CellPlan]) -> None:
+    """Refuse a study whose cells ignore all that it searches."""
+    names = [name for layer in (spec, *spec.arms) for name in layer.space]
+    dropped = [name for name in names if any(name in cell.record.dropped for cell in cells)]
+    if dropped and not any(cell.record.search for cell in cells):
+        raise InputError(
+            f"{dropped[0]}: no cell of this study uses this setting, given its other settings. So "
+            "there is nothing to search."
+        )
+
+
+def _check_used(names: Sequence[str], used: set[str], where: str) -> None:
+    """Refuse a setting that no cell uses, with a hint at what was meant."""
+    for name in names:
+        if name in used:
+            continue
+        if builtin_name(name) in used:
+            raise InputError(
+                f"{name}: a class of yours has taken this name, and no cell of {where} uses it. "
+                f"The built-in setting is called {builtin_name(name)} in this study."
+            )
+        if name in builtin_settings():
+            raise InputError(f"{name}: no cell of {where} uses this setting.")
+        if name in ("workers", "device", "address", "out"):
+            raise InputError(f"{name}: where to run is not part of a study. Use --{name}.")
+        if name in StudySpec.model_fields or name in SearchSpec.model_fields:
+            location = "at the top level" if name in StudySpec.model_fields else "under search"
+            raise InputError(f"{name}: this is not a setting. It belongs {location}.")
+        raise InputError(
+            f"Unknown setting '{name[:60]}' in {where}. Did you mean "
+            f"'{closest_name(name, builtin_settings() | used)}'?"
+        )

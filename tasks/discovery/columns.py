@@ -1,0 +1,118 @@
+"""What each column of a table is: numbers, categories, or no variable at all."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from metatransfer.tasks.core.backend import Floats
+from metatransfer.tasks.core.settings import SettingError
+from metatransfer.tasks.files.values import NEVER_LABELS, as_labels, as_numbers, as_text, without
+
+ColumnType = Literal["continuous", "categorical", "ignore"]
+TYPES: tuple[ColumnType, ...] = get_args(ColumnType)
+MAX_CATEGORIES = 20
+FEW_VALUES = 10
+"""Numbers with no more distinct values are taken for categories."""
+_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|row)|unnamed.*|column 1)|.*[a-z]I[dD]")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a table.
+
+    Attributes:
+        values: Numbers, or indices into `labels`. NaN where a value is missing.
+        note: Why it is ignored, or what it was made from.
+        missing_words: How often each word was read as missing.
+        is_declared: Whether the user gave its type.
+    """
+
+    name: str
+    type: ColumnType
+    values: Floats
+    note: str = ""
+    labels: Sequence[str] = ()
+    missing_words: Mapping[str, int] = field(default_factory=dict)
+    is_declared: bool = False
+
+    def ignored(self, reason: str) -> "Column":
+        return replace(self, type="ignore", note=reason)
+
+
+def read_column(
+    name: str,
+    cells: pd.Series,
+    point: str,
+    wanted: ColumnType | None = None,
+    missing: Collection[str] | None = None,
+) -> Column:
+    """Parse a column with the decimal mark `point`, and infer its type unless one is `wanted`.
+
+    `missing` are the words that stand for a gap, in place of the usual ones.
+    """
+    column = _parsed(name, cells, point, wanted, missing)
+    is_gap = np.isnan(column.values)
+    words = as_text(cells[is_gap]).value_counts(sort=False)
+    column = replace(column, missing_words=dict(words), is_declared=bool(wanted))
+    known = column.values[~is_gap]
+    if wanted == "ignore":
+        return column.ignored("as asked")
+    if not len(known) or not np.ptp(known):
+        return column.ignored("it is constant" if len(known) else "it has no values")
+    if column.type == "continuous":
+        if not wanted and is_identifier(name, known):
+            return column.ignored("it is an identifier")
+        return column
+    if len(column.labels) <= MAX_CATEGORIES:
+        return column
+    excess = f"it has {len(column.labels):,} categories, and the limit is {MAX_CATEGORIES}"
+    if wanted:
+        raise SettingError(f"The column '{name}' cannot be categorical: {excess}.")
+    return column.ignored("it is an identifier" if 2 * len(column.labels) > len(cells) else excess)
+
+
+def _parsed(
+    name: str,
+    cells: pd.Series,
+    point: str,
+    wanted: ColumnType | None,
+    missing: Collection[str] | None,
+) -> Column:
+    numbers, others = as_numbers(cells, point)
+    if missing is not None:
+        sentinels = as_numbers(pd.Series(list(missing), dtype="str"), point)[0]
+        cells = without(as_text(cells), missing).mask(np.isin(numbers, sentinels))
+        numbers = np.where(cells.isna(), np.nan, numbers)
+        others = cells[np.isnan(numbers)].dropna()
+    known = numbers[~np.isnan(numbers)]
+    is_fine = len(np.unique(known)) > FEW_VALUES
+    if wanted == "continuous" or (wanted != "categorical" and is_fine and not len(others)):
+        return Column(name, "continuous", numbers)
+    if not wanted and is_fine and 4 * len(known) > len(others):
+        raise SettingError(
+            f"The column '{name}' holds numbers, but also '{others.iloc[0][:60]}' in row "
+            f"{int(others.index[0]) + 1:,} below the header. Mend that, list it with --missing, "
+            "or give the column the type continuous, which takes such cells for missing."
+        )
+    whole_number = rf"^([-+]?\d+){re.escape(point)}0*$"
+    text = as_labels(cells).str.replace(whole_number, r"\1", regex=True)
+    if missing is None and len(known) and not len(others):
+        text = text.mask(np.isnan(numbers) & (text.str.lower() != "none"))
+    elif missing is None:
+        text = without(text, NEVER_LABELS)
+    codes, labels = pd.factorize(text)
+    return Column(name, "categorical", np.where(codes < 0, np.nan, codes), labels=list(labels))
+
+
+def is_identifier(name: str, values: Floats) -> bool:
+    """Whether whole numbers name their rows: by the column's name, or since they count up."""
+    if (values % 1).any():
+        return False
+    steps = np.diff(np.sort(values))
+    is_consecutive = steps.all() and np.median(steps) == 1
+    counts_up = is_consecutive or (np.diff(values) == 1).mean() > 0.9
+    return bool(_IDENTIFIER.fullmatch(name) or counts_up)

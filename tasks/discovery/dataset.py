@@ -1,0 +1,210 @@
+"""From a user's table to complete rows of variables, each in an environment."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from metatransfer.tasks.core.backend import Flags, Ints
+from metatransfer.tasks.core.graph_data import Data
+from metatransfer.tasks.core.settings import SettingError
+from metatransfer.tasks.discovery.column_notes import doubtful_labels, missing_words
+from metatransfer.tasks.discovery.columns import TYPES, Column, ColumnType, read_column
+from metatransfer.tasks.discovery.derived import without_derived
+from metatransfer.tasks.discovery.environments import (
+    BLANK,
+    Environments,
+    arranged,
+    read_environments,
+    with_targets,
+)
+from metatransfer.tasks.discovery.imputation import imputed
+from metatransfer.tasks.files.names import match_name, quoted_list
+from metatransfer.tasks.files.tables import UserTable
+from metatransfer.tasks.files.values import as_text, decimal_point
+
+MIN_ROWS = 20
+MAX_VARIABLES = 300
+_MAX_DROPPED = 0.1
+"""If more of the rows have gaps, those are filled."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says of a table. These are the arguments of `discover`."""
+
+    env: Sequence[str] = ()
+    target_column: str | None = None
+    baseline: object = None
+    types: Mapping[str, str] = field(default_factory=dict)
+    targets: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    missing: Collection[str] | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The rows that can be used.
+
+    Attributes:
+        variables: The names of the columns of `data`, in alphabetical order.
+        environments: Each one's number of rows, with the baseline first.
+        columns: A row for each column of the table: its `column`, `type`, `missing` and `note`.
+    """
+
+    data: Data
+    variables: list[str]
+    environments: dict[str, int]
+    columns: pd.DataFrame
+    notes: list[str]
+
+    @property
+    def ignored(self) -> list[str]:
+        return list(self.columns.query("type == 'ignore'")["column"])
+
+
+def prepare_dataset(
+    table: UserTable, layout: Layout, min_rows: int, random: np.random.Generator
+) -> Dataset:
+    """`min_rows` is what the learner needs of each environment. `random` fills gaps."""
+    cells, names = _without_blank_rows(table.cells), list(table.cells.columns)
+    if len(cells) < MIN_ROWS:
+        raise SettingError(f"The table has {len(cells)} rows, and {MIN_ROWS} are needed.")
+    env = list(dict.fromkeys(match_name(name, names, "column") for name in layout.env))
+    target_column = layout.target_column and match_name(layout.target_column, names, "column")
+    roles = dict.fromkeys(env, "environment") | ({target_column: "target"} if target_column else {})
+    types = {match_name(name, names, "column"): _type(text) for name, text in layout.types.items()}
+    if both := types.keys() & roles:
+        raise SettingError(f"{quoted_list(both)} names the environments, so it takes no type.")
+
+    notes: list[str] = []
+    environments = read_environments(cells, env, target_column, layout.missing or (), notes)
+    point = decimal_point(table)
+    columns = [
+        read_column(name, cells[name], point, types.get(name), layout.missing)
+        for name in names
+        if name not in roles
+    ]
+    environments = with_targets(environments, layout.targets, [c.name for c in columns])
+    targeted = {name for targets in environments.targets for name in targets or ()}
+    columns = [_checked(column, environments, column.name in targeted) for column in columns]
+    _check_variable_count(columns)
+    columns = without_derived(columns, notes)
+    used = sorted(_check_variable_count(columns), key=lambda column: column.name)
+    notes += [*missing_words(used), *doubtful_labels(used, point, layout.missing is None)]
+    if lost := targeted - {column.name for column in used}:
+        notes.append(f"These targets are ignored columns: {quoted_list(sorted(lost))}.")
+
+    kept = _usable_rows(used, environments.of_rows, table.short_rows, notes)
+    environments = environments.only(kept)
+    if BLANK in environments.names and (
+        count := environments.sizes[environments.names.index(BLANK)]
+    ):
+        notes.append(f"The {count:,} rows with a blank environment are kept, as '{BLANK}'.")
+    environments = arranged(environments, layout.baseline, min_rows, notes)
+
+    rows = [
+        (name, role, int(as_text(cells[name]).isna().sum()), "") for name, role in roles.items()
+    ]
+    rows += [(c.name, c.type, int(np.isnan(c.values).sum()), c.note) for c in columns]
+    return Dataset(
+        _data(used, environments, random),
+        [column.name for column in used],
+        dict(zip(environments.names, environments.sizes.tolist(), strict=True)),
+        pd.DataFrame(rows, columns=["column", "type", "missing", "note"]),
+        notes,
+    )
+
+
+def _type(text: str) -> ColumnType:
+    return cast(ColumnType, match_name(text, TYPES, "type"))
+
+
+def _without_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
+    """The index still holds each row's number."""
+    blank = cells
+    for name in cells:
+        blank = blank[as_text(blank[name]).isna()]
+    return cells.drop(blank.index) if len(blank) else cells
+
+
+def _checked(column: Column, environments: Environments, is_target: bool) -> Column:
+    """Ignore a column that is mostly missing, or that only restates the environment."""
+    if column.type == "ignore" or column.is_declared:
+        return column
+    if np.isnan(column.values).mean() > 0.5:
+        return column.ignored("over half of its values are missing")
+    ranges = pd.Series(column.values).groupby(environments.of_rows).agg(["min", "max"]).dropna()
+    if ranges["min"].equals(ranges["max"]) and not is_target:
+        return column.ignored("it is constant within each environment")
+    return column
+
+
+def _check_variable_count(columns: Sequence[Column]) -> list[Column]:
+    """Returns those that are not ignored."""
+    used = [column for column in columns if column.type != "ignore"]
+    if len(used) > MAX_VARIABLES:
+        raise SettingError(
+            f"The table has {len(used)} variables, and the limit is {MAX_VARIABLES}. Leave some "
+            "out, or give them the type ignore."
+        )
+    if len(used) < 2:
+        ignored = [column for column in columns if column.type == "ignore"]
+        reasons = "".join(f" '{c.name}' is ignored: {c.note}." for c in ignored[:20])
+        raise SettingError(f"Two variables are needed, and the table has {len(used)}.{reasons}")
+    return used
+
+
+def _usable_rows(
+    columns: Sequence[Column], environment: Ints, short_rows: int, notes: list[str]
+) -> Flags:
+    """Without copies, and without gaps unless that would cost too many. Its note goes first."""
+    gaps = np.sum([np.isnan(column.values) for column in columns], axis=0)
+    kept = gaps == 0
+    if kept.mean() < 1 - _MAX_DROPPED:
+        kept = 2 * gaps <= len(columns)
+        notes.append(
+            f"Filled {gaps[kept].sum():,} gaps in {(gaps[kept] > 0).sum():,} rows with draws from "
+            "what the other columns predict. That suits values which are missing at random."
+        )
+    dropped, total = (~kept).sum() + short_rows, len(kept) + short_rows
+    notes.insert(0, f"Dropped {dropped:,} of {total:,} rows for missing values.")
+    copies = _copied_rows(columns, environment) & kept
+    if copies.any():
+        notes.append(f"Dropped {copies.sum():,} rows that are copies of others.")
+    kept &= ~copies
+    if kept.sum() < MIN_ROWS or any(np.isnan(column.values[kept]).all() for column in columns):
+        emptiest = max(columns, key=lambda column: np.isnan(column.values).sum())
+        raise SettingError(f"Too few rows are left. {notes[0]} Most gaps are in '{emptiest.name}'.")
+    return kept
+
+
+def _copied_rows(columns: Sequence[Column], environment: Ints) -> Flags:
+    """Flag repeated rows, if some measurement is so fine that chance would not repeat them."""
+    hashes = pd.util.hash_array(environment)
+    for column in columns:
+        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(column.values)
+    copies = pd.Series(hashes).duplicated().to_numpy()
+    if not copies.any():
+        return copies
+    distinct = [len(np.unique(c.values[~copies])) for c in columns if c.type == "continuous"]
+    has_fine_measurement = max(distinct, default=0) > 0.9 * (~copies).sum()
+    return copies & has_fine_measurement
+
+
+def _data(
+    columns: Sequence[Column], environments: Environments, random: np.random.Generator
+) -> Data:
+    is_kept = environments.of_rows >= 0
+    environment = environments.of_rows[is_kept]
+    values = [column.values[is_kept] for column in columns]
+    are_categorical = [column.type == "categorical" for column in columns]
+    if any(np.isnan(column).any() for column in values):
+        values = imputed(values, are_categorical, environment, random)
+    states = np.zeros(len(columns), int)
+    for index in np.flatnonzero(are_categorical):
+        categories, codes = np.unique(values[index], return_inverse=True)
+        values[index], states[index] = codes.astype(np.int16), len(categories)
+    targets = [[c.name in (names or ()) for c in columns] for names in environments.targets]
+    return Data(np.stack(values).T, states, environment, np.array(targets, bool))

@@ -1,0 +1,105 @@
+"""From cells of any kind to text or numbers, with NaN where a value is missing."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
+
+from metatransfer.tasks.core.backend import Floats
+from metatransfer.tasks.core.settings import SettingError
+from metatransfer.tasks.files.names import folded, tidy
+from metatransfer.tasks.files.tables import UserTable
+
+NEVER_LABELS = ("n/a", "#n/a", "nan", "<na>", "?")
+"""Words that stand for a gap in any column."""
+OFTEN_GAPS = ("na", "null")
+"""Words that programs write for a gap, but that may also be a site or a genotype."""
+_NO_NUMBER = r"(?i)none|missing|n\.?[ad]\.?|[-–—.]+|[-+]?inf(inity)?|#.+[!?]"
+"""More words that stand for a gap among numbers."""
+_DECORATION = "[ \xa0\u202f'\u2019%$€£]"
+_MINUS = "[\u2010-\u2013\u2212]"
+_THOUSANDS = {".": ",", ",": "."}
+"""The thousands separator that goes with each decimal mark."""
+_SAMPLE_SIZE = 2000
+
+
+def _number_pattern(point: str) -> str:
+    mark, thousands = re.escape(point), re.escape(_THOUSANDS[point])
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}})+)"
+    return rf"[-+]?(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return is_numeric_dtype(column) and not is_bool_dtype(column)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """The cells as they were typed. Only a blank one is missing."""
+    text = column.astype("str").str.strip()
+    if is_numeric(column):
+        text = text.str.removesuffix(".0")
+    return text.mask(column.isna() | (text == ""))
+
+
+def as_text_or_gap(column: pd.Series) -> pd.Series:
+    """For a column that holds no labels, in which `NA` and the like are missing too."""
+    return without(as_text(column), NEVER_LABELS + OFTEN_GAPS)
+
+
+def without(text: pd.Series, words: Collection[str]) -> pd.Series:
+    """With these words missing, in any letter case."""
+    return text.mask(text.str.lower().isin([word.lower() for word in words]))
+
+
+def as_labels(column: pd.Series) -> pd.Series:
+    """Text in which `north` is `North`. Case still counts in short ones, like `Aa` and `aa`."""
+    text = as_text(column)
+    spellings = text.dropna().unique()
+    if len(spellings) > _SAMPLE_SIZE:
+        return text
+    first_spellings: dict[str, str] = {}
+    labels = {}
+    for spelling in spellings:
+        key = folded(spelling) if len(spelling) > 2 else spelling
+        labels[spelling] = first_spellings.setdefault(key, tidy(spelling))
+    return text.map(labels) if any(a != b for a, b in labels.items()) else text
+
+
+def as_numbers(column: pd.Series, point: str) -> tuple[Floats, pd.Series]:
+    """The numbers, and the cells that hold something else than a number or a gap."""
+    if is_numeric(column):
+        numbers, non_numbers = column, column.iloc[:0]
+    else:
+        text = as_text_or_gap(column)
+        plain = text.str.replace(_DECORATION, "", regex=True).str.replace(_MINUS, "-", regex=True)
+        if plain.str.endswith((")", "-")).any():  # as accountants write negative numbers
+            plain = plain.str.replace(r"^\((.*)\)$|^(.+)-$", r"-\1\2", regex=True)
+        valid = plain.str.fullmatch(_number_pattern(point))
+        digits = plain.where(valid).str.replace(_THOUSANDS[point], "")
+        numbers = digits.str.replace(",", ".").astype("float64[pyarrow]")
+        non_numbers = text[~valid].dropna()
+        non_numbers = non_numbers[~non_numbers.str.fullmatch(_NO_NUMBER)]
+    values = numbers.to_numpy(float, na_value=np.nan)
+    return np.where(np.isfinite(values), values, np.nan), non_numbers
+
+
+def decimal_point(table: UserTable) -> str:
+    """The mark under which more of a table's cells are numbers."""
+    sample = table.cells.iloc[:: 1 + len(table.cells) // _SAMPLE_SIZE]
+    points, commas = (
+        pd.DataFrame({name: as_numbers(sample[name], mark)[0] for name in sample}) for mark in ".,"
+    )
+    if lead := points.count().sum() - commas.count().sum():
+        return "." if lead > 0 else ","
+    if table.separator != ";":
+        return "."
+    for name in sample:
+        if not points[name].rank().equals(commas[name].rank()):
+            example = sample[name][points[name].notna() & (points[name] != commas[name])].iloc[0]
+            raise SettingError(
+                f"In the column '{name}', '{example}' may have a decimal mark or a thousands "
+                "separator. Save the table without thousands separators, or with more decimals."
+            )
+    return "."

@@ -1,1 +1,0 @@
-"""Reading users' tables and reference graphs. Every fault in them is a `SettingError`."""

@@ -1,0 +1,1 @@
+"""Kernels for the neural learners of graphs."""

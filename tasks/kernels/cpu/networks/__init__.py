@@ -1,0 +1,1 @@
+"""Kernels that pretrain and adapt networks, mixtures and linear models."""

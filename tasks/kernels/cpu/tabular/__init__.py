@@ -1,0 +1,1 @@
+"""Kernels that adapt tables of logits within an episode."""

@@ -1,0 +1,1 @@
+"""SIMD vectors, and the arrays and factorisations that kernels build from them."""

@@ -1,0 +1,89 @@
+"""Convergence recomputed from stored traces must equal that of a new run."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import metatransfer
+from metatransfer import InputError
+from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
+from metatransfer.analysis.results import traces
+from metatransfer.analysis.results.folder import Folder
+from metatransfer.analysis.results.reader import Results
+from tests.study.helpers import finished_cells, run, small
+
+DIRECTION = {
+    "replicates": 12,
+    "settings": {"episodes": 60, "episode_length": 10, "categories": 4},
+    "arms": [
+        {"name": "noisy", "settings": {"inner_lr": 2, "meta_lr": 4, "intervention": "either"}},
+        {"name": "slow", "settings": {"inner_lr": 0.3}},
+        {
+            "name": "wild",
+            "settings": {
+                "scm": "spline",
+                "inner_lr": 2,
+                "meta_lr": 4,
+                "pretrain_steps": 2,
+                "pretrain_samples": 50,
+                "hidden_units": 4,
+            },
+        },
+    ],
+}
+GRAPH = {
+    "replicates": 8,
+    "settings": {"task": "graph", "variables": 3, "episodes": 30, "pretrain_steps": 60},
+    "sweep": {"meta_lr": [0.2, 3], "sparsity": [0.001, 9]},
+}
+
+
+@pytest.mark.parametrize("study", [DIRECTION, GRAPH], ids=["direction", "graph"])
+def test_it_equals_a_new_run(tmp_path, monkeypatch, study):
+    monkeypatch.setattr(traces, "_BATCH_ROWS", 47)
+    cells = finished_cells(study, tmp_path / "first")
+    rules = [ConvergenceRule(0.7, 3), ConvergenceRule(0.999, None), ConvergenceRule(None, 25)]
+    decision = cells[0].task.decision
+    recomputed = RecomputedConvergence(cells, decision, rules)
+    statuses = set()
+    for number, rule in enumerate(rules):
+        new_cells = finished_cells(study, tmp_path / str(number), overrides=rule.changes)
+        for old, new in zip(cells, new_cells, strict=True):
+            cell = recomputed.under(old, rule)
+            for name in ["status", *decision.times, "threshold", "hold"]:
+                np.testing.assert_array_equal(cell.column(name), new.column(name))
+            assert cell.headline == new.headline
+            assert not cell.floors
+            statuses.update(new.runs["status"])
+    assert statuses >= {"converged", "wrong", "censored"}
+    if study is DIRECTION:
+        assert "diverged" in statuses
+
+
+def test_the_report_says_so_and_changes_no_table(tmp_path):
+    run(small(), tmp_path)
+    before = pd.read_parquet(tmp_path / "runs")
+    page = metatransfer.report(tmp_path, threshold=0.8, hold=3).read_text()
+    assert "decided again" in page and "--threshold=0.8 --hold=3" in page
+    medians = pd.read_csv(tmp_path / "report/tables/direction-cells.csv")["median"]
+    assert (medians < [cell.headline.value for cell in cells_of(Results(Folder(tmp_path)))]).all()
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "runs"), before)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "message"),
+    [
+        ({"trace_every": 0}, {"hold": 3}, "trace_every = 0"),
+        ({"trace_every": 2}, {"threshold": 0.9}, "trace_every = 2"),
+        ({}, {"threshold": 95}, "between 0.5 and 1"),
+        ({}, {"threshold": float("nan")}, "between 0.5 and 1"),
+        ({}, {"hold": 0}, "whole number"),
+        ({}, {"measures": ["speed"]}, "no measure 'speed'.*mean_delta"),
+        ({"task": "adaptation", "episode_length": 3}, {"hold": 3}, "do not apply"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(tmp_path, settings, options, message):
+    run(small(settings={"episodes": 20, **settings}), tmp_path)
+    with pytest.raises(InputError, match=message):
+        metatransfer.report(tmp_path, **options)
