@@ -25,7 +25,7 @@ from metatransfer.analysis.tables.table import markdown
 def search(rates: tuple[float, float], lengths: tuple[int, int], **options: int) -> dict[str, Any]:
     ends = {"inner_lr": rates, "episode_length": lengths}
     space = {name: {"low": low, "high": high, "log": True} for name, (low, high) in ends.items()}
-    return {"sampler": "classic", "race": False, "space": space, **options}
+    return {"race": False, "space": space, **options}
 
 
 CATEGORIES = {

@@ -17,11 +17,10 @@ from scipy.special import expit
 
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.study.config.load import load_study
-from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.planning.manifest import manifest_of
-from metatransfer.study.planning.sweep import CellPlan, expand
+from metatransfer.study.planning.manifest import plan_study
+from metatransfer.study.planning.sweep import CellPlan
+from metatransfer.study.storage.index import run_ids
 from metatransfer.study.storage.store import Store
-from metatransfer.study.workers.messages import run_ids
 
 REPLICATES, EPISODES = 1000, 100
 STUDY = {
@@ -76,9 +75,9 @@ def simulate(cell: CellPlan, random: np.random.Generator) -> dict[str, pa.Table]
 
 
 def fill(folder: Path) -> None:
-    spec, resolve, random = load_study(STUDY), Resolver(), np.random.default_rng(0)
-    cells = expand(spec, resolve)
-    store = Store(Folder(folder), manifest_of(spec, cells, resolve))
+    planned, random = plan_study(load_study(STUDY)), np.random.default_rng(0)
+    cells = planned.cells
+    store = Store(Folder(folder), planned.manifest)
     for cell in cells:
         store.append(simulate(cell, random))
     store.compact()

@@ -74,7 +74,7 @@ def with_ours(seed: int, prune: bool, *options: str) -> tuple[float, dict[str, A
     spans = {"inner_lr": RATES, "episode_length": LENGTHS}
     space = {name: {"low": low, "high": high, "log": True} for name, (low, high) in spans.items()}
     search = {"trials": TRIALS, "replicates": SCMS, "prune": prune, "space": space}
-    search |= {"sampler": "classic", "race": False}  # the same work as Tune's
+    search |= {"race": False}  # the same work as Tune's
     study = {"seed": seed, "replicates": 1, "settings": SETTINGS, "search": search}
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "study.yaml").write_text(json.dumps(study))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from metatransfer.analysis.discovery.result import Discovery
     from metatransfer.analysis.figures.plot import plot
     from metatransfer.analysis.report.build import report
-    from metatransfer.analysis.report.dataframes import load
+    from metatransfer.analysis.results.load import load
     from metatransfer.analysis.tables.summary import summary
     from metatransfer.errors import InputError
     from metatransfer.study.commands.check import check
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     )
     from metatransfer.tasks.core.settings import Settings
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CPD",
     "SCM",
@@ -105,7 +105,7 @@ _HOMES = {
     "doctor": "study.commands.doctor",
     "fit": "study.commands.laws.fit",
     "init": "study.presets",
-    "load": "analysis.report.dataframes",
+    "load": "analysis.results.load",
     "plan": "study.commands.plan",
     "plot": "analysis.figures.plot",
     "predict": "study.commands.laws.predict",

@@ -5,6 +5,10 @@ class InputError(ValueError):
     """A study file, option or results folder that cannot be used. The message says why."""
 
 
+class SettingError(InputError):
+    """A setting, or a combination of settings, that cannot be run."""
+
+
 class CombinationError(InputError):
     """Settings that are each valid, and that do not go together."""
 

@@ -36,8 +36,7 @@ class Measure:
             product is the time at which a run is censored.
         floor: The measure that holds this one's value under perfect evidence.
         is_secret: Whether no user of the method could know it, so that a search on it is an oracle.
-        is_added: Whether it is newer than the first release, so that stored runs may lack it and a
-            user's class may have taken its name.
+        meaning: What it measures, for the reference page.
     """
 
     name: Name
@@ -47,8 +46,8 @@ class Measure:
     budget: tuple[Name, ...] = ()
     floor: Name | None = None
     is_secret: Annotated[bool, _NOT_STORED] = False
-    is_added: Annotated[bool, _NOT_STORED] = False
     warning: FlagWarning | None = None
+    meaning: Annotated[str, _NOT_STORED] = ""
 
     @property
     def statistic(self) -> str:
@@ -145,6 +144,7 @@ class TaskDescription:
     """A task's results, as written into the manifest. Each table also gets a `run_id` column.
 
     Attributes:
+        meanings: What each column of the `tables` holds, for the reference page.
         shown: The measures that summaries show beside the objective.
         laws: The measures that the report fits laws to, besides the objective.
         tuned_on: What a search optimises by default, if that is not the objective.
@@ -154,6 +154,7 @@ class TaskDescription:
     measures: tuple[Measure, ...]
     objective: Name | None
     tables: dict[Name, dict[Name, Kind]] = field(default_factory=dict)
+    meanings: Annotated[dict[Name, str], _NOT_STORED] = field(default_factory=dict)
     curves: tuple[Curve, ...] = ()
     matrices: tuple[Matrix, ...] = ()
     choices: Choices | None = None

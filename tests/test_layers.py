@@ -4,53 +4,29 @@ import ast
 from functools import cache
 from pathlib import Path
 
+import networkx as nx
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = [
-    "tasks/core",
-    "tasks/kernels/cpu",
-    "tasks/kernels/gpu",
-    "tasks/common",
-    "tasks/common/dags",
-    "tasks/io",
-    "tasks/bivariate/scms",
-    "tasks/bivariate/cpds",
-    "tasks/bivariate/methods",
-    "tasks/bivariate",
-    "tasks/bivariate/direction",
-    "tasks/bivariate/encoder",
-    "tasks/graphs/scms",
-    "tasks/graphs/sources",
-    "tasks/graphs/learners",
-    "tasks/graphs/learners/neural",
-    "tasks/graphs/learners/observational",
-    "tasks/graphs/learners/mechanism_shift",
-    "tasks/graphs/learners/order_search",
-    "tasks/graphs/learners/model_averaging",
-    "tasks/graphs",
-    "tasks/invariance/sources",
-    "tasks/invariance/methods",
-    "tasks/invariance",
-    "tasks/plugins",
-    "tasks/plugins/checks",
-    "analysis/results",
-    "analysis/stats",
-    "analysis/laws",
-    "analysis/figures",
-    "analysis/report",
-    "analysis/report/discovery",
-    "analysis/papers",
-    "study/search",
-    "study/presets",
-    "study/config",
-    "study/workers",
-    "study/workers/ray",
-    "study/storage",
-    "study/scheduler",
-    "study/commands",
-    "study/cli",
-]
+FOLDERS = """
+tasks/core
+tasks/kernels/cpu tasks/kernels/cpu/vectors tasks/kernels/cpu/draws tasks/kernels/cpu/networks
+tasks/kernels/cpu/decisions tasks/kernels/cpu/tabular tasks/kernels/cpu/graphs tasks/kernels/gpu
+tasks/common tasks/common/dags tasks/files
+tasks/bivariate/scms tasks/bivariate/cpds tasks/bivariate/methods
+tasks/bivariate tasks/bivariate/direction tasks/bivariate/encoder
+tasks/graphs/scms tasks/graphs/sources tasks/graphs/learners tasks/graphs/learners/regression
+tasks/graphs/learners/neural tasks/graphs/learners/observational
+tasks/graphs/learners/order_search tasks/graphs/learners/model_averaging tasks/graphs
+tasks/discovery
+tasks/invariance/sources tasks/invariance/methods tasks/invariance
+tasks/plugins tasks/plugins/checks
+analysis/results analysis/stats analysis/searches analysis/cells
+analysis/laws/fitting analysis/laws/predicting analysis/tables analysis/report/findings
+analysis/figures analysis/figures/kinds analysis/report analysis/discovery analysis/papers
+study/presets study/config study/search study/planning study/storage
+study/workers study/workers/ray study/scheduler study/commands study/commands/laws study/cli
+""".split()  # noqa: SIM905
 FAMILIES = ("tasks/bivariate", "tasks/graphs", "tasks/invariance")
 # It names the bases of all components for the type checker, and imports none when it runs.
 REGISTRY = "tasks/core/registry.py"
@@ -90,6 +66,22 @@ def test_every_folder_with_code_has_a_place_in_the_order():
         if any(imported_modules(path))
     }
     assert with_code == set(FOLDERS)
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions and for the type checker count too."""
+    files = {
+        ".".join(("metatransfer", *path.relative_to(ROOT).with_suffix("").parts)): path
+        for package in ("tasks", "analysis", "study")
+        for path in (ROOT / package).rglob("*.py")
+    }
+    graph = nx.DiGraph(
+        (name, target)
+        for name, path in files.items()
+        for module in imported_modules(path)
+        for target in files.keys() & {module, module.rpartition(".")[0]}
+    )
+    assert [each for each in nx.strongly_connected_components(graph) if len(each) > 1] == []
 
 
 @pytest.mark.parametrize("folder", FOLDERS)

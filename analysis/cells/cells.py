@@ -83,7 +83,7 @@ class CellResults:
             return other.planned_runs
         manifest = self.results.manifest
         if not manifest.precision:
-            return manifest.replicates
+            return self.record.replicates or manifest.replicates
         values = self.column(self.task.headline.name)
         return replicates_wanted(manifest, self.record, self.units.replicates, values)
 

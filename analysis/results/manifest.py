@@ -5,28 +5,27 @@ import math
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from metatransfer.analysis.results.folder import Folder
+from metatransfer.analysis.results.migrations import FORMAT, migrate, stored_column
 from metatransfer.analysis.results.part_files import is_ours
 from metatransfer.errors import DamageError, InputError
 from metatransfer.schema import Kind, Name, TaskDescription, Value
 
-FORMAT = 2
-"""In format 1, parts had no checksums, and a commit had none for a table that it gave no rows."""
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = ".manifest.json"
 """A copy, from which `run` restores the manifest."""
 INDEPENDENT_TABLES = ("trials", "races", "failures")
 """The other tables are committed together with `runs`."""
 INPUTS = "inputs"
+SUPERSEDED = "superseded"
+"""The folder of the rows that others have replaced. It has a folder for each table."""
 METRICS = "metrics"
 """The column of `trials` that only a study with constraints or two objectives has."""
-Sampler = Literal["tpe", "gp", "qmc", "random", "grid", "classic"]
-"""`classic` is TPE as the first release ran it."""
 
 _Fingerprint = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]
 _TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
@@ -158,10 +157,7 @@ class EarlierSpace(_Record):
 
 
 class SearchRecord(_Record):
-    """A cell's hyperparameter search: `repeats` independent ones of `trials` trials each.
-
-    The defaults are what the first release did.
-    """
+    """A cell's hyperparameter search: `repeats` independent ones of `trials` trials each."""
 
     trials: int
     replicates: int
@@ -173,8 +169,8 @@ class SearchRecord(_Record):
     oracle: bool = False
     """Whether the search sees the truth that the reported runs are scored on."""
     prune: bool = False
-    sampler: Sampler = "classic"
-    race: bool = False
+    sampler: str
+    race: bool
     second_objective: Name | None = None
     constraints: dict[Name, Constraint] = {}
     penalties: dict[Name, float] = {}
@@ -205,7 +201,7 @@ class SearchRecord(_Record):
 
     @property
     def first_space(self) -> Domains:
-        """The space before any widening, from which the cell's id was made."""
+        """The space before any widening."""
         return self.earlier[0].space if self.earlier else self.space
 
     def penalty_of(self, measure: str) -> float | None:
@@ -216,16 +212,6 @@ class SearchRecord(_Record):
         matching = (names for choices, names in self.ignored if choices.items() <= point.items())
         unused = next(matching, ())
         return {name: value for name, value in point.items() if name not in unused}
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        """The fields that cannot change when a folder is resumed."""
-        keys = {"replicates", "repeats", "objective", "space"}
-        newer = "prune", "second_objective", "constraints", "share"
-        keys |= {key for key in newer if getattr(self, key)}
-        if self.sampler not in ("tpe", "classic"):
-            keys.add("sampler")
-        return self.model_dump(include=keys, exclude_none=True)
 
 
 class CellRecord(_Record):
@@ -251,6 +237,12 @@ class CellRecord(_Record):
     """The settings of the study's search that this cell does not use."""
     time_limit: float | None = None
     """The seconds that each run may take."""
+    revisions: dict[str, int] = {}
+    """Which code computes it: the revision of each component, by a name such as `method: enco`."""
+    removed: str | None = None
+    """The key in `migrations.UPGRADE_STEPS` of something that it used, and that is now gone."""
+    replicates: int | None = None
+    """If it can no longer be run, the study's replicates when it last could."""
 
     @property
     def follows(self) -> str | None:
@@ -262,6 +254,10 @@ class Manifest(_Record):
     """A study as resolved, and how it was run.
 
     Attributes:
+        superseded: The cells whose code has since changed. Their rows are in `superseded`.
+        versions: Each combination of our code and its libraries that has computed for this folder.
+        has_checksums: False for an old folder that `run` has not yet migrated. Its parts have no
+            checksums, and a commit has no part in a table that it gave no rows.
         defaults: The defaults in force when the study began, for each way in which its cells
             choose their task, SCM, CPD and method.
         precision: If set, a cell takes only as many of the `replicates` as this needs.
@@ -281,14 +277,14 @@ class Manifest(_Record):
     hardware: tuple[dict[str, Value], ...] = ()
     precision: float | None = None
     folder_id: str = ""
+    superseded: tuple[CellRecord, ...] = ()
+    has_checksums: bool = True
 
     @property
     def metrics_column(self) -> str | None:
-        """What `METRICS` is called in `trials`, where a user's setting may have that name."""
-        if not any(cell.search and cell.search.metrics for cell in self.cells):
-            return None
-        renamed = f"builtin_{METRICS}"
-        return renamed if renamed in self.tables["trials"] else METRICS
+        """The column of `trials` that holds `METRICS`. None if no search has any."""
+        has_metrics = any(cell.search and cell.search.metrics for cell in self.cells)
+        return stored_column(METRICS, self.tables["trials"]) if has_metrics else None
 
     @property
     def task_tables(self) -> list[str]:
@@ -303,9 +299,8 @@ class Manifest(_Record):
 
 
 def measure_column(task: TaskDescription, name: str) -> str:
-    """The column of a measure that a search names. It may have given way to a user's name."""
-    renamed = f"builtin_{name}"
-    return renamed if any(measure.name == renamed for measure in task.measures) else name
+    """Return the column of `runs` that holds a measure which a search names."""
+    return stored_column(name, [measure.name for measure in task.measures])
 
 
 def holds_results(folder: Folder) -> bool:
@@ -328,7 +323,7 @@ def read_manifest(folder: Folder, name: str = MANIFEST) -> Manifest:
         raise lost("is missing", f"it has no {name}")
     text = folder.read(name)
     try:
-        version, manifest = _parsed(text)
+        version, manifest = _parse(text)
     except (ValueError, KeyError, TypeError, RecursionError, OverflowError) as error:
         raise lost("is damaged", f"its {name} is damaged, or another program's") from error
     if manifest is None:
@@ -340,8 +335,8 @@ def read_manifest(folder: Folder, name: str = MANIFEST) -> Manifest:
 
 
 @lru_cache(maxsize=1)
-def _parsed(text: bytes) -> tuple[int, Manifest | None]:
-    """Its format, and itself unless that is newer. `run` reads it before and after locking."""
+def _parse(text: bytes) -> tuple[int, Manifest | None]:
+    """Return the stored format and, unless that is newer than ours, the migrated manifest."""
     content = json.loads(text)
     version = int(content["format"])
-    return version, Manifest.model_validate(content) if version <= FORMAT else None
+    return version, Manifest.model_validate(migrate(content)) if version <= FORMAT else None

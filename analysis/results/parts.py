@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from metatransfer.analysis.results.checksums import checksum_matches, has_checksum
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import Manifest
-from metatransfer.analysis.results.part_files import current_parts, is_stray
+from metatransfer.analysis.results.manifest import SUPERSEDED, Manifest
+from metatransfer.analysis.results.part_files import commit_span, current_parts, is_stray
 from metatransfer.errors import DamageError, InputError
 
 MISSING = "is missing"
@@ -27,9 +27,14 @@ class Parts:
 
     def current(self, table: str) -> list[str]:
         """The files that hold each row once. A running driver may merge them at any moment."""
+        if table.startswith(
+            f"{SUPERSEDED}/"
+        ):  # These are never merged, so their spans may overlap.
+            names = sorted(filter(commit_span, self._folder.entries(table)))
+            return [f"{table}/{name}" for name in names]
         listed = "runs" if table in self._manifest.task_tables else table
         names = current_parts(self._folder.entries(listed))
-        if listed != table and self._manifest.format == 1:  # which had no empty parts
+        if listed != table and not self._manifest.has_checksums:  # It has no empty parts either.
             present = self._folder.entries(table)
             names = [name for name in names if name in present]
         return [f"{table}/{name}" for name in names]
@@ -68,7 +73,7 @@ class Parts:
         if has_checksum(content):
             if not checksum_matches(file, content):
                 raise self._damage(file, "is damaged (its checksum does not match)")
-        elif self._manifest.format > 1:
+        elif self._manifest.has_checksums:
             raise self._damage(file, "is damaged (its checksum is gone)")
         try:
             yield pa.py_buffer(content)

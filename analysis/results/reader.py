@@ -11,7 +11,12 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import Manifest, measure_column, read_manifest
+from metatransfer.analysis.results.manifest import (
+    SUPERSEDED,
+    Manifest,
+    measure_column,
+    read_manifest,
+)
 from metatransfer.analysis.results.parts import Parts, describe_stray, in_threads
 from metatransfer.errors import InputError, InputWarning
 from metatransfer.schema import FAILED_STATUSES
@@ -39,7 +44,7 @@ class Results:
         self, table: str, columns: Sequence[str] | None = None, where: ds.Expression | None = None
     ) -> pa.Table:
         """Part of a table, in Arrow. The read is retried if the driver merges its files away."""
-        schema = self.manifest.arrow_schema(table)
+        schema = self.manifest.arrow_schema(table.removeprefix(f"{SUPERSEDED}/"))
         names = schema.names if columns is None else list(columns)
 
         def read(file: str) -> pa.Table:
@@ -106,7 +111,7 @@ class Results:
 
     @cached_property
     def races(self) -> pd.DataFrame:
-        """Empty for a folder of the first release, which has no such table."""
+        """The table `races` in order, which is empty for a folder that has no such table."""
         if "races" not in self.manifest.tables:
             return pd.DataFrame(columns=["cell_id", "repeat", "trial", "stage"])
         order = ["cell_id", "repeat", "stage", "trial"]

@@ -39,7 +39,7 @@ def replicates_wanted(
             break
         count, was_precise = math.ceil(count * _GROWTH), precise
     begun = int(replicates.max(initial=-1)) + 1
-    return min(manifest.replicates, max(count, begun))
+    return min(cell.replicates or manifest.replicates, max(count, begun))
 
 
 def is_precise(estimate: Estimate | None, precision: float) -> bool:

@@ -168,12 +168,18 @@ def init(preset: Annotated[str | None, Argument(metavar="[PRESET]")] = None) -> 
 
 
 @app.command()
-def plan(study: _Study, assignments: _Set = None) -> None:
+def plan(
+    study: _Study,
+    assignments: _Set = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Also say what `run` would compute again there.")
+    ] = None,
+) -> None:
     """Check a study, and forecast its time, memory and disk."""
     from metatransfer.study.cli import terminal
 
     with exit_on_error():
-        terminal.show_plan(metatransfer.plan(study, overrides=_overrides(assignments)))
+        terminal.show_plan(metatransfer.plan(study, out, overrides=_overrides(assignments)))
 
 
 @app.command()

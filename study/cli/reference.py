@@ -1,8 +1,8 @@
 """The reference pages. Names, types, defaults and limits come from the classes themselves."""
 
+import inspect
 import itertools
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -10,10 +10,9 @@ from pydantic.fields import FieldInfo
 
 from metatransfer.analysis.tables.table import markdown
 from metatransfer.study.config.resolve import compositions, task_of
-from metatransfer.study.planning.manifest import COMMON_COLUMNS, OPTIONAL_COLUMNS
+from metatransfer.study.planning.columns import COMMON_COLUMNS, OPTIONAL_COLUMNS
 from metatransfer.tasks.core.registry import TASKS
 
-_MEANINGS = tomllib.loads(Path(__file__).with_name("meanings.toml").read_text("utf-8"))
 _NOTICE = "`make reference` writes this page from the code."
 _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 _MAX_LISTED = 4
@@ -26,10 +25,6 @@ def pages() -> dict[str, str]:
     return {"settings.md": "\n".join(_settings()), "columns.md": "\n".join(_columns())}
 
 
-def _meaning(kind: str, name: str, task: str) -> str:
-    return str(_MEANINGS[kind].get(task, {}).get(name) or _MEANINGS[kind]["all"][name])
-
-
 def _settings() -> Iterator[str]:
     yield (
         "# Settings\n\nAll settings share one namespace, and each is a column of the results. The "
@@ -37,7 +32,7 @@ def _settings() -> Iterator[str]:
         f"{_NOTICE}\n"
     )
     for task in TASKS.paths:
-        yield f"## {task}\n\n{_MEANINGS['tasks'][task]}\n"
+        yield f"## {task}\n\n{inspect.getdoc(TASKS.load({'task': task}))}\n"
         yield from _task_settings(task)
 
 
@@ -63,9 +58,9 @@ def _task_settings(task_name: str) -> Iterator[str]:
         {
             "setting": f"`{name}`",
             "only with": _only_with([choice for choice, _ in uses], all_choices),
-            "default": _default(uses, options),
+            "default": _by_choice(uses, options, lambda field: _text(field.default)),
             "values": "; ".join(dict.fromkeys(filter(None, (_values(f) for _, f in uses)))),
-            "meaning": _meaning("settings", name, task_name),
+            "meaning": _by_choice(uses, options, lambda field: field.description or ""),
         }
         for name, uses in sorted(uses_by_setting.items())
         if name not in ("scm", "cpd")
@@ -101,24 +96,23 @@ def _only_with(choices: Sequence[_Choice], all_choices: Sequence[_Choice]) -> st
     )
 
 
-def _default(uses: Sequence[_Use], options: Mapping[str, list[str]]) -> str:
-    """A setting's default or, if it varies, its defaults by the fewest choices that decide it."""
-    if len({field.default for _, field in uses}) == 1:
-        return _text(uses[0][1].default)
+def _by_choice(
+    uses: Sequence[_Use], options: Mapping[str, list[str]], text_of: Callable[[FieldInfo], str]
+) -> str:
+    """Give a setting's default or meaning or, if it varies, each by the choices that decide it."""
+    if len({text_of(field) for _, field in uses}) == 1:
+        return text_of(uses[0][1])
     for keys in _subsets(list(options)[::-1]):
-        pairs = [(" ".join(choice[key] for key in keys), field.default) for choice, field in uses]
-        default_by_label = dict(pairs)
-        if len(default_by_label) == len(set(pairs)):
+        pairs = [(" ".join(choice[key] for key in keys), text_of(field)) for choice, field in uses]
+        if len(dict(pairs)) == len(set(pairs)):
             break
-    groups: dict[object, list[str]] = {}
-    for label, default in default_by_label.items():
-        groups.setdefault(default, []).append(label)
-    texts = {value: f"{_text(value)} for {_names(labels)}" for value, labels in groups.items()}
-    usual = max(groups, key=lambda value: len(groups[value]))
-    if len(keys) > 1 or len(groups[usual]) > _MAX_LISTED:
-        del texts[usual]
-        return "; ".join([*texts.values(), f"else {_text(usual)}"])
-    return "; ".join(texts.values())
+    groups: dict[str, list[str]] = {}
+    for label, text in dict(pairs).items():
+        groups.setdefault(text, []).append(label)
+    usual = max(groups, key=lambda text: len(groups[text]))
+    is_long = len(keys) > 1 or len(groups[usual]) > _MAX_LISTED
+    texts = [f"{_names(labels)}: {text}" for text, labels in groups.items() if text != usual]
+    return "; ".join([*texts, f"{'else' if is_long else _names(groups[usual])}: {usual}"])
 
 
 def _values(field: FieldInfo) -> str:
@@ -148,7 +142,7 @@ def _columns() -> Iterator[str]:
     )
     for table, columns in COMMON_COLUMNS.items():
         yield f"## {table}\n"
-        yield _column_table(columns | OPTIONAL_COLUMNS.get(table, {}), table)
+        yield _column_table(columns | OPTIONAL_COLUMNS.get(table, {}))
     for task in TASKS.paths:
         description = task_of({"task": task}).description
         yield f"## {task}\n"
@@ -159,20 +153,21 @@ def _columns() -> Iterator[str]:
                     "type": measure.kind,
                     "unit": measure.unit,
                     "better": measure.better or "",
-                    "meaning": _meaning("columns", measure.name, task),
+                    "meaning": measure.meaning,
                 }
                 for measure in description.measures
             ]
         )
-        for table, columns in description.tables.items():
-            yield _column_table(columns, task, f"in `{table}`")
+        for table, kinds in description.tables.items():
+            declared = {name: (kind, description.meanings[name]) for name, kind in kinds.items()}
+            yield _column_table(declared, f"in `{table}`")
 
 
-def _column_table(columns: Mapping[str, str], owner: str, title: str = "column") -> str:
+def _column_table(columns: Mapping[str, tuple[str, str]], title: str = "column") -> str:
     return markdown(
         [
-            {title: f"`{name}`", "type": kind, "meaning": _meaning("columns", name, owner)}
-            for name, kind in columns.items()
+            {title: f"`{name}`", "type": kind, "meaning": text}
+            for name, (kind, text) in columns.items()
         ]
     )
 

@@ -5,13 +5,18 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import ValidationError
+
 from metatransfer.errors import InputError
+from metatransfer.names import canonical_name
 from metatransfer.schema import Value
+from metatransfer.study.config.names import describes_data, own_settings
 from metatransfer.study.config.resolve import Resolver
+from metatransfer.study.config.spec import describe_errors
 from metatransfer.tasks.core import public
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.loader import installed, public_base, split_reference
-from metatransfer.tasks.core.settings import Values, canonical_name
+from metatransfer.tasks.core.settings import Values
 
 _SCM_FOR_DOMAIN = {"scalars": "spline", "categories": "categorical", "vectors": "gaussian"}
 _CHECKS = {
@@ -42,6 +47,15 @@ def check(reference: str, settings: Mapping[str, Value] | None = None) -> dict[s
     resolve.load_code(reference)
     adapter = installed(reference)
     overrides = {canonical_name(name): value for name, value in (settings or {}).items()}
+    # The class may never be used with the components that it is tried with, so it keeps its names.
+    model = own_settings(reference)
+    try:
+        own = model.of(overrides).model_dump()
+    except ValidationError as error:
+        raise InputError(describe_errors(error)) from error
+    private = {k: v for k, v in own.items() if not describes_data(k, model.model_fields[k])}
+    resolve.private[reference] = private
+    overrides = {name: value for name, value in overrides.items() if name not in private}
     base = public_base(adapter.user_class)
     defaults = _default_settings(base, adapter)
     values = resolve({**defaults, **overrides, adapter.setting: reference}).values

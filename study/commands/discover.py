@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from metatransfer.analysis.discovery.result import DEFAULT_METHOD, Discovery
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.errors import InputError, Stopped
+from metatransfer.errors import InputError, SettingError, Stopped
+from metatransfer.names import canonical_name, match_name, quoted_list
 from metatransfer.outputs import OwnFiles, check_not_input
 from metatransfer.schema import Value
 from metatransfer.study.commands.console import print_table, print_text
@@ -27,11 +28,10 @@ from metatransfer.study.workers.allowance import usable_cores
 from metatransfer.tasks.core.backend import Backend, Flags
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs, VariableType
 from metatransfer.tasks.core.loader import split_reference
-from metatransfer.tasks.core.settings import SettingError, Values, canonical_name
+from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.threads import using_threads
 from metatransfer.tasks.discovery.dataset import Dataset, Layout, prepare_dataset
 from metatransfer.tasks.discovery.knowledge import KEYS, read_knowledge
-from metatransfer.tasks.files.names import match_name, quoted_list
 from metatransfer.tasks.files.reference_graph import EdgeList, aliases, matrix_of, read_edges
 from metatransfer.tasks.files.tables import read_table, table_from_frame
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner

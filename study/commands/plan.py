@@ -1,18 +1,20 @@
 """Checking a study, and estimating its cost."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean, geometric_mean
 from typing import Any
 
 from metatransfer.analysis.report.findings.searches import dropped_settings
+from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.searches.selection import race_sizes, stage_replicates
 from metatransfer.errors import InputError
 from metatransfer.study.config.load import StudySource, base_folder, load_study
-from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import StudySpec
-from metatransfer.study.planning.manifest import manifest_of
-from metatransfer.study.planning.sweep import CellPlan, expand
+from metatransfer.study.planning.manifest import naming_upgrade_steps, plan_study
+from metatransfer.study.planning.resume import describe_changes, extend
+from metatransfer.study.planning.sweep import CellPlan, cell_label
+from metatransfer.study.storage.stored_manifest import stored_manifest
 from metatransfer.study.workers.allowance import usable_cores, usable_memory
 from metatransfer.study.workers.runner import CACHE_BYTES
 from metatransfer.study.workers.worker import BASE_BYTES
@@ -33,7 +35,8 @@ class Plan:
         core_seconds: Time summed over all workers.
         memory: Peak bytes of one worker.
         disk: Bytes of the results.
-        notes: A sentence for each searched setting that some cells drop.
+        notes: Sentences on the searched settings that some cells drop, and on the folder.
+        recomputed: By label, why each stored cell would be computed again.
     """
 
     name: str
@@ -45,6 +48,7 @@ class Plan:
     memory: int
     disk: int
     notes: tuple[str, ...] = ()
+    recomputed: dict[str, str] = field(default_factory=dict)
 
     def _repr_html_(self) -> str:
         from metatransfer.analysis.report.notebook import notebook_html
@@ -78,14 +82,43 @@ def format_duration(seconds: float) -> str:
     return f"{max(seconds, 1):.0f} s"
 
 
-def plan(study: StudySource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
-    """Check a study and that one worker's share fits this machine, and estimate its cost."""
-    spec = load_study(study, overrides)
-    resolve = Resolver(home=base_folder(study))
-    cells = expand(spec, resolve)
-    manifest_of(spec, cells, resolve)  # refuses columns that clash
-    check_fits(cells)
-    return _estimate(spec, cells)
+def plan(
+    study: StudySource, out: Location | None = None, *, overrides: Mapping[str, Any] | None = None
+) -> Plan:
+    """Check a study and that one worker's share fits this machine, and estimate its cost.
+
+    Args:
+        study: A study file, the name of a preset, or a mapping with a study file's keys.
+        out: A results folder, which is only read. The plan then says which of its cells `run`
+            would compute again, and raises the error with which `run` would refuse the folder.
+        overrides: Values by dotted key, as for `--set`.
+
+    Example:
+        >>> forecast = metatransfer.plan({"replicates": 4, "sweep": {"categories": [3, 5]}})
+        >>> forecast.cells, forecast.runs
+        (('categories = 3', 'categories = 5'), 8)
+    """
+    folder = Folder(out) if out else None
+    stored = stored_manifest(folder) if folder else None
+    with naming_upgrade_steps():
+        spec = load_study(study, overrides)
+        planned = plan_study(spec, base_folder(study), stored)
+    check_fits(planned.cells)
+    forecast = _estimate(spec, planned.cells)
+    if not folder:
+        return forecast
+    if not stored:
+        return replace(forecast, notes=(*forecast.notes, f"{folder} holds no results yet."))
+    manifest = extend(stored, planned.manifest, planned.changed, folder)
+    kept = {cell.cell_id for cell in stored.cells} & {cell.cell_id for cell in manifest.cells}
+    notes = (
+        f"{folder} keeps the rows of {len(kept):,} of its {len(stored.cells):,} cells. The "
+        "forecast is for the whole study.",
+        *describe_changes(stored, manifest, planned.changed),
+    )
+    changed = (cell for cell in stored.cells if cell.cell_id in planned.changed)
+    recomputed = {cell_label(cell): planned.changed[cell.cell_id] for cell in changed}
+    return replace(forecast, notes=(*forecast.notes, *notes), recomputed=recomputed)
 
 
 def check_fits(cells: Sequence[CellPlan], workers: int = 1) -> None:

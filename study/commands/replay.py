@@ -1,5 +1,6 @@
 """Repeating one stored run."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -10,16 +11,16 @@ import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.manifest import INPUTS
+from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.analysis.results.reader import Results
-from metatransfer.errors import InputError
-from metatransfer.schema import TaskDescription, Value
-from metatransfer.study.config.resolve import stored_settings, task_of
+from metatransfer.errors import InputError, InputWarning
+from metatransfer.schema import Value
+from metatransfer.study.config.resolve import revisions_of, stored_settings, task_of
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.inputs import fingerprint
 from metatransfer.tasks.core.loader import install, read_source
 from metatransfer.tasks.core.random_streams import ReplicateId
-from metatransfer.tasks.core.settings import SettingError, builtin_name
-from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
+from metatransfer.tasks.core.task import RunContext, RunInput
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,17 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
     [row] = rows
     manifest = results.manifest
     cell = next(cell for cell in manifest.cells if cell.cell_id == row["cell_id"])
+    if cell.removed:
+        raise InputError(f"This run cannot be repeated. {UPGRADE_STEPS[cell.removed]}")
     stored = {name: value for name, value in row.items() if value is not None}
     files = [code] if isinstance(code, str | PathLike) else code
     needed = {name: code_hash for name, code_hash in cell.code.items() if name in row.values()}
     _install(needed, files)
     settings = stored_settings({**cell.settings, **stored})
+    for name, revision in revisions_of(settings).items():
+        if (then := cell.revisions.get(name, 1)) != revision:
+            message = f"This run may differ: `{name}` went from revision {then} to {revision}."
+            warnings.warn(message, InputWarning, stacklevel=2)
     contents = {key: results.folder.read(f"{INPUTS}/{name}") for key, name in cell.inputs.items()}
     replicate_id = ReplicateId(manifest.seed, "evaluation", row["replicate"])
     cells, origin = {other.cell_id: other for other in manifest.cells}, cell
@@ -71,7 +78,13 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
         [result] = task.run([run_input], RunContext(Backend.on("cpu"), {}))
     except SystemExit as error:
         raise RuntimeError(f"The run called sys.exit({error.code!r}).") from error
-    replayed = _comparable(result, task.description, manifest.tasks[cell.task], row)
+    replayed: dict[str, Value] = {"status": result.status} | {
+        name: value
+        for name, value in result.measures.items()
+        # A built-in task may have gained the measure since, and then the run has none.
+        if row.get(name) is not None
+        or (name in row and (value is None or settings["task"] in needed))
+    }
     return Replay(
         run_id=row["run_id"],
         settings=settings,
@@ -81,31 +94,13 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
     )
 
 
-def _comparable(
-    result: RunResult, declared: TaskDescription, stored: TaskDescription, row: Mapping[str, Value]
-) -> dict[str, Value]:
-    """The status and measures by their columns, without those that are newer than the run."""
-    columns = {measure.name for measure in stored.measures}
-    added = {measure.name for measure in declared.measures if measure.is_added}
-    values: dict[str, Value] = {"status": result.status}
-    for name, value in result.measures.items():
-        column = builtin_name(name) if name in added and builtin_name(name) in columns else name
-        is_newer = name in added and row.get(column) is None and value is not None
-        if column in columns and not is_newer:
-            values[column] = value
-    return values
-
-
 def _install(needed: Mapping[str, str], files: Sequence[str | PathLike[str]]) -> None:
     """Load each needed class from the one of `files` that has its stored fingerprint."""
-    try:
-        sources = {fingerprint(source): source for source in map(read_source, map(Path, files))}
-        for reference, code_hash in needed.items():
-            if code_hash not in sources:
-                raise InputError(
-                    f"This run used {reference}. Name that file, as it was then, with --code. The "
-                    f"results folder has a copy in {INPUTS}/{code_hash}, if you trust it."
-                )
-            install(reference, sources[code_hash])
-    except SettingError as error:
-        raise InputError(str(error)) from error
+    sources = {fingerprint(source): source for source in map(read_source, map(Path, files))}
+    for reference, code_hash in needed.items():
+        if code_hash not in sources:
+            raise InputError(
+                f"This run used {reference}. Name that file, as it was then, with --code. The "
+                f"results folder has a copy in {INPUTS}/{code_hash}, if you trust it."
+            )
+        install(reference, sources[code_hash])

@@ -36,10 +36,10 @@ from metatransfer.analysis.papers.page import (
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
+from metatransfer.names import closest_name
 from metatransfer.outputs import OwnFiles
 from metatransfer.study.commands.figure_d1 import FIGURE_D1
 from metatransfer.study.commands.run import run
-from metatransfer.tasks.core.settings import closest_name
 
 BY_PAPER: Catalogue = {
     sources.META_TRANSFER: {
@@ -85,9 +85,6 @@ BY_PAPER: Catalogue = {
     },
 }
 CATALOGUE = {name: entry for entries in BY_PAPER.values() for name, entry in entries.items()}
-_CORRECTED = {"graph-rivals", "direction-spline-authors", "encoder-authors"}
-_CORRECTED |= {"slides-2", "slides-3", "slides-4"}
-"""Presets that the first release had with other cells. Their results get folders of their own."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +142,6 @@ def reproduce(
         cells = {}
         for preset, full_overrides in reproduction.presets.items():
             subfolder = name if data_overrides else preset
-            subfolder += "-corrected" if preset in _CORRECTED else ""
             status = run(
                 preset,
                 folder.subfolder(subfolder),

@@ -2,7 +2,7 @@
 
 import gc
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +16,9 @@ from metatransfer.study.commands.plan import check_fits
 from metatransfer.study.commands.status import Status, status_of
 from metatransfer.study.config.duration import parse_budget
 from metatransfer.study.config.load import StudySource, base_folder, load_study
-from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.planning.manifest import manifest_of
-from metatransfer.study.planning.sweep import CellPlan, expand
+from metatransfer.study.planning.manifest import PlannedStudy, naming_upgrade_steps, plan_study
+from metatransfer.study.planning.resume import describe_changes, extend, with_followers
+from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.driver import Driver
 from metatransfer.study.scheduler.pools import open_pool, runs_here, with_spare_cores
 from metatransfer.study.scheduler.progress import Progress
@@ -28,7 +28,6 @@ from metatransfer.study.scheduler.signals import stoppable
 from metatransfer.study.storage.damage import mend
 from metatransfer.study.storage.locks import locked
 from metatransfer.study.storage.optuna_journal import write_journal
-from metatransfer.study.storage.resume import extend, format_1_name, is_stored_as
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.stored_manifest import (
     refuse_mixed_rows,
@@ -63,6 +62,9 @@ def run(
 ) -> Status:
     """Run a study, or resume or extend it if `out` holds its results.
 
+    Stored cells whose built-in code has changed are computed again. Their old rows move to
+    `superseded`.
+
     Args:
         study: A study file, the name of a preset, or a mapping with a study file's keys.
         out: The results folder, as a path or an object store's URI. The default is `results/NAME`.
@@ -80,6 +82,12 @@ def run(
 
     Raises:
         InputError: The study, an option, the cluster or the folder cannot be used.
+
+    Example:
+        >>> study = {"replicates": 4, "settings": {"episodes": 50}, "sweep": {"categories": [3, 5]}}
+        >>> status = metatransfer.run(study, "results/small", report=False, progress=False)
+        >>> status.finished, status.runs
+        (True, 8)
     """
     placement = Placement(workers, address, device.casefold(), gpu_fraction, wait, patience, cores)
     seconds = None if budget is None else parse_budget(budget)
@@ -103,31 +111,22 @@ def _completed(
     budget: float | None,
 ) -> Iterator[Store]:
     """Compute and store what the results folder lacks. It stays locked within the block."""
-    spec = load_study(study, overrides)
-    folder = Folder(out) if out else _default_folder(spec.name)
+    with naming_upgrade_steps(), _without_garbage_collection():
+        spec = load_study(study, overrides)
+        folder = Folder(out or Path("results", _folder_name(spec.name)))
+        planned = plan_study(spec, base_folder(study), stored_manifest(folder))
     progress = Progress(spec.name, show_progress)
-    with _without_garbage_collection():
-        stored = stored_manifest(folder)
-        resolve = Resolver(stored.defaults if stored else None, base_folder(study))
-        cells = expand(spec, resolve, stored.cells if stored else ())
     if runs_here(placement):
         placement = placement.on_this_machine(progress.say)
-        check_fits(cells, usable_cores() if placement.workers is None else placement.workers or 1)
+        workers = usable_cores() if placement.workers is None else placement.workers or 1
+        check_fits(planned.cells, workers)
     if folder.local and "working_dir_files" in folder.local.resolve().parts:
         progress.say(f"{folder} is in this job's working directory, which Ray deletes. Use --out.")
-    planned = manifest_of(spec, cells, resolve)
     with locked(folder):
         for _ in range(_MAX_PASSES):
-            stored = restored_manifest(folder, planned, progress.say)
-            manifest = extend(stored, planned, folder) if stored else planned
-            for stray in Parts(folder, manifest).strays():
-                progress.say(describe_stray(folder, stray))
-            if stored:
-                refuse_mixed_rows(folder, manifest)
-            jobs = JobMaker(resolve, manifest, placement.device)
             try:
-                store = Store(folder, manifest, stored)
-                _compute(store, cells, jobs, placement, progress, budget)
+                store = _open_store(folder, planned, progress.say)
+                _compute(store, planned, placement, progress, budget)
             except DamageError:
                 mend(folder, progress.say)
                 continue
@@ -149,24 +148,38 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _default_folder(name: str) -> Folder:
-    """`results/NAME`, unless the study is stored under what its name was once read as."""
-    folder, earlier = (
-        Folder(Path("results", re.sub(r"[^\w-]+", "-", text)[:60].strip("-") or "study"))
-        for text in (name, format_1_name(name))
-    )
-    stored = None if folder.entries() else stored_manifest(earlier)
-    return earlier if stored and is_stored_as(name, stored.name, stored) else folder
+def _folder_name(study_name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", study_name)[:60].strip("-") or "study"
+
+
+def _open_store(folder: Folder, planned: PlannedStudy, say: Callable[[str], None]) -> Store:
+    """Bring a locked folder in line with a study. Nothing changes if the study is refused."""
+    stored = restored_manifest(folder, planned.manifest, say)
+    if not stored:
+        return Store(folder, planned.manifest)
+    manifest = extend(stored, planned.manifest, planned.changed, folder)
+    for stray in Parts(folder, manifest).strays():
+        say(describe_stray(folder, stray))
+    replaced = with_followers(stored, planned.changed)
+    refuse_mixed_rows(folder, stored if replaced else manifest)
+    for sentence in describe_changes(stored, manifest, planned.changed):
+        say(sentence)
+    if replaced:
+        # The rows move under the stored manifest, so that a kill leaves a folder that opens.
+        store = Store(folder, stored, stored)
+        store.supersede_cells(replaced)
+        stored = store.manifest
+    return Store(folder, manifest, stored)
 
 
 def _compute(
     store: Store,
-    cells: Sequence[CellPlan],
-    jobs: JobMaker,
+    planned: PlannedStudy,
     placement: Placement,
     progress: Progress,
     budget: float | None,
 ) -> None:
+    cells, jobs = planned.cells, JobMaker(planned.resolve, store.manifest, placement.device)
     store.keep_inputs(_input_files(cells))
     if count := reopen_searches(store):
         progress.say(
@@ -176,6 +189,7 @@ def _compute(
         with _without_garbage_collection():
             scheduler = Scheduler(cells, jobs, Results(store.folder, store.manifest), writer)
         if scheduler.unstarted:
+            store.add_versions(*planned.manifest.versions)
             placement = with_spare_cores(placement, scheduler.max_runs_left)
             pool_context = open_pool(placement, scheduler, progress.say)
             with progress.showing(scheduler), pool_context as pool:

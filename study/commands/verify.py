@@ -60,7 +60,7 @@ def verify(folder: Location) -> Verification:
     for file, fault in faults.items():
         problems[file] = f"{source.location(file)} {fault}. Running the study again mends it."
     problems |= {file: describe_stray(source, file) for file in Parts(source, manifest).strays()}
-    return Verification(source.location(), len(files), manifest.format > 1, problems)
+    return Verification(source.location(), len(files), manifest.has_checksums, problems)
 
 
 def _leftovers(folder: Folder, manifest: Manifest, files: list[str]) -> dict[str, str]:

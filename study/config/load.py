@@ -2,19 +2,21 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from metatransfer.errors import InputError, InputWarning
+from metatransfer.errors import InputError, InputWarning, SettingError
+from metatransfer.names import canonical_name
 from metatransfer.schema import Value
-from metatransfer.study.config.names import NEW_KEYS
+from metatransfer.study.config.names import own_settings
 from metatransfer.study.config.resolve import Resolver, builtin_settings
 from metatransfer.study.config.spec import Layer, StudySpec, canonical_keys, validate
 from metatransfer.study.config.yaml_reader import STUDY_NAMES, read_document
 from metatransfer.study.presets import locate
-from metatransfer.tasks.core.settings import builtin_name, canonical_name
+from metatransfer.tasks.core.loader import split_reference
 
 StudySource = str | PathLike[str] | Mapping[str, Any]
 _Path = tuple[str, ...]
@@ -47,9 +49,13 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
         (tuple(canonical_name(step) for step in key.split(".")), value)
         for key, value in (overrides or {}).items()
     ]
-    taken = _keys_taken_by_users(spec, changes, base_folder(source))
+    keys_given = {steps[0] for steps, _ in changes if len(steps) == 1} & {*StudySpec.model_fields}
     for steps, value in changes:
-        spec = _override(spec, _full_path(steps, taken), value)
+        if steps[0] in keys_given:  # Its value may not suit the key, so this comes first.
+            _refuse_own_settings(keys_given, spec, base_folder(source))
+        is_setting = len(steps) == 1 and steps[0] not in keys_given
+        spec = _override(spec, ("settings", *steps) if is_setting else steps, value)
+    _refuse_own_settings(keys_given, spec, base_folder(source))
     _warn_of_repeats(spec)
     return spec
 
@@ -77,27 +83,17 @@ def base_folder(source: StudySource) -> Path:
     return Path() if isinstance(source, Mapping) else Path(source).parent
 
 
-def _keys_taken_by_users(
-    spec: StudySpec, changes: Sequence[tuple[_Path, Any]], home: Path
-) -> set[str]:
-    """The new keys among `changes` that are settings of a class in the study, as it is changed."""
-    ambiguous = {(key,) for key in NEW_KEYS} & {path for path, _ in changes}
-    if not ambiguous:
-        return set()
-    for path, value in changes:
-        if path not in ambiguous:
-            spec = _override(spec, _full_path(path, ()), value)
-    choices = [choice for layer in (spec, *spec.arms) for choice in layer.choices()]
-    return Resolver(home=home).user_settings(choices).intersection(NEW_KEYS)
-
-
-def _full_path(path: _Path, taken: Collection[str]) -> _Path:
-    """A bare setting's name stands for `settings.NAME`. Users' settings keep the `taken` keys."""
-    if len(path) > 1:
-        return path
-    keys = {key: key for key in StudySpec.model_fields if key not in taken}
-    keys |= {builtin_name(key): key for key in NEW_KEYS}
-    return (keys[path[0]],) if path[0] in keys else ("settings", *path)
+def _refuse_own_settings(keys: Collection[str], spec: StudySpec, home: Path) -> None:
+    """Refuse the override of a study's key if a class in the study has a setting of that name."""
+    named = {name for layer in (spec, *spec.arms) for name in layer.named_components()}
+    for reference in map(str, filter(split_reference, named if keys else ())):
+        with suppress(SettingError):  # Planning raises it again, and knows the arm.
+            Resolver(home=home).load_code(reference)
+            for key in own_settings(reference).model_fields.keys() & keys:
+                raise InputError(
+                    f"'{key}' is both a key of a study and a setting of {reference}. To set "
+                    f"yours, write settings.{key}. To set the study's, put it in the study file."
+                )
 
 
 def _override(spec: StudySpec, path: _Path, value: Any) -> StudySpec:

@@ -1,101 +1,72 @@
-"""Which built-in names give way to users' classes, and then go by `builtin_NAME`.
+"""When a setting of a user's class may have the name of a built-in setting in the same run.
 
-Only names that are newer than the first release give way: settings marked `NewName`, measures
-marked `is_added`, the columns of `free_name`, the shares of outcomes, and the keys in `NEW_KEYS`.
+A run has one value for each name. A class may thus read a built-in setting by declaring it, but it
+must not get one by accident, which would steer the built-in component too.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import cache
 
 from pydantic.fields import FieldInfo
 
-from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.schema import TaskDescription
-from metatransfer.tasks.core.settings import Settings, builtin_name, kind_of
+from metatransfer.errors import SettingError
+from metatransfer.names import list_in_words
+from metatransfer.tasks.core import loader
+from metatransfer.tasks.core.settings import Settings, kind_of
 
-NEW_KEYS = ("controls", "precision")
-"""The keys of a study that an override may also mean as a user's setting."""
 Parts = tuple[type[Settings], ...]
 """The settings models of a run's components."""
+DATA_SETTINGS: Mapping[str, str] = {
+    **dict.fromkeys(("variables", "categories", "dimensions", "samples"), "int"),
+    **dict.fromkeys(("episodes", "episode_length", "pretrain_samples"), "int"),
+    **dict.fromkeys(("targets", "intervention_kind"), "str"),
+}
+"""The types of the settings that describe the data. A class may declare them with any default."""
 
 
-def free_name(name: str, taken: Collection[str]) -> str:
-    """What a newer column is called beside the names that are `taken`."""
-    return builtin_name(name) if name in taken else name
+def describes_data(name: str, field: FieldInfo) -> bool:
+    """Tell whether a user's setting is one of `DATA_SETTINGS`, and not just called like one."""
+    return DATA_SETTINGS.get(name) == kind_of(field.annotation)
 
 
-def outcome_shares(task: TaskDescription) -> dict[str, str]:
-    """The status of each share that a search can constrain, such as `wrong_share`."""
-    measures = [measure.name for measure in task.measures]
-    return {free_name(f"{status}_share", measures): status for status in OUTCOMES}
+def own_settings(reference: str) -> type[Settings]:
+    """Return the settings that the installed class `file.py:Class` declares."""
+    return loader.installed(reference).user_class.Settings
 
 
-def named_fields(parts: Parts, renamed: Collection[str]) -> dict[str, FieldInfo]:
-    """Every setting by the name that it goes by. Where two parts declare one, the later holds."""
-    return {
-        part.column(name, renamed): field
-        for part in parts
-        for name, field in part.model_fields.items()
-    }
+def refuse_clashes(chosen: Mapping[str, str], parts: Parts) -> None:
+    """Raise an error if a user's class and a built-in component mean two things by one name."""
+    references = [name for name in chosen.values() if loader.split_reference(name)]
+    models = tuple(map(own_settings, references))
+    for reference, model in zip(references, models, strict=True):
+        if clash := _first_clash(model, models, parts):
+            name, field = clash
+            others = [f"{key}: {each}" for key, each in chosen.items() if each not in references]
+            raise SettingError(
+                f"The setting '{name}' of {reference} has the name of a built-in setting that "
+                f"comes with {list_in_words(others)} ({field.description}). Rename yours. To read "
+                f"the built-in one instead, declare it as {kind_of(field.annotation)} with its "
+                f"default, {field.default!r}."
+            )
 
 
-def new_settings(parts: Iterable[type[Settings]]) -> set[str]:
-    return {name for part in parts for name in part.new_names()}
-
-
-def shadowed_settings(parts: Parts) -> set[str]:
-    """The new settings whose names a user's class in the same run declares."""
-    return new_settings(parts) & {name for name, _ in _older_fields(parts)}
-
-
-def renamed_settings(compositions: Sequence[Parts], measures: Collection[str]) -> set[str]:
-    """The new settings that cannot share a column with a setting or a measure of the study."""
-    parts = {part for composition in compositions for part in composition}
-    new_kinds = {
-        name: kind_of(part.model_fields[name].annotation)
-        for part in parts
-        for name in part.new_names()
-    }
-    of_another_type = {
-        name
-        for name, field in _older_fields(parts)
-        if name in new_kinds and kind_of(field.annotation) != new_kinds[name]
-    }
-    return of_another_type.union(new_kinds.keys() & measures, *map(shadowed_settings, compositions))
-
-
-def renamed_measures(tasks: Iterable[TaskDescription], settings: Collection[str]) -> set[str]:
-    """The added measures that cannot share a column with a setting or a measure of the study."""
-    measures = [measure for task in tasks for measure in task.measures]
-    older_kinds = {measure.name: measure.kind for measure in measures if not measure.is_added}
-    return {
-        measure.name
-        for measure in measures
-        if measure.is_added
-        and (
-            measure.name in settings or older_kinds.get(measure.name, measure.kind) != measure.kind
+@cache
+def _first_clash(model: type[Settings], users: Parts, parts: Parts) -> tuple[str, FieldInfo] | None:
+    """Return a built-in setting that `model` declares with another type or default."""
+    declared = tuple(user for user in users if user is not Settings)
+    built_in = fields_of(tuple(part for part in parts if not issubclass(part, declared)))
+    for name, own in model.model_fields.items():
+        field = built_in.get(name, own)
+        is_alike = (kind_of(own.annotation), own.default) == (
+            kind_of(field.annotation),
+            field.default,
         )
-    }
+        if not (is_alike or describes_data(name, own)):
+            return name, field
+    return None
 
 
-def with_renamed_measures(task: TaskDescription, renamed: Collection[str]) -> TaskDescription:
-    """A task's description as the manifest holds it."""
-    columns = {
-        measure.name: builtin_name(measure.name)
-        for measure in task.measures
-        if measure.is_added and measure.name in renamed
-    }
-    return replace(
-        task,
-        measures=tuple(replace(m, name=columns.get(m.name, m.name)) for m in task.measures),
-        shown=tuple(columns.get(name, name) for name in task.shown),
-        laws=tuple(columns.get(name, name) for name in task.laws),
-    )
-
-
-def _older_fields(parts: Iterable[type[Settings]]) -> Iterator[tuple[str, FieldInfo]]:
-    """The settings that keep their names: users' and the first release's."""
-    for part in parts:
-        for name, field in part.model_fields.items():
-            if name not in part.new_names():
-                yield name, field
+@cache
+def fields_of(parts: Parts) -> dict[str, FieldInfo]:
+    """Return every setting's declaration. Where two parts declare one, the later holds."""
+    return {name: field for part in parts for name, field in part.model_fields.items()}

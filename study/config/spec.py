@@ -1,10 +1,9 @@
 """The shape of a study file. What its settings mean is for `study.config.resolve` to check."""
 
-import itertools
 import re
 import reprlib
 from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -16,12 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from metatransfer.analysis.results.manifest import Sampler
 from metatransfer.errors import InputError
+from metatransfer.names import canonical_name, closest_name
 from metatransfer.schema import Value
 from metatransfer.study.config.duration import parse_budget
-from metatransfer.study.config.names import NEW_KEYS
-from metatransfer.tasks.core.settings import Values, builtin_name, canonical_name, closest_name
 
 MAX_SEARCHED = 10
 MAX_TRIALS = 100_000
@@ -94,6 +91,7 @@ def _as_text(value: Any) -> Any:
     return value if value is None or isinstance(value, list | dict) else str(value)
 
 
+_Sampler = Literal["tpe", "gp", "qmc", "random", "grid"]
 _Scalar = Annotated[Value, PlainValidator(_check_scalar)]
 _Scalars = Annotated[list[_Scalar], BeforeValidator(_as_list), Field(min_length=1)]
 _Count = Annotated[int, BeforeValidator(_refuse_bool)]
@@ -108,9 +106,6 @@ class _Section(BaseModel):
     @classmethod
     def _known_keys(cls, section: Any) -> Any:
         section = canonical_keys(section)
-        for key in NEW_KEYS:
-            if builtin_name(key) in section and key in cls.model_fields and key not in section:
-                section[key] = section.pop(builtin_name(key))
         for key in section:
             if key not in cls.model_fields:
                 raise ValueError(
@@ -171,7 +166,7 @@ class SearchSpec(_Section):
     repeats: _Count = Field(default=1, ge=1, le=1000)
     objective: Annotated[str | list[str] | None, BeforeValidator(_check_objectives)] = None
     constraints: Annotated[dict[str, Bounds], BeforeValidator(canonical_keys)] = {}
-    sampler: Annotated[Sampler, BeforeValidator(_as_option)] = "tpe"
+    sampler: Annotated[_Sampler, BeforeValidator(_as_option)] = "tpe"
     race: bool = True
     share: bool = False
     oracle: bool = False
@@ -198,14 +193,12 @@ class Layer(_Section):
     def names(self) -> list[str]:
         return [*self.settings, *self.sweep, *self.space]
 
-    def choices(self) -> Iterator[Values]:
-        """Each combination of components that these sections name."""
-        options: dict[str, list[Value]] = {name: [value] for name, value in self.settings.items()}
-        options |= self.sweep
-        options |= {name: domain.choices or [] for name, domain in self.space.items()}
-        keys = [key for key in CHOICES if key in options]
-        for values in itertools.product(*(options[key] for key in keys)):
-            yield dict(zip(keys, values, strict=True))
+    def named_components(self) -> Iterator[Value]:
+        """Yield each task, SCM, CPD and method that these sections name."""
+        for key in CHOICES:
+            yield self.settings.get(key)
+            yield from self.sweep.get(key, ())
+            yield from self.space[key].choices or () if key in self.space else ()
 
     @model_validator(mode="after")
     def _each_setting_once(self) -> Self:

@@ -10,19 +10,24 @@ from dataclasses import dataclass, field, replace
 from metatransfer.analysis.results.manifest import CellRecord, Choices, Domains, is_within
 from metatransfer.analysis.searches.selection import MAX_FRONT
 from metatransfer.errors import CombinationError, InputError
+from metatransfer.names import closest_name
 from metatransfer.schema import Value
-from metatransfer.study.config.resolve import ResolvedSettings, Resolver, builtin_settings, task_of
+from metatransfer.study.config.names import fields_of
+from metatransfer.study.config.resolve import (
+    ResolvedSettings,
+    Resolver,
+    builtin_settings,
+    revisions_of,
+    task_of,
+)
 from metatransfer.study.config.spec import CHOICES, Arm, Layer, SearchDomain, SearchSpec, StudySpec
-from metatransfer.study.search.record import continued, search_record, uses
+from metatransfer.study.planning.matching import StoredCells, new_id
+from metatransfer.study.search.record import search_record, uses
+from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.sources import with_sources_and_trials
 from metatransfer.tasks.core.inputs import fingerprint
 from metatransfer.tasks.core.loader import split_reference
-from metatransfer.tasks.core.settings import (
-    Values,
-    builtin_name,
-    closest_name,
-    digest,
-)
+from metatransfer.tasks.core.settings import Values, digest
 from metatransfer.tasks.core.task import BatchedTask
 
 MAX_CELLS = 100_000
@@ -61,6 +66,13 @@ class CellPlan:
     def label(self) -> str:
         return cell_label(self.record)
 
+    def is_default(self, name: str) -> bool:
+        """Tell whether the study leaves a setting at its default."""
+        fields = (fields_of(corner.parts).get(name) for corner in self.corners)
+        return name not in self.specified or all(
+            self.record.settings[name] == field.default for field in fields if field
+        )
+
 
 def cell_label(record: CellRecord) -> str:
     """A cell's arm, swept values and control, as in `tuned, categories = 10`."""
@@ -70,27 +82,16 @@ def cell_label(record: CellRecord) -> str:
     return ", ".join(filter(None, [record.arm, *values, point, control])) or "all"
 
 
-class _StoredCells:
-    """The searched cells of the folder that a study goes on in."""
+def expand(spec: StudySpec, resolve: Resolver, stored: StoredCells | None = None) -> list[CellPlan]:
+    """Return the study's cells, in the order in which it lists arms and values.
 
-    def __init__(self, records: Sequence[CellRecord]) -> None:
-        self.searches = {record.cell_id: record.search for record in records if record.search}
-        first_spaces = (search.first_space for search in self.searches.values())
-        self.spaces: list[Domains] = list({repr(space): space for space in first_spaces}.values())
-        """The spaces that their ids were made from."""
-
-
-def expand(spec: StudySpec, resolve: Resolver, stored: Sequence[CellRecord] = ()) -> list[CellPlan]:
-    """The study's cells, in the order in which it lists arms and values.
-
-    A cell is followed by its controls and the points of its front. A search that continues one of
-    the `stored` cells keeps its id.
+    A cell is followed by its controls and the points of its front. One that continues a `stored`
+    cell keeps its id.
     """
-    stored_cells = _StoredCells(stored)
+    stored_cells = stored or StoredCells()
     layers: dict[str | None, Layer] = {arm.name: _overlay(spec, arm) for arm in spec.arms}
     layers = layers or {None: spec}
     _check_size(list(layers.values()), spec.replicates)
-    resolve.reserve_names(choice for layer in layers.values() for choice in layer.choices())
     cells: dict[str, CellPlan] = {}
     used: dict[str | None, set[str]] = {}
     for arm_name, layer in layers.items():
@@ -160,7 +161,7 @@ def _corner_values(domain: SearchDomain) -> list[Value]:
 
 
 def _cross(
-    layer: Layer, arm: str | None, replicates: int, resolve: Resolver, stored: _StoredCells
+    layer: Layer, arm: str | None, replicates: int, resolve: Resolver, stored: StoredCells
 ) -> list[CellPlan]:
     """A cell for each combination of the swept values."""
     if "task" in layer.space:
@@ -172,7 +173,7 @@ def _cross(
     if not layer.search:
         return cells
     records = with_sources_and_trials(
-        [cell.record for cell in cells], layer.search, stored.searches
+        [cell.record for cell in cells], layer.search, stored.continued
     )
     return [replace(cell, record=record) for cell, record in zip(cells, records, strict=True)]
 
@@ -187,10 +188,10 @@ class _CellPlanner:
     replicates: int
     resolve: Resolver
 
-    def plan(self, stored: _StoredCells) -> CellPlan:
-        """The cell, without the searched settings that it ignores, unless stored with them."""
+    def plan(self, stored: StoredCells) -> CellPlan:
+        """Plan the cell, without the searched settings that it ignores, unless stored with them."""
         whole = self._over(self.layer.space)
-        if cell := self._continuing(whole, stored):
+        if cell := self._continue_stored(whole, stored):
             return cell
         ignored = [
             name
@@ -200,23 +201,20 @@ class _CellPlanner:
         if not ignored:
             return whole
         cell = self._over({k: v for k, v in self.layer.space.items() if k not in ignored})
-        return self._continuing(cell, stored) or cell
+        return self._continue_stored(cell, stored) or cell
 
-    def _continuing(self, cell: CellPlan, stored: _StoredCells) -> CellPlan | None:
-        """`cell` as the continuation of a stored search, whose space may have been narrower."""
-        search, spec = cell.record.search, self.layer.search
-        if not (search and spec):
-            return None
-        narrower = (space for space in stored.spaces if is_within(space, search.space))
-        for cell_id in itertools.chain([cell.id], map(self._id_over, narrower)):
-            if cell_id in stored.searches:
-                kept = continued(stored.searches[cell_id], search, spec)
-                changes = {"cell_id": cell_id, "search": kept}
-                return replace(cell, record=cell.record.model_copy(update=changes))
+    def _continue_stored(self, cell: CellPlan, stored: StoredCells) -> CellPlan | None:
+        """Return `cell` as the continuation of a stored one, whose space may have been narrower."""
+        search = cell.record.search
+        narrower = (each for each in stored.spaces if search and is_within(each, search.space))
+        for earlier in itertools.chain([cell], filter(None, map(self._over_stored, narrower))):
+            if found := stored.find(earlier.record, earlier.is_default):
+                record = stored.continue_cell(found, cell.record, self.layer.search)
+                return replace(cell, record=record) if record else None
         return None
 
-    def _id_over(self, space: Domains) -> str:
-        """The id that the cell has with another space. Empty if it cannot be run so."""
+    def _over_stored(self, space: Domains) -> CellPlan | None:
+        """Plan the cell with a stored search's space. None if it cannot be run so."""
         domains = {
             name: SearchDomain(choices=list(domain.choices))
             if isinstance(domain, Choices)
@@ -224,8 +222,8 @@ class _CellPlanner:
             for name, domain in space.items()
         }
         with suppress(InputError):
-            return self._over(domains).id
-        return ""
+            return self._over(domains)
+        return None
 
     def _corners(
         self, space: dict[str, SearchDomain]
@@ -258,9 +256,11 @@ class _CellPlanner:
             and name not in space
         }
         validated = {k: c.values[k] for c in corners for k in self.specified if k in c.values}
-        corner_ids = sorted({digest(corner.identity) for corner in corners})
+        revisions = dict(pair for corner in corners for pair in revisions_of(corner.values).items())
+        if search:
+            revisions[f"sampler: {search.sampler}"] = SAMPLERS[search.sampler].revision
         record = CellRecord(
-            cell_id=digest(corner_ids, search.identity if search else None),
+            cell_id="",
             arm=self.arm,
             task=_task_name(str(fixed["task"])),
             settings=fixed | validated,
@@ -271,7 +271,9 @@ class _CellPlanner:
             front_point=0 if search and search.second_objective else None,
             dropped=tuple(k for k in self.layer.space if not search or k not in search.space),
             time_limit=self.layer.time_limit,
+            revisions=revisions,
         )
+        record = record.model_copy(update={"cell_id": new_id(record)})
         objectives = search.objectives if search else ()
         return CellPlan(record, self.specified, corners, points, objectives=objectives)
 
@@ -340,11 +342,6 @@ def _check_used(names: Sequence[str], used: set[str], where: str) -> None:
     for name in names:
         if name in used:
             continue
-        if builtin_name(name) in used:
-            raise InputError(
-                f"{name}: a class of yours has taken this name, and no cell of {where} uses it. "
-                f"The built-in setting is called {builtin_name(name)} in this study."
-            )
         if name in builtin_settings():
             raise InputError(f"{name}: no cell of {where} uses this setting.")
         if name in ("workers", "device", "address", "out"):

@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from metatransfer.errors import InputError
-from metatransfer.tasks.core.settings import canonical_name, closest_name
+from metatransfer.names import canonical_name, closest_name
 
 _FILES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 

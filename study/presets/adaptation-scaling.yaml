@@ -12,8 +12,6 @@ sweep:
 search:
   trials: 24
   replicates: 4
-  sampler: classic             # these two repeat the published figures exactly;
-  race: false                  # a new study does better without them
   space:
     inner_lr: {low: 0.05, high: 5, log: true}
 

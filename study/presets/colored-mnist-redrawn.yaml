@@ -12,8 +12,6 @@ search:
   replicates: 2
   objective: test_accuracy
   oracle: true
-  sampler: classic             # these two repeat the published figures exactly;
-  race: false                  # a new study does better without them
   space:
     weight_decay: {low: 0.0003, high: 0.003, log: true}
     penalty: {low: 10000, high: 1000000, log: true}

@@ -9,8 +9,6 @@ sweep:
 search:
   trials: 24
   replicates: 2
-  sampler: classic             # these two repeat the published figures exactly;
-  race: false                  # a new study does better without them
   space:                       # ERM has the first alone
     weight_decay: {low: 0.0005, high: 0.01, log: true}
     penalty: {low: 1, high: 1000000, log: true}

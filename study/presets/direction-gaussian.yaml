@@ -14,8 +14,6 @@ arms:
     search:
       trials: 24
       replicates: 3
-      sampler: classic         # these two repeat the published figures exactly;
-      race: false              # a new study does better without them
       space:
         inner_lr: {low: 0.00001, high: 0.03, log: true}
         episode_length: {low: 2, high: 20, log: true}

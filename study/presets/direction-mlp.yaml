@@ -25,8 +25,6 @@ arms:
     search:
       trials: 40
       replicates: 8
-      sampler: classic         # these two repeat the published figures exactly;
-      race: false              # a new study does better without them
       space:
         inner_lr: {low: 0.001, high: 3, log: true}
         episode_length: {low: 10, high: 200, log: true}

@@ -14,23 +14,17 @@ arms:
   - name: rate tuned
     search:
       trials: 32
-      sampler: classic         # these two repeat the published figures exactly;
-      race: false              # a new study does better without them
       space:
         inner_lr: {low: 0.01, high: 30, log: true}
   - name: rate and T tuned
     search:
       trials: 96
-      sampler: classic         # these two repeat the published figures exactly;
-      race: false              # a new study does better without them
       space:
         inner_lr: {low: 0.01, high: 30, log: true}
         episode_length: {low: 2, high: 100, log: true}
   - name: all tuned
     search:
       trials: 256
-      sampler: classic         # these two repeat the published figures exactly;
-      race: false              # a new study does better without them
       space:
         inner_lr: {low: 0.01, high: 30, log: true}
         episode_length: {low: 2, high: 100, log: true}

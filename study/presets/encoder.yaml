@@ -18,8 +18,6 @@ arms:
       trials: 16
       replicates: 6
       objective: angle_error
-      sampler: classic         # these two repeat the published figures exactly;
-      race: false              # a new study does better without them
       space:
         inner_lr: {low: 0.0003, high: 0.1, log: true}
         episode_length: {low: 50, high: 250, log: true}

@@ -14,8 +14,6 @@ search:
   trials: 32
   replicates: 8
   repeats: 4                   # so that the intervals include the search's own noise
-  sampler: classic             # these two repeat the published figures exactly;
-  race: false                  # a new study does better without them
   space:
     inner_lr: {low: 0.001, high: 0.5, log: true}
     episode_length: {low: 10, high: 160, log: true}

@@ -11,8 +11,6 @@ sweep:
 search:
   trials: 8
   replicates: 2
-  sampler: classic             # these two repeat the published figures exactly;
-  race: false                  # a new study does better without them
   space:
     inner_lr: {low: 0.003, high: 0.3, log: true}
     episode_length: {low: 12, high: 128, log: true}

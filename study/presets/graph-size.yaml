@@ -11,8 +11,6 @@ sweep:
 search:
   trials: 16
   replicates: 3
-  sampler: classic             # these two repeat the published figures exactly;
-  race: false                  # a new study does better without them
   space:
     inner_lr: {low: 0.001, high: 0.5, log: true}
     episode_length: {low: 10, high: 160, log: true}

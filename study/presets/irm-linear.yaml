@@ -15,8 +15,6 @@ arms:
     search:
       trials: 12
       replicates: 4
-      sampler: classic         # these two repeat the published figures exactly;
-      race: false              # a new study does better without them
       space:
         penalty: {low: 9, high: 1000000, log: true}
   - {name: "IRM, penalty 100,000", settings: {method: irm, held_out: true, penalty: 100000}}

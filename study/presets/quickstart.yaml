@@ -16,8 +16,6 @@ search:                        # tuned in each cell, on SCMs that are never repo
   replicates: 32               # tuning SCMs
   repeats: 1                   # independent searches, which share out the fresh SCMs
   objective: samples_to_converge
-  sampler: classic             # these two repeat the published figures exactly;
-  race: false                  # a new study does better without them
   space:
     inner_lr: {low: 0.01, high: 30, log: true}
     episode_length: {low: 2, high: 200, log: true}

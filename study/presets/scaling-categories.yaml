@@ -19,8 +19,6 @@ arms:
       trials: 40
       replicates: 12
       repeats: 3                 # so that the intervals include the search's own noise
-      sampler: classic         # these two repeat the published figures exactly;
-      race: false              # a new study does better without them
       space:
         inner_lr: {low: 0.03, high: 100, log: true}
         episode_length: {low: 2, high: 100, log: true}

@@ -14,8 +14,6 @@ search:
   trials: 32
   replicates: 8
   repeats: 3                     # so that the intervals include the search's own noise
-  sampler: classic             # these two repeat the published figures exactly;
-  race: false                  # a new study does better without them
   space:
     inner_lr: {low: 0.002, high: 5, log: true}
     episode_length: {low: 10, high: 3000, log: true}

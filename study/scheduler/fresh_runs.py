@@ -10,10 +10,10 @@ import numpy as np
 from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.analysis.stats.precision import replicates_wanted
 from metatransfer.study.planning.sweep import CellPlan
-from metatransfer.study.storage.index import StoredRuns
+from metatransfer.study.storage.index import StoredRuns, run_ids
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers.jobs import JobMaker
-from metatransfer.study.workers.messages import Job, RunSpec, run_ids
+from metatransfer.study.workers.messages import Job, RunSpec
 from metatransfer.tasks.core.backend import Floats, Ints
 from metatransfer.tasks.core.settings import Values
 

@@ -14,6 +14,7 @@ from metatransfer.analysis.results.manifest import CellRecord
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import FAILED_STATUSES
+from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.search import Search
 from metatransfer.study.storage.index import StoredRaces, StoredTrials
 from metatransfer.study.storage.store import Store, is_among
@@ -37,6 +38,8 @@ def reopen_searches(store: Store) -> int:
     reopened: set[_Key] = set()
     for key in with_failures:
         cell = cells[key[0]]
+        if cell.removed or not (cell.search and cell.search.sampler in SAMPLERS):
+            continue  # Its trials could not be proposed or run again.
         search = Search(store.manifest, cell, key[1], trials.of(*key), races.of(*key))
         numbers = set(_due(search.finished, cell, key in working))
         if numbers or any(_is_due(t, cell, key in working) for t in search.races.values()):

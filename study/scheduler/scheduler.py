@@ -9,6 +9,7 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from metatransfer.analysis.results.encoding import decode
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.fresh_runs import FreshRuns, Ledger, Repeat, Winner
@@ -145,7 +146,7 @@ class Scheduler:
         tables, parts = rows.unpack(outcome.tables, self.schemas), outcome.parts
         evaluations = [job for job in batch if not job.spec.objective]
         if unwanted := [job for job in evaluations if not self.is_wanted(job)]:
-            tables |= {name: rows.decode(part) for name, part in parts.items()}
+            tables |= {name: decode(part) for name, part in parts.items()}
             tables, parts = _without(tables, unwanted), {}
         wanted = [job for job in evaluations if job not in unwanted]
         self._count_evaluations(wanted, tables)

@@ -7,21 +7,21 @@ from metatransfer.analysis.results.manifest import (
     Choices,
     Constraint,
     Domains,
-    EarlierSpace,
     Range,
     SearchRecord,
-    is_within,
 )
+from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.errors import InputError
+from metatransfer.names import canonical_name, closest_name
 from metatransfer.schema import Measure, TaskDescription, Value
-from metatransfer.study.config.names import outcome_shares
 from metatransfer.study.config.resolve import ResolvedSettings, task_of
 from metatransfer.study.config.spec import MAX_TRIALS, SearchDomain, SearchSpec
+from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.scoring import penalty_of
 from metatransfer.study.search.search import PRUNING_SHARE
 from metatransfer.study.search.sharing import shared_trials
 from metatransfer.study.search.space import count_points
-from metatransfer.tasks.core.settings import Values, builtin_name, canonical_name, closest_name
+from metatransfer.tasks.core.settings import Values
 
 
 def uses(corner: ResolvedSettings, name: str) -> bool:
@@ -82,23 +82,9 @@ def search_record(
     )
 
 
-def continued(stored: SearchRecord, search: SearchRecord, spec: SearchSpec) -> SearchRecord:
-    """`search` with all that it must keep of the `stored` one, so that its trials stay valid."""
-    kept = "sampler", "penalty", "penalties", "starts_from", "share_axis", "earlier"
-    changes = {key: getattr(stored, key) for key in kept}
-    if "race" not in spec.model_fields_set:
-        changes["race"] = stored.race
-    if is_within(search.space, stored.space) and is_within(stored.space, search.space):
-        changes["space"] = stored.space  # The order of choices steers the sampler.
-    elif is_within(stored.space, search.space):
-        before = EarlierSpace(space=stored.space, trials=stored.trials)
-        changes["earlier"] = (*stored.earlier, before)
-    return search.model_copy(update=changes)
-
-
 def count_trials(search: SearchRecord, spec: SearchSpec, sources: int) -> int:
     """How many trials a search will have in all, if it starts from so many smaller cells."""
-    size = math.inf if search.sampler == "classic" else count_points(search)
+    size = count_points(search) if search.sampler in SAMPLERS else math.inf
     trials = spec.trials
     if search.sampler == "grid":
         _check_grid(search, size)
@@ -154,11 +140,9 @@ def _objectives(spec: SearchSpec, task: TaskDescription, task_name: Value) -> li
 
 
 def _constraints(spec: SearchSpec, task: TaskDescription) -> Iterator[tuple[str, Constraint]]:
-    shares = outcome_shares(task)
     measures = {measure.name: measure for measure in task.measures if measure.kind != "str"}
-    aliases = {builtin_name(name): name for name, measure in measures.items() if measure.is_added}
-    for key, bounds in spec.constraints.items():
-        name = aliases.get(key, key)
+    shares = {f"{status}_share": status for status in OUTCOMES if f"{status}_share" not in measures}
+    for name, bounds in spec.constraints.items():
         if name not in shares and name not in measures:
             valid = [*shares, *measures]
             raise InputError(
@@ -169,7 +153,7 @@ def _constraints(spec: SearchSpec, task: TaskDescription) -> Iterator[tuple[str,
             _check_known(measures[name], "constraints", spec, task)
         is_share = name in shares or measures[name].kind == "bool"
         if is_share and not all(0 <= (bound or 0) <= 1 for bound in (bounds.min, bounds.max)):
-            raise InputError(f"search.constraints.{key}: a share lies in 0 to 1, so 5% is 0.05.")
+            raise InputError(f"search.constraints.{name}: a share lies in 0 to 1, so 5% is 0.05.")
         yield name, Constraint(min=bounds.min, max=bounds.max, status=shares.get(name))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metatransfer.analysis.results.manifest import Choices, Domains, Range, Sampler, SearchRecord
+from metatransfer.analysis.results.manifest import Choices, Domains, Range, SearchRecord
 from metatransfer.analysis.searches.selection import Selection, Trial
 from metatransfer.schema import TaskDescription, Value
 from metatransfer.study.search.geometry import Landscape, spread_evenly
@@ -18,13 +18,20 @@ from metatransfer.study.search.space import (
 )
 from metatransfer.tasks.core.settings import Values
 
-SAMPLERS: dict[Sampler, str] = {
-    "tpe": "TPE with local steps",
-    "gp": "a Gaussian process with local steps",
-    "qmc": "a scrambled Sobol sequence",
-    "random": "random",
-    "grid": "a grid in random order",
-    "classic": "TPE in rounds of 8, after 16 random trials",
+
+class Sampler(NamedTuple):
+    """A sampler's name in reports, and its revision, which rises if it proposes other trials."""
+
+    label: str
+    revision: int = 1
+
+
+SAMPLERS = {
+    "tpe": Sampler("TPE with local steps"),
+    "gp": Sampler("a Gaussian process with local steps"),
+    "qmc": Sampler("a scrambled Sobol sequence"),
+    "random": Sampler("random"),
+    "grid": Sampler("a grid in random order"),
 }
 _SHORT_ROUND, _LONG_ROUND, _BLIND_ROUND = 4, 8, 1024
 _SHORT_ROUNDS_UNTIL = 32
@@ -73,9 +80,9 @@ def propose(round_: Round, task: TaskDescription, search_seed: int) -> list[Valu
         return [point_at(search, np.random.default_rng(seed).random(dimensions)) for seed in seeds]
     if narrower:
         return spread_evenly(search, [], seeds, outside=narrower)
-    if search.sampler != "classic" and 0 < len(history) < _opening_trials(search):
+    if 0 < len(history) < _opening_trials(search):
         return spread_evenly(search, [trial.params for trial in history], seeds)
-    if search.sampler == "classic" or not history:
+    if not history:
         return list(map(_from_optuna(round_, task), seeds))
     return _steered(round_, task)
 
@@ -105,8 +112,6 @@ def _steered(round_: Round, task: TaskDescription) -> list[Values]:
 
 def _opening_trials(search: SearchRecord) -> int:
     """How many trials are proposed before the scores steer any."""
-    if search.sampler == "classic":
-        return 2 * _LONG_ROUND
     return 2 * _SHORT_ROUND if search.starts_from else _SHORT_ROUND * max(2, len(search.space))
 
 
@@ -123,9 +128,8 @@ def _from_optuna(round_: Round, task: TaskDescription) -> Callable[[int], Values
 
     search = round_.search
     is_steered = len(round_.history) >= _opening_trials(search)
-    by_rank = is_steered and search.sampler != "classic"
-    space = distributions(search, real=True, by_rank=by_rank)
-    study = sampler_study(search, task, round_.history, by_rank)
+    space = distributions(search, real=True, by_rank=is_steered)
+    study = sampler_study(search, task, round_.history, is_steered)
     is_gaussian = is_steered and search.sampler == "gp"
     sampler = optuna.samplers.GPSampler if is_gaussian else optuna.samplers.TPESampler
 
@@ -133,7 +137,7 @@ def _from_optuna(round_: Round, task: TaskDescription) -> Callable[[int], Values
         with warnings.catch_warnings(action="ignore"):
             study.sampler = sampler(seed=seed, n_startup_trials=_opening_trials(search))
             asked = study.ask(space).params
-        return {name: _value(search.space[name], asked[name], by_rank) for name in asked}
+        return {name: _value(search.space[name], asked[name], is_steered) for name in asked}
 
     return ask
 

@@ -95,8 +95,6 @@ class Search:
         if sources and record.space == self.record.first_space:
             points |= enumerate(first_points(record, self._task, sources, self._seed("shared")))
         asked = {number: points[number] for number in numbers if number not in self.finished}
-        if record.sampler == "classic":
-            return asked
         tried = [trial.params for trial in self.finished.values()]
         # A grid comes to every point anyway.
         untried = Untried(record, tried, None if record.sampler == "grid" else is_refused)

@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import INPUTS, Manifest, read_manifest
+from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, Manifest, read_manifest
 from metatransfer.analysis.results.part_files import commit_span, is_ours
 from metatransfer.analysis.results.parts import MISSING, Parts, in_threads
 from metatransfer.errors import DamageError
 from metatransfer.tasks.core.inputs import fingerprint
-
-SUPERSEDED = "superseded"
 
 
 def stored_files(folder: Folder, manifest: Manifest) -> list[str]:
@@ -33,7 +31,7 @@ def find_damage(folder: Folder, manifest: Manifest, sound: Collection[str] = ())
 
     def fault_of(file: str) -> str | None:
         try:
-            if manifest.format == 1:
+            if not manifest.has_checksums:
                 parts.read(file)
             else:
                 with parts.open(file):

@@ -1,7 +1,7 @@
 """What a folder already holds, indexed by search, without a Python object for each row."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,19 @@ from metatransfer.analysis.results.manifest import METRICS, Manifest
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.searches.selection import STORED_FIELDS, Trial, read_trials
 from metatransfer.tasks.core.backend import Floats, Ints
+from metatransfer.tasks.core.random_streams import Phase
+from metatransfer.tasks.core.settings import Values, numbered_digests
+
+
+def run_ids(
+    cell_id: str, seed: int, phase: Phase, replicates: Iterable[int], tuned: Values
+) -> list[str]:
+    """Return the `run_id` of each of a cell's replicates, under the given tuned values."""
+    return numbered_digests((cell_id, seed, phase), replicates, tuned)
 
 
 class _GroupedRows:
-    """Some columns of a table, by cell and repeat. The repeat is None without a search."""
+    """Some columns of the cells that can be run, by cell and repeat (None without a search)."""
 
     def __init__(
         self,
@@ -25,6 +34,9 @@ class _GroupedRows:
         where: pc.Expression | None = None,
     ) -> None:
         columns = [name for name in columns if name in results.manifest.tables[table]]
+        if frozen := [cell.cell_id for cell in results.manifest.cells if cell.removed]:
+            can_run = ~pc.field("cell_id").isin(frozen)
+            where = can_run if where is None else can_run & where
         rows = results.arrow(table, ["cell_id", "repeat", *columns], where)
         cells = rows["cell_id"].combine_chunks().dictionary_encode()
         repeats = pc.fill_null(rows["repeat"], -1).to_numpy()

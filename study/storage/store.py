@@ -14,12 +14,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from metatransfer.analysis.results.checksums import has_checksum, with_checksum
+from metatransfer.analysis.results.encoding import encode
 from metatransfer.analysis.results.folder import STAGING, Folder
 from metatransfer.analysis.results.manifest import (
     INDEPENDENT_TABLES,
     INPUTS,
     MANIFEST,
     SPARE_MANIFEST,
+    SUPERSEDED,
     Manifest,
 )
 from metatransfer.analysis.results.part_files import (
@@ -30,9 +32,7 @@ from metatransfer.analysis.results.part_files import (
     part_name,
 )
 from metatransfer.analysis.results.parts import Parts, in_threads
-from metatransfer.study.storage.damage import SUPERSEDED, stored_files
-from metatransfer.study.storage.relabel import Relabeller
-from metatransfer.study.workers.rows import encode
+from metatransfer.study.storage.damage import stored_files
 
 PART_BYTES = 2**23
 """Neighbouring commits are merged up to this size."""
@@ -59,10 +59,11 @@ class Store:
 
     def __init__(self, folder: Folder, manifest: Manifest, stored: Manifest | None = None) -> None:
         """`stored` is the manifest that the files follow now."""
+        manifest = manifest.model_copy(update={"has_checksums": True})
         self.folder, self.manifest = folder, manifest
         self.written: set[str] = set()
-        self._parts, self._relabeller = Parts(folder, manifest), Relabeller(manifest)
-        self._groups = {table: [table] for table in INDEPENDENT_TABLES}
+        self._parts = Parts(folder, manifest)
+        self._groups = {name: [name] for name in INDEPENDENT_TABLES if name in manifest.tables}
         """The tables that are committed together, by the one that holds their commit marker."""
         self._groups["runs"] = [*manifest.task_tables, "runs"]
         self._sizes: dict[str, dict[str, int]] = {}
@@ -76,7 +77,7 @@ class Store:
         self._parts.check_none_missing()
         for marker_table in self._groups:
             self._recover(marker_table)
-        for table in ("runs", "trials", "races"):
+        for table in self._groups:
             directory = f"{SUPERSEDED}/{table}"
             self._update(table, directory, filter(commit_span, folder.entries(directory)))
         spans = (commit_span(name) for sizes in self._sizes.values() for name in sizes)
@@ -87,6 +88,12 @@ class Store:
         content = manifest.as_json()
         for name in (MANIFEST, SPARE_MANIFEST):
             self.folder.write(name, content)
+
+    def add_versions(self, versions: dict[str, str]) -> None:
+        """Record the versions of the code that is about to compute for this folder."""
+        if versions not in self.manifest.versions:
+            every = *self.manifest.versions, versions
+            self.write_manifest(self.manifest.model_copy(update={"versions": every}))
 
     def keep_inputs(self, contents: Mapping[str, bytes]) -> None:
         """Keep what was read from input files, so that a replay does without them."""
@@ -137,6 +144,13 @@ class Store:
                 for member in self._groups[table]:
                     self._move_stale(member, name, selected, keep)
 
+    def supersede_cells(self, cell_ids: Collection[str]) -> None:
+        """Move all rows of some cells into `superseded`. Trials outlast the runs that use them."""
+        is_stale = is_among(["cell_id"], [[cell_id] for cell_id in cell_ids])
+        for table in ("runs", "races", "trials", "failures"):
+            if table in self.manifest.tables:
+                self.supersede(table, is_stale)
+
     def _move_stale(self, table: str, name: str, is_stale: pc.Expression, keep: bool) -> None:
         """Move a file's stale rows. Doing this again after an interruption duplicates none."""
         rows = self._read(table, name)
@@ -167,15 +181,14 @@ class Store:
 
     def _upgrade(self, stored: Manifest) -> None:
         """Give the files what the new manifest promises: checksums, and whole commits."""
-        is_format_1 = stored.format == 1
-        for file in stored_files(self.folder, stored) if is_format_1 else ():
+        for file in () if stored.has_checksums else stored_files(self.folder, stored):
             directory, _, name = file.rpartition("/")
             if not has_checksum(self.folder.read(file)):
                 rows = Parts(self.folder, stored).read(file)
                 self._write_part(directory, name, encode(directory, [rows], rows.schema))
         commits = set(current_parts(self.folder.entries("runs")))
         for table in self.manifest.task_tables:
-            if is_format_1 or table not in stored.tables:
+            if not (stored.has_checksums and table in stored.tables):
                 for name in sorted(commits - self.folder.entries(table).keys()):
                     self._write_part(table, name, self._encode(table, []))
 
@@ -196,18 +209,24 @@ class Store:
     def _update(self, table: str, directory: str, names: Iterable[str]) -> None:
         """Rewrite files that lack columns or arms. Each file tells, so a kill loses nothing."""
         schema, names = self.manifest.arrow_schema(table), list(names)
-        has_arms = "arm" in schema.names and self.manifest.cells[0].arm is not None
+        cells = self.manifest.cells
+        has_arms = "arm" in schema.names and cells[0].arm is not None
+        cell_ids = pa.array([cell.cell_id for cell in cells])
+        arms = pa.array([cell.arm for cell in cells], pa.string())
+
+        def arms_now(rows: pa.Table) -> pa.ChunkedArray:
+            return pc.coalesce(arms.take(pc.index_in(rows["cell_id"], cell_ids)), rows["arm"])
 
         def is_outdated(name: str) -> bool:
             if not self._has_schema(f"{directory}/{name}", schema):
                 return True
-            if not has_arms:
-                return False
-            rows = self._read(directory, name, ["cell_id", "arm"])
-            return not rows["arm"].equals(self._relabeller.arms(rows))
+            rows = self._read(directory, name, ["cell_id", "arm"]) if has_arms else None
+            return rows is not None and not rows["arm"].equals(arms_now(rows))
 
         for name in itertools.compress(names, in_threads(is_outdated, names)):
-            rows = self._relabeller.relabel(self._read(directory, name), table)
+            rows = self._read(directory, name)
+            if has_arms:
+                rows = rows.set_column(rows.column_names.index("arm"), "arm", arms_now(rows))
             self._write_part(directory, name, self._encode(table, [rows]))
 
     def _has_schema(self, file: str, schema: pa.Schema) -> bool:

@@ -6,10 +6,8 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from metatransfer.analysis.results.checksums import has_checksum
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import (
-    FORMAT,
     MANIFEST,
     SPARE_MANIFEST,
     Manifest,
@@ -18,8 +16,8 @@ from metatransfer.analysis.results.manifest import (
 )
 from metatransfer.analysis.results.parts import Parts
 from metatransfer.errors import DamageError, InputError
-from metatransfer.study.storage.damage import set_aside, stored_files
-from metatransfer.study.workers.messages import run_ids
+from metatransfer.study.storage.damage import set_aside
+from metatransfer.study.storage.index import run_ids
 from metatransfer.tasks.core.settings import Values
 
 
@@ -49,16 +47,14 @@ def restored_manifest(
 
 def _rebuilt(folder: Folder, planned: Manifest) -> Manifest:
     """`planned`, as the manifest of a folder that has none, if it explains all stored rows."""
-    has_checksums = any(has_checksum(folder.read(file)) for file in stored_files(folder, planned))
-    manifest = planned.model_copy(update={"format": FORMAT if has_checksums else 1})
-    stored = StoredIds(folder, manifest)
+    stored = StoredIds(folder, planned)
     if mismatch := stored.mismatch() or stored.doubt():
         raise InputError(
             f"{folder.location(MANIFEST)} is lost or damaged, and cannot be rebuilt from this "
             f"study: {mismatch}. Run the study that made the folder, with the same --set "
             "options, or choose another folder with --out."
         )
-    return manifest
+    return planned
 
 
 def refuse_mixed_rows(folder: Folder, manifest: Manifest) -> None:

@@ -15,7 +15,7 @@ from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Phase, ReplicateId
-from metatransfer.tasks.core.settings import Values, digest, numbered_digests
+from metatransfer.tasks.core.settings import Values, digest
 from metatransfer.tasks.core.task import RunInput, RunResult
 
 if TYPE_CHECKING:
@@ -91,13 +91,6 @@ class RunSpec:
         return RunInput(
             self.settings, replicate_id, only_measure, self.contents, name, self.searched
         )
-
-
-def run_ids(
-    cell_id: str, seed: int, phase: Phase, replicates: Iterable[int], tuned: Values
-) -> list[str]:
-    """As `RunSpec.run_id`, for many replicates."""
-    return numbered_digests((cell_id, seed, phase), replicates, tuned)
 
 
 BatchSpec = Sequence[tuple[RunSpec, Sequence[int]]]

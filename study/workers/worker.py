@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+from metatransfer.analysis.results.encoding import encode
 from metatransfer.schema import Value
 from metatransfer.study.workers import rows
 from metatransfer.study.workers.failures import Failure, FailureError
@@ -126,7 +127,7 @@ class Worker(Runner):
         tables = rows.evaluation_rows(evaluations, self.device, self._schemas)
         parts = {}
         if sum(table.nbytes for table in tables.values()) >= _ENCODED_BYTES:
-            parts = {n: rows.encode(n, [table], self._schemas[n]) for n, table in tables.items()}
+            parts = {n: encode(n, [table], self._schemas[n]) for n, table in tables.items()}
             tables = {"runs": tables["runs"]}
         tables |= rows.score_tables(
             (row for _, scored in searches for row in scored), self._schemas

@@ -13,6 +13,7 @@ from metatransfer.tasks.bivariate.base import BivariateTask, PreparedPair, pair_
 from metatransfer.tasks.bivariate.cpds.base import AdaptationStart
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Backend, Floats
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.measured_steps import measured_steps
@@ -30,7 +31,7 @@ from metatransfer.tasks.core.task import (
 _SAMPLES_TO_ADAPT = "samples_to_adapt"
 
 
-class CausalAdaptation:
+class CausalAdaptation(Versioned):
     """Adapts the true factorisation. The task picks it for the model, which is not told."""
 
     reverse: ClassVar[int] = 0
@@ -43,10 +44,12 @@ class AnticausalAdaptation(CausalAdaptation):
 
 
 class AdaptationSettings(Settings):
-    episodes: int = Field(16, ge=1, le=100_000)
+    episodes: int = Field(16, ge=1, le=100_000, description="interventions on each SCM")
     """Interventions on each SCM. A run follows the median over them."""
-    episode_length: int = Field(1000, ge=1, le=1_000_000)
-    test_samples: int = Field(1000, ge=1, le=1_000_000)
+    episode_length: int = Field(1000, ge=1, le=1_000_000, description="the budget, in samples")
+    test_samples: int = Field(
+        1000, ge=1, le=1_000_000, description="held out from each intervention"
+    )
 
 
 class AdaptationTask(BivariateTask):
@@ -56,13 +59,35 @@ class AdaptationTask(BivariateTask):
     per_run = frozenset({"inner_lr", "method"})
     description = TaskDescription(
         measures=(
-            Measure(_SAMPLES_TO_ADAPT, "int", "transfer samples", "lower", ("episode_length",)),
-            Measure("initial_kl", "float", "nats"),
-            Measure("final_kl", "float", "nats", "lower"),
-            Measure("true_log_likelihood", "float", "nats"),
+            Measure(
+                _SAMPLES_TO_ADAPT,
+                "int",
+                "transfer samples",
+                "lower",
+                ("episode_length",),
+                meaning="samples that halve the median KL divergence; null unless converged",
+            ),
+            Measure(
+                "initial_kl",
+                "float",
+                "nats",
+                meaning="the median KL divergence from the transfer distribution, before adapting",
+            ),
+            Measure("final_kl", "float", "nats", "lower", meaning="the same at the end"),
+            Measure(
+                "true_log_likelihood",
+                "float",
+                "nats",
+                meaning="the median of the transfer distribution's own, a sample",
+            ),
         ),
         objective=_SAMPLES_TO_ADAPT,
         tables={"curves": {"samples": "int", "kl": "float", "log_likelihood": "float"}},
+        meanings={
+            "samples": "seen so far",
+            "kl": "the median KL divergence there",
+            "log_likelihood": "the median of the test samples' mean log-likelihood",
+        },
         curves=(
             Curve("curves", "samples", "kl", "KL divergence from the transfer distribution (nats)"),
             Curve("curves", "samples", "log_likelihood", "log-likelihood of test samples (nats)"),

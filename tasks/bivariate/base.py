@@ -4,13 +4,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, TrainingData
 from metatransfer.tasks.bivariate.scms.base import BatchedSCM
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.batching import GroupedTask
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.registry import CPDS, SCMS
-from metatransfer.tasks.core.settings import SettingError, Values, digest
+from metatransfer.tasks.core.settings import Values, digest
 from metatransfer.tasks.core.task import Composition, RunContext, RunInput
 
 
@@ -41,7 +42,7 @@ class BivariateTask(GroupedTask):
 
     def preparation(self, settings: Values) -> str:
         parts = (SCMS.load(settings).settings_model, CPDS.load(settings).settings_model)
-        identities = [part.of(settings).identity() for part in parts]
+        identities = [part.of(settings).model_dump() for part in parts]
         return digest(settings["scm"], settings["cpd"], identities)
 
     def gpu_cost(self, settings: Values) -> Cost | None:

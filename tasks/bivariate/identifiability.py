@@ -32,12 +32,14 @@ from metatransfer.tasks.core.task import (
 class IdentifiabilitySettings(InnerLoopSettings):
     scm: Literal["categorical"] = "categorical"
     cpd: Literal["tabular"] = "tabular"
-    inner_lr: float = Field(1.0, ge=0, le=MAX_LEARNING_RATE)
-    batch_size: int = Field(100, ge=1, le=1_000_000)
-    steps: int = Field(5000, ge=1, le=100_000_000)
-    pretrain_samples: int = Field(100_000, ge=1, le=100_000_000)
+    inner_lr: float = Field(1.0, ge=0, le=MAX_LEARNING_RATE, description="the rate of training")
+    batch_size: int = Field(100, ge=1, le=1_000_000, description="samples in a training step")
+    steps: int = Field(5000, ge=1, le=100_000_000, description="of training")
+    pretrain_samples: int = Field(
+        100_000, ge=1, le=100_000_000, description="the training set, through which batches cycle"
+    )
     """The training set, through which the batches cycle."""
-    test_samples: int = Field(100_000, ge=1, le=100_000_000)
+    test_samples: int = Field(100_000, ge=1, le=100_000_000, description="the test set")
 
 
 class IdentifiabilityTask(GroupedTask):
@@ -47,14 +49,37 @@ class IdentifiabilityTask(GroupedTask):
     per_run = frozenset({"inner_lr"})
     description = TaskDescription(
         measures=(
-            Measure("absolute_gap", "float", "nats a sample", "lower"),
-            Measure("train_gap", "float", "nats a sample"),
-            Measure("test_gap", "float", "nats a sample"),
-            Measure("peak_gap", "float", "nats a sample"),
-            Measure("test_log_likelihood", "float", "nats a sample", "higher"),
+            Measure(
+                "absolute_gap", "float", "nats a sample", "lower", meaning="the size of `test_gap`"
+            ),
+            Measure(
+                "train_gap",
+                "float",
+                "nats a sample",
+                meaning="the true minus the reversed model's log-likelihood, a training sample",
+            ),
+            Measure("test_gap", "float", "nats a sample", meaning="the same on the test set"),
+            Measure(
+                "peak_gap",
+                "float",
+                "nats a sample",
+                meaning="the test gap that is largest in size, with its sign",
+            ),
+            Measure(
+                "test_log_likelihood",
+                "float",
+                "nats a sample",
+                "higher",
+                meaning="the two models' mean at the end",
+            ),
         ),
         objective="absolute_gap",
         tables={"curves": {"step": "int", "train_gap": "float", "test_gap": "float"}},
+        meanings={
+            "step": "of training",
+            "train_gap": "the true minus the reversed model's log-likelihood, a training sample",
+            "test_gap": "the same on the test set",
+        },
         curves=(
             Curve("curves", "step", "train_gap", "true minus reversed, on training data (nats)"),
             Curve("curves", "step", "test_gap", "true minus reversed, on test data (nats)"),
@@ -65,7 +90,7 @@ class IdentifiabilityTask(GroupedTask):
         return Composition({}, [IdentifiabilitySettings, CategoricalSettings])
 
     def preparation(self, settings: Values) -> str:
-        return digest(CategoricalSettings.of(settings).identity())
+        return digest(CategoricalSettings.of(settings).model_dump())
 
     def footprint(self, settings: Values, backend: Backend) -> int:
         training = IdentifiabilitySettings.of(settings)

@@ -12,9 +12,11 @@ MAX_LEARNING_RATE = 1e6
 class InnerLoopSettings(Settings):
     """The adaptation of equation 3. A CPD may subclass this to change the defaults."""
 
-    inner_lr: float = Field(0.1, ge=0, le=MAX_LEARNING_RATE)
-    inner_optimizer: Literal["sgd", "rmsprop", "adam"] = "sgd"
-    batch_size: int = Field(1, ge=1, le=1_000_000)
+    inner_lr: float = Field(
+        0.1, ge=0, le=MAX_LEARNING_RATE, description="α, the rate of adaptation"
+    )
+    inner_optimizer: Literal["sgd", "rmsprop", "adam"] = Field("sgd", description="what adapts")
+    batch_size: int = Field(1, ge=1, le=1_000_000, description="samples in an inner step")
 
     @property
     def is_single_sample_sgd(self) -> bool:

@@ -12,9 +12,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pydantic import create_model
+
+from metatransfer.errors import SettingError
+from metatransfer.names import closest_name
 from metatransfer.tasks.core import public
 from metatransfer.tasks.core.inputs import fingerprint
-from metatransfer.tasks.core.settings import SettingError, Settings, closest_name, kind_of
+from metatransfer.tasks.core.settings import Settings, Values, kind_of
 
 MAX_BYTES = 2**20
 NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -29,7 +33,7 @@ _ADAPTERS = {
     public.Task: "metatransfer.tasks.plugins.task:TaskAdapter",
 }
 _installed: dict[str, Any] = {}
-_sources: dict[str, bytes] = {}
+_sources: dict[str, tuple[bytes, Values | None]] = {}
 
 
 def split_reference(reference: object) -> tuple[str, str] | None:
@@ -47,8 +51,12 @@ def read_source(path: Path) -> bytes:
         raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def install(reference: str, source: bytes) -> None:
-    """Execute `source`, and register its class under `reference` in this process."""
+def install(reference: str, source: bytes, private: Values | None = None) -> None:
+    """Execute `source`, and register its class under `reference` in this process.
+
+    Args:
+        private: Values for some of the class's settings, which are then no settings of a run.
+    """
     file, _, name = reference.rpartition(":")
     classes: dict[str, Any] = {
         key: value
@@ -63,8 +71,8 @@ def install(reference: str, source: bytes) -> None:
             f"{file} has no class '{name}' that derives from metatransfer.SCM, CPD, Method, "
             f"GraphLearner, GraphSCM or Task.{hint}"
         )
-    _installed[reference] = _make_adapter(classes[name])
-    _sources[reference] = source
+    _installed[reference] = _make_adapter(_hide_settings(classes[name], private))
+    _sources[reference] = source, private
 
 
 def installed(reference: str) -> Any:
@@ -82,8 +90,33 @@ def public_base(user_class: type) -> Any:
 def reloaded(reference: str) -> Any:
     """An installed class's adapter as a new process would have it, with no state from past use."""
     file, _, name = reference.rpartition(":")
-    module = _load_module.__wrapped__(file, _sources[reference])
-    return _make_adapter.__wrapped__(getattr(module, name))
+    source, private = _sources[reference]
+    module = _load_module.__wrapped__(file, source)
+    return _make_adapter.__wrapped__(_hide_settings(getattr(module, name), private))
+
+
+def _hide_settings(user_class: Any, private: Values | None) -> Any:
+    """Return a subclass that declares none of the `private` settings, and yet gets their values."""
+    if not private:
+        return user_class
+    own = user_class.Settings
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in own.model_fields.items()
+        if name not in private
+    }
+
+    def initialise(self: Any, settings: Settings) -> None:
+        model = _join_settings(own, type(settings))
+        user_class.__init__(self, model.of({**settings.model_dump(), **private}))
+
+    visible = create_model("Settings", __base__=Settings, **fields)
+    return type(user_class.__name__, (user_class,), {"Settings": visible, "__init__": initialise})
+
+
+@cache
+def _join_settings(*models: type[Settings]) -> Any:
+    return type("Settings", models, {})
 
 
 @lru_cache(maxsize=256)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import pkgutil
-import reprlib
-from functools import cache
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from metatransfer.tasks.core import loader, public
-from metatransfer.tasks.core.settings import SettingError, Values, canonical_name, closest_name
+from metatransfer.tasks.core import public
+from metatransfer.tasks.core.components import Registry
 
 if TYPE_CHECKING:
-    from metatransfer.tasks.bivariate.adaptation import CausalAdaptation
     from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
     from metatransfer.tasks.bivariate.methods.base import BatchedDirectionMethod
     from metatransfer.tasks.bivariate.scms.base import BatchedSCM
@@ -21,67 +17,6 @@ if TYPE_CHECKING:
     from metatransfer.tasks.graphs.sources.base import ObservationalSource
     from metatransfer.tasks.invariance.methods.base import InvarianceMethod
     from metatransfer.tasks.invariance.sources.base import EnvironmentSource
-
-T = TypeVar("T")
-_imported = cache(pkgutil.resolve_name)
-_USES = {
-    public.SCM: "task: direction or adaptation",
-    public.Method: "task: direction",
-    public.GraphSCM: "task: graph or observational",
-    public.GraphLearner: "task: graph or observational",
-}
-
-
-class Registry(Generic[T]):
-    """The classes that one setting chooses between. The first is the default.
-
-    With a `user_base`, the setting may also name a subclass of it, as `path/to/file.py:Class`.
-    """
-
-    def __init__(self, setting: str, user_base: type | None = None, **paths: str) -> None:
-        self.setting = setting
-        self.user_base = user_base
-        self.paths = paths
-
-    def choose(self, settings: Values, default: str | None = None) -> str:
-        """The name that `settings` select."""
-        value = settings.get(self.setting, default or next(iter(self.paths)))
-        name = canonical_name(str(value))
-        if name in self.paths:
-            return name
-        if ".py" in name:
-            return self._check_reference(str(value))
-        raise SettingError(
-            f"{self.setting}: there is no {reprlib.repr(value)}. Did you mean "
-            f"'{closest_name(name, self.paths)}'? The choices are {', '.join(self.paths)}."
-        )
-
-    def load(self, settings: Values) -> type[T]:
-        """The class that `settings` select."""
-        name = self.choose(settings)
-        path = self.paths.get(name)
-        return _imported(path) if path else loader.installed(name)
-
-    def _check_reference(self, reference: str) -> str:
-        if not self.user_base:
-            raise SettingError(
-                f"{self.setting}: here it must be one of {', '.join(self.paths)}. Your own class "
-                "can be a task, the scm or cpd of the tasks direction and adaptation, the method "
-                "of the task direction, or the scm or method of the tasks graph and observational."
-            )
-        if not loader.split_reference(reference):
-            raise SettingError(f"{self.setting}: name your class as path/to/file.py:Class.")
-        adapter = loader.installed(reference)
-        if adapter.setting != self.setting:
-            raise SettingError(f"{self.setting}: {reference} belongs under {adapter.setting}.")
-        base = loader.public_base(adapter.user_class)
-        if base is not self.user_base:
-            raise SettingError(
-                f"{self.setting}: {reference} is a metatransfer.{base.__name__}, and here a "
-                f"metatransfer.{self.user_base.__name__} is needed. Yours goes with {_USES[base]}."
-            )
-        return reference
-
 
 TASKS: Registry[BatchedTask] = Registry(
     "task",
@@ -123,7 +58,7 @@ DIRECTION_METHODS: Registry[BatchedDirectionMethod] = Registry(
     counts="metatransfer.tasks.bivariate.methods.baselines:Counts",
     entropy="metatransfer.tasks.bivariate.methods.baselines:Entropy",
 )
-ADAPTATION_METHODS: Registry[CausalAdaptation] = Registry(
+ADAPTATION_METHODS: Registry[Any] = Registry(
     "method",
     causal="metatransfer.tasks.bivariate.adaptation:CausalAdaptation",
     anticausal="metatransfer.tasks.bivariate.adaptation:AnticausalAdaptation",

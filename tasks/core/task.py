@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from metatransfer.schema import TaskDescription, Value
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.components import Registry, Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate
 from metatransfer.tasks.core.random_streams import ReplicateId
-from metatransfer.tasks.core.registry import Registry
 from metatransfer.tasks.core.settings import Settings, Values
 
 Status = Literal["converged", "wrong", "censored", "done", "diverged", "failed", "timed_out"]
@@ -71,7 +71,7 @@ class RunContext:
     cache: MutableMapping[Hashable, Any]
 
 
-class BatchedTask(ABC):
+class BatchedTask(Versioned, ABC):
     """An experiment. Tasks hold no state: all that a run depends on is in its `RunInput`."""
 
     description: ClassVar[TaskDescription]
@@ -90,7 +90,7 @@ class BatchedTask(ABC):
         """On the driver, read the files that settings name, or raise `SettingError`."""
         return InputFiles()
 
-    def check(self, settings: Values) -> None:  # noqa: B027
+    def check(self, settings: Values) -> None:
         """Raise `SettingError` if a run's complete settings do not go together."""
 
     def ignored(self, settings: Values) -> Collection[str]:

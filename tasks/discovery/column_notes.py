@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from metatransfer.names import quoted_list
 from metatransfer.tasks.discovery.columns import Column
-from metatransfer.tasks.files.names import quoted_list
 from metatransfer.tasks.files.values import OFTEN_GAPS, as_numbers
 
 _MAX_NOTES, _MAX_WORDS, _MAX_COLUMNS = 10, 200, 4

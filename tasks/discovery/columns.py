@@ -8,8 +8,8 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.core.backend import Floats
-from metatransfer.tasks.core.settings import SettingError
 from metatransfer.tasks.files.values import NEVER_LABELS, as_labels, as_numbers, as_text, without
 
 ColumnType = Literal["continuous", "categorical", "ignore"]

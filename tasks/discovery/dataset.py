@@ -7,9 +7,10 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from metatransfer.errors import SettingError
+from metatransfer.names import match_name, quoted_list
 from metatransfer.tasks.core.backend import Flags, Ints
 from metatransfer.tasks.core.graph_data import Data
-from metatransfer.tasks.core.settings import SettingError
 from metatransfer.tasks.discovery.column_notes import doubtful_labels, missing_words
 from metatransfer.tasks.discovery.columns import TYPES, Column, ColumnType, read_column
 from metatransfer.tasks.discovery.derived import without_derived
@@ -21,7 +22,6 @@ from metatransfer.tasks.discovery.environments import (
     with_targets,
 )
 from metatransfer.tasks.discovery.imputation import imputed
-from metatransfer.tasks.files.names import match_name, quoted_list
 from metatransfer.tasks.files.tables import UserTable
 from metatransfer.tasks.files.values import as_text, decimal_point
 

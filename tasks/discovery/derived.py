@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from metatransfer.names import quoted_list
 from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.discovery.columns import MAX_CATEGORIES, Column
-from metatransfer.tasks.files.names import quoted_list
 
 _SAMPLE_ROWS, _LEAST_ROWS = 2000, 30
 _LEAST_EXPECTED = 5

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from metatransfer.errors import SettingError
+from metatransfer.names import fold_case, match_name, quoted_list, tidy
 from metatransfer.tasks.core.backend import Flags, Ints
-from metatransfer.tasks.core.settings import SettingError
-from metatransfer.tasks.files.names import folded, match_name, quoted_list, tidy
 from metatransfer.tasks.files.values import as_labels, without
 
 BLANK, CONTROL, EVERYTHING = "(blank)", "(control)", "all rows"
@@ -104,11 +104,11 @@ def _read_targets(
     texts: Collection[str], variables: Sequence[str], column: str, notes: list[str]
 ) -> dict[str, tuple[str, Targets | None]]:
     """For each text of the column, an environment's name and its targets."""
-    spellings = {folded(name): name for name in variables} | {name: name for name in variables}
+    spellings = {fold_case(name): name for name in variables} | {name: name for name in variables}
 
     def variable(word: str) -> str | None:
         word = tidy(word).strip(" '\"")
-        return spellings.get(word) or spellings.get(folded(word))
+        return spellings.get(word) or spellings.get(fold_case(word))
 
     meanings: dict[str, tuple[str, Targets | None]] = {}
     strangers: dict[str, None] = {}
@@ -137,7 +137,7 @@ def _read_targets(
 
 
 def _is_control(word: str) -> bool:
-    return not word.strip() or bool(_CONTROL_WORDS.fullmatch(folded(word)))
+    return not word.strip() or bool(_CONTROL_WORDS.fullmatch(fold_case(word)))
 
 
 def with_targets(

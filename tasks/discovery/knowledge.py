@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 
+from metatransfer.errors import SettingError
+from metatransfer.names import match_name, quoted_list
 from metatransfer.tasks.core.backend import Flags
-from metatransfer.tasks.core.settings import SettingError
-from metatransfer.tasks.files.names import match_name, quoted_list
 from metatransfer.tasks.files.reference_graph import read_edges
 
 KEYS = ("require", "forbid", "tiers")

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from metatransfer.errors import SettingError
+from metatransfer.names import closest_name
 from metatransfer.tasks.common.dags.families import MAX_STATES, MAX_VARIABLES
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.inputs import Locate
-from metatransfer.tasks.core.settings import SettingError, closest_name
 from metatransfer.tasks.files.text import decoded, read_bytes, reason_of
 
 STANDARD = ("asia", "earthquake", "cancer", "sachs", "child", "alarm")

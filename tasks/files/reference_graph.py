@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from metatransfer.errors import SettingError
+from metatransfer.names import fold_case, match_name, quoted_list
 from metatransfer.tasks.core.backend import Flags
-from metatransfer.tasks.core.settings import SettingError
 from metatransfer.tasks.files.bif import read_network
-from metatransfer.tasks.files.names import folded, match_name, quoted_list
 from metatransfer.tasks.files.tables import UserTable, read_table
 from metatransfer.tasks.files.text import decoded, read_bytes, reason_of
 from metatransfer.tasks.files.values import as_numbers, as_text, decimal_point
@@ -62,7 +62,7 @@ def _from_table(path: Path) -> EdgeList:
     """From a table with a column for each end of an edge, or else from an adjacency matrix."""
     table = read_table(path, [source for source, _ in _EDGE_HEADERS])
     cells = table.cells.apply(as_text).dropna(how="all").dropna(how="all", axis=1)
-    names = {folded(name): name for name in table.cells}
+    names = {fold_case(name): name for name in table.cells}
     for ends in _EDGE_HEADERS:
         if set(ends) <= names.keys():
             pairs = cells.reindex(columns=[names[end] for end in ends])
@@ -82,11 +82,11 @@ def _rows_with_edges(path: Path, others: UserTable) -> tuple[Flags, str]:
         numbers = as_numbers(text.str.lower().replace(_FLAG_WORDS), point)[0]
         known = numbers[~np.isnan(numbers)]
         is_flag = np.isin(known, (0, 1)).all() and not _ROW_NUMBER.fullmatch(str(name))
-        has_zeros = (is_flag or folded(name) in _WEIGHTS) and (known == 0).any()
-        if (has_zeros or folded(name) in _BELIEFS) and len(known) < len(numbers):
+        has_zeros = (is_flag or fold_case(name) in _WEIGHTS) and (known == 0).any()
+        if (has_zeros or fold_case(name) in _BELIEFS) and len(known) < len(numbers):
             row = text.index[np.isnan(numbers)][0] + 1
             raise SettingError(f"{path}: '{name}' has no number in row {row:,} below the header.")
-        if folded(name) in _BELIEFS:
+        if fold_case(name) in _BELIEFS:
             return numbers > 0.5, f"Took the rows of {path.name} whose '{name}' is above 0.5."
         if has_zeros:
             rules[str(name)] = numbers != 0
@@ -118,11 +118,11 @@ def aliases(edges: Iterable[Edge], columns: Sequence[str]) -> dict[str, str]:
 
     Ambiguous matches are left out.
     """
-    ends = {folded(end): end for edge in edges for end in edge}
-    unused = {folded(name): name for name in columns if folded(name) not in ends}
+    ends = {fold_case(end): end for edge in edges for end in edge}
+    unused = {fold_case(name): name for name in columns if fold_case(name) not in ends}
     pairs = [
         (ends[end], unused[name])
-        for end in ends.keys() - set(map(folded, columns))
+        for end in ends.keys() - set(map(fold_case, columns))
         for name in unused
         if min(len(end), len(name)) >= 3 and (end.startswith(name) or name.startswith(end))
     ]

@@ -14,8 +14,8 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
-from metatransfer.tasks.core.settings import SettingError
-from metatransfer.tasks.files.names import folded, tidy
+from metatransfer.errors import SettingError
+from metatransfer.names import fold_case, tidy
 from metatransfer.tasks.files.text import decoded, read_bytes, reason_of
 
 MAX_BYTES = 2**29
@@ -122,9 +122,9 @@ def _header(
     """The header's names, and the number of lines up to its end."""
     reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
     rows = [(row, reader.line_num) for row in reader]
-    wanted = set(map(folded, expected))
+    wanted = set(map(fold_case, expected))
     for row, end in rows:
-        if width - 1 <= len(row) <= width and wanted & set(map(folded, row)):
+        if width - 1 <= len(row) <= width and wanted & set(map(fold_case, row)):
             return [""] * (width - len(row)) + row, end  # R leaves out the name of its row names
     rows = [(row, end) for row, end in rows if len(row) == width]
     used = [i for i in range(1, width) if sum(bool(row[i].strip()) for row, _ in rows) > 1]

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from metatransfer.errors import SettingError
+from metatransfer.names import fold_case, tidy
 from metatransfer.tasks.core.backend import Floats
-from metatransfer.tasks.core.settings import SettingError
-from metatransfer.tasks.files.names import folded, tidy
 from metatransfer.tasks.files.tables import UserTable
 
 NEVER_LABELS = ("n/a", "#n/a", "nan", "<na>", "?")
@@ -62,7 +62,7 @@ def as_labels(column: pd.Series) -> pd.Series:
     first_spellings: dict[str, str] = {}
     labels = {}
     for spelling in spellings:
-        key = folded(spelling) if len(spelling) > 2 else spelling
+        key = fold_case(spelling) if len(spelling) > 2 else spelling
         labels[spelling] = first_spellings.setdefault(key, tidy(spelling))
     return text.map(labels) if any(a != b for a, b in labels.items()) else text
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from metatransfer.schema import TaskDescription
-from metatransfer.tasks.core.registry import Registry
+from metatransfer.tasks.core.components import Registry
 from metatransfer.tasks.core.settings import Values
 
 _ADJECTIVES = {"categorical": "categorical", "continuous": "real-valued"}

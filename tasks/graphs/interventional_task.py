@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from metatransfer.errors import SettingError
 from metatransfer.schema import (
     Choices,
     Curve,
@@ -19,7 +20,7 @@ from metatransfer.tasks.core.checkpoint import Checkpoint
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import InputFiles, Locate
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS, GRAPH_SCMS
-from metatransfer.tasks.core.settings import SettingError, Values, digest
+from metatransfer.tasks.core.settings import Values, digest
 from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult
 from metatransfer.tasks.graphs.description import with_variable_types
 from metatransfer.tasks.graphs.experiment import Experiment, slice_values
@@ -62,31 +63,144 @@ class InterventionalTask(GroupedTask):
     per_run = frozenset({"inner_lr", "threshold", "hold", "trace_every"})
     description = TaskDescription(
         measures=(
-            Measure("episodes_to_converge", "int", "episodes", "lower", _EPISODES),
-            Measure("samples_to_converge", "int", "transfer samples", "lower", _SAMPLES),
-            Measure("total_samples_to_converge", "int", "samples"),
-            Measure("episodes_to_settle", "int", "episodes", "lower", _EPISODES),
-            Measure("samples_to_settle", "int", "transfer samples", "lower", _SAMPLES),
-            Measure("shd", "int", "pairs", "lower"),
-            Measure("mean_shd", "float", "pairs", "lower"),
-            Measure("hamming", "int", "edges", "lower"),
-            Measure("sid", "int", "ordered pairs", "lower"),
-            Measure("auprc", "float", "area", "higher"),
-            Measure("cycles", "int", "edges dropped"),
-            Measure("learnt_edges", "int", "edges"),
-            Measure("target_accuracy", "float", "share", "higher"),
-            Measure("true_edges", "int", "edges"),
-            Measure("observational_samples", "int", "samples"),
-            Measure("interventional_samples", "int", "samples"),
-            Measure("total_samples", "int", "samples"),
-            Measure("varsortability", "float", "share of paths", is_added=True),
-            Measure("r2_sortability", "float", "share of paths", is_added=True),
-            Measure("fitted_once", "bool", "share", is_added=True, warning=_FITTED_ONCE),
-            Measure("screened", "bool", "share", is_added=True),
-            Measure("stopped", "bool", "share", is_added=True),
-            Measure("samples_at_stop", "int", "transfer samples", is_added=True),
-            Measure("shd_at_stop", "int", "pairs", is_added=True),
-            Measure("right_at_stop", "bool", "share", is_added=True),
+            Measure(
+                "episodes_to_converge",
+                "int",
+                "episodes",
+                "lower",
+                _EPISODES,
+                meaning="null unless [converged](graphs.md#outcomes). A run that diverged has "
+                "only the measures of its SCM and its budget",
+            ),
+            Measure(
+                "samples_to_converge",
+                "int",
+                "transfer samples",
+                "lower",
+                _SAMPLES,
+                meaning="episodes times T; null unless converged",
+            ),
+            Measure(
+                "total_samples_to_converge",
+                "int",
+                "samples",
+                meaning="the same with the observational samples",
+            ),
+            Measure(
+                "episodes_to_settle",
+                "int",
+                "episodes",
+                "lower",
+                _EPISODES,
+                meaning="from when half of the true edges stay right; null if they do not",
+            ),
+            Measure(
+                "samples_to_settle",
+                "int",
+                "transfer samples",
+                "lower",
+                _SAMPLES,
+                meaning="the same in samples",
+            ),
+            Measure(
+                "shd",
+                "int",
+                "pairs",
+                "lower",
+                meaning="the pairs that are joined wrongly; a reversed edge counts 1",
+            ),
+            Measure(
+                "mean_shd", "float", "pairs", "lower", meaning="the SHD averaged over the episodes"
+            ),
+            Measure(
+                "hamming",
+                "int",
+                "edges",
+                "lower",
+                meaning="the wrong ordered pairs, so a reversed edge counts 2",
+            ),
+            Measure(
+                "sid",
+                "int",
+                "ordered pairs",
+                "lower",
+                meaning="the structural intervention distance (by gadjid), after dropping "
+                "`cycles`; for a class, of its worst member",
+            ),
+            Measure(
+                "auprc",
+                "float",
+                "area",
+                "higher",
+                meaning="the average precision of the beliefs over ordered pairs; null with "
+                "no true edge",
+            ),
+            Measure(
+                "cycles",
+                "int",
+                "edges dropped",
+                meaning="edges dropped, weakest first, to leave no cycle",
+            ),
+            Measure(
+                "learnt_edges",
+                "int",
+                "edges",
+                meaning="how many beliefs are above 0.5; an undirected edge counts 1",
+            ),
+            Measure(
+                "target_accuracy",
+                "float",
+                "share",
+                "higher",
+                meaning="the share of episodes whose target was guessed right, and no other; "
+                "null if none was guessed. A refitted learner's last guesses count",
+            ),
+            Measure("true_edges", "int", "edges", meaning="the SHD of the empty graph"),
+            Measure("observational_samples", "int", "samples", meaning="all that the run saw"),
+            Measure("interventional_samples", "int", "samples", meaning="all that the run saw"),
+            Measure("total_samples", "int", "samples", meaning="the sum of both"),
+            Measure(
+                "varsortability",
+                "float",
+                "share of paths",
+                meaning="how often the variance rises along a directed path, in all the run's "
+                "rows together; null with categories",
+            ),
+            Measure(
+                "r2_sortability",
+                "float",
+                "share of paths",
+                meaning="the same for a variable's R² on all the others; also null if that is 1",
+            ),
+            Measure(
+                "fitted_once",
+                "bool",
+                "share",
+                warning=_FITTED_ONCE,
+                meaning="whether the learner's only fit was at the end, so that a time is "
+                "just the budget",
+            ),
+            Measure(
+                "screened",
+                "bool",
+                "share",
+                meaning="whether `oriented` screened its candidates; null for other learners",
+            ),
+            Measure(
+                "stopped",
+                "bool",
+                "share",
+                meaning="whether the stopping rule fired within the budget",
+            ),
+            Measure("samples_at_stop", "int", "transfer samples", meaning="when it fired"),
+            Measure("shd_at_stop", "int", "pairs", meaning="the SHD when the stopping rule fired"),
+            Measure(
+                "right_at_stop",
+                "bool",
+                "share",
+                meaning="whether the graph was right when the [stopping "
+                "rule](graphs.md#knowing-when-to-stop) fired; null if it did not",
+            ),
         ),
         objective="samples_to_converge",
         shown=("shd", "true_edges"),
@@ -117,6 +231,20 @@ class InterventionalTask(GroupedTask):
                 "true_edge": "bool",
                 "belief": "float",
             },
+        },
+        meanings={
+            "episode": "from 1",
+            "shd": "the pairs that are joined wrongly; a reversed edge counts 1",
+            "edge_belief": "the mean over the true edges",
+            "certainty": "of the least certain belief, from 0.5 to 1; NaN for a learner that "
+            "is refitted",
+            "intervened": "the episode's target",
+            "intervened_position": "the target's place in the true causal order, from 0",
+            "source": "where the edge starts. Nodes are listed in the true causal order",
+            "target": "where it ends",
+            "true_edge": "whether the true graph has this edge",
+            "belief": "in this edge: at the end in `edges`, and after 1%, 10% and all of "
+            "the budget in `stages`",
         },
         curves=(Curve("traces", "episode", "shd", "structural Hamming distance"),),
         matrices=(Matrix("stages", "episode", "source", "target", "belief", "true_edge"),),
@@ -207,7 +335,7 @@ class InterventionalTask(GroupedTask):
 
     def preparation(self, settings: Values) -> str:
         scm_settings = GRAPH_SCMS.load(settings).settings_model.of(settings)
-        return digest(settings["scm"], settings["method"], scm_settings.identity())
+        return digest(settings["scm"], settings["method"], scm_settings.model_dump())
 
     def footprint(self, settings: Values, backend: Backend) -> int:
         schedule, learner = ScheduleSettings.of(settings), load_learner(settings).variant(settings)

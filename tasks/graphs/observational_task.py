@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from pydantic import Field
 
+from metatransfer.errors import SettingError
 from metatransfer.schema import Matrix, Measure, TaskDescription, Value
 from metatransfer.tasks.common.dags import metrics
 from metatransfer.tasks.core.backend import Backend, Floats, Ints
@@ -13,7 +15,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import EdgeBeliefs, single_environment
 from metatransfer.tasks.core.inputs import InputFiles, Locate
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS, OBSERVATIONAL_SCMS
-from metatransfer.tasks.core.settings import SettingError, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult
 from metatransfer.tasks.graphs.description import with_variable_types
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
@@ -26,26 +28,79 @@ from metatransfer.tasks.graphs.sources.sampled import source_of
 
 
 class StandardisationSettings(Settings):
-    standardised: bool = False
+    standardised: bool = Field(
+        False, description="whether each column is given mean 0 and variance 1"
+    )
 
 
 class ObservationalTask(GroupedTask):
+    """Learns a graph from rows with no intervention, and scores it against the true one."""
+
     choices = (OBSERVATIONAL_SCMS, GRAPH_LEARNERS)
     per_run = frozenset[str]()
     description = TaskDescription(
         measures=(
-            Measure("shd", "int", "pairs", "lower"),
-            Measure("sid", "int", "ordered pairs", "lower"),
-            Measure("sid_best", "int", "ordered pairs", "lower"),
-            Measure("precision", "float", "share", "higher"),
-            Measure("recall", "float", "share", "higher"),
-            Measure("cycles", "int", "edges dropped"),
-            Measure("learnt_edges", "int", "edges"),
-            Measure("true_edges", "int", "edges"),
-            Measure("varsortability", "float", "share of paths"),
-            Measure("r2_sortability", "float", "share of paths", is_added=True),
-            Measure("observational_samples", "int", "samples"),
-            Measure("interventional_samples", "int", "samples"),
+            Measure(
+                "shd",
+                "int",
+                "pairs",
+                "lower",
+                meaning="the pairs that are joined wrongly; a reversed or an undirected edge "
+                "counts 1",
+            ),
+            Measure(
+                "sid",
+                "int",
+                "ordered pairs",
+                "lower",
+                meaning="the structural intervention distance; for a class, of its worst member",
+            ),
+            Measure(
+                "sid_best",
+                "int",
+                "ordered pairs",
+                "lower",
+                meaning="the same of its best member. Both are null if a part of the class "
+                "has over 50,000",
+            ),
+            Measure(
+                "precision",
+                "float",
+                "share",
+                "higher",
+                meaning="the share of the learnt directed edges that are true; null with none",
+            ),
+            Measure(
+                "recall",
+                "float",
+                "share",
+                "higher",
+                meaning="the share of the true edges that were learnt; null with none",
+            ),
+            Measure(
+                "cycles",
+                "int",
+                "edges dropped",
+                meaning="edges dropped, weakest first, to leave no cycle. The other measures "
+                "are of what is left",
+            ),
+            Measure("learnt_edges", "int", "edges", meaning="the pairs that are joined"),
+            Measure("true_edges", "int", "edges", meaning="the SHD of the empty graph"),
+            Measure(
+                "varsortability",
+                "float",
+                "share of paths",
+                meaning="how often the variance rises along a directed path, in the rows that "
+                "the learner saw",
+            ),
+            Measure(
+                "r2_sortability",
+                "float",
+                "share of paths",
+                meaning="the same for a variable's R² on all the others; also null if that is 1",
+            ),
+            Measure("observational_samples", "int", "samples", meaning="the rows"),
+            Measure("interventional_samples", "int", "samples", meaning="always 0"),
         ),
         objective="shd",
         shown=("sid", "true_edges", "varsortability"),
@@ -58,6 +113,15 @@ class ObservationalTask(GroupedTask):
                 "weight": "float",
                 "true_weight": "float",
             }
+        },
+        meanings={
+            "source": "where the edge starts",
+            "target": "where it ends",
+            "true_edge": "whether the true graph has this edge",
+            "learnt_edge": "whether the result has this edge. An undirected one is held both ways",
+            "weight": "the [method's own](observational.md#methods) strength of the edge, "
+            "kept or not",
+            "true_weight": "the coefficient of a linear SCM, in the units that the learner saw",
         },
         matrices=(Matrix("edges", None, "source", "target", "learnt_edge", "true_edge"),),
         data="rows of one distribution, with no intervention",

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from pydantic import Field
 
+from metatransfer.errors import SettingError
 from metatransfer.schema import Measure, TaskDescription, Value
 from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.batching import GroupedTask
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import InputFiles, Locate
 from metatransfer.tasks.core.registry import INVARIANCE_METHODS, INVARIANCE_SCMS
-from metatransfer.tasks.core.settings import SettingError, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult
 from metatransfer.tasks.invariance import scores
 from metatransfer.tasks.invariance.methods.base import FitResult, InvarianceMethod, MethodInput
@@ -22,27 +24,115 @@ _RISK = "squared error or nats"
 
 
 class ValidationSettings(Settings):
-    held_out: bool = False
+    held_out: bool = Field(
+        False,
+        description="whether the last environment is kept from training, to give `validation_risk`",
+    )
 
 
 class InvarianceTask(GroupedTask):
+    """Learns a predictor from several environments, and tests it in an unseen one."""
+
     choices = (INVARIANCE_SCMS, INVARIANCE_METHODS)
     per_run = frozenset({"penalty", "warmup_steps", "fit_lr", "weight_decay", "test_level"})
     description = TaskDescription(
         measures=(
-            Measure("train_risk", "float", _RISK, "lower"),
-            Measure("validation_risk", "float", _RISK, "lower"),
-            Measure("test_risk", "float", _RISK, "lower", is_secret=True),
-            Measure("excess_risk", "float", "squared error", "lower", is_secret=True),
-            Measure("train_accuracy", "float", "share", "higher"),
-            Measure("validation_accuracy", "float", "share", "higher"),
-            Measure("test_accuracy", "float", "share", "higher", is_secret=True),
-            Measure("causal_error", "float", "squared weight", "lower", is_secret=True),
-            Measure("noncausal_error", "float", "squared weight", "lower", is_secret=True),
-            Measure("transfer_bias", "float", "squared error"),
-            Measure("information_bias", "float", "squared error"),
-            Measure("chosen_set", "str", "features"),
-            Measure("abstained", "bool", "share"),
+            Measure(
+                "train_risk",
+                "float",
+                _RISK,
+                "lower",
+                meaning="the mean squared error, or for labels the cross-entropy, on the "
+                "training rows",
+            ),
+            Measure(
+                "validation_risk",
+                "float",
+                _RISK,
+                "lower",
+                meaning="on other rows of the training environments, or on the one `held_out`",
+            ),
+            Measure(
+                "test_risk",
+                "float",
+                _RISK,
+                "lower",
+                is_secret=True,
+                meaning="in the test environment",
+            ),
+            Measure(
+                "excess_risk",
+                "float",
+                "squared error",
+                "lower",
+                is_secret=True,
+                meaning="`test_risk` minus that of the true causal weights",
+            ),
+            Measure(
+                "train_accuracy",
+                "float",
+                "share",
+                "higher",
+                meaning="for labels: on the training rows",
+            ),
+            Measure(
+                "validation_accuracy",
+                "float",
+                "share",
+                "higher",
+                meaning="on the rows of `validation_risk`",
+            ),
+            Measure(
+                "test_accuracy",
+                "float",
+                "share",
+                "higher",
+                is_secret=True,
+                meaning="in the test environment",
+            ),
+            Measure(
+                "causal_error",
+                "float",
+                "squared weight",
+                "lower",
+                is_secret=True,
+                meaning="the mean over the causal features, with any rotation undone",
+            ),
+            Measure(
+                "noncausal_error",
+                "float",
+                "squared weight",
+                "lower",
+                is_secret=True,
+                meaning="the same over the others",
+            ),
+            Measure(
+                "transfer_bias",
+                "float",
+                "squared error",
+                meaning="the mean square of the first term of equation 14: the regression's "
+                "change from source to test",
+            ),
+            Measure(
+                "information_bias",
+                "float",
+                "squared error",
+                meaning="the mean square of the second term of equation 14: what the features "
+                "left out would add",
+            ),
+            Measure(
+                "chosen_set",
+                "str",
+                "features",
+                meaning="the features that were chosen, separated by spaces",
+            ),
+            Measure(
+                "abstained",
+                "bool",
+                "share",
+                meaning="whether no set was supported. `icp` then predicts a constant, and "
+                "`separating_set` nothing",
+            ),
         ),
         objective="test_risk",
         tuned_on="validation_risk",

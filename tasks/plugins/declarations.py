@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, get_args
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.core.graph_data import VariableType
-from metatransfer.tasks.core.settings import SettingError
 
 
 def refuse_truth(user_class: Any, settings: Iterable[str]) -> None:

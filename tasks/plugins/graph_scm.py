@@ -54,7 +54,7 @@ class GraphSCMAdapter(BatchedGraphSCM):
         if variable_types == ("categorical",):
             models.append(StatesSettings)
         return {
-            "settings_model": type("Settings", tuple(models), {}),
+            "settings_model": type("Settings", tuple(models), {"draws_depend_on": None}),
             "sampling_models": (ScaleSettings,) if "continuous" in variable_types else (),
             "variable_types": variable_types,
             "draws_graph": draws_graph,
@@ -63,7 +63,7 @@ class GraphSCMAdapter(BatchedGraphSCM):
     def __init__(self, settings: Values, replicate_id: ReplicateId, contents: Contents) -> None:
         self._name, scm_settings = self.user_class.__name__, self.settings_model.of(settings)
         self._user_scm = self.user_class(scm_settings)
-        identity = ("own_graph", self._name, scm_settings.identity())
+        identity = ("own_graph", self._name, scm_settings.draw_key())
         self._mechanisms_key = replicate_id.key("mechanisms", identity)
         edges, columns = self._graph(settings, replicate_id)
         parents = [np.flatnonzero(column).tolist() for column in edges.T]

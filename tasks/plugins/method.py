@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, Evidence, ScoreMethod
 from metatransfer.tasks.bivariate.scms.base import Domain, TransferSettings
@@ -15,7 +16,7 @@ from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.registry import CPDS
-from metatransfer.tasks.core.settings import SettingError, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.plugins.declarations import refuse_truth, require_option
 from metatransfer.tasks.plugins.models import PretrainedModels
 from metatransfer.tasks.plugins.scm import settings_of

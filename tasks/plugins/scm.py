@@ -32,7 +32,7 @@ def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
     bases = [base for base in (user_class.Settings, *extra) if base is not Settings]
     if user_class.domain == "categories":
         bases.append(CategorySettings)
-    return type("Settings", (*bases, Settings), {})
+    return type("Settings", (*bases, Settings), {"draws_depend_on": None})
 
 
 class SCMAdapter(BatchedSCM):

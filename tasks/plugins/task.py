@@ -8,12 +8,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from metatransfer.errors import SettingError
 from metatransfer.schema import Measure, TaskDescription
 from metatransfer.tasks.core import public
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.loader import NAME
-from metatransfer.tasks.core.settings import SettingError, Values
+from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import (
     BatchedTask,
     Composition,

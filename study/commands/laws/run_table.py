@@ -18,10 +18,9 @@ from metatransfer.analysis.results.manifest import MANIFEST
 from metatransfer.analysis.results.reader import OUTCOMES, Results
 from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.errors import InputError
+from metatransfer.errors import InputError, SettingError
+from metatransfer.names import fold_case, match_name, quoted_list
 from metatransfer.schema import FAILED_STATUSES, Value
-from metatransfer.tasks.core.settings import SettingError
-from metatransfer.tasks.files.names import folded, match_name, quoted_list
 from metatransfer.tasks.files.tables import UserTable, read_table, table_from_frame
 from metatransfer.tasks.files.values import (
     as_labels,
@@ -207,7 +206,7 @@ def _numbers(table: UserTable, name: str, point: str, positive: bool = False) ->
 
 def _special(table: UserTable, *names: str) -> "pd.Series | None":
     """The first of these columns that the table has."""
-    columns = {folded(column): column for column in table.cells}
+    columns = {fold_case(column): column for column in table.cells}
     return next((table.cells[columns[name]] for name in names if name in columns), None)
 
 

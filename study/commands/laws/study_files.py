@@ -14,6 +14,7 @@ from metatransfer.schema import Value
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import CHOICES, SearchSpec
 from metatransfer.study.config.yaml_reader import MAX_BYTES
+from metatransfer.study.search.samplers import SAMPLERS
 
 Study = dict[str, Any]
 """The content of a study file, or of one of its arms."""
@@ -102,6 +103,8 @@ def _search(searches: Sequence[SearchRecord]) -> Study:
         "replicates": first.replicates,
     }
     options = first.model_dump(include={"repeats", "sampler", "race", "prune", "share"})
+    if first.sampler not in SAMPLERS:  # It has been removed, so the default takes its place.
+        del options["sampler"]
     options["oracle"] = any(search.oracle for search in searches)
     section |= {k: v for k, v in options.items() if v != SearchSpec.model_fields[k].default}
     if len({search.objective for search in searches}) == 1:

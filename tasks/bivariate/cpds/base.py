@@ -17,6 +17,7 @@ from pydantic import Field
 from metatransfer.tasks.bivariate.scms.base import Domain
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Settings, Values
@@ -30,11 +31,18 @@ Model = TypeVar("Model", covariant=True)
 class PretrainingSettings(Settings):
     """What the models are fitted on. A CPD subclasses this to add its own settings."""
 
-    pretrain_samples: int | None = Field(None, ge=1, le=100_000_000)
+    pretrain_samples: int | None = Field(
+        None,
+        ge=1,
+        le=100_000_000,
+        description="observational samples; unset means the exact distribution",
+    )
 
 
 class EpochSettings(Settings):
-    inner_epochs: int = Field(1, ge=1, le=1000)
+    inner_epochs: int = Field(
+        1, ge=1, le=1000, description="how often the T samples are presented; every pass is scored"
+    )
     """How often an episode's samples are presented. Every pass counts in the score."""
 
 
@@ -60,7 +68,7 @@ class AdaptationStart(Generic[Model]):
     learning_rate: float
 
 
-class BatchedCPD(ABC):
+class BatchedCPD(Versioned, ABC):
     """Both hypotheses' models for one replicate, pretrained and never changed afterwards.
 
     Class methods work on many replicates at once. They take one array of samples

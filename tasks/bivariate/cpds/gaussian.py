@@ -28,7 +28,9 @@ class GaussianPretrainingSettings(DimensionSettings, PretrainingSettings):
 
 
 class GaussianInnerLoopSettings(InnerLoopSettings):
-    inner_lr: float = Field(0.001, ge=0, le=MAX_LEARNING_RATE)
+    inner_lr: float = Field(
+        0.001, ge=0, le=MAX_LEARNING_RATE, description="α, the rate of adaptation"
+    )
 
 
 class LinearGaussian(Compiled):

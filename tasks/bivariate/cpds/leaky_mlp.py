@@ -34,7 +34,7 @@ _STEPS_AT_ONCE = 50
 
 
 class LeakyMLPSettings(MLPSettings):
-    pretrain_lr: float = Field(0.001, gt=0, le=100)
+    pretrain_lr: float = Field(0.001, gt=0, le=100, description="the first rate of pretraining")
 
 
 class LeakyMLP(Parametric):

@@ -34,9 +34,9 @@ _MAX_KERNEL_PARAMETERS = 250_000
 class MDNShapeSettings(Settings):
     """Two tanh layers of 32 give the 2,110 parameters of the paper's Table D.3."""
 
-    hidden_layers: int = Field(2, ge=1, le=8)
-    hidden_units: int = Field(32, ge=1, le=4096)
-    components: int = Field(10, ge=1, le=1000)
+    hidden_layers: int = Field(2, ge=1, le=8, description="of each network")
+    hidden_units: int = Field(32, ge=1, le=4096, description="in each hidden layer")
+    components: int = Field(10, ge=1, le=1000, description="of each mixture")
 
     @property
     def widths(self) -> list[int]:
@@ -48,13 +48,20 @@ class MDNShapeSettings(Settings):
 
 
 class MDNSettings(MDNShapeSettings, PretrainingSettings):
-    pretrain_samples: int = Field(10_000, ge=2, le=100_000_000)
-    pretrain_steps: int = Field(1500, ge=0, le=10_000_000)
-    pretrain_lr: float = Field(0.01, gt=0, le=100)
+    pretrain_samples: int = Field(
+        10_000,
+        ge=2,
+        le=100_000_000,
+        description="observational samples; unset means the exact distribution",
+    )
+    pretrain_steps: int = Field(1500, ge=0, le=10_000_000, description="Adam steps of pretraining")
+    pretrain_lr: float = Field(0.01, gt=0, le=100, description="the first rate of pretraining")
 
 
 class MDNInnerLoopSettings(InnerLoopSettings):
-    inner_lr: float = Field(0.01, ge=0, le=MAX_LEARNING_RATE)
+    inner_lr: float = Field(
+        0.01, ge=0, le=MAX_LEARNING_RATE, description="α, the rate of adaptation"
+    )
 
 
 class MDN(Compiled, Refittable):

@@ -27,9 +27,9 @@ from metatransfer.tasks.kernels.cpu.networks.dense_fit import Trainer
 
 
 class MLPSettings(TabularSettings):
-    hidden_units: int = Field(8, ge=1, le=4096)
-    pretrain_steps: int = Field(1000, ge=0, le=10_000_000)
-    pretrain_lr: float = Field(0.02, gt=0, le=100)
+    hidden_units: int = Field(8, ge=1, le=4096, description="in each hidden layer")
+    pretrain_steps: int = Field(1000, ge=0, le=10_000_000, description="Adam steps of pretraining")
+    pretrain_lr: float = Field(0.02, gt=0, le=100, description="the first rate of pretraining")
 
 
 class MLP(Compiled):

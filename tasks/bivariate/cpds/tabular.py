@@ -31,7 +31,9 @@ if TYPE_CHECKING:
 
 
 class TabularSettings(PretrainingSettings):
-    pretrain_smoothing: float = Field(1.0, ge=1e-9, le=1e9)
+    pretrain_smoothing: float = Field(
+        1.0, ge=1e-9, le=1e9, description="pseudo-samples for each value of a variable"
+    )
     """Pseudo-samples for each value of a variable, spread evenly over its N cells of the joint."""
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, Literal, Self, cast
+from typing import Literal, Self, cast
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
@@ -20,7 +20,6 @@ from metatransfer.tasks.bivariate.direction.tracker import (
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, ScoreMethod
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
-from metatransfer.tasks.core.settings import Added
 from metatransfer.tasks.core.task import Status
 from metatransfer.tasks.kernels.cpu.decisions import belief
 from metatransfer.tasks.kernels.cpu.networks import optimizers
@@ -30,20 +29,34 @@ _FAILURES: dict[int, Status] = {belief.DIVERGED: "diverged", belief.UNDECIDED: "
 _RESTING_EPISODES = 100_000
 _PERFECT_DELTAS = np.full((1, 4096), 1e30)
 _NO_GAINS = np.empty((0, 0, 2))
-Mixture = Annotated[Literal["likelihoods", "losses"], Added(neutral="likelihoods")]
+Mixture = Literal["likelihoods", "losses"]
 """What the regret mixes: exp(log-likelihood) as in equation 5, or exp(loss) as in two notebooks."""
 
 
 class OuterLoopSettings(DecisionSettings):
     """How the belief moves, and how long it must stay past the threshold."""
 
-    meta_optimizer: Literal["sgd", "rmsprop", "adam", "bayes"] = "sgd"
-    meta_lr: float = Field(1.0, ge=0, le=1e6)
-    meta_lr_decay: float = Field(0.0, ge=0, le=10)
-    evidence_scale: float = Field(1.0, ge=1e-12, le=1e6)
+    meta_optimizer: Literal["sgd", "rmsprop", "adam", "bayes"] = Field(
+        "sgd", description="what moves γ; `bayes` adds Δ to it, and has no rate"
+    )
+    meta_lr: float = Field(1.0, ge=0, le=1e6, description="the rate of γ")
+    meta_lr_decay: float = Field(
+        0.0, ge=0, le=10, description="the rate at episode k is `meta_lr` / k to this power"
+    )
+    evidence_scale: float = Field(
+        1.0,
+        ge=1e-12,
+        le=1e6,
+        description="multiplies Δ where it moves γ; the stored Δ stays in nats",
+    )
     """Multiplies Δ where it moves γ. The stored Δ stays in nats."""
-    mixture: Mixture = "likelihoods"
-    hold: int = Field(10, ge=1)
+    mixture: Mixture = Field(
+        "likelihoods",
+        description="what the regret mixes: the `likelihoods` of equation 5, or the "
+        "exponentials of the `losses`, as two of [its authors' "
+        "notebooks](replication/meta-transfer.md#figure-d2-authors) do",
+    )
+    hold: int = Field(10, ge=1, description="for how many episodes a decision must stand")
 
     @property
     def mixes_losses(self) -> bool:

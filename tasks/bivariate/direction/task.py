@@ -58,7 +58,13 @@ class DirectionTask(BivariateTask):
     description = TaskDescription(
         measures=(
             Measure(
-                "episodes_to_converge", "int", "episodes", "lower", ("episodes",), "episodes_floor"
+                "episodes_to_converge",
+                "int",
+                "episodes",
+                "lower",
+                ("episodes",),
+                "episodes_floor",
+                meaning="null unless converged",
             ),
             Measure(
                 "samples_to_converge",
@@ -67,21 +73,83 @@ class DirectionTask(BivariateTask):
                 "lower",
                 ("episodes", "episode_length"),
                 "samples_floor",
+                meaning="episodes times T, or the very sample at which a sequential test "
+                "decided; null unless converged",
             ),
-            Measure("final_belief", "float", "probability", "higher"),
-            Measure("mean_delta", "float", "nats", "higher"),
-            Measure("delta_std", "float", "nats"),
-            Measure("evidence_per_sample", "float", "nats", "higher"),
-            Measure("signal_to_noise", "float", "of one sample", "higher"),
-            Measure("resting_belief", "float", "probability", "higher"),
-            Measure("mean_gain", "float", "nats", "higher"),
-            Measure("mean_rival_gain", "float", "nats"),
-            Measure("nonfinite_episodes", "int", "episodes"),
-            Measure("episodes_floor", "int", "episodes"),
-            Measure("samples_floor", "int", "transfer samples"),
-            Measure("guaranteed", "bool", "runs", is_added=True, warning=_NO_GUARANTEE),
-            Measure("both_rejected", "bool", "runs", is_added=True, warning=_BOTH_REJECTED),
-            Measure("observational_samples", "int", "samples", is_added=True),
+            Measure(
+                "final_belief",
+                "float",
+                "probability",
+                "higher",
+                meaning="the last belief in the truth; null if diverged",
+            ),
+            Measure(
+                "mean_delta",
+                "float",
+                "nats",
+                "higher",
+                meaning="of Δ over all finite episodes; null if diverged",
+            ),
+            Measure(
+                "delta_std",
+                "float",
+                "nats",
+                meaning="of Δ over all finite episodes; null if diverged",
+            ),
+            Measure("evidence_per_sample", "float", "nats", "higher", meaning="`mean_delta` / T"),
+            Measure(
+                "signal_to_noise",
+                "float",
+                "of one sample",
+                "higher",
+                meaning="`mean_delta` / (`delta_std` · √T)",
+            ),
+            Measure(
+                "resting_belief",
+                "float",
+                "probability",
+                "higher",
+                meaning="the [resting point](method.md#the-resting-point); null if every Δ is 0",
+            ),
+            Measure(
+                "mean_gain",
+                "float",
+                "nats",
+                "higher",
+                meaning="the true model's [gain](method.md#methods) in an episode, for "
+                "`meta_transfer` and `counts`",
+            ),
+            Measure("mean_rival_gain", "float", "nats", meaning="the reversed model's"),
+            Measure("nonfinite_episodes", "int", "episodes", meaning="how many had no finite Δ"),
+            Measure(
+                "episodes_floor",
+                "int",
+                "episodes",
+                meaning="the time under perfect evidence; null if beyond the budget",
+            ),
+            Measure("samples_floor", "int", "transfer samples", meaning="the same in samples"),
+            Measure(
+                "guaranteed",
+                "bool",
+                "runs",
+                warning=_NO_GUARANTEE,
+                meaning="whether the chance of a wrong decision is at most 1 − `threshold`",
+            ),
+            Measure(
+                "both_rejected",
+                "bool",
+                "runs",
+                warning=_BOTH_REJECTED,
+                meaning="whether a sequential test rejected both directions within the "
+                "budget; null for a score",
+            ),
+            Measure(
+                "observational_samples",
+                "int",
+                "samples",
+                meaning="for pretraining, and as references until the decision; null if there "
+                "were none",
+            ),
         ),
         objective="samples_to_converge",
         shown=("observational_samples",),
@@ -104,6 +172,12 @@ class DirectionTask(BivariateTask):
             ("episodes_floor", "samples_floor"),
         ),
         tables={"traces": {"episode": "int", "belief": "float", "delta": "float"}},
+        meanings={
+            "episode": "from 1",
+            "belief": "in the truth, after that episode; under `certified`, from an "
+            "[anytime p-value](method.md#certified)",
+            "delta": "Δ: the true model's score minus the reversed one's, in nats",
+        },
         curves=(Curve("traces", "episode", "belief", "belief in the true direction", "threshold"),),
     )
 

@@ -17,9 +17,17 @@ from metatransfer.tasks.core.task import Status
 class DecisionSettings(Settings):
     """A run's budget, when it has decided, and what is kept of it."""
 
-    episodes: int = Field(1000, ge=1, le=1_000_000_000)
-    threshold: float = Field(0.95, gt=0.5, lt=1)
-    trace_every: int = Field(1, ge=0, le=1_000_000_000)
+    episodes: int = Field(1000, ge=1, le=1_000_000_000, description="the budget of a run")
+    threshold: float = Field(
+        0.95,
+        gt=0.5,
+        lt=1,
+        description="the belief that [decides](method.md#outcomes) a run; under `certified`, 1 "
+        "minus the error rate",
+    )
+    trace_every: int = Field(
+        1, ge=0, le=1_000_000_000, description="keeps episodes k, 2k, ... in `traces`; 0 keeps none"
+    )
 
 
 class Tracker(ABC):

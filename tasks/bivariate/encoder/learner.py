@@ -25,23 +25,38 @@ _EM_ROUNDS = 3
 
 
 class EncoderLearnerSettings(MDNShapeSettings, EpochSettings, InnerLoopSettings):
-    hidden_layers: int = Field(1, ge=1, le=8)
-    inner_lr: float = Field(0.001, ge=0, le=MAX_LEARNING_RATE)
-    inner_optimizer: Literal["sgd", "rmsprop", "adam"] = "adam"
-    batch_size: int = Field(50, ge=1, le=1_000_000)
-    refit_steps: int = Field(5, ge=1, le=10_000)
+    hidden_layers: int = Field(1, ge=1, le=8, description="of each network")
+    inner_lr: float = Field(
+        0.001, ge=0, le=MAX_LEARNING_RATE, description="α, the rate of adaptation"
+    )
+    inner_optimizer: Literal["sgd", "rmsprop", "adam"] = Field("adam", description="what adapts")
+    batch_size: int = Field(50, ge=1, le=1_000_000, description="samples in an inner step")
+    refit_steps: int = Field(5, ge=1, le=10_000, description="Adam steps before each episode")
     """Before each episode the conditionals take this many Adam steps on new training samples."""
-    refit_batch_size: int = Field(128, ge=2, le=100_000)
-    refit_lr: float = Field(0.01, gt=0, le=100)
-    marginals: Literal["refitted", "adapted"] = "refitted"
+    refit_batch_size: int = Field(
+        128, ge=2, le=100_000, description="new training samples in each of `refit_steps`"
+    )
+    refit_lr: float = Field(0.01, gt=0, le=100, description="their rate")
+    marginals: Literal["refitted", "adapted"] = Field(
+        "refitted", description="`refitted` by EM, which gives the angle no gradient, or `adapted`"
+    )
     """`refitted` fits them to the episode by EM and keeps them out of the angle's gradient, as the
     paper's authors' code does. `adapted` treats them like the conditionals, as its text does."""
-    meta_optimizer: Literal["sgd", "rmsprop", "adam"] = "adam"
-    meta_lr: float = Field(0.02, ge=0, le=1e6)
-    evidence_scale: float = Field(1.0, ge=1e-12, le=1e6)
+    meta_optimizer: Literal["sgd", "rmsprop", "adam"] = Field(
+        "adam", description="what moves both the angle and γ"
+    )
+    meta_lr: float = Field(0.02, ge=0, le=1e6, description="the rate of γ")
+    evidence_scale: float = Field(
+        1.0, ge=1e-12, le=1e6, description="multiplies both log-likelihoods in the regret"
+    )
     """Multiplies both log-likelihoods in the regret."""
-    mixture: Mixture = "likelihoods"
-    encoder_lr: float = Field(0.02, ge=0, le=1e6)
+    mixture: Mixture = Field(
+        "likelihoods",
+        description="what the regret mixes: the `likelihoods` of equation 5, or the "
+        "exponentials of the `losses`, as two of [its authors' "
+        "notebooks](replication/meta-transfer.md#figure-d2-authors) do",
+    )
+    encoder_lr: float = Field(0.02, ge=0, le=1e6, description="the rate of the angle")
 
 
 def rotate(points: Tensor, angles: Tensor) -> Tensor:

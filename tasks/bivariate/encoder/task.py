@@ -38,13 +38,24 @@ _SLICE_EPISODES = 10
 class EncoderSettings(ShiftSettings):
     scm: Literal["spline"] = "spline"
     cpd: Literal["mdn"] = "mdn"
-    episodes: int = Field(400, ge=1, le=10_000_000)
-    episode_length: int = Field(200, ge=1, le=1_000_000)
-    shift: float = Field(4.0, ge=0, le=1000)
-    decoder_angle: float | None = Field(None, ge=-7, le=7)
+    episodes: int = Field(400, ge=1, le=10_000_000, description="the budget of a run")
+    episode_length: int = Field(200, ge=1, le=1_000_000, description="T, in samples")
+    shift: float = Field(
+        4.0, ge=0, le=1000, description="an intervention draws the cause's mean within ± this"
+    )
+    decoder_angle: float | None = Field(
+        None,
+        ge=-7,
+        le=7,
+        description="in radians; unset draws it for each replicate. The encoder starts at 0",
+    )
     """In radians. Unset, it is drawn for each replicate."""
-    angle_tolerance: float = Field(0.1, gt=0, le=_QUARTER_TURN / 2)
-    trace_every: int = Field(1, ge=0, le=1_000_000_000)
+    angle_tolerance: float = Field(
+        0.1, gt=0, le=_QUARTER_TURN / 2, description="how near a solution a success must end"
+    )
+    trace_every: int = Field(
+        1, ge=0, le=1_000_000_000, description="keeps episodes k, 2k, ... in `traces`; 0 keeps none"
+    )
 
 
 class EncoderTask(GroupedTask):
@@ -56,11 +67,25 @@ class EncoderTask(GroupedTask):
     )
     description = TaskDescription(
         measures=(
-            Measure("success", "bool", "share of runs", "higher"),
-            Measure("angle_error", "float", "radians", "lower"),
-            Measure("initial_angle_error", "float", "radians"),
-            Measure("final_angle", "float", "radians"),
-            Measure("final_belief", "float", "probability", "higher"),
+            Measure(
+                "success",
+                "bool",
+                "share of runs",
+                "higher",
+                meaning="whether it ended at a solution, believing that solution's direction",
+            ),
+            Measure(
+                "angle_error", "float", "radians", "lower", meaning="from the nearest solution"
+            ),
+            Measure("initial_angle_error", "float", "radians", meaning="the same at the start"),
+            Measure("final_angle", "float", "radians", meaning="the encoder's"),
+            Measure(
+                "final_belief",
+                "float",
+                "probability",
+                "higher",
+                meaning="in that solution's direction",
+            ),
         ),
         objective="success",
         tables={
@@ -68,6 +93,13 @@ class EncoderTask(GroupedTask):
                 "episode": "int",
                 **dict.fromkeys(("angle", "angle_error", "belief", "delta"), "float"),
             }
+        },
+        meanings={
+            "episode": "from 1",
+            "angle": "the encoder's",
+            "angle_error": "from the nearest solution",
+            "belief": "in the direction of the nearest solution",
+            "delta": "that direction's score minus the other's",
         },
         curves=(
             Curve(
@@ -85,7 +117,7 @@ class EncoderTask(GroupedTask):
         return Composition({}, [EncoderSettings, SplineSettings, EncoderLearnerSettings])
 
     def preparation(self, settings: Values) -> str:
-        return digest(SplineSettings.of(settings).identity())
+        return digest(SplineSettings.of(settings).model_dump())
 
     def footprint(self, settings: Values, backend: Backend) -> int:
         task, learner = EncoderSettings.of(settings), EncoderLearnerSettings.of(settings)

@@ -10,6 +10,7 @@ import numpy as np
 from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Composition
@@ -72,7 +73,7 @@ class Evidence(NamedTuple):
     gains: Floats | None = None
 
 
-class BatchedDirectionMethod:
+class BatchedDirectionMethod(Versioned):
     """Turns samples into evidence. It sees models and data, and never the SCM."""
 
     @classmethod

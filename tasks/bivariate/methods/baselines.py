@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import Field
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
 from metatransfer.tasks.bivariate.methods.base import (
     EpisodeBatch,
@@ -14,7 +15,7 @@ from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.cost import Cost
-from metatransfer.tasks.core.settings import SettingError, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 
 
 class Frozen(ScoreMethod):
@@ -43,7 +44,12 @@ class Entropy(ScoreMethod):
 
 
 class CountsSettings(Settings):
-    count_strength: float = Field(1.0, ge=1e-9, le=1e9)
+    count_strength: float = Field(
+        1.0,
+        ge=1e-9,
+        le=1e9,
+        description="a pretrained row is worth this many samples for each of its N values",
+    )
     """A pretrained row is worth this many samples for each of its N values."""
 
 

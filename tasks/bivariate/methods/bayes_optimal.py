@@ -8,12 +8,13 @@ import math
 
 import numpy as np
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, SequentialTest
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategoricalSettings
 from metatransfer.tasks.core.backend import Backend, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
-from metatransfer.tasks.core.settings import SettingError, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Composition
 from metatransfer.tasks.kernels.cpu.decisions.e_values import MAX_E_VALUE
 

@@ -5,7 +5,7 @@ By Ville's inequality, the wealth against the true one ever reaches 1/α with pr
 """
 
 import math
-from typing import Annotated, Literal
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,7 +21,7 @@ from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.registry import CPDS
-from metatransfer.tasks.core.settings import NewName, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.kernels.cpu.decisions import e_values
 from metatransfer.tasks.kernels.cpu.tabular import e_values as tabular_e_values
 
@@ -29,12 +29,22 @@ _frozen_tables: WeakKeyDictionary[BatchedCPD, e_values.FrozenTables] = WeakKeyDi
 
 
 class AssumptionSettings(Settings):
-    assume: Annotated[Literal["any", "cause"], NewName()] = "any"
+    assume: Literal["any", "cause"] = Field(
+        "any",
+        description="which variable an episode may intervene on; see "
+        "[`certified`](method.md#certified)",
+    )
     """Which variable an episode may intervene on."""
 
 
 class ReferenceSettings(Settings):
-    references: Annotated[int, NewName()] = Field(2, ge=0, le=1000)
+    references: int = Field(
+        2,
+        ge=0,
+        le=1000,
+        description="fresh observational samples for each transfer sample, unless the frozen "
+        "modules are exact; 0 gives up the guarantee",
+    )
     """Fresh observational samples for each transfer sample, unless the frozen modules are exact."""
 
 

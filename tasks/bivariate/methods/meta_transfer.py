@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, cast
 
 import numpy as np
+from pydantic import Field
 
 from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpochSettings, Refittable
 from metatransfer.tasks.bivariate.methods.base import (
@@ -19,7 +20,10 @@ from metatransfer.tasks.core.settings import Settings, Values
 
 
 class MarginalSettings(Settings):
-    marginals: Literal["adapted", "refitted"] = "adapted"
+    marginals: Literal["adapted", "refitted"] = Field(
+        "adapted",
+        description="`refitted` fits them to each episode by EM, instead of adapting them",
+    )
     """`refitted` fits them to each episode, as the paper's authors' code does with mixtures."""
 
 

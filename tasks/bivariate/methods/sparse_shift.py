@@ -25,7 +25,7 @@ back. exp(z²/4) has one: it is how the Bayes factor for a unit-variance shift o
 
 
 class SparseShiftSettings(Settings):
-    shift_rates: int = Field(6, ge=1, le=16)
+    shift_rates: int = Field(6, ge=1, le=16, description="how many inner rates are tried")
     """How many inner rates are tried. They lie a factor of 4 apart, around `inner_lr`."""
 
 

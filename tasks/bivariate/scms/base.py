@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from pydantic import Field
 
 from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId, Stream
 from metatransfer.tasks.core.settings import Settings, Values
@@ -23,9 +24,17 @@ Domain = Literal["categories", "scalars", "vectors"]
 class TransferSettings(Settings):
     """How the data of an episode are drawn. An SCM may subclass this to add settings."""
 
-    episode_length: int = Field(default=20, ge=1, le=1_000_000)
-    intervention: Literal["cause", "effect", "either", "none"] = "cause"
-    intervention_kind: Literal["soft", "hard"] = "soft"
+    episode_length: int = Field(
+        default=20, ge=1, le=1_000_000, description="T, in samples; for `adaptation`, its budget"
+    )
+    intervention: Literal["cause", "effect", "either", "none"] = Field(
+        default="cause",
+        description="which mechanism an episode changes; `either` is drawn anew each time",
+    )
+    intervention_kind: Literal["soft", "hard"] = Field(
+        default="soft",
+        description="`soft` redraws the mechanism; `hard` also cuts it from its parents",
+    )
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class CategoricalJoint:
     log_probabilities: Floats
 
 
-class BatchedSCM(ABC):
+class BatchedSCM(Versioned, ABC):
     """One replicate's ground truth.
 
     Data leave an SCM in observed order, in which the cause is variable `cause`. Learners get those
@@ -52,7 +61,7 @@ class BatchedSCM(ABC):
         self._replicate_id = replicate_id
         self._keys: dict[object, Key] = {}
         name = str(settings["scm"]).rpartition(":")[2]  # a user's file may move
-        self._identity = (name, self.settings_model.of(settings).identity())
+        self._identity = (name, self.settings_model.of(settings).draw_key())
         self.id = replicate_id.digest(*self._identity)
         self.cause: int = philox(replicate_id.structure_key("chain", 2), 0, 0, 0, 0)[0] & 1
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -30,11 +30,15 @@ INTERVENTIONS = {
 class CategorySettings(Settings):
     """N, for every component that works on categorical variables."""
 
-    categories: int = Field(10, ge=2, le=20_000)
+    draws_depend_on: ClassVar[tuple[str, ...] | None] = ("categories",)
+    categories: int = Field(10, ge=2, le=20_000, description="N, the values of each variable")
 
 
 class CategoricalSettings(CategorySettings):
-    prior: Literal["dense", "sparse"] = "dense"
+    draws_depend_on = ("categories", "prior")
+    prior: Literal["dense", "sparse"] = Field(
+        "dense", description="the rows' Dirichlet concentration: `dense` is 1, and `sparse` 1/N"
+    )
     """A conditional's rows have concentration 1 or 1/N, and a marginal always has 1. `sparse` thus
     makes the joint Dirichlet(1/N), which treats the two variables alike and hides the direction."""
 

@@ -30,11 +30,14 @@ _BLOCK_VALUES = 75_000
 class DimensionSettings(Settings):
     """d, for every component that works on vectors."""
 
-    dimensions: int = Field(100, ge=1, le=2000)
+    dimensions: int = Field(100, ge=1, le=2000, description="d, of each variable")
 
 
 class GaussianSettings(DimensionSettings):
-    coupling: float = Field(1.0, ge=0, le=100)
+    draws_depend_on = ("dimensions", "coupling")
+    coupling: float = Field(
+        1.0, ge=0, le=100, description="the weights' standard deviation, times √d"
+    )
     """The weights from cause to effect have this standard deviation, divided by √d."""
 
 

@@ -1,7 +1,7 @@
 """The SCM of Appendix D.3: A is normal, and B is a random spline of A plus unit noise."""
 
 import math
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from metatransfer.tasks.common.draws_torch import NO_EPISODE, normals, uniforms
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
-from metatransfer.tasks.core.settings import Added, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 
 _KNOT_RANGE = 8.0
 """The knots' positions and heights lie within plus or minus this."""
@@ -32,9 +32,16 @@ _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
 class SplineSettings(Settings):
-    spline_knots: int = Field(8, ge=2, le=100)
-    spline_degree: int = Field(2, ge=1, le=5)
-    spline_seed: Annotated[int | None, Added(neutral=None)] = Field(None, ge=0, lt=2**32)
+    draws_depend_on = ("spline_knots", "spline_degree", "spline_seed")
+    spline_knots: int = Field(8, ge=2, le=100, description="of the spline, over [−8, 8]")
+    spline_degree: int = Field(2, ge=1, le=5, description="of the spline")
+    spline_seed: int | None = Field(
+        None,
+        ge=0,
+        lt=2**32,
+        description="if set, every replicate has the one spline that this seed gives in the "
+        "authors' notebooks",
+    )
 
     @model_validator(mode="after")
     def _enough_knots(self) -> Self:
@@ -44,7 +51,12 @@ class SplineSettings(Settings):
 
 
 class ShiftSettings(TransferSettings):
-    shift: float = Field(default=1.0, ge=0, le=1000)
+    shift: float = Field(
+        default=1.0,
+        ge=0,
+        le=1000,
+        description="an intervention draws the cause's mean within ± this",
+    )
     """An intervention draws the cause's mean uniformly from [-shift, shift]."""
 
 

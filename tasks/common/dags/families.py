@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 from pydantic import Field, field_validator
 
+from metatransfer.names import canonical_name, closest_name
 from metatransfer.tasks.common.draws_numpy import uniform
 from metatransfer.tasks.core.backend import Flags, Ints
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
-from metatransfer.tasks.core.settings import Settings, canonical_name, closest_name
+from metatransfer.tasks.core.settings import Settings
 
 MAX_VARIABLES = 1000
 MAX_STATES = 1000
@@ -68,8 +69,10 @@ FAMILIES: dict[str, Family] = {
 class DagSettings(Settings):
     """The family and the size of a random DAG."""
 
-    graph: str = "chain"
-    variables: int = Field(8, ge=2, le=MAX_VARIABLES)
+    graph: str = Field("chain", description="the [family](graphs.md)")
+    variables: int = Field(
+        8, ge=2, le=MAX_VARIABLES, description="the graph's size; for `bif`, read from the network"
+    )
 
     @field_validator("graph")
     @classmethod

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from metatransfer.tasks.core.backend import Backend, Floats
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs, VariableType
 from metatransfer.tasks.core.public import GraphLearner
@@ -21,7 +22,7 @@ def _untracked(items: Iterable[Any], label: str, total: int) -> Iterable[Any]:
     return items
 
 
-class BatchedGraphLearner(ABC):
+class BatchedGraphLearner(Versioned, ABC):
     """A `GraphLearner` for several runs at once. Lists have an entry for each run.
 
     Attributes:
@@ -117,7 +118,7 @@ class BatchedGraphLearner(ABC):
         return [np.random.default_rng([*key, step, purpose]) for key in self.keys]
 
 
-class BuiltinLearner(GraphLearner):
+class BuiltinLearner(Versioned, GraphLearner):
     """A built-in learner of one run at a time. Unlike a user's, it estimates its cost."""
 
     beliefs: EdgeBeliefs

@@ -4,10 +4,11 @@ from collections.abc import Collection
 from functools import cache
 from typing import Literal
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.core.graph_data import VariableType
 from metatransfer.tasks.core.public import GraphLearner
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS
-from metatransfer.tasks.core.settings import SettingError, Values
+from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
 from metatransfer.tasks.graphs.learners.sequential import SequentialLearner
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
 
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator
@@ -10,14 +9,26 @@ from pydantic import Field, ValidationInfo, field_validator
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.measured_steps import measured_steps
-from metatransfer.tasks.core.settings import NewName, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
 from metatransfer.tasks.graphs.learners.schedule import HOLD, ScheduleSettings
 
 
 class RefitSettings(Settings):
-    refits_per_doubling: Annotated[int, NewName()] = Field(2, ge=0, le=64)
-    hold: int = Field(HOLD, ge=1, validate_default=True)
+    refits_per_doubling: int = Field(
+        2,
+        ge=0,
+        le=64,
+        description="[fits](graphs.md#learners-that-fit-from-scratch) each time that the "
+        "episodes double; 0 fits once, at the end",
+    )
+    hold: int = Field(
+        HOLD,
+        ge=1,
+        validate_default=True,
+        description="for how many episodes the true graph must stand; 1 if "
+        "`refits_per_doubling` is 0",
+    )
 
     @field_validator("hold")
     @classmethod

@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from metatransfer.tasks.common.draws_numpy import uniforms
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.graph_data import VariableType
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate
 from metatransfer.tasks.core.random_streams import Key, ReplicateId, Stream
@@ -26,7 +28,11 @@ _UNSEEN = 2**31
 
 
 class ScaleSettings(Settings):
-    standardised: bool = True
+    standardised: bool = Field(
+        True,
+        description="whether each continuous variable is "
+        "[scaled](graphs.md#continuous-variables) to mean 0 and variance 1",
+    )
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ def nodes_of(edges: Flags, columns: Ints, states: int) -> list[Node]:
     ]
 
 
-class BatchedGraphSCM(ABC):
+class BatchedGraphSCM(Versioned, ABC):
     """One replicate's ground truth. Learners get its samples, and never the SCM."""
 
     settings_model: ClassVar[type[Settings]]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 import numpy as np
+from pydantic import Field
 
 from metatransfer.tasks.common.dags.families import random_permutation
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate, fingerprint
@@ -18,9 +19,9 @@ from metatransfer.tasks.graphs.scms.discrete import DiscreteGraph, Mechanism, ro
 class BifSettings(Settings):
     """`variables` and `categories`, the most states of any variable, are read from the network."""
 
-    network: str = STANDARD[0]
-    categories: int = 2
-    pretrain_samples: int = 100_000
+    network: str = Field(STANDARD[0], description="a standard network, or the path of a BIF file")
+    categories: int = Field(2, description="of each variable; for `bif`, the most that any has")
+    pretrain_samples: int = Field(100_000, description="observational samples")
 
 
 class BifGraph(DiscreteGraph):

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from scipy.special import softmax
 
 from metatransfer.tasks.common.dags.families import FAMILIES
@@ -27,7 +27,10 @@ _HASH_RADIX = 0x1E3779B97F4A7C15
 
 
 class CategoricalGraphSettings(GeneratedGraphSettings):
-    prior: Literal["dense", "sparse"] = "dense"
+    draws_depend_on = ("graph", "variables", "categories", "prior")
+    prior: Literal["dense", "sparse"] = Field(
+        "dense", description="the rows' Dirichlet concentration: `dense` is 1, and `sparse` 1/N"
+    )
 
     @model_validator(mode="after")
     def _tables_fit(self) -> Self:

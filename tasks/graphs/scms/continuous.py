@@ -5,7 +5,7 @@ No mechanism uses a matrix product, whose rounding would depend on how many rows
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -16,7 +16,7 @@ from metatransfer.tasks.common.draws_numpy import branch, normal, uniform, unifo
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
-from metatransfer.tasks.core.settings import NewName, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.base import (
     NOISE_VARIANCES,
     BatchedGraphSCM,
@@ -32,12 +32,17 @@ _VARIANCES, _SIZES, _SIGNS, _HIDDEN, _HIDDEN_BIAS, _OUTPUT, _OUTPUT_BIAS = range
 
 
 class ContinuousGraphSettings(DagSettings):
-    graph: str = "er1"
-    variables: int = Field(10, ge=2, le=MAX_VARIABLES)
+    draws_depend_on = ("graph", "variables")
+    graph: str = Field("er1", description="the [family](graphs.md)")
+    variables: int = Field(
+        10, ge=2, le=MAX_VARIABLES, description="the graph's size; for `bif`, read from the network"
+    )
 
 
 class NoiseSettings(Settings):
-    redrawn_noise: Annotated[bool, NewName()] = False
+    redrawn_noise: bool = Field(
+        False, description="whether every node's noise variance is drawn anew in each episode"
+    )
 
 
 class ContinuousGraph(BatchedGraphSCM):
@@ -53,7 +58,7 @@ class ContinuousGraph(BatchedGraphSCM):
 
     def __init__(self, settings: Values, replicate_id: ReplicateId, contents: Contents) -> None:
         dag = ContinuousGraphSettings.of(settings)
-        identity = ("graph", settings["scm"], dag.identity())
+        identity = ("graph", settings["scm"], dag.draw_key())
         nodes = nodes_of(*dag.draw(replicate_id), states=0)
         key = replicate_id.key("mechanisms", identity)
         self.variances = 1 + uniform(key, (len(nodes),), _VARIANCES)

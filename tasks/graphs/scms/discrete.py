@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -13,7 +13,7 @@ from metatransfer.tasks.common.draws_numpy import branch
 from metatransfer.tasks.core.backend import Floats, Ints
 from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
-from metatransfer.tasks.core.settings import Added, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, Node, Sampler, nodes_of
 
 Mechanism = Callable[[Ints], Floats]
@@ -22,7 +22,11 @@ _MAX_TABULATED, _MAX_TABULATED_FOR_EPISODE = 2**15, 2**6
 
 
 class HardInterventionSettings(Settings):
-    hard_values: Annotated[Literal["random", "uniform"], Added(neutral="random")] = "random"
+    hard_values: Literal["random", "uniform"] = Field(
+        "random",
+        description="the distribution that a hard intervention gives its target: a `random` "
+        "one, or the `uniform` one",
+    )
 
 
 class DiscreteGraph(BatchedGraphSCM):
@@ -75,7 +79,10 @@ class DiscreteGraph(BatchedGraphSCM):
 
 
 class GeneratedGraphSettings(DagSettings):
-    categories: int = Field(10, ge=2, le=MAX_STATES)
+    draws_depend_on: ClassVar[tuple[str, ...] | None] = ("graph", "variables", "categories")
+    categories: int = Field(
+        10, ge=2, le=MAX_STATES, description="of each variable; for `bif`, the most that any has"
+    )
 
 
 class GeneratedGraph(DiscreteGraph):
@@ -87,7 +94,7 @@ class GeneratedGraph(DiscreteGraph):
         super().__init__(settings)
         scm_settings = self.settings_model.of(settings)
         nodes = nodes_of(*scm_settings.draw(replicate_id), scm_settings.categories)
-        self.build(("graph", settings["scm"], scm_settings.identity()), replicate_id, nodes)
+        self.build(("graph", settings["scm"], scm_settings.draw_key()), replicate_id, nodes)
 
 
 def row_numbers(parents: Ints, sizes: Sequence[int]) -> Ints:

@@ -1,7 +1,6 @@
 """The ground truth of SDI's code (Ke et al. 2019): random MLPs, drawn anew in each round."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -11,7 +10,7 @@ from metatransfer.tasks.common.draws_numpy import normal, uniform
 from metatransfer.tasks.core.backend import Floats, Ints
 from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
-from metatransfer.tasks.core.settings import NewName, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.discrete import GeneratedGraph, Mechanism
 from metatransfer.tasks.graphs.scms.neural import GAIN, LEAK, orthogonal
 
@@ -19,7 +18,13 @@ _BIAS = 1.1
 
 
 class RedrawSettings(Settings):
-    redraw_every: Annotated[int, NewName()] = Field(0, ge=0, le=1_000_000_000)
+    redraw_every: int = Field(
+        0,
+        ge=0,
+        le=1_000_000_000,
+        description="episodes after which all mechanisms are drawn anew on the same graph, with "
+        "new observations; 0 for never. Only `sdi` can follow",
+    )
 
 
 class SDINeuralGraph(GeneratedGraph):

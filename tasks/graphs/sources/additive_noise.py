@@ -23,13 +23,17 @@ _JITTER = 1e-8
 
 
 class AdditiveNoiseSettings(DagSettings):
-    graph: str = "er1"
-    variables: int = Field(10, ge=2, le=200)
-    samples: int = Field(1000, ge=MIN_ROWS, le=1_000_000)
+    graph: str = Field("er1", description="the [family](graphs.md)")
+    variables: int = Field(
+        10, ge=2, le=200, description="the graph's size; for `file`, read from it"
+    )
+    samples: int = Field(
+        1000, ge=MIN_ROWS, le=1_000_000, description="rows; for `file`, read from it"
+    )
 
 
 class GaussANMSettings(AdditiveNoiseSettings):
-    samples: int = Field(1000, ge=MIN_ROWS, le=5000)
+    samples: int = Field(1000, ge=MIN_ROWS, le=5000, description="rows; for `file`, read from it")
 
 
 class GaussANM(ObservationalSource):

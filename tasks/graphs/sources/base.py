@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import VariableType
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate
@@ -41,7 +42,7 @@ class ObservationalDataset:
         return np.ascontiguousarray(self.rows[:, self.columns.argsort()])
 
 
-class ObservationalSource(ABC):
+class ObservationalSource(Versioned, ABC):
     """An `scm` of the `observational` task."""
 
     settings_model: ClassVar[type[Settings]]

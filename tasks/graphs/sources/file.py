@@ -10,11 +10,12 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse.csgraph import connected_components
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.common.dags.families import random_permutation
 from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate, fingerprint
 from metatransfer.tasks.core.random_streams import ReplicateId
-from metatransfer.tasks.core.settings import SettingError, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.files.text import reason_of
 from metatransfer.tasks.graphs.sources.base import (
     MIN_ROWS,
@@ -29,10 +30,12 @@ MAX_VALUES = 2_000_000
 class FileSettings(Settings):
     """`variables` and `samples` are read from the file."""
 
-    data: str | None = None
-    reference: str | None = None
-    variables: int = Field(2, ge=2, le=200)
-    samples: int = MIN_ROWS
+    data: str | None = Field(None, description="a table, or an `.npz` archive of tables and graphs")
+    reference: str | None = Field(None, description="the table's true graph")
+    variables: int = Field(
+        2, ge=2, le=200, description="the graph's size; for `file`, read from it"
+    )
+    samples: int = Field(MIN_ROWS, description="rows; for `file`, read from it")
 
 
 class FileSource(ObservationalSource):

@@ -18,7 +18,9 @@ from metatransfer.tasks.graphs.sources.base import (
 
 
 class SampleSettings(Settings):
-    samples: int = Field(1000, ge=MIN_ROWS, le=1_000_000)
+    samples: int = Field(
+        1000, ge=MIN_ROWS, le=1_000_000, description="rows; for `file`, read from it"
+    )
 
 
 class SampledSource(ObservationalSource):

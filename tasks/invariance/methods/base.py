@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from metatransfer.tasks.core.backend import Backend, Floats
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.invariance.sources.base import Domain, Labelled, Shape
@@ -44,7 +45,7 @@ class FitResult:
     abstained: bool = False
 
 
-class InvarianceMethod(ABC):
+class InvarianceMethod(Versioned, ABC):
     """A method of the `invariance` task."""
 
     scms: ClassVar[Sequence[str]] = ()

@@ -21,7 +21,7 @@ from metatransfer.tasks.invariance.sources.base import Domain, Labelled, Shape
 
 
 class SignificanceSettings(Settings):
-    test_level: float = Field(0.05, gt=0, lt=1)
+    test_level: float = Field(0.05, gt=0, lt=1, description="α of the tests")
 
 
 def subsets(size: int) -> Iterator[tuple[int, ...]]:

@@ -18,16 +18,20 @@ from metatransfer.tasks.invariance.sources.base import Shape
 
 
 class FitSettings(Settings):
-    fit_steps: int = Field(50_000, ge=1, le=10_000_000)
-    fit_lr: float = Field(1e-3, gt=0, le=10)
-    weight_decay: float = Field(0.0, ge=0, le=1e6)
+    fit_steps: int = Field(50_000, ge=1, le=10_000_000, description="each on all rows")
+    fit_lr: float = Field(1e-3, gt=0, le=10, description="of Adam")
+    weight_decay: float = Field(
+        0.0, ge=0, le=1e6, description="the weight of the sum of the squared parameters"
+    )
 
 
 class NetworkFitSettings(FitSettings):
-    fit_steps: int = Field(300, ge=1, le=10_000_000)
-    fit_lr: float = Field(1e-2, gt=0, le=10)
-    weight_decay: float = Field(2e-3, ge=0, le=1e6)
-    hidden_units: int = Field(16, ge=1, le=4096)
+    fit_steps: int = Field(300, ge=1, le=10_000_000, description="each on all rows")
+    fit_lr: float = Field(1e-2, gt=0, le=10, description="of Adam")
+    weight_decay: float = Field(
+        2e-3, ge=0, le=1e6, description="the weight of the sum of the squared parameters"
+    )
+    hidden_units: int = Field(16, ge=1, le=4096, description="in each hidden layer")
 
 
 class BatchedModel(ABC):

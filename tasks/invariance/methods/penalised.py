@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -11,7 +10,7 @@ from torch import Tensor
 from metatransfer.tasks.common.optimizers import Optimizer
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.cost import Cost
-from metatransfer.tasks.core.settings import Added, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.invariance.methods.base import (
     FitResult,
     InvarianceMethod,
@@ -26,13 +25,15 @@ _STEP_SECONDS = 3e-4
 
 
 class PenaltySettings(Settings):
-    penalty: float = Field(1e4, ge=0, le=1e12)
-    warmup_steps: int = Field(0, ge=0, le=10_000_000)
-    warmup_penalty: Annotated[float, Added(neutral=0.0)] = Field(0.0, ge=0, le=1e12)
+    penalty: float = Field(1e4, ge=0, le=1e12, description="λ of IRM, or β of REx")
+    warmup_steps: int = Field(0, ge=0, le=10_000_000, description="steps before `penalty` applies")
+    warmup_penalty: float = Field(0.0, ge=0, le=1e12, description="the penalty during the warm-up")
 
 
 class LatePenaltySettings(PenaltySettings):
-    warmup_steps: int = Field(100, ge=0, le=10_000_000)
+    warmup_steps: int = Field(
+        100, ge=0, le=10_000_000, description="steps before `penalty` applies"
+    )
 
 
 class GradientMethod(InvarianceMethod):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from metatransfer.tasks.core.backend import Floats
+from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate
 from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
@@ -42,7 +43,7 @@ class InvarianceDataset:
     unmixing: Floats | None = None
 
 
-class EnvironmentSource(ABC):
+class EnvironmentSource(Versioned, ABC):
     """An `scm` of the `invariance` task."""
 
     settings_model: ClassVar[type[Settings]]

@@ -26,8 +26,8 @@ _CONTEXTS = ((0, 0), (0, 1), (1, 0))
 
 
 class ContextSettings(Settings):
-    samples: int = Field(1000, ge=10, le=1_000_000)
-    shift: float = Field(1.0, ge=0, le=1000)
+    samples: int = Field(1000, ge=10, le=1_000_000, description="rows in each environment")
+    shift: float = Field(1.0, ge=0, le=1000, description="multiplies the effects of both contexts")
 
 
 class ContextSource(EnvironmentSource):

@@ -23,12 +23,24 @@ _TRAINING, _VALIDATION, _TEST, _CONFOUNDING, _ROTATION = range(5)
 
 
 class LinearSettings(Settings):
-    dimensions: int = Field(10, ge=2, le=200, multiple_of=2)
-    environments: int = Field(3, ge=1, le=1000)
-    samples: int = Field(1000, ge=10, le=1_000_000)
-    noise: Literal["heteroskedastic", "homoskedastic"] = "heteroskedastic"
-    confounded: bool = False
-    scrambled: bool = False
+    dimensions: int = Field(
+        10,
+        ge=2,
+        le=200,
+        multiple_of=2,
+        description="an even number of features, of which half are causes",
+    )
+    environments: int = Field(3, ge=1, le=1000, description="besides the test environment")
+    samples: int = Field(1000, ge=10, le=1_000_000, description="rows in each environment")
+    noise: Literal["heteroskedastic", "homoskedastic"] = Field(
+        "heteroskedastic",
+        description="`heteroskedastic` lets the target's noise change between environments",
+    )
+    confounded: bool = Field(
+        False,
+        description="whether a hidden variable acts on the causes, the target and its effects",
+    )
+    scrambled: bool = Field(False, description="whether the features are rotated at random")
 
 
 def scale_of(environment: int) -> float:

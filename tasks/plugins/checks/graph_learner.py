@@ -74,8 +74,7 @@ def it_does_without_interventions_unless_it_needs_them(settings: Values, backend
 
 def any_target_that_it_proposes_is_a_variable(settings: Values, backend: Backend) -> None:
     if load_learner(settings).proposes:
-        policy = "builtin_policy" if "builtin_policy" in settings else "policy"
-        _require_finite({**settings, policy: "learner", "targets": "known"}, backend)
+        _require_finite({**settings, "policy": "learner", "targets": "known"}, backend)
 
 
 CHECKS: list[Check] = [

@@ -19,9 +19,7 @@ from metatransfer.analysis.results.reader import Results
 from metatransfer.study.cli.app import app
 from metatransfer.study.commands.laws.study_files import stored_study, write_study
 from metatransfer.study.config.load import load_study
-from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.planning.manifest import manifest_of
-from metatransfer.study.planning.sweep import expand
+from metatransfer.study.planning.manifest import plan_study
 from tests.study.helpers import SPACE, replace_runs, run, small
 
 pytestmark = pytest.mark.usefixtures("without_child")
@@ -168,8 +166,7 @@ def test_the_commands(untuned, tmp_path, monkeypatch):
 
 
 def planned(study, stored=None):
-    spec, resolve = load_study(study), Resolver(stored.defaults if stored else None)
-    return manifest_of(spec, expand(spec, resolve, stored.cells if stored else ()), resolve)
+    return plan_study(load_study(study), stored=stored).manifest
 
 
 def described(manifest):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, gammaln, logsumexp
 
-from metatransfer.tasks.core.settings import SettingError
+from metatransfer.errors import SettingError
 from tests.tasks.helpers import draw, make_scm, run, settings_for
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metatransfer.tasks.core.settings import SettingError
+from metatransfer.errors import SettingError
 from metatransfer.tasks.discovery.dataset import Layout, prepare_dataset
 from metatransfer.tasks.files.tables import read_table
 from metatransfer.tasks.files.text import decoded

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from metatransfer.tasks.core.settings import SettingError
+from metatransfer.errors import SettingError
 from metatransfer.tasks.files.bif import MAX_BYTES, STANDARD, read_network
 from tests.tasks.graphs.oracle import LAWN
 

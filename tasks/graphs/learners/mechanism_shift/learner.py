@@ -1,7 +1,7 @@
 """Beliefs about edges and targets, averaged over random halves of the rows."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -11,7 +11,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.random_streams import Key
-from metatransfer.tasks.core.settings import NewName, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
 from metatransfer.tasks.graphs.learners.mechanism_shift import skeleton
 from metatransfer.tasks.graphs.learners.mechanism_shift.causal_orders import Family, draw_orders
@@ -28,7 +28,9 @@ _CHANGE_LEVEL, _MAX_FALSE_CHANGES = 0.01, 0.2
 
 
 class MechanismShiftSettings(Settings):
-    resamples: Annotated[int, NewName()] = Field(40, ge=10, le=10_000)
+    resamples: int = Field(
+        40, ge=10, le=10_000, description="random halves of the rows that are judged"
+    )
 
 
 class MechanismShift(BatchedGraphLearner):

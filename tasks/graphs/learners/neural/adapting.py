@@ -25,10 +25,16 @@ DECAY_STEPS = 1000
 
 
 class AdaptingMLPSettings(MaskedMLPSettings, InnerLoopSettings):
-    inner_lr: float = Field(0.02, ge=0, le=MAX_LEARNING_RATE)
-    batch_size: int = Field(8, ge=1, le=1_000_000)
-    pretrain_steps: int = Field(1000, ge=0, le=100_000_000)
-    rehearsal: float = Field(16, ge=0, le=1e6)
+    inner_lr: float = Field(
+        0.02, ge=0, le=MAX_LEARNING_RATE, description="α; 0 turns adaptation off"
+    )
+    batch_size: int = Field(8, ge=1, le=1_000_000, description="samples in an inner step")
+    pretrain_steps: int = Field(
+        1000, ge=0, le=100_000_000, description="steps of fitting before the first episode"
+    )
+    rehearsal: float = Field(
+        16, ge=0, le=1e6, description="observational samples fitted for each new sample"
+    )
     """The stored samples that are fitted on for each new one."""
 
     def steps_due(self, samples: int) -> int:

@@ -35,11 +35,32 @@ FIT_ROWS, FIT_GRAPHS, FIRST_PURPOSE = range(3)
 class MaskedMLPSettings(Settings):
     """The masked MLPs and how they are fitted. A method subclasses this to add its settings."""
 
-    hidden_units: int = Field(32, ge=TILE, le=4096, multiple_of=TILE)
-    fit_lr: float = Field(0.01, gt=0, le=1)
-    fit_batch: int = Field(64, ge=TILE, le=65_536, multiple_of=TILE)
-    weight_decay: float = Field(0.0, ge=0, le=1)
-    graphs: int = Field(12, ge=2, le=10_000)
+    hidden_units: int = Field(
+        32,
+        ge=TILE,
+        le=4096,
+        multiple_of=TILE,
+        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
+        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
+        "`fit_batch`",
+    )
+    fit_lr: float = Field(
+        0.01,
+        gt=0,
+        le=1,
+        description="Adam's rate on the networks. Under rehearsal, at step k it is divided by "
+        "√(1 + k / 1000). `gran_dag` and `dag_gnn` use it [as without "
+        "interventions](#observational)",
+    )
+    fit_batch: int = Field(
+        64,
+        ge=TILE,
+        le=65_536,
+        multiple_of=TILE,
+        description="samples in a step of fitting the networks",
+    )
+    weight_decay: float = Field(0.0, ge=0, le=1, description="on the networks")
+    graphs: int = Field(12, ge=2, le=10_000, description="graphs scored on a batch")
     """The graphs that are scored on a batch of interventional samples."""
 
 

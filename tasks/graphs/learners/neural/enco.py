@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, field_validator
 from scipy.special import expit
 
+from metatransfer.names import canonical_name
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
-from metatransfer.tasks.core.settings import Added, Values, canonical_name
+from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
 from metatransfer.tasks.graphs.learners.neural.estimators import split_means
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import FitRule
@@ -25,18 +26,40 @@ _ROWS, _GRAPHS = FIRST_PURPOSE, FIRST_PURPOSE + 1
 
 class ENCOSettings(RoundSettings):
     total_steps: ClassVar[int] = 3000
-    episode_length: int = Field(128, ge=1, le=1_000_000)
-    targets: str = "known"
-    hidden_units: int = Field(64, ge=TILE, le=4096, multiple_of=TILE)
-    fit_lr: float = Field(5e-3, gt=0, le=1)
-    fit_batch: int = Field(128, ge=TILE, le=65_536, multiple_of=TILE)
-    weight_decay: float = Field(1e-4, ge=0, le=1)
-    graphs: int = Field(100, ge=2, le=10_000)
-    meta_lr: float = Field(0.02, ge=0, le=1e6)
-    orientation_lr: float = Field(0.1, ge=0, le=1e6)
-    sparsity: float = Field(0.004, ge=0, le=1e6)
-    node_losses: Annotated[Literal["mean", "sum"], Added(neutral="sum")] = "mean"
-    waits_for_round: Annotated[bool, Added(neutral=False)] = False
+    episode_length: int = Field(128, ge=1, le=1_000_000, description="T, in samples")
+    targets: str = Field("known", description="whether the learner is told the intervened node")
+    hidden_units: int = Field(
+        64,
+        ge=TILE,
+        le=4096,
+        multiple_of=TILE,
+        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
+        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
+        "`fit_batch`",
+    )
+    fit_lr: float = Field(
+        5e-3,
+        gt=0,
+        le=1,
+        description="Adam's rate on the networks. Under rehearsal, at step k it is divided by "
+        "√(1 + k / 1000). `gran_dag` and `dag_gnn` use it [as without "
+        "interventions](#observational)",
+    )
+    fit_batch: int = Field(
+        128,
+        ge=TILE,
+        le=65_536,
+        multiple_of=TILE,
+        description="samples in a step of fitting the networks",
+    )
+    weight_decay: float = Field(1e-4, ge=0, le=1, description="on the networks")
+    graphs: int = Field(100, ge=2, le=10_000, description="graphs scored on a batch")
+    meta_lr: float = Field(0.02, ge=0, le=1e6, description="the rate of the edges' log-odds")
+    orientation_lr: float = Field(0.1, ge=0, le=1e6, description="the rate of the orientations")
+    sparsity: float = Field(0.004, ge=0, le=1e6, description="the price of an edge")
+    waits_for_round: bool = Field(
+        False, description="take no step on the graph until there are as many episodes as variables"
+    )
 
     @property
     def idle_episodes(self) -> int:
@@ -68,8 +91,7 @@ class ENCO(AlternatingLearner):
     def fit_rule(self, steps: range) -> FitRule:
         """The authors' loss is a mean over the nodes, against which a decay weighs d times more."""
         rule = super().fit_rule(steps)
-        nodes = self.variables if self.settings.node_losses == "mean" else 1
-        return replace(rule, weight_decay=nodes * rule.weight_decay)
+        return replace(rule, weight_decay=self.variables * rule.weight_decay)
 
     def fit(self, data: Sequence[Data]) -> None:
         super().fit(data)

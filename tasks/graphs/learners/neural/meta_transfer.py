@@ -22,13 +22,19 @@ GRAPHS = FIRST_PURPOSE
 
 
 class MetaTransferSettings(AdaptingMLPSettings):
-    graphs: int = Field(20, ge=2, le=10_000)
-    estimator: Literal["weighted", "rao_blackwell"] = "weighted"
-    meta_optimizer: Literal["sgd", "rmsprop", "adam"] = "sgd"
-    meta_lr: float = Field(1.0, ge=0, le=1e6)
-    meta_lr_decay: float = Field(0.0, ge=0, le=10)
-    sparsity: float = Field(0.0, ge=0, le=1e6)
-    acyclicity: float = Field(0.0, ge=0, le=1e6)
+    graphs: int = Field(20, ge=2, le=10_000, description="graphs scored on a batch")
+    estimator: Literal["weighted", "rao_blackwell"] = Field(
+        "weighted", description="of the edges' gradient"
+    )
+    meta_optimizer: Literal["sgd", "rmsprop", "adam"] = Field(
+        "sgd", description="what moves the edges' log-odds"
+    )
+    meta_lr: float = Field(1.0, ge=0, le=1e6, description="the rate of the edges' log-odds")
+    meta_lr_decay: float = Field(
+        0.0, ge=0, le=10, description="the rate at episode k is `meta_lr` / k to this power"
+    )
+    sparsity: float = Field(0.0, ge=0, le=1e6, description="the price of an edge")
+    acyclicity: float = Field(0.0, ge=0, le=1e6, description="the weight of the penalty on cycles")
 
 
 class GraphMetaTransfer(AdaptingLearner):

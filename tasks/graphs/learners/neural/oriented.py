@@ -1,7 +1,6 @@
 """Our method: summed evidence for each edge, an orientation for each pair, inferred targets."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator
@@ -12,7 +11,7 @@ from metatransfer.tasks.common.dags.families import MAX_VARIABLES
 from metatransfer.tasks.core.backend import Backend, Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
-from metatransfer.tasks.core.settings import Added, Values
+from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.neural.adapting import AdaptingLearner, AdaptingMLPSettings
 from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
 from metatransfer.tasks.graphs.learners.neural.targets import likeliest_target
@@ -35,14 +34,21 @@ GRAPH, _WAITS, SCREENED_ROWS = range(FIRST_PURPOSE, FIRST_PURPOSE + 3)
 
 
 class OrientedSettings(AdaptingMLPSettings, EpisodeSettings):
-    meta_lr: float = Field(1.0, ge=0, le=1e6)
-    sparsity: float = Field(8e-4, ge=0, le=1e6)
+    meta_lr: float = Field(1.0, ge=0, le=1e6, description="the rate of the edges' log-odds")
+    sparsity: float = Field(8e-4, ge=0, le=1e6, description="the price of an edge")
     """What an edge must gain, in nats per sample."""
-    candidates: Annotated[int | None, Added(neutral=0)] = Field(
-        None, ge=0, le=MAX_VARIABLES, validate_default=True
+    candidates: int | None = Field(
+        None,
+        ge=0,
+        le=MAX_VARIABLES,
+        validate_default=True,
+        description="the inputs that a node [considers at a time](graphs.md#large-graphs), or 0 "
+        "for all; unset means 16 above 64 variables, and else 0",
     )
     """The inputs that a node considers at a time, or 0 for all."""
-    acyclic: Annotated[bool, Added(neutral=False)] = False
+    acyclic: bool = Field(
+        False, description="whether the weakest edge of each cycle is dropped from the learnt graph"
+    )
 
     @field_validator("candidates")
     @classmethod

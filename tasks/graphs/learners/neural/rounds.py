@@ -27,8 +27,20 @@ _ROUND_STEPS = 100
 class RoundSettings(MaskedMLPSettings, EpisodeSettings):
     total_steps: ClassVar[int]
     """The steps on the graph in a default run."""
-    fit_steps: int = Field(1000, ge=0, le=100_000_000)
-    graph_steps: int | None = Field(None, ge=1, le=1_000_000, validate_default=True)
+    fit_steps: int = Field(
+        1000,
+        ge=0,
+        le=100_000_000,
+        description="steps of fitting in each round; for `gran_dag`, the most in all",
+    )
+    graph_steps: int | None = Field(
+        None,
+        ge=1,
+        le=1_000_000,
+        validate_default=True,
+        description="after each episode; unset means 1,000 (`sdi`) or 3,000 (`enco`) in the "
+        "default budget",
+    )
     """After each episode. Unset, enough to take `total_steps` within the default budget."""
 
     @field_validator("graph_steps")

@@ -25,21 +25,48 @@ _START, _EPISODE, _GUESS, _ROWS, _GRAPHS = range(FIRST_PURPOSE, FIRST_PURPOSE + 
 
 
 class _SizeSettings(EpisodeSettings):
-    categories: int = 10
+    categories: int = Field(10, description="of each variable; for `bif`, the most that any has")
 
 
 class SDISettings(RoundSettings, _SizeSettings):
     total_steps: ClassVar[int] = 1000
-    episode_length: int = Field(500, ge=1, le=1_000_000)
-    hidden_units: int = Field(0, ge=0, le=4096, multiple_of=TILE, validate_default=True)
+    episode_length: int = Field(500, ge=1, le=1_000_000, description="T, in samples")
+    hidden_units: int = Field(
+        0,
+        ge=0,
+        le=4096,
+        multiple_of=TILE,
+        validate_default=True,
+        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
+        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
+        "`fit_batch`",
+    )
     """0 stands for 4 max(variables, categories), rounded up."""
-    fit_lr: float = Field(0.05, gt=0, le=1)
-    fit_batch: int = Field(256, ge=TILE, le=65_536, multiple_of=TILE)
-    fit_steps: int = Field(10_000, ge=0, le=100_000_000)
-    graphs: int = Field(20, ge=2, le=10_000)
-    meta_lr: float = Field(5e-3, ge=0, le=1e6)
-    sparsity: float = Field(0.1, ge=0, le=1e6)
-    acyclicity: float = Field(0.5, ge=0, le=1e6)
+    fit_lr: float = Field(
+        0.05,
+        gt=0,
+        le=1,
+        description="Adam's rate on the networks. Under rehearsal, at step k it is divided by "
+        "√(1 + k / 1000). `gran_dag` and `dag_gnn` use it [as without "
+        "interventions](#observational)",
+    )
+    fit_batch: int = Field(
+        256,
+        ge=TILE,
+        le=65_536,
+        multiple_of=TILE,
+        description="samples in a step of fitting the networks",
+    )
+    fit_steps: int = Field(
+        10_000,
+        ge=0,
+        le=100_000_000,
+        description="steps of fitting in each round; for `gran_dag`, the most in all",
+    )
+    graphs: int = Field(20, ge=2, le=10_000, description="graphs scored on a batch")
+    meta_lr: float = Field(5e-3, ge=0, le=1e6, description="the rate of the edges' log-odds")
+    sparsity: float = Field(0.1, ge=0, le=1e6, description="the price of an edge")
+    acyclicity: float = Field(0.5, ge=0, le=1e6, description="the weight of the penalty on cycles")
 
     @field_validator("hidden_units")
     @classmethod

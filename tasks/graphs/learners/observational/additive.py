@@ -18,8 +18,15 @@ _RIDGE = 1e-9
 
 
 class PruningSettings(Settings):
-    basis_size: int = Field(10, ge=_MIN_BASIS_SIZE, le=100)
-    pruning_level: float = Field(0.001, gt=0, le=1)
+    basis_size: int = Field(
+        10,
+        ge=_MIN_BASIS_SIZE,
+        le=100,
+        description="B-splines for each parent in an additive regression",
+    )
+    pruning_level: float = Field(
+        0.001, gt=0, le=1, description="the p-value below which a parent is kept; 1 keeps all"
+    )
 
 
 def basis(column: Floats, size: int) -> Floats:

@@ -36,12 +36,32 @@ _EPOCHS_AT_ONCE = 20
 
 
 class DagGnnSettings(Settings):
-    hidden_units: int = Field(64, ge=1, le=4096)
-    fit_lr: float = Field(3e-3, gt=0, le=1)
-    fit_batch: int = Field(100, ge=1, le=100_000)
-    fit_epochs: int = Field(200, ge=1, le=100_000)
-    sparsity: float = Field(0.0, ge=0, le=1e6)
-    edge_threshold: float = Field(0.3, ge=0)
+    hidden_units: int = Field(
+        64,
+        ge=1,
+        le=4096,
+        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
+        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
+        "`fit_batch`",
+    )
+    fit_lr: float = Field(
+        3e-3,
+        gt=0,
+        le=1,
+        description="of RMSprop (`gran_dag`), or of Adam before it is divided by log10 of the "
+        "penalty (`dag_gnn`)",
+    )
+    fit_batch: int = Field(100, ge=1, le=100_000, description="rows in a step")
+    fit_epochs: int = Field(200, ge=1, le=100_000, description="in each subproblem")
+    sparsity: float = Field(
+        0.0,
+        ge=0,
+        le=1e6,
+        description="the weight of the L1 penalty; for `order_search`, the price of an edge",
+    )
+    edge_threshold: float = Field(
+        0.3, ge=0, description="the least size of a weight that counts as an edge"
+    )
 
 
 class PiecewiseLinear:

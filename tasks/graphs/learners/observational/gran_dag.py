@@ -45,12 +45,27 @@ _TRAINING_SHARE = 0.8
 
 
 class GranDagSettings(PruningSettings, PreselectionSettings):
-    hidden_layers: int = Field(2, ge=1, le=8)
-    hidden_units: int = Field(10, ge=1, le=256)
-    fit_lr: float = Field(1e-3, gt=0, le=1)
-    fit_batch: int = Field(64, ge=1, le=100_000)
-    fit_steps: int = Field(100_000, ge=1, le=10_000_000)
-    selection_trees: int = Field(50, ge=1, le=10_000)
+    hidden_layers: int = Field(2, ge=1, le=8, description="of each network")
+    hidden_units: int = Field(
+        10,
+        ge=1,
+        le=256,
+        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
+        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
+        "`fit_batch`",
+    )
+    fit_lr: float = Field(
+        1e-3,
+        gt=0,
+        le=1,
+        description="of RMSprop (`gran_dag`), or of Adam before it is divided by log10 of the "
+        "penalty (`dag_gnn`)",
+    )
+    fit_batch: int = Field(64, ge=1, le=100_000, description="rows in a step")
+    fit_steps: int = Field(100_000, ge=1, le=10_000_000, description="the most steps in all")
+    selection_trees: int = Field(
+        50, ge=1, le=10_000, description="for each node, in the `preselection`"
+    )
 
 
 class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):

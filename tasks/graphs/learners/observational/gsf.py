@@ -21,9 +21,11 @@ _CHILD_TOLERANCE, _PARENT_TOLERANCE = 1e-6, 1e-4
 
 
 class GsfSettings(Settings):
-    kernel_ridge: float = Field(0.01, gt=0, le=1e6)
-    kernel_noise: float = Field(0.01, gt=0, le=1e6)
-    kernel_rank: int = Field(100, ge=1, le=5000)
+    kernel_ridge: float = Field(0.01, gt=0, le=1e6, description="λ of the kernel score")
+    kernel_noise: float = Field(0.01, gt=0, le=1e6, description="γ of the kernel score")
+    kernel_rank: int = Field(
+        100, ge=1, le=5000, description="the most columns of a kernel's factor"
+    )
 
 
 def features(points: Floats, rank: int, tolerance: float) -> Floats:

@@ -23,8 +23,15 @@ _MIN_GAIN = 1e-8
 
 
 class NotearsSettings(Settings):
-    sparsity: float = Field(0.1, ge=0, le=1e6)
-    edge_threshold: float = Field(0.3, ge=0)
+    sparsity: float = Field(
+        0.1,
+        ge=0,
+        le=1e6,
+        description="the weight of the L1 penalty; for `order_search`, the price of an edge",
+    )
+    edge_threshold: float = Field(
+        0.3, ge=0, description="the least size of a weight that counts as an edge"
+    )
 
 
 class LeastSquares(BatchedProblem[Floats]):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.core.heartbeat import heartbeat
@@ -17,7 +18,11 @@ _MIN_SHARE, _MAX_CHOSEN = 0.02, 10
 
 
 class PreselectionSettings(Settings):
-    preselection: Literal["auto", "always", "never"] = "auto"
+    preselection: Literal["auto", "always", "never"] = Field(
+        "auto",
+        description="whether each node's candidate parents are chosen first; `auto` does so "
+        "from 50 variables on",
+    )
 
     def preselects(self, variables: int) -> bool:
         if self.preselection == "auto":

@@ -1,6 +1,6 @@
 """`order_search`: find the targets and a causal order, and then each variable's parents."""
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -9,7 +9,7 @@ from pydantic import Field
 from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
-from metatransfer.tasks.core.settings import NewName, Settings, Values
+from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.threads import in_threads, shares
 from metatransfer.tasks.graphs.learners.base import BuiltinLearner
 from metatransfer.tasks.graphs.learners.order_search import shifts, targets
@@ -34,11 +34,31 @@ _LEAST_UNCHANGED_ROWS = 10
 
 
 class OrderSearchSettings(Settings):
-    bic_factor: Annotated[float, NewName()] = Field(2.0, gt=0, le=1e6)
-    max_targets: Annotated[int, NewName()] = Field(1, ge=1, le=1000)
-    hidden_units: int = Field(24, ge=0, le=256)
-    sparsity: float = Field(0.015, ge=0, le=1e6)
-    screen_above: Annotated[int, NewName()] = Field(100, ge=0, le=1_000_000)
+    bic_factor: float = Field(
+        2.0, gt=0, le=1e6, description="multiplies the BIC's penalty for a parameter"
+    )
+    max_targets: int = Field(
+        1,
+        ge=1,
+        le=1000,
+        description="the most targets that are inferred for an environment, besides the known ones",
+    )
+    hidden_units: int = Field(
+        24,
+        ge=0,
+        le=256,
+        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
+        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
+        "`fit_batch`",
+    )
+    sparsity: float = Field(0.015, ge=0, le=1e6, description="the price of an edge")
+    screen_above: int = Field(
+        100,
+        ge=0,
+        le=1_000_000,
+        description="with more variables than this, `order_search` [screens the "
+        "pairs](order-search.md#large-graphs)",
+    )
     """With more variables than this, only some pairs are candidates for an edge."""
 
 

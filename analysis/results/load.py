@@ -1,0 +1,41 @@
+"""A results folder's tables as DataFrames."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from metatransfer.analysis.results.folder import Folder, Location
+from metatransfer.analysis.results.manifest import SUPERSEDED
+from metatransfer.analysis.results.reader import Results
+from metatransfer.errors import InputError
+
+
+def load(
+    folder: Location, table: str = "runs", columns: Sequence[str] | None = None
+) -> pd.DataFrame:
+    """Read one table of a results folder, each row once, also while a run is going.
+
+    Args:
+        table: A table such as `runs` or `trials`. `superseded/runs` and the like hold the rows
+            that others have replaced, such as those of a cell whose code has changed.
+        columns: The columns to read. The default is all.
+
+    Example:
+        >>> runs = metatransfer.load("results/demo", columns=["categories", "status"])
+        >>> list(runs.columns)
+        ['categories', 'status']
+    """
+    results = Results(Folder(folder))
+    current = results.manifest.tables
+    tables = current | {f"{SUPERSEDED}/{name}": kinds for name, kinds in current.items()}
+    if table not in tables:
+        raise InputError(
+            f"There is no table '{table}'. There are {', '.join(current)}, and each one's "
+            f"replaced rows, as in {SUPERSEDED}/runs."
+        )
+    wanted = [columns] if isinstance(columns, str) else columns
+    if unknown := [name for name in wanted or () if name not in tables[table]]:
+        raise InputError(
+            f"{table} has no column '{unknown[0]}'. It has {', '.join(tables[table])}."
+        )
+    return results.read(table, wanted)
