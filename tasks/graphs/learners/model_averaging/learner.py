@@ -1,6 +1,7 @@
 """`model_averaging`: from the graph of `order_search` to a probability for each edge."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -24,6 +25,26 @@ class ModelAveraging(BuiltinLearner):
     Settings = OrderSearchSettings
     settings: OrderSearchSettings
     variable_types = ("continuous", "categorical")
+    assumptions: ClassVar[list[tuple[str, str]]] = [
+        (
+            "No feedback, and independent rows.",
+            "Repeated measurements of one subject make the beliefs too sure.",
+        ),
+        (
+            "Few mechanisms change.",
+            "Of two directions, the one that needs fewer changes is favoured.",
+        ),
+        (
+            "No hidden confounder, unless both variables are intervened on.",
+            "Any other pair with an unmeasured common cause is joined, and its direction means "
+            "nothing.",
+        ),
+        (
+            "Noise that adds to the effect of the parents.",
+            "Where no intervention gives a direction, the shapes of noise and effect may.",
+        ),
+    ]
+    """Each pair holds an assumption and what follows from it, for the report of `discover`."""
 
     @classmethod
     def cost(cls, settings: Values, rows: int, variables: int) -> Cost:
