@@ -98,7 +98,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Decision:
-    """How a table decides a run, so that a report can decide it under other `threshold` and `hold`.
+    """How a table decides a run, so that a report can decide it again under other settings.
 
     Attributes:
         rule: Under `first`, `value` is the belief in the truth, whose first stretch past the
@@ -107,6 +107,9 @@ class Decision:
             threshold, the run is wrong.
         times: The measures that this gives: first the one in steps, then any in other units.
         lost: The measures that depend on the rule, but cannot be had from the table.
+        threshold: The setting that holds the threshold.
+        hold: The setting that says for how many steps a stretch must last.
+        thinning: The setting that says how many steps lie between the table's rows.
     """
 
     table: Name
@@ -116,6 +119,9 @@ class Decision:
     rule: Literal["first", "last"]
     times: tuple[Name, ...]
     lost: tuple[Name, ...] = ()
+    threshold: Name = "threshold"
+    hold: Name = "hold"
+    thinning: Name = "trace_every"
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,8 @@ class TaskDescription:
         laws: The measures that the report fits laws to, besides the objective.
         tuned_on: What a search optimises by default, if that is not the objective.
         data: What its learners see, for a report that sets it beside another task.
+        rivals: The settings whose values compete, as arms do, so that they share a figure's panel
+            and are compared head to head. The first names the method.
     """
 
     measures: tuple[Measure, ...]
@@ -164,6 +172,7 @@ class TaskDescription:
     data: str = ""
     controls: tuple[Control, ...] = ()
     yardstick: Yardstick | None = None
+    rivals: tuple[Name, ...] = ("method", "policy")
     tuned_on: Annotated[Name | None, _NOT_STORED] = None
 
     def measure(self, name: str) -> Measure:
