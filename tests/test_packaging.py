@@ -1,3 +1,4 @@
+import ast
 import shutil
 import subprocess
 import sys
@@ -20,8 +21,10 @@ def test_help_imports_nothing_heavy():
     assert not loaded & {"numpy", "pandas", "torch", "ray", "optuna", "numba", "pydantic"}
 
 
-def test_the_public_names_are_few_and_documented():
-    assert sorted(metatransfer.__all__) == sorted(metatransfer._HOMES)
+def test_the_public_names_are_documented_and_the_stub_lists_them_all():
+    stub = ast.parse((ROOT / "metatransfer" / "__init__.pyi").read_text())
+    assert sorted(ast.literal_eval(stub.body[-1].value)) == metatransfer.__all__
+    assert dir(metatransfer) == metatransfer.__all__
     assert all(getattr(metatransfer, name).__doc__ for name in metatransfer.__all__)
 
 

@@ -33,7 +33,7 @@ class Code:
     def at(cls, root: Path) -> "Code":
         """The code of the package in the folder `root`."""
         # `**` does not follow the links that the three subpackages are in a checkout.
-        patterns = ["*.py", *(f"{name}/**/*.py" for name in _PACKAGES)]
+        patterns = ["*.py", "*.pyi", *(f"{name}/**/*.py" for name in _PACKAGES)]
         paths = [path for pattern in patterns for path in root.glob(pattern)]
         sources = {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(paths)}
         return cls(str(root), sources, _versions())
