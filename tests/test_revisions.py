@@ -105,11 +105,12 @@ def compute(case):
 
 def moved(stored, computed):
     """The results that differ by more than another processor's rounding. New measures may come."""
-    return {
-        name: (value, computed["results"].get(name))
-        for name, value in stored["results"].items()
-        if computed["results"].get(name) != pytest.approx(value, rel=1e-3, abs=1e-4)
-    }
+    differing = {}
+    for name, then in stored["results"].items():
+        now, is_real = computed["results"].get(name), isinstance(then, float | list)
+        if now != (pytest.approx(then, rel=1e-3, abs=1e-4) if is_real else then):
+            differing[name] = then, now
+    return differing
 
 
 def check(case):
