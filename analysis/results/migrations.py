@@ -15,7 +15,8 @@ UPGRADE_STEPS = {
     "another name or in a new folder.",
     "resamples": "The setting resamples is gone, with the learner mechanism_shift. Remove it.",
     "node_losses": "The setting node_losses is gone: enco always does as under `mean`, since `sum` "
-    "made its weight decay too weak. Remove it, and run cells that had `sum` into a new folder.",
+    "made its weight decay too weak. Remove any line that sets it, and run cells that had `sum` "
+    "into a new folder.",
     "builtin_": "Names of the form builtin_NAME are gone. Rename your class's NAME, write NAME for "
     "the built-in one, and use a new folder.",
 }

@@ -1,118 +1,123 @@
-"""Users' classes keep their names when a built-in setting, measure, column or key takes one."""
-
-import shutil
+"""A user's class may use any name, unless a built-in one of the same run or column has it."""
 
 import pytest
-import yaml
 
 import metatransfer
 from metatransfer import InputError
-from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import read_manifest
-from tests.study.helpers import assert_same_results, run, table
-from tests.study.storage.test_released_formats import FORMAT_1
+from tests.study.helpers import run, table
 
 pytestmark = pytest.mark.usefixtures("without_child")
 
-SOURCE = """
+TASK = """
 import metatransfer
 
-class Greedy(metatransfer.Task):
+class Mine(metatransfer.Task):
     class Settings(metatransfer.Settings):
-        assume: float = 1.5
-        references: int = 7
-        controls: int = 1
-        control: str = "mine"
-        both_rejected: bool = True
+        {}
 
-    measures = {"guaranteed": "lower"}
+    measures = {{{!r}: "lower"}}
 
     def run(self, random, device):
-        return {"guaranteed": self.settings.controls * self.settings.assume}
+        return dict.fromkeys(self.measures, 1.0)
 """
-CERTIFIED = {"method": "certified", "categories": 3, "episodes": 20, "pretrain_samples": 100}
+LEARNER = """
+import numpy as np, metatransfer
+
+class Mine(metatransfer.GraphLearner):
+    class Settings(metatransfer.Settings):
+        {}
+
+    def fit(self, data, random):
+        self.size = data.values.shape[1]
+        assert {}
+
+    def edge_beliefs(self):
+        return metatransfer.EdgeBeliefs(np.zeros((self.size, self.size)))
+"""
+CERTIFIED = {"method": "certified", "categories": 3, "episodes": 20}
+GRAPH = {"task": "graph", "scm": "linear", "variables": 3, "episodes": 10, "pretrain_samples": 50}
 
 
 @pytest.fixture
-def greedy(tmp_path):
-    (tmp_path / "greedy.py").write_text(SOURCE)
-    return {"name": "mine", "settings": {"task": f"{tmp_path}/greedy.py:Greedy"}}
+def mine(tmp_path):
+    def write(template, *parts):
+        (tmp_path / "mine.py").write_text(template.format(*parts))
+        return f"{tmp_path}/mine.py:Mine"
+
+    return write
 
 
-def study(*arms):
-    return {"name": "names", "replicates": 2, "arms": list(arms)}
+def beside_certified(task, controls=True):
+    arms = [{"name": "mine", "settings": {"task": task}}]
+    arms.append({"name": "test", "settings": CERTIFIED, "controls": controls})
+    return {"replicates": 1, "arms": arms}
 
 
-def certified(**settings):
-    return {"name": "test", "controls": True, "settings": CERTIFIED | settings}
+@pytest.mark.parametrize(
+    ("setting", "measure", "ours", "yours"),
+    [
+        ("assume: float = 1.5", "loss", "setting 'assume' (str)", "setting 'assume' (float)"),
+        ("guaranteed: bool = True", "loss", "measure 'guaranteed'", "setting 'guaranteed'"),
+        ("control: str = 'a'", "loss", "column 'control'", "setting 'control'"),
+        ("size: int = 1", "references", "setting 'references'", "measure 'references'"),
+        ("size: int = 1", "guaranteed", "measure 'guaranteed' (bool)", "'guaranteed' (float)"),
+    ],
+)
+def test_two_things_for_one_column_are_refused_by_both_names(
+    mine, tmp_path, setting, measure, ours, yours
+):
+    task = mine(TASK, setting, measure)
+    with pytest.raises(InputError, match=r"mine\.py:Mine") as refusal:
+        metatransfer.plan(beside_certified(task))
+    assert f"built-in {ours}" in str(refusal.value) and yours in str(refusal.value)
+    run({"replicates": 1, "settings": {"task": task}}, tmp_path / "alone")
+    assert {setting.partition(":")[0], measure} <= set(table(tmp_path / "alone", "runs"))
 
 
-def test_built_in_names_give_way_and_ids_stay(tmp_path, greedy, computed):
-    both = study(greedy, certified(builtin_assume="cause"))
-    run(both, tmp_path / "both")
-    runs = table(tmp_path / "both", "runs")
-    mine, test = runs.query("arm == 'mine'"), runs.query("arm == 'test' and builtin_control.isna()")
-    names = ["assume", "control", "both_rejected", "guaranteed"]
-    assert mine[[*names, "references"]].values.tolist() == [[1.5, "mine", True, 1.5, 7]] * 2
-    assert test[names].isna().all(axis=None)
-    built_in = ["builtin_assume", "builtin_guaranteed", "references"]
-    assert test[built_in].values.tolist() == [["cause", True, 2]] * 2
-    assert runs["builtin_control"].count() == 4
-    direction = read_manifest(Folder(tmp_path / "both")).tasks["direction"]
-    assert direction.measure("builtin_both_rejected").kind == "bool"
-    for run_id in runs["run_id"]:
-        replay = metatransfer.replay(tmp_path / "both", run_id, code=[tmp_path / "greedy.py"])
-        assert replay.identical and {"guaranteed", "builtin_guaranteed"} & replay.stored.keys()
-
-    for index, first in enumerate((certified(assume="cause"), greedy)):
-        run(study(first), tmp_path / str(index))
-        computed.clear()
-        run(both, tmp_path / str(index))
-        assert len(computed) == (6 if first is greedy else 2)
-        assert_same_results(tmp_path / str(index), tmp_path / "both")
+def test_settings_of_one_type_in_different_cells_share_a_column(mine, tmp_path):
+    task = mine(TASK, "references: int = 7; control: str = 'a'", "loss")
+    run(beside_certified(task, controls=False), tmp_path / "out")
+    runs = table(tmp_path / "out", "runs").sort_values("arm")
+    assert runs["references"].tolist() == [7, 2] and runs["control"].dropna().tolist() == ["a"]
 
 
-def test_the_plain_name_in_a_built_in_arm_points_to_the_new_one(greedy):
-    with pytest.raises(InputError, match="called builtin_assume in this study"):
-        metatransfer.plan(study(greedy, certified(assume="cause")))
+@pytest.mark.parametrize(
+    "setting",
+    ["policy: str = 'greedy'", "threshold: float = 0.8", "hold: float = 10", "episodes: str = 'a'"],
+)
+def test_a_name_of_the_same_run_is_refused_only_there(mine, tmp_path, setting):
+    name, default = setting.partition(":")[0], setting.partition("=")[2]
+    learner = mine(LEARNER, setting, f"self.settings.{name} == {default}")
+    with pytest.raises(InputError, match=rf"'{name}' of .*Mine .*built-in.*task: graph"):
+        metatransfer.plan({"settings": GRAPH | {"method": learner}})
+    elsewhere = {"task": "observational", "variables": 3, "method": learner}
+    assert run({"replicates": 1, "settings": elsewhere}, tmp_path / "out").outcomes == {"done": 1}
+    assert not any(metatransfer.check(learner).values())
 
 
-def test_an_override_means_the_users_setting(tmp_path, greedy):
-    overrides = {"controls": 3, **greedy["settings"]}
-    run({"replicates": 1}, tmp_path / "out", overrides=overrides)
-    assert table(tmp_path / "out", "runs")["guaranteed"].tolist() == [4.5]
-    mixed = study(greedy, {"name": "plain"})
-    assert len(metatransfer.plan(mixed, overrides={"controls": 1}).cells) == 2
-    assert len(metatransfer.plan(mixed, overrides={"builtin_controls": True}).cells) == 4
+def test_check_gives_an_override_to_the_class_that_declares_it(mine):
+    learner = mine(LEARNER, "threshold: float = 0.3", "self.settings.threshold == 0.1")
+    assert any(metatransfer.check(learner).values())
+    assert not any(metatransfer.check(learner, {"threshold": 0.1}).values())
+    with pytest.raises(InputError, match="threshold: input should be a valid number"):
+        metatransfer.check(learner, {"threshold": "high"})
 
 
-def test_a_released_class_shares_a_cell_with_the_setting_of_its_name(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FORMAT_1 / "user-classes", tmp_path / "copy"))
-    folder = tmp_path / "copy" / "results"
-    extended = yaml.safe_load((folder.parent / "study.yaml").read_text())
-    settings = extended["arms"][0]["settings"] | {"method": "certified", "assume": 3}
-    sweep = {"builtin_assume": ["any", "cause"]}
-    extended["arms"].append({"name": "test", "settings": settings, "sweep": sweep})
-    run(extended, folder)
-    runs = table(folder, "runs").query("replicate == 0")
-    assert runs.query("arm == 'pair'")["assume"].tolist() == [2]
-    test = runs.query("arm == 'test'").sort_values("builtin_assume")
-    assert test[["assume", "builtin_assume"]].values.tolist() == [[3, "any"], [3, "cause"]]
-    assert test["mean_delta"].nunique() == 2
-    replay = metatransfer.replay(folder, test["run_id"].iloc[1], code=["classes.py"])
-    assert (replay.settings["assume"], replay.settings["builtin_assume"]) == (3, "cause")
-    assert replay.replayed["mean_delta"] == pytest.approx(replay.stored["mean_delta"], rel=1e-3)
-    given = {"method": "certified", "assume": 3, "builtin_assume": "cause"}
-    assert not any(metatransfer.check("classes.py:Ramp", given).values())
+def test_a_class_reads_a_built_in_setting_by_declaring_it(mine, tmp_path):
+    declared = "variables: int = 0; threshold: float = 0.95; intervention_kind: str = 'soft'"
+    learner = mine(LEARNER, declared, "self.settings.variables == self.size")
+    assert not any(metatransfer.check(learner).values())
+    learner = mine(
+        LEARNER, declared, "list(self.settings.model_dump().values()) == [3, 0.6, 'hard']"
+    )
+    settings = GRAPH | {"method": learner, "threshold": 0.6, "intervention_kind": "hard"}
+    assert not run({"replicates": 1, "settings": settings}, tmp_path / "out").failures
 
 
-def test_a_run_older_than_a_measure_replays_as_before_its_folder_was_extended(tmp_path):
-    stored = shutil.copytree(FORMAT_1 / "tabular", tmp_path / "copy")
-    folder = stored / "results"
-    run_id = table(folder, "runs")["run_id"][0]
-    before = metatransfer.replay(folder, run_id)
-    run(stored / "study.yaml", folder, overrides={"controls": True})
-    after = metatransfer.replay(folder, run_id)
-    assert "guaranteed" in table(folder, "runs") and "guaranteed" not in after.stored
-    assert after.identical == before.identical
-    assert before.stored.items() <= after.stored.items()
+@pytest.mark.parametrize("key", ["controls", "precision", "seed"])
+def test_an_override_that_could_mean_a_key_or_a_setting_is_refused(mine, tmp_path, key):
+    study = {"replicates": 1, "settings": {"task": mine(TASK, f"{key}: int = 1", "loss")}}
+    with pytest.raises(InputError, match=rf"key of a study and a setting of .*settings\.{key}"):
+        metatransfer.plan(study, overrides={key: 3})
+    run(study, tmp_path / "out", overrides={f"settings.{key}": 3})
+    assert table(tmp_path / "out", "runs")[key].tolist() == [3]

@@ -197,12 +197,10 @@ def test_verify_changes_nothing_and_a_damaged_copy_of_an_input_is_made_again(tmp
     assert code.read_bytes() == (stored / "classes.py").read_bytes()
 
 
-def test_format_1_gains_checksums_though_killed_or_damaged_or_without_a_manifest(tmp_path):
+def test_format_1_gains_checksums_though_killed_or_damaged(tmp_path):
     study, start = FORMAT_1 / "tabular/study.yaml", tmp_path / "start"
     released = shutil.copytree(FORMAT_1 / "tabular/results", start)
     folders = list(interrupted_copies(study, start))
-    folders.append(shutil.copytree(start, tmp_path / "lost"))
-    (folders[-1] / "manifest.json").unlink()
     for folder in folders:
         run(study, folder)
         verification = metatransfer.verify(folder)

@@ -1,5 +1,3 @@
-from typing import Annotated
-
 import duckdb
 import optuna
 import pandas as pd
@@ -11,7 +9,7 @@ from optuna.storages.journal import JournalFileBackend
 import metatransfer
 from metatransfer import InputError
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
-from metatransfer.tasks.core.settings import Added, Settings
+from metatransfer.tasks.core.settings import Settings
 from metatransfer.tasks.core.task import Composition
 from tests.study.helpers import SPACE, assert_same_results, interrupted_copies, run, small, table
 
@@ -68,17 +66,23 @@ def test_any_other_change_is_refused_by_its_key(undisturbed, copy, change, messa
 def test_a_later_release_resumes_with_the_old_defaults_and_ids(copy, monkeypatch, computed):
     class Later(Settings):
         hold: int = 3
-        twist: Annotated[float, Added(neutral=0.0)] = 0.5
+        twist: float = 0.0
 
     def compose(self, settings, before=DirectionTask.compose):
         composition = before(self, settings)
         return Composition(composition.chosen, [*composition.parts, Later])
 
     monkeypatch.setattr(DirectionTask, "compose", compose)
+    with pytest.raises(InputError, match=r"twist was unset and is now 0\.5"):
+        run(small(trials=27), copy, overrides={"twist": 0.5})
     run(small(trials=27, replicates=5), copy)
     assert [(run.settings["hold"], run.settings["twist"]) for run in computed] == [(10, 0)] * 2
     assert polars.read_parquet(copy / "runs")["twist"].null_count() == 8
     assert metatransfer.replay(copy, table(copy, "runs")["run_id"][0]).settings["twist"] == 0
+    run(small(trials=27, replicates=5), copy, overrides={"twist": 0})
+    assert len(computed) == 2
+    with pytest.raises(InputError, match=r"twist was 0\.0 and is now 0\.5"):
+        run(small(trials=27, replicates=5), copy, overrides={"twist": 0.5})
 
 
 @pytest.mark.parametrize(

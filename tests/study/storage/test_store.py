@@ -103,9 +103,9 @@ def test_a_folder_in_use_or_holding_other_files_is_refused(copy, tmp_path):
 
 @pytest.mark.parametrize("command", ["run", "status", "report"])
 def test_a_newer_format_is_refused_by_name_and_left_alone(copy, command):
-    newer = json.dumps({"format": 3, "layout": "unknown"})
+    newer = json.dumps({"format": 4, "layout": "unknown"})
     (copy / "manifest.json").write_text(newer)
-    with pytest.raises(InputError, match=rf"{copy} has results format 3.*up to 2"):
+    with pytest.raises(InputError, match=rf"{copy} has results format 4.*up to 3"):
         if command == "run":
             run(small(trials=27), copy)
         else:
