@@ -8,7 +8,7 @@ from metatransfer.tasks.core.backend import Backend, Ints
 from metatransfer.tasks.core.graph_data import Data, single_environment
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.choice import load_learner
+from metatransfer.tasks.graphs.learners.choice import load_variant
 from metatransfer.tasks.graphs.learners.refitting import Refitting
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings, max_states
 from metatransfer.tasks.graphs.policies import Experimenter
@@ -37,9 +37,7 @@ class Experiment:
         shared = run_settings[0]
         self._schedule = schedule = ScheduleSettings.of(shared)
         keys = [scm.key("pretraining", "learner") for scm in scms]
-        learner = (
-            load_learner(shared).variant(shared).for_backend(backend)(run_settings, keys, backend)
-        )
+        learner = load_variant(shared, backend.compiled)(run_settings, keys, backend)
         self.learner = learner if learner.updates else Refitting(learner)
         self.scorers = [
             RunScorer(scm, ScheduleSettings.of(settings), is_refitted=not learner.updates)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from metatransfer.errors import SettingError
 from metatransfer.schema import (
@@ -9,22 +10,21 @@ from metatransfer.schema import (
     Curve,
     Decision,
     FlagWarning,
+    Kind,
     Matrix,
     Measure,
     TaskDescription,
-    Value,
 )
 from metatransfer.tasks.core.backend import Backend
-from metatransfer.tasks.core.batching import GroupedTask
 from metatransfer.tasks.core.checkpoint import Checkpoint
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import InputFiles, Locate
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS, GRAPH_SCMS
 from metatransfer.tasks.core.settings import Values, digest
 from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult
-from metatransfer.tasks.graphs.description import with_variable_types
+from metatransfer.tasks.graphs import base
 from metatransfer.tasks.graphs.experiment import Experiment, slice_values
-from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
+from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner, load_variant
 from metatransfer.tasks.graphs.learners.refitting import (
     RefitSettings,
     Refitting,
@@ -32,11 +32,9 @@ from metatransfer.tasks.graphs.learners.refitting import (
     refitting_cost,
 )
 from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, ScheduleSettings
-from metatransfer.tasks.graphs.learners.sequential import SequentialLearner
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, ScaleSettings
 from metatransfer.tasks.graphs.scoring import RunScorer
 
-_EPISODES, _SAMPLES = ("episodes",), ("episodes", "episode_length")
 _DEFAULT_METHOD, _DEFAULT_CONTINUOUS_METHOD = "oriented", "order_search"
 _FITTED_ONCE = FlagWarning(
     True, "A learner that is fitted only at the end has its budget for a time, so read its SHD"
@@ -56,152 +54,82 @@ _CHOICES = Choices(
 )
 
 
-class InterventionalTask(GroupedTask):
-    """The task `graph`: learn a DAG from episodes of interventions."""
+_in_episodes = partial(Measure, kind="int", unit="episodes", better="lower", budget=("episodes",))
+_in_samples = partial(_in_episodes, unit="transfer samples", budget=("episodes", "episode_length"))
+_count_of_samples = partial(Measure, kind="int", unit="samples")
+_flag = partial(Measure, kind="bool", unit="share")
+_MEASURES = (
+    _in_episodes(
+        "episodes_to_converge",
+        meaning="the episode from which the graph stayed right; null unless the run "
+        "[converged](graphs.md#outcomes)",
+    ),
+    _in_samples("samples_to_converge", meaning="`episodes_to_converge` times `episode_length`"),
+    _count_of_samples(
+        "total_samples_to_converge", meaning="`samples_to_converge` plus the observational samples"
+    ),
+    _in_episodes(
+        "episodes_to_settle",
+        meaning="the episode from which half of the true edges stayed right; null if they did not",
+    ),
+    _in_samples("samples_to_settle", meaning="`episodes_to_settle` times `episode_length`"),
+    base.SHD,
+    Measure("mean_shd", "float", "pairs", "lower", meaning="the SHD averaged over the episodes"),
+    Measure("hamming", "int", "edges", "lower", meaning="the wrong edges; a reversed one counts 2"),
+    base.SID,
+    Measure(
+        "auprc",
+        "float",
+        "area",
+        "higher",
+        meaning="the average precision of the beliefs over ordered pairs; null with no true edge",
+    ),
+    base.CYCLES,
+    base.LEARNT_EDGES,
+    Measure(
+        "target_accuracy",
+        "float",
+        "share",
+        "higher",
+        meaning="the share of episodes whose target was guessed right, and no other; null if none "
+        "was guessed. A refitted learner's last guesses count",
+    ),
+    base.TRUE_EDGES,
+    _count_of_samples("observational_samples", meaning="the rows without an intervention"),
+    _count_of_samples("interventional_samples", meaning="the rows of all episodes"),
+    _count_of_samples("total_samples", meaning="all the rows that the learner saw"),
+    base.VARSORTABILITY,
+    base.R2_SORTABILITY,
+    _flag(
+        "fitted_once",
+        warning=_FITTED_ONCE,
+        meaning="whether the learner's only fit was at the end, so that a time is just the budget",
+    ),
+    _flag("screened", meaning="whether `oriented` screened its inputs; null for other learners"),
+    _flag("stopped", meaning="whether the [stopping rule](graphs.md#knowing-when-to-stop) fired"),
+    Measure("samples_at_stop", "int", "transfer samples", meaning="when the stopping rule fired"),
+    Measure("shd_at_stop", "int", "pairs", meaning="the SHD when the stopping rule fired"),
+    _flag("right_at_stop", meaning="whether `shd_at_stop` is 0; null if the rule never fired"),
+)
+_EDGE_COLUMNS: dict[str, Kind] = {
+    "source": "str",
+    "target": "str",
+    "true_edge": "bool",
+    "belief": "float",
+}
+
+
+class InterventionalTask(base.GraphTask):
+    """Learn a causal graph over many variables from interventions.
+
+    The learner first sees observational samples, and then episodes that each intervene on one
+    variable. A run measures how many samples it takes until the learnt graph stays the true one.
+    """
 
     choices = (GRAPH_SCMS, GRAPH_LEARNERS)
     per_run = frozenset({"inner_lr", "threshold", "hold", "trace_every"})
     description = TaskDescription(
-        measures=(
-            Measure(
-                "episodes_to_converge",
-                "int",
-                "episodes",
-                "lower",
-                _EPISODES,
-                meaning="null unless [converged](graphs.md#outcomes). A run that diverged has "
-                "only the measures of its SCM and its budget",
-            ),
-            Measure(
-                "samples_to_converge",
-                "int",
-                "transfer samples",
-                "lower",
-                _SAMPLES,
-                meaning="episodes times T; null unless converged",
-            ),
-            Measure(
-                "total_samples_to_converge",
-                "int",
-                "samples",
-                meaning="the same with the observational samples",
-            ),
-            Measure(
-                "episodes_to_settle",
-                "int",
-                "episodes",
-                "lower",
-                _EPISODES,
-                meaning="from when half of the true edges stay right; null if they do not",
-            ),
-            Measure(
-                "samples_to_settle",
-                "int",
-                "transfer samples",
-                "lower",
-                _SAMPLES,
-                meaning="the same in samples",
-            ),
-            Measure(
-                "shd",
-                "int",
-                "pairs",
-                "lower",
-                meaning="the pairs that are joined wrongly; a reversed edge counts 1",
-            ),
-            Measure(
-                "mean_shd", "float", "pairs", "lower", meaning="the SHD averaged over the episodes"
-            ),
-            Measure(
-                "hamming",
-                "int",
-                "edges",
-                "lower",
-                meaning="the wrong ordered pairs, so a reversed edge counts 2",
-            ),
-            Measure(
-                "sid",
-                "int",
-                "ordered pairs",
-                "lower",
-                meaning="the structural intervention distance (by gadjid), after dropping "
-                "`cycles`; for a class, of its worst member",
-            ),
-            Measure(
-                "auprc",
-                "float",
-                "area",
-                "higher",
-                meaning="the average precision of the beliefs over ordered pairs; null with "
-                "no true edge",
-            ),
-            Measure(
-                "cycles",
-                "int",
-                "edges dropped",
-                meaning="edges dropped, weakest first, to leave no cycle",
-            ),
-            Measure(
-                "learnt_edges",
-                "int",
-                "edges",
-                meaning="how many beliefs are above 0.5; an undirected edge counts 1",
-            ),
-            Measure(
-                "target_accuracy",
-                "float",
-                "share",
-                "higher",
-                meaning="the share of episodes whose target was guessed right, and no other; "
-                "null if none was guessed. A refitted learner's last guesses count",
-            ),
-            Measure("true_edges", "int", "edges", meaning="the SHD of the empty graph"),
-            Measure("observational_samples", "int", "samples", meaning="all that the run saw"),
-            Measure("interventional_samples", "int", "samples", meaning="all that the run saw"),
-            Measure("total_samples", "int", "samples", meaning="the sum of both"),
-            Measure(
-                "varsortability",
-                "float",
-                "share of paths",
-                meaning="how often the variance rises along a directed path, in all the run's "
-                "rows together; null with categories",
-            ),
-            Measure(
-                "r2_sortability",
-                "float",
-                "share of paths",
-                meaning="the same for a variable's R² on all the others; also null if that is 1",
-            ),
-            Measure(
-                "fitted_once",
-                "bool",
-                "share",
-                warning=_FITTED_ONCE,
-                meaning="whether the learner's only fit was at the end, so that a time is "
-                "just the budget",
-            ),
-            Measure(
-                "screened",
-                "bool",
-                "share",
-                meaning="whether `oriented` screened its candidates; null for other learners",
-            ),
-            Measure(
-                "stopped",
-                "bool",
-                "share",
-                meaning="whether the stopping rule fired within the budget",
-            ),
-            Measure("samples_at_stop", "int", "transfer samples", meaning="when it fired"),
-            Measure("shd_at_stop", "int", "pairs", meaning="the SHD when the stopping rule fired"),
-            Measure(
-                "right_at_stop",
-                "bool",
-                "share",
-                meaning="whether the graph was right when the [stopping "
-                "rule](graphs.md#knowing-when-to-stop) fired; null if it did not",
-            ),
-        ),
+        measures=_MEASURES,
         objective="samples_to_converge",
         shown=("shd", "true_edges"),
         laws=("episodes_to_converge", "samples_to_settle"),
@@ -223,28 +151,19 @@ class InterventionalTask(GroupedTask):
                 "intervened": "str",
                 "intervened_position": "int",
             },
-            "edges": {"source": "str", "target": "str", "true_edge": "bool", "belief": "float"},
-            "stages": {
-                "episode": "int",
-                "source": "str",
-                "target": "str",
-                "true_edge": "bool",
-                "belief": "float",
-            },
+            "edges": _EDGE_COLUMNS,
+            "stages": {"episode": "int", **_EDGE_COLUMNS},
         },
         meanings={
-            "episode": "from 1",
-            "shd": "the pairs that are joined wrongly; a reversed edge counts 1",
-            "edge_belief": "the mean over the true edges",
-            "certainty": "of the least certain belief, from 0.5 to 1; NaN for a learner that "
-            "is refitted",
+            **base.EDGE_MEANINGS,
+            "episode": "the episode's number, from 1",
+            "shd": base.SHD_MEANING,
+            "edge_belief": "the mean belief in the true edges",
+            "certainty": "the least certain belief, from 0.5 to 1; NaN for a refitted learner",
             "intervened": "the episode's target",
             "intervened_position": "the target's place in the true causal order, from 0",
-            "source": "where the edge starts. Nodes are listed in the true causal order",
-            "target": "where it ends",
-            "true_edge": "whether the true graph has this edge",
-            "belief": "in this edge: at the end in `edges`, and after 1%, 10% and all of "
-            "the budget in `stages`",
+            "belief": "the belief in this edge: at the end in `edges`, and after 1%, 10% and all "
+            "of the budget in `stages`",
         },
         curves=(Curve("traces", "episode", "shd", "structural Hamming distance"),),
         matrices=(Matrix("stages", "episode", "source", "target", "belief", "true_edge"),),
@@ -264,23 +183,19 @@ class InterventionalTask(GroupedTask):
 
     def describe(self, runs: Sequence[Values]) -> TaskDescription:
         """If all runs are fitted once, their times and curves say nothing, and the SHD leads."""
-        description = with_variable_types(self.description, GRAPH_SCMS, runs)
+        description = super().describe(runs)
         if any(ScheduleSettings.of(run).policy != "random" for run in runs):
             shown = ("shd", "samples_at_stop", "right_at_stop")
             description = replace(description, choices=_CHOICES, shown=shown)
         if _screens_only_larger_graphs(runs):
-            measures = [
-                replace(measure, warning=_PARTLY_SCREENED)
-                if measure.name == "screened"
-                else measure
-                for measure in description.measures
-            ]
+            screened = replace(description.measure("screened"), warning=_PARTLY_SCREENED)
+            measures = (screened if each.name == screened.name else each for each in _MEASURES)
             description = replace(description, measures=tuple(measures))
         if not all(map(_is_fitted_once, runs)):
             return description
         return replace(
             description,
-            measures=tuple(replace(measure, warning=None) for measure in self.description.measures),
+            measures=tuple(replace(measure, warning=None) for measure in _MEASURES),
             objective="shd",
             shown=("sid", "true_edges"),
             laws=(),
@@ -330,31 +245,23 @@ class InterventionalTask(GroupedTask):
     def load(self, settings: Values, locate: Locate) -> InputFiles:
         return GRAPH_SCMS.load(settings).load(settings, locate)
 
-    def is_vectorised(self, settings: Values) -> bool:
-        return not issubclass(load_learner(settings), SequentialLearner)
-
     def preparation(self, settings: Values) -> str:
         scm_settings = GRAPH_SCMS.load(settings).settings_model.of(settings)
         return digest(settings["scm"], settings["method"], scm_settings.model_dump())
 
     def footprint(self, settings: Values, backend: Backend) -> int:
-        schedule, learner = ScheduleSettings.of(settings), load_learner(settings).variant(settings)
+        schedule, learner = ScheduleSettings.of(settings), load_variant(settings, backend.compiled)
         rows, size = schedule.rows_after(schedule.budget), schedule.variables
         memory = learner.footprint(settings, rows, size, backend)
         if not learner.updates:
             memory += Refitting.footprint(settings, rows, size, backend)
         value_bytes = 8 if "continuous" in GRAPH_SCMS.load(settings).variable_types else 2
         observations = value_bytes * (size + 1) * schedule.pretrain_samples
-        return (
-            memory
-            + observations
-            + 64 * schedule.budget
-            + 12 * slice_values(settings)
-            + 40 * size**2
-        )
+        scoring = 64 * schedule.budget + 40 * size**2
+        return memory + observations + scoring + 12 * slice_values(settings)
 
     def cost(self, settings: Values) -> Cost:
-        schedule, learner = ScheduleSettings.of(settings), load_learner(settings).variant(settings)
+        schedule, learner = ScheduleSettings.of(settings), load_variant(settings, compiled=True)
         rows, size = schedule.rows_after(schedule.budget), schedule.variables
         if learner.updates:
             learning = learner.cost(settings, rows, size)
@@ -370,9 +277,6 @@ class InterventionalTask(GroupedTask):
             overhead=learning.overhead,
         )
 
-    def gpu_cost(self, settings: Values) -> Cost | None:
-        return self.cost(settings).on_gpu() if load_learner(settings).uses_gpu else None
-
     def run_group(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
         shared = runs[0].settings
         scms = [GRAPH_SCMS.load(shared)(shared, run.replicate_id, run.contents) for run in runs]
@@ -386,11 +290,23 @@ class InterventionalTask(GroupedTask):
         while experiment.episodes < schedule.budget:
             checkpoint.save_if_due(experiment)
             experiment.advance(scms)
-        results = map(_result, runs, scms, experiment.scorers, experiment.learner.diverged)
+        results = map(self._result, runs, scms, experiment.scorers, experiment.learner.diverged)
         seconds = checkpoint.earlier_seconds / len(runs)
         finished = [replace(result, seconds=seconds) for result in results]
         checkpoint.remove()
         return finished
+
+    def _result(
+        self, run: RunInput, scm: BatchedGraphSCM, scorer: RunScorer, diverged: bool
+    ) -> RunResult:
+        """Return a run's result. One that diverged has only the measures of its SCM and budget."""
+        status = "diverged" if diverged else scorer.status
+        measures = {} if status == "diverged" else scorer.learner_measures()
+        measures |= scorer.problem_measures()
+        measures["fitted_once"] = _is_fitted_once(run.settings)
+        measures["screened"] = load_learner(run.settings).is_screened(run.settings)
+        tables = {} if run.objective else scorer.tables()
+        return RunResult(scm.id, status, self.pick_measures(measures), 0.0, tables)
 
 
 def _is_fitted_once(settings: Values) -> bool:
@@ -402,14 +318,3 @@ def _screens_only_larger_graphs(runs: Sequence[Values]) -> bool:
     plain = [schedule.variables for flag, schedule in flags if flag is False]
     screened = [schedule.variables for flag, schedule in flags if flag]
     return bool(plain and screened) and max(plain) < min(screened)
-
-
-def _result(run: RunInput, scm: BatchedGraphSCM, scorer: RunScorer, diverged: bool) -> RunResult:
-    status = "diverged" if diverged else scorer.status
-    measures: dict[str, Value] = {m.name: None for m in InterventionalTask.description.measures}
-    if status != "diverged":
-        measures |= scorer.learner_measures()
-    measures |= scorer.problem_measures()
-    measures["fitted_once"] = _is_fitted_once(run.settings)
-    measures["screened"] = load_learner(run.settings).is_screened(run.settings)
-    return RunResult(scm.id, status, measures, 0.0, {} if run.objective else scorer.tables())

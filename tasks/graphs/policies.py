@@ -14,6 +14,7 @@ from metatransfer.tasks.graphs.scms.base import RANDOM_TARGET, TARGET_ORDER, Bat
 
 _VARIABLES_PER_TARGET = 32
 """A policy that reads the beliefs chooses several targets at once: one for so many variables."""
+_PATIENCE, _MAX_DOUBT = 1.75, 0.05
 
 
 class Experimenter:
@@ -93,3 +94,28 @@ def adaptive_scores(beliefs: PairBeliefs, visits: Ints) -> Floats:
     that no intervention removes from taking the whole budget.
     """
     return beliefs.sum_by_source(beliefs.doubt**2) / np.sqrt(1 + visits)
+
+
+class StoppingRule:
+    """Fires once the graph has stood for 3/7 of the episodes, and little doubt is left.
+
+    It waits for at least as many episodes as there are variables.
+
+    Attributes:
+        fired_at: The number of episodes after which it first fired, if it has.
+    """
+
+    def __init__(self) -> None:
+        self.fired_at: int | None = None
+        self._edges = np.empty(0, int)
+        self._unchanged_since = 1
+
+    def add(self, episodes: int, beliefs: PairBeliefs) -> None:
+        """Take the beliefs after so many episodes."""
+        if self.fired_at:
+            return
+        if not np.array_equal(beliefs.edges, self._edges):
+            self._edges, self._unchanged_since = beliefs.edges, episodes
+        has_stood = episodes >= max(_PATIENCE * self._unchanged_since, beliefs.variables)
+        if has_stood and beliefs.doubt.sum() <= _MAX_DOUBT:
+            self.fired_at = episodes

@@ -14,9 +14,8 @@ from metatransfer.tasks.core.graph_data import EdgeBeliefs
 from metatransfer.tasks.core.task import Status
 from metatransfer.tasks.graphs.beliefs import PairBeliefs, as_dense
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
+from metatransfer.tasks.graphs.policies import StoppingRule
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
-from metatransfer.tasks.graphs.sortability import Sortability
-from metatransfer.tasks.graphs.stopping import StoppingRule
 
 _STAGES = (0.01, 0.1, 1.0)
 """The fractions of the budget after which the beliefs are kept."""
@@ -25,17 +24,30 @@ _MAX_LISTED = 100
 Columns = dict[str, NDArray[Any]]
 
 
-def acyclic_graph(truth: Flags, beliefs: EdgeBeliefs) -> tuple[Flags, int | None, int | None]:
-    """The learnt graph without its cycles, and its lowest and highest SID.
+def score_graph(
+    truth: Flags, beliefs: EdgeBeliefs, *, drops_cycles: bool
+) -> tuple[Flags, dict[str, Value]]:
+    """Return the learnt graph, and every measure of how far it is from the true one.
 
-    The two differ only for an equivalence class, which keeps all its edges.
+    The SID needs a graph without cycles, so for it the weakest edge of each cycle is dropped. With
+    `drops_cycles`, that graph is the learnt one. An equivalence class keeps all its edges.
     """
+    graph = acyclic = beliefs.graph
     if beliefs.is_cpdag:
-        lowest, highest = sid_range(truth, beliefs.graph) or (None, None)
-        return beliefs.graph, lowest, highest
-    edges = metrics.without_cycles(beliefs.graph, abs(edge_weights(beliefs)))
-    distance = metrics.sid(truth, edges)
-    return edges, distance, distance
+        best, worst = sid_range(truth, graph) or (None, None)
+    else:
+        acyclic = metrics.without_cycles(graph, abs(edge_weights(beliefs)))
+        best = worst = metrics.sid(truth, acyclic)
+    learnt = acyclic if drops_cycles else graph
+    return learnt, {
+        **metrics.accuracy(truth, learnt),
+        "hamming": int((truth != learnt).sum()),
+        "sid": worst,
+        "sid_best": best,
+        "auprc": metrics.auprc(truth, beliefs.probability.astype(float)),
+        "cycles": int(graph.sum() - acyclic.sum()),
+        "learnt_edges": int((np.triu(learnt | learnt.T) if beliefs.is_cpdag else learnt).sum()),
+    }
 
 
 def edge_weights(beliefs: EdgeBeliefs) -> Floats:
@@ -44,6 +56,34 @@ def edge_weights(beliefs: EdgeBeliefs) -> Floats:
 
 def is_finite(beliefs: EdgeBeliefs) -> bool:
     return bool(np.isfinite(beliefs.probability).all() and np.isfinite(edge_weights(beliefs)).all())
+
+
+class Sortability:
+    """Keeps the first two moments of the rows, if all variables are continuous."""
+
+    def __init__(self, truth: Flags, states: Ints) -> None:
+        self._truth, self._is_continuous = truth, not states.any()
+        self._count = 0
+        self._sums, self._products = np.zeros(len(truth)), np.zeros(truth.shape)
+
+    def add(self, rows: NDArray[Any]) -> None:
+        if not self._is_continuous:
+            return
+        if not self._count:
+            self._origin = rows[0].copy()  # so that a large mean costs no digits
+        shifted = rows - self._origin
+        self._count += len(rows)
+        self._sums += shifted.sum(axis=0)
+        self._products += shifted.T @ shifted
+
+    def measures(self) -> dict[str, Value]:
+        scatter = self._products - np.outer(self._sums, self._sums) / max(1, self._count)
+        if not (scatter.diagonal() > 0).all():
+            return {"varsortability": None, "r2_sortability": None}
+        return {
+            "varsortability": metrics.varsortability(self._truth, scatter.diagonal()),
+            "r2_sortability": metrics.r2_sortability(self._truth, scatter),
+        }
 
 
 class RunScorer:
@@ -100,8 +140,7 @@ class RunScorer:
 
     def _belief_and_certainty(self, beliefs: PairBeliefs) -> tuple[float, float]:
         in_truth = beliefs.at(self._true_edges)
-        # `cumsum` adds in order, as stored results were added, where `sum` adds in pairs.
-        mean = in_truth.cumsum()[-1] / len(in_truth) if len(in_truth) else np.nan
+        mean = in_truth.mean() if len(in_truth) else np.nan
         return mean, np.nan if self._is_refitted else 1 - beliefs.doubt.max(initial=0)
 
     def _add_guesses(self, episode: int, guesses: Flags) -> None:
@@ -114,35 +153,27 @@ class RunScorer:
     def status(self) -> Status:
         if not is_finite(as_dense(self._last)):
             return "diverged"
-        if self._if_held(self._settled.max()):
+        if self._time_if_held(self._settled.max()):
             return "converged"
         shd, _, certainty = self._curves[:, -1]
         return "wrong" if shd and certainty >= self._schedule.threshold else "censored"
 
     def learner_measures(self) -> dict[str, Value]:
         """The measures of what was learnt."""
-        truth, last = self._truth, as_dense(self._last)
-        beliefs = last.probability.astype(float)
-        graph = beliefs > 0.5
-        acyclic, _, sid = acyclic_graph(truth, last)
+        truth = self._truth
+        _, measures = score_graph(truth, as_dense(self._last), drops_cycles=False)
         guesses = self._right_guesses[~np.isnan(self._right_guesses)]
-        converged = self._if_held(self._settled.max())
+        converged = self._time_if_held(self._settled.max())
         edge_times = np.sort(np.maximum(self._settled, self._settled.T)[truth])
-        median = self._if_held(edge_times[(len(edge_times) - 1) // 2]) if truth.any() else None
+        median = self._time_if_held(edge_times[(len(edge_times) - 1) // 2]) if truth.any() else None
         length, observed = self._schedule.episode_length, self._schedule.pretrain_samples
-        return {
+        return measures | {
             "episodes_to_converge": converged,
             "samples_to_converge": converged * length if converged else None,
             "total_samples_to_converge": converged * length + observed if converged else None,
             "episodes_to_settle": median,
             "samples_to_settle": median * length if median else None,
-            "shd": metrics.shd(truth, graph),
             "mean_shd": float(self._curves[0].mean()),
-            "hamming": int((truth != graph).sum()),
-            "sid": sid,
-            "auprc": metrics.auprc(truth, beliefs),
-            "cycles": int(graph.sum() - acyclic.sum()),
-            "learnt_edges": int((np.triu(graph | graph.T) if self._last.is_cpdag else graph).sum()),
             "target_accuracy": float(guesses.mean()) if len(guesses) else None,
             **self._stop_measures(),
         }
@@ -211,6 +242,6 @@ class RunScorer:
         order = np.lexsort((self._positions[targets], self._positions[sources]))
         return (sources * size + targets)[order]
 
-    def _if_held(self, episode: int) -> int | None:
+    def _time_if_held(self, episode: int) -> int | None:
         """The episode, if at least `hold` episodes run from it to the end."""
         return int(episode) if self._episodes - episode + 1 >= self._schedule.hold else None

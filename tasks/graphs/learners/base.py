@@ -18,7 +18,7 @@ Track = Callable[[Iterable[Any], str, int], Iterable[Any]]
 """Shows a long loop's progress. It takes the items, a label and their number."""
 
 
-def _untracked(items: Iterable[Any], label: str, total: int) -> Iterable[Any]:
+def _show_no_progress(items: Iterable[Any], label: str, total: int) -> Iterable[Any]:
     return items
 
 
@@ -54,17 +54,16 @@ class BatchedGraphLearner(Versioned, ABC):
         """The runs' settings differ in their task's `per_run` alone. `keys` are for their draws."""
         self.run_settings, self.keys, self.backend = run_settings, keys, backend
         self.diverged = np.zeros(len(keys), bool)
-        self.track: Track = _untracked
+        self.track: Track = _show_no_progress
 
     @classmethod
-    def variant(cls, settings: Values) -> "type[BatchedGraphLearner]":
-        """The class that learns under these settings."""
-        return cls
+    def variant_path(cls, settings: Values, compiled: bool) -> str | None:
+        """Name the subclass that learns in this one's place, as `module:Class`, if there is one.
 
-    @classmethod
-    def for_backend(cls, backend: Backend) -> "type[BatchedGraphLearner]":
-        """The class that learns the same fastest there."""
-        return cls
+        `compiled` says whether the backend has the CPU's kernels. `choice.load_variant` imports the
+        subclass, so that a learner never imports a module that imports it.
+        """
+        return None
 
     @classmethod
     def is_screened(cls, settings: Values) -> bool | None:
@@ -123,7 +122,7 @@ class BuiltinLearner(Versioned, GraphLearner):
 
     beliefs: EdgeBeliefs
     """Set by `fit`."""
-    track: Track = staticmethod(_untracked)
+    track: Track = staticmethod(_show_no_progress)
 
     @classmethod
     def cost(cls, settings: Values, rows: int, variables: int) -> Cost:

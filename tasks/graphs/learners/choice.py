@@ -1,5 +1,6 @@
 """The learner that settings name, and whether it suits the data."""
 
+import pkgutil
 from collections.abc import Collection
 from functools import cache
 from typing import Literal
@@ -18,7 +19,14 @@ Design = Literal["observations", "environments", "episodes"]
 
 def load_learner(settings: Values) -> type[BatchedGraphLearner]:
     learner = GRAPH_LEARNERS.load(settings)
-    return _batched(learner) if issubclass(learner, GraphLearner) else learner
+    return _make_batched(learner) if issubclass(learner, GraphLearner) else learner
+
+
+def load_variant(settings: Values, compiled: bool) -> type[BatchedGraphLearner]:
+    """Return the learner's class for these settings and this backend: itself, or a faster one."""
+    learner = load_learner(settings)
+    path = learner.variant_path(settings, compiled)
+    return pkgutil.resolve_name(path) if path else learner
 
 
 def choose_learner(
@@ -26,13 +34,17 @@ def choose_learner(
 ) -> str:
     """The name of the learner, or a `SettingError` if it cannot learn from such data."""
     name = GRAPH_LEARNERS.choose(settings, default)
-    if fault := _mismatch(name, variable_types, design):
-        suited = [key for key in GRAPH_LEARNERS.paths if not _mismatch(key, variable_types, design)]
+    if fault := _find_mismatch(name, variable_types, design):
+        suited = [
+            key for key in GRAPH_LEARNERS.paths if not _find_mismatch(key, variable_types, design)
+        ]
         raise SettingError(f"method: {name} {fault}. These would do: {', '.join(suited)}.")
     return name
 
 
-def _mismatch(name: str, variable_types: Collection[VariableType], design: Design) -> str | None:
+def _find_mismatch(
+    name: str, variable_types: Collection[VariableType], design: Design
+) -> str | None:
     learner = load_learner({"method": name})
     if design == "observations" and learner.interventions == "required":
         return "needs interventions, and the task observational has none"
@@ -44,5 +56,5 @@ def _mismatch(name: str, variable_types: Collection[VariableType], design: Desig
 
 
 @cache
-def _batched(learner: type[GraphLearner]) -> type[BatchedGraphLearner]:
+def _make_batched(learner: type[GraphLearner]) -> type[BatchedGraphLearner]:
     return type(learner.__name__, (SequentialLearner,), SequentialLearner.declarations(learner))

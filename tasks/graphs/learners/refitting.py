@@ -80,7 +80,9 @@ class Refitting(BatchedGraphLearner):
         for environments, latest in zip(self._environments, data, strict=True):
             environments.append(latest)
         if episode + 1 in self._refit_episodes:
-            self._learner.fit([_joined(environments) for environments in self._environments])
+            self._learner.fit(
+                [_join_environments(environments) for environments in self._environments]
+            )
             self._beliefs = self._learner.edge_beliefs()
         elif episode in self._refit_episodes:
             self._beliefs = [replace(beliefs, targets=None) for beliefs in self._beliefs]
@@ -94,7 +96,7 @@ class Refitting(BatchedGraphLearner):
         return self._learner.propose_targets(episode)
 
 
-def _joined(environments: Sequence[Data]) -> Data:
+def _join_environments(environments: Sequence[Data]) -> Data:
     """From data of one environment each."""
     sizes = [len(data.values) for data in environments]
     return Data(

@@ -61,13 +61,13 @@ class DiscreteGraph(BatchedGraphSCM):
         return [self.nodes[parent].states for parent in node.parents]
 
     def sampler(self, index: int) -> Sampler:
-        return self._tabulated(self.mechanism(index), index, _MAX_TABULATED)
+        return self._tabulate(self.mechanism(index), index, _MAX_TABULATED)
 
     def changed_samplers(self, episode: int, target: int, hard: bool) -> Mapping[int, Sampler]:
         mechanism = self.intervention(episode, target, hard)
-        return {target: self._tabulated(mechanism, target, _MAX_TABULATED_FOR_EPISODE)}
+        return {target: self._tabulate(mechanism, target, _MAX_TABULATED_FOR_EPISODE)}
 
-    def _tabulated(self, mechanism: Mechanism, index: int, limit: int) -> Sampler:
+    def _tabulate(self, mechanism: Mechanism, index: int, limit: int) -> Sampler:
         """A mechanism with at most `limit` probabilities is evaluated once, on every row."""
         node = self.nodes[index]
         sizes = self.parent_states(node)

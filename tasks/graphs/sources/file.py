@@ -56,9 +56,9 @@ class FileSource(ObservationalSource):
         else:
             names, rows, edges = _read_archive(path)
         _check(path, names, rows, edges)
-        contents = {"data": _serialised(np.array(names), rows, edges)}
+        contents = {"data": _serialise(np.array(names), rows, edges)}
         if options.reference:
-            contents["reference"] = _serialised(edges)
+            contents["reference"] = _serialise(edges)
         return InputFiles(contents, {"samples": rows.shape[1], "variables": rows.shape[2]})
 
     @classmethod
@@ -74,7 +74,7 @@ class FileSource(ObservationalSource):
         return ObservationalDataset(name, names.tolist(), rows[index], edges[index], columns)
 
 
-def _serialised(*arrays: Any) -> bytes:
+def _serialise(*arrays: Any) -> bytes:
     buffer = io.BytesIO()
     for array in arrays:
         np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)

@@ -10,15 +10,15 @@ import torch
 from scipy.special import expit, logsumexp
 
 from metatransfer.tasks.graphs.learners.neural import enco, estimators, sdi
+from metatransfer.tasks.graphs.learners.neural.base import make_masked_mlp
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import (
     AdaptationRule,
     all_sources,
     initial_weights,
-    masked_mlp,
 )
 from metatransfer.tasks.graphs.learners.neural.meta_transfer import penalty_gradient
+from metatransfer.tasks.graphs.learners.neural.oriented import marginal_log_likelihoods
 from metatransfer.tasks.graphs.learners.neural.rounds import Adam
-from metatransfer.tasks.graphs.learners.neural.targets import marginal_log_likelihoods
 from tests.tasks.helpers import CPU
 
 PAIRS = ~np.eye(3, dtype=bool)
@@ -31,7 +31,9 @@ def enumerated():
     graphs = np.zeros((64, 3, 3), bool)
     graphs[:, PAIRS] = list(itertools.product([False, True], repeat=6))
     sources = all_sources(*states.shape)
-    model = masked_mlp(initial_weights([(1, 1)], states, sources, 32, 1.0), states, sources, CPU)
+    model = make_masked_mlp(
+        initial_weights([(1, 1)], states, sources, 32, 1.0), states, sources, CPU
+    )
     samples = random.integers(0, 3, (1, 12, 3)).astype(np.int16)
     scores = model.score(samples, graphs[None], AdaptationRule([0.1], "sgd", 2))[0]
     return random.normal(size=(3, 3)), graphs, scores
@@ -77,7 +79,9 @@ def test_proposition_5_is_the_gradient(enumerated):
     np.testing.assert_allclose(proposition_5(*enumerated), regret(*enumerated)[1], atol=1e-12)
 
 
-@pytest.mark.parametrize("estimator", [estimators.weighted, estimators.rao_blackwell])
+@pytest.mark.parametrize(
+    "estimator", [estimators.weighted_gradient, estimators.rao_blackwell_gradient]
+)
 def test_both_estimators_tend_to_proposition_5(enumerated, estimator):
     gamma, graphs, scores = enumerated
     prior = edge_log_priors(torch.tensor(gamma), graphs).sum(dim=(1, 2)).exp().numpy()
@@ -94,8 +98,8 @@ def test_the_estimators_survive_huge_differences_and_unanimous_graphs():
     graphs, gamma = np.zeros((1, 2, 3, 3), bool), np.zeros((1, 3, 3))
     graphs[0, 0, 0, 1] = True
     scores = np.array([[[-9e4] * 3, [-1e4] * 3]])
-    assert estimators.weighted(gamma, graphs, scores)[0, 0, 1] == 0.5
-    assert estimators.rao_blackwell(gamma, graphs, scores)[0].tolist() == [
+    assert estimators.weighted_gradient(gamma, graphs, scores)[0, 0, 1] == 0.5
+    assert estimators.rao_blackwell_gradient(gamma, graphs, scores)[0].tolist() == [
         [0, 0.5, 0],
         [0] * 3,
         [0] * 3,

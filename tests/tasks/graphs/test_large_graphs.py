@@ -7,19 +7,19 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from metatransfer.study.config.resolve import Resolver
 from metatransfer.tasks.core import checkpoint
 from metatransfer.tasks.core.backend import FallbackWarning
 from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.core.threads import using_threads
 from metatransfer.tasks.graphs.experiment import Experiment
 from metatransfer.tasks.graphs.interventional_task import InterventionalTask
+from metatransfer.tasks.graphs.learners.choice import load_variant
+from metatransfer.tasks.graphs.learners.neural.base import make_masked_mlp
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import (
     AdaptationRule,
     FitRule,
     all_sources,
     initial_weights,
-    masked_mlp,
 )
 from metatransfer.tasks.graphs.learners.neural.screening import dependence
 from metatransfer.tasks.graphs.learners.order_search import learner as order_search
@@ -57,9 +57,9 @@ def test_slots_fit_and_score_as_the_same_inputs_do_among_all(backend):
     full, full_masks = as_all_slots(weights, masks)
     some, intervened = np.array([[True, False, True, True]]), np.full((1, 4, 16), -1, np.int16)
     rule, adaptation = FitRule(np.full(4, 0.02), 0.0), AdaptationRule([0.1], "sgd", 8)
-    slotted = masked_mlp(weights.copy(), STATES, SOURCES, backend)
+    slotted = make_masked_mlp(weights.copy(), STATES, SOURCES, backend)
     slotted.fit(samples, intervened, masks, rule, some)
-    plain = masked_mlp(full, STATES, all_sources(1, 4), CPU)
+    plain = make_masked_mlp(full, STATES, all_sources(1, 4), CPU)
     plain.fit(samples, intervened, full_masks, rule)
     expected = plain.score(samples[:, 0], full_masks[:, 0], adaptation) * some
     assert slotted.score(samples[:, 0], masks[:, 0], adaptation, some) == pytest.approx(
@@ -70,7 +70,7 @@ def test_slots_fit_and_score_as_the_same_inputs_do_among_all(backend):
 
 def test_a_new_input_starts_from_zero_at_the_rate_of_a_first_step(backend):
     weights = initial_weights([(1, 2)], STATES, SOURCES, 32, 0.5)
-    model = masked_mlp(weights, STATES, SOURCES, backend)
+    model = make_masked_mlp(weights, STATES, SOURCES, backend)
     samples = np.random.default_rng(0).integers(0, STATES[0], (1, 9, 16, 4)).astype(np.int16)
     batches = samples, np.full((1, 9, 16), -1, np.int16), np.ones((1, 9, 1, 3, 4), bool)
     model.fit(*batches, FitRule(np.full(9, 0.01), 0.0, 1))
@@ -235,13 +235,23 @@ def test_a_run_that_cannot_be_saved_says_so_and_goes_on(interrupted, tmp_path):
         assert_same(whole, resume())
 
 
-def test_a_folder_from_before_screening_goes_on_without_it():
-    large = {"task": "graph", "scm": "neural", "variables": 100}
-    today = Resolver()
-    assert today(large).values["candidates"] == 16
-    assert today(large | {"variables": 64}).values["candidates"] == 0
-    stored = {choice: dict(values) for choice, values in today.defaults.items()}
-    assert Resolver(stored)(large).values["candidates"] == 16
-    for values in stored.values():
-        del values["candidates"]
-    assert "candidates" not in Resolver(stored)(large).identity
+@pytest.mark.parametrize(("variables", "candidates"), [(64, 0), (65, 16)])
+def test_candidates_are_screened_by_default_above_64_variables(variables, candidates):
+    assert settings_for(**GRAPH, variables=variables)["candidates"] == candidates
+
+
+@pytest.mark.parametrize(
+    ("changes", "compiled", "elsewhere"),
+    [
+        ({}, "Oriented", "CapturedOriented"),
+        ({"candidates": 3}, "ScreenedOriented", "ScreenedOriented"),
+        ({"method": "meta_transfer"}, "GraphMetaTransfer", "CapturedMetaTransfer"),
+        ({"method": "sdi", "categories": 2}, "SmallSDI", "SDI"),
+        ({"method": "sdi", "categories": 2, "variables": 9}, "SDI", "SDI"),
+        ({"method": "enco"}, "ENCO", "ENCO"),
+    ],
+)
+def test_the_settings_and_the_backend_choose_a_learners_variant(changes, compiled, elsewhere):
+    settings = settings_for(**GRAPH | changes)
+    chosen = [load_variant(settings, flag).__name__ for flag in (True, False)]
+    assert chosen == [compiled, elsewhere]

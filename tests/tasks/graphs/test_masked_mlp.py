@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from metatransfer.tasks.graphs.learners.neural.base import make_masked_mlp
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import (
     AdaptationRule,
     FitRule,
     all_sources,
     initial_weights,
-    masked_mlp,
 )
 from tests.tasks.graphs.oracle import NodeMLP
 
@@ -37,7 +37,7 @@ def test_online_likelihoods_match_autograd(backend, optimizer, rates, batch):
     random, weights, samples = problem(25)
     masks = random.random((2, 4, 3, 3)) < 0.6
     masks[:, 3] = masks[:, 1]
-    model = masked_mlp(weights.copy(), STATES, SOURCES, backend)
+    model = make_masked_mlp(weights.copy(), STATES, SOURCES, backend)
     scores = model.score(samples, masks, AdaptationRule(rates, optimizer, batch))
     for run, graph, j in np.ndindex(scores.shape):
         node, total = NodeMLP(weights[run], j, STATES[run]), 0
@@ -61,7 +61,7 @@ def test_fitting_matches_autograd(backend, graphs):
         random.integers(-1, 3, (2, 5, 24)).astype(np.int16),
         np.linspace(0.03, 0.01, 5),
     )
-    model = masked_mlp(weights.copy(), STATES, SOURCES, backend)
+    model = make_masked_mlp(weights.copy(), STATES, SOURCES, backend)
     for part in (slice(2), slice(2, 5)):
         model.fit(samples[:, part], intervened[:, part], masks[:, part], FitRule(rates[part], 0.01))
     full = np.ones((2, 1, 3, 3), bool)
@@ -82,7 +82,7 @@ def test_fitting_matches_autograd(backend, graphs):
 
 def test_a_graph_that_blows_up_leaves_no_trace(backend):
     _, weights, samples = problem(200)
-    model, masks = masked_mlp(weights, STATES, SOURCES, backend), np.ones((2, 1, 3, 3), bool)
+    model, masks = make_masked_mlp(weights, STATES, SOURCES, backend), np.ones((2, 1, 3, 3), bool)
     before = model.score(samples, masks, AdaptationRule([0.1, 0.1], "sgd", 8))
     assert not np.isfinite(model.score(samples, masks, AdaptationRule([1e6, 1e6], "sgd", 8))).any()
     assert (model.score(samples, masks, AdaptationRule([0.1, 0.1], "sgd", 8)) == before).all()

@@ -20,10 +20,13 @@ from metatransfer.tasks.graphs.learners.observational import (
     gsf,
     notears,
 )
-from metatransfer.tasks.graphs.learners.observational.base import Observations
+from metatransfer.tasks.graphs.learners.observational.base import RunRows
 from metatransfer.tasks.graphs.learners.observational.lagrangian import acyclicity
 from metatransfer.tasks.graphs.learners.observational.packed import PackedParameters
-from metatransfer.tasks.graphs.learners.observational.selection import by_boosting, by_trees
+from metatransfer.tasks.graphs.learners.observational.selection import (
+    select_by_boosting,
+    select_by_trees,
+)
 from metatransfer.tasks.kernels.cpu.networks import optimizers
 from tests.tasks.helpers import replicate_id, run, settings_for
 
@@ -37,8 +40,7 @@ def draw_dataset(replicate=0, **overrides):
 
 def draw_observations(count, **overrides):
     return [
-        Observations(draw_dataset(r, **overrides).rows, np.random.default_rng(r))
-        for r in range(count)
+        RunRows(draw_dataset(r, **overrides).rows, np.random.default_rng(r)) for r in range(count)
     ]
 
 
@@ -291,8 +293,8 @@ def test_preselection_keeps_the_parents_and_drops_most_others():
     x = np.random.default_rng(0).normal(size=(300, 12))
     x[:, 0] = np.sin(2 * x[:, 1]) + x[:, 2] ** 2 / 2 + 0.1 * x[:, 0]
     for allowed in (
-        by_boosting(additive.AdditiveModel(x, 10)),
-        by_trees(Observations(x, np.random.default_rng(0)), 10),
+        select_by_boosting(additive.AdditiveModel(x, 10)),
+        select_by_trees(RunRows(x, np.random.default_rng(0)), 10),
     ):
         assert allowed[[1, 2], 0].all()
         assert allowed[3:, 0].mean() < 0.5

@@ -11,10 +11,9 @@ from scipy.sparse import coo_array
 from metatransfer.tasks.common.dags.cycles import depths, edges_to_drop, reachable
 from metatransfer.tasks.core.graph_data import EdgeBeliefs
 from metatransfer.tasks.graphs.beliefs import PairBeliefs
-from metatransfer.tasks.graphs.learners.neural.ait import discrepancy
+from metatransfer.tasks.graphs.learners.neural.base import discrepancy
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import all_sources, initial_weights
-from metatransfer.tasks.graphs.policies import adaptive_scores, uncertainty_scores
-from metatransfer.tasks.graphs.stopping import StoppingRule
+from metatransfer.tasks.graphs.policies import StoppingRule, adaptive_scores, uncertainty_scores
 from tests.tasks.graphs.oracle import NodeMLP
 from tests.tasks.helpers import run
 

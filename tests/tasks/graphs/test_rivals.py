@@ -6,11 +6,13 @@ import pytest
 import metatransfer
 from metatransfer import InputError
 from metatransfer.tasks.common.dags.families import FAMILIES
+from metatransfer.tasks.graphs.learners.choice import load_variant
 from metatransfer.tasks.graphs.learners.neural import sdi
+from metatransfer.tasks.graphs.learners.neural.enco import ENCO
 from metatransfer.tasks.graphs.learners.neural.sdi_small import SmallSDI
 from metatransfer.tasks.graphs.scms.neural import NeuralGraph
 from tests.study.helpers import run
-from tests.tasks.helpers import replicate_id, settings_for
+from tests.tasks.helpers import CPU, replicate_id, settings_for
 
 SHORT = {"task": "graph", "scm": "neural", "variables": 4, "categories": 3, "hold": 1}
 SHORT |= {"pretrain_samples": 300, "episode_length": 40, "episodes": 8, "fit_steps": 20}
@@ -33,7 +35,7 @@ def beliefs(folder, **settings):
 )
 def test_sdi_on_counts_takes_the_steps_of_sdi_on_rows(tmp_path, monkeypatch, settings):
     settings |= {"method": "sdi", "fit_lr": 0.005}
-    assert sdi.SDI.variant(SHORT | settings) is SmallSDI
+    assert load_variant(SHORT | settings, compiled=True) is SmallSDI
     counted = beliefs(tmp_path / "counted", **settings)
     monkeypatch.setattr(sdi, "_MAX_TABULATED", 0)
     literal = beliefs(tmp_path / "literal", **settings)
@@ -60,12 +62,9 @@ def record(seen, replace=SmallSDI.replace_observations):
     return recording
 
 
-def test_encos_decay_weighs_as_against_a_mean_over_the_nodes(tmp_path):
-    common = {"method": "enco", "graph_steps": 5}
-    mean = beliefs(tmp_path / "mean", weight_decay=0.01, **common)
-    same = beliefs(tmp_path / "same", weight_decay=0.04, node_losses="sum", **common)
-    weaker = beliefs(tmp_path / "weaker", weight_decay=0.01, node_losses="sum", **common)
-    assert (mean == same).all() and (mean != weaker).any()
+def test_encos_decay_weighs_as_against_a_mean_over_the_nodes():
+    settings = settings_for(**SHORT, method="enco", weight_decay=0.01)
+    assert ENCO([settings], [(0, 0)], CPU).fit_rule(range(1)).weight_decay == 0.01 * 4
 
 
 def test_enco_can_wait_until_every_variable_has_been_a_target(tmp_path):

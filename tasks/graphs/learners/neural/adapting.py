@@ -11,10 +11,7 @@ from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.neural.base import (
-    MaskedMLPSettings,
-    NeuralLearner,
-)
+from metatransfer.tasks.graphs.learners.neural.base import MaskedMLPSettings, NeuralLearner
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import AdaptationRule, FitRule
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
 from metatransfer.tasks.kernels.cpu.graphs.masked import TILE

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
+from metatransfer.tasks.common.dags.cycles import depths, edges_to_drop
 from metatransfer.tasks.common.draws_numpy import branch, uniforms
 from metatransfer.tasks.core.backend import Backend, Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
@@ -15,18 +16,21 @@ from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
-from metatransfer.tasks.graphs.learners.neural.ait import discrepancy
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import (
     AdaptationRule,
+    CompiledMaskedMLP,
     FitRule,
+    MaskedMLP,
     all_sources,
     initial_weights,
-    masked_mlp,
 )
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings, max_states
-from metatransfer.tasks.kernels.cpu.graphs.masked import TILE
+from metatransfer.tasks.kernels.cpu.graphs.masked import TILE, make_scratch
+from metatransfer.tasks.kernels.cpu.graphs.simulation import count_outcomes
+from metatransfer.tasks.kernels.cpu.vectors.simd import width_of
 
 NO_TARGET = -1
+_MIN_VARIANCE = 1e-12
 _WEIGHTS, _DRAWS, _SIMULATION = range(3)
 FIT_ROWS, FIT_GRAPHS, FIRST_PURPOSE = range(3)
 """Purposes of random draws. A method numbers any others from `FIRST_PURPOSE` on."""
@@ -122,7 +126,7 @@ class NeuralLearner(BatchedGraphLearner):
         keys = [branch(key, _WEIGHTS) for key in self.keys]
         sources, hidden_units = self.initial_sources(), self.settings.hidden_units
         weights = initial_weights(keys, self.states, sources, hidden_units, self.input_std)
-        self.model = masked_mlp(weights, self.states, sources, self.backend)
+        self.model = make_masked_mlp(weights, self.states, sources, self.backend)
         self._steps_fitted = 0
         self._guesses: Ints | None = None
 
@@ -219,9 +223,9 @@ class NeuralLearner(BatchedGraphLearner):
     ) -> Floats:
         """Each node's log-likelihood [runs, graphs, d], online if `adaptation` is given."""
         adaptation = adaptation or AdaptationRule([0.0] * len(self.runs))
-        return self.finite(self.model.score(samples, graphs, adaptation, nodes))
+        return self.zero_diverged(self.model.score(samples, graphs, adaptation, nodes))
 
-    def finite(self, scores: Floats) -> Floats:
+    def zero_diverged(self, scores: Floats) -> Floats:
         """A run with a score that is not finite has diverged, and its scores become 0."""
         diverged = ~np.isfinite(scores).reshape(len(scores), -1).all(axis=1)
         self.diverged |= diverged
@@ -257,3 +261,51 @@ class NeuralLearner(BatchedGraphLearner):
 
     def fit_rule(self, steps: range) -> FitRule:
         return FitRule(np.full(len(steps), self.settings.fit_lr), self.settings.weight_decay)
+
+
+def make_masked_mlp(weights: Floats, states: Ints, sources: Ints, backend: Backend) -> MaskedMLP:
+    """The fastest implementation on a backend, for nodes with `states` [replicates, d]."""
+    if backend.compiled:
+        return CompiledMaskedMLP(weights, states, sources)
+    from metatransfer.tasks.graphs.learners.neural.masked_mlp_torch import TorchMaskedMLP
+
+    return TorchMaskedMLP(weights, states, sources, backend)
+
+
+def discrepancy(
+    weights: Floats, states: Ints, sources: Ints, margins: Floats, noise: Floats
+) -> Floats:
+    """For each target, the variance of its simulated outcomes between graphs over that within.
+
+    Outcomes are one-hot, and the target's own is left out.
+
+    Args:
+        weights: [d, K + 1, N, hidden], of one run's masked MLPs.
+        margins: [graphs, K, d]. A graph has the edges with a positive one, but for the smallest on
+            each cycle.
+        noise: Uniforms [rows, d], which all graphs and targets share.
+    """
+    size, blocks, categories, hidden = weights.shape
+    graph, slot, child = np.nonzero((margins > 0) & (sources != np.arange(size)))
+    # The graphs are taken together, as the components of one.
+    tails, heads = graph * size + sources[slot, child], graph * size + child
+    kept = ~edges_to_drop(tails, heads, margins[graph, slot, child])
+    masks = np.zeros(margins.shape, bool)
+    masks[graph, slot, child] = kept
+    orders = depths(tails[kept], heads[kept], len(masks) * size).reshape(-1, size).argsort(axis=1)
+
+    model = weights.reshape(size, -1, hidden), width_of(hidden), states, sources
+    samples = np.zeros((2, *noise.shape), np.int16)
+    scratch = make_scratch(blocks - 1, categories, hidden), samples, np.zeros(size, bool)
+    noise = np.ascontiguousarray(noise)
+    sums, squares = np.zeros((size, size, categories)), np.zeros(size)
+    for mask, order in zip(masks, orders, strict=True):
+        counts = np.zeros_like(sums)
+        count_outcomes(*model, mask, order, noise, *scratch, counts)
+        counts[np.arange(size), np.arange(size)] = 0
+        sums += counts
+        squares += np.einsum("tjn,tjn->t", counts, counts)
+    graphs, rows = len(masks), len(noise)
+    between = (squares - np.einsum("tjn,tjn->t", sums, sums) / graphs) / rows**2
+    within = graphs * rows * (size - 1) - squares / rows
+    return between / np.maximum(within, _MIN_VARIANCE)

@@ -104,7 +104,7 @@ class CapturedLearner(AdaptingLearner):
             self._recordings.call("episode", self._learn_next)
             for first in range(0, count, _MAX_CAPTURED_STEPS):
                 steps = min(_MAX_CAPTURED_STEPS, count - first)
-                self._recordings.call(steps, self._fitting(steps))
+                self._recordings.call(steps, self._make_fitting(steps))
         return self.backend.to_numpy(self._outputs[: len(episodes)]).copy()
 
     def _load_steps(self, episodes: range, inputs: dict[str, Any]) -> list[int]:
@@ -156,7 +156,7 @@ class CapturedLearner(AdaptingLearner):
         self._outputs.index_copy_(0, index, outputs[None])
         index += 1
 
-    def _fitting(self, steps: int) -> Callable[[], None]:
+    def _make_fitting(self, steps: int) -> Callable[[], None]:
         def take_steps() -> None:
             index, rule = self._counters[1], self.fit_rule(range(0))
             for _ in range(steps):

@@ -33,7 +33,9 @@ class CapturedMetaTransfer(CapturedLearner, GraphMetaTransfer):
         beliefs = gamma.sigmoid() * self.device_pairs
         graphs = inputs["draws"] < beliefs[:, None]
         scores = self.score_on_device(inputs["samples"], graphs)
-        estimator = _weighted if settings.estimator == "weighted" else _rao_blackwell
+        estimator = (
+            _weighted_gradient if settings.estimator == "weighted" else _rao_blackwell_gradient
+        )
         gradient = estimator(gamma, graphs, scores)
         if "targets" in inputs:
             is_target = inputs["targets"][:, None] == torch.arange(
@@ -53,11 +55,11 @@ class CapturedMetaTransfer(CapturedLearner, GraphMetaTransfer):
         return gamma, gamma.sigmoid() * self.device_pairs, self.device_runs
 
 
-def _weighted(gamma: Tensor, graphs: Tensor, scores: Tensor) -> Tensor:
+def _weighted_gradient(gamma: Tensor, graphs: Tensor, scores: Tensor) -> Tensor:
     return gamma.sigmoid() - (graphs * scores.softmax(dim=1)[:, :, None]).sum(dim=1)
 
 
-def _rao_blackwell(gamma: Tensor, graphs: Tensor, scores: Tensor) -> Tensor:
+def _rao_blackwell_gradient(gamma: Tensor, graphs: Tensor, scores: Tensor) -> Tensor:
     values = (scores - scores.amax(dim=1, keepdim=True)).exp()[:, :, None]
     present, absent = ((side * values).sum(dim=1) / side.sum(dim=1) for side in (graphs, ~graphs))
     delta = torch.where(graphs.any(dim=1) & ~graphs.all(dim=1), present.log() - absent.log(), 0)

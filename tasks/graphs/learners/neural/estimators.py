@@ -6,12 +6,12 @@ from scipy.special import expit, softmax
 from metatransfer.tasks.core.backend import Flags, Floats
 
 
-def weighted(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
+def weighted_gradient(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
     """The gradient of the regret by Proposition 6."""
     return expit(gamma) - (graphs * softmax(scores, axis=1)[:, :, None]).sum(axis=1)
 
 
-def rao_blackwell(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
+def rao_blackwell_gradient(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
     """The gradient of the regret by Proposition 7. It is 0 where all graphs agree."""
     relative = scores - scores.max(axis=1, keepdims=True)
     present, absent, both = split_means(graphs, np.exp(relative))

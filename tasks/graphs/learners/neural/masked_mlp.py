@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from metatransfer.tasks.common.draws_numpy import branch, normal
-from metatransfer.tasks.core.backend import Backend, Flags, Floats, Ints
+from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.threads import in_threads, shares
 from metatransfer.tasks.kernels.cpu.graphs import masked, masked_counts
@@ -101,15 +101,6 @@ class MaskedMLP(ABC):
     @abstractmethod
     def _clear(self, blocks: Flags) -> None:
         """Set the weights and the Adam state of `blocks` [replicates, d, K + 1] to 0."""
-
-
-def masked_mlp(weights: Floats, states: Ints, sources: Ints, backend: Backend) -> MaskedMLP:
-    """The fastest implementation on a backend, for nodes with `states` [replicates, d]."""
-    if backend.compiled:
-        return CompiledMaskedMLP(weights, states, sources)
-    from metatransfer.tasks.graphs.learners.neural.masked_mlp_torch import TorchMaskedMLP
-
-    return TorchMaskedMLP(weights, states, sources, backend)
 
 
 def all_sources(replicates: int, variables: int) -> Ints:

@@ -8,7 +8,7 @@ from pydantic import Field
 from scipy.linalg import expm
 from scipy.special import expit
 
-from metatransfer.tasks.core.backend import Backend, Floats, Ints
+from metatransfer.tasks.core.backend import Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.settings import Values
@@ -17,7 +17,10 @@ from metatransfer.tasks.graphs.learners.neural.adapting import AdaptingLearner, 
 from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
 from metatransfer.tasks.kernels.cpu.networks import optimizers
 
-_ESTIMATORS = {"weighted": estimators.weighted, "rao_blackwell": estimators.rao_blackwell}
+_ESTIMATORS = {
+    "weighted": estimators.weighted_gradient,
+    "rao_blackwell": estimators.rao_blackwell_gradient,
+}
 GRAPHS = FIRST_PURPOSE
 
 
@@ -44,12 +47,8 @@ class GraphMetaTransfer(AdaptingLearner):
     settings: MetaTransferSettings
 
     @classmethod
-    def for_backend(cls, backend: Backend) -> "type[GraphMetaTransfer]":
-        if backend.compiled:
-            return cls
-        from metatransfer.tasks.graphs.learners.neural import captured_meta_transfer
-
-        return captured_meta_transfer.CapturedMetaTransfer
+    def variant_path(cls, settings: Values, compiled: bool) -> str | None:
+        return None if compiled else f"{__package__}.captured_meta_transfer:CapturedMetaTransfer"
 
     def fit(self, data: Sequence[Data]) -> None:
         super().fit(data)

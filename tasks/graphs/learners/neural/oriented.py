@@ -1,5 +1,6 @@
 """Our method: summed evidence for each edge, an orientation for each pair, inferred targets."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +9,14 @@ from scipy.special import expit
 
 from metatransfer.tasks.common.dags.cycles import edges_to_drop
 from metatransfer.tasks.common.dags.families import MAX_VARIABLES
-from metatransfer.tasks.core.backend import Backend, Flags, Floats, Ints
+from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.neural.adapting import AdaptingLearner, AdaptingMLPSettings
 from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
-from metatransfer.tasks.graphs.learners.neural.targets import likeliest_target
 from metatransfer.tasks.graphs.learners.schedule import EpisodeSettings
+from metatransfer.tasks.kernels.cpu.graphs.urn import fill_urn_likelihoods
 
 PRIOR_LOG_ODDS = -3.0
 """The log-odds at which an input starts."""
@@ -72,18 +73,10 @@ class Oriented(AdaptingLearner):
     stores_episodes = infers_targets = True
 
     @classmethod
-    def variant(cls, settings: Values) -> "type[Oriented]":
-        from metatransfer.tasks.graphs.learners.neural.screened import ScreenedOriented
-
-        return ScreenedOriented if cls.is_screened(settings) else Oriented
-
-    @classmethod
-    def for_backend(cls, backend: Backend) -> "type[Oriented]":
-        if backend.compiled or cls is not Oriented:
-            return cls
-        from metatransfer.tasks.graphs.learners.neural.captured_oriented import CapturedOriented
-
-        return CapturedOriented
+    def variant_path(cls, settings: Values, compiled: bool) -> str | None:
+        if cls.is_screened(settings):
+            return f"{__package__}.screened:ScreenedOriented"
+        return None if compiled else f"{__package__}.captured_oriented:CapturedOriented"
 
     @classmethod
     def is_screened(cls, settings: Values) -> bool:
@@ -122,7 +115,7 @@ class Oriented(AdaptingLearner):
     def learn(self, episode: int, samples: Ints, targets: Ints | None) -> Ints | None:
         graph = self.draw_graphs(episode, 1, self._beliefs, GRAPH)[:, 0]
         tests = self._next_tests()
-        scores = self.score(samples, variants(graph, tests), self.adaptation)
+        scores = self.score(samples, make_variants(graph, tests), self.adaptation)
         if targets is None:
             guesses, confidence = self.infer_targets(samples, graph, tests, scores)
         else:
@@ -145,7 +138,7 @@ class Oriented(AdaptingLearner):
     def infer_targets(
         self, samples: Ints, graph: Flags, tests: Ints, scores: Floats
     ) -> tuple[Ints, Floats]:
-        """Each run's likeliest target and its probability, from the scores of the `variants`."""
+        """Return each run's likeliest target and its probability, from the variants' scores."""
         weighted = scores + _variant_log_weights(self._beliefs, graph, tests)
         return likeliest_target(samples, self.states, self.model.sources, graph, weighted)
 
@@ -188,7 +181,7 @@ class Oriented(AdaptingLearner):
         return odds.mT
 
 
-def variants(graph: Flags, tests: Ints) -> Flags:
+def make_variants(graph: Flags, tests: Ints) -> Flags:
     """The graph, the empty graph, then for each test the graph with one input per node flipped."""
     graphs = np.repeat(graph[:, None], 2 + tests.shape[1], axis=1)
     graphs[:, 1] = False
@@ -198,7 +191,7 @@ def variants(graph: Flags, tests: Ints) -> Flags:
 
 
 def gains_by_slot(scores: Floats, tests: Ints, shape: tuple[int, ...]) -> Floats:
-    """What flipping each tested input gains, from the scores of the `variants`. Others gain 0."""
+    """Return what flipping each tested input gains, from the variants' scores. Others gain 0."""
     gains = np.zeros(shape)
     np.put_along_axis(gains, tests, scores[:, 2:] - scores[:, :1], axis=1)
     return gains
@@ -211,3 +204,33 @@ def _variant_log_weights(beliefs: Floats, graph: Flags, tests: Ints) -> Floats:
     emptied = (flip_log_odds * graph).sum(axis=1, keepdims=True).clip(min=-MAX_EVIDENCE)
     flipped = np.take_along_axis(flip_log_odds, tests, axis=1)
     return np.concatenate([np.zeros_like(emptied), emptied, flipped], axis=1)
+
+
+def likeliest_target(
+    samples: Ints, states: Ints, sources: Ints, graph: Flags, scores: Floats
+) -> tuple[Ints, Floats]:
+    """Each run's likeliest target, and its probability.
+
+    A node is the target in so far as a freshly drawn mechanism explains its values better than its
+    network does under any plausible inputs. The fresh one is a table, with the graph's inputs or
+    with none. That no node has visibly changed is one more hypothesis.
+
+    Args:
+        scores: [runs, graphs, d]. Log-likelihoods under several graphs, plus their log-weights.
+    """
+    masks = graph, np.zeros_like(graph)
+    fresh = [marginal_log_likelihoods(samples, states, sources, mask) for mask in masks]
+    log_odds = np.logaddexp(*fresh) - math.log(2) - np.logaddexp.reduce(scores, axis=1)
+    log_total = np.logaddexp.reduce(log_odds, axis=1, initial=0.0)
+    return log_odds.argmax(axis=1), np.exp(log_odds.max(axis=1) - log_total)
+
+
+def marginal_log_likelihoods(samples: Ints, states: Ints, sources: Ints, masks: Flags) -> Floats:
+    """Each node's log-likelihood [runs, d] under a table with Dirichlet(1) rows."""
+    length = samples.shape[1]
+    scratch = np.empty(length, np.int64), np.empty((2, 2, 2 << length.bit_length()), np.int64)
+    out = np.empty(states.shape)
+    for run, rows in enumerate(samples):
+        inputs = sources[run], masks[run].copy()
+        fill_urn_likelihoods(np.ascontiguousarray(rows), states[run], *inputs, *scratch, out[run])
+    return out

@@ -9,10 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.graphs.learners.neural.base import (
-    MaskedMLPSettings,
-    NeuralLearner,
-)
+from metatransfer.tasks.graphs.learners.neural.base import MaskedMLPSettings, NeuralLearner
 from metatransfer.tasks.graphs.learners.schedule import (
     SAMPLES_PER_VARIABLE,
     EpisodeSettings,

@@ -21,7 +21,7 @@ from metatransfer.tasks.graphs.learners.neural.oriented import (
     Oriented,
     OrientedSettings,
     gains_by_slot,
-    variants,
+    make_variants,
 )
 from metatransfer.tasks.graphs.learners.neural.screening import dependence, screening_bytes
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings, max_states
@@ -108,23 +108,23 @@ class ScreenedOriented(Oriented):
     def learn(self, episode: int, samples: Ints, targets: Ints | None) -> Ints | None:
         graph = self.draw_graphs(episode, 1, self._beliefs, GRAPH)[:, 0]
         self._waits += 1
-        in_doubt = self._in_doubt()
+        in_doubt = self._inputs_in_doubt()
         is_stale = (self._beliefs > _RULED_OUT) & (self._waits >= _RETEST_EPISODES)
-        tested = self._longest_waiting(in_doubt | is_stale)
+        tested = self._pick_longest_waiting(in_doubt | is_stale)
         if targets is None:
-            tests, is_real = self._as_tests(tested)
-            scores = self.score(samples, variants(graph, tests), self.adaptation)
+            tests, is_real = self._list_tests(tested)
+            scores = self.score(samples, make_variants(graph, tests), self.adaptation)
             counted = np.where(
                 np.pad(is_real, [(0, 0), (2, 0), (0, 0)], constant_values=True), scores, -np.inf
             )
             guesses, confidence = self.infer_targets(samples, graph, tests, counted)
             gains = gains_by_slot(scores, tests, graph.shape)
-            further = self._near(guesses) & ~tested
+            further = self._inputs_near(guesses) & ~tested
             gains += self._flip_gains(samples, graph, further)
             tested |= further
         else:
             guesses, confidence = targets, np.ones(len(self.runs))
-            tested |= self._near(targets)
+            tested |= self._inputs_near(targets)
             gains = self._flip_gains(samples, graph, tested)
         deltas = np.where(graph, -gains, gains)
         self._free_episodes -= 1
@@ -143,24 +143,24 @@ class ScreenedOriented(Oriented):
     def prices(self) -> Floats:
         return super().prices() * (self._free_episodes <= 0)
 
-    def _in_doubt(self) -> Flags:
+    def _inputs_in_doubt(self) -> Flags:
         """The inputs of which any episode can tell more."""
         return (self._beliefs > _RULED_OUT) & (self._existence < _SETTLED)
 
-    def _near(self, targets: Ints) -> Flags:
+    def _inputs_near(self, targets: Ints) -> Flags:
         """The target wherever it is a candidate, and the other open inputs of its children."""
         from_target = self._is_input & (self.model.sources == targets[:, None, None])
         is_open = self._beliefs > _RULED_OUT
         return from_target | (is_open & (from_target & is_open).any(axis=1, keepdims=True))
 
-    def _longest_waiting(self, due: Flags) -> Flags:
+    def _pick_longest_waiting(self, due: Flags) -> Flags:
         """At most `graphs` of each node's inputs."""
         if due.sum(axis=1).max() <= self.settings.graphs:
             return due
         ranks = np.argsort(-self._waits * due, axis=1, kind="stable").argsort(axis=1)
         return due & (ranks < self.settings.graphs)
 
-    def _as_tests(self, tested: Flags) -> tuple[Ints, Flags]:
+    def _list_tests(self, tested: Flags) -> tuple[Ints, Flags]:
         """Each node's tested slots [runs, tests, d], padded with slot 0, and which are real."""
         run, slot, node = np.nonzero(tested)
         tests = np.zeros((len(self.runs), tested.sum(axis=1).max(), self.variables), int)
@@ -169,8 +169,8 @@ class ScreenedOriented(Oriented):
 
     def _flip_gains(self, samples: Ints, graph: Flags, tested: Flags) -> Floats:
         """[runs, K, d]. What flipping each tested input gains. The other nodes are not scored."""
-        tests, _ = self._as_tests(tested)
-        graphs = variants(graph, tests)
+        tests, _ = self._list_tests(tested)
+        graphs = make_variants(graph, tests)
         graphs[:, 1] = graph
         scores = self.score(samples, graphs, self.adaptation, np.any(tested, axis=1))
         return gains_by_slot(scores, tests, graph.shape)

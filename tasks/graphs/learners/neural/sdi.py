@@ -83,13 +83,12 @@ class SDI(AlternatingLearner):
     reobserves = True
 
     @classmethod
-    def variant(cls, settings: Values) -> type["SDI"]:
+    def variant_path(cls, settings: Values, compiled: bool) -> str | None:
         sizes = _SizeSettings.of(settings)
-        if sizes.variables > 8 or (2 * sizes.categories) ** sizes.variables > _MAX_TABULATED:
-            return SDI
-        from metatransfer.tasks.graphs.learners.neural.sdi_small import SmallSDI
-
-        return SmallSDI
+        is_small = (
+            sizes.variables <= 8 and (2 * sizes.categories) ** sizes.variables <= _MAX_TABULATED
+        )
+        return f"{__package__}.sdi_small:SmallSDI" if compiled and is_small else None
 
     @classmethod
     def kept_episodes(cls, values: Values) -> int:

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import log_softmax
 
-from metatransfer.tasks.core.backend import Backend, Flags, Floats, Ints
+from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.heartbeat import heartbeat
@@ -29,10 +29,6 @@ _STEPS_AT_ONCE = 250
 
 class SmallSDI(SDI):
     model: CompiledMaskedMLP
-
-    @classmethod
-    def for_backend(cls, backend: Backend) -> type[SDI]:
-        return cls if backend.compiled else SDI
 
     @classmethod
     def cost(cls, values: Values, rows: int, variables: int) -> Cost:
@@ -69,7 +65,7 @@ class SmallSDI(SDI):
             work = np.zeros((2, table.shape[2] + 1), np.int64), np.empty(table.shape[1])
             batches = samples[run], self._place_values, rows[run]
             masked_counts.score(table, *batches, graphs[run], *work, scores[run])
-        return self.finite(scores)
+        return self.zero_diverged(scores)
 
 
 @lru_cache(maxsize=4)

@@ -74,7 +74,7 @@ class AdditiveModels:
         self._values, self._size = values, size
         self._models: dict[int, AdditiveModel] = {}
 
-    def with_parents(self, count: int) -> AdditiveModel:
+    def model_for(self, count: int) -> AdditiveModel:
         affordable_size = math.ceil(len(self._values) / (3 * max(1, count)))
         size = max(_MIN_BASIS_SIZE, min(self._size, affordable_size))
         if size not in self._models:
@@ -92,13 +92,13 @@ def p_values(model: AdditiveModel, child: int, parents: Sequence[int]) -> Floats
     return fdtrc(ranks, residual_dof, statistic)
 
 
-def pruned(values: Floats, edges: Flags, settings: PruningSettings) -> Flags:
+def prune(values: Floats, edges: Flags, settings: PruningSettings) -> Flags:
     """Keep the parents whose terms are significant. A level of 1 keeps all."""
     models = AdditiveModels(values, settings.basis_size)
     kept = edges.copy()
     for child in np.flatnonzero(edges.any(axis=0) & (settings.pruning_level < 1)):
         heartbeat()
         parents = np.flatnonzero(edges[:, child]).tolist()
-        model = models.with_parents(len(parents))
+        model = models.model_for(len(parents))
         kept[parents, child] = p_values(model, int(child), parents) < settings.pruning_level
     return kept

@@ -11,7 +11,7 @@ from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
 
 
-class Observations(NamedTuple):
+class RunRows(NamedTuple):
     """One run's values [samples, variables], and its private random generator."""
 
     values: Floats
@@ -22,12 +22,12 @@ class BatchedObservationalLearner(BatchedGraphLearner):
     interventions = "ignored"
 
     @abstractmethod
-    def learn(self, data: Sequence[Observations]) -> list[EdgeBeliefs]:
+    def learn(self, data: Sequence[RunRows]) -> list[EdgeBeliefs]:
         """A graph for each run."""
 
     def fit(self, data: Sequence[Data]) -> None:
         pairs = zip(data, self.generators(len(data[0].targets) - 1), strict=True)
-        self._beliefs = self.learn([Observations(rows.values, random) for rows, random in pairs])
+        self._beliefs = self.learn([RunRows(rows.values, random) for rows, random in pairs])
 
     def edge_beliefs(self) -> Sequence[EdgeBeliefs]:
         return self._beliefs

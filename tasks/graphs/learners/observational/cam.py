@@ -13,11 +13,11 @@ from metatransfer.tasks.graphs.learners.observational.additive import (
     AdditiveModel,
     AdditiveModels,
     PruningSettings,
-    pruned,
+    prune,
 )
 from metatransfer.tasks.graphs.learners.observational.selection import (
     PreselectionSettings,
-    by_boosting,
+    select_by_boosting,
 )
 
 _ROWS_PER_PARENT = 20
@@ -60,9 +60,9 @@ class Cam(BuiltinLearner):
         options = self.settings
         samples, size = data.values.shape
         models = AdditiveModels(data.values, options.basis_size)
-        one_parent = models.with_parents(1)
+        one_parent = models.model_for(1)
         reaches = np.eye(size, dtype=bool)
-        allowed = by_boosting(one_parent) if options.preselects(size) else ~reaches
+        allowed = select_by_boosting(one_parent) if options.preselects(size) else ~reaches
         edge_gains = np.transpose([gains(one_parent, child, []) for child in range(size)])
         edges, weights = np.zeros_like(allowed), np.zeros((size, size))
         while allowed.any():
@@ -75,5 +75,5 @@ class Cam(BuiltinLearner):
             parents = np.flatnonzero(edges[:, child]).tolist()
             allowed[:, child] &= len(parents) < round(samples / _ROWS_PER_PARENT)
             if allowed[:, child].any():
-                edge_gains[:, child] = gains(models.with_parents(len(parents) + 1), child, parents)
-        self.beliefs = EdgeBeliefs(pruned(data.values, edges, options), weights)
+                edge_gains[:, child] = gains(models.model_for(len(parents) + 1), child, parents)
+        self.beliefs = EdgeBeliefs(prune(data.values, edges, options), weights)

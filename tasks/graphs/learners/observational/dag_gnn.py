@@ -17,7 +17,7 @@ from metatransfer.tasks.core.graph_data import EdgeBeliefs
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.learners.observational.base import (
     BatchedObservationalLearner,
-    Observations,
+    RunRows,
 )
 from metatransfer.tasks.graphs.learners.observational.lagrangian import (
     BatchedProblem,
@@ -103,9 +103,7 @@ class PiecewiseLinear:
 class Autoencoders(BatchedProblem[Floats]):
     """The parameters are B, with A = sinh(3B), then w, and the units and offset of f and of g."""
 
-    def __init__(
-        self, data: Sequence[Observations], settings: DagGnnSettings, backend: Backend
-    ) -> None:
+    def __init__(self, data: Sequence[RunRows], settings: DagGnnSettings, backend: Backend) -> None:
         self._settings, self._backend = settings, backend
         self._randoms = [observations.random for observations in data]
         self._rows = backend.stack([observations.values for observations in data])
@@ -211,7 +209,7 @@ class DagGnn(BatchedObservationalLearner):
         memory = samples * (400 + 100 * variables)
         return Cost(seconds=steps * step_seconds, memory=memory, overhead=4e-4 * steps)
 
-    def learn(self, data: Sequence[Observations]) -> list[EdgeBeliefs]:
+    def learn(self, data: Sequence[RunRows]) -> list[EdgeBeliefs]:
         options, backend = DagGnnSettings.of(self.run_settings[0]), self.backend
         with torch.inference_mode():
             matrices = solve(Autoencoders(data, options, backend), len(data), _SCHEDULE)

@@ -15,10 +15,10 @@ from metatransfer.tasks.core.backend import Backend, Flags, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import EdgeBeliefs
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.observational.additive import PruningSettings, pruned
+from metatransfer.tasks.graphs.learners.observational.additive import PruningSettings, prune
 from metatransfer.tasks.graphs.learners.observational.base import (
     BatchedObservationalLearner,
-    Observations,
+    RunRows,
 )
 from metatransfer.tasks.graphs.learners.observational.lagrangian import (
     TOLERANCE,
@@ -31,7 +31,7 @@ from metatransfer.tasks.graphs.learners.observational.lagrangian import (
 from metatransfer.tasks.graphs.learners.observational.packed import PackedParameters
 from metatransfer.tasks.graphs.learners.observational.selection import (
     PreselectionSettings,
-    by_trees,
+    select_by_trees,
 )
 from metatransfer.tasks.kernels.cpu.networks.optimizers import RMSPROP
 from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
@@ -76,7 +76,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
 
     def __init__(
         self,
-        data: Sequence[Observations],
+        data: Sequence[RunRows],
         allowed: Sequence[Flags],
         settings: GranDagSettings,
         backend: Backend,
@@ -214,7 +214,7 @@ def _initial_parameters(widths: Sequence[int], random: np.random.Generator) -> l
     return [*parameters, np.zeros((nodes, 1))]
 
 
-def strongest_acyclic(edges: Flags, scores: Floats) -> Flags:
+def drop_until_acyclic(edges: Flags, scores: Floats) -> Flags:
     """Drop edges, from the weakest up, until there is no cycle."""
     dropped = edges & ~without_cycles(edges, scores)
     return edges & (scores > scores[dropped].max(initial=-1))
@@ -237,12 +237,14 @@ class GranDag(BatchedObservationalLearner):
             overhead=3e-4 * steps,
         )
 
-    def learn(self, data: Sequence[Observations]) -> list[EdgeBeliefs]:
+    def learn(self, data: Sequence[RunRows]) -> list[EdgeBeliefs]:
         options, backend = GranDagSettings.of(self.run_settings[0]), self.backend
         nodes = data[0].values.shape[1]
         allowed = [~np.eye(nodes, dtype=bool)] * len(data)
         if options.preselects(nodes):
-            allowed = [by_trees(observations, options.selection_trees) for observations in data]
+            allowed = [
+                select_by_trees(observations, options.selection_trees) for observations in data
+            ]
         advances = math.ceil(options.fit_steps / (2 * _WINDOW_STEPS))
         schedule = PenaltySchedule(
             1e-3, np.inf, shrink=0.9, retries=False, max_advances=advances, max_rounds=advances
@@ -250,6 +252,6 @@ class GranDag(BatchedObservationalLearner):
         with torch.inference_mode():
             solutions = solve(GranDagNetworks(data, allowed, options, backend), len(data), schedule)
         return [
-            EdgeBeliefs(pruned(values, strongest_acyclic(edges, scores), options), scores)
+            EdgeBeliefs(prune(values, drop_until_acyclic(edges, scores), options), scores)
             for (values, _), (edges, scores) in zip(data, solutions, strict=True)
         ]

@@ -9,7 +9,7 @@ from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.settings import Settings
 from metatransfer.tasks.graphs.learners.observational.additive import AdditiveModel
-from metatransfer.tasks.graphs.learners.observational.base import Observations
+from metatransfer.tasks.graphs.learners.observational.base import RunRows
 
 _AUTO_MIN_VARIABLES = 50
 _MIN_IMPORTANCE = 0.75
@@ -30,7 +30,7 @@ class PreselectionSettings(Settings):
         return self.preselection == "always"
 
 
-def by_trees(observations: Observations, trees: int) -> Flags:
+def select_by_trees(observations: RunRows, trees: int) -> Flags:
     """Allow [parent, child] where its importance in extra-trees is not far below the mean."""
     from sklearn.ensemble import ExtraTreesRegressor
 
@@ -46,7 +46,7 @@ def by_trees(observations: Observations, trees: int) -> Flags:
     return allowed
 
 
-def by_boosting(model: AdditiveModel) -> Flags:
+def select_by_boosting(model: AdditiveModel) -> Flags:
     """Allow [parent, child] where boosting, with one spline in each round, picks it most often."""
     size = len(model.total_squares)
     cross, picks = model.cross.copy(), np.zeros((size, size))
