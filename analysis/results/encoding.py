@@ -11,7 +11,7 @@ _ROW_GROUP_BYTES = 2**25
 
 
 def encode(table: str, pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Buffer:
-    """One Parquet file with the rows in order, under `schema`, and with a blank checksum."""
+    """Encode rows in order as one Parquet file, under `schema` and with a blank checksum."""
     sink = pa.BufferOutputStream()
     unique = ("run_id",) if table == "runs" else ()
     repeating = [f.name for f in schema if f.name not in unique and f.type != pa.float64()]
@@ -32,7 +32,7 @@ def decode(part: pa.Buffer) -> pa.Table:
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    """`rows` under `schema`, with nulls in the columns that they lack."""
+    """Return `rows` under `schema`, with nulls in the columns that they lack."""
     names = set(rows.column_names)
     columns = [rows[f.name] if f.name in names else pa.nulls(len(rows), f.type) for f in schema]
     return pa.table(columns, schema=schema)

@@ -46,11 +46,11 @@ class Folder:
         return str(self.location())
 
     def location(self, name: str = "") -> Path | str:
-        """A name as users know it: a path, or a URI without its credentials."""
+        """Return a name as users know it: a path, or a URI without its credentials."""
         return self.local / name if self.local else self._redacted_uri(name)
 
     def subfolder(self, name: str) -> Location:
-        """The location of a subfolder, credentials and all."""
+        """Return the location of a subfolder, with the credentials that its URI holds."""
         if self.local:
             return self.local / name
         assert self._uri
@@ -58,18 +58,18 @@ class Folder:
         return f"{base}/{name}{self._uri['query']}"
 
     def path(self, name: str = "") -> str:
-        """A name as `filesystem` knows it."""
+        """Return a file's name as the folder's `filesystem` knows it."""
         return f"{self._root}/{name}" if name else self._root
 
     def entries(self, name: str = "") -> dict[str, fs.FileInfo]:
-        """What a subfolder holds, in the order of names. A missing one holds nothing."""
+        """List what a subfolder holds, in the order of names. A missing one holds nothing."""
         with self.reading(name):
             selector = fs.FileSelector(self.path(name), allow_not_found=True)
             infos = self.filesystem.get_file_info(selector)
         return {info.base_name: info for info in sorted(infos, key=lambda info: info.base_name)}
 
     def top_names(self) -> set[str]:
-        """Those of its files and subfolders. Google's store lists a subfolder only by its files."""
+        """List the files and subfolders. Google's store shows a subfolder only by its files."""
         is_google = self.filesystem.type_name == "gcs"
         with self.reading():
             selector = fs.FileSelector(self._root, allow_not_found=True, recursive=is_google)

@@ -18,9 +18,9 @@ from metatransfer.schema import Kind, Name, TaskDescription, Value
 
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = ".manifest.json"
-"""A copy, from which `run` restores the manifest."""
+"""This file is a copy of the manifest, from which `run` restores it."""
 INDEPENDENT_TABLES = ("trials", "races", "failures")
-"""The other tables are committed together with `runs`."""
+"""Each of these tables is committed alone. The others are committed together with `runs`."""
 INPUTS = "inputs"
 SUPERSEDED = "superseded"
 """The folder of the rows that others have replaced. It has a folder for each table."""
@@ -46,41 +46,41 @@ class Range(_Record):
 
     @property
     def stride(self) -> int | float | None:
-        """The distance between neighbouring values. None if the range is continuous."""
+        """Return the distance between neighbouring values, or None if the range is continuous."""
         is_integer = isinstance(self.low, int) and isinstance(self.high, int)
         return self.step or (1 if is_integer else None)
 
     @property
     def size(self) -> float:
-        """The number of its values, which may be infinite."""
+        """Count the values of the range, which may be infinitely many."""
         if not self.stride:
             return math.inf
         return int((_decimal(self.high) - _decimal(self.low)) / _decimal(self.stride)) + 1
 
     def value_at(self, index: int) -> int | float:
-        """One of the values of a finite range, counting from `low`."""
+        """Return one of the values of a finite range, counting from `low`."""
         assert self.stride
         return type(self.low)(_decimal(self.low) + index * _decimal(self.stride))
 
     def nearest(self, number: float) -> int | float:
-        """The value of the range that is nearest to any number."""
+        """Return the value of the range that is nearest to any number."""
         if not self.stride:
             return min(max(number, self.low), self.high)
         index = round((number - self.low) / self.stride)
         return self.value_at(min(max(index, 0), int(self.size) - 1))
 
     def position(self, value: float) -> float:
-        """Where `value` lies on the span's own scale: 0 at `low`, and 1 at `high`."""
+        """Place `value` on the range's own scale, from 0 at `low` to 1 at `high`."""
         low, high, value = (math.log(x) if self.log else x for x in (self.low, self.high, value))
         return (value - low) / (high - low)
 
     def is_edge(self, value: float) -> bool:
-        """Whether `value` lies in the outer twentieth of the span, or is its last step."""
+        """Tell whether `value` lies in the outer twentieth of the span, or is its last step."""
         is_inner = _EDGE_SHARE < self.position(value) < 1 - _EDGE_SHARE
         return not is_inner or value == self.nearest(self.high)
 
     def contains(self, other: "Range | Choices") -> bool:
-        """Whether it has the scale of `other`, and all its values."""
+        """Tell whether this range has the scale of `other`, and all its values."""
         if not isinstance(other, Range) or self.log != other.log:
             return False
         if other.low < self.low or self.high < other.high:
@@ -95,7 +95,7 @@ class Range(_Record):
 
 
 def _decimal(number: float) -> Decimal:
-    """A number as it was written, so that three steps of 0.1 make 0.3."""
+    """Return a number as it was written, so that three steps of 0.1 make 0.3."""
     return Decimal(repr(number))
 
 
@@ -108,12 +108,12 @@ class Choices(_Record):
 
     @property
     def is_ordered(self) -> bool:
-        """Whether it lists three or more numbers, so that some lie between others."""
+        """Tell whether the choices are three or more numbers, so that some lie between others."""
         return len(self.choices) > 2 and all(type(value) in (int, float) for value in self.choices)
 
     @property
     def values(self) -> tuple[Value, ...]:
-        """The choices, by size if they are ordered."""
+        """Return the choices, by size if they are ordered."""
         if not self.is_ordered:
             return self.choices
         return tuple(sorted(self.choices, key=lambda value: float(value or 0)))
@@ -129,7 +129,7 @@ Domains = dict[Name, Range | Choices]
 
 
 def is_within(narrow: Domains, wide: Domains) -> bool:
-    """Whether both search the same settings, and `wide` has every point of `narrow`."""
+    """Tell whether two spaces have the same settings, and `wide` has every point of `narrow`."""
     return narrow.keys() == wide.keys() and all(wide[key].contains(narrow[key]) for key in wide)
 
 
@@ -141,7 +141,7 @@ class Constraint(_Record):
     status: str | None = None
 
     def excess(self, value: float | None, margin: float = 0.0) -> float:
-        """How far `value` is past a bound that is tighter by `margin`. At most 0 if within."""
+        """Measure how far `value` is past a bound tightened by `margin`: at most 0 if within."""
         if value is None:
             return math.inf
         below = -math.inf if self.min is None else self.min - value
@@ -165,7 +165,7 @@ class SearchRecord(_Record):
     objective: Name
     space: Domains
     penalty: float | None = None
-    """What a run that did not converge counts as, where the objective is a time."""
+    """Where the objective is a time, a run that did not converge counts as this value."""
     oracle: bool = False
     """Whether the search sees the truth that the reported runs are scored on."""
     prune: bool = False
@@ -174,15 +174,15 @@ class SearchRecord(_Record):
     second_objective: Name | None = None
     constraints: dict[Name, Constraint] = {}
     penalties: dict[Name, float] = {}
-    """As `penalty`, for the times among `metrics`."""
+    """For each time among `metrics`, a run that did not converge counts as this value."""
     share: bool = False
     starts_from: dict[str, int] = {}
-    """The smaller cells that give the first trials, nearest first, with their trials then."""
+    """The first trials come from these smaller cells, nearest first, each with its trial count."""
     share_axis: Name | None = None
-    """The swept setting in which those cells are smaller."""
+    """The cells in `starts_from` are smaller in this swept setting."""
     earlier: tuple[EarlierSpace, ...] = ()
     ignored: tuple[tuple[dict[Name, Value], tuple[Name, ...]], ...] = ()
-    """The combinations of choices that leave searched settings unused, each with those."""
+    """Each pair is a combination of choices, and the searched settings that it leaves unused."""
 
     @property
     def objectives(self) -> tuple[str, ...]:
@@ -190,25 +190,25 @@ class SearchRecord(_Record):
 
     @property
     def metrics(self) -> list[str]:
-        """What is scored in each trial, besides the first objective."""
+        """Name what is scored in each trial, besides the first objective."""
         return list(dict.fromkeys(filter(None, [self.second_objective, *self.constraints])))
 
     @property
     def measures(self) -> tuple[str, ...]:
-        """Those of `metrics` that are no shares of an outcome."""
+        """Name the `metrics` that are measures of the task, and not shares of an outcome."""
         shares = {name for name, constraint in self.constraints.items() if constraint.status}
         return tuple(name for name in self.metrics if name not in shares)
 
     @property
     def first_space(self) -> Domains:
-        """The space before any widening."""
+        """Return the space before any widening."""
         return self.earlier[0].space if self.earlier else self.space
 
     def penalty_of(self, measure: str) -> float | None:
         return self.penalty if measure == self.objective else self.penalties.get(measure)
 
     def effective(self, point: Mapping[str, Value]) -> dict[str, Value]:
-        """A point without the settings that its choices leave unused."""
+        """Return a point without the settings that its choices leave unused."""
         matching = (names for choices, names in self.ignored if choices.items() <= point.items())
         unused = next(matching, ())
         return {name: value for name, value in point.items() if name not in unused}
@@ -226,27 +226,27 @@ class CellRecord(_Record):
     inputs: dict[Name, _Fingerprint] = {}
     """For each setting that names a file, the copy of its content in the folder `inputs`."""
     code: dict[str, _Fingerprint] = {}
-    """The same for each `file.py:Class`. Those copies are a record, and are never run."""
+    """For each `file.py:Class`, the copy of its file in `inputs`, which is never run."""
     control: str | None = None
     control_of: str | None = None
-    """For a control: its name in the task, and the id of the cell whose winners it runs."""
+    """A control has its name in the task, and the id of the cell whose winners it runs."""
     front_point: int | None = None
     front_of: str | None = None
-    """For a further point of a Pareto front: the id of the searched cell, which is point 0."""
+    """A further point of a Pareto front has the id of the searched cell, which is point 0."""
     dropped: tuple[Name, ...] = ()
     """The settings of the study's search that this cell does not use."""
     time_limit: float | None = None
     """The seconds that each run may take."""
     revisions: dict[str, int] = {}
-    """Which code computes it: the revision of each component, by a name such as `method: enco`."""
+    """The revision of each component, by a name such as `method: enco`, says which code ran."""
     removed: str | None = None
-    """The key in `migrations.UPGRADE_STEPS` of something that it used, and that is now gone."""
+    """If the cell used something that is now gone, this is its key in `UPGRADE_STEPS`."""
     replicates: int | None = None
-    """If it can no longer be run, the study's replicates when it last could."""
+    """A cell that can no longer be run keeps the number of replicates that its study then had."""
 
     @property
     def follows(self) -> str | None:
-        """For a control or a further point of a front, the cell whose winners it runs."""
+        """Return the id of the cell whose winners a control or a point of a front runs."""
         return self.control_of or self.front_of
 
 
@@ -282,13 +282,13 @@ class Manifest(_Record):
 
     @property
     def metrics_column(self) -> str | None:
-        """The column of `trials` that holds `METRICS`. None if no search has any."""
+        """Return the column of `trials` that holds `METRICS`. None if no search has any."""
         has_metrics = any(cell.search and cell.search.metrics for cell in self.cells)
         return stored_column(METRICS, self.tables["trials"]) if has_metrics else None
 
     @property
     def task_tables(self) -> list[str]:
-        """Those with many rows for each run, such as `traces`."""
+        """Name the tables that have many rows for each run, such as `traces`."""
         return [name for name in self.tables if name not in ("runs", *INDEPENDENT_TABLES)]
 
     def as_json(self) -> bytes:
@@ -304,7 +304,7 @@ def measure_column(task: TaskDescription, name: str) -> str:
 
 
 def holds_results(folder: Folder) -> bool:
-    """Whether a folder has our tables, whatever has become of its manifest."""
+    """Tell whether a folder has our tables, whatever has become of its manifest."""
     names = (name for table in ("runs", "trials") for name in folder.entries(table))
     return folder.has(SPARE_MANIFEST) or any(map(is_ours, names))
 

@@ -46,12 +46,12 @@ def has_renamed_columns(tables: Mapping[str, Collection[str]]) -> bool:
 
 
 def _from_format_1(manifest: _Json) -> None:
-    """Format 2 added checksums to the parts."""
+    """Mark the folder as one without checksums, which format 2 added."""
     manifest["has_checksums"] = False
 
 
 def _from_format_2(manifest: _Json) -> None:
-    """Format 3 added revisions, and says outright what used to follow from a key's absence.
+    """Write out what format 2 left to a key's absence, and mark the cells whose code is gone.
 
     A cell without revisions has the first of each component, which is right for all that remain.
     """

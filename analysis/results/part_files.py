@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 
 SCHEMA_FILE = "schema.parquet"
-"""Holds no rows. It lets every reader open a table that has none yet."""
+"""This file holds no rows. It lets every reader open a table that has none yet."""
 _SPAN = re.compile(r"(0\d{7,})-(0\d{7,})\.parquet")
 """The leading zero tells a part from a user's file that is named for two dates."""
 
@@ -19,7 +19,7 @@ def part_name(first: int, last: int) -> str:
 
 
 def commit_span(name: str) -> tuple[int, int] | None:
-    """A part's first and last commit. None for a file under any other name."""
+    """Return a part's first and last commit, or None for a file under any other name."""
     match = _SPAN.fullmatch(name)
     return (int(match[1]), int(match[2])) if match else None
 
@@ -29,12 +29,12 @@ def is_ours(name: str) -> bool:
 
 
 def is_stray(name: str) -> bool:
-    """Whether a file is not ours, and other readers would yet take it for a part of the table."""
+    """Tell whether a file is not ours, though other readers would take it for a part."""
     return ".parquet" in name.casefold() and name[0] not in "._" and not is_ours(name)
 
 
 def current_parts(names: Iterable[str]) -> list[str]:
-    """The parts that hold each row once, in order."""
+    """Return the parts that hold each row once, in order."""
     numbered = [(*span, name) for name in names if (span := commit_span(name))]
     numbered.sort(key=lambda part: (part[0], -part[1]))  # a merge before its sources
     kept = []

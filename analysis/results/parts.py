@@ -20,13 +20,13 @@ _Result = TypeVar("_Result")
 
 
 class Parts:
-    """A `file` is a path within the folder, such as `runs/00000001-00000004.parquet`."""
+    """The Parquet files of a folder's tables. Each `file` is a path such as `runs/NAME.parquet`."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
 
     def current(self, table: str) -> list[str]:
-        """The files that hold each row once. A running driver may merge them at any moment."""
+        """List the files that hold each row once. A running driver may merge them at any time."""
         if table.startswith(
             f"{SUPERSEDED}/"
         ):  # These are never merged, so their spans may overlap.
@@ -40,7 +40,7 @@ class Parts:
         return [f"{table}/{name}" for name in names]
 
     def missing(self) -> list[str]:
-        """The parts of the tasks' tables that are gone, though their runs are stored."""
+        """Return the parts of the tasks' tables that are gone, though their runs are stored."""
         missing = []
         for table in self._manifest.task_tables:
             expected = self.current(table)
@@ -54,7 +54,7 @@ class Parts:
             raise self._damage(missing[0], MISSING)
 
     def strays(self) -> list[str]:
-        """The files among the parts that are not ours, such as a sync client's copies."""
+        """Return the files among the parts that are not ours, such as a sync client's copies."""
         return [
             f"{table}/{name}"
             for table in self._manifest.tables
@@ -63,7 +63,7 @@ class Parts:
 
     @contextmanager
     def open(self, file: str) -> Iterator[pa.Buffer]:
-        """A file's checked content. A failure to decode it within the block counts as damage."""
+        """Yield a file's checked content. A failure to decode it in the block counts as damage."""
         try:
             content = self._folder.read(file)
         except InputError:
@@ -83,7 +83,7 @@ class Parts:
             raise self._damage(file, "is damaged (it cannot be decoded)") from error
 
     def read(self, file: str, columns: list[str] | None = None) -> pa.Table:
-        """A file's rows, under its own schema."""
+        """Read a file's rows, under its own schema."""
         with self.open(file) as content:
             return pq.ParquetFile(content).read(columns, use_threads=False)
 

@@ -26,12 +26,16 @@ _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
 class Results:
-    """A results folder, which may still be growing."""
+    """A results folder, which may still be growing.
+
+    Opening it reads and migrates the manifest. `read` and `arrow` then give any part of a table,
+    and `runs`, `trials`, `races` and `failures` keep what the analysis needs of those.
+    """
 
     def __init__(
         self, folder: Folder, manifest: Manifest | None = None, brief: bool = False
     ) -> None:
-        """With `brief`, `runs` holds only what the summary of the cells needs."""
+        """Open a folder. With `brief`, `runs` holds only what the summary of the cells needs."""
         self._brief = brief
         self.folder = folder
         self.manifest = manifest or read_manifest(folder)
@@ -43,7 +47,7 @@ class Results:
     def arrow(
         self, table: str, columns: Sequence[str] | None = None, where: ds.Expression | None = None
     ) -> pa.Table:
-        """Part of a table, in Arrow. The read is retried if the driver merges its files away."""
+        """Read part of a table into Arrow, and try again if the driver merges its files away."""
         schema = self.manifest.arrow_schema(table.removeprefix(f"{SUPERSEDED}/"))
         names = schema.names if columns is None else list(columns)
 
@@ -65,13 +69,13 @@ class Results:
     def read(
         self, table: str, columns: Sequence[str] | None = None, where: ds.Expression | None = None
     ) -> pd.DataFrame:
-        """Part of a table. Integer columns stay integers where they have nulls."""
+        """Read part of a table. Integer columns stay integers where they have nulls."""
         rows = self.arrow(table, columns, where)
         return rows.to_pandas(types_mapper=_NULLABLE.get, split_blocks=True, self_destruct=True)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """In the order of cells and replicates, with only the settings that bound a measure."""
+        """Read `runs` by cell and replicate, with only the settings that bound a measure."""
         wanted = {"cell_id", "replicate", "repeat", "status"}
         if not self._brief:
             wanted |= {"run_id", "scm_id", "seconds"}
@@ -93,7 +97,7 @@ class Results:
         return runs.sort_values(["cell_id", "replicate"], ignore_index=True)
 
     def column(self, name: str) -> np.ndarray:
-        """A column of `runs` as floats, with NaN for null. A status is its index in `OUTCOMES`."""
+        """Return a column of `runs` as floats: null is NaN, and a status its index in OUTCOMES."""
         if name not in self.runs:
             return np.full(len(self.runs), np.nan)
         if name not in self._columns:
@@ -111,7 +115,7 @@ class Results:
 
     @cached_property
     def races(self) -> pd.DataFrame:
-        """The table `races` in order, which is empty for a folder that has no such table."""
+        """Return the table `races` in order, which is empty for a folder that has no such table."""
         if "races" not in self.manifest.tables:
             return pd.DataFrame(columns=["cell_id", "repeat", "trial", "stage"])
         order = ["cell_id", "repeat", "stage", "trial"]
@@ -127,7 +131,7 @@ class Results:
 
     @cached_property
     def failures(self) -> pd.DataFrame:
-        """The latest error of each reported run that has failed, and of each unsettled run.
+        """Return the latest error of each reported run that has failed, and of each unsettled run.
 
         A run is settled once it has a row in `runs`, or once its trial has a score.
         """

@@ -73,13 +73,13 @@ def _names(names: Sequence[str]) -> str:
 
 
 def _subsets(keys: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """Every subset, smallest first."""
+    """Yield every subset, smallest first."""
     for size in range(len(keys) + 1):
         yield from itertools.combinations(keys, size)
 
 
 def _only_with(choices: Sequence[_Choice], all_choices: Sequence[_Choice]) -> str:
-    """The shortest condition that tells the `choices` which have a setting from the others."""
+    """Find the shortest condition that tells the `choices` which have a setting from the others."""
     used = {key: list(dict.fromkeys(choice[key] for choice in choices)) for key in all_choices[0]}
     for keys in _subsets(sorted(used, key=lambda key: len(used[key]))):
         matches = sum(all(choice[key] in used[key] for key in keys) for choice in all_choices)

@@ -40,6 +40,19 @@ def check(reference: str, settings: Mapping[str, Value] | None = None) -> dict[s
 
     Returns:
         For each check, None if it passed, and else what went wrong.
+
+    Example:
+        >>> source = '''
+        ... import metatransfer
+        ... class Coin(metatransfer.Task):
+        ...     measures = {"loss": "lower"}
+        ...     def run(self, random, device):
+        ...         return {"loss": random.random()}
+        ... '''
+        >>> with open("coin.py", "w") as file:
+        ...     print(source, file=file)
+        >>> set(metatransfer.check("coin.py:Coin").values())
+        {None}
     """
     if not split_reference(reference):
         raise InputError(f"Name a class as path/to/file.py:Class, not '{reference[:200]}'.")
@@ -74,7 +87,7 @@ def check(reference: str, settings: Mapping[str, Value] | None = None) -> dict[s
 
 
 def _default_settings(base: type, adapter: Any) -> Values:
-    """The task and the other components with which a class is tried."""
+    """Return the task and the other components with which a class is tried."""
     if base is public.GraphSCM:
         return {"task": "graph", "method": "empty"}
     if base is public.GraphLearner:

@@ -20,7 +20,7 @@ from metatransfer.study.workers.runner import CACHE_BYTES
 from metatransfer.study.workers.worker import BASE_BYTES
 
 _DRIVER_SECONDS = 0.015
-"""The driver's own time for a trial or a cell."""
+"""The driver itself takes about this long for a trial or a cell, as estimated by hand."""
 _TRIAL_BYTES = 2000
 
 
@@ -60,7 +60,7 @@ class Plan:
 
 
 def describe_plan(plan: Plan) -> dict[str, str]:
-    """Its size and costs in words."""
+    """Put a plan's size and costs into words."""
     cores = usable_cores()
     return {
         "study": plan.name,

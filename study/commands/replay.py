@@ -43,6 +43,11 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
 
     Args:
         code: The files of your own classes, if the run used any. Nothing is run unless named here.
+
+    Example:
+        >>> run_id = metatransfer.load("results/demo")["run_id"][0]
+        >>> metatransfer.replay("results/demo", run_id).identical
+        True
     """
     results = Results(Folder(folder))
     matching = pc.starts_with(pc.field("run_id"), run_id.strip().lower())

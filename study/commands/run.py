@@ -31,7 +31,7 @@ from metatransfer.study.storage.optuna_journal import write_journal
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.stored_manifest import (
     refuse_mixed_rows,
-    restored_manifest,
+    restore_manifest,
     stored_manifest,
 )
 from metatransfer.study.storage.writer import Writer
@@ -91,7 +91,7 @@ def run(
     """
     placement = Placement(workers, address, device.casefold(), gpu_fraction, wait, patience, cores)
     seconds = None if budget is None else parse_budget(budget)
-    with stoppable(), _completed(study, overrides, out, placement, progress, seconds) as store:
+    with stoppable(), _complete(study, overrides, out, placement, progress, seconds) as store:
         results = Results(store.folder, store.manifest, brief=not report)
         status = replace(status_of(results), running=False)
         if not report:
@@ -102,7 +102,7 @@ def run(
 
 
 @contextmanager
-def _completed(
+def _complete(
     study: StudySource,
     overrides: Mapping[str, Any] | None,
     out: Location | None,
@@ -138,7 +138,7 @@ def _completed(
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """A large study's cells are many objects, and none is garbage. This shortens its start."""
+    """Pause garbage collection, since a large study's cells are many objects and no garbage."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -154,7 +154,7 @@ def _folder_name(study_name: str) -> str:
 
 def _open_store(folder: Folder, planned: PlannedStudy, say: Callable[[str], None]) -> Store:
     """Bring a locked folder in line with a study. Nothing changes if the study is refused."""
-    stored = restored_manifest(folder, planned.manifest, say)
+    stored = restore_manifest(folder, planned.manifest, say)
     if not stored:
         return Store(folder, planned.manifest)
     manifest = extend(stored, planned.manifest, planned.changed, folder)
@@ -199,7 +199,7 @@ def _compute(
 
 
 def _input_files(cells: Sequence[CellPlan]) -> dict[str, bytes]:
-    """The data and code that the cells read from files, by fingerprint."""
+    """Return the data and code that the cells read from files, by fingerprint."""
     contents = {
         content
         for cell in cells

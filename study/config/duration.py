@@ -11,7 +11,7 @@ _TERM = re.compile(rf"(\d+(?:\.\d+)?|\.\d+) *({'|'.join(sorted(_UNITS, reverse=T
 
 
 def parse_budget(budget: float | str, name: str = "--budget") -> float:
-    """Seconds, from a number of them or from text such as `90s`, `10m` or `1h30m`."""
+    """Read seconds from a number, or from text such as `90s`, `10m` or `1h30m`."""
     text = str(budget).strip().casefold()
     try:
         seconds = float(text)

@@ -61,7 +61,7 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
 
 
 def _warn_of_repeats(spec: StudySpec) -> None:
-    """A repeated value is most often a slip, or the halves of numbers with decimal commas."""
+    """Warn of a repeated value, which is often a slip or half of a number with a decimal comma."""
     for layer in (spec, *spec.arms):
         lists = {f"sweep.{name}": values for name, values in layer.sweep.items()}
         lists |= {f"search.space.{name}": each.choices or [] for name, each in layer.space.items()}
@@ -73,13 +73,13 @@ def _warn_of_repeats(spec: StudySpec) -> None:
 
 
 def _as_compared(value: Value) -> Value:
-    """An option's name may be in any case. A path is left as it is."""
+    """Fold the spelling of an option's name for comparison, and leave a path as it is."""
     is_option = isinstance(value, str) and not set(value) & set("./:")
     return canonical_name(str(value)) if is_option else value
 
 
 def base_folder(source: StudySource) -> Path:
-    """The folder that a study's paths are relative to."""
+    """Return the folder that a study's paths are relative to."""
     return Path() if isinstance(source, Mapping) else Path(source).parent
 
 

@@ -53,7 +53,7 @@ class Resolver:
     """
 
     def __init__(self, stored: Mapping[str, Values] | None = None, home: Path = Path()) -> None:
-        """A relative path is looked for in `home`, and then in the working directory."""
+        """Start from `stored` defaults. A path is looked for in `home`, and then where we run."""
         self.defaults = {choice: dict(values) for choice, values in (stored or {}).items()}
         self.private: dict[str, Values] = {}
         self._completed: set[str] = set()
@@ -144,13 +144,13 @@ def task_of(settings: Values) -> BatchedTask:
 
 @cache
 def builtin_settings() -> frozenset[str]:
-    """The settings of all built-in components. This imports them, so it serves errors only."""
+    """Name the settings of all built-in components. This imports them, so it serves errors only."""
     models = {part for task in TASKS.paths for _, parts in compositions(task) for part in parts}
     return frozenset({*CHOICES, *(name for model in models for name in model.model_fields)})
 
 
 def compositions(task: str) -> Iterator[tuple[dict[str, str], Parts]]:
-    """Every valid choice of a built-in task's components, with their settings."""
+    """Yield every valid choice of a built-in task's components, with their settings."""
     registries = TASKS.load({"task": task}).choices
     keys = [registry.setting for registry in registries]
     for options in itertools.product(*(registry.paths for registry in registries)):

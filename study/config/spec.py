@@ -28,7 +28,7 @@ _DECIMAL_HINT = "Write a decimal with a point, and a large number without commas
 
 
 def canonical_keys(section: Any) -> dict[str, Any]:
-    """A section under its canonical keys. An empty section is an empty mapping."""
+    """Return a section under its canonical keys. An empty section is an empty mapping."""
     if section is None:
         return {}
     if not isinstance(section, dict):
@@ -240,7 +240,7 @@ class StudySpec(Layer):
 
 
 def describe_errors(error: ValidationError) -> str:
-    """Pydantic's errors, a line each, under the keys that the user wrote."""
+    """Word Pydantic's errors, a line each, under the keys that the user wrote."""
     lines = []
     for problem in error.errors()[:10]:
         location = ".".join(str(step) for step in problem["loc"])

@@ -75,7 +75,7 @@ class CellPlan:
 
 
 def cell_label(record: CellRecord) -> str:
-    """A cell's arm, swept values and control, as in `tuned, categories = 10`."""
+    """Return a cell's arm, swept values and control, as in `tuned, categories = 10`."""
     values = [f"{name} = {record.settings.get(name)}" for name in record.swept]
     control = record.control and f"control: {record.control}"
     point = f"front point {record.front_point}" if record.front_point else None
@@ -163,7 +163,7 @@ def _corner_values(domain: SearchDomain) -> list[Value]:
 def _cross(
     layer: Layer, arm: str | None, replicates: int, resolve: Resolver, stored: StoredCells
 ) -> list[CellPlan]:
-    """A cell for each combination of the swept values."""
+    """Plan a cell for each combination of the swept values."""
     if "task" in layer.space:
         raise InputError("task cannot be searched, since tasks share no objective. Sweep it.")
     cells = []
@@ -228,7 +228,7 @@ class _CellPlanner:
     def _corners(
         self, space: dict[str, SearchDomain]
     ) -> tuple[list[Values], list[ResolvedSettings]]:
-        """The corners of a space that the settings allow. Each searched component needs one."""
+        """Resolve the corners of a space that the settings allow. Each component needs one."""
         points: list[Values] = []
         corners, refusals = [], {}
         for values in itertools.product(*map(_corner_values, space.values())):
@@ -279,7 +279,7 @@ class _CellPlanner:
 
 
 def _front_points(parent: CellPlan) -> Iterator[CellPlan]:
-    """A cell for each further point that the parent's Pareto front may have."""
+    """Yield a cell for each further point that the parent's Pareto front may have."""
     search = parent.record.search
     if not search or not search.second_objective:
         return
@@ -294,7 +294,7 @@ def _front_points(parent: CellPlan) -> Iterator[CellPlan]:
 
 
 def _controls(parent: CellPlan, resolve: Resolver) -> Iterator[CellPlan]:
-    """A cell for each control of the parent's task, unless the parent is that control already."""
+    """Yield a cell for each control of the parent's task, unless the parent is that control."""
     for control in parent.task.description.controls:
         if control.settings.items() <= parent.record.settings.items():
             continue
@@ -318,7 +318,7 @@ def _controls(parent: CellPlan, resolve: Resolver) -> Iterator[CellPlan]:
 
 
 def _task_name(task: str) -> str:
-    """A task's name as it is stored and used in file names. A user's task goes by its class."""
+    """Name a task as it is stored and used in file names. A user's task goes by its class."""
     reference = split_reference(task)
     if not reference:
         return task

@@ -16,7 +16,7 @@ from metatransfer.tasks.core.inputs import fingerprint
 
 
 def stored_files(folder: Folder, manifest: Manifest) -> list[str]:
-    """All our Parquet files, current or not."""
+    """List all the Parquet files that `run` has written in a folder, current or not."""
     superseded = [f"{SUPERSEDED}/{table}" for table in manifest.tables]
     return [
         f"{directory}/{name}"
@@ -26,7 +26,7 @@ def stored_files(folder: Folder, manifest: Manifest) -> list[str]:
 
 
 def find_damage(folder: Folder, manifest: Manifest, sound: Collection[str] = ()) -> dict[str, str]:
-    """What is wrong with each file that must be made again. The `sound` ones are not read."""
+    """Say what is wrong with each file that must be made again. The `sound` ones are not read."""
     parts = Parts(folder, manifest)
 
     def fault_of(file: str) -> str | None:
@@ -51,7 +51,7 @@ def find_damage(folder: Folder, manifest: Manifest, sound: Collection[str] = ())
 
 
 def _repeating(parts: Parts, files: list[str]) -> list[str]:
-    """The parts that repeat a run. Two machines that write to one synced folder make them."""
+    """Find the parts that repeat a run, as two machines that write to one synced folder make."""
     try:
         ids = in_threads(lambda file: parts.read(file, ["run_id"])["run_id"], files)
     except DamageError:  # A driver is merging them, and has checked them itself.
@@ -65,7 +65,7 @@ def _repeating(parts: Parts, files: list[str]) -> list[str]:
 
 
 def _damaged_inputs(folder: Folder, manifest: Manifest) -> Iterator[tuple[str, str]]:
-    """An input's copy is named by the fingerprint of its content."""
+    """Yield each copy of an input whose content no longer has the fingerprint that names it."""
     names = {name for cell in manifest.cells for name in (cell.inputs | cell.code).values()}
     for name in sorted(names & folder.entries(INPUTS).keys()):
         if fingerprint(folder.read(f"{INPUTS}/{name}")) != name:
@@ -93,7 +93,7 @@ def mend(
 
 
 def set_aside(folder: Folder, files: Iterable[str]) -> Path | str:
-    """Move those of the files that exist. Returns where to."""
+    """Move the given files into `damaged`, if they exist, and return where they now are."""
     destination = f"damaged/{time.strftime('%Y%m%d-%H%M%S')}"
     for file in filter(folder.has, files):
         folder.move(file, f"{destination}/{file}")

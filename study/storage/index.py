@@ -59,7 +59,7 @@ class _GroupedRows:
 
 
 def needs_rerun(manifest: Manifest) -> pc.Expression:
-    """Selects the runs that have failed, or that have timed out under a lower limit than theirs."""
+    """Select the runs that have failed, or that have timed out under a lower limit than theirs."""
     by_limit = defaultdict(list)
     for cell in manifest.cells:
         by_limit[cell.time_limit].append(cell.cell_id)
@@ -78,7 +78,7 @@ class StoredRuns(_GroupedRows):
         super().__init__(results, "runs", ["replicate", "run_id", *headlines], where)
 
     def values(self, headline: str, cell_id: str, repeat: int | None) -> Floats:
-        """A headline measure in each of `replicates`. Only a study with a precision has them."""
+        """Return a headline measure for each replicate. Only a study with a precision has them."""
         return self._column(headline, cell_id, repeat).cast(pa.float64()).to_numpy()
 
     def replicates(self, cell_id: str, repeat: int | None) -> Ints:
@@ -87,7 +87,7 @@ class StoredRuns(_GroupedRows):
         return self._column("replicate", cell_id, repeat).to_numpy()
 
     def first_id(self, cell_id: str, repeat: int | None) -> str:
-        """The run id of the first of `replicates`."""
+        """Return the run id of the first of `replicates`."""
         return self._column("run_id", cell_id, repeat)[0].as_py()
 
 
@@ -107,7 +107,7 @@ class StoredRaces(_GroupedRows):
         super().__init__(results, "races", ["trial", "stage", "params", *STORED_FIELDS, METRICS])
 
     def of(self, cell_id: str, repeat: int) -> dict[tuple[int, int], Trial]:
-        """By trial and stage."""
+        """Return the scores of one search's race, by trial and stage."""
         columns = self._lists(cell_id, repeat)
         keys = zip(columns["trial"], columns["stage"], strict=True)
         return dict(zip(keys, read_trials(columns, METRICS), strict=True))

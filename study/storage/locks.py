@@ -42,7 +42,7 @@ def locked(folder: Folder) -> Iterator[None]:
 
 @contextmanager
 def _owned(folder: Folder) -> Iterator[Callable[[], None]]:
-    """A lock follows a folder that is renamed or removed. So the driver's name is checked too."""
+    """Guard a folder by the driver's name too, since a lock follows a folder that is renamed."""
     owner, name = Path(folder.path(_OWNER)), uuid.uuid4().hex.encode()
 
     def check() -> None:
@@ -95,7 +95,7 @@ def _in_use_error(folder: Folder) -> InputError:
 
 
 def _is_held(path: Path) -> bool | None:
-    """Whether some process holds a lock file. None if there is no such file to try."""
+    """Tell whether some process holds a lock file, or return None if there is none to try."""
     if not os.access(path, os.W_OK):
         return None
     try:
@@ -106,7 +106,7 @@ def _is_held(path: Path) -> bool | None:
 
 
 def _local_lock(lease: str) -> Path:
-    """A lock that a lease's owner holds on its own machine, where its death is known at once."""
+    """Return the lock that a lease's owner holds on its machine, where its death shows at once."""
     return Path(tempfile.gettempdir(), f"metatransfer-{lease}.lock")
 
 

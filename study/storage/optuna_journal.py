@@ -16,7 +16,7 @@ from metatransfer.study.storage.index import StoredTrials
 from metatransfer.study.storage.store import Store
 
 _MAX_TRIALS = 10_000
-"""Searches are left out once the journal holds so many trials."""
+"""Searches are left out once the journal holds this many trials."""
 
 
 def write_journal(store: Store) -> None:

@@ -37,11 +37,11 @@ from metatransfer.study.storage.damage import stored_files
 PART_BYTES = 2**23
 """Neighbouring commits are merged up to this size."""
 _SETTLED_SHARE = 1 / 8
-"""A commit with this share of that size is not written again."""
+"""A commit with this share of `PART_BYTES` is not written again."""
 
 
 def is_among(columns: Sequence[str], keys: Collection[Sequence[object]]) -> pc.Expression | None:
-    """Selects the rows that have one of `keys` in these columns. None if there are no keys."""
+    """Select the rows that have one of `keys` in these columns, or return None for no keys."""
     if not keys:
         return None
     joined = pc.binary_join_element_wise(*(pc.field(name).cast("str") for name in columns), " ")
@@ -51,6 +51,8 @@ def is_among(columns: Sequence[str], keys: Collection[Sequence[object]]) -> pc.E
 class Store:
     """Writes a locked folder. Opening it brings the files in line with `manifest`.
 
+    `run` opens it, calls `keep_inputs`, and hands it to a `Writer`, which calls `append_parts`
+    for each commit. `supersede` moves replaced rows aside, and `compact` merges small files.
     Any step raises `DamageError` if a file that it needs is damaged.
 
     Attributes:
@@ -58,7 +60,7 @@ class Store:
     """
 
     def __init__(self, folder: Folder, manifest: Manifest, stored: Manifest | None = None) -> None:
-        """`stored` is the manifest that the files follow now."""
+        """Open the folder, whose files follow the `stored` manifest, if it has results."""
         manifest = manifest.model_copy(update={"has_checksums": True})
         self.folder, self.manifest = folder, manifest
         self.written: set[str] = set()
@@ -67,7 +69,7 @@ class Store:
         """The tables that are committed together, by the one that holds their commit marker."""
         self._groups["runs"] = [*manifest.task_tables, "runs"]
         self._sizes: dict[str, dict[str, int]] = {}
-        """Bytes, by table and file name."""
+        """The size of each file in bytes, by table and file name."""
         for name in folder.entries(STAGING):
             if re.fullmatch("[0-9a-f]{32}", name):
                 folder.remove(f"{STAGING}/{name}")
@@ -105,7 +107,7 @@ class Store:
         self.append_parts({table: self._encode(table, [rows]) for table, rows in tables.items()})
 
     def append_parts(self, parts: Mapping[str, pa.Buffer]) -> None:
-        """The same for rows that are encoded already."""
+        """Add rows that are encoded already to several tables, as one commit."""
         self._last_commit += 1
         name = part_name(self._last_commit, self._last_commit)
         for marker_table, group in self._groups.items():
@@ -165,7 +167,7 @@ class Store:
         self._write_part(table, name, self._encode(table, [rows.filter(~is_stale)]))
 
     def _mergeable_commits(self, marker_table: str) -> Iterator[list[str]]:
-        """Consecutive commits, in lists that each fit into one merged file."""
+        """Yield consecutive commits, in lists that each fit into one merged file."""
         names: list[str] = []
         total = 0
         for name in current_parts(self._sizes[marker_table]):
@@ -230,7 +232,7 @@ class Store:
             self._write_part(directory, name, self._encode(table, [rows]))
 
     def _has_schema(self, file: str, schema: pa.Schema) -> bool:
-        """By the footer alone. If that cannot be read, reading the whole file will say why."""
+        """Tell from a file's footer if it has `schema`. If that is damaged, a full read says so."""
         try:
             with self.folder.open(file) as source:
                 return bool(schema.equals(pq.read_schema(source)))

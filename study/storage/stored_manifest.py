@@ -22,31 +22,31 @@ from metatransfer.tasks.core.settings import Values
 
 
 def stored_manifest(folder: Folder) -> Manifest | None:
-    """The folder's manifest or, if that is lost or damaged, its spare copy. None if neither."""
+    """Read a folder's manifest or, if that is lost or damaged, its spare copy, if it has one."""
     for name in filter(folder.has, (MANIFEST, SPARE_MANIFEST)):
         with suppress(DamageError):
             return read_manifest(folder, name)
     return None
 
 
-def restored_manifest(
+def restore_manifest(
     folder: Folder, planned: Manifest, say: Callable[[str], None]
 ) -> Manifest | None:
-    """A locked folder's manifest, which is first put back if need be. None if it has no results."""
+    """Read a locked folder's manifest, first putting it back if it is lost. None if it is new."""
     if not (folder.has(MANIFEST) or holds_results(folder)):
         return None
     try:
         return read_manifest(folder)
     except DamageError as error:
-        manifest = stored_manifest(folder) or _rebuilt(folder, planned)
+        manifest = stored_manifest(folder) or _rebuild(folder, planned)
         set_aside(folder, [MANIFEST])
         folder.write(MANIFEST, manifest.as_json())
         say(f"{folder.location(MANIFEST)} {error.fault}, and has been rebuilt.")
         return manifest
 
 
-def _rebuilt(folder: Folder, planned: Manifest) -> Manifest:
-    """`planned`, as the manifest of a folder that has none, if it explains all stored rows."""
+def _rebuild(folder: Folder, planned: Manifest) -> Manifest:
+    """Return `planned` as the manifest of a folder that has none, if it explains all its rows."""
     stored = StoredIds(folder, planned)
     if mismatch := stored.mismatch() or stored.doubt():
         raise InputError(
@@ -83,7 +83,7 @@ class StoredIds:
         self._has_rival_trials = len(self._params) < len(trials)
 
     def mismatch(self) -> str | None:
-        """Why the rows cannot be those of the manifest. None if they can."""
+        """Say why the rows cannot be those of the manifest, or return None if they can."""
         stored_cells = {cell_id for cell_id, _, _ in (*self._winners, *self._params)}
         if unknown := stored_cells - self._cells.keys():
             return f"{len(unknown):,} of the {len(stored_cells):,} stored cells are not in it"
@@ -112,11 +112,11 @@ class StoredIds:
 
     @property
     def lacks_trials(self) -> bool:
-        """Whether the trial that some run took its settings from is gone."""
+        """Tell whether the trial that some run took its settings from is gone."""
         return any(self._tuned(*winner) is None for winner in self._winners)
 
     def _tuned(self, cell_id: str, repeat: int | None, trial: int | None) -> Values | None:
-        """The tuned values of a cell's runs. None if their trial is not stored."""
+        """Return the tuned values of a cell's runs. None if their trial is not stored."""
         searched = self._cells[cell_id]
         while searched.follows:
             searched = self._cells[searched.follows]

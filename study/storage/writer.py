@@ -15,7 +15,7 @@ from metatransfer.study.storage.store import Store, is_among
 COMMIT_SECONDS = 2.0
 _COMMIT_BYTES = 2**25
 MIN_MERGE_SAVING = 32
-"""While a study runs, files are merged once that leaves so many fewer commits."""
+"""While a study runs, files are merged once that saves this many commits."""
 _JOURNAL_SECONDS = 30.0
 LOGS = "logs"
 _LOG_BYTES = 2**20
@@ -62,7 +62,7 @@ class Writer:
         parts: Mapping[str, pa.Buffer] | None = None,
         replaced: Collection[str] = (),
     ) -> None:
-        """This waits only while a whole commit is queued behind the one being written.
+        """Queue rows. This waits only while a whole commit is behind the one being written.
 
         Args:
             parts: Parquet files, which become a commit of their own.

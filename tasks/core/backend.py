@@ -42,7 +42,7 @@ class Backend:
 
     @classmethod
     def on(cls, device: str) -> Backend:
-        """The fastest backend for `cpu` or `cuda`."""
+        """Return the fastest backend for `cpu` or `cuda`."""
         if device == "cpu":
             return cls(device, compiled=True, workspace=2**25)
         import torch
@@ -54,11 +54,11 @@ class Backend:
         return cls(device, compiled=False, workspace=free_bytes // 8, triton=has_triton)
 
     def uses_triton(self, categories: int, length: int) -> bool:
-        """Whether tabular episodes go to Triton. It holds a row in registers, and searches T."""
+        """Tell whether tables of this size go to Triton, which holds a row in registers."""
         return self.triton and max(categories, length) <= 4096
 
     def is_healthy(self) -> bool:
-        """Whether the device still works. Some CUDA errors break it for the whole process."""
+        """Tell whether the device still works. Some CUDA errors break it for the whole process."""
         if self.device == "cpu":
             return True
         import torch
@@ -71,7 +71,7 @@ class Backend:
     def tensor(
         self, array: Array | Sequence[float], dtype: torch.dtype | None = None
     ) -> torch.Tensor:
-        """`array` on this device, without a copy where it is there already."""
+        """Return `array` on this device, without a copy where it is there already."""
         import torch
 
         tensor = torch.as_tensor(array, dtype=dtype)
@@ -81,7 +81,7 @@ class Backend:
         return tensor.to(self.device)
 
     def stack(self, arrays: Sequence[Array]) -> torch.Tensor:
-        """`arrays` along a new first axis, on this device."""
+        """Stack `arrays` along a new first axis, on this device."""
         import torch
 
         tensors = [torch.as_tensor(array) for array in arrays]
@@ -91,5 +91,5 @@ class Backend:
 
     @staticmethod
     def to_numpy(array: Array) -> NDArray[Any]:
-        """`array` as a NumPy array in main memory."""
+        """Return `array` as a NumPy array in main memory."""
         return array if isinstance(array, np.ndarray) else array.numpy(force=True)

@@ -21,14 +21,14 @@ class GroupedTask(BatchedTask):
 
     @abstractmethod
     def footprint(self, settings: Values, backend: Backend) -> int:
-        """The bytes that each run adds to a group."""
+        """Return the bytes that each run adds to a group."""
 
     @abstractmethod
     def run_group(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
         """Compute runs that differ only as they `may_differ`. `run` adds their time."""
 
     def may_differ(self, settings: Values, backend: Backend) -> Collection[str]:
-        """`per_run`, and any more settings that may differ on this backend."""
+        """Name the settings that may differ in a group: `per_run`, and any more on this backend."""
         return self.per_run
 
     def run(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
@@ -43,7 +43,7 @@ class GroupedTask(BatchedTask):
         return [results[index] for index in range(len(runs))]
 
     def _groups(self, runs: Sequence[RunInput], backend: Backend) -> Iterator[list[int]]:
-        """The indices of runs that can be computed together, and fit into the workspace."""
+        """Yield the indices of runs that can be computed together, and fit into the workspace."""
         compatible = defaultdict(list)
         keys, sizes = {}, {}  # by the id of a settings mapping, since replicates share one
         for index, run in enumerate(runs):

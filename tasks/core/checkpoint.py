@@ -23,7 +23,7 @@ from metatransfer.tasks.core.task import RunInput
 
 INTERVAL_SECONDS = 60.0
 _MAX_SHARE = 0.05
-"""Of a run's time, saving takes at most this."""
+"""Saving takes at most this share of a run's time."""
 _KEPT_SECONDS = 30 * 86_400
 _PACKAGE = Path(__file__).parents[1]
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -36,7 +36,7 @@ class Notice(UserWarning):
 
 
 class Checkpoint:
-    """Of a group of runs. It is in the user's cache, since a results folder is shared with others.
+    """The saved state of a group of runs. It is in the user's cache, since results get shared.
 
     Runs without an id, such as those of `check` and `replay`, have none. The file holds a checksum,
     the fingerprints of the code that saved it, and the state.
@@ -62,7 +62,7 @@ class Checkpoint:
         return root / "metatransfer" / "checkpoints" / f"{name}.pickle"
 
     def load(self) -> Any:
-        """The saved state, or None if there is none that is whole and of this code."""
+        """Return the saved state, or None if there is none that is whole and of this code."""
         try:
             checksum, _, content = self._path.read_bytes().partition(b"\n")
         except OSError:
@@ -122,12 +122,12 @@ def _remove_abandoned(folder: Path) -> None:
 
 @cache
 def _own_fingerprint() -> str:
-    """Only the code that saved a state can go on from it."""
+    """Hash the sources of `tasks`, since only the code that saved a state can go on from it."""
     return fingerprint(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))))
 
 
 def _fingerprint_modules() -> dict[str, str | None]:
-    """By file, the imported modules that are not installed, such as the helpers of a user's class.
+    """Hash by file the imported modules that are not installed, such as a user's helpers.
 
     Each is read when it is first seen, since a later edit does not change what this process runs.
     A class's own file is left out, as the run's id covers it.

@@ -45,7 +45,7 @@ class Registry(Generic[T]):
         self.paths = paths
 
     def choose(self, settings: Values, default: str | None = None) -> str:
-        """The name that `settings` select."""
+        """Return the name that `settings` select."""
         value = settings.get(self.setting, default or next(iter(self.paths)))
         name = canonical_name(str(value))
         if name in self.paths:
@@ -57,7 +57,7 @@ class Registry(Generic[T]):
         )
 
     def load(self, settings: Values) -> type[T]:
-        """The class that `settings` select."""
+        """Return the class that `settings` select."""
         name = self.choose(settings)
         path = self.paths.get(name)
         return _imported(path) if path else loader.installed(name)

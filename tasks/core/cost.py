@@ -32,13 +32,13 @@ class Cost:
         return Cost(**{name: value + vars(other)[name] for name, value in vars(self).items()})
 
     def scaled(self, seconds: float, memory: int) -> "Cost":
-        """The cost with the time and the memory of a unit of work multiplied by these factors."""
+        """Multiply the time and the memory of a unit of work by these factors."""
         return replace(self, seconds=seconds * self.seconds, memory=memory * self.memory)
 
     def on_gpu(self, speedup: float = 10.0, overhead: float = 0.05) -> "Cost":
-        """A first guess, by default for PyTorch's operations. The driver corrects it as it goes."""
+        """Guess the cost on a GPU, by default for PyTorch. The driver corrects it as it goes."""
         return replace(self, seconds=self.seconds / speedup, overhead=self.overhead + overhead)
 
     def peak(self, episodes: int = 1) -> int:
-        """The memory needed to prepare a replicate and to run `episodes` episodes at once."""
+        """Return the memory to prepare a replicate and to run `episodes` episodes at once."""
         return self.retained_memory + max(self.preparation_memory, episodes * self.memory)

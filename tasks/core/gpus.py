@@ -6,7 +6,7 @@ import warnings
 
 
 def has_nvidia_driver() -> bool:
-    """Without it there is no need to ask PyTorch, whose import takes seconds."""
+    """Tell whether there is a driver, without importing PyTorch, which takes seconds."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -15,7 +15,7 @@ def has_nvidia_driver() -> bool:
 
 
 def gpu_fault() -> str | None:
-    """Why the first GPU cannot be used, or None if it can."""
+    """Say why the first GPU cannot be used, or return None if it can."""
     import torch
 
     # PyTorch's own warnings on these faults run to many lines.

@@ -36,7 +36,7 @@ class Data:
     forbidden: Flags | None = None
 
     def by_environment(self) -> list[NDArray[Any]]:
-        """The rows of each environment, in the order of `targets`."""
+        """Return the rows of each environment, in the order of `targets`."""
         sizes = np.bincount(self.environment, minlength=len(self.targets))
         return np.split(self.values[self.environment.argsort(stable=True)], sizes.cumsum()[:-1])
 
@@ -68,6 +68,6 @@ class EdgeBeliefs:
 
 
 def single_environment(values: NDArray[Any], states: Ints, targets: Flags | None) -> Data:
-    """`targets` are [d], or None if they are unknown."""
+    """Make `Data` of rows from one environment. `targets` are [d], or None if they are unknown."""
     flags = np.zeros(len(states), bool) if targets is None else targets
     return Data(values, states, np.zeros(len(values), int), flags[None], targets is not None)

@@ -12,7 +12,7 @@ def heartbeat() -> None:
 
 
 def heartbeat_count() -> int:
-    """Heartbeats, imports and compiler steps so far. A first batch may begin with the last two."""
+    """Count heartbeats, and the imports and compiler steps with which a first batch may begin."""
     # Importing this module would load Numba.
     compiler = sys.modules.get("metatransfer.tasks.kernels.cpu.compile")
     return _count + len(sys.modules) + getattr(compiler, "compiler_steps", 0)

@@ -37,7 +37,7 @@ _sources: dict[str, tuple[bytes, Values | None]] = {}
 
 
 def split_reference(reference: object) -> tuple[str, str] | None:
-    """The file and the class name of `file.py:Class`, or None for anything else."""
+    """Split `file.py:Class` into the file and the class name. Anything else gives None."""
     match = _REFERENCE.fullmatch(reference) if isinstance(reference, str) else None
     return (match["file"], match["name"]) if match else None
 
@@ -76,19 +76,19 @@ def install(reference: str, source: bytes, private: Values | None = None) -> Non
 
 
 def installed(reference: str) -> Any:
-    """The adapter of a user's class. Its `setting` names the setting that may choose it."""
+    """Return the adapter of a user's class. Its `setting` names the setting that may choose it."""
     if reference not in _installed:
         raise SettingError(f"{reference} has not been loaded. Name it in the study file.")
     return _installed[reference]
 
 
 def public_base(user_class: type) -> Any:
-    """The public class that a user's class derives from."""
+    """Return the public class that a user's class derives from."""
     return next(base for base in _ADAPTERS if issubclass(user_class, base))
 
 
-def reloaded(reference: str) -> Any:
-    """An installed class's adapter as a new process would have it, with no state from past use."""
+def reload_adapter(reference: str) -> Any:
+    """Load a class's adapter afresh, as in a new process, with no state from past use."""
     file, _, name = reference.rpartition(":")
     source, private = _sources[reference]
     module = _load_module.__wrapped__(file, source)

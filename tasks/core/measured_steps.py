@@ -4,7 +4,7 @@ import numpy as np
 
 
 def measured_steps(steps: int, per_doubling: int = 16) -> list[int]:
-    """The steps to measure at: 0, every early step, then a geometric grid, and the last.
+    """Choose the steps to measure at: 0, every early step, then a geometric grid, and the last.
 
     A longer run is measured on the same grid.
     """

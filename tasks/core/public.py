@@ -43,11 +43,11 @@ class SCM(Component, ABC):
 
     @abstractmethod
     def cause(self, random: Generator) -> Distribution:
-        """The distribution of the cause."""
+        """Return the distribution of the cause."""
 
     @abstractmethod
     def effect(self, random: Generator, cause: Tensor) -> Distribution:
-        """The distribution of the effect, for each of the values [n] of the cause."""
+        """Return the distribution of the effect, for each of the values [n] of the cause."""
 
 
 class CPD(Component, ABC):
@@ -60,15 +60,15 @@ class CPD(Component, ABC):
 
     @abstractmethod
     def initial(self, random: Generator) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        """The initial parameters of the marginal and of the conditional, as arrays by name."""
+        """Draw the first parameters of the marginal and of the conditional, as arrays by name."""
 
     @abstractmethod
     def marginal(self, parameters: Mapping[str, Tensor]) -> Distribution:
-        """The distribution of one variable."""
+        """Return the distribution of one variable."""
 
     @abstractmethod
     def conditional(self, parameters: Mapping[str, Tensor], parent: Tensor) -> Distribution:
-        """The distribution of the other variable, for each of the values [n] of its parent."""
+        """Return the distribution of the other variable, for each of its parent's values [n]."""
 
 
 class Models(Protocol):
@@ -82,17 +82,17 @@ class Models(Protocol):
     """
 
     def log_likelihood(self, samples: Tensor) -> Tensor:
-        """Each sample's log-likelihood without adaptation: [runs, episodes, 2, 2, T]."""
+        """Return each sample's log-likelihood without adaptation: [runs, episodes, 2, 2, T]."""
 
     def online_log_likelihood(self, samples: Tensor, lr_factor: float = 1.0) -> Tensor:
-        """An episode's log-likelihood as the modules adapt to it: [runs, episodes, 2, 2].
+        """Return an episode's log-likelihood as the modules adapt to it: [runs, episodes, 2, 2].
 
         Every episode starts from the pretrained parameters. A sample is scored before the step
         that uses it, whose rate is `lr_factor` times the run's `inner_lr`.
         """
 
     def adaptation_gain(self, samples: Tensor, lr_factor: float = 1.0) -> Tensor:
-        """An episode's online minus its frozen log-likelihood: [runs, episodes, 2, 2]."""
+        """Return an episode's online minus its frozen log-likelihood: [runs, episodes, 2, 2]."""
 
 
 class Method(Component, ABC):
@@ -108,7 +108,7 @@ class Method(Component, ABC):
 
     @abstractmethod
     def score(self, models: Models, samples: Tensor) -> Tensor | NDArray[Any]:
-        """Nats in favour of variable 0 as the cause: [runs, episodes].
+        """Return the evidence for variable 0 as the cause, in nats: [runs, episodes].
 
         `samples` are [runs, episodes, 2, T], with a last axis d for vectors, and int64 for
         categories. No run or episode may affect another's score.
@@ -139,14 +139,14 @@ class GraphLearner(Component, ABC):
 
     @abstractmethod
     def edge_beliefs(self) -> EdgeBeliefs:
-        """What it believes after the last `fit` or `update`."""
+        """Return what the learner believes after the last `fit` or `update`."""
 
     def update(self, data: Data, random: Generator) -> None:
-        """Optional: learn from one more episode, which is the only environment of `data`."""
+        """Learn from one more episode, the only environment of `data`. This method is optional."""
         raise NotImplementedError
 
     def propose_target(self, random: Generator) -> int | None:
-        """Optional, for `policy: learner`: the variable to intervene on next, or None for any."""
+        """Choose the next target under `policy: learner`, or None for any. This is optional."""
         return None
 
 
@@ -169,7 +169,7 @@ class GraphSCM(Component, ABC):
         """
 
     def graph(self, random: Generator) -> NDArray[Any]:
-        """Optional, in place of the setting `graph`: a DAG [d, d], whose row causes its column."""
+        """Draw a DAG [d, d], whose row causes its column, in place of the setting `graph`."""
         raise NotImplementedError
 
 
@@ -184,4 +184,4 @@ class Task(Component, ABC):
 
     @abstractmethod
     def run(self, random: Generator, device: str) -> Mapping[str, float | None]:
-        """A value for each measure. `random` is the replicate's, and the same for all settings."""
+        """Return a value for each measure. `random` is the replicate's, whatever the settings."""

@@ -23,13 +23,13 @@ class ReplicateId:
     replicate: int
 
     def digest(self, *tags: object) -> str:
-        """A hash of this replicate and `tags`: the id of, say, its SCM or one of its runs."""
+        """Hash this replicate and `tags` into an id, such as that of its SCM."""
         return digest(self.seed, self.phase, self.replicate, *tags)
 
     def key(self, stream: Stream, *tags: object) -> Key:
-        """The key of one stream. Streams that differ in `tags` are independent."""
+        """Return the key of one stream. Streams that differ in `tags` are independent."""
         return divmod(int(self.digest(stream, *tags), 16), 2**32)
 
     def structure_key(self, graph: str, variables: int) -> Key:
-        """The key of the stream for the graph and its node order, which every task shares."""
+        """Return the stream's key for the graph and its node order, which every task shares."""
         return self.key("structure", graph, variables)

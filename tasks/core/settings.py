@@ -49,7 +49,7 @@ class Settings(BaseModel):
     @classmethod
     def of(cls, values: Values) -> Self:
         """Pick this component's settings out of a run's."""
-        return _validated(cls, *[values.get(name, _UNSET) for name in cls.__pydantic_fields__])
+        return _validate(cls, *[values.get(name, _UNSET) for name in cls.__pydantic_fields__])
 
     def draw_key(self) -> dict[str, Value]:
         """Return the values that an SCM with these settings hashes its random draws from."""
@@ -59,13 +59,13 @@ class Settings(BaseModel):
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _validated(model: type[Settings], *values: object) -> Any:
+def _validate(model: type[Settings], *values: object) -> Any:
     pairs = zip(model.model_fields, values, strict=True)
     return model.model_validate({name: value for name, value in pairs if value is not _UNSET})
 
 
 def kind_of(annotation: Any) -> Kind | None:
-    """The type of a setting's column, if one type holds all its values."""
+    """Return the type of a setting's column, if one type holds all its values."""
     options = [option for option in get_args(annotation) if option not in (None, NoneType)]
     if get_origin(annotation) is Literal:
         options = list(map(type, options))
@@ -76,12 +76,12 @@ def kind_of(annotation: Any) -> Kind | None:
 
 
 def digest(*parts: object) -> str:
-    """Sixteen hex digits that depend on JSON-like `parts` alone, on any machine."""
+    """Hash JSON-like `parts` into sixteen hex digits, which are the same on any machine."""
     return _hash(_JSON.encode(parts))
 
 
 def numbered_digests(first: Sequence[object], numbers: Iterable[int], last: object) -> list[str]:
-    """`digest(*first, number, last)` for each number, several times as fast."""
+    """Return `digest(*first, number, last)` for each number, several times as fast as that."""
     start, end = _JSON.encode(first)[:-1], _JSON.encode(last)
     return [_hash(f"{start},{number},{end}]") for number in numbers]
 

@@ -59,7 +59,7 @@ class RunResult:
 
 
 def finite_or_none(value: float) -> float | None:
-    """A measure's value, which is null rather than infinite or NaN."""
+    """Return a measure's value, which is null rather than infinite or NaN."""
     return float(value) if math.isfinite(value) else None
 
 
@@ -72,7 +72,11 @@ class RunContext:
 
 
 class BatchedTask(Versioned, ABC):
-    """An experiment. Tasks hold no state: all that a run depends on is in its `RunInput`."""
+    """An experiment. Tasks hold no state: all that a run depends on is in its `RunInput`.
+
+    To plan a cell, the driver calls `compose`, `load` and `check`, and then `describe` for the
+    manifest. It cuts runs into batches by `cost` and `preparation`, and a worker calls `run`.
+    """
 
     description: ClassVar[TaskDescription]
     choices: ClassVar[tuple[Registry[Any], ...]]
@@ -83,7 +87,7 @@ class BatchedTask(Versioned, ABC):
         """Choose the components for possibly incomplete settings, or raise `SettingError`."""
 
     def describe(self, runs: Sequence[Values]) -> TaskDescription:
-        """The `description`, with what is worth showing of runs that have these settings."""
+        """Return the `description`, with what is worth showing of runs that have these settings."""
         return self.description
 
     def load(self, settings: Values, locate: Locate) -> InputFiles:
@@ -94,25 +98,25 @@ class BatchedTask(Versioned, ABC):
         """Raise `SettingError` if a run's complete settings do not go together."""
 
     def ignored(self, settings: Values) -> Collection[str]:
-        """Those of a run's settings that the values of the others leave without any effect."""
+        """Name the settings of a run that the values of the others leave without any effect."""
         return ()
 
     def is_vectorised(self, settings: Values) -> bool:
-        """Whether such runs are computed sooner together than one by one."""
+        """Tell whether runs with these settings are computed sooner together than one by one."""
         return True
 
     @abstractmethod
     def preparation(self, settings: Values) -> str:
-        """A key shared by the settings that can reuse one prepared replicate."""
+        """Return a key shared by the settings that can reuse one prepared replicate."""
 
     @abstractmethod
     def cost(self, settings: Values) -> Cost:
         """Estimate the cost of one run."""
 
     def gpu_cost(self, settings: Values) -> Cost | None:
-        """The same on a GPU. None if the run would compute nothing there."""
+        """Estimate the cost of one run on a GPU, or return None if it computes nothing there."""
         return None
 
     @abstractmethod
     def run(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
-        """One result for each run, in order. No run may affect another's result."""
+        """Compute one result for each run, in order. No run may affect another's result."""

@@ -14,7 +14,7 @@ _executor = ThreadPoolExecutor(1)
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
-    """Let the work inside this block use so many threads. They start when they are first needed."""
+    """Let the work inside this block use `count` threads, which start when first needed."""
     global _count, _executor
     before = _count, _executor
     with ThreadPoolExecutor(max(1, count - 1)) as executor:
@@ -26,13 +26,13 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 def in_threads(function: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
-    """Each part's result, with a part for each of the `shares`. This thread takes the first."""
+    """Run each part in a thread, and return the results. This thread takes the first part."""
     first, *others = parts
     futures = [_executor.submit(function, part) for part in others]
     return [function(first), *(future.result() for future in futures)]
 
 
 def shares(count: int, least: int = 1) -> list[slice]:
-    """Consecutive slices of so many items, one for each thread that would get `least` or more."""
+    """Cut the items into consecutive slices, one for each thread that would get `least` or more."""
     parts = max(1, min(_count, count // least))
     return [slice(part * count // parts, (part + 1) * count // parts) for part in range(parts)]

@@ -43,7 +43,7 @@ class CPDAdapter(Parametric):
 
     @staticmethod
     def declarations(user_class: type[public.CPD]) -> dict[str, object]:
-        """The class attributes of the adapter for `user_class`."""
+        """Return the class attributes of the adapter for `user_class`."""
         settings_model = settings_of(user_class, UserPretrainingSettings)
         return {"settings_model": settings_model, "domain": user_class.domain}
 
@@ -62,7 +62,7 @@ class CPDAdapter(Parametric):
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
-        """The sizes are a guess, since the user's class is not run for an estimate."""
+        """Guess a run's cost, since the user's class is not run for an estimate."""
         pretraining = UserPretrainingSettings.of(settings)
         length = TransferSettings.of(settings).episode_length
         return Cost(
@@ -77,7 +77,7 @@ class CPDAdapter(Parametric):
     def pretrain(
         cls, data: Sequence[TrainingData], settings: Values, backend: Backend
     ) -> list[Self]:
-        """Adam, on batches that cycle through the samples."""
+        """Pretrain by Adam, on batches that cycle through the samples."""
         pretraining = UserPretrainingSettings.of(settings)
         models = [cls(settings, np.random.default_rng(training.key)) for training in data]
         samples = backend.stack([t.samples for t in data if t.samples is not None])
@@ -125,7 +125,7 @@ def _vmapped(function: Callable[..., Tensor], named: dict[str, Tensor], *data: T
 
 @contextmanager
 def _unvalidated() -> Iterator[None]:
-    """PyTorch's checks of a distribution's arguments cannot run under `torch.vmap`."""
+    """Turn off PyTorch's checks of a distribution's arguments, which `torch.vmap` cannot run."""
     before = Distribution._validate_args
     Distribution.set_default_validate_args(False)
     try:

@@ -8,7 +8,7 @@ from metatransfer.tasks.core.graph_data import VariableType
 
 
 def refuse_truth(user_class: Any, settings: Iterable[str]) -> None:
-    """Settings share one namespace, so a method that declared one would be told its value."""
+    """Refuse a method that declares one of `settings`, since it would be told the truth by it."""
     for setting in settings:
         if setting in user_class.Settings.model_fields:
             raise SettingError(
@@ -25,7 +25,7 @@ def require_option(user_class: Any, attribute: str, *options: object) -> None:
 
 
 def variable_types_of(user_class: Any) -> tuple[VariableType, ...]:
-    """The declared types, in a fixed order. A single one need not be in a tuple."""
+    """Return the declared types, in a fixed order. A single one need not be in a tuple."""
     declared = user_class.variable_types
     names = declared if isinstance(declared, tuple | list | set | frozenset) else [declared]
     types = tuple(name for name in get_args(VariableType) if name in names)

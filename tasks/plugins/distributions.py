@@ -10,7 +10,7 @@ def require_icdf(dist: object, owner: str) -> None:
 
 
 def inverse_cdf(dist: Distribution, quantiles: Tensor, owner: str) -> Tensor:
-    """The values at `quantiles` [n]: int64 for a `Categorical`, and else float64."""
+    """Return the values at `quantiles` [n]: int64 for a `Categorical`, and else float64."""
     shape = tuple(dist.batch_shape)
     if shape not in ((), (1,), quantiles.shape):
         raise ValueError(f"{owner} gave a batch of shape {shape}")

@@ -35,7 +35,7 @@ class GraphLearnerAdapter(SequentialLearner):
 
     @classmethod
     def cost(cls, settings: Values, rows: int, variables: int) -> Cost:
-        """A guess, which serves until some runs have been timed."""
+        """Guess a run's cost, which serves until some runs have been timed."""
         seconds = 0.01 * variables**2 + 1e-6 * rows * variables
         return Cost(seconds=seconds, memory=2**22 + 32 * rows * variables)
 
@@ -48,7 +48,7 @@ class GraphLearnerAdapter(SequentialLearner):
         super().update(episode, deepcopy(data))
 
     def edge_beliefs(self) -> Sequence[EdgeBeliefs]:
-        return [self._checked(beliefs) for beliefs in super().edge_beliefs()]
+        return [self._check_beliefs(beliefs) for beliefs in super().edge_beliefs()]
 
     def propose_targets(self, episode: int) -> Sequence[int | None]:
         proposals, size = super().propose_targets(episode), self._targets_shape[1]
@@ -61,8 +61,8 @@ class GraphLearnerAdapter(SequentialLearner):
                 )
         return proposals
 
-    def _checked(self, beliefs: object) -> EdgeBeliefs:
-        """The beliefs in new arrays of floats. The diagonal counts for nothing."""
+    def _check_beliefs(self, beliefs: object) -> EdgeBeliefs:
+        """Check the beliefs, and copy them into arrays of floats with an empty diagonal."""
         if not isinstance(beliefs, EdgeBeliefs):
             raise TypeError(
                 f"{type(self).__name__}.edge_beliefs must return a metatransfer.EdgeBeliefs, and "

@@ -37,7 +37,7 @@ class StatesSettings(Settings):
 
 
 class GraphSCMAdapter(BatchedGraphSCM):
-    """The user's node k is named xk, wherever it is in the causal order and among the columns."""
+    """Fits a user's `GraphSCM` to the task. Its node k is named xk, wherever it stands."""
 
     setting = "scm"
     user_class: ClassVar[type[public.GraphSCM]]
@@ -45,7 +45,7 @@ class GraphSCMAdapter(BatchedGraphSCM):
 
     @staticmethod
     def declarations(user_class: type[public.GraphSCM]) -> dict[str, object]:
-        """The class attributes of the adapter for `user_class`."""
+        """Return the class attributes of the adapter for `user_class`."""
         variable_types = variable_types_of(user_class)
         draws_graph = user_class.graph is not public.GraphSCM.graph
         models: list[type[Settings]] = [SizeSettings if draws_graph else DagSettings]
@@ -86,7 +86,7 @@ class GraphSCMAdapter(BatchedGraphSCM):
         return {target: self._sampler(branch(self.key("episodes"), episode), target, hard)}
 
     def _graph(self, settings: Values, replicate_id: ReplicateId) -> tuple[Flags, Ints]:
-        """The edges between the user's nodes, and each node's column."""
+        """Return the edges between the user's nodes, and each node's column."""
         if not self.draws_graph:
             return DagSettings.of(settings).draw(replicate_id)
         size = self._user_scm.settings.variables
@@ -120,7 +120,7 @@ class GraphSCMAdapter(BatchedGraphSCM):
         return self._user_scm.mechanism(random, node, torch.tensor(parents, dtype=dtype))
 
     def _states(self, dist: Distribution) -> int:
-        """The number of categories, or 0, of a distribution that must be of a declared type."""
+        """Count a distribution's categories, 0 if it is continuous, and check its declared type."""
         variable_type = "categorical" if isinstance(dist, Categorical) else "continuous"
         if variable_type not in self.variable_types:
             raise TypeError(

@@ -36,7 +36,7 @@ class MethodAdapter(ScoreMethod):
 
     @staticmethod
     def declarations(user_class: type[public.Method]) -> dict[str, object]:
-        """The class attributes of the adapter for `user_class`."""
+        """Return the class attributes of the adapter for `user_class`."""
         require_option(user_class, "adapts", True, False)
         refuse_truth(user_class, _TRUTH)
         return {"settings_model": settings_of(user_class), "domain": user_class.domain}
@@ -53,7 +53,7 @@ class MethodAdapter(ScoreMethod):
 
     @classmethod
     def cost(cls, single: Cost, settings: Values, backend: Backend) -> Cost:
-        """A guess: one inner loop, and the frozen log-likelihoods in PyTorch."""
+        """Guess a run's cost: one inner loop, and the frozen log-likelihoods in PyTorch."""
         length = TransferSettings.of(settings).episode_length
         is_categorical = CPDS.load(settings).domain == "categories"
         width = CategorySettings.of(settings).categories if is_categorical else _ASSUMED_WIDTH

@@ -14,7 +14,7 @@ from metatransfer.tasks.core.heartbeat import heartbeat
 
 
 class PretrainedModels(public.Models):
-    """Some runs of a batch. Of their settings it keeps the inner loop's, which hold no truth."""
+    """The `Models` that a user's method gets. Of the settings it keeps only the inner loop's."""
 
     def __init__(self, batch: EpisodeBatch, runs: Sequence[int], adapts: bool) -> None:
         self._models = [batch.models[run] for run in runs]
@@ -27,7 +27,7 @@ class PretrainedModels(public.Models):
         self._value_shape = tuple(drawn.shape[3:])
 
     def log_likelihood(self, samples: Tensor) -> Tensor:
-        data = self._validated(samples)
+        data = self._check_samples(samples)
         if not data.numel():
             return self._zeros(data, data.shape[3])
         return frozen_log_likelihoods(self._models, data.unbind(), self._backend)
@@ -45,7 +45,7 @@ class PretrainedModels(public.Models):
             raise ValueError(f"lr_factor must be a finite number of at least 0, not {lr_factor}.")
         # Some CPDs adapt by autograd, which the user may have turned off.
         with torch.inference_mode(False), torch.enable_grad():
-            data = self._validated(samples)
+            data = self._check_samples(samples)
             if not data.numel():
                 return self._zeros(data)
             batch = EpisodeBatch(self._models, data.unbind(), self._inner_loops, self._backend)
@@ -54,8 +54,8 @@ class PretrainedModels(public.Models):
     def _zeros(self, data: Tensor, *trailing: int) -> Tensor:
         return data.new_zeros((*data.shape[:2], 2, 2, *trailing), dtype=torch.float64)
 
-    def _validated(self, samples: Tensor) -> Tensor:
-        """A contiguous copy of the type that the kernels take. They check no bounds themselves."""
+    def _check_samples(self, samples: Tensor) -> Tensor:
+        """Check samples and copy them for the kernels, which check no bounds themselves."""
         heartbeat()
         data = samples.detach() if isinstance(samples, Tensor) else torch.tensor(samples.copy())
         runs, shape = len(self._models), tuple(data.shape)

@@ -28,7 +28,7 @@ from metatransfer.tasks.plugins.distributions import inverse_cdf, require_icdf
 
 
 def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
-    """A user's settings, with those that the domain and `extra` bring."""
+    """Return a user's settings, with those that the domain and `extra` bring."""
     bases = [base for base in (user_class.Settings, *extra) if base is not Settings]
     if user_class.domain == "categories":
         bases.append(CategorySettings)
@@ -36,14 +36,14 @@ def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
 
 
 class SCMAdapter(BatchedSCM):
-    """Samples on the CPU, one episode at a time."""
+    """Fits a user's `SCM` to the tasks. It samples on the CPU, one episode at a time."""
 
     setting = "scm"
     user_class: ClassVar[type[public.SCM]]
 
     @staticmethod
     def declarations(user_class: type[public.SCM]) -> dict[str, object]:
-        """The class attributes of the adapter for `user_class`."""
+        """Return the class attributes of the adapter for `user_class`."""
         return {
             "settings_model": settings_of(user_class),
             "domain": user_class.domain,
@@ -69,8 +69,8 @@ class SCMAdapter(BatchedSCM):
         if self.domain != "categories":
             return None
         values = torch.arange(self._user_scm.settings.categories)
-        rows = self._validated(self._user_scm.effect(self._random(NEW_EFFECT), values))
-        marginal = self._validated(self._user_scm.cause(self._random(NEW_CAUSE)))
+        rows = self._check_samples(self._user_scm.effect(self._random(NEW_EFFECT), values))
+        marginal = self._check_samples(self._user_scm.cause(self._random(NEW_CAUSE)))
         joint = (marginal.log_prob(values) + rows.log_prob(values[:, None])).double().numpy()
         return CategoricalJoint(np.ascontiguousarray(joint if self.cause else joint.T))
 
@@ -101,10 +101,10 @@ class SCMAdapter(BatchedSCM):
         return backend.tensor(samples), backend.tensor(torch.stack(densities), torch.float64)
 
     def _random(self, purpose: int, *seed: int) -> np.random.Generator:
-        """With no `seed`, the generator that gives the training distribution's mechanism."""
+        """Make a mechanism's generator. With no `seed`, it gives the training distribution's."""
         return np.random.default_rng([purpose, *self.key("mechanisms"), *seed])
 
-    def _validated(self, dist: Distribution) -> Any:
+    def _check_samples(self, dist: Distribution) -> Any:
         name = self.user_class.__name__
         if self.domain == "categories":
             size = self._user_scm.settings.categories
@@ -115,4 +115,4 @@ class SCMAdapter(BatchedSCM):
         return dist
 
     def _inverse_cdf(self, dist: Distribution, quantiles: Tensor) -> Tensor:
-        return inverse_cdf(self._validated(dist), quantiles, self.user_class.__name__)
+        return inverse_cdf(self._check_samples(dist), quantiles, self.user_class.__name__)

@@ -36,7 +36,7 @@ class TaskAdapter(BatchedTask):
 
     @staticmethod
     def declarations(user_class: type[public.Task]) -> dict[str, object]:
-        """The class attributes of the adapter for `user_class`."""
+        """Return the class attributes of the adapter for `user_class`."""
         declared = getattr(user_class, "measures", None)
         if not (isinstance(declared, Mapping) and declared) or not all(
             NAME.fullmatch(str(name)) and better in ("lower", "higher", None)
@@ -64,7 +64,7 @@ class TaskAdapter(BatchedTask):
         return Cost(seconds=_ASSUMED_SECONDS, memory=2**26, disk=200)
 
     def gpu_cost(self, settings: Values) -> Cost | None:
-        """A task that never reads its `device` gets no GPU. Any other is timed on both."""
+        """Give a GPU only to a task that reads its `device`. That one is timed on both devices."""
         run = inspect.unwrap(self.user_class.run)
         parameters = list(inspect.signature(run).parameters)
         names = str([instruction.argval for instruction in dis.get_instructions(run)])

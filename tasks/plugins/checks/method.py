@@ -13,7 +13,7 @@ from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.plugins.checks.base import Check, require
-from metatransfer.tasks.plugins.checks.mirror import mirrored
+from metatransfer.tasks.plugins.checks.mirror import mirror_model
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
 
 # Unlike each other and the axes of size 2, so that a mistaken axis shows.
@@ -37,10 +37,10 @@ def _only_runs(batch: EpisodeBatch, runs: Sequence[int]) -> EpisodeBatch:
 
 
 def _unused_method(settings: Values) -> type[ScoreMethod]:
-    """The method as a new worker would have it."""
+    """Load the user's method afresh, as a new worker would have it."""
     name = DIRECTION_METHODS.choose(settings)
     is_users = loader.split_reference(name)
-    method = loader.reloaded(name) if is_users else DIRECTION_METHODS.load(settings)
+    method = loader.reload_adapter(name) if is_users else DIRECTION_METHODS.load(settings)
     return cast(type[ScoreMethod], method)
 
 
@@ -49,7 +49,7 @@ def _scores(batch: EpisodeBatch) -> Floats:
 
 
 def _agree(scores: Floats, expected: Floats) -> bool:
-    """Equal but for the rounding of float32, which some CPDs compute in."""
+    """Tell whether scores are equal but for the rounding of float32, which some CPDs compute in."""
     typical = np.median(np.abs(np.where(np.isfinite(expected), expected, 0)))
     return np.allclose(scores, expected, rtol=1e-4, atol=1e-4 * (1 + typical), equal_nan=True)
 
@@ -99,7 +99,7 @@ def no_episode_affects_another(settings: Values, backend: Backend) -> None:
 def swapping_the_variables_changes_the_sign(settings: Values, backend: Backend) -> None:
     batch = _batch(settings, backend)
     require(
-        _agree(_scores(mirrored(batch)), -_scores(batch)),
+        _agree(_scores(mirror_model(batch)), -_scores(batch)),
         "the score favours a place. Compute the same for both hypotheses, and subtract",
     )
 

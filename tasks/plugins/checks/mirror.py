@@ -13,8 +13,8 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
 
 
-def mirrored(batch: EpisodeBatch) -> EpisodeBatch:
-    """Pretraining on swapped data would not do: it would start from other random weights."""
+def mirror_model(batch: EpisodeBatch) -> EpisodeBatch:
+    """Exchange a model's hypotheses. Pretraining on swapped data would start from other weights."""
     family = type("Mirrored", (_Mirrored,), {"domain": batch.models[0].domain})
     models = [family(model) for model in batch.models]
     return replace(batch, models=models, samples=_swapped(batch.samples, batch.backend))

@@ -28,7 +28,7 @@ def draw(
     backend: Backend = CPU,
     **changes: Value,
 ) -> NDArray[Any]:
-    """Samples [episodes, 2, T, ...] in main memory, under `settings` with `changes`."""
+    """Draw samples [episodes, 2, T, ...] into main memory, under `settings` with `changes`."""
     episodes = range(episodes) if isinstance(episodes, int) else episodes
     transfer = scm.transfer_model.of({**settings, **changes})
     return backend.to_numpy(scm.sample(scm.key("episodes"), episodes, transfer, backend))
@@ -37,7 +37,7 @@ def draw(
 def draw_with_density(
     scm: BatchedSCM, settings: Values, episodes: range, backend: Backend = CPU, **changes: Value
 ) -> list[NDArray[Any]]:
-    """Like `draw`, but the samples come with their log-densities [episodes, T]."""
+    """Draw samples [episodes, 2, T, ...] together with their log-densities [episodes, T]."""
     transfer = scm.transfer_model.of({**settings, **changes})
     outputs = scm.sample_with_density(scm.key("episodes"), episodes, transfer, backend)
     return [backend.to_numpy(part) for part in outputs]
@@ -114,7 +114,7 @@ def replicates_differ_and_hide_the_cause_in_either_place(
 
 
 def densities_are_those_of_the_samples(settings: Values, backend: Backend) -> None:
-    """For any distribution q that the true one covers, the mean of q / p is 1."""
+    """Check the SCM's density p, by which the mean of q / p is 1 for any q that it covers."""
     for variant in _with_each_intervention(settings):
         scm = make_scm(variant)
         outputs = draw_with_density(scm, variant, range(2), backend, episode_length=200_000)
@@ -130,7 +130,7 @@ def densities_are_those_of_the_samples(settings: Values, backend: Backend) -> No
 
 
 def _narrow_normal(likely: NDArray[Any], points: NDArray[Any]) -> NDArray[Any]:
-    """A normal density that stays among the samples nearest to the most central likely one."""
+    """Fit a narrow normal density to the samples around the most central likely one."""
     scaled = likely / likely.std(axis=0)
     centre = ((scaled - np.median(scaled, axis=0)) ** 2).sum(axis=1).argmin()
     near = likely[((scaled - scaled[centre]) ** 2).sum(axis=1).argsort()[: len(likely) // 8]]

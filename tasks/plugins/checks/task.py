@@ -10,7 +10,7 @@ from metatransfer.tasks.plugins.checks.base import Check, replicate_id, require
 
 
 def _measures(settings: Values, backend: Backend, *replicates: int) -> Floats:
-    """The measures of one batch of runs: [replicates, measures]."""
+    """Return the measures of one batch of runs: [replicates, measures]."""
     task = TASKS.load(settings)()
     runs = [RunInput(settings, replicate_id(replicate)) for replicate in replicates]
     names = [measure.name for measure in task.description.measures]
@@ -19,7 +19,7 @@ def _measures(settings: Values, backend: Backend, *replicates: int) -> Floats:
 
 
 def a_run_depends_on_its_replicate_alone(settings: Values, backend: Backend) -> None:
-    """Three runs are repeated, since about one unseeded run in 1,000 would agree by chance."""
+    """Repeat three runs, since about one unseeded run in 1,000 would agree by chance."""
     together = _measures(settings, backend, 0, 1, 2, 3)[1:]
     alone = np.concatenate([_measures(settings, backend, replicate) for replicate in (1, 2, 3)])
     require(
