@@ -9,12 +9,7 @@ from matplotlib.patches import FancyArrowPatch
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.sparse.csgraph import shortest_path
 
-from metatransfer.analysis.discovery.result import (
-    LIKELY,
-    Discovery,
-    adjacent_pairs,
-    pairs_above,
-)
+from metatransfer.analysis.discovery.graph import LIKELY, LearntGraph, adjacent_pairs, pairs_above
 from metatransfer.analysis.figures.style import COLOURS, GREY, short
 from metatransfer.analysis.stats.survival import Floats
 
@@ -28,7 +23,7 @@ _STROKES = {
 _CROWDED = 16
 
 
-def draw_graph(discovery: Discovery) -> Figure:
+def draw_graph(discovery: LearntGraph) -> Figure:
     confounded = pairs_above(discovery, "confounded").assign(state="confounded")
     pairs = pd.concat([adjacent_pairs(discovery), confounded])
     names = _ring_order(sorted(set(discovery.edges["source"])), pairs)

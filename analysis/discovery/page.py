@@ -7,7 +7,7 @@ from pathlib import Path
 import networkx as nx
 
 from metatransfer.analysis.discovery.drawing import draw_graph
-from metatransfer.analysis.discovery.result import LIKELY, Discovery, adjacent_pairs
+from metatransfer.analysis.discovery.graph import LIKELY, LearntGraph, adjacent_pairs
 from metatransfer.analysis.discovery.tables import summary_tables, table_of
 from metatransfer.analysis.discovery.verdict import assumptions, sentences
 from metatransfer.analysis.figures.style import style
@@ -36,7 +36,7 @@ def looks_ours(folder: Folder, name: str) -> bool:
 
 
 def write_discovery(
-    discovery: Discovery, folder: Folder, title: str, settings: Mapping[str, object]
+    discovery: LearntGraph, folder: Folder, title: str, settings: Mapping[str, object]
 ) -> Path | str:
     """Write the page, with its figure, tables and graph beside it. Returns its path or URI."""
     with style():
@@ -61,7 +61,7 @@ def write_discovery(
     return folder.location(_PAGE)
 
 
-def in_notebook(discovery: Discovery) -> str:
+def in_notebook(discovery: LearntGraph) -> str:
     with style():
         figures = {"The graph of the joined pairs": draw_graph(discovery)}
     assumed = " ".join(["Assumed:", *(assumption for assumption, _ in assumptions(discovery))])
@@ -69,7 +69,7 @@ def in_notebook(discovery: Discovery) -> str:
     return notebook_html(texts, summary_tables(discovery), figures)
 
 
-def _graphml(discovery: Discovery) -> bytes:
+def _graphml(discovery: LearntGraph) -> bytes:
     """The graph that is drawn: each joined pair once, in its likelier direction."""
     graph = nx.DiGraph()
     graph.add_nodes_from(sorted(set(discovery.edges["source"])))

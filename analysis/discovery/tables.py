@@ -4,12 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from metatransfer.analysis.discovery.result import (
-    LIKELY,
-    Discovery,
-    adjacent_pairs,
-    pairs_above,
-)
+from metatransfer.analysis.discovery.graph import LIKELY, LearntGraph, adjacent_pairs, pairs_above
 from metatransfer.analysis.tables.table import Table
 
 
@@ -18,7 +13,7 @@ def table_of(name: str, title: str, frame: pd.DataFrame, *notes: str) -> Table:
     return Table(name, title, rows, notes)
 
 
-def summary_tables(discovery: Discovery) -> list[Table]:
+def summary_tables(discovery: LearntGraph) -> list[Table]:
     """Without those that are empty."""
     beliefs = discovery.edges.set_index(["source", "target"])["belief"]
     pairs = adjacent_pairs(discovery).join(beliefs.rename("reversed"), on=["target", "source"])
@@ -48,7 +43,7 @@ def summary_tables(discovery: Discovery) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _changes(discovery: Discovery) -> pd.DataFrame:
+def _changes(discovery: LearntGraph) -> pd.DataFrame:
     """For each environment, the mechanisms that are believed or known to change."""
     targets = discovery.targets
     shown = targets[(targets["belief"] > LIKELY) | targets["given"]]

@@ -1,55 +1,17 @@
 """A `Discovery` in words: the result, what speaks against it, and what to do next."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from metatransfer.analysis.discovery.result import (
+from metatransfer.analysis.discovery.graph import (
     LIKELY,
-    Discovery,
+    LearntGraph,
     adjacent_pairs,
     open_pairs,
     pairs_above,
 )
+from metatransfer.names import list_in_words
 
-ASSUMPTIONS = {
-    "model_averaging": [
-        (
-            "No feedback, and independent rows.",
-            "Repeated measurements of one subject make the beliefs too sure.",
-        ),
-        (
-            "Few mechanisms change.",
-            "Of two directions, the one that needs fewer changes is favoured.",
-        ),
-        (
-            "No hidden confounder, unless both variables are intervened on.",
-            "Any other pair with an unmeasured common cause is joined, and its direction means "
-            "nothing.",
-        ),
-        (
-            "Noise that adds to the effect of the parents.",
-            "Where no intervention gives a direction, the shapes of noise and effect may.",
-        ),
-    ],
-    "mechanism_shift": [
-        (
-            "No feedback, and independent rows.",
-            "Repeated measurements of one subject make the beliefs too sure.",
-        ),
-        (
-            "Few mechanisms change.",
-            "The direction that needs the fewest changes from the baseline is believed.",
-        ),
-        (
-            "No hidden confounder.",
-            "An unmeasured cause of two variables joins them, and their direction means nothing.",
-        ),
-    ],
-}
-"""Each with what follows from it, for the learners whose beliefs are probabilities."""
-_OTHER_ASSUMPTIONS = (
-    "The beliefs rest on that learner's assumptions.",
-    "Even a belief of 1 may be wrong.",
-)
+_UNSTATED = ("The beliefs rest on that learner's assumptions.", "Even a belief of 1 may be wrong.")
 _FEW_CHANGES, _FEW_OF_THE_MECHANISMS = 2, 0.2
 """An environment changes few mechanisms if they are at most so many, or this share."""
 _MANY_UNEXPLAINED, _MANY_WEAK = 0.3, 0.15
@@ -58,17 +20,17 @@ _AGAINST = 0.2
 _MAX_NAMED = 4
 
 
-def assumptions(discovery: Discovery) -> list[tuple[str, str]]:
-    return ASSUMPTIONS.get(discovery.method, [_OTHER_ASSUMPTIONS])
+def assumptions(discovery: LearntGraph) -> Sequence[tuple[str, str]]:
+    return discovery.assumptions or [_UNSTATED]
 
 
-def sentences(discovery: Discovery) -> list[str]:
+def sentences(discovery: LearntGraph) -> list[str]:
     """The first is the verdict proper."""
     parts = (_required_against_data, _missing_edges, _confounded, _next_step)
     return [_outcome(discovery), *(sentence for part in parts for sentence in part(discovery))]
 
 
-def _outcome(discovery: Discovery) -> str:
+def _outcome(discovery: LearntGraph) -> str:
     pairs = adjacent_pairs(discovery)
     found = pairs[~pairs["required"]] if "required" in pairs else pairs
     decided = (found["state"] == "decided").sum()
@@ -90,12 +52,12 @@ def _outcome(discovery: Discovery) -> str:
         )
     if len(discovery.unexplained) > _MANY_UNEXPLAINED * len(pairs):
         return f"Doubtful: {share} have a direction, but the graph leaves much unexplained."
-    if discovery.method not in ASSUMPTIONS:
+    if not discovery.assumptions:
         return f"Decided, if {discovery.method} is right: the direction of {share}."
     return f"Decided: the direction of {share}."
 
 
-def _why_undecided(discovery: Discovery, pairs: int, environments_differ: bool) -> str:
+def _why_undecided(discovery: LearntGraph, pairs: int, environments_differ: bool) -> str:
     if not pairs:
         return "the data show no edge."
     if len(discovery.environments) == 1:
@@ -113,7 +75,7 @@ def _why_undecided(discovery: Discovery, pairs: int, environments_differ: bool) 
     )
 
 
-def _required_against_data(discovery: Discovery) -> Iterator[str]:
+def _required_against_data(discovery: LearntGraph) -> Iterator[str]:
     if "required" not in discovery.edges:
         return
     edges = discovery.edges.set_index(["source", "target"])
@@ -125,9 +87,9 @@ def _required_against_data(discovery: Discovery) -> Iterator[str]:
         )
 
 
-def _missing_edges(discovery: Discovery) -> Iterator[str]:
+def _missing_edges(discovery: LearntGraph) -> Iterator[str]:
     if len(discovery.unexplained):
-        findings = _some(" ".join(row) for row in discovery.unexplained.to_numpy())
+        findings = _name_some(" ".join(row) for row in discovery.unexplained.to_numpy())
         yield f"Edges are probably missing, for the graph does not explain that {findings}."
     joined = discovery.edges["joined"]
     expected = joined[joined <= LIKELY].sum() / 2
@@ -136,19 +98,20 @@ def _missing_edges(discovery: Discovery) -> Iterator[str]:
     ends = discovery.edges["source"]
     alone = sorted(set(ends) - set(ends[joined > LIKELY]))
     if alone and (joined > LIKELY).any():
-        yield f"These have no edge, or none strong enough to show in these rows: {_some(alone)}."
+        named = _name_some(alone)
+        yield f"These have no edge, or none strong enough to show in these rows: {named}."
 
 
-def _confounded(discovery: Discovery) -> Iterator[str]:
+def _confounded(discovery: LearntGraph) -> Iterator[str]:
     pairs = pairs_above(discovery, "confounded")[["source", "target"]].to_numpy()
     if len(pairs):
         yield (
             "These pairs look confounded, since intervening on either end leaves the other "
-            f"unmoved: {_some(' – '.join(pair) for pair in pairs)}."
+            f"unmoved: {_name_some(' – '.join(pair) for pair in pairs)}."
         )
 
 
-def _next_step(discovery: Discovery) -> Iterator[str]:
+def _next_step(discovery: LearntGraph) -> Iterator[str]:
     if (variable := discovery.next_intervention) is not None:
         is_its_own = (open_pairs(discovery)[["source", "target"]] == variable).any(axis=1)
         share = f"{is_its_own.sum():,} of the {len(is_its_own):,} open directions"
@@ -156,7 +119,5 @@ def _next_step(discovery: Discovery) -> Iterator[str]:
         yield f"Next, intervene on {variable}: that would settle {settled}."
 
 
-def _some(texts: Iterable[str]) -> str:
-    listed = list(texts)
-    more = f"; and {len(listed) - _MAX_NAMED:,} more" if len(listed) > _MAX_NAMED else ""
-    return "; ".join(listed[:_MAX_NAMED]) + more
+def _name_some(texts: Iterable[str]) -> str:
+    return list_in_words(texts, _MAX_NAMED, separator="; ", last="; ")

@@ -1,7 +1,6 @@
 """Beliefs about the edges between the columns of a user's table."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,29 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pydantic import ValidationError
-from threadpoolctl import threadpool_limits
 
-from metatransfer.analysis.discovery.result import DEFAULT_METHOD, Discovery
+from metatransfer.analysis.discovery.graph import DECIDED, LIKELY
+from metatransfer.analysis.discovery.result import Discovery
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.errors import InputError, SettingError, Stopped
+from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, match_name, quoted_list
 from metatransfer.outputs import OwnFiles, check_not_input
 from metatransfer.schema import Value
 from metatransfer.study.commands.console import print_table, print_text
-from metatransfer.study.commands.discover_tables import directed_and_joined, discovery_of
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import describe_errors
 from metatransfer.study.config.yaml_reader import read_document
 from metatransfer.study.scheduler.bars import with_bar
 from metatransfer.study.workers.allowance import usable_cores
-from metatransfer.tasks.core.backend import Backend, Flags
-from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs, VariableType
 from metatransfer.tasks.core.loader import split_reference
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.threads import using_threads
-from metatransfer.tasks.discovery.dataset import Dataset, Layout, prepare_dataset
-from metatransfer.tasks.discovery.knowledge import KEYS, read_knowledge
-from metatransfer.tasks.files.reference_graph import EdgeList, aliases, matrix_of, read_edges
+from metatransfer.tasks.discovery import learning
+from metatransfer.tasks.discovery.dataset import Dataset, TableOptions, prepare_dataset
+from metatransfer.tasks.discovery.knowledge import KEYS, add_knowledge, read_truth
+from metatransfer.tasks.discovery.unexplained import find_unexplained
 from metatransfer.tasks.files.tables import read_table, table_from_frame
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
 
@@ -89,6 +86,15 @@ def discover(
     Raises:
         InputError: The table, an option or the folder cannot be used.
         RuntimeError: Your own learner called `sys.exit`.
+
+    Example:
+        >>> site = np.repeat([0, 1], 300)  # Site 1 has more rain, and the same soil.
+        >>> rain, noise = np.random.default_rng(0).normal(size=(2, 600))
+        >>> table = pd.DataFrame({"rain": rain + 2 * site, "site": site})
+        >>> table["crop"] = table["rain"] + noise
+        >>> found = metatransfer.discover(table, "site", progress=False)
+        >>> found.edges.query("belief > 0.9")[["source", "target"]].values.tolist()
+        [['rain', 'crop']]
     """
     from metatransfer.analysis.discovery.page import FILES, looks_ours, write_discovery
 
@@ -97,35 +103,40 @@ def discover(
     given = {canonical_name(name): value for name, value in (settings or {}).items()}
     if resamples is not None:
         given["resamples"] = resamples
-    words = None if missing is None else [str(word).strip() for word in _listed(missing)]
-    columns = [str(name) for name in _listed(env)]
-    layout = Layout(columns, target_column, baseline, types or {}, targets or {}, words)
-    known = {"require": _listed(require), "forbid": _listed(forbid), "tiers": _listed(tiers)}
-    method = method or ("mechanism_shift" if "resamples" in given else DEFAULT_METHOD)
+    method = method or ("mechanism_shift" if "resamples" in given else learning.DEFAULT_METHOD)
+    words = None if missing is None else [str(word).strip() for word in _as_list(missing)]
+    columns = [str(name) for name in _as_list(env)]
+    options = TableOptions(columns, target_column, baseline, types or {}, targets or {}, words)
+    known = _gather_knowledge(knowledge, require=require, forbid=forbid, tiers=tiers)
     outputs = OwnFiles(Folder(out), looks_ours) if out else None
-    try:
-        known = _all_knowledge(known, knowledge)
-        if outputs:
-            code = (split_reference(method) or ())[:1]
-            named = [data, truth, knowledge, *code, *known["require"], *known["forbid"]]
-            paths = [each for each in (*named, *given.values()) if isinstance(each, str | PathLike)]
-            for name in FILES:
-                check_not_input(outputs.folder.location(name), paths)
-            outputs.check(FILES)
-        chosen = _learner_settings(method, given)
-        dataset = _with_knowledge(_read_dataset(data, layout, chosen, seed), known)
-        reference = None if truth is None else _reference_graph(dataset, truth)
-    except SettingError as error:
-        raise InputError(str(error)) from error
+    if outputs:
+        code = (split_reference(method) or ())[:1]
+        named = [data, truth, knowledge, *code, *known["require"], *known["forbid"]]
+        paths = [each for each in (*named, *given.values()) if isinstance(each, str | PathLike)]
+        for name in FILES:
+            check_not_input(outputs.folder.location(name), paths)
+        outputs.check(FILES)
+    chosen = _learner_settings(method, given)
+
+    dataset = _read_dataset(data, options, chosen, seed)
+    learning.check_learner(chosen, dataset)
+    dataset = add_knowledge(dataset, known)
+    reference = None if truth is None else read_truth(dataset, truth)
     if progress:
         _show_dataset(dataset)
-    beliefs, unaided = _fitted(chosen, dataset.data, seed, progress), None
-    if (required := dataset.data.required) is not None and required.any():
-        assert dataset.data.forbidden is not None
-        forbidden = dataset.data.forbidden & ~required.T
-        freer = replace(dataset.data, required=np.zeros_like(required), forbidden=forbidden)
-        unaided, _ = directed_and_joined(_fitted(chosen, freer, seed, progress), freer)
-    discovery = discovery_of(dataset, str(chosen["method"]), beliefs, unaided, reference)
+    with using_threads(usable_cores()):
+        beliefs = learning.learn(chosen, dataset, seed, with_bar if progress else None)
+    discovery = Discovery(
+        edges=beliefs.edge_table(reference),
+        targets=beliefs.target_table(),
+        columns=dataset.columns,
+        environments=dataset.environments,
+        notes=tuple(dataset.notes),
+        scores=None if reference is None else beliefs.score_table(reference, (LIKELY, DECIDED)),
+        method=str(chosen["method"]),
+        assumptions=learning.stated_assumptions(chosen),
+        unexplained=find_unexplained(beliefs, LIKELY, DECIDED),
+    )
     if not outputs:
         return discovery
     title = "a DataFrame" if isinstance(data, pd.DataFrame) else Path(str(data)).name
@@ -134,121 +145,55 @@ def discover(
     return replace(discovery, report=report)
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     if given is None:
         return []
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
-@contextmanager
-def _exit_as_error(method: str) -> Iterator[None]:
-    """Keep `sys.exit` in a user's learner from ending the caller's program."""
-    try:
-        yield
-    except SystemExit as error:
-        if isinstance(error, Stopped) or not split_reference(method):
-            raise
-        raise RuntimeError(f"{method} called sys.exit({error.code!r}).") from error
+def _gather_knowledge(file: _Path | None, **arguments: Any) -> dict[str, list[Any]]:
+    """Join the edges and tiers of the arguments with those of the YAML `file`."""
+    known = {key: _as_list(entries) for key, entries in arguments.items()}
+    document = {} if file is None else read_document(Path(file), [(key,) for key in KEYS])
+    if not isinstance(document, Mapping):
+        raise InputError(f"{file} must be YAML with some of the keys {quoted_list(KEYS)}.")
+    for name, entries in document.items():
+        key = match_name(name, KEYS, f"key in {file} called")
+        if key == "tiers" and known[key]:
+            raise InputError(f"Tiers are given both in {file} and beside it. Keep one.")
+        known[key] += _as_list(entries)
+    return known
 
 
 def _learner_settings(method: str, given: Values) -> Values:
-    """The `method` and all its settings."""
+    """Return the `method` with all its settings: those `given`, and the others' defaults."""
     if split_reference(method):
         Resolver().load_code(method)
-    chosen = {"method": choose_learner({"method": method}, DEFAULT_METHOD, (), "environments")}
+    chosen = {"method": choose_learner({"method": method}, method, (), "environments")}
     model = load_learner(chosen).settings_model
     if unused := given.keys() - model.model_fields.keys():
         names = ", ".join(model.model_fields) or "none"
         raise InputError(f"{method} has no setting '{min(unused)}'. It has {names}.")
     try:
-        with _exit_as_error(method):
+        with learning.exit_as_error(method):
             return chosen | model.of(given).model_dump()
     except ValidationError as error:
         raise InputError(describe_errors(error)) from error
 
 
-def _read_dataset(data: pd.DataFrame | _Path, layout: Layout, chosen: Values, seed: int) -> Dataset:
-    """Or a `SettingError`, if the chosen learner cannot learn from it."""
+def _read_dataset(
+    data: pd.DataFrame | _Path, options: TableOptions, chosen: Values, seed: int
+) -> Dataset:
+    notes: list[str] = []
     if isinstance(data, pd.DataFrame):
         table = table_from_frame(data)
     else:
-        table = read_table(Path(data), list(filter(None, [*layout.env, layout.target_column])))
-    learner, method = load_learner(chosen), f"method: {chosen['method']}"
-    dataset = prepare_dataset(table, layout, learner.min_rows, np.random.default_rng(seed))
-    states = dataset.data.states
-    variable_types: set[VariableType] = {"categorical" if n else "continuous" for n in states}
-    try:
-        choose_learner(chosen, DEFAULT_METHOD, variable_types, "environments")
-    except SettingError as error:
-        is_unsuited = (states > 0) != ("categorical" in learner.variable_types)
-        names = np.array(dataset.variables)[is_unsuited]
-        raise SettingError(f"{error} Or give {quoted_list(names)} another --type.") from error
-    if len(dataset.environments) < (2 if learner.interventions == "required" else 1):
-        found = f"only {quoted_list(dataset.environments)}" if dataset.environments else "none"
-        raise SettingError(
-            f"{method} needs two environments, and there is {found}. {' '.join(dataset.notes)}"
-        )
-    if learner.needs_targets and not dataset.data.targets.any():
-        raise SettingError(f"{method} must be told the targets. Use --target or --target-column.")
-    if learner.interventions == "ignored" and len(dataset.environments) > 1:
-        dataset.notes.append(f"{method} ignores environments, and takes all rows for one sample.")
-    return replace(dataset, data=replace(dataset.data, has_all_targets=learner.needs_targets))
-
-
-def _all_knowledge(known: dict[str, list[Any]], file: _Path | None) -> dict[str, list[Any]]:
-    document = {} if file is None else read_document(Path(file), [(key,) for key in KEYS])
-    if not isinstance(document, Mapping):
-        raise SettingError(f"{file} must be YAML with some of the keys {quoted_list(KEYS)}.")
-    for name, entries in document.items():
-        key = match_name(name, KEYS, f"key in {file} called")
-        if key == "tiers" and known[key]:
-            raise SettingError(f"Tiers are given both in {file} and beside it. Keep one.")
-        known = known | {key: [*known[key], *_listed(entries)]}
-    return known
-
-
-def _with_knowledge(dataset: Dataset, known: dict[str, list[Any]]) -> Dataset:
-    if not any(known.values()):
-        return dataset
-    lists = known["require"], known["forbid"], known["tiers"]
-    required, forbidden = read_knowledge(*lists, dataset.variables, dataset.ignored)
-    return replace(dataset, data=replace(dataset.data, required=required, forbidden=forbidden))
-
-
-def _reference_graph(dataset: Dataset, truth: _Path | Iterable[tuple[str, str]]) -> Flags:
-    """The adjacency matrix. How it was read is added to the dataset's notes."""
-    is_file = isinstance(truth, str | PathLike)
-    edges, note = read_edges(Path(str(truth))) if is_file else EdgeList(_listed(truth))
-    dataset.notes.extend([note] if note else [])
-    renamed = aliases(edges, [*dataset.variables, *dataset.ignored])
-    for alias, name in renamed.items():
-        dataset.notes.append(f"Took '{alias}' in the reference graph for '{name}'.")
-    edges = [(renamed.get(source, source), renamed.get(target, target)) for source, target in edges]
-    matrix = matrix_of(edges, dataset.variables, dataset.ignored)
-    if both_ways := (matrix & matrix.T).sum() // 2:
-        dataset.notes.append(
-            f"The reference graph has edges both ways in {both_ways:,} of its pairs. No learnt "
-            "graph has, so each such pair counts 1 in the SHD."
-        )
-    return matrix
-
-
-def _fitted(chosen: Values, data: Data, seed: int, progress: bool) -> EdgeBeliefs:
-    with _exit_as_error(str(chosen["method"])):
-        learner = load_learner(chosen)([chosen], [(seed, 0)], Backend.on("cpu"))
-        if progress:
-            learner.track = with_bar
-        with using_threads(usable_cores()), threadpool_limits(1, "blas"):
-            learner.fit([data])
-        [beliefs] = learner.edge_beliefs()
-    used = vars(beliefs) | {"targets": None if beliefs.targets is None else beliefs.targets[1:]}
-    for name, values in used.items():
-        if values is not None and not np.isfinite(values).all():
-            raise InputError(
-                f"method: {chosen['method']} diverged on this table, and gave NaN or infinity "
-                f"in its {name}."
-            )
-    return beliefs
+        expected = list(filter(None, [*options.env, options.target_column]))
+        table = read_table(Path(data), expected, notes)
+    dataset = prepare_dataset(
+        table, options, load_learner(chosen).min_rows, np.random.default_rng(seed)
+    )
+    return replace(dataset, notes=dataset.notes + notes)
 
 
 def _show_dataset(dataset: Dataset) -> None:

@@ -11,9 +11,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-from ruamel.yaml.reader import Reader
 
 from metatransfer.errors import InputError, InputWarning
+from metatransfer.names import canonical_name
+from metatransfer.tasks.files.text import decode_text, read_bytes, reason_of
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 12
@@ -33,21 +34,22 @@ _SPACE_BESIDE_SYNTAX = re.compile(
     | (?P<space>{_ODD_SPACE})""",
     re.MULTILINE | re.VERBOSE,
 )
+"""Its group `space` is a tab or no-break space from copied text, which is read as a space."""
 
 
 def read_document(path: Path, texts: Collection[Keys] = ()) -> Any:
     """The content of a YAML file."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KB for a YAML file.")
-    return parse(content, str(path), texts)
+        content = read_bytes(path, MAX_BYTES)
+        if len(content) > MAX_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_BYTES // 1024} KB for a YAML file")
+        text = decode_text(content, path)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {reason_of(error)}.") from error
+    return parse(text, str(path), texts)
 
 
-def parse(content: bytes | str, origin: str, texts: Collection[Keys] = ()) -> Any:
+def parse(text: str, origin: str, texts: Collection[Keys] = ()) -> Any:
     """Parse YAML 1.2, in which `1e-2` is a number, a date is text and a repeated key is an error.
 
     Args:
@@ -56,14 +58,14 @@ def parse(content: bytes | str, origin: str, texts: Collection[Keys] = ()) -> An
     parser = YAML(typ="safe", pure=True)
     parser.max_depth = MAX_DEPTH
     try:
-        text = _with_plain_spaces(Reader(content).buffer.removesuffix("\0"))
+        text = _SPACE_BESIDE_SYNTAX.sub(lambda match: " " if match["space"] else match[0], text)
         _check_version(text, origin)
         root = parser.compose(text)
         if root is None:
             return None
         _check_expansion(root, origin)
         _check_commas(root, origin)
-        return parser.constructor.construct_document(_with_text(root, (), texts))
+        return parser.constructor.construct_document(_keep_as_text(root, (), texts))
     except MaxDepthExceededError as error:
         raise InputError(f"{origin} is nested more than {MAX_DEPTH} levels deep.") from error
     except MarkedYAMLError as error:
@@ -74,19 +76,12 @@ def parse(content: bytes | str, origin: str, texts: Collection[Keys] = ()) -> An
         raise InputError(f"{origin}, line {line}: {error.problem[:200]}{context}{hint}") from error
     except InputError:
         raise
-    except YAMLError as error:
-        raise InputError(f"{origin} is not readable YAML in UTF-8: {str(error)[:200]}") from error
-    except (ValueError, TypeError, KeyError, IndexError, AssertionError) as error:
+    except (YAMLError, ValueError, TypeError, KeyError, IndexError, AssertionError) as error:
         raise InputError(f"{origin} is not readable YAML: {str(error)[:200]}") from error
 
 
-def _with_plain_spaces(text: str) -> str:
-    """Tabs and no-break spaces come with text that is copied from a table or a web page."""
-    return _SPACE_BESIDE_SYNTAX.sub(lambda match: " " if match["space"] else match[0], text)
-
-
 def _check_version(text: str, origin: str) -> None:
-    directive = re.search(r"^\ufeff?%YAML +(\S+)", text, re.MULTILINE)
+    directive = re.search(r"^%YAML +(\S+)", text, re.MULTILINE)
     if directive and directive[1] not in ("1.1", "1.2"):
         raise InputError(
             f"{origin} asks for YAML {directive[1][:20]}, and is read as YAML 1.2. Remove its "
@@ -151,15 +146,15 @@ def _is_split_number(first: Node, second: Node) -> bool:
     return touch and is_plain and bool(re.fullmatch(r"[-+]?\d+,\d+(e[-+]?\d+)?", both, re.I))
 
 
-def _with_text(node: Node, keys: Keys, texts: Collection[Keys]) -> Node:
+def _keep_as_text(node: Node, keys: Keys, texts: Collection[Keys]) -> Node:
     """A copy in which dates, and the values under `texts`, are text."""
     marks = node.start_mark, node.end_mark
     if isinstance(node, SequenceNode):
-        entries = [_with_text(entry, keys, texts) for entry in node.value]
+        entries = [_keep_as_text(entry, keys, texts) for entry in node.value]
         return SequenceNode(node.tag, entries, *marks)
     if isinstance(node, MappingNode):
         pairs = [
-            (_with_text(key, keys, ()), _with_text(value, _under(keys, key), texts))
+            (_keep_as_text(key, keys, ()), _keep_as_text(value, _extend_keys(keys, key), texts))
             for key, value in node.value
         ]
         return MappingNode(node.tag, pairs, *marks)
@@ -168,7 +163,7 @@ def _with_text(node: Node, keys: Keys, texts: Collection[Keys]) -> Node:
     return node
 
 
-def _under(keys: Keys, key: Node) -> Keys:
+def _extend_keys(keys: Keys, key: Node) -> Keys:
     if key.tag == f"{_TAG}merge" or not isinstance(key, ScalarNode):
         return keys
-    return (*keys, key.value.strip().casefold())
+    return (*keys, canonical_name(key.value))

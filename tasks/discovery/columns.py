@@ -1,7 +1,8 @@
 """What each column of a table is: numbers, categories, or no variable at all."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -9,14 +10,23 @@ import numpy as np
 import pandas as pd
 
 from metatransfer.errors import SettingError
+from metatransfer.names import quoted_list
 from metatransfer.tasks.core.backend import Floats
-from metatransfer.tasks.files.values import NEVER_LABELS, as_labels, as_numbers, as_text, without
+from metatransfer.tasks.files.values import (
+    NEVER_LABELS,
+    OFTEN_GAPS,
+    as_labels,
+    as_numbers,
+    as_text,
+    mask_words,
+)
 
 ColumnType = Literal["continuous", "categorical", "ignore"]
 TYPES: tuple[ColumnType, ...] = get_args(ColumnType)
 MAX_CATEGORIES = 20
 FEW_VALUES = 10
 """Numbers with no more distinct values are taken for categories."""
+_MAX_NOTES, _MAX_WORDS, _MAX_COLUMNS = 10, 200, 4
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|row)|unnamed.*|column 1)|.*[a-z]I[dD]")
 
 
@@ -39,7 +49,7 @@ class Column:
     missing_words: Mapping[str, int] = field(default_factory=dict)
     is_declared: bool = False
 
-    def ignored(self, reason: str) -> "Column":
+    def ignore(self, reason: str) -> "Column":
         return replace(self, type="ignore", note=reason)
 
 
@@ -54,28 +64,28 @@ def read_column(
 
     `missing` are the words that stand for a gap, in place of the usual ones.
     """
-    column = _parsed(name, cells, point, wanted, missing)
+    column = _parse_cells(name, cells, point, wanted, missing)
     is_gap = np.isnan(column.values)
     words = as_text(cells[is_gap]).value_counts(sort=False)
     column = replace(column, missing_words=dict(words), is_declared=bool(wanted))
     known = column.values[~is_gap]
     if wanted == "ignore":
-        return column.ignored("as asked")
+        return column.ignore("as asked")
     if not len(known) or not np.ptp(known):
-        return column.ignored("it is constant" if len(known) else "it has no values")
+        return column.ignore("it is constant" if len(known) else "it has no values")
     if column.type == "continuous":
         if not wanted and is_identifier(name, known):
-            return column.ignored("it is an identifier")
+            return column.ignore("it is an identifier")
         return column
     if len(column.labels) <= MAX_CATEGORIES:
         return column
     excess = f"it has {len(column.labels):,} categories, and the limit is {MAX_CATEGORIES}"
     if wanted:
         raise SettingError(f"The column '{name}' cannot be categorical: {excess}.")
-    return column.ignored("it is an identifier" if 2 * len(column.labels) > len(cells) else excess)
+    return column.ignore("it is an identifier" if 2 * len(column.labels) > len(cells) else excess)
 
 
-def _parsed(
+def _parse_cells(
     name: str,
     cells: pd.Series,
     point: str,
@@ -85,7 +95,7 @@ def _parsed(
     numbers, others = as_numbers(cells, point)
     if missing is not None:
         sentinels = as_numbers(pd.Series(list(missing), dtype="str"), point)[0]
-        cells = without(as_text(cells), missing).mask(np.isin(numbers, sentinels))
+        cells = mask_words(as_text(cells), missing).mask(np.isin(numbers, sentinels))
         numbers = np.where(cells.isna(), np.nan, numbers)
         others = cells[np.isnan(numbers)].dropna()
     known = numbers[~np.isnan(numbers)]
@@ -103,7 +113,7 @@ def _parsed(
     if missing is None and len(known) and not len(others):
         text = text.mask(np.isnan(numbers) & (text.str.lower() != "none"))
     elif missing is None:
-        text = without(text, NEVER_LABELS)
+        text = mask_words(text, NEVER_LABELS)
     codes, labels = pd.factorize(text)
     return Column(name, "categorical", np.where(codes < 0, np.nan, codes), labels=list(labels))
 
@@ -116,3 +126,30 @@ def is_identifier(name: str, values: Floats) -> bool:
     is_consecutive = steps.all() and np.median(steps) == 1
     counts_up = is_consecutive or (np.diff(values) == 1).mean() > 0.9
     return bool(_IDENTIFIER.fullmatch(name) or counts_up)
+
+
+def note_missing_words(columns: Sequence[Column]) -> Iterator[str]:
+    counts = Counter[str]()
+    for column in columns:
+        counts.update(column.missing_words)
+    words = [word for word, _ in counts.most_common()]
+    for word in words[:_MAX_NOTES]:
+        holders = quoted_list([c.name for c in columns if word in c.missing_words], _MAX_COLUMNS)
+        yield f"Read '{word[:60]}' as missing: {counts[word]:,} of the values in {holders}."
+    if rarer := words[_MAX_NOTES:]:
+        yield f"Read as missing too: {quoted_list(rarer, _MAX_WORDS)}."
+
+
+def note_doubtful_labels(columns: Sequence[Column], point: str, may_be_gaps: bool) -> Iterator[str]:
+    """Labels that often mean a gap, and labels that are the same number."""
+    for column in filter(lambda column: column.labels, columns):
+        labels = pd.Series(column.labels, dtype="str")
+        for label in labels[labels.str.lower().isin(OFTEN_GAPS) & may_be_gaps]:
+            yield (
+                f"Kept '{label}' in '{column.name}' as a label. If it is a gap, give --missing "
+                f"{label}."
+            )
+        numbers, _ = as_numbers(labels, point)
+        is_twin = pd.Series(numbers).duplicated(keep=False) & ~np.isnan(numbers)
+        if is_twin.any():
+            yield f"Kept {quoted_list(list(labels[is_twin]))} in '{column.name}' apart, as typed."

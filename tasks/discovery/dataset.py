@@ -11,17 +11,23 @@ from metatransfer.errors import SettingError
 from metatransfer.names import match_name, quoted_list
 from metatransfer.tasks.core.backend import Flags, Ints
 from metatransfer.tasks.core.graph_data import Data
-from metatransfer.tasks.discovery.column_notes import doubtful_labels, missing_words
-from metatransfer.tasks.discovery.columns import TYPES, Column, ColumnType, read_column
-from metatransfer.tasks.discovery.derived import without_derived
+from metatransfer.tasks.discovery.columns import (
+    TYPES,
+    Column,
+    ColumnType,
+    note_doubtful_labels,
+    note_missing_words,
+    read_column,
+)
+from metatransfer.tasks.discovery.derived import drop_derived
 from metatransfer.tasks.discovery.environments import (
     BLANK,
-    Environments,
-    arranged,
+    TableEnvironments,
+    add_targets,
+    arrange_environments,
     read_environments,
-    with_targets,
 )
-from metatransfer.tasks.discovery.imputation import imputed
+from metatransfer.tasks.discovery.imputation import impute
 from metatransfer.tasks.files.tables import UserTable
 from metatransfer.tasks.files.values import as_text, decimal_point
 
@@ -32,7 +38,7 @@ _MAX_DROPPED = 0.1
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableOptions:
     """What the user says of a table. These are the arguments of `discover`."""
 
     env: Sequence[str] = ()
@@ -65,44 +71,50 @@ class Dataset:
 
 
 def prepare_dataset(
-    table: UserTable, layout: Layout, min_rows: int, random: np.random.Generator
+    table: UserTable, options: TableOptions, min_rows: int, random: np.random.Generator
 ) -> Dataset:
     """`min_rows` is what the learner needs of each environment. `random` fills gaps."""
-    cells, names = _without_blank_rows(table.cells), list(table.cells.columns)
+    cells, names = _drop_blank_rows(table.cells), list(table.cells.columns)
     if len(cells) < MIN_ROWS:
         raise SettingError(f"The table has {len(cells)} rows, and {MIN_ROWS} are needed.")
-    env = list(dict.fromkeys(match_name(name, names, "column") for name in layout.env))
-    target_column = layout.target_column and match_name(layout.target_column, names, "column")
+    env = list(dict.fromkeys(match_name(name, names, "column") for name in options.env))
+    target_column = options.target_column and match_name(options.target_column, names, "column")
     roles = dict.fromkeys(env, "environment") | ({target_column: "target"} if target_column else {})
-    types = {match_name(name, names, "column"): _type(text) for name, text in layout.types.items()}
+    types = {match_name(name, names, "column"): _type(text) for name, text in options.types.items()}
     if both := types.keys() & roles:
         raise SettingError(f"{quoted_list(both)} names the environments, so it takes no type.")
 
     notes: list[str] = []
-    environments = read_environments(cells, env, target_column, layout.missing or (), notes)
+    environments = read_environments(cells, env, target_column, options.missing or (), notes)
     point = decimal_point(table)
     columns = [
-        read_column(name, cells[name], point, types.get(name), layout.missing)
+        read_column(name, cells[name], point, types.get(name), options.missing)
         for name in names
         if name not in roles
     ]
-    environments = with_targets(environments, layout.targets, [c.name for c in columns])
+    environments = add_targets(environments, options.targets, [c.name for c in columns])
     targeted = {name for targets in environments.targets for name in targets or ()}
-    columns = [_checked(column, environments, column.name in targeted) for column in columns]
+    columns = [
+        _ignore_if_uninformative(column, environments, column.name in targeted)
+        for column in columns
+    ]
     _check_variable_count(columns)
-    columns = without_derived(columns, notes)
+    columns = drop_derived(columns, notes)
     used = sorted(_check_variable_count(columns), key=lambda column: column.name)
-    notes += [*missing_words(used), *doubtful_labels(used, point, layout.missing is None)]
+    notes += [
+        *note_missing_words(used),
+        *note_doubtful_labels(used, point, options.missing is None),
+    ]
     if lost := targeted - {column.name for column in used}:
         notes.append(f"These targets are ignored columns: {quoted_list(sorted(lost))}.")
 
     kept = _usable_rows(used, environments.of_rows, table.short_rows, notes)
-    environments = environments.only(kept)
+    environments = environments.keep_rows(kept)
     if BLANK in environments.names and (
         count := environments.sizes[environments.names.index(BLANK)]
     ):
         notes.append(f"The {count:,} rows with a blank environment are kept, as '{BLANK}'.")
-    environments = arranged(environments, layout.baseline, min_rows, notes)
+    environments = arrange_environments(environments, options.baseline, min_rows, notes)
 
     rows = [
         (name, role, int(as_text(cells[name]).isna().sum()), "") for name, role in roles.items()
@@ -121,7 +133,7 @@ def _type(text: str) -> ColumnType:
     return cast(ColumnType, match_name(text, TYPES, "type"))
 
 
-def _without_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
+def _drop_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
     """The index still holds each row's number."""
     blank = cells
     for name in cells:
@@ -129,15 +141,17 @@ def _without_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.drop(blank.index) if len(blank) else cells
 
 
-def _checked(column: Column, environments: Environments, is_target: bool) -> Column:
+def _ignore_if_uninformative(
+    column: Column, environments: TableEnvironments, is_target: bool
+) -> Column:
     """Ignore a column that is mostly missing, or that only restates the environment."""
     if column.type == "ignore" or column.is_declared:
         return column
     if np.isnan(column.values).mean() > 0.5:
-        return column.ignored("over half of its values are missing")
+        return column.ignore("over half of its values are missing")
     ranges = pd.Series(column.values).groupby(environments.of_rows).agg(["min", "max"]).dropna()
     if ranges["min"].equals(ranges["max"]) and not is_target:
-        return column.ignored("it is constant within each environment")
+        return column.ignore("it is constant within each environment")
     return column
 
 
@@ -194,14 +208,14 @@ def _copied_rows(columns: Sequence[Column], environment: Ints) -> Flags:
 
 
 def _data(
-    columns: Sequence[Column], environments: Environments, random: np.random.Generator
+    columns: Sequence[Column], environments: TableEnvironments, random: np.random.Generator
 ) -> Data:
     is_kept = environments.of_rows >= 0
     environment = environments.of_rows[is_kept]
     values = [column.values[is_kept] for column in columns]
     are_categorical = [column.type == "categorical" for column in columns]
     if any(np.isnan(column).any() for column in values):
-        values = imputed(values, are_categorical, environment, random)
+        values = impute(values, are_categorical, environment, random)
     states = np.zeros(len(columns), int)
     for index in np.flatnonzero(are_categorical):
         categories, codes = np.unique(values[index], return_inverse=True)

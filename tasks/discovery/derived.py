@@ -21,7 +21,7 @@ _MAX_UNEXPLAINED = 0.01
 _FLAGS = ({"0", "1"}, {"false", "true"})
 
 
-def without_derived(columns: Sequence[Column], notes: list[str]) -> list[Column]:
+def drop_derived(columns: Sequence[Column], notes: list[str]) -> list[Column]:
     """With one-hot columns merged, and copies and formulas ignored. A declared column stays."""
     by_name = {column.name: column for column in columns}
 
@@ -30,14 +30,14 @@ def without_derived(columns: Sequence[Column], notes: list[str]) -> list[Column]
 
     for group in _one_hot_groups(used()):
         names = [column.name for column in group]
-        merged = _merged(group, by_name.keys() - names)
-        by_name |= {c.name: c.ignored(f"it is merged into '{merged.name}'") for c in group}
+        merged = _merge_flags(group, by_name.keys() - names)
+        by_name |= {c.name: c.ignore(f"it is merged into '{merged.name}'") for c in group}
         by_name[merged.name] = merged
         notes.append(f"Merged the indicators {quoted_list(names)} into '{merged.name}'.")
     for find in (_copies, _formulas):
         for column, sources in find(used()):
             reason = f"it can be computed from {quoted_list([c.name for c in sources])}"
-            by_name[column.name] = column.ignored(reason)
+            by_name[column.name] = column.ignore(reason)
             notes.append(f"Ignored '{column.name}': {reason}. Give it a --type to keep it.")
     numbers = [column for column in used() if column.type == "continuous"]
     correlations = _sample(numbers).corr(min_periods=_LEAST_ROWS).abs().to_numpy()
@@ -85,7 +85,7 @@ def _one_hot_groups(columns: Sequence[Column]) -> Iterator[list[Column]]:
         flags = [flag for flag in flags if flag.name not in done]
 
 
-def _merged(group: Sequence[Column], other_names: set[str]) -> Column:
+def _merge_flags(group: Sequence[Column], other_names: set[str]) -> Column:
     names = [column.name for column in group]
     name = _prefix(group) if _prefix(group) not in {"", *other_names, *names} else "/".join(names)
     is_on = np.stack([_is_on(column) for column in group])

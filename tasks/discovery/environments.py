@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from metatransfer.errors import SettingError
-from metatransfer.names import fold_case, match_name, quoted_list, tidy
+from metatransfer.names import fold_case, list_in_words, match_name, quoted_list, tidy
 from metatransfer.tasks.core.backend import Flags, Ints
-from metatransfer.tasks.files.values import as_labels, without
+from metatransfer.tasks.files.values import as_labels, mask_words
 
 BLANK, CONTROL, EVERYTHING = "(blank)", "(control)", "all rows"
 SMALL = 30
@@ -25,7 +25,7 @@ Targets = frozenset[str]
 
 
 @dataclass(frozen=True)
-class Environments:
+class TableEnvironments:
     """Groups of rows.
 
     Attributes:
@@ -41,10 +41,10 @@ class Environments:
     def sizes(self) -> Ints:
         return np.bincount(self.of_rows[self.of_rows >= 0], minlength=len(self.names))
 
-    def only(self, rows: Flags) -> "Environments":
+    def keep_rows(self, rows: Flags) -> "TableEnvironments":
         return replace(self, of_rows=np.where(rows, self.of_rows, -1))
 
-    def grouped(self, groups: Sequence[Sequence[int]], names: Sequence[str]) -> "Environments":
+    def merge(self, groups: Sequence[Sequence[int]], names: Sequence[str]) -> "TableEnvironments":
         """Each group of environments as one. Rows of any other are then in none."""
         index = np.full(len(self.names) + 1, -1)
         targets: list[Targets | None] = []
@@ -52,7 +52,7 @@ class Environments:
             index[list(members)] = number
             known = [own for member in members if (own := self.targets[member]) is not None]
             targets.append(Targets().union(*known) if known else None)
-        return Environments(index[self.of_rows], names, targets)
+        return TableEnvironments(index[self.of_rows], names, targets)
 
 
 def read_environments(
@@ -61,7 +61,7 @@ def read_environments(
     target_column: str | None,
     missing: Collection[str],
     notes: list[str],
-) -> Environments:
+) -> TableEnvironments:
     """From the columns `env` and `target_column`, either of which may be lacking."""
     labels = _labels(cells[list(env)], missing) if env else pd.Series(EVERYTHING, cells.index)
     if target_column is None:
@@ -71,8 +71,8 @@ def read_environments(
                 f"{quoted_list(env)} has {len(names):,} values in {len(cells):,} rows, so it names "
                 "no environments. Choose a column such as a site, a batch or a condition."
             )
-        return Environments(of_rows, list(names), [None] * len(names))
-    texts = without(as_labels(cells[target_column]), missing).fillna("")
+        return TableEnvironments(of_rows, list(names), [None] * len(names))
+    texts = mask_words(as_labels(cells[target_column]), missing).fillna("")
     variables = [name for name in cells.columns if name not in (*env, target_column)]
     meanings = _read_targets(texts.unique(), variables, target_column, notes)
     frame = pd.DataFrame({"label": labels, "target": texts.map(lambda text: meanings[text][0])})
@@ -80,7 +80,7 @@ def read_environments(
     distinct = frame.drop_duplicates()
     is_shared = distinct["label"].duplicated(keep=False)
     combined = distinct["label"].mask(is_shared, distinct["label"] + " / " + distinct["target"])
-    return Environments(
+    return TableEnvironments(
         frame.groupby(["label", "target"], sort=False).ngroup().to_numpy(),
         list(combined if env else distinct["target"]),
         [targets[name] for name in distinct["target"]],
@@ -89,7 +89,7 @@ def read_environments(
 
 def _labels(cells: pd.DataFrame, missing: Collection[str]) -> pd.Series:
     """Several columns of 0 and 1 give the names of those that are 1."""
-    texts = pd.DataFrame({name: without(as_labels(cells[name]), missing) for name in cells})
+    texts = pd.DataFrame({name: mask_words(as_labels(cells[name]), missing) for name in cells})
     texts = texts.fillna(BLANK)
     groups = texts.groupby(list(texts), sort=False).ngroup().to_numpy()
     distinct = texts.drop_duplicates().to_numpy()
@@ -140,9 +140,11 @@ def _is_control(word: str) -> bool:
     return not word.strip() or bool(_CONTROL_WORDS.fullmatch(fold_case(word)))
 
 
-def with_targets(
-    environments: Environments, given: Mapping[str, str | Sequence[str]], variables: Sequence[str]
-) -> Environments:
+def add_targets(
+    environments: TableEnvironments,
+    given: Mapping[str, str | Sequence[str]],
+    variables: Sequence[str],
+) -> TableEnvironments:
     targets = list(environments.targets)
     for label, names in given.items():
         index = _index_of(label, environments)
@@ -152,9 +154,9 @@ def with_targets(
     return replace(environments, targets=targets)
 
 
-def arranged(
-    environments: Environments, baseline: object, min_rows: int, notes: list[str]
-) -> Environments:
+def arrange_environments(
+    environments: TableEnvironments, baseline: object, min_rows: int, notes: list[str]
+) -> TableEnvironments:
     """With the baseline first, small ones pooled, and none of fewer than `min_rows` rows."""
     sizes, names, targets = environments.sizes, environments.names, environments.targets
     if baseline is None:
@@ -169,7 +171,7 @@ def arranged(
         is_poolable = sizes[index] < SMALL and targets[index] is not None
         pools.setdefault(targets[index] if is_poolable else index, []).append(index)
     groups = [group for group in pools.values() if sizes[group].sum() >= min_rows]
-    labels = [_pool_name(group, environments) for group in groups]
+    labels = [list_in_words((names[e] for e in group), limit=1) for group in groups]
     if pooled := sum(len(group) for group in groups if len(group) > 1):
         notes.append(f"Pooled {pooled:,} small environments with others of the same targets.")
     if rest := [names[e] for g in pools.values() if sizes[g].sum() < min_rows for e in g]:
@@ -181,14 +183,9 @@ def arranged(
         raise SettingError(
             f"There are {len(groups):,} environments, and the limit is {MAX_ENVIRONMENTS:,}."
         )
-    return environments.grouped(groups, labels)
+    return environments.merge(groups, labels)
 
 
-def _pool_name(group: Sequence[int], environments: Environments) -> str:
-    others = f" and {len(group) - 1:,} more" if len(group) > 1 else ""
-    return environments.names[group[0]] + others
-
-
-def _index_of(label: object, environments: Environments) -> int:
+def _index_of(label: object, environments: TableEnvironments) -> int:
     text = str(label).removesuffix(".0") if str(label) not in environments.names else str(label)
     return environments.names.index(match_name(text or BLANK, environments.names, "environment"))

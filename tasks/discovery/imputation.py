@@ -13,7 +13,7 @@ _PRIOR_ROWS = 1
 """An environment's mean is drawn towards the overall one as if by so many rows."""
 
 
-def imputed(
+def impute(
     columns: Sequence[Floats],
     are_categorical: Sequence[bool],
     environment: Ints,
@@ -31,13 +31,13 @@ def imputed(
             column, is_gap = filled[index], gaps[index]
             levels = np.unique(column)
             response = column[:, None] == levels if are_categorical[index] else column[:, None]
-            predicted = _predicted(np.hstack(terms), response, ~is_gap, environment)
+            predicted = _predict(np.hstack(terms), response, ~is_gap, environment)
             if are_categorical[index]:
                 chances = predicted[is_gap].clip(min=1e-3).cumsum(axis=1)
                 draws = random.random((len(chances), 1)) * chances[:, -1:]
                 column[is_gap] = levels[(draws > chances).sum(axis=1)]
             else:
-                column[is_gap] = _from_donors(column, predicted[:, 0], is_gap, random)
+                column[is_gap] = _draw_from_donors(column, predicted[:, 0], is_gap, random)
     return filled
 
 
@@ -57,7 +57,7 @@ def _terms(column: Floats, is_categorical: bool) -> Floats:
     return np.column_stack([standard, abs(standard - 0.6), abs(standard + 0.6)])
 
 
-def _predicted(terms: Floats, response: Floats, is_seen: Flags, environment: Ints) -> Floats:
+def _predict(terms: Floats, response: Floats, is_seen: Flags, environment: Ints) -> Floats:
     """A regression on the rows that are seen, with a level for each environment."""
     both = np.hstack([terms, response])
     overall = both[is_seen].mean(axis=0)
@@ -72,7 +72,7 @@ def _predicted(terms: Floats, response: Floats, is_seen: Flags, environment: Int
     return both[:, :count] @ slopes + means[environment, count:] + overall[count:]
 
 
-def _from_donors(
+def _draw_from_donors(
     column: Floats, predicted: Floats, is_gap: Flags, random: np.random.Generator
 ) -> Floats:
     """The value of one of the rows whose predictions are nearest."""

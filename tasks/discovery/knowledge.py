@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -13,38 +14,31 @@ import numpy as np
 from metatransfer.errors import SettingError
 from metatransfer.names import match_name, quoted_list
 from metatransfer.tasks.core.backend import Flags
-from metatransfer.tasks.files.reference_graph import read_edges
+from metatransfer.tasks.discovery.dataset import Dataset
+from metatransfer.tasks.files.reference_graph import Edge, find_aliases, matrix_of, read_edges
 
 KEYS = ("require", "forbid", "tiers")
 _ARROW = re.compile(r"-+>|→")
 
 
-class Knowledge(NamedTuple):
-    """Each is [d, d]. The reverse of a required edge is forbidden."""
+def add_knowledge(dataset: Dataset, known: Mapping[str, Sequence[Any]]) -> Dataset:
+    """Return the dataset with the required and forbidden edges that `known` lists under `KEYS`.
 
-    required: Flags
-    forbidden: Flags
-
-
-def read_knowledge(
-    require: Iterable[Any],
-    forbid: Iterable[Any],
-    tiers: Iterable[Any],
-    variables: Sequence[str],
-    ignored: Sequence[str],
-) -> Knowledge:
-    """An edge is a pair, `a,b`, `a -> b` or a file of edges. A tier is a list, or `a,b,c`.
-
-    What is said of an `ignored` column has no effect, but no edge of one can be required.
+    An edge is a pair, `a,b`, `a -> b` or a file of edges. A tier is a list, or `a,b,c`. The reverse
+    of a required edge is forbidden. An ignored column may be named, but not in a required edge.
     """
+    if not any(known.values()):
+        return dataset
+    variables, ignored = dataset.variables, dataset.ignored
     names = [*variables, *ignored]
-    required, forbidden = (_matrix(edges, names) for edges in (require, forbid))
+    required = _matrix(known["require"], names, dataset.notes)
+    forbidden = _matrix(known["forbid"], names, dataset.notes)
     if (ends := (required | required.T)[len(variables) :].any(axis=1)).any():
         raise SettingError(
             f"An edge of '{ignored[int(ends.argmax())]}' is required, which is ignored."
         )
     times = np.full(len(names), np.nan)
-    for time, tier in enumerate(tiers):
+    for time, tier in enumerate(known["tiers"]):
         for index in _indices(tier, names):
             if times[index] < time:
                 raise SettingError(f"'{names[index]}' is in two tiers.")
@@ -61,12 +55,33 @@ def read_knowledge(
         )
     forbidden |= (times[:, None] > times) | required.T
     used = slice(len(variables))
-    return Knowledge(required[used, used], forbidden[used, used])
+    data = replace(dataset.data, required=required[used, used], forbidden=forbidden[used, used])
+    return replace(dataset, data=data)
 
 
-def _matrix(edges: Iterable[Any], names: Sequence[str]) -> Flags:
+def read_truth(dataset: Dataset, truth: str | PathLike[str] | Iterable[Edge]) -> Flags:
+    """Return a reference graph's adjacency matrix, and add to the notes how it was read."""
+    if isinstance(truth, str | PathLike):
+        edges, note = read_edges(Path(truth), dataset.notes)
+        dataset.notes.extend([note] if note else [])
+    else:
+        edges = list(truth)
+    renamed = find_aliases(edges, [*dataset.variables, *dataset.ignored])
+    for alias, name in renamed.items():
+        dataset.notes.append(f"Took '{alias}' in the reference graph for '{name}'.")
+    edges = [(renamed.get(source, source), renamed.get(target, target)) for source, target in edges]
+    matrix = matrix_of(edges, dataset.variables, dataset.ignored)
+    if both_ways := (matrix & matrix.T).sum() // 2:
+        dataset.notes.append(
+            f"The reference graph has edges both ways in {both_ways:,} of its pairs. No learnt "
+            "graph has, so each such pair counts 1 in the SHD."
+        )
+    return matrix
+
+
+def _matrix(edges: Iterable[Any], names: Sequence[str], notes: list[str]) -> Flags:
     matrix = np.zeros((len(names), len(names)), bool)
-    for edge in _with_files_read(edges):
+    for edge in _expand_files(edges, notes):
         ends = _indices(edge, names)
         if len(ends) != 2 or ends[0] == ends[1]:
             raise SettingError(f"An edge is two columns, as in cause,effect. Not {edge!r:.100}.")
@@ -74,10 +89,10 @@ def _matrix(edges: Iterable[Any], names: Sequence[str]) -> Flags:
     return matrix
 
 
-def _with_files_read(edges: Iterable[Any]) -> Iterator[Any]:
+def _expand_files(edges: Iterable[Any], notes: list[str]) -> Iterator[Any]:
     for edge in edges:
         if isinstance(edge, PathLike) or (isinstance(edge, str) and _is_path(edge)):
-            yield from read_edges(Path(edge)).edges
+            yield from read_edges(Path(edge), notes).edges
         else:
             yield edge
 

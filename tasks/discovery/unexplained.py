@@ -1,11 +1,13 @@
 """What the data show and a learnt graph does not explain. These checks suit any learner."""
 
 import numpy as np
+import pandas as pd
 from scipy.stats import norm, rankdata
 
 from metatransfer.tasks.common.dags.cycles import reachable
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.graph_data import Data
+from metatransfer.tasks.discovery.learning import TableBeliefs
 from metatransfer.tasks.graphs.learners.order_search.features import Features, piecewise_linear
 from metatransfer.tasks.graphs.learners.order_search.shifts import Environments
 
@@ -18,7 +20,24 @@ _LEAST_SHIFT = 0.5
 """In standard deviations of the baseline's normal scores."""
 
 
-def dependent_pairs(data: Data, possible: Flags) -> Floats:
+def find_unexplained(beliefs: TableBeliefs, likely: float, decided: float) -> pd.DataFrame:
+    """Return the dependences and shifts that the graph does not explain, as rows of three words.
+
+    The graph joins the pairs above `likely`, either way unless one direction is above `decided`.
+    """
+    dataset = beliefs.dataset
+    names, environments = dataset.variables, list(dataset.environments)
+    possible = (beliefs.joined > likely) & (decided >= beliefs.directed.T)
+    is_confounded = beliefs.confounded > likely
+    correlations = np.triu(_dependent_pairs(dataset.data, possible) * ~is_confounded)
+    pairs = sorted(np.argwhere(correlations).tolist(), key=lambda p: -correlations[p[0], p[1]])
+    rows = [(names[a], "depends on", names[b]) for a, b in pairs]
+    for environment, variable in _shifts_without_path(dataset.data, possible):
+        rows.append((names[variable], "moves in", environments[environment]))
+    return pd.DataFrame(rows, columns=["variable", "finding", "other"])
+
+
+def _dependent_pairs(data: Data, possible: Flags) -> Floats:
     """[d, d]. The correlation that is left between variables which the graph does not join.
 
     `possible` has an edge of open direction both ways. A pair gets 0 unless it is clearly dependent
@@ -63,7 +82,7 @@ def _residual_correlations(features: Features, environments: Environments, given
     )
 
 
-def shifts_without_path(data: Data, possible: Flags) -> Ints:
+def _shifts_without_path(data: Data, possible: Flags) -> Ints:
     """Each (environment, variable) where a number has moved, and no given target leads to it."""
     sources, targets = np.nonzero(possible)
     paths = reachable(sources, targets, len(possible))

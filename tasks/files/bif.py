@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from metatransfer.errors import SettingError
-from metatransfer.names import closest_name
+from metatransfer.names import closest_name, fold_case
 from metatransfer.tasks.common.dags.families import MAX_STATES, MAX_VARIABLES
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.inputs import Locate
-from metatransfer.tasks.files.text import decoded, read_bytes, reason_of
+from metatransfer.tasks.files.text import decode_text, read_bytes, reason_of
 
 STANDARD = ("asia", "earthquake", "cancer", "sachs", "child", "alarm")
 MAX_BYTES = 8 * 2**20
@@ -37,7 +37,7 @@ _ENTRY = re.compile(r"(?:(table|default)\b|\((.*)\))(.*)", re.IGNORECASE)
 _States = Mapping[str, Sequence[str]]
 
 
-def read_network(name: str, locate: Locate) -> bytes:
+def read_network(name: str, locate: Locate, notes: list[str] | None = None) -> bytes:
     """A list of nodes in causal order, each with its `name`, `parents` and `table`."""
     is_standard = name.casefold() in STANDARD
     shipped = _standard_path(name.casefold()) if is_standard else None
@@ -51,7 +51,7 @@ def read_network(name: str, locate: Locate) -> bytes:
     if len(content) > MAX_BYTES:
         raise SettingError(f"network: {name} is larger than the limit of {MAX_BYTES >> 20} MB.")
     try:
-        return _parse(content)
+        return _parse(decode_text(content, name, notes))
     except ValueError as error:
         raise SettingError(f"network: {name} is not a usable BIF file: {error}.") from error
 
@@ -67,8 +67,8 @@ def _standard_path(name: str) -> Path:
 
 
 @lru_cache(maxsize=64)
-def _parse(content: bytes) -> bytes:
-    blocks = list(_blocks(decoded(content)))
+def _parse(text: str) -> bytes:
+    blocks = list(_blocks(text))
     states = _variables([(head, body) for keyword, head, body in blocks if keyword == "variable"])
     nodes: dict[str, dict[str, Any]] = {}
     room = MAX_PROBABILITIES
@@ -79,7 +79,7 @@ def _parse(content: bytes) -> bytes:
         room -= math.prod(len(states[variable]) for variable in (name, *parents))
         if room < 0:
             raise ValueError(f"its tables are over the limit of {MAX_PROBABILITIES:,} numbers")
-        table = _normalised(_table(name, parents, body, states), name, parents, states)
+        table = _normalise(_table(name, parents, body, states), name, parents, states)
         nodes[name] = {"name": name, "parents": parents, "table": table.tolist()}
     if lacking := states.keys() - nodes.keys():
         raise ValueError(f"'{min(lacking)}' has no probability block")
@@ -133,7 +133,7 @@ def _index(word: str, names: Sequence[str]) -> int | None:
     """Letter case counts only where it tells two names apart."""
     if word in names:
         return names.index(word)
-    alike = [index for index, name in enumerate(names) if name.casefold() == word.casefold()]
+    alike = [index for index, name in enumerate(names) if fold_case(name) == fold_case(word)]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -191,7 +191,7 @@ def _row_number(labels: str, name: str, parents: Sequence[str], states: _States)
     return row
 
 
-def _normalised(table: Floats, name: str, parents: Sequence[str], states: _States) -> Floats:
+def _normalise(table: Floats, name: str, parents: Sequence[str], states: _States) -> Floats:
     """[combinations of parents, states]. Each row sums to 1."""
     rows = table.T
     sums = rows.sum(axis=1, keepdims=True)

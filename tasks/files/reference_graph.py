@@ -16,7 +16,7 @@ from metatransfer.names import fold_case, match_name, quoted_list
 from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.files.bif import read_network
 from metatransfer.tasks.files.tables import UserTable, read_table
-from metatransfer.tasks.files.text import decoded, read_bytes, reason_of
+from metatransfer.tasks.files.text import decode_text, read_bytes, reason_of
 from metatransfer.tasks.files.values import as_numbers, as_text, decimal_point
 
 MAX_BYTES = 16 * 2**20
@@ -41,17 +41,18 @@ class EdgeList(NamedTuple):
     note: str = ""
 
 
-def read_edges(path: Path) -> EdgeList:
+def read_edges(path: Path, notes: list[str] | None = None) -> EdgeList:
     if path.name.lower().endswith((".bif", ".bif.gz")):
-        nodes = json.loads(read_network(str(path), Path))
+        nodes = json.loads(read_network(str(path), Path, notes))
         return EdgeList([(parent, node["name"]) for node in nodes for parent in node["parents"]])
     try:
         content = read_bytes(path, MAX_BYTES)
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is over the limit of {MAX_BYTES >> 20} MB for a graph")
-        lines = [line for line in decoded(content).splitlines() if len(line) < _MAX_LINE]
+        text = decode_text(content, path.name, notes)
     except (OSError, ValueError) as error:
         raise SettingError(f"Cannot read {path}: {reason_of(error)}.") from error
+    lines = [line for line in text.splitlines() if len(line) < _MAX_LINE]
     if other := next(filter(_OTHER_LINK.search, lines), None):
         raise SettingError(f"{path}: write '{other.strip()[:60]}' as an edge such as a -> b.")
     arrows = [(match[1], match[2]) for match in map(_ARROW.fullmatch, lines) if match]
@@ -60,7 +61,7 @@ def read_edges(path: Path) -> EdgeList:
 
 def _from_table(path: Path) -> EdgeList:
     """From a table with a column for each end of an edge, or else from an adjacency matrix."""
-    table = read_table(path, [source for source, _ in _EDGE_HEADERS])
+    table = read_table(path, [source for source, _ in _EDGE_HEADERS], notes=[])  # already noted
     cells = table.cells.apply(as_text).dropna(how="all").dropna(how="all", axis=1)
     names = {fold_case(name): name for name in table.cells}
     for ends in _EDGE_HEADERS:
@@ -113,7 +114,7 @@ def _from_matrix(path: Path, table: UserTable, cells: pd.DataFrame) -> list[Edge
     return [(sources[a], cells.columns[b]) for a, b in np.argwhere(weights.to_numpy())]
 
 
-def aliases(edges: Iterable[Edge], columns: Sequence[str]) -> dict[str, str]:
+def find_aliases(edges: Iterable[Edge], columns: Sequence[str]) -> dict[str, str]:
     """Match nodes that no column names to unused columns, where one is a prefix of the other.
 
     Ambiguous matches are left out.

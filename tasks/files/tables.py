@@ -16,7 +16,7 @@ from pyarrow import parquet
 
 from metatransfer.errors import SettingError
 from metatransfer.names import fold_case, tidy
-from metatransfer.tasks.files.text import decoded, read_bytes, reason_of
+from metatransfer.tasks.files.text import decode_text, read_bytes, reason_of
 
 MAX_BYTES = 2**29
 MAX_COLUMNS = 1000
@@ -35,7 +35,9 @@ class UserTable:
     """Rows with too few values, which `cells` lacks."""
 
 
-def read_table(path: Path, expected: Collection[str] = ()) -> UserTable:
+def read_table(
+    path: Path, expected: Collection[str] = (), notes: list[str] | None = None
+) -> UserTable:
     """Read a file. `expected` are column names that tell the header from a title above it."""
     try:
         if path.is_dir() or _magic_bytes(path) == b"PAR1":
@@ -44,7 +46,7 @@ def read_table(path: Path, expected: Collection[str] = ()) -> UserTable:
             return table_from_frame(stored.read().to_pandas(self_destruct=True))
         if _magic_bytes(path) in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
             raise SettingError("it is a workbook or an archive. Save the table as CSV")
-        return _read_text(_in_utf8(path), expected)
+        return _parse_text(_read_as_utf8(path, notes), expected)
     except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
         raise SettingError(f"Cannot read {path}: {reason_of(error)}.") from error
 
@@ -70,14 +72,14 @@ def _magic_bytes(path: Path) -> bytes:
         return file.read(4)
 
 
-def _in_utf8(path: Path) -> bytes:
+def _read_as_utf8(path: Path, notes: list[str] | None) -> bytes:
     content = read_bytes(path, MAX_BYTES)
     if len(content) > MAX_BYTES:
         raise SettingError(f"it is over the limit of {MAX_BYTES >> 20} MB. Save it as Parquet")
-    return decoded(content).encode()
+    return decode_text(content, path.name, notes).encode()
 
 
-def _read_text(content: bytes, expected: Collection[str]) -> UserTable:
+def _parse_text(content: bytes, expected: Collection[str]) -> UserTable:
     with io.TextIOWrapper(io.BytesIO(content), "utf-8") as file:
         head = [line.lstrip("\ufeff") for line in itertools.islice(file, _HEAD_LINES)]
         lines = len(head) + sum(1 for _ in file)

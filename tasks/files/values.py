@@ -45,10 +45,10 @@ def as_text(column: pd.Series) -> pd.Series:
 
 def as_text_or_gap(column: pd.Series) -> pd.Series:
     """For a column that holds no labels, in which `NA` and the like are missing too."""
-    return without(as_text(column), NEVER_LABELS + OFTEN_GAPS)
+    return mask_words(as_text(column), NEVER_LABELS + OFTEN_GAPS)
 
 
-def without(text: pd.Series, words: Collection[str]) -> pd.Series:
+def mask_words(text: pd.Series, words: Collection[str]) -> pd.Series:
     """With these words missing, in any letter case."""
     return text.mask(text.str.lower().isin([word.lower() for word in words]))
 

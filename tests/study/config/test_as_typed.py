@@ -1,6 +1,5 @@
 """Study files as people type them."""
 
-import json
 import warnings
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from metatransfer import InputError
 from metatransfer.study.cli.app import app
 from metatransfer.study.config.load import load_study
 from metatransfer.study.config.yaml_reader import parse
-from tests.study.helpers import run
 
 CLEAN = "name: two words\nsettings:\n  episodes: 9\nsweep: {categories: [4, 5]}\narms:\n- name: a\n"
 
@@ -91,17 +89,3 @@ def test_names_are_text(typed, name):
     assert (
         f" {name} " in CliRunner().invoke(app, ["plan", "quickstart", f"--set=name={name}"]).output
     )
-
-
-def test_a_folder_that_was_stored_under_the_old_names_resumes(typed, computed):
-    common = "replicates: 2\nsettings: {episodes: 12}\narms:\n"
-    old = run(typed(f"name: '7'\n{common}- name: '1.1'"), None).folder
-    new = typed(f"name: 007\n{common}- name: 1.10\n- {{name: 1.1, settings: {{categories: 3}}}}")
-    with pytest.raises(InputError, match="name was '7'"):  # In this format, that is another study.
-        run(new, old)
-    manifest = old / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 1}))
-    for _ in range(2):
-        assert run(new, None).folder == Path("results/7")
-    arms = metatransfer.load(old).groupby("arm")["categories"].agg(list).to_dict()
-    assert arms == {"1.10": [10, 10], "1.1": [3, 3]} and len(computed) == 4

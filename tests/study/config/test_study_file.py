@@ -99,7 +99,7 @@ def test_files_as_people_type_them_give_the_same_cells(tmp_path, content):
         ("seed: !!python/object/apply:os.getpid []", "line 1"),
         ("", "not a study"),
         ("- 1", "not a study"),
-        (b"name: caf\xe9", "UTF-8"),
+        (b"\xff\x81\x00", "not text.*UTF-8"),
         pytest.param("seed: " + "[" * 5000, "nested more than", id="deep"),
         pytest.param("#" * 300_000, "over the limit", id="long"),
         pytest.param(ALIAS_BOMB, "expands to over", id="aliases"),

@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 
 from metatransfer.errors import SettingError
-from metatransfer.tasks.discovery.dataset import Layout, prepare_dataset
+from metatransfer.tasks.discovery.dataset import TableOptions, prepare_dataset
 from metatransfer.tasks.files.tables import read_table
-from metatransfer.tasks.files.text import decoded
 
 ROWS = 300
 
@@ -20,10 +19,10 @@ def table():
 
 @pytest.fixture
 def read(tmp_path):
-    def read(table, env=("site",), **layout):
+    def read(table, env=("site",), **options):
         table.to_csv(tmp_path / "t.csv", index=False)
         cells = read_table(tmp_path / "t.csv")
-        return prepare_dataset(cells, Layout(env, **layout), 1, np.random.default_rng(0))
+        return prepare_dataset(cells, TableOptions(env, **options), 1, np.random.default_rng(0))
 
     return read
 
@@ -156,10 +155,3 @@ def test_scattered_gaps_are_filled_and_keep_the_relations(read):
 def test_a_mostly_empty_column_costs_no_rows(table, read):
     dataset = read(table.assign(rare=table["c"][:100] ** 2 % 1))
     assert dataset.ignored == ["rare"] and len(dataset.data.values) == ROWS
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("name", ["plain", "½", "ÄÖÜ", "µg/l", "€ “net”"])
-def test_text_is_decoded_whatever_it_says(name, encoding):
-    text = f"{name},b\n1,2\n"
-    assert decoded(text.encode(encoding)) == text

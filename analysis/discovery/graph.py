@@ -1,0 +1,58 @@
+"""The tables of a discovery, and the pairs of variables that count as joined or open."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+DECIDED, _LEANING, LIKELY = 0.9, 2 / 3, 0.5
+"""Above these beliefs, chosen by hand, an edge is decided, leaning, and more likely than not."""
+
+
+@dataclass(frozen=True, eq=False)
+class LearntGraph:
+    """The data that the verdict, the tables and the drawing read. `Discovery` describes each."""
+
+    edges: pd.DataFrame
+    targets: pd.DataFrame
+    columns: pd.DataFrame
+    environments: Mapping[str, int]
+    notes: Sequence[str]
+    scores: pd.DataFrame | None
+    method: str
+    assumptions: Sequence[tuple[str, str]]
+    unexplained: pd.DataFrame
+
+    @property
+    def next_intervention(self) -> str | None:
+        """The variable that has most of the open directions. None if none is open."""
+        pairs = open_pairs(self)
+        doubts = pd.concat([pairs.set_index(end)["belief"].rsub(1) for end in ("source", "target")])
+        return str(doubts.groupby(level=0).sum().idxmax()) if len(pairs) else None
+
+
+def pairs_above(discovery: LearntGraph, column: str) -> pd.DataFrame:
+    """Each pair whose `column` is above one half, once, in its likelier direction."""
+    pairs = discovery.edges[discovery.edges[column] > LIKELY]
+    ends = pd.Series(
+        map(frozenset, zip(pairs["source"], pairs["target"], strict=True)), dtype=object
+    )
+    return pairs[~ends.duplicated().to_numpy()]
+
+
+def adjacent_pairs(discovery: LearntGraph) -> pd.DataFrame:
+    """The joined pairs, each with a `state`."""
+    pairs = pairs_above(discovery, "joined")
+    return pairs.assign(state=[_state(belief) for belief in pairs["belief"]])
+
+
+def open_pairs(discovery: LearntGraph) -> pd.DataFrame:
+    """The joined pairs whose direction is in doubt, whether or not the edge itself is."""
+    pairs = pairs_above(discovery, "joined")
+    return pairs[pairs["belief"] <= DECIDED * pairs["joined"]]
+
+
+def _state(belief: float) -> str:
+    if belief > DECIDED:
+        return "decided"
+    return "leaning" if belief > _LEANING else "undecided"

@@ -1,0 +1,162 @@
+"""Running a learner on a dataset, and putting its beliefs into tables."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from metatransfer.errors import SettingError, Stopped
+from metatransfer.names import quoted_list
+from metatransfer.tasks.common.dags.metrics import accuracy
+from metatransfer.tasks.core.backend import Backend, Flags, Floats
+from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs, VariableType
+from metatransfer.tasks.core.loader import split_reference
+from metatransfer.tasks.core.registry import GRAPH_LEARNERS
+from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.discovery.dataset import Dataset
+from metatransfer.tasks.graphs.learners.base import Track
+from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
+
+DEFAULT_METHOD = "model_averaging"
+
+
+@dataclass(frozen=True)
+class TableBeliefs:
+    """What a learner believes about a dataset, given what the user knows, to two decimals.
+
+    Attributes:
+        directed, joined: [d, d]. The belief in each edge, and in an edge either way.
+        confounded: [d, d]. The belief in a hidden cause instead. NaN if the learner cannot tell.
+        changed: [environments - 1, d]. The belief that a mechanism differs from the baseline's.
+            NaN if the learner cannot tell.
+        from_data: [d, d]. The belief in each edge if none is required. None unless some are.
+    """
+
+    dataset: Dataset
+    directed: Floats
+    joined: Floats
+    confounded: Floats
+    changed: Floats
+    from_data: Floats | None
+
+    def edge_table(self, truth: Flags | None) -> pd.DataFrame:
+        """Return a row for every ordered pair, the most believed edge first."""
+        matrices = {"belief": self.directed, "joined": self.joined, "true_edge": truth}
+        matrices["confounded"] = self.confounded
+        if self.from_data is not None:
+            matrices |= {"required": self.dataset.data.required, "belief_from_data": self.from_data}
+        names = np.array(self.dataset.variables)
+        source, target = np.nonzero(~np.eye(len(names), dtype=bool))
+        columns = {name: m[source, target] for name, m in matrices.items() if m is not None}
+        edges = pd.DataFrame({"source": names[source], "target": names[target], **columns})
+        return edges.sort_values("belief", ascending=False, kind="stable", ignore_index=True)
+
+    def target_table(self) -> pd.DataFrame:
+        """Return a row for each variable in each environment but the baseline."""
+        levels: Any = [list(self.dataset.environments)[1:], self.dataset.variables]
+        pairs = pd.MultiIndex.from_product(levels, names=["environment", "variable"])
+        # What the baseline intervenes on differs in every other environment.
+        given = self.dataset.data.targets[1:] | self.dataset.data.targets[0]
+        return pairs.to_frame(False).assign(belief=self.changed.ravel(), given=given.ravel())
+
+    def score_table(self, truth: Flags, cutoffs: Sequence[float]) -> pd.DataFrame:
+        """Score the graph of the beliefs above each cutoff, and the empty one, against `truth`."""
+        graphs = {f"beliefs above {cutoff}": self.directed > cutoff for cutoff in cutoffs}
+        graphs["empty"] = np.zeros_like(truth)
+        return pd.DataFrame(
+            {"graph": name, "edges": int(graph.sum()), **accuracy(truth, graph)}
+            for name, graph in graphs.items()
+        )
+
+
+@contextmanager
+def exit_as_error(method: str) -> Iterator[None]:
+    """Keep `sys.exit` in a user's learner from ending the caller's program."""
+    try:
+        yield
+    except SystemExit as error:
+        if isinstance(error, Stopped) or not split_reference(method):
+            raise
+        raise RuntimeError(f"{method} called sys.exit({error.code!r}).") from error
+
+
+def stated_assumptions(chosen: Values) -> Sequence[tuple[str, str]]:
+    """Return the `assumptions` of a built-in learner. A user's class may mean anything by them."""
+    is_builtin = chosen["method"] in GRAPH_LEARNERS.paths
+    return tuple(getattr(GRAPH_LEARNERS.load(chosen), "assumptions", ())) if is_builtin else ()
+
+
+def check_learner(chosen: Values, dataset: Dataset) -> None:
+    """Raise if the chosen learner cannot use the dataset, and note if it ignores environments."""
+    learner, method = load_learner(chosen), f"method: {chosen['method']}"
+    states = dataset.data.states
+    variable_types: set[VariableType] = {"categorical" if n else "continuous" for n in states}
+    try:
+        choose_learner(chosen, DEFAULT_METHOD, variable_types, "environments")
+    except SettingError as error:
+        is_unsuited = (states > 0) != ("categorical" in learner.variable_types)
+        names = np.array(dataset.variables)[is_unsuited]
+        raise SettingError(f"{error} Or give {quoted_list(names)} another --type.") from error
+    if len(dataset.environments) < (2 if learner.interventions == "required" else 1):
+        found = f"only {quoted_list(dataset.environments)}" if dataset.environments else "none"
+        raise SettingError(
+            f"{method} needs two environments, and there is {found}. {' '.join(dataset.notes)}"
+        )
+    if learner.needs_targets and not dataset.data.targets.any():
+        raise SettingError(f"{method} must be told the targets. Use --target or --target-column.")
+    if learner.interventions == "ignored" and len(dataset.environments) > 1:
+        dataset.notes.append(f"{method} ignores environments, and takes all rows for one sample.")
+
+
+def learn(chosen: Values, dataset: Dataset, seed: int, track: Track | None) -> TableBeliefs:
+    """Fit the chosen learner. If edges are required, fit it again without them, to compare."""
+    data = replace(dataset.data, has_all_targets=load_learner(chosen).needs_targets)
+    beliefs, from_data = _fit(chosen, data, seed, track), None
+    if data.required is not None and data.forbidden is not None and data.required.any():
+        forbidden = data.forbidden & ~data.required.T
+        freer = replace(data, required=np.zeros_like(data.required), forbidden=forbidden)
+        from_data = _apply_knowledge(_fit(chosen, freer, seed, track), freer)[0].round(2)
+    directed, joined = (matrix.round(2) for matrix in _apply_knowledge(beliefs, data))
+    confounded, changed = (
+        np.full(shape, np.nan) if matrix is None else (1.0 * matrix).round(2)
+        for matrix, shape in (
+            (beliefs.confounded, directed.shape),
+            (beliefs.targets, data.targets.shape),
+        )
+    )
+    return TableBeliefs(dataset, directed, joined, confounded, changed[1:], from_data)
+
+
+def _fit(chosen: Values, data: Data, seed: int, track: Track | None) -> EdgeBeliefs:
+    with exit_as_error(str(chosen["method"])):
+        learner = load_learner(chosen)([chosen], [(seed, 0)], Backend.on("cpu"))
+        learner.track = track or learner.track
+        with threadpool_limits(1, "blas"):
+            learner.fit([data])
+        [beliefs] = learner.edge_beliefs()
+    used = vars(beliefs) | {"targets": None if beliefs.targets is None else beliefs.targets[1:]}
+    for name, values in used.items():
+        if values is not None and not np.isfinite(values).all():
+            raise SettingError(
+                f"method: {chosen['method']} diverged on this table, and gave NaN or infinity "
+                f"in its {name}."
+            )
+    return beliefs
+
+
+def _apply_knowledge(beliefs: EdgeBeliefs, data: Data) -> tuple[Floats, Floats]:
+    """Return the belief in each edge, and in an edge either way, given what the user knows."""
+    directed = 1.0 * beliefs.probability
+    if beliefs.is_cpdag:
+        directed[beliefs.graph & beliefs.graph.T] /= 2
+    joined = (directed + directed.T).clip(max=1) if beliefs.adjacency is None else beliefs.adjacency
+    if data.required is None or data.forbidden is None:
+        return directed, joined
+    given_no_reverse = (directed / np.maximum(1 - directed.T, 1e-9)).clip(max=1)
+    directed = np.where(data.forbidden.T, given_no_reverse, directed) * ~data.forbidden
+    directed[data.required] = 1
+    return directed, np.where(data.forbidden | data.forbidden.T, directed + directed.T, joined)
