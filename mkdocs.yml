@@ -42,13 +42,11 @@ nav:
       - discover.md
       - cluster.md
       - faults.md
-      - upgrading.md
   - Explanation:
       - method.md
       - graphs.md
       - order-search.md
       - model-averaging.md
-      - mechanism-shift.md
       - observational.md
       - invariance.md
       - reports.md
@@ -63,6 +61,8 @@ nav:
           - replication/irm.md
           - replication/separating-sets.md
           - replication/ours.md
+      - search-benchmarks.md
+      - discover-accuracy.md
       - performance.md
       - architecture.md
   - Reference:
@@ -74,4 +74,5 @@ nav:
       - columns.md
       - python.md
       - python-reference.md
+      - changelog.md
       - references.md
