@@ -1,4 +1,4 @@
-"""`discover` on tables with known graphs: `python -m benchmarks.discover [PART...] [--data DIR]`.
+"""Measure `discover` on known graphs: `python -m benchmarks.discover [PART...] [--data DIR]`.
 
 The defaults were chosen on seeds from 10,000 on. The part `real` needs a folder that holds
 `chambers/`, `sachs/` and `bif/sachs.bif`.
@@ -27,7 +27,7 @@ SIZES = (
     (8, 4, 60, 12),
     (10, 9, 800, 3),
 )
-"""Variables, environments, rows in each, and tables of each kind."""
+"""Each size gives the variables, the environments, the rows in each, and the tables of a kind."""
 ROUGH_SIZES = ((5, 5, 300, 12), (8, 6, 900, 8))
 _BINS = [-1, 0.2, 0.4, 0.6, 0.8, 1]
 _SEEDS = 5

@@ -1,4 +1,4 @@
-"""The graph of the adjacent pairs, with its variables on a ring."""
+"""Drawing the joined pairs of a discovery, with its variables on a ring."""
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ _STROKES = {
     "undecided": (GREY, 0.9, "--", "-"),
     "confounded": (COLOURS[1], 1.4, ":", "-"),
 }
-"""An edge's colour, line width, line style and arrow style, by its state."""
+"""Each state of an edge has a colour, a line width, a line style and an arrow style."""
 _CROWDED = 16
 
 
@@ -59,14 +59,14 @@ def draw_graph(discovery: LearntGraph) -> Figure:
 
 
 def _inward_bend(start: Floats, end: Floats) -> float:
-    """A straight arrow between near points of a crowded ring would be hidden behind them."""
+    """Return the curvature that keeps an arrow from hiding behind the points of a crowded ring."""
     length = np.linalg.norm(end - start)
     turns_left = start[0] * end[1] > start[1] * end[0]
     return float((-1 if turns_left else 1) * 0.08 * (2 - length) / length)
 
 
 def _label_node(panel: Axes, text: str, x: float, y: float, radial: bool) -> None:
-    """Write outside the ring: horizontally, or along the radius if `radial`."""
+    """Write a name outside the ring: horizontally, or along the radius if `radial`."""
     points_right = x > 1e-9 or (x > -1e-9 and y > 0)
     alignment = "left" if points_right else "right"
     rotation = 0
@@ -80,7 +80,7 @@ def _label_node(panel: Axes, text: str, x: float, y: float, radial: bool) -> Non
 
 
 def _ring_order(names: list[str], pairs: pd.DataFrame) -> list[str]:
-    """An order in which adjacent variables stand near each other."""
+    """Order the variables so that joined ones stand near each other."""
     adjacency = np.zeros((len(names), len(names)))
     for source, target in pairs[["source", "target"]].to_numpy():
         adjacency[names.index(source), names.index(target)] = 1

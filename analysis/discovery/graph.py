@@ -11,7 +11,7 @@ DECIDED, _LEANING, LIKELY = 0.9, 2 / 3, 0.5
 
 @dataclass(frozen=True, eq=False)
 class LearntGraph:
-    """The data that the verdict, the tables and the drawing read. `Discovery` describes each."""
+    """The verdict, the tables and the drawing read these fields, which `Discovery` describes."""
 
     edges: pd.DataFrame
     targets: pd.DataFrame
@@ -25,14 +25,14 @@ class LearntGraph:
 
     @property
     def next_intervention(self) -> str | None:
-        """The variable that has most of the open directions. None if none is open."""
+        """Return the variable with the most doubt in its edges' directions, or None if none has."""
         pairs = open_pairs(self)
         doubts = pd.concat([pairs.set_index(end)["belief"].rsub(1) for end in ("source", "target")])
         return str(doubts.groupby(level=0).sum().idxmax()) if len(pairs) else None
 
 
 def pairs_above(discovery: LearntGraph, column: str) -> pd.DataFrame:
-    """Each pair whose `column` is above one half, once, in its likelier direction."""
+    """Return each pair whose `column` is above one half, once, in its likelier direction."""
     pairs = discovery.edges[discovery.edges[column] > LIKELY]
     ends = pd.Series(
         map(frozenset, zip(pairs["source"], pairs["target"], strict=True)), dtype=object
@@ -41,13 +41,13 @@ def pairs_above(discovery: LearntGraph, column: str) -> pd.DataFrame:
 
 
 def adjacent_pairs(discovery: LearntGraph) -> pd.DataFrame:
-    """The joined pairs, each with a `state`."""
+    """Return the joined pairs, each with its `state`: decided, leaning or undecided."""
     pairs = pairs_above(discovery, "joined")
     return pairs.assign(state=[_state(belief) for belief in pairs["belief"]])
 
 
 def open_pairs(discovery: LearntGraph) -> pd.DataFrame:
-    """The joined pairs whose direction is in doubt, whether or not the edge itself is."""
+    """Return the joined pairs whose direction is in doubt, whether or not the edge itself is."""
     pairs = pairs_above(discovery, "joined")
     return pairs[pairs["belief"] <= DECIDED * pairs["joined"]]
 

@@ -1,4 +1,4 @@
-"""The files that `discover` writes."""
+"""Writing the files of `discover`, and showing its result in a notebook."""
 
 import io
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ _CAPTION = (
 
 
 def looks_ours(folder: Folder, name: str) -> bool:
-    """Whether a file is that of a discovery, by its header and by the page beside it."""
+    """Tell whether `discover` wrote a file, by the file's header and by the page beside it."""
     has_page = folder.has(_PAGE) and _GENERATOR_TAG in folder.read(_PAGE)
     return has_page and folder.read(name).startswith(_HEADERS.get(name, b""))
 
@@ -38,7 +38,7 @@ def looks_ours(folder: Folder, name: str) -> bool:
 def write_discovery(
     discovery: LearntGraph, folder: Folder, title: str, settings: Mapping[str, object]
 ) -> Path | str:
-    """Write the page, with its figure, tables and graph beside it. Returns its path or URI."""
+    """Write the page, with its figure, tables and graph beside it, and return its path or URI."""
     with style():
         figure = ReportFigure("graph", "The graph", _CAPTION, draw_graph(discovery))
         graph = save_figure(figure, folder, "graph")
@@ -61,7 +61,7 @@ def write_discovery(
     return folder.location(_PAGE)
 
 
-def in_notebook(discovery: LearntGraph) -> str:
+def render_for_notebook(discovery: LearntGraph) -> str:
     with style():
         figures = {"The graph of the joined pairs": draw_graph(discovery)}
     assumed = " ".join(["Assumed:", *(assumption for assumption, _ in assumptions(discovery))])
@@ -70,7 +70,7 @@ def in_notebook(discovery: LearntGraph) -> str:
 
 
 def _graphml(discovery: LearntGraph) -> bytes:
-    """The graph that is drawn: each joined pair once, in its likelier direction."""
+    """Return the drawn graph as GraphML: each joined pair once, in its likelier direction."""
     graph = nx.DiGraph()
     graph.add_nodes_from(sorted(set(discovery.edges["source"])))
     for edge in adjacent_pairs(discovery).to_dict("records"):

@@ -1,4 +1,4 @@
-"""What `discover` returns."""
+"""The result that `discover` returns."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from metatransfer.analysis.discovery.verdict import sentences
 
 @dataclass(frozen=True, eq=False)
 class Discovery(LearntGraph):
-    """What `discover` found.
+    """A discovery holds the beliefs about a table's edges, and the record of how it was read.
 
     Attributes:
         edges: Every ordered pair: `source`, `target`, the `belief` in that edge, the belief that
@@ -34,13 +34,13 @@ class Discovery(LearntGraph):
 
     @property
     def verdict(self) -> str:
-        """The result in words, with what speaks against it and what to do next.
+        """Return the result in words, with what speaks against it and what to do next.
 
         It starts with "Decided", "Doubtful" or, if no belief is above 0.9, "Undecided".
         """
         return " ".join(sentences(self))
 
     def _repr_html_(self) -> str:
-        from metatransfer.analysis.discovery.page import in_notebook
+        from metatransfer.analysis.discovery.page import render_for_notebook
 
-        return in_notebook(self)
+        return render_for_notebook(self)

@@ -14,7 +14,7 @@ def table_of(name: str, title: str, frame: pd.DataFrame, *notes: str) -> Table:
 
 
 def summary_tables(discovery: LearntGraph) -> list[Table]:
-    """Without those that are empty."""
+    """Return the tables of edges, doubts, changed mechanisms and scores that have any rows."""
     beliefs = discovery.edges.set_index(["source", "target"])["belief"]
     pairs = adjacent_pairs(discovery).join(beliefs.rename("reversed"), on=["target", "source"])
     shown = pairs[["source", "target", "belief", "reversed", "joined", "state"]]
@@ -44,7 +44,7 @@ def summary_tables(discovery: LearntGraph) -> list[Table]:
 
 
 def _changes(discovery: LearntGraph) -> pd.DataFrame:
-    """For each environment, the mechanisms that are believed or known to change."""
+    """List, for each environment, the mechanisms that are believed or known to change."""
     targets = discovery.targets
     shown = targets[(targets["belief"] > LIKELY) | targets["given"]]
     baseline, *shifted = discovery.environments

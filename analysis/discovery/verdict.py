@@ -1,4 +1,7 @@
-"""A `Discovery` in words: the result, what speaks against it, and what to do next."""
+"""Putting a discovery into words: the result, what speaks against it, and what to do next.
+
+The thresholds here were chosen by hand.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -13,19 +16,21 @@ from metatransfer.names import list_in_words
 
 _UNSTATED = ("The beliefs rest on that learner's assumptions.", "Even a belief of 1 may be wrong.")
 _FEW_CHANGES, _FEW_OF_THE_MECHANISMS = 2, 0.2
-"""An environment changes few mechanisms if they are at most so many, or this share."""
+"""An environment changes few mechanisms if it changes at most this number, or this share."""
 _MANY_UNEXPLAINED, _MANY_WEAK = 0.3, 0.15
-"""As shares of the joined pairs."""
+"""Unexplained findings, and expected weak edges, are many above these shares of joined pairs."""
 _AGAINST = 0.2
+"""A required edge goes against the data if they give it a lower belief than this."""
 _MAX_NAMED = 4
 
 
 def assumptions(discovery: LearntGraph) -> Sequence[tuple[str, str]]:
+    """Return what the learner assumes, each with its consequence, or else a general caution."""
     return discovery.assumptions or [_UNSTATED]
 
 
 def sentences(discovery: LearntGraph) -> list[str]:
-    """The first is the verdict proper."""
+    """Return the outcome first, and then the doubts and the next step."""
     parts = (_required_against_data, _missing_edges, _confounded, _next_step)
     return [_outcome(discovery), *(sentence for part in parts for sentence in part(discovery))]
 

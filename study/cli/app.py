@@ -65,7 +65,7 @@ _Json = Annotated[bool, Option("--json", help="Print every column, as JSON.")]
 def _pairs(
     option: str, form: str, texts: list[str] | None, split: Callable[[str, str], tuple[str, ...]]
 ) -> Iterator[tuple[str, str]]:
-    """The key and value of each `KEY=VALUE`. `split` decides which `=` separates them."""
+    """Yield the key and value of each `KEY=VALUE`. `split` decides which `=` separates them."""
     for assignment in texts or []:
         key, _, value = split(assignment, "=")
         if not (key.strip() and value.strip()):
@@ -90,14 +90,16 @@ def _version(asked: bool) -> None:
 
 
 def _collect_garbage_rarely() -> None:
-    """Imports and figures make many small objects. Searching them takes a tenth of a short run."""
+    """Spare a short run the tenth of its time that collecting many small objects would take."""
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
 
 
 @app.callback()
 def _root(
-    version: Annotated[bool, Option("--version", callback=_version, help="Show it.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_version, help="Show the version.")
+    ] = False,
 ) -> None:
     pass
 
@@ -119,15 +121,15 @@ def run(
         float, Option(metavar="F", help="The part of a GPU that each actor takes.")
     ] = 1.0,
     wait: Annotated[
-        float, Option(metavar="SECONDS", help="Give up after so long without any worker.")
+        float, Option(metavar="SECONDS", help="Give up after this time without any worker.")
     ] = WAIT_SECONDS,
     patience: Annotated[
-        float, Option(metavar="SECONDS", help="Replace an actor after so long without progress.")
+        float, Option(metavar="SECONDS", help="Replace an actor after this time without progress.")
     ] = PATIENCE_SECONDS,
     no_report: Annotated[bool, Option("--no-report", help="Write the tables only.")] = False,
     budget: Annotated[
         str | None,
-        Option(metavar="TIME", help="Stop after so long, such as 10m, spread over all cells."),
+        Option(metavar="TIME", help="Stop after this time, such as 10m, spread over all cells."),
     ] = None,
 ) -> None:
     """Run a study. Running it again resumes or extends it."""
@@ -209,7 +211,8 @@ def report(
         float | None, Option(metavar="P", help="Decide the stored traces again at this belief.")
     ] = None,
     hold: Annotated[
-        int | None, Option(metavar="K", help="Decide them again, held for so many episodes.")
+        int | None,
+        Option(metavar="K", help="Decide the traces again, held for this many episodes."),
     ] = None,
     measures: Annotated[
         list[str] | None, Option("--measure", metavar="NAME", help="Fit laws to this column too.")
@@ -435,7 +438,7 @@ def discover(
     ] = None,
     targets: Annotated[
         list[str] | None,
-        Option("--target", metavar="VALUE=COLUMN", help="This environment intervenes on that."),
+        Option("--target", metavar="VALUE=COLUMN", help="An environment, and its target."),
     ] = None,
     missing: Annotated[
         list[str] | None,

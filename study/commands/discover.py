@@ -1,4 +1,4 @@
-"""Beliefs about the edges between the columns of a user's table."""
+"""The command `discover`: read a table, make the dataset, learn, check, and write."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -184,6 +184,7 @@ def _learner_settings(method: str, given: Values) -> Values:
 def _read_dataset(
     data: pd.DataFrame | _Path, options: TableOptions, chosen: Values, seed: int
 ) -> Dataset:
+    """Read the table into a `Dataset`, whose last note names the encoding if it is not UTF-8."""
     notes: list[str] = []
     if isinstance(data, pd.DataFrame):
         table = table_from_frame(data)
@@ -197,7 +198,7 @@ def _read_dataset(
 
 
 def _show_dataset(dataset: Dataset) -> None:
-    """Of a wide table, only the columns that were not plainly read."""
+    """Print how each column was read. A wide table omits its complete, continuous columns."""
     columns, lines = dataset.columns, list(dataset.notes)
     if len(columns) > _MAX_SHOWN_COLUMNS:
         columns = columns.query("type != 'continuous' or missing > 0")

@@ -20,9 +20,9 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 12
 MAX_VALUES = 200_000
 Keys = tuple[str, ...]
-"""Those that lead to a value, in lower case. An entry of a list has the keys of the list."""
+"""A value is located by the keys above it, in lower case. An entry of a list has the list's."""
 STUDY_NAMES = (("name",), ("arms", "name"))
-"""Where a study has names."""
+"""These keys of a study hold names, which stay text even if they look like numbers."""
 
 _HINTS = {"'\\t'": ". Indent with spaces, not tabs", "'`'": ". Leave out Markdown's ``` lines"}
 _TAG = "tag:yaml.org,2002:"
@@ -34,11 +34,11 @@ _SPACE_BESIDE_SYNTAX = re.compile(
     | (?P<space>{_ODD_SPACE})""",
     re.MULTILINE | re.VERBOSE,
 )
-"""Its group `space` is a tab or no-break space from copied text, which is read as a space."""
+"""The group `space` matches the tabs and no-break spaces of copied text, to read as spaces."""
 
 
 def read_document(path: Path, texts: Collection[Keys] = ()) -> Any:
-    """The content of a YAML file."""
+    """Read a YAML file and `parse` it. Warn if its encoding is not UTF-8."""
     try:
         content = read_bytes(path, MAX_BYTES)
         if len(content) > MAX_BYTES:
@@ -137,7 +137,7 @@ def _check_commas(root: Node, origin: str) -> None:
 
 
 def _is_split_number(first: Node, second: Node) -> bool:
-    """Whether two values are digits with only a comma between them."""
+    """Tell whether two values are digits with only a comma between them."""
     if not (isinstance(first, ScalarNode) and isinstance(second, ScalarNode)):
         return False
     touch = second.start_mark.index == first.end_mark.index + 1
@@ -147,7 +147,7 @@ def _is_split_number(first: Node, second: Node) -> bool:
 
 
 def _keep_as_text(node: Node, keys: Keys, texts: Collection[Keys]) -> Node:
-    """A copy in which dates, and the values under `texts`, are text."""
+    """Return a copy of the node in which dates, and the values under `texts`, are text."""
     marks = node.start_mark, node.end_mark
     if isinstance(node, SequenceNode):
         entries = [_keep_as_text(entry, keys, texts) for entry in node.value]

@@ -1,4 +1,4 @@
-"""What each column of a table is: numbers, categories, or no variable at all."""
+"""Deciding whether each column of a table holds numbers, categories, or no variable at all."""
 
 import re
 from collections import Counter
@@ -25,20 +25,20 @@ ColumnType = Literal["continuous", "categorical", "ignore"]
 TYPES: tuple[ColumnType, ...] = get_args(ColumnType)
 MAX_CATEGORIES = 20
 FEW_VALUES = 10
-"""Numbers with no more distinct values are taken for categories."""
+"""A column of numbers with at most this many distinct values is taken for categories."""
 _MAX_NOTES, _MAX_WORDS, _MAX_COLUMNS = 10, 200, 4
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|row)|unnamed.*|column 1)|.*[a-z]I[dD]")
 
 
 @dataclass(frozen=True)
 class Column:
-    """One column of a table.
+    """A parsed column of a user's table.
 
     Attributes:
         values: Numbers, or indices into `labels`. NaN where a value is missing.
-        note: Why it is ignored, or what it was made from.
+        note: Why the column is ignored, or what it was made from.
         missing_words: How often each word was read as missing.
-        is_declared: Whether the user gave its type.
+        is_declared: Whether the user gave the column's type.
     """
 
     name: str
@@ -119,7 +119,7 @@ def _parse_cells(
 
 
 def is_identifier(name: str, values: Floats) -> bool:
-    """Whether whole numbers name their rows: by the column's name, or since they count up."""
+    """Tell whether whole numbers only name their rows: by the column's name, or by counting up."""
     if (values % 1).any():
         return False
     steps = np.diff(np.sort(values))
@@ -129,6 +129,7 @@ def is_identifier(name: str, values: Floats) -> bool:
 
 
 def note_missing_words(columns: Sequence[Column]) -> Iterator[str]:
+    """Yield a note for each word that was read as missing, the commonest first."""
     counts = Counter[str]()
     for column in columns:
         counts.update(column.missing_words)
@@ -141,7 +142,7 @@ def note_missing_words(columns: Sequence[Column]) -> Iterator[str]:
 
 
 def note_doubtful_labels(columns: Sequence[Column], point: str, may_be_gaps: bool) -> Iterator[str]:
-    """Labels that often mean a gap, and labels that are the same number."""
+    """Yield notes on labels that often mean a gap, and on labels that are the same number."""
     for column in filter(lambda column: column.labels, columns):
         labels = pd.Series(column.labels, dtype="str")
         for label in labels[labels.str.lower().isin(OFTEN_GAPS) & may_be_gaps]:

@@ -1,4 +1,4 @@
-"""From a user's table to complete rows of variables, each in an environment."""
+"""Turning a user's table into complete rows of variables, each row in an environment."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,12 +34,12 @@ from metatransfer.tasks.files.values import as_text, decimal_point
 MIN_ROWS = 20
 MAX_VARIABLES = 300
 _MAX_DROPPED = 0.1
-"""If more of the rows have gaps, those are filled."""
+"""If more than this share of the rows have gaps, the gaps are filled and the rows are kept."""
 
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What the user says of a table. These are the arguments of `discover`."""
+    """The arguments of `discover` that say how to read a table."""
 
     env: Sequence[str] = ()
     target_column: str | None = None
@@ -51,11 +51,11 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class Dataset:
-    """The rows that can be used.
+    """A dataset holds the usable rows of a table, and the record of how they were read.
 
     Attributes:
         variables: The names of the columns of `data`, in alphabetical order.
-        environments: Each one's number of rows, with the baseline first.
+        environments: The number of rows of each environment, with the baseline first.
         columns: A row for each column of the table: its `column`, `type`, `missing` and `note`.
     """
 
@@ -134,7 +134,7 @@ def _type(text: str) -> ColumnType:
 
 
 def _drop_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
-    """The index still holds each row's number."""
+    """Drop the rows without any value. The index keeps the other rows' numbers, for messages."""
     blank = cells
     for name in cells:
         blank = blank[as_text(blank[name]).isna()]
@@ -156,7 +156,7 @@ def _ignore_if_uninformative(
 
 
 def _check_variable_count(columns: Sequence[Column]) -> list[Column]:
-    """Returns those that are not ignored."""
+    """Return the columns that are not ignored, or raise if they are too few or too many."""
     used = [column for column in columns if column.type != "ignore"]
     if len(used) > MAX_VARIABLES:
         raise SettingError(
@@ -173,7 +173,7 @@ def _check_variable_count(columns: Sequence[Column]) -> list[Column]:
 def _usable_rows(
     columns: Sequence[Column], environment: Ints, short_rows: int, notes: list[str]
 ) -> Flags:
-    """Without copies, and without gaps unless that would cost too many. Its note goes first."""
+    """Flag the rows to keep: no copies, and none with a gap unless that would drop too many."""
     gaps = np.sum([np.isnan(column.values) for column in columns], axis=0)
     kept = gaps == 0
     if kept.mean() < 1 - _MAX_DROPPED:

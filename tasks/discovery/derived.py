@@ -1,4 +1,4 @@
-"""Columns that were computed from others. Left in, they would take over those columns' edges."""
+"""Finding columns that were computed from others, and would take over those columns' edges."""
 
 import itertools
 import re
@@ -13,16 +13,16 @@ from metatransfer.tasks.discovery.columns import MAX_CATEGORIES, Column
 
 _SAMPLE_ROWS, _LEAST_ROWS = 2000, 30
 _LEAST_EXPECTED = 5
-"""A pattern counts only if chance would break it in so many rows."""
+"""A pattern counts only if chance alone would break it in at least this many rows."""
 _NEAR_COPY = 0.9995
 _PRECISION = 1e-6
-"""The relative error of a number that was not rounded to decimals."""
+"""A number that was not rounded to decimals is taken to have this relative error."""
 _MAX_UNEXPLAINED = 0.01
 _FLAGS = ({"0", "1"}, {"false", "true"})
 
 
 def drop_derived(columns: Sequence[Column], notes: list[str]) -> list[Column]:
-    """With one-hot columns merged, and copies and formulas ignored. A declared column stays."""
+    """Merge one-hot columns, and ignore copies and formulas. A column with a given type stays."""
     by_name = {column.name: column for column in columns}
 
     def used() -> list[Column]:
@@ -58,14 +58,14 @@ def _is_on(column: Column) -> Flags:
 
 
 def _prefix(group: Sequence[Column]) -> str:
-    """What the names share, up to a mark such as an underscore."""
+    """Return the start that the columns' names share, up to a mark such as an underscore."""
     letters = zip(*(column.name for column in group), strict=False)
     shared = "".join(same[0] for same in itertools.takewhile(lambda s: len(set(s)) == 1, letters))
     return re.sub(r"[\W_]+[^\W_]*$", "", shared)
 
 
 def _one_hot_groups(columns: Sequence[Column]) -> Iterator[list[Column]]:
-    """Flags of which no two are ever on. One is always on, or else their names begin alike."""
+    """Yield flags that are never on together, if one is always on or their names begin alike."""
     flags = [c for c in columns if set(map(str.lower, c.labels)) in _FLAGS and not c.is_declared]
     while flags:
         group, is_taken, overlap = [flags[0]], _is_on(flags[0]), 0.0
@@ -99,7 +99,7 @@ def _merge_flags(group: Sequence[Column], other_names: set[str]) -> Column:
 
 
 def _copies(columns: Sequence[Column]) -> Iterator[tuple[Column, list[Column]]]:
-    """Each column that another one fixes: in other units, rounded, binned or renamed."""
+    """Yield each column that is another one in other units, rounded, binned or renamed."""
     sample = _sample(columns)
     distinct = [len(np.unique(column.values[~np.isnan(column.values)])) for column in columns]
     are_alike = sample.rank().corr().abs().to_numpy() > 0.99
@@ -123,7 +123,7 @@ def _copies(columns: Sequence[Column]) -> Iterator[tuple[Column, list[Column]]]:
 
 
 def _fixes(source: Column, column: Column, stride: int) -> bool:
-    """Whether the column is a function of the source, in every `stride`-th row."""
+    """Tell whether the column is a function of the source, in every `stride`-th row."""
     x, y = source.values[::stride], column.values[::stride]
     is_complete = ~np.isnan(x + y)
     x, y = x[is_complete], y[is_complete]
@@ -140,7 +140,7 @@ def _fixes(source: Column, column: Column, stride: int) -> bool:
 
 
 def _formulas(columns: Sequence[Column]) -> Iterator[tuple[Column, list[Column]]]:
-    """Each column that is a weighted sum of earlier ones, or a product of their powers."""
+    """Yield each column that is a weighted sum of earlier ones, or a product of their powers."""
     numbers = [column for column in columns if column.type == "continuous"]
     numbers.sort(key=lambda column: not column.is_declared)
     sample = _sample(numbers)
@@ -161,7 +161,7 @@ def _formulas(columns: Sequence[Column]) -> Iterator[tuple[Column, list[Column]]
 
 
 def _rounding_steps(values: Floats) -> Floats:
-    """For each column, the unit of its last decimal, or 0."""
+    """Return the unit of each column's last decimal, or 0 if the column is not rounded."""
     steps = np.zeros(values.shape[1])
     for decimals in range(8, -1, -1):
         steps[(values.round(decimals) == values).all(axis=0)] = 10.0**-decimals
@@ -169,7 +169,7 @@ def _rounding_steps(values: Floats) -> Floats:
 
 
 def _linear_relations(values: Floats, rounding: Floats) -> Iterator[tuple[int, list[int]]]:
-    """The columns that earlier ones explain, up to the variance that `rounding` gives each."""
+    """Yield the columns that earlier ones explain, up to the variances that `rounding` gives."""
     variances = values.var(axis=0) + 1e-300
     standard = (values - values.mean(axis=0)) / np.sqrt(variances)
     correlations = standard.T @ standard / len(values) + 1e-13 * np.eye(len(variances))

@@ -1,4 +1,4 @@
-"""Each row's environment, and what each environment is known to intervene on."""
+"""Finding each row's environment, and what each environment is known to intervene on."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -26,11 +26,11 @@ Targets = frozenset[str]
 
 @dataclass(frozen=True)
 class TableEnvironments:
-    """Groups of rows.
+    """The rows of a table are divided into named environments, some with known targets.
 
     Attributes:
         of_rows: [rows], each an index into `names`, or -1 for a row that is in none.
-        targets: Each one's columns, or None where nothing is known. A control has an empty set.
+        targets: The columns that each intervenes on: none for a control, and None if unknown.
     """
 
     of_rows: Ints
@@ -42,10 +42,11 @@ class TableEnvironments:
         return np.bincount(self.of_rows[self.of_rows >= 0], minlength=len(self.names))
 
     def keep_rows(self, rows: Flags) -> "TableEnvironments":
+        """Return a copy in which the rows that are not flagged are in no environment."""
         return replace(self, of_rows=np.where(rows, self.of_rows, -1))
 
     def merge(self, groups: Sequence[Sequence[int]], names: Sequence[str]) -> "TableEnvironments":
-        """Each group of environments as one. Rows of any other are then in none."""
+        """Make one environment of each group. The rows of any other are then in none."""
         index = np.full(len(self.names) + 1, -1)
         targets: list[Targets | None] = []
         for number, members in enumerate(groups):
@@ -62,7 +63,7 @@ def read_environments(
     missing: Collection[str],
     notes: list[str],
 ) -> TableEnvironments:
-    """From the columns `env` and `target_column`, either of which may be lacking."""
+    """Group the rows by the columns `env` and `target_column`. Either may be absent."""
     labels = _labels(cells[list(env)], missing) if env else pd.Series(EVERYTHING, cells.index)
     if target_column is None:
         of_rows, names = pd.factorize(labels)
@@ -88,7 +89,7 @@ def read_environments(
 
 
 def _labels(cells: pd.DataFrame, missing: Collection[str]) -> pd.Series:
-    """Several columns of 0 and 1 give the names of those that are 1."""
+    """Name each row's environment. Several columns of 0 and 1 give the names of those at 1."""
     texts = pd.DataFrame({name: mask_words(as_labels(cells[name]), missing) for name in cells})
     texts = texts.fillna(BLANK)
     groups = texts.groupby(list(texts), sort=False).ngroup().to_numpy()
@@ -103,7 +104,7 @@ def _labels(cells: pd.DataFrame, missing: Collection[str]) -> pd.Series:
 def _read_targets(
     texts: Collection[str], variables: Sequence[str], column: str, notes: list[str]
 ) -> dict[str, tuple[str, Targets | None]]:
-    """For each text of the column, an environment's name and its targets."""
+    """Map each text of the target column to an environment's name and its targets."""
     spellings = {fold_case(name): name for name in variables} | {name: name for name in variables}
 
     def variable(word: str) -> str | None:
@@ -145,6 +146,7 @@ def add_targets(
     given: Mapping[str, str | Sequence[str]],
     variables: Sequence[str],
 ) -> TableEnvironments:
+    """Add the variables that the user has `given` as the targets of each environment."""
     targets = list(environments.targets)
     for label, names in given.items():
         index = _index_of(label, environments)
@@ -157,7 +159,7 @@ def add_targets(
 def arrange_environments(
     environments: TableEnvironments, baseline: object, min_rows: int, notes: list[str]
 ) -> TableEnvironments:
-    """With the baseline first, small ones pooled, and none of fewer than `min_rows` rows."""
+    """Put the baseline first, pool small environments, and drop those under `min_rows` rows."""
     sizes, names, targets = environments.sizes, environments.names, environments.targets
     if baseline is None:
         is_usable = sizes >= min_rows

@@ -10,7 +10,7 @@ _ROUNDS = 4
 _PREDICTORS = 12
 _DONORS = 5
 _PRIOR_ROWS = 1
-"""An environment's mean is drawn towards the overall one as if by so many rows."""
+"""An environment's mean is shrunk towards the overall mean, as if by this many more rows."""
 
 
 def impute(
@@ -19,7 +19,7 @@ def impute(
     environment: Ints,
     random: np.random.Generator,
 ) -> list[Floats]:
-    """Each NaN becomes a draw given its row and environment. A mean would tighten the relations."""
+    """Fill each NaN with a draw given its row and environment. A mean would tighten relations."""
     gaps = [np.isnan(column) for column in columns]
     filled = [column.copy() for column in columns]
     for column, is_gap in zip(filled, gaps, strict=True):
@@ -42,7 +42,7 @@ def impute(
 
 
 def _best_predictors(columns: Sequence[Floats]) -> Ints:
-    """For each column, the others that have the largest partial correlations with it."""
+    """Return, for each column, the others with the largest partial correlations with it."""
     correlations = np.nan_to_num(np.corrcoef(columns))
     precision = np.linalg.inv(correlations + 1e-3 * np.eye(len(columns)))
     strengths = abs(precision) / np.sqrt(precision.diagonal())
@@ -58,7 +58,7 @@ def _terms(column: Floats, is_categorical: bool) -> Floats:
 
 
 def _predict(terms: Floats, response: Floats, is_seen: Flags, environment: Ints) -> Floats:
-    """A regression on the rows that are seen, with a level for each environment."""
+    """Predict every row by a regression on the seen rows, with a level for each environment."""
     both = np.hstack([terms, response])
     overall = both[is_seen].mean(axis=0)
     both -= overall
@@ -75,7 +75,7 @@ def _predict(terms: Floats, response: Floats, is_seen: Flags, environment: Ints)
 def _draw_from_donors(
     column: Floats, predicted: Floats, is_gap: Flags, random: np.random.Generator
 ) -> Floats:
-    """The value of one of the rows whose predictions are nearest."""
+    """Draw for each gap the value of one of the rows whose predictions are nearest to its own."""
     order = predicted[~is_gap].argsort()
     places = predicted[~is_gap][order].searchsorted(predicted[is_gap])
     donors = (places + random.integers(-_DONORS, _DONORS, len(places))).clip(0, len(order) - 1)

@@ -1,4 +1,4 @@
-"""Edges that the user requires or forbids, and tiers in time."""
+"""Reading what the user knows: required and forbidden edges, tiers in time, and a true graph."""
 
 import os
 import re

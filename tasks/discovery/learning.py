@@ -26,7 +26,7 @@ DEFAULT_METHOD = "model_averaging"
 
 @dataclass(frozen=True)
 class TableBeliefs:
-    """What a learner believes about a dataset, given what the user knows, to two decimals.
+    """A learner's beliefs about a dataset, with the user's knowledge applied, to two decimals.
 
     Attributes:
         directed, joined: [d, d]. The belief in each edge, and in an edge either way.

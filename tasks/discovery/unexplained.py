@@ -1,4 +1,4 @@
-"""What the data show and a learnt graph does not explain. These checks suit any learner."""
+"""Finding what the data show and a learnt graph does not explain, under any learner."""
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,10 @@ from metatransfer.tasks.graphs.learners.order_search.shifts import Environments
 _MAX_VALUES = 2_000_000
 _PIECES = 4
 _FALSE_ALARMS = 0.01
-"""The chance that noise alone gives any finding."""
+"""Noise alone gives any finding with this probability."""
 _LEAST_CORRELATION = 0.2
 _LEAST_SHIFT = 0.5
-"""In standard deviations of the baseline's normal scores."""
+"""A variable has moved only if its normal scores shift by this many standard deviations."""
 
 
 def find_unexplained(beliefs: TableBeliefs, likely: float, decided: float) -> pd.DataFrame:
@@ -38,7 +38,7 @@ def find_unexplained(beliefs: TableBeliefs, likely: float, decided: float) -> pd
 
 
 def _dependent_pairs(data: Data, possible: Flags) -> Floats:
-    """[d, d]. The correlation that is left between variables which the graph does not join.
+    """Return the correlations [d, d] that are left between variables which are not joined.
 
     `possible` has an edge of open direction both ways. A pair gets 0 unless it is clearly dependent
     within the environments: alone, given each one's parents, and given each one's neighbours.
@@ -61,7 +61,7 @@ def _dependent_pairs(data: Data, possible: Flags) -> Floats:
 
 
 def _residual_correlations(features: Features, environments: Environments, given: Flags) -> Floats:
-    """For each pair, the largest among their columns, once each is regressed on its `given`."""
+    """Return each pair's largest correlation, once each variable is regressed on its `given`."""
     residuals = []
     for child, flags in enumerate(given.T):
         columns = np.hstack(
@@ -83,7 +83,7 @@ def _residual_correlations(features: Features, environments: Environments, given
 
 
 def _shifts_without_path(data: Data, possible: Flags) -> Ints:
-    """Each (environment, variable) where a number has moved, and no given target leads to it."""
+    """Return each (environment, variable) that has moved, though no given target leads to it."""
     sources, targets = np.nonzero(possible)
     paths = reachable(sources, targets, len(possible))
     can_move = (data.targets | data.targets[0]).astype(int) @ paths > 0

@@ -1,4 +1,4 @@
-"""From a BIF file, or the name of a standard network, to checked tables as JSON."""
+"""Reading a Bayesian network from a BIF file, or by the name of a standard one."""
 
 import graphlib
 import importlib.util
@@ -23,7 +23,7 @@ STANDARD = ("asia", "earthquake", "cancer", "sachs", "child", "alarm")
 MAX_BYTES = 8 * 2**20
 MAX_PROBABILITIES = 2**22
 _TOLERANCE = 0.011
-"""How far from 1 a row may sum, since files round their probabilities."""
+"""A row's sum may be this far from 1, since files round their probabilities. Chosen by hand."""
 _QUOTED_OR_IGNORED = re.compile(
     r'("[^"\n]*")|//.*|/\*[\s\S]*?(?:\*/|\Z)'
     r'|(?<![^\s{;])property\s++(?![{|),])(?:"[^"]*"|[^;"])*+(?:;|\Z)'
@@ -38,7 +38,7 @@ _States = Mapping[str, Sequence[str]]
 
 
 def read_network(name: str, locate: Locate, notes: list[str] | None = None) -> bytes:
-    """A list of nodes in causal order, each with its `name`, `parents` and `table`."""
+    """Return JSON that lists the nodes in causal order, with `name`, `parents` and `table`."""
     is_standard = name.casefold() in STANDARD
     shipped = _standard_path(name.casefold()) if is_standard else None
     try:
@@ -93,7 +93,7 @@ def _parse(text: str) -> bytes:
 
 
 def _blocks(text: str) -> Iterator[tuple[str, str, str]]:
-    """Each block's keyword, the rest of its head, and its body, with single spaces."""
+    """Yield each block's keyword, the rest of its head, and its body, with single spaces."""
     text = _QUOTED_OR_IGNORED.sub(lambda match: match[1] or " ", text)
     if text.count("{") != text.count("}"):
         raise ValueError("its braces do not pair up, so it may have been cut short")
@@ -103,7 +103,7 @@ def _blocks(text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _words(text: str, count: int | None = None) -> list[str]:
-    """Names between commas or, if that does not give `count` of them, between spaces too."""
+    """Split a list of names at commas or, if that does not give `count` of them, at spaces too."""
     between_commas = [word.strip(' "') for word in text.split(",")]
     if len(between_commas) == count:
         return between_commas
@@ -130,7 +130,7 @@ def _variables(blocks: Sequence[tuple[str, str]]) -> _States:
 
 
 def _index(word: str, names: Sequence[str]) -> int | None:
-    """Letter case counts only where it tells two names apart."""
+    """Find a word among `names`. Letter case counts only where it tells two names apart."""
     if word in names:
         return names.index(word)
     alike = [index for index, name in enumerate(names) if fold_case(name) == fold_case(word)]
@@ -138,7 +138,7 @@ def _index(word: str, names: Sequence[str]) -> int | None:
 
 
 def _family(head: str, names: Sequence[str]) -> list[str]:
-    """The variable and then its parents, from `( child | parent, parent )`."""
+    """Return the variable and then its parents, from the head `( child | parent, parent )`."""
     family = []
     for word in _words(head.strip("()").replace("|", ",")) or [""]:
         if (index := _index(word, names)) is None:
@@ -148,7 +148,7 @@ def _family(head: str, names: Sequence[str]) -> list[str]:
 
 
 def _table(name: str, parents: Sequence[str], body: str, states: _States) -> Floats:
-    """[states, combinations of parents], with NaN where the file has no row."""
+    """Return probabilities [states, combinations of parents], NaN where the file has no row."""
     sizes = [len(states[parent]) for parent in parents]
     table = np.full((len(states[name]), math.prod(sizes)), np.nan)
     default = np.full(len(table), np.nan)
@@ -192,7 +192,7 @@ def _row_number(labels: str, name: str, parents: Sequence[str], states: _States)
 
 
 def _normalise(table: Floats, name: str, parents: Sequence[str], states: _States) -> Floats:
-    """[combinations of parents, states]. Each row sums to 1."""
+    """Return the table as rows [combinations of parents, states] that sum to exactly 1."""
     rows = table.T
     sums = rows.sum(axis=1, keepdims=True)
     is_distribution = (rows >= 0).all(axis=1) & (abs(sums[:, 0] - 1) <= _TOLERANCE)

@@ -1,4 +1,4 @@
-"""A reference graph, from a list of edges, an adjacency matrix or a Bayesian network."""
+"""Reading a reference graph from a list of edges, an adjacency matrix or a Bayesian network."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from metatransfer.tasks.files.values import as_numbers, as_text, decimal_point
 
 MAX_BYTES = 16 * 2**20
 _MAX_LINE = 500
-"""No longer line is taken for an arrow."""
+"""Lines of this many characters or more are not searched for an arrow."""
 _ARROW = re.compile(r"\s*(?:\d+\.\s)?(.+?)(?:-+>|→)(.+?);?\s*")
 _OTHER_LINK = re.compile(r"<-| -{2,} | o-")
 _EDGE_HEADERS = (("source", "target"), ("from", "to"), ("cause", "effect"), ("parent", "child"))
@@ -30,18 +30,19 @@ _WEIGHTS = ("weight", "strength", "coefficient")
 _FLAG_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _ROW_NUMBER = re.compile(r"(?i)id|index|row|unnamed.*|column 1")
 _SPREADSHEET_GUARD = r"^'(?=[=+@-])"
-"""The apostrophe that our own CSV files put before what a spreadsheet would run."""
+"""Our own CSV files put this apostrophe before text that a spreadsheet would run as a formula."""
 Edge = tuple[str, str]
 
 
 class EdgeList(NamedTuple):
-    """`note` says which rows of a table were taken for edges, if not all."""
+    """A file's edges, with a `note` on which rows of its table were taken, if not all were."""
 
     edges: list[Edge]
     note: str = ""
 
 
 def read_edges(path: Path, notes: list[str] | None = None) -> EdgeList:
+    """Read a graph in any form. `notes` gets the file's encoding, as in `decode_text`."""
     if path.name.lower().endswith((".bif", ".bif.gz")):
         nodes = json.loads(read_network(str(path), Path, notes))
         return EdgeList([(parent, node["name"]) for node in nodes for parent in node["parents"]])
@@ -60,7 +61,7 @@ def read_edges(path: Path, notes: list[str] | None = None) -> EdgeList:
 
 
 def _from_table(path: Path) -> EdgeList:
-    """From a table with a column for each end of an edge, or else from an adjacency matrix."""
+    """Read edges from a table with a column for each end, or else from an adjacency matrix."""
     table = read_table(path, [source for source, _ in _EDGE_HEADERS], notes=[])  # already noted
     cells = table.cells.apply(as_text).dropna(how="all").dropna(how="all", axis=1)
     names = {fold_case(name): name for name in table.cells}
@@ -77,7 +78,7 @@ def _from_table(path: Path) -> EdgeList:
 
 
 def _rows_with_edges(path: Path, others: UserTable) -> tuple[Flags, str]:
-    """From the columns beside the two ends: a belief, a flag or a weight. Also what was done."""
+    """Flag the rows that are edges by a column of beliefs, flags or weights, and say by which."""
     point, rules = decimal_point(others), {}
     for name, text in others.cells.items():
         numbers = as_numbers(text.str.lower().replace(_FLAG_WORDS), point)[0]
@@ -132,7 +133,7 @@ def find_aliases(edges: Iterable[Edge], columns: Sequence[str]) -> dict[str, str
 
 
 def matrix_of(edges: Iterable[Edge], names: Sequence[str], others: Sequence[str] = ()) -> Flags:
-    """The graph over `names`. An edge that touches one of the table's `others` is left out."""
+    """Return the adjacency matrix over `names`, without the edges that touch one of `others`."""
     all_names = [*names, *others]
     matrix = np.zeros((len(all_names), len(all_names)), bool)
     for edge in edges:

@@ -1,4 +1,4 @@
-"""From a CSV, TSV or Parquet file to named columns."""
+"""Reading a CSV, TSV or Parquet file into named columns."""
 
 import csv
 import io
@@ -27,18 +27,21 @@ _HEAD_LINES = 200
 
 @dataclass(frozen=True)
 class UserTable:
-    """A table as it was saved. `separator` is None unless that was as text."""
+    """A user's table holds the `cells` as they were saved, and a text file's `separator`."""
 
     cells: pd.DataFrame
     separator: str | None = None
     short_rows: int = 0
-    """Rows with too few values, which `cells` lacks."""
+    """This many rows had too few values, and are not in `cells`."""
 
 
 def read_table(
     path: Path, expected: Collection[str] = (), notes: list[str] | None = None
 ) -> UserTable:
-    """Read a file. `expected` are column names that tell the header from a title above it."""
+    """Read a table, whose `expected` column names tell its header from a title above it.
+
+    `notes` gets the file's encoding, as in `decode_text`.
+    """
     try:
         if path.is_dir() or _magic_bytes(path) == b"PAR1":
             stored = parquet.ParquetDataset(path)
@@ -52,7 +55,7 @@ def read_table(
 
 
 def table_from_frame(frame: pd.DataFrame) -> UserTable:
-    """A named index counts as columns."""
+    """Wrap a DataFrame as a table, with the named levels of its index as columns."""
     check_size(*frame.shape)
     named = [name for name in frame.index.names if name is not None and name not in frame]
     frame = frame.reset_index(named) if named else frame
@@ -107,7 +110,7 @@ def _parse_text(content: bytes, expected: Collection[str]) -> UserTable:
 
 
 def _separator_and_width(head: Sequence[str]) -> tuple[str, int]:
-    """The first separator that splits most of the later lines alike, and into how many parts."""
+    """Return the first separator that splits most later lines alike, and the number of parts."""
     filled = [line for line in head if line.strip(_SEPARATORS + " \n")]
     for separator in _SEPARATORS:
         rows = list(csv.reader(filled, delimiter=separator))
@@ -121,7 +124,7 @@ def _separator_and_width(head: Sequence[str]) -> tuple[str, int]:
 def _header(
     head: Sequence[str], separator: str, width: int, expected: Collection[str]
 ) -> tuple[list[str], int]:
-    """The header's names, and the number of lines up to its end."""
+    """Return the header's names, and the number of lines up to its end."""
     reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
     rows = [(row, reader.line_num) for row in reader]
     wanted = set(map(fold_case, expected))

@@ -1,4 +1,4 @@
-"""The bytes and the text of a user's file."""
+"""Reading a user's file as bytes, and the one place where such bytes become text."""
 
 import gzip
 import warnings
@@ -16,7 +16,7 @@ _OTHERS = ("utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1250", "cp1251", "cp
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """Unpacked if it is gzip, and cut after `limit` + 1 bytes. Any fault is an `OSError`."""
+    """Return up to `limit` + 1 bytes of a file, unpacked if it is gzip, or raise an `OSError`."""
     with path.open("rb") as file:
         if file.peek(2)[:2] != _GZIP_MARK:
             return file.read(limit + 1)
@@ -50,5 +50,5 @@ def decode_text(content: bytes, name: object, notes: list[str] | None = None) ->
 
 
 def reason_of(error: Exception) -> str:
-    """The words of an error, to go into a sentence."""
+    """Return an error's message in a form that fits into a sentence."""
     return (getattr(error, "strerror", None) or str(error)[:300]).rstrip(".")

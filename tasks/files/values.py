@@ -1,4 +1,4 @@
-"""From cells of any kind to text or numbers, with NaN where a value is missing."""
+"""Converting a table's cells to text, labels or numbers, with NaN where a value is missing."""
 
 import re
 from collections.abc import Collection
@@ -13,15 +13,15 @@ from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.files.tables import UserTable
 
 NEVER_LABELS = ("n/a", "#n/a", "nan", "<na>", "?")
-"""Words that stand for a gap in any column."""
+"""These words stand for a gap in any column."""
 OFTEN_GAPS = ("na", "null")
-"""Words that programs write for a gap, but that may also be a site or a genotype."""
+"""Programs write these words for a gap, but they may also name a site or a genotype."""
 _NO_NUMBER = r"(?i)none|missing|n\.?[ad]\.?|[-–—.]+|[-+]?inf(inity)?|#.+[!?]"
-"""More words that stand for a gap among numbers."""
+"""These words also stand for a gap, in a column of numbers."""
 _DECORATION = "[ \xa0\u202f'\u2019%$€£]"
 _MINUS = "[\u2010-\u2013\u2212]"
 _THOUSANDS = {".": ",", ",": "."}
-"""The thousands separator that goes with each decimal mark."""
+"""Each decimal mark goes with this thousands separator."""
 _SAMPLE_SIZE = 2000
 
 
@@ -36,7 +36,7 @@ def is_numeric(column: pd.Series) -> bool:
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """The cells as they were typed. Only a blank one is missing."""
+    """Return the cells as they were typed. Only a blank one is missing."""
     text = column.astype("str").str.strip()
     if is_numeric(column):
         text = text.str.removesuffix(".0")
@@ -44,17 +44,17 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def as_text_or_gap(column: pd.Series) -> pd.Series:
-    """For a column that holds no labels, in which `NA` and the like are missing too."""
+    """Return the cells as text with `NA` and the like missing, for a column without labels."""
     return mask_words(as_text(column), NEVER_LABELS + OFTEN_GAPS)
 
 
 def mask_words(text: pd.Series, words: Collection[str]) -> pd.Series:
-    """With these words missing, in any letter case."""
+    """Replace these words, in any letter case, with missing values."""
     return text.mask(text.str.lower().isin([word.lower() for word in words]))
 
 
 def as_labels(column: pd.Series) -> pd.Series:
-    """Text in which `north` is `North`. Case still counts in short ones, like `Aa` and `aa`."""
+    """Return labels in which `north` is `North`. Case counts in short ones, like `Aa` and `aa`."""
     text = as_text(column)
     spellings = text.dropna().unique()
     if len(spellings) > _SAMPLE_SIZE:
@@ -68,7 +68,7 @@ def as_labels(column: pd.Series) -> pd.Series:
 
 
 def as_numbers(column: pd.Series, point: str) -> tuple[Floats, pd.Series]:
-    """The numbers, and the cells that hold something else than a number or a gap."""
+    """Return the numbers under the decimal mark `point`, and the cells that are other text."""
     if is_numeric(column):
         numbers, non_numbers = column, column.iloc[:0]
     else:
@@ -86,7 +86,7 @@ def as_numbers(column: pd.Series, point: str) -> tuple[Floats, pd.Series]:
 
 
 def decimal_point(table: UserTable) -> str:
-    """The mark under which more of a table's cells are numbers."""
+    """Return the decimal mark under which more of a table's cells are numbers."""
     sample = table.cells.iloc[:: 1 + len(table.cells) // _SAMPLE_SIZE]
     points, commas = (
         pd.DataFrame({name: as_numbers(sample[name], mark)[0] for name in sample}) for mark in ".,"

@@ -19,10 +19,10 @@ Predictor = Callable[[Floats], Floats]
 
 @dataclass(frozen=True)
 class MethodInput:
-    """All that a method gets for one run.
+    """A method gets only these inputs for one run.
 
     Attributes:
-        training: With the environments along the first axis.
+        training: The training rows, with the environments along the first axis.
         unlabelled: The features of the test environment.
     """
 
@@ -34,10 +34,10 @@ class MethodInput:
 
 @dataclass(frozen=True)
 class FitResult:
-    """A predictor of the target, or of its log-odds. There is none if the method abstains.
+    """A fit gives a predictor of the target or its log-odds, or none if the method abstains.
 
     Attributes:
-        chosen: The features that it uses, if it chose any.
+        chosen: The features that the predictor uses, if the method selects features.
     """
 
     predict: Predictor | None
@@ -46,17 +46,17 @@ class FitResult:
 
 
 class InvarianceMethod(Versioned, ABC):
-    """A method of the `invariance` task."""
+    """A method of the task `invariance` fits predictors to the training environments."""
 
     scms: ClassVar[Sequence[str]] = ()
-    """The sources that it is limited to. Empty if it works on all."""
+    """The method works only on these sources, or on all if there are none."""
     max_features: ClassVar[float] = math.inf
     is_oracle: ClassVar[bool] = False
-    """Whether it sees the causal features alone."""
+    """An oracle is given only the causal features."""
 
     @classmethod
     def parts(cls, domain: Domain) -> list[type[Settings]]:
-        """The settings models that the method adds to the task."""
+        """Return the settings models that the method adds to the task."""
         return []
 
     @classmethod
@@ -70,11 +70,11 @@ class InvarianceMethod(Versioned, ABC):
     @classmethod
     @abstractmethod
     def fit(cls, runs: Sequence[MethodInput], domain: Domain, backend: Backend) -> list[FitResult]:
-        """A predictor for each run. None may affect another."""
+        """Fit a predictor for each run. No run may affect another."""
 
 
 def least_squares(rows: Labelled, chosen: Sequence[int]) -> Predictor:
-    """The regression on some features and a constant, over all environments together."""
+    """Regress the target on the chosen features and a constant, over all environments."""
     x, y = rows.x.reshape(rows.y.size, -1)[:, list(chosen)], rows.y.ravel()
     x_mean, y_mean = x.mean(axis=0), y.mean()
     weights = np.linalg.lstsq(x - x_mean, y - y_mean)[0]

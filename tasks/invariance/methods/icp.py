@@ -21,17 +21,17 @@ from metatransfer.tasks.invariance.sources.base import Domain, Labelled, Shape
 
 
 class SignificanceSettings(Settings):
-    test_level: float = Field(0.05, gt=0, lt=1, description="α of the tests")
+    test_level: float = Field(0.05, gt=0, lt=1, description="the tests' significance level α")
 
 
 def subsets(size: int) -> Iterator[tuple[int, ...]]:
-    """All subsets of `range(size)`, smallest first."""
+    """Yield all subsets of `range(size)`, smallest first."""
     for count in range(size + 1):
         yield from itertools.combinations(range(size), count)
 
 
 def p_values(rows: Labelled) -> Iterator[tuple[tuple[int, ...], float]]:
-    """Each feature set, with the p-value of its pooled residuals being alike in all environments.
+    """Yield each feature set, with the p-value that its residuals are alike in all environments.
 
     Each environment is compared with the rest by Welch's t-test and an F-test, with a Bonferroni
     correction.
@@ -59,7 +59,7 @@ def p_values(rows: Labelled) -> Iterator[tuple[tuple[int, ...], float]]:
 
 
 class ICP(InvarianceMethod):
-    """It uses the features that all accepted sets share. If none is accepted, it abstains."""
+    """ICP uses the features that all accepted sets share, and abstains if no set is accepted."""
 
     scms = ("linear", "context")
     max_features = 16

@@ -18,24 +18,20 @@ from metatransfer.tasks.invariance.sources.base import Shape
 
 
 class FitSettings(Settings):
-    fit_steps: int = Field(50_000, ge=1, le=10_000_000, description="each on all rows")
-    fit_lr: float = Field(1e-3, gt=0, le=10, description="of Adam")
-    weight_decay: float = Field(
-        0.0, ge=0, le=1e6, description="the weight of the sum of the squared parameters"
-    )
+    fit_steps: int = Field(50_000, ge=1, le=10_000_000, description="steps of full-batch Adam")
+    fit_lr: float = Field(1e-3, gt=0, le=10, description="the learning rate of Adam")
+    weight_decay: float = Field(0.0, ge=0, le=1e6, description="the weight of the L2 penalty")
 
 
 class NetworkFitSettings(FitSettings):
-    fit_steps: int = Field(300, ge=1, le=10_000_000, description="each on all rows")
-    fit_lr: float = Field(1e-2, gt=0, le=10, description="of Adam")
-    weight_decay: float = Field(
-        2e-3, ge=0, le=1e6, description="the weight of the sum of the squared parameters"
-    )
-    hidden_units: int = Field(16, ge=1, le=4096, description="in each hidden layer")
+    fit_steps: int = Field(300, ge=1, le=10_000_000, description="steps of full-batch Adam")
+    fit_lr: float = Field(1e-2, gt=0, le=10, description="the learning rate of Adam")
+    weight_decay: float = Field(2e-3, ge=0, le=1e6, description="the weight of the L2 penalty")
+    hidden_units: int = Field(16, ge=1, le=4096, description="units in each hidden layer")
 
 
 class BatchedModel(ABC):
-    """One predictor for each run, along the first axis of every parameter."""
+    """A model holds one predictor for each run, along the first axis of every parameter."""
 
     settings_model: ClassVar[type[FitSettings]]
     parameters: list[Tensor]
@@ -47,22 +43,22 @@ class BatchedModel(ABC):
     @classmethod
     @abstractmethod
     def step_seconds(cls, settings: Values, shape: Shape) -> float:
-        """The expected time of one training step of one run."""
+        """Return the expected seconds of one training step of one run."""
 
     @abstractmethod
     def risks(self) -> tuple[Tensor, Callable[[], Tensor]]:
-        """Each environment's risk [runs, environments], and a function that gives its IRM penalty.
+        """Return the risks [runs, environments], and a function for their IRM penalties.
 
-        That is the risk's squared gradient with respect to the fixed classifier of equation 17.
+        A penalty is the risk's squared gradient with respect to the fixed classifier of equation 17.
         """
 
     @abstractmethod
     def predictor(self, index: int) -> Predictor:
-        """The trained predictor of one run."""
+        """Return the trained predictor of one run."""
 
 
 class LinearMap(BatchedModel):
-    """A square matrix that starts at the identity, and a fixed classifier of ones.
+    """A square matrix, which starts as the identity, feeds a fixed classifier of ones.
 
     The squared error needs each environment's second moments alone, so a step's cost does not
     grow with the rows.
@@ -96,7 +92,7 @@ class LinearMap(BatchedModel):
 
 
 class NetworkModel(BatchedModel):
-    """Two ReLU layers that give the label's log-odds, and a fixed multiplier of 1."""
+    """Two ReLU layers give the label's log-odds, under a fixed classifier of 1."""
 
     settings_model = NetworkFitSettings
 
@@ -132,7 +128,7 @@ class NetworkModel(BatchedModel):
 
 
 def _forward(parameters: Sequence[Tensor], x: Tensor) -> Tensor:
-    """The rows go along the last axis, where narrow layers still fill the vector registers."""
+    """Run the network with rows on the last axis, so that narrow layers fill vector registers."""
     x = x.mT
     for layer in range(0, len(parameters), 2):
         x = torch.baddbmm(parameters[layer + 1], parameters[layer], x.relu() if layer else x)

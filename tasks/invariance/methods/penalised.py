@@ -25,9 +25,11 @@ _STEP_SECONDS = 3e-4
 
 
 class PenaltySettings(Settings):
-    penalty: float = Field(1e4, ge=0, le=1e12, description="λ of IRM, or β of REx")
+    penalty: float = Field(
+        1e4, ge=0, le=1e12, description="the penalty's weight: λ of IRM, β of REx"
+    )
     warmup_steps: int = Field(0, ge=0, le=10_000_000, description="steps before `penalty` applies")
-    warmup_penalty: float = Field(0.0, ge=0, le=1e12, description="the penalty during the warm-up")
+    warmup_penalty: float = Field(0.0, ge=0, le=1e12, description="`penalty` during the warm-up")
 
 
 class LatePenaltySettings(PenaltySettings):
@@ -37,16 +39,16 @@ class LatePenaltySettings(PenaltySettings):
 
 
 class GradientMethod(InvarianceMethod):
-    """Full-batch Adam. Until the warm-up ends, the penalty is `warmup_penalty`.
+    """The method minimises its objective by full-batch Adam, at `warmup_penalty` in the warm-up.
 
-    Without one the objective is then the mean risk. The objective is divided by a penalty above 1,
-    which keeps the gradients' size.
+    If `warmup_penalty` is 0, the warm-up minimises the mean risk. The objective is divided by a
+    penalty above 1, which keeps the gradients' size.
     """
 
     @staticmethod
     @abstractmethod
     def objective(risks: Tensor, irm_penalties: Callable[[], Tensor], penalty: Tensor) -> Tensor:
-        """The objective of each run, from what `BatchedModel.risks` returns."""
+        """Return the objective of each run, from what `BatchedModel.risks` returns."""
 
     @classmethod
     def parts(cls, domain: Domain) -> list[type[Settings]]:
@@ -98,7 +100,7 @@ class GradientMethod(InvarianceMethod):
 
 
 class ERM(GradientMethod):
-    """The mean risk. A linear predictor has it in closed form."""
+    """Empirical risk minimisation lowers the mean risk, in closed form for a linear predictor."""
 
     @staticmethod
     def objective(risks: Tensor, irm_penalties: Callable[[], Tensor], penalty: Tensor) -> Tensor:
@@ -124,11 +126,13 @@ class ERM(GradientMethod):
 
 
 class Oracle(ERM):
+    """The oracle is ERM on the causal features alone."""
+
     is_oracle = True
 
 
 class IRM(GradientMethod):
-    """Equation 17 of the slides, with the penalty inside the sum over environments."""
+    """IRM minimises equation 17 of the slides, whose penalty is summed over the environments."""
 
     @staticmethod
     def objective(risks: Tensor, irm_penalties: Callable[[], Tensor], penalty: Tensor) -> Tensor:
@@ -136,7 +140,7 @@ class IRM(GradientMethod):
 
 
 class MinimaxREx(GradientMethod):
-    """Equation 18: (1 + mβ) max R − β ΣR, in a form in which a large β cancels no digits."""
+    """MM-REx minimises (1 + mβ) max R − β ΣR (equation 18), in a form that cancels no digits."""
 
     @staticmethod
     def objective(risks: Tensor, irm_penalties: Callable[[], Tensor], penalty: Tensor) -> Tensor:
@@ -145,7 +149,7 @@ class MinimaxREx(GradientMethod):
 
 
 class VarianceREx(GradientMethod):
-    """The mean risk, with a penalty on the variance of the risks."""
+    """V-REx minimises the mean risk plus a penalty on the variance of the risks."""
 
     @staticmethod
     def objective(risks: Tensor, irm_penalties: Callable[[], Tensor], penalty: Tensor) -> Tensor:

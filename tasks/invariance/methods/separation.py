@@ -1,4 +1,4 @@
-"""Which feature sets separate the target from C1, inferred from the tests that the data allow.
+"""Inferring which feature sets separate the target from C1, from the tests that the data allow.
 
 The target is never seen where C1 = 1, so that separation cannot be tested. Instead every mixed
 graph that the assumptions allow is charged for the test results that it contradicts.
@@ -18,12 +18,12 @@ X1, X2, C2, Y, C1 = range(5)
 """The features come first, in the order of their columns."""
 FEATURE_SETS = list(subsets(3))
 Query = tuple[int, int, tuple[int, ...]]
-"""A conditional independence query: two variables, and the conditioning set."""
+"""A query asks whether two variables are independent, given a set of others."""
 _SYSTEM = (X1, X2, Y)
 
 
 def _testable_queries() -> list[Query]:
-    """A query about the target can be tested only in the source domains, so it conditions on C1."""
+    """List the queries. One about the target conditions on C1, since only the sources test it."""
     queries = []
     for a, b in itertools.combinations(range(5), 2):
         others = [node for node in range(5) if node not in (a, b)]
@@ -38,7 +38,7 @@ QUERIES = _testable_queries()
 
 
 def graphs() -> Flags:
-    """Edges [graphs, 9, 9]. Nodes 5 to 7 may confound two variables, and 8 joins the contexts."""
+    """Return edges [graphs, 9, 9]. Nodes 5 to 7 may confound a pair, and 8 joins the contexts."""
     pairs = list(itertools.combinations(_SYSTEM, 2))
     optional = [[(c, node)] for c in (C1, C2) for node in _SYSTEM if (c, node) != (C1, Y)]
     optional += [[(hidden, a), (hidden, b)] for hidden, (a, b) in enumerate(pairs, start=5)]
@@ -55,8 +55,8 @@ def graphs() -> Flags:
     return all_edges
 
 
-def separated(edges: Flags, query: Query) -> Flags:
-    """d-separation in each graph: the conditioning set cuts the moral graph of the ancestors."""
+def is_separated(edges: Flags, query: Query) -> Flags:
+    """Test d-separation in each graph: the conditioning set cuts the ancestral moral graph."""
     a, b, conditioning = query
     identity = np.eye(edges.shape[1], dtype=np.float32)
     ancestors = np.asarray(_closure(edges + identity)[:, :, [a, b, *conditioning]].any(axis=2))
@@ -66,7 +66,7 @@ def separated(edges: Flags, query: Query) -> Flags:
 
 
 def _closure(steps: Floats) -> Flags:
-    """The transitive closure of reflexive graphs of up to 9 nodes."""
+    """Return the transitive closure of reflexive graphs of up to 9 nodes."""
     for _ in range(3):
         steps = np.minimum(steps @ steps, 1)
     return steps > 0
@@ -76,14 +76,14 @@ def _closure(steps: Floats) -> Flags:
 def _separations() -> dict[Query, Flags]:
     edges = graphs()
     queries = [*QUERIES, *((Y, C1, subset) for subset in FEATURE_SETS)]
-    return {query: separated(edges, query) for query in queries}
+    return {query: is_separated(edges, query) for query in queries}
 
 
 def confidences(evidence: Mapping[Query, float]) -> Floats:
-    """For each feature set: by how much the best graph in which it separates beats the best other.
+    """Return by how much the best graph in which each set separates beats the best other graph.
 
     Args:
-        evidence: Above 0 for independence and below for dependence, by the result's weight.
+        evidence: Each test's weight, positive for independence and negative for dependence.
     """
     separations = _separations()
     losses = np.sum([abs(w) * (separations[q] != (w > 0)) for q, w in evidence.items()], axis=0)
@@ -92,7 +92,7 @@ def confidences(evidence: Mapping[Query, float]) -> Floats:
 
 
 def independence_evidence(source: Floats, target: Floats, level: float) -> dict[Query, float]:
-    """log(p / level) of each partial correlation, from rows (X1, X2, C2, Y) and (X1, X2, C2)."""
+    """Return each query's log(p / level), from rows (X1, X2, C2, Y) and rows (X1, X2, C2)."""
     pooled = np.zeros((len(source) + len(target), 5))
     pooled[: len(source), :4] = source
     pooled[len(source) :, :3] = target

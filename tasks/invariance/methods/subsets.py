@@ -20,7 +20,7 @@ _ROUNDING = 1e-6
 
 
 def source_risk(rows: Labelled, chosen: Sequence[int]) -> float:
-    """The mean squared error of leaving out one row at a time."""
+    """Return the leave-one-out mean squared error of the regression on the chosen features."""
     x, y = rows.x.reshape(rows.y.size, -1)[:, list(chosen)], rows.y.ravel()
     basis = np.linalg.qr(np.column_stack([np.ones(len(y)), x]))[0]
     residuals = y - basis @ (basis.T @ y)
@@ -49,7 +49,7 @@ class FeatureSelection(InvarianceMethod):
 
 
 class SeparatingSet(FeatureSelection):
-    """Magliacane et al. (2018): only the sets that the tests show to separate are candidates."""
+    """Magliacane et al. (2018) choose only among the sets that the tests show to separate."""
 
     @classmethod
     def parts(cls, domain: Domain) -> list[type[Settings]]:

@@ -13,11 +13,11 @@ from metatransfer.tasks.core.settings import Settings, Values
 
 Domain = Literal["numbers", "images"]
 Shape = tuple[int, int, int]
-"""The number of training environments, of rows in each, and of features."""
+"""A shape counts the training environments, the rows in each, and the features."""
 
 
 class Labelled(NamedTuple):
-    """Features [..., rows, features] and targets [..., rows]."""
+    """Labelled rows have features `x` [..., rows, features] and targets `y` [..., rows]."""
 
     x: Floats
     y: Floats
@@ -25,7 +25,7 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class InvarianceDataset:
-    """One replicate. A learner gets `training`, and the features of `test`.
+    """A dataset holds one replicate's rows. A method sees `training`, and `test`'s features.
 
     Attributes:
         training, validation: Separate rows of the same environments, along the first axis.
@@ -44,7 +44,7 @@ class InvarianceDataset:
 
 
 class EnvironmentSource(Versioned, ABC):
-    """An `scm` of the `invariance` task."""
+    """A source draws the environments of the task `invariance`. The setting `scm` chooses one."""
 
     settings_model: ClassVar[type[Settings]]
     domain: ClassVar[Domain] = "numbers"
@@ -56,11 +56,11 @@ class EnvironmentSource(Versioned, ABC):
     @classmethod
     @abstractmethod
     def shape(cls, settings: Values) -> Shape:
-        """The shape of the training features."""
+        """Return the shape of the training features."""
 
     @classmethod
     @abstractmethod
     def draw(
         cls, settings: Values, replicate_id: ReplicateId, contents: Contents
     ) -> InvarianceDataset:
-        """The replicate's environments."""
+        """Draw the replicate's training, validation and test rows."""

@@ -27,7 +27,7 @@ _CONTEXTS = ((0, 0), (0, 1), (1, 0))
 
 class ContextSettings(Settings):
     samples: int = Field(1000, ge=10, le=1_000_000, description="rows in each environment")
-    shift: float = Field(1.0, ge=0, le=1000, description="multiplies the effects of both contexts")
+    shift: float = Field(1.0, ge=0, le=1000, description="the factor on both contexts' effects")
 
 
 class ContextSource(EnvironmentSource):

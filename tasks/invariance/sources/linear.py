@@ -28,9 +28,9 @@ class LinearSettings(Settings):
         ge=2,
         le=200,
         multiple_of=2,
-        description="an even number of features, of which half are causes",
+        description="the number of features, of which half are causes",
     )
-    environments: int = Field(3, ge=1, le=1000, description="besides the test environment")
+    environments: int = Field(3, ge=1, le=1000, description="the number of training environments")
     samples: int = Field(1000, ge=10, le=1_000_000, description="rows in each environment")
     noise: Literal["heteroskedastic", "homoskedastic"] = Field(
         "heteroskedastic",
@@ -44,7 +44,7 @@ class LinearSettings(Settings):
 
 
 def scale_of(environment: int) -> float:
-    """An environment's noise scale: the paper's three, then values that fill their range evenly."""
+    """Return an environment's noise scale: the paper's three, then others spread between them."""
     if environment < len(_SCALES):
         return _SCALES[environment]
     return _SCALES[0] + (_SCALES[-1] - _SCALES[0]) * ((environment - 2) * _GOLDEN % 1)
@@ -76,7 +76,7 @@ class LinearSource(EnvironmentSource):
             names = [f"v{1 + index}" for index in range(dimensions)]
 
         def sample(environment: int, rows: int, purpose: int, sign: int = 1) -> Labelled:
-            """`sign` is that of the target's effect on Z."""
+            """Draw one environment's rows, in which the target acts on Z with this `sign`."""
             scale = scale_of(environment)
             y_scale, z_scale = (scale, 1) if options.noise == "heteroskedastic" else (1, scale)
             noise = normal(branch(key, environment), (rows, 4, half), purpose)

@@ -226,7 +226,7 @@ def test_d_separation_agrees_with_networkx():
         *((Y, C1, subset) for subset in separation.FEATURE_SETS),
     ]:
         expected = [nx.is_d_separator(nx.DiGraph(edges), a, b, set(conditioning)) for edges in some]
-        assert separation.separated(some, (a, b, conditioning)).tolist() == expected
+        assert separation.is_separated(some, (a, b, conditioning)).tolist() == expected
 
 
 def test_the_slides_example():
