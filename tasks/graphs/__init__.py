@@ -1,1 +1,1 @@
-"""Learning a causal graph over many variables."""
+"""These tasks learn a causal graph over many variables."""

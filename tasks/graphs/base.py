@@ -1,4 +1,4 @@
-"""What the tasks `graph` and `observational` have in common."""
+"""The tasks `graph` and `observational` share this base class and these measures."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +49,7 @@ _ADJECTIVES = {"categorical": "categorical", "continuous": "real-valued"}
 
 
 class GraphTask(GroupedTask):
-    """A task that has a graph learner for its `method`. The first of its `choices` is the SCM."""
+    """A subclass is a task whose `method` is a graph learner. Its first choice is the SCM."""
 
     def describe(self, runs: Sequence[Values]) -> TaskDescription:
         """Return the description, whose `data` begins with the types of the SCMs' variables."""

@@ -1,4 +1,4 @@
-"""Edge beliefs as a list of pairs, so that work on them need not grow with the square of d."""
+"""Edge beliefs are listed by pair here, so that work on them need not grow with d²."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from metatransfer.tasks.core.graph_data import EdgeBeliefs
 
 
 class PairBeliefs(NamedTuple):
-    """The beliefs in some ordered pairs of d variables. That in any other is 0.
+    """This holds the beliefs in some ordered pairs of d variables. Any other has the belief 0.
 
     Attributes:
-        pairs: Ascending. The edge from i to j has the number i · d + j.
+        pairs: The pairs' numbers, in ascending order. The edge from i to j has i · d + j.
     """
 
     pairs: Ints
@@ -23,7 +23,7 @@ class PairBeliefs(NamedTuple):
 
     @classmethod
     def of(cls, beliefs: EdgeBeliefs) -> "PairBeliefs":
-        """A built-in learner's `probability` may be a SciPy `coo_array`, sorted by row."""
+        """List the beliefs. A built-in learner's matrix may be a `coo_array`, sorted by row."""
         matrix, size = beliefs.probability, beliefs.probability.shape[0]
         if isinstance(matrix, coo_array):
             return cls(matrix.row.astype(int) * size + matrix.col, matrix.data, size)
@@ -32,12 +32,12 @@ class PairBeliefs(NamedTuple):
 
     @property
     def edges(self) -> Ints:
-        """The pairs of the learnt graph."""
+        """Return the pairs that are edges of the learnt graph."""
         return self.pairs[self.probability > 0.5]
 
     @property
     def doubt(self) -> Floats:
-        """The belief that the graph is wrong about each pair."""
+        """Return, for each pair, the belief that the learnt graph is wrong about it."""
         return np.minimum(self.probability, 1 - self.probability)
 
     def at(self, pairs: Ints) -> Floats:
@@ -47,7 +47,7 @@ class PairBeliefs(NamedTuple):
         return np.where(self.pairs[index] == pairs, self.probability[index], 0)
 
     def sum_by_source(self, values: Floats) -> Floats:
-        """[d], from a value for each pair."""
+        """Sum a value for each pair over the edges out of each variable, which gives [d]."""
         return np.bincount(self.pairs // self.variables, values, self.variables).astype(float)
 
 

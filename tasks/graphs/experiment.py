@@ -1,4 +1,4 @@
-"""A group of runs of the task `graph`, from the observational rows to the last episode."""
+"""An experiment takes runs of the task `graph` from the observational rows to the last episode."""
 
 from collections.abc import Sequence
 
@@ -19,21 +19,22 @@ _SLICE_ROWS, _SLICE_VALUES = 4096, 2**19
 
 
 def slice_values(settings: Values) -> int:
-    """About how many values are sampled at once. Few rows would not repay a call for each node."""
+    """Return about how many values to sample at once, enough to repay a call for each node."""
     return max(_SLICE_VALUES, _SLICE_ROWS * ScheduleSettings.of(settings).variables)
 
 
 class Experiment:
-    """All that changes during the runs, and so all that a checkpoint holds. The SCMs do not.
+    """This holds all that changes during a group of runs, and so all that a checkpoint holds.
 
-    Attributes:
-        episodes: How many are done.
+    Making one calls the learner's `fit` on the observational rows. The task then calls `advance`
+    until `episodes`, the number done, reaches the budget, and reads the results from `scorers`.
+    Each `advance` has the policy choose targets, the SCMs draw those episodes, the learner `update`
+    on each, and the scorers take its beliefs. The SCMs are passed in, since they are not saved.
     """
 
     def __init__(
         self, run_settings: Sequence[Values], scms: Sequence[BatchedGraphSCM], backend: Backend
     ) -> None:
-        """Show the learner the observational rows."""
         shared = run_settings[0]
         self._schedule = schedule = ScheduleSettings.of(shared)
         keys = [scm.key("pretraining", "learner") for scm in scms]
@@ -60,7 +61,7 @@ class Experiment:
         return data
 
     def _follow_redraws(self, scms: Sequence[BatchedGraphSCM]) -> int:
-        """Bring the SCMs and the learner to the present draw. Returns the episode that ends it."""
+        """Bring the SCMs and the learner to the present mechanisms, and return when these end."""
         if not self._redraw_every:
             return self._schedule.budget
         number, since = divmod(self.episodes, self._redraw_every)

@@ -1,4 +1,4 @@
-"""Interventions on single nodes, a learner that sees their samples, and scores of its beliefs."""
+"""The task `graph` shows a learner interventions on single nodes, and scores its beliefs."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -52,8 +52,6 @@ _CHOICES = Choices(
     title="The targets that were chosen",
     label="target's place in the true causal order",
 )
-
-
 _in_episodes = partial(Measure, kind="int", unit="episodes", better="lower", budget=("episodes",))
 _in_samples = partial(_in_episodes, unit="transfer samples", budget=("episodes", "episode_length"))
 _count_of_samples = partial(Measure, kind="int", unit="samples")
@@ -182,7 +180,7 @@ class InterventionalTask(base.GraphTask):
         return Composition(chosen, [ScheduleSettings, *models, *refitting])
 
     def describe(self, runs: Sequence[Values]) -> TaskDescription:
-        """If all runs are fitted once, their times and curves say nothing, and the SHD leads."""
+        """Fit the description to the runs. If all are fitted once, the SHD replaces the times."""
         description = super().describe(runs)
         if any(ScheduleSettings.of(run).policy != "random" for run in runs):
             shown = ("shd", "samples_at_stop", "right_at_stop")

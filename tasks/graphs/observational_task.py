@@ -1,4 +1,4 @@
-"""The `observational` task: draw or read a dataset, learn a graph from it, and score that."""
+"""The task `observational` draws or reads a dataset, learns a graph from it, and scores that."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ from metatransfer.tasks.graphs.sources.base import (
 
 class StandardisationSettings(Settings):
     standardised: bool = Field(
-        False, description="whether each column is given mean 0 and variance 1"
+        False, description="whether each column is scaled to mean 0 and variance 1"
     )
 
 

@@ -1,4 +1,4 @@
-"""Which variable each episode intervenes on."""
+"""An experimenter, who does not know the true graph, chooses each target and when to stop."""
 
 from collections.abc import Sequence
 
@@ -13,12 +13,13 @@ from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, Schedule
 from metatransfer.tasks.graphs.scms.base import RANDOM_TARGET, TARGET_ORDER, BatchedGraphSCM
 
 _VARIABLES_PER_TARGET = 32
-"""A policy that reads the beliefs chooses several targets at once: one for so many variables."""
+"""A policy that reads the beliefs chooses d / 32 targets at once. The 32 was chosen by hand."""
 _PATIENCE, _MAX_DOUBT = 1.75, 0.05
+"""These two limits of `StoppingRule` were chosen by hand."""
 
 
 class Experimenter:
-    """Chooses each run's targets. The SCMs lend it their random draws, and nothing else."""
+    """This chooses each run's targets. The SCMs lend it their random draws, and nothing else."""
 
     def __init__(self, schedule: ScheduleSettings, runs: int) -> None:
         self._schedule = schedule
@@ -26,7 +27,7 @@ class Experimenter:
 
     @property
     def look_ahead(self) -> int:
-        """The most episodes whose targets it chooses at once."""
+        """Return the most episodes whose targets can be chosen at once."""
         if self._schedule.policy in FIXED_POLICIES:
             return self._schedule.budget
         if self._schedule.policy == "learner":
@@ -36,7 +37,7 @@ class Experimenter:
     def choose(
         self, episodes: range, scms: Sequence[BatchedGraphSCM], learner: BatchedGraphLearner
     ) -> Ints:
-        """The targets' columns [runs, episodes]."""
+        """Return the columns [runs, episodes] to intervene on."""
         policy = self._schedule.policy
         if policy == "round_robin":
             return np.stack([round_robin_targets(scm, episodes) for scm in scms])
@@ -57,7 +58,7 @@ class Experimenter:
         return targets
 
     def _scores(self, episode: int, learner: BatchedGraphLearner) -> Floats:
-        """[runs, d]. The highest is chosen. Among equals, the variables take turns."""
+        """Score the variables [runs, d]. The highest is chosen, and equal ones take turns."""
         schedule = self._schedule
         if schedule.policy == "ait":
             return learner.discrepancies(episode, schedule.ait_graphs, schedule.ait_samples)
@@ -78,17 +79,17 @@ def round_robin_targets(scm: BatchedGraphSCM, episodes: range) -> Ints:
 
 
 def _turns(scm: BatchedGraphSCM) -> Floats:
-    """The columns take turns in the order of these. It is random, so it tells a learner nothing."""
+    """Return keys that sort the columns into turns. They are random, so tell a learner nothing."""
     return uniform(scm.key("episodes"), (len(scm.nodes),), TARGET_ORDER)
 
 
 def uncertainty_scores(beliefs: PairBeliefs) -> Floats:
-    """The entropy of the edges out of each variable."""
+    """Return the total entropy of the edges out of each variable."""
     return beliefs.sum_by_source(entr(beliefs.probability) + entr(1 - beliefs.probability))
 
 
 def adaptive_scores(beliefs: PairBeliefs, visits: Ints) -> Floats:
-    """The squared doubt about the edges out of each variable, over the root of its visits.
+    """Return the squared doubt about the edges out of each variable, over √(1 + its visits).
 
     The square lets one open edge outweigh many that are nearly ruled out. The root keeps a doubt
     that no intervention removes from taking the whole budget.
@@ -97,7 +98,7 @@ def adaptive_scores(beliefs: PairBeliefs, visits: Ints) -> Floats:
 
 
 class StoppingRule:
-    """Fires once the graph has stood for 3/7 of the episodes, and little doubt is left.
+    """The rule fires once the graph has stood for 3/7 of the episodes and little doubt is left.
 
     It waits for at least as many episodes as there are variables.
 
@@ -111,7 +112,7 @@ class StoppingRule:
         self._unchanged_since = 1
 
     def add(self, episodes: int, beliefs: PairBeliefs) -> None:
-        """Take the beliefs after so many episodes."""
+        """Take the beliefs after this many episodes."""
         if self.fired_at:
             return
         if not np.array_equal(beliefs.edges, self._edges):

@@ -1,4 +1,4 @@
-"""Scores of one run's edge beliefs. Only this module compares them with the true graph."""
+"""Both graph tasks score a learner here. No other module compares beliefs with the true graph."""
 
 import math
 from typing import Any
@@ -18,9 +18,9 @@ from metatransfer.tasks.graphs.policies import StoppingRule
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
 
 _STAGES = (0.01, 0.1, 1.0)
-"""The fractions of the budget after which the beliefs are kept."""
+"""The table `stages` keeps the beliefs after these shares of the budget."""
 _MAX_LISTED = 100
-"""With more variables, tables leave out the pairs that are neither true nor at all believed."""
+"""Tables of a graph with more variables leave out pairs that are neither true nor believed."""
 Columns = dict[str, NDArray[Any]]
 
 
@@ -59,7 +59,10 @@ def is_finite(beliefs: EdgeBeliefs) -> bool:
 
 
 class Sortability:
-    """Keeps the first two moments of the rows, if all variables are continuous."""
+    """This measures how far the rows' variances, or their R², give the causal order away.
+
+    It keeps the first two moments of the rows that it is given, if all variables are continuous.
+    """
 
     def __init__(self, truth: Flags, states: Ints) -> None:
         self._truth, self._is_continuous = truth, not states.any()
@@ -87,7 +90,7 @@ class Sortability:
 
 
 class RunScorer:
-    """Follows a run's beliefs episode by episode, and gives its status, measures and tables.
+    """This follows a run's beliefs episode by episode, and gives its status, measures and tables.
 
     A learner that `is_refitted` is not bound to its last graph, however sure it is. So its
     certainty is NaN, and it never ends `wrong`.
@@ -108,7 +111,7 @@ class RunScorer:
         self._right_guesses = np.full(schedule.budget, np.nan)
         # For each pair, the episode after the last one at which it was wrong.
         self._settled = np.ones(scm.edges.shape, np.int64)
-        # The SHD, the mean belief in true edges, and the certainty.
+        # Each episode's SHD, mean belief in the true edges, and certainty.
         self._curves = np.full((3, schedule.budget), np.nan)
         self._stage_episodes = {math.ceil(share * schedule.budget) for share in _STAGES}
         self._stages: dict[int, PairBeliefs] = {}
@@ -133,7 +136,7 @@ class RunScorer:
         self._last: EdgeBeliefs = beliefs
 
     def _mistaken_pairs(self, beliefs: PairBeliefs) -> Ints:
-        """The pairs whose edges differ from the true ones, each with its lower variable first."""
+        """Return the pairs that are joined wrongly, each with its lower variable first."""
         wrong = np.setxor1d(beliefs.edges, self._true_edges, assume_unique=True)
         source, target = np.divmod(wrong, beliefs.variables)
         return np.unique(np.minimum(wrong, target * beliefs.variables + source))
@@ -159,7 +162,7 @@ class RunScorer:
         return "wrong" if shd and certainty >= self._schedule.threshold else "censored"
 
     def learner_measures(self) -> dict[str, Value]:
-        """The measures of what was learnt."""
+        """Return the measures of what was learnt."""
         truth = self._truth
         _, measures = score_graph(truth, as_dense(self._last), drops_cycles=False)
         guesses = self._right_guesses[~np.isnan(self._right_guesses)]
@@ -191,7 +194,7 @@ class RunScorer:
         }
 
     def problem_measures(self) -> dict[str, Value]:
-        """The measures that do not depend on the learner."""
+        """Return the measures that do not depend on the learner."""
         observational = self._schedule.pretrain_samples
         interventional = self._episodes * self._schedule.episode_length
         return {
@@ -203,7 +206,7 @@ class RunScorer:
         }
 
     def tables(self) -> dict[str, Columns]:
-        """The tables `edges`, `stages` and `traces`. Pairs are listed in the true causal order."""
+        """Return the tables `edges`, `stages` and `traces`, with pairs in the true causal order."""
         pairs = self._listed_pairs()
         sources, targets = np.divmod(pairs, len(self._names))
         columns = {
@@ -243,5 +246,5 @@ class RunScorer:
         return (sources * size + targets)[order]
 
     def _time_if_held(self, episode: int) -> int | None:
-        """The episode, if at least `hold` episodes run from it to the end."""
+        """Return the episode if at least `hold` episodes run from it to the end, and else None."""
         return int(episode) if self._episodes - episode + 1 >= self._schedule.hold else None

@@ -1,1 +1,1 @@
-"""Structure-learning methods, grouped by the data that they learn from."""
+"""The structure-learning methods are grouped by the data that they learn from."""

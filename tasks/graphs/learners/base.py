@@ -1,4 +1,4 @@
-"""The contract of all graph learners, for a batch of runs, and the base of the simple built-ins."""
+"""All graph learners meet one contract for a batch of runs. Simple built-ins have a base here."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Settings, Values
 
 Track = Callable[[Iterable[Any], str, int], Iterable[Any]]
-"""Shows a long loop's progress. It takes the items, a label and their number."""
+"""A tracker shows a long loop's progress. It takes the items, a label and their number."""
 
 
 def _show_no_progress(items: Iterable[Any], label: str, total: int) -> Iterable[Any]:
@@ -23,7 +23,12 @@ def _show_no_progress(items: Iterable[Any], label: str, total: int) -> Iterable[
 
 
 class BatchedGraphLearner(Versioned, ABC):
-    """A `GraphLearner` for several runs at once. Lists have an entry for each run.
+    """A subclass learns a graph for several runs at once. Sequences have an entry for each run.
+
+    `observational` and `discover` make one, and call `fit` and then `edge_beliefs`. The task
+    `graph` calls `fit` on the observational rows. For the next few episodes, its policy then asks
+    `edge_beliefs`, `discrepancies` or `propose_targets`, and `update_in_turn` takes their rows.
+    `variable_types`, `interventions` and `needs_targets` mean what they do in `GraphLearner`.
 
     Attributes:
         updates: Whether it defines `update`. If not, the task `graph` fits it again and again.
@@ -32,7 +37,7 @@ class BatchedGraphLearner(Versioned, ABC):
         simulates: Whether it defines `discrepancies`.
         needs_episodes: Whether it works in the task `graph` alone, whose schedule it reads.
         uses_gpu: Whether it computes on the backend's device.
-        min_rows: The rows that it needs of each environment.
+        min_rows: The fewest rows that it needs from each environment.
         diverged: Whether each run has met a number that is not finite, which its beliefs hide.
     """
 
@@ -51,7 +56,7 @@ class BatchedGraphLearner(Versioned, ABC):
     def __init__(
         self, run_settings: Sequence[Values], keys: Sequence[Key], backend: Backend
     ) -> None:
-        """The runs' settings differ in their task's `per_run` alone. `keys` are for their draws."""
+        """Take each run's random key and settings. These differ only in the task's `per_run`."""
         self.run_settings, self.keys, self.backend = run_settings, keys, backend
         self.diverged = np.zeros(len(keys), bool)
         self.track: Track = _show_no_progress
@@ -67,17 +72,17 @@ class BatchedGraphLearner(Versioned, ABC):
 
     @classmethod
     def is_screened(cls, settings: Values) -> bool | None:
-        """Whether it considers only some inputs of a node at a time. None if it has no choice."""
+        """Say whether a node considers only some inputs at a time. None if that is no option."""
         return None
 
     @classmethod
     @abstractmethod
     def cost(cls, settings: Values, rows: int, variables: int) -> Cost:
-        """The cost of one run's `fit` on so many rows, or with `updates` of learning from them."""
+        """Estimate one run's `fit` on this many rows or, with `updates`, all its learning."""
 
     @classmethod
     def footprint(cls, settings: Values, rows: int, variables: int, backend: Backend) -> int:
-        """The bytes that each run adds to a batch."""
+        """Return the bytes that each run adds to a batch."""
         return cls.cost(settings, rows, variables).memory
 
     @abstractmethod
@@ -89,44 +94,43 @@ class BatchedGraphLearner(Versioned, ABC):
         raise NotImplementedError
 
     def replace_observations(self, data: Sequence[Data]) -> None:
-        """Take as many new observational rows, since the mechanisms have been drawn anew."""
+        """Replace the observational rows by equally many, from mechanisms that were drawn anew."""
         raise NotImplementedError
 
     def update_in_turn(
         self, episodes: range, data: Sequence[Sequence[Data]]
     ) -> Iterator[Sequence[EdgeBeliefs]]:
-        """`update` for each of the episodes, and yield the beliefs after it."""
+        """Learn from each of the episodes, and yield the beliefs after it."""
         for episode, episode_data in zip(episodes, data, strict=True):
             self.update(episode, episode_data)
             yield self.edge_beliefs()
 
     @abstractmethod
     def edge_beliefs(self) -> Sequence[EdgeBeliefs]:
-        """The present beliefs, whose arrays it must never change afterwards."""
+        """Return the present beliefs. Their arrays must never change afterwards."""
 
     def propose_targets(self, episode: int) -> Sequence[int | None]:
-        """The column to intervene on in the coming episode, or None for a random one."""
+        """Return the column to intervene on in the coming episode, or None for a random one."""
         return [None] * len(self.keys)
 
     def discrepancies(self, episode: int, graphs: int, samples: int) -> Floats:
-        """[runs, d]. How far its likely graphs disagree on the outcome of each intervention."""
+        """Return how far the likely graphs disagree on each intervention's outcome [runs, d]."""
         raise NotImplementedError
 
     def generators(self, step: int, purpose: int = 0) -> list[np.random.Generator]:
-        """Each run's generator for one step. It does not depend on earlier draws."""
+        """Return each run's random generator for one step. It does not depend on earlier draws."""
         return [np.random.default_rng([*key, step, purpose]) for key in self.keys]
 
 
 class BuiltinLearner(Versioned, GraphLearner):
-    """A built-in learner of one run at a time. Unlike a user's, it estimates its cost."""
+    """A subclass learns one run at a time, and its `fit` sets `beliefs`."""
 
     beliefs: EdgeBeliefs
-    """Set by `fit`."""
     track: Track = staticmethod(_show_no_progress)
 
     @classmethod
     def cost(cls, settings: Values, rows: int, variables: int) -> Cost:
-        """The cost of one `fit`."""
+        """Estimate the cost of one `fit`, which a user's learner cannot declare."""
         return Cost(seconds=1e-2)
 
     def edge_beliefs(self) -> EdgeBeliefs:

@@ -1,4 +1,4 @@
-"""The learner that settings name, and whether it suits the data."""
+"""These functions find the learner that the settings name, and check that it suits the data."""
 
 import pkgutil
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
 from metatransfer.tasks.graphs.learners.sequential import SequentialLearner
 
 Design = Literal["observations", "environments", "episodes"]
-"""What the task `observational`, `discover` and the task `graph` have to offer."""
+"""The task `observational`, `discover` and the task `graph` offer these kinds of data, in turn."""
 
 
 def load_learner(settings: Values) -> type[BatchedGraphLearner]:
@@ -32,7 +32,7 @@ def load_variant(settings: Values, compiled: bool) -> type[BatchedGraphLearner]:
 def choose_learner(
     settings: Values, default: str, variable_types: Collection[VariableType], design: Design
 ) -> str:
-    """The name of the learner, or a `SettingError` if it cannot learn from such data."""
+    """Return the learner's name. Raise a `SettingError` if it cannot learn from such data."""
     name = GRAPH_LEARNERS.choose(settings, default)
     if fault := _find_mismatch(name, variable_types, design):
         suited = [

@@ -1,4 +1,4 @@
-"""Learning episode by episode with a learner that can only fit from scratch."""
+"""A learner that can only fit from scratch follows the episodes by being fitted again and again."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,15 +19,14 @@ class RefitSettings(Settings):
         2,
         ge=0,
         le=64,
-        description="[fits](graphs.md#learners-that-fit-from-scratch) each time that the "
-        "episodes double; 0 fits once, at the end",
+        description="[fits](graphs.md#learners-that-fit-from-scratch) each time that the episodes "
+        "double; 0 fits once, at the end",
     )
     hold: int = Field(
         HOLD,
         ge=1,
         validate_default=True,
-        description="for how many episodes the true graph must stand; 1 if "
-        "`refits_per_doubling` is 0",
+        description="for how many episodes the true graph must stand; 1 for a single fit",
     )
 
     @field_validator("hold")
@@ -37,13 +36,13 @@ class RefitSettings(Settings):
 
 
 def refit_episodes(settings: Values) -> list[int]:
-    """The numbers of episodes after which a learner is fitted. The last is the budget."""
+    """Return the numbers of episodes after which a learner is fitted. The last is the budget."""
     per_doubling = RefitSettings.of(settings).refits_per_doubling
     return measured_steps(ScheduleSettings.of(settings).budget, per_doubling)[1:]
 
 
 def refitting_cost(learner: type[BatchedGraphLearner], settings: Values) -> Cost:
-    """The cost of all of a run's fits."""
+    """Return the cost of all of a run's fits."""
     schedule = ScheduleSettings.of(settings)
     costs = (
         learner.cost(settings, schedule.rows_after(episodes), schedule.variables)
@@ -53,7 +52,7 @@ def refitting_cost(learner: type[BatchedGraphLearner], settings: Values) -> Cost
 
 
 class Refitting(BatchedGraphLearner):
-    """Keeps the rows, and has `learner` fit all of them at the `refit_episodes`.
+    """This keeps the rows, and has `learner` fit all of them at the `refit_episodes`.
 
     The beliefs stand between two fits. Before the first there is no edge.
     """
@@ -67,7 +66,7 @@ class Refitting(BatchedGraphLearner):
 
     @classmethod
     def cost(cls, settings: Values, rows: int, variables: int) -> Cost:
-        """Of keeping the rows alone."""
+        """Return the cost of keeping the rows. `refitting_cost` has that of the fits."""
         return Cost(seconds=0, memory=16 * rows * (variables + 1))
 
     def fit(self, data: Sequence[Data]) -> None:
@@ -76,7 +75,7 @@ class Refitting(BatchedGraphLearner):
         self._beliefs: Sequence[EdgeBeliefs] = [EdgeBeliefs(np.zeros((size, size)))] * len(data)
 
     def update(self, episode: int, data: Sequence[Data]) -> None:
-        """The `targets` of the beliefs are of all environments after a fit, and else None."""
+        """Keep the rows, and fit if due. Only just after a fit do the beliefs hold `targets`."""
         for environments, latest in zip(self._environments, data, strict=True):
             environments.append(latest)
         if episode + 1 in self._refit_episodes:
@@ -97,7 +96,7 @@ class Refitting(BatchedGraphLearner):
 
 
 def _join_environments(environments: Sequence[Data]) -> Data:
-    """From data of one environment each."""
+    """Join data of one environment each into data with all those environments."""
     sizes = [len(data.values) for data in environments]
     return Data(
         np.concatenate([data.values for data in environments]),

@@ -1,4 +1,4 @@
-"""A `GraphLearner` as a batched one: an instance for each run, called in turn."""
+"""A `GraphLearner` becomes a batched one here: each run has an instance, called in turn."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -20,7 +20,7 @@ class SequentialLearner(BatchedGraphLearner):
 
     @staticmethod
     def declarations(learner_class: type[GraphLearner]) -> dict[str, object]:
-        """The class attributes of the subclass for `learner_class`."""
+        """Return the class attributes of the subclass that wraps `learner_class`."""
         return {
             "learner_class": learner_class,
             "settings_model": learner_class.Settings,

@@ -1,1 +1,1 @@
-"""Ground-truth SCMs over many variables, which can be intervened on."""
+"""These ground-truth SCMs have many variables, which can be intervened on."""

@@ -1,4 +1,4 @@
-"""The base of a ground-truth SCM over many variables, and how it is sampled."""
+"""Every ground-truth SCM over many variables has this base, which draws its samples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -18,11 +18,11 @@ from metatransfer.tasks.core.random_streams import Key, ReplicateId, Stream
 from metatransfer.tasks.core.settings import Settings, Values
 
 Sampler = Callable[[NDArray[Any], Floats], NDArray[Any]]
-"""From the parents' values [n, parents] and uniform noise [n] to the node's values [n]."""
+"""A sampler maps the parents' values [n, parents] and uniform noise [n] to the node's [n]."""
 RANDOM_TARGET, _NOISE, TARGET_ORDER, NOISE_VARIANCES = range(4)
-"""The purposes of the draws in the stream `episodes`."""
+"""These number the purposes of the draws in the stream `episodes`."""
 _SLICE = 2**13
-"""Observational samples are drawn so many at a time."""
+"""Observational samples are drawn in slices of this many rows."""
 _UNSEEN = 2**31
 """No run reaches this episode."""
 
@@ -30,14 +30,14 @@ _UNSEEN = 2**31
 class ScaleSettings(Settings):
     standardised: bool = Field(
         True,
-        description="whether each continuous variable is "
-        "[scaled](graphs.md#continuous-variables) to mean 0 and variance 1",
+        description="whether each continuous variable is [scaled](graphs.md#continuous-variables) "
+        "to mean 0 and variance 1",
     )
 
 
 @dataclass(frozen=True)
 class Node:
-    """`parents` are indices in the causal order, and `column` is where learners see the node.
+    """A node's `parents` are indices in the causal order, and learners see it in `column`.
 
     `states` is its number of categories, or 0 if it is continuous.
     """
@@ -49,7 +49,7 @@ class Node:
 
 
 def nodes_of(edges: Flags, columns: Ints, states: int) -> list[Node]:
-    """The nodes of a DAG whose edges are in causal order, each named after its column."""
+    """Return the nodes of a DAG whose edges are in causal order, each named after its column."""
     return [
         Node(f"x{column}", column, states, tuple(np.flatnonzero(parents).tolist()))
         for column, parents in zip(columns, edges.T, strict=True)
@@ -57,12 +57,19 @@ def nodes_of(edges: Flags, columns: Ints, states: int) -> list[Node]:
 
 
 class BatchedGraphSCM(Versioned, ABC):
-    """One replicate's ground truth. Learners get its samples, and never the SCM."""
+    """An instance is one replicate's ground truth. Learners get its samples, and never the SCM.
+
+    A subclass's `__init__` ends with `build`, which asks `sampler` for each node. The task may then
+    call `standardise`. It calls `observe` for the observational rows, and `intervene` for the
+    episodes, which asks `changed_samplers` for each. With `redraw_every`, `redraw` comes between.
+
+    Attributes:
+        settings_model: The settings that define the SCM, and so are part of its identity.
+        sampling_models: The settings that change its samples, but not its mechanisms.
+    """
 
     settings_model: ClassVar[type[Settings]]
-    """The settings that define the SCM. They are part of its identity."""
     sampling_models: ClassVar[tuple[type[Settings], ...]] = ()
-    """The settings that change its samples in the task `graph`, but not its mechanisms."""
     variable_types: ClassVar[tuple[VariableType, ...]]
 
     @abstractmethod
@@ -70,7 +77,7 @@ class BatchedGraphSCM(Versioned, ABC):
         """Make the replicate at `replicate_id`, and finish by calling `build`."""
 
     def build(self, identity: object, replicate_id: ReplicateId, nodes: Sequence[Node]) -> None:
-        """`nodes` are in causal order, and `identity` tells this kind of SCM from any other."""
+        """Set up `nodes`, in causal order. `identity` tells this kind of SCM from any other."""
         self._replicate_id, self._identity, self.nodes = replicate_id, identity, nodes
         self.id = replicate_id.digest(identity)
         self.columns = np.array([node.column for node in nodes])
@@ -105,29 +112,29 @@ class BatchedGraphSCM(Versioned, ABC):
 
     @classmethod
     def redraw_every(cls, settings: Values) -> int:
-        """After so many episodes, all mechanisms are drawn anew on the same graph. 0 for never."""
+        """Return after how many episodes all mechanisms are drawn anew, or 0 for never."""
         return 0
 
     def redraw(self, number: int) -> None:
-        """Go to that draw of the mechanisms, and of the samples. The first is number 0."""
+        """Switch to this draw of the mechanisms and of the samples. The first is number 0."""
         if number != self._draw:
             self._draw = number
             self._samplers = [self.sampler(index) for index in range(len(self.nodes))]
 
     @abstractmethod
     def sampler(self, index: int) -> Sampler:
-        """How `nodes[index]` is drawn when nothing is intervened on."""
+        """Return the sampler of `nodes[index]` when nothing is intervened on."""
 
     @abstractmethod
     def changed_samplers(self, episode: int, target: int, hard: bool) -> Mapping[int, Sampler]:
-        """The samplers that differ in an episode that intervenes on `nodes[target]`, by index."""
+        """Return, by index, the samplers that an intervention on `nodes[target]` changes."""
 
     def key(self, stream: Stream, *about: object) -> Key:
         later = ("draw", self._draw) if self._draw else ()
         return self._replicate_id.key(stream, self._identity, *about, *later)
 
     def observe(self, size: int) -> NDArray[Any]:
-        """The first `size` observational samples: [size, d]."""
+        """Return the first `size` observational samples [size, d]."""
         key = self.key("pretraining")
         slices = [
             self._sample(key, range(number, number + 1), min(_SLICE, size - start), [{}])[0]
@@ -136,7 +143,7 @@ class BatchedGraphSCM(Versioned, ABC):
         return np.concatenate(slices)
 
     def intervene(self, episodes: range, targets: Ints, length: int, hard: bool) -> NDArray[Any]:
-        """Samples [episodes, T, d]. Each episode intervenes on its column in `targets`."""
+        """Draw samples [episodes, T, d]. Each episode intervenes on its column in `targets`."""
         indices = self.columns.argsort()[targets].tolist()
         changes = [
             self.changed_samplers(episode, index, hard)
@@ -147,7 +154,7 @@ class BatchedGraphSCM(Versioned, ABC):
     def _sample(
         self, key: Key, episodes: range, length: int, changes: Sequence[Mapping[int, Sampler]]
     ) -> NDArray[Any]:
-        """Ancestral samples [episodes, length, d], with each episode's `changed_samplers`."""
+        """Draw ancestral samples [episodes, length, d], with each episode's changed samplers."""
         count = len(self.nodes)
         changes_by_node: list[list[tuple[slice, Sampler]]] = [[] for _ in self.nodes]
         for offset, samplers in enumerate(changes):

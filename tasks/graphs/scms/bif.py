@@ -1,4 +1,4 @@
-"""A fixed Bayesian network. Replicates differ in their node order, samples and interventions."""
+"""A fixed Bayesian network is the SCM. Replicates differ in order, samples and interventions."""
 
 import json
 from collections.abc import Sequence
@@ -20,7 +20,9 @@ class BifSettings(Settings):
     """`variables` and `categories`, the most states of any variable, are read from the network."""
 
     network: str = Field(STANDARD[0], description="a standard network, or the path of a BIF file")
-    categories: int = Field(2, description="of each variable; for `bif`, the most that any has")
+    categories: int = Field(
+        2, description="the most categories of any variable, read from the file"
+    )
     pretrain_samples: int = Field(100_000, description="observational samples")
 
 

@@ -1,4 +1,4 @@
-"""Mechanisms that are tables with Dirichlet rows."""
+"""These mechanisms are tables whose rows are drawn from a Dirichlet distribution."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -23,7 +23,7 @@ from metatransfer.tasks.kernels.cpu.draws.dirichlet import fill_log_gamma
 
 MAX_TABLE = 10**9
 _HASH_RADIX = 0x1E3779B97F4A7C15
-"""An odd radix, under which row numbers that overflow 64 bits still depend on every parent."""
+"""The radix is odd, so that row numbers that overflow 64 bits still depend on every parent."""
 
 
 class CategoricalGraphSettings(GeneratedGraphSettings):
@@ -47,7 +47,7 @@ class CategoricalGraphSettings(GeneratedGraphSettings):
 
 @cache
 def _max_in_degree(graph: str, variables: int) -> int:
-    """The largest number of parents in the median graph of a family."""
+    """Return the largest number of parents in the median graph of a family."""
     drawn = (FAMILIES[graph](variables, (0, seed)) for seed in range(5))
     return int(np.median([edges.sum(axis=0).max() for edges in drawn]))
 
@@ -64,7 +64,7 @@ class CategoricalGraph(GeneratedGraph):
 
 
 def dirichlet_table(key: Key, states: int, concentration: float) -> Mechanism:
-    """A table whose rows are drawn when they are asked for, and come out the same each time."""
+    """Make a table whose rows are drawn when they are asked for, and are the same each time."""
 
     def mechanism(values: Ints) -> Floats:
         numbers = row_numbers(values, [_HASH_RADIX] * values.shape[1])

@@ -1,4 +1,4 @@
-"""The continuous SCMs of the DCDI benchmark (Brouillard et al. 2020).
+"""These are the continuous SCMs of the DCDI benchmark (Brouillard et al. 2020), with its constants.
 
 No mechanism uses a matrix product, whose rounding would depend on how many rows are drawn at once.
 """
@@ -25,18 +25,14 @@ from metatransfer.tasks.graphs.scms.base import (
     nodes_of,
 )
 
-_NOISE_SCALE = 0.4
-_INTERVENTION_MEAN = 2.0
-_LEAK = 0.25
+_NOISE_SCALE, _INTERVENTION_MEAN, _LEAK = 0.4, 2.0, 0.25
 _VARIANCES, _SIZES, _SIGNS, _HIDDEN, _HIDDEN_BIAS, _OUTPUT, _OUTPUT_BIAS = range(7)
 
 
 class ContinuousGraphSettings(DagSettings):
     draws_depend_on = ("graph", "variables")
     graph: str = Field("er1", description="the [family](graphs.md)")
-    variables: int = Field(
-        10, ge=2, le=MAX_VARIABLES, description="the graph's size; for `bif`, read from the network"
-    )
+    variables: int = Field(10, ge=2, le=MAX_VARIABLES, description="the number of variables")
 
 
 class NoiseSettings(Settings):
@@ -71,15 +67,15 @@ class ContinuousGraph(BatchedGraphSCM):
 
     @abstractmethod
     def draw_parameters(self, key: Key, parents: int) -> dict[str, Floats]:
-        """The parameters of a node that has parents. `weights` are those of the output."""
+        """Draw the parameters of a node that has parents. `weights` holds its output weights."""
 
     @abstractmethod
     def draw_shift(self, key: Key, size: int) -> Floats:
-        """What a soft intervention adds to `weights`."""
+        """Draw what a soft intervention adds to the output weights."""
 
     @abstractmethod
     def evaluate(self, parameters: Mapping[str, Floats], parents: Floats, noise: Floats) -> Floats:
-        """The node's values [n], from its parents' [n, parents] and its noise [n]."""
+        """Compute the node's values [n] from its parents' [n, parents] and its noise [n]."""
 
     def sampler(self, index: int) -> Sampler:
         return self._sampler(self.parameters[index], self.variances[index])
@@ -107,7 +103,7 @@ class ContinuousGraph(BatchedGraphSCM):
 
 
 class LinearGraph(ContinuousGraph):
-    """w · x + noise."""
+    """A node with the parents x is w · x + noise."""
 
     def draw_parameters(self, key: Key, parents: int) -> dict[str, Floats]:
         return {"weights": _signed_uniform(key, parents, 0.25, 1)}
@@ -120,7 +116,7 @@ class LinearGraph(ContinuousGraph):
 
 
 class NetworkGraph(ContinuousGraph):
-    """One hidden layer. Weights are standard normal, and biases uniform within 1 / √fan-in."""
+    """Mechanisms have a hidden layer, standard normal weights, and biases within 1 / √fan-in."""
 
     hidden_units: ClassVar[int]
     noise_inputs: ClassVar[int]
@@ -139,7 +135,7 @@ class NetworkGraph(ContinuousGraph):
 
 
 class AdditiveGraph(NetworkGraph):
-    """f(x) + noise, with leaky rectifiers."""
+    """A node with the parents x is f(x) + noise, where f has leaky rectifiers."""
 
     hidden_units, noise_inputs = 10, 0
 
@@ -150,7 +146,7 @@ class AdditiveGraph(NetworkGraph):
 
 
 class GeneralGraph(NetworkGraph):
-    """f(x, noise), with tanh units."""
+    """A node with the parents x is f(x, noise), where f has tanh units."""
 
     hidden_units, noise_inputs = 20, 1
 
@@ -166,5 +162,5 @@ def _signed_uniform(key: Key, size: int, low: float, high: float) -> Floats:
 
 
 def _affine(inputs: Floats, weights: Floats, offset: Floats) -> Floats:
-    """Inputs [n, k] and weights [k] give [n]. Weights [k, units, 1] give [units, n]."""
+    """Sum weighted inputs [n, k]. Weights [k] give [n], and [k, units, 1] give [units, n]."""
     return sum((weight * column for weight, column in zip(weights, inputs.T, strict=True)), offset)

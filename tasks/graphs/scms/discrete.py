@@ -1,4 +1,4 @@
-"""The bases of the built-in SCMs over categorical variables."""
+"""The built-in SCMs over categorical variables derive from these classes."""
 
 import math
 from abc import abstractmethod
@@ -17,20 +17,18 @@ from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, Node, Sampler, nodes_of
 
 Mechanism = Callable[[Ints], Floats]
-"""From the parents' values [n, parents] to the node's probabilities [n, states]."""
+"""A mechanism maps the parents' values [n, parents] to the node's probabilities [n, states]."""
 _MAX_TABULATED, _MAX_TABULATED_FOR_EPISODE = 2**15, 2**6
 
 
 class HardInterventionSettings(Settings):
     hard_values: Literal["random", "uniform"] = Field(
-        "random",
-        description="the distribution that a hard intervention gives its target: a `random` "
-        "one, or the `uniform` one",
+        "random", description="the distribution that a hard intervention gives its target"
     )
 
 
 class DiscreteGraph(BatchedGraphSCM):
-    """An intervention draws the mechanism anew."""
+    """All variables are categorical, and an intervention draws its target's mechanism anew."""
 
     variable_types = ("categorical",)
     sampling_models: ClassVar[tuple[type[Settings], ...]] = (HardInterventionSettings,)
@@ -40,16 +38,16 @@ class DiscreteGraph(BatchedGraphSCM):
 
     @abstractmethod
     def draw_mechanism(self, key: Key, parent_states: Sequence[int], states: int) -> Mechanism:
-        """A random mechanism, for parents with so many states each."""
+        """Draw a mechanism for a node whose parents have these numbers of states."""
 
     def mechanism(self, index: int) -> Mechanism:
-        """The mechanism of `nodes[index]` when nothing is intervened on."""
+        """Return the mechanism of `nodes[index]` when nothing is intervened on."""
         node = self.nodes[index]
         key = branch(self.key("mechanisms"), index)
         return self.draw_mechanism(key, self.parent_states(node), node.states)
 
     def intervention(self, episode: int, index: int, hard: bool) -> Mechanism:
-        """What replaces a node's mechanism in an episode that intervenes on it."""
+        """Return what replaces a node's mechanism in an episode that intervenes on it."""
         node = self.nodes[index]
         if hard and self._is_hard_uniform:
             return lambda parents: np.full((len(parents), node.states), 1 / node.states)
@@ -68,25 +66,23 @@ class DiscreteGraph(BatchedGraphSCM):
         return {target: self._tabulate(mechanism, target, _MAX_TABULATED_FOR_EPISODE)}
 
     def _tabulate(self, mechanism: Mechanism, index: int, limit: int) -> Sampler:
-        """A mechanism with at most `limit` probabilities is evaluated once, on every row."""
+        """Make a mechanism's sampler, from a table if it has at most `limit` probabilities."""
         node = self.nodes[index]
         sizes = self.parent_states(node)
         rows = math.prod(sizes)
         if rows * node.states > limit:
-            return _sampler_of(mechanism)
+            return lambda parents, noise: _invert(_cdf(mechanism(parents)), noise)
         table = _cdf(mechanism(np.indices(sizes).reshape(len(sizes), rows).T))
         return lambda parents, noise: _invert(table.take(row_numbers(parents, sizes), 1), noise)
 
 
 class GeneratedGraphSettings(DagSettings):
     draws_depend_on: ClassVar[tuple[str, ...] | None] = ("graph", "variables", "categories")
-    categories: int = Field(
-        10, ge=2, le=MAX_STATES, description="of each variable; for `bif`, the most that any has"
-    )
+    categories: int = Field(10, ge=2, le=MAX_STATES, description="N, each variable's categories")
 
 
 class GeneratedGraph(DiscreteGraph):
-    """Its DAG is drawn from one of the families."""
+    """A subclass has a DAG that is drawn from the family `graph`, and draws its mechanisms."""
 
     settings_model: ClassVar[type[GeneratedGraphSettings]] = GeneratedGraphSettings
 
@@ -98,19 +94,15 @@ class GeneratedGraph(DiscreteGraph):
 
 
 def row_numbers(parents: Ints, sizes: Sequence[int]) -> Ints:
-    """The row of a table for each of `parents` [n, parents]. The last parent varies fastest."""
+    """Return a table's row for each of `parents` [n, parents]. The last parent varies fastest."""
     rows = np.zeros(len(parents), np.int64)
     for values, size in zip(parents.T, sizes, strict=True):
         rows = rows * size + values
     return rows
 
 
-def _sampler_of(mechanism: Mechanism) -> Sampler:
-    return lambda parents, noise: _invert(_cdf(mechanism(parents)), noise)
-
-
 def _cdf(probabilities: Floats) -> Floats:
-    """Cumulative probabilities [states - 1, n], without the final 1."""
+    """Return the cumulative probabilities [states - 1, n], without the final 1."""
     return probabilities.T[:-1].cumsum(axis=0)
 
 

@@ -1,4 +1,4 @@
-"""Mechanisms that are random MLPs, drawn as Lippe et al. (2022) draw them."""
+"""These mechanisms are random MLPs, with the sizes and the draws of Lippe et al. (2022)."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ class NeuralGraph(GeneratedGraph):
 
 
 def orthogonal(normals: Floats) -> Floats:
-    """A uniformly random matrix whose columns, or else whose rows, are orthonormal."""
+    """Turn normals into a uniformly random matrix with orthonormal columns, or else rows."""
     if normals.shape[0] < normals.shape[1]:
         return orthogonal(normals.T).T
     q, r = np.linalg.qr(normals)

@@ -1,4 +1,4 @@
-"""The ground truth of SDI's code (Ke et al. 2019): random MLPs, drawn anew in each round."""
+"""These are the random MLPs of SDI's code (Ke et al. 2019), which it draws anew in each round."""
 
 from collections.abc import Sequence
 
@@ -22,8 +22,8 @@ class RedrawSettings(Settings):
         0,
         ge=0,
         le=1_000_000_000,
-        description="episodes after which all mechanisms are drawn anew on the same graph, with "
-        "new observations; 0 for never. Only `sdi` can follow",
+        description="episodes after which all mechanisms and observations are drawn anew on the "
+        "same graph, or 0 for never. Only `sdi` can follow",
     )
 
 

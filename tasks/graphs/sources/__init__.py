@@ -1,1 +1,1 @@
-"""The datasets of the `observational` task, generated or read from a file."""
+"""The datasets of the task `observational` are generated, or read from a file."""

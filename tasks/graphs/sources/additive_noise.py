@@ -1,4 +1,4 @@
-"""Additive Gaussian noise on a graph from one of the families."""
+"""These sources add Gaussian noise to mechanisms on a graph from one of the families."""
 
 import numpy as np
 from pydantic import Field
@@ -16,24 +16,20 @@ from metatransfer.tasks.graphs.sources.base import (
     MIN_ROWS,
     ObservationalDataset,
     ObservationalSource,
+    SampleSettings,
 )
 
 _NOISE, _FUNCTION, _VARIANCE, _SIZE, _SIGN = range(5)
 _JITTER = 1e-8
 
 
-class AdditiveNoiseSettings(DagSettings):
+class AdditiveNoiseSettings(SampleSettings, DagSettings):
     graph: str = Field("er1", description="the [family](graphs.md)")
-    variables: int = Field(
-        10, ge=2, le=200, description="the graph's size; for `file`, read from it"
-    )
-    samples: int = Field(
-        1000, ge=MIN_ROWS, le=1_000_000, description="rows; for `file`, read from it"
-    )
+    variables: int = Field(10, ge=2, le=200, description="the number of variables")
 
 
 class GaussANMSettings(AdditiveNoiseSettings):
-    samples: int = Field(1000, ge=MIN_ROWS, le=5000, description="rows; for `file`, read from it")
+    samples: int = Field(1000, ge=MIN_ROWS, le=5000, description="the number of rows")
 
 
 class GaussANM(ObservationalSource):
@@ -73,7 +69,7 @@ class GaussANM(ObservationalSource):
 
 
 class LinearANM(ObservationalSource):
-    """Weights of either sign, from 0.5 to 2 in size, and unit noise."""
+    """Mechanisms are linear, with weights of either sign from 0.5 to 2 in size, and unit noise."""
 
     settings_model = AdditiveNoiseSettings
 

@@ -1,4 +1,4 @@
-"""The base class of observational data sources, and the dataset that they draw."""
+"""A source draws the datasets of the task `observational`. Any graph SCM can serve as one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,10 +23,10 @@ MIN_ROWS = 20
 
 @dataclass(frozen=True)
 class ObservationalDataset:
-    """One replicate's data and true graph. A learner sees only `observed`.
+    """This holds one replicate's data and true graph. A learner sees only `observed`.
 
     Attributes:
-        rows: [samples, nodes].
+        rows: The values [samples, nodes], in the order of `names` and `edges`.
         columns: The column of `observed` that holds each node.
         weights: The edges' coefficients, if the mechanisms are linear.
         categories: Each node's number of categories. None if all nodes are continuous.
@@ -51,10 +51,10 @@ class ObservationalDataset:
 
 
 class ObservationalSource(Versioned, ABC):
-    """An `scm` of the `observational` task."""
+    """A subclass is an `scm` of the task `observational`, which calls `load` and then `draw`."""
 
     settings_model: ClassVar[type[Settings]]
-    """It must have the fields `variables` and `samples`."""
+    """The settings must include `variables` and `samples`."""
     variable_types: ClassVar[tuple[VariableType, ...]] = ("continuous",)
 
     @classmethod
@@ -63,7 +63,7 @@ class ObservationalSource(Versioned, ABC):
 
     @classmethod
     def cost(cls, settings: Values) -> Cost:
-        """The cost of drawing one dataset."""
+        """Return the cost of drawing one dataset."""
         return Cost(seconds=1e-3)
 
     @classmethod
@@ -71,13 +71,11 @@ class ObservationalSource(Versioned, ABC):
     def draw(
         cls, settings: Values, replicate_id: ReplicateId, contents: Contents
     ) -> ObservationalDataset:
-        """The replicate's rows and true graph."""
+        """Return the replicate's rows and its true graph."""
 
 
 class SampleSettings(Settings):
-    samples: int = Field(
-        1000, ge=MIN_ROWS, le=1_000_000, description="rows; for `file`, read from it"
-    )
+    samples: int = Field(1000, ge=MIN_ROWS, le=1_000_000, description="the number of rows")
 
 
 class SampledSource(ObservationalSource):
@@ -97,6 +95,7 @@ class SampledSource(ObservationalSource):
 
 @cache
 def source_of(scm_class: type[BatchedGraphSCM]) -> type[ObservationalSource]:
+    """Make the source whose rows are the observational samples of an SCM of the task `graph`."""
     attributes = {
         "scm_class": scm_class,
         "settings_model": type("Settings", (SampleSettings, scm_class.settings_model), {}),

@@ -1,4 +1,4 @@
-"""A user's table with its reference graph, or an archive of several such pairs."""
+"""This source reads a user's table with its reference graph, or an archive of such pairs."""
 
 import io
 import zipfile
@@ -11,6 +11,7 @@ from pydantic import Field
 from scipy.sparse.csgraph import connected_components
 
 from metatransfer.errors import SettingError
+from metatransfer.names import list_in_words
 from metatransfer.tasks.common.dags.families import random_permutation
 from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate, fingerprint
@@ -24,18 +25,14 @@ from metatransfer.tasks.graphs.sources.base import (
 )
 
 MAX_VALUES = 2_000_000
-"""Kept small, since the rows are sent to a worker with every batch."""
+"""The limit is low, since the rows are sent to a worker with every batch."""
 
 
 class FileSettings(Settings):
-    """`variables` and `samples` are read from the file."""
-
     data: str | None = Field(None, description="a table, or an `.npz` archive of tables and graphs")
     reference: str | None = Field(None, description="the table's true graph")
-    variables: int = Field(
-        2, ge=2, le=200, description="the graph's size; for `file`, read from it"
-    )
-    samples: int = Field(MIN_ROWS, description="rows; for `file`, read from it")
+    variables: int = Field(2, ge=2, le=200, description="the number of columns in the file")
+    samples: int = Field(MIN_ROWS, description="the number of rows in the file")
 
 
 class FileSource(ObservationalSource):
@@ -65,7 +62,7 @@ class FileSource(ObservationalSource):
     def draw(
         cls, settings: Values, replicate_id: ReplicateId, contents: Contents
     ) -> ObservationalDataset:
-        """Replicates go through the datasets in turn, each with its columns in a new order."""
+        """Give the replicates the datasets in turn, each with its columns in a new order."""
         buffer = io.BytesIO(contents["data"])
         names, rows, edges = (np.load(buffer) for _ in range(3))
         index = replicate_id.replicate % len(rows)
@@ -82,7 +79,7 @@ def _serialise(*arrays: Any) -> bytes:
 
 
 def _read_table(path: Path, reference: Path) -> tuple[list[str], Floats, Flags]:
-    """The names, rows [1, rows, d] and edges [1, d, d], like an archive of one dataset."""
+    """Return the names, rows [1, rows, d] and edges [1, d, d], like an archive of one dataset."""
     from metatransfer.tasks.discovery.columns import is_identifier
     from metatransfer.tasks.files.reference_graph import matrix_of, read_edges
     from metatransfer.tasks.files.tables import read_table
@@ -143,5 +140,6 @@ def _check(path: Path, names: list[str], rows: Floats, edges: Flags) -> None:
         _, components = connected_components(graph, connection="strong")
         on_cycle = (graph & (components[:, None] == components)).any(axis=1)
         if on_cycle.any():
-            cycle = ", ".join(np.array(names)[components == components[on_cycle.argmax()]][:12])
+            members = np.array(names)[components == components[on_cycle.argmax()]]
+            cycle = list_in_words(members, limit=12, last=", ")
             raise SettingError(f"The reference graph has a cycle among {cycle}. SID needs none.")

@@ -33,7 +33,7 @@ def files(tmp_path, monkeypatch):
 
 
 def test_a_table_gives_named_edges_with_their_weights_and_replays_without_its_file(tmp_path):
-    run(study(), "out", report=True)
+    run(study(), "out")
     edges = metatransfer.load("out", "edges").query("learnt_edge").groupby(["source", "target"])
     expected = {("rain", "wet grass"): 1.4, ("wet grass", "mud"): -1}
     assert edges["weight"].mean().to_dict() == pytest.approx(expected, abs=0.15)
@@ -93,6 +93,7 @@ def test_a_search_is_on_other_graphs_unless_an_oracle_is_asked_for():
     assert run({"replicates": 2, "settings": generated, "search": search}, "out").trials == 2
 
 
+@pytest.mark.slow
 def test_the_report_sets_the_tasks_side_by_side_and_says_what_each_saw():
     smaller = {"replicates": 2, "sweep.variables": [3, 4], "fit_steps": 200, "samples": 100}
     smaller |= {"episodes": 12, "pretrain_samples": 50, "pretrain_steps": 1}

@@ -20,13 +20,12 @@ from metatransfer.tasks.graphs.learners.observational import (
     gsf,
     notears,
 )
-from metatransfer.tasks.graphs.learners.observational.base import RunRows
-from metatransfer.tasks.graphs.learners.observational.lagrangian import acyclicity
-from metatransfer.tasks.graphs.learners.observational.packed import PackedParameters
-from metatransfer.tasks.graphs.learners.observational.selection import (
+from metatransfer.tasks.graphs.learners.observational.additive import (
     select_by_boosting,
     select_by_trees,
 )
+from metatransfer.tasks.graphs.learners.observational.base import PackedParameters, RunRows
+from metatransfer.tasks.graphs.learners.observational.lagrangian import acyclicity
 from metatransfer.tasks.kernels.cpu.networks import optimizers
 from tests.tasks.helpers import replicate_id, run, settings_for
 
@@ -294,7 +293,7 @@ def test_preselection_keeps_the_parents_and_drops_most_others():
     x[:, 0] = np.sin(2 * x[:, 1]) + x[:, 2] ** 2 / 2 + 0.1 * x[:, 0]
     for allowed in (
         select_by_boosting(additive.AdditiveModel(x, 10)),
-        select_by_trees(RunRows(x, np.random.default_rng(0)), 10),
+        select_by_trees(x, np.random.default_rng(0), 10),
     ):
         assert allowed[[1, 2], 0].all()
         assert allowed[3:, 0].mean() < 0.5

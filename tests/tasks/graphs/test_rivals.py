@@ -11,18 +11,16 @@ from metatransfer.tasks.graphs.learners.neural import sdi
 from metatransfer.tasks.graphs.learners.neural.enco import ENCO
 from metatransfer.tasks.graphs.learners.neural.sdi_small import SmallSDI
 from metatransfer.tasks.graphs.scms.neural import NeuralGraph
-from tests.study.helpers import run
-from tests.tasks.helpers import CPU, replicate_id, settings_for
+from tests.tasks.helpers import CPU, replicate_id, run, settings_for
 
 SHORT = {"task": "graph", "scm": "neural", "variables": 4, "categories": 3, "hold": 1}
 SHORT |= {"pretrain_samples": 300, "episode_length": 40, "episodes": 8, "fit_steps": 20}
 
 
-def beliefs(folder, **settings):
-    run({"replicates": 2, "settings": SHORT | settings}, folder)
-    runs, edges = (metatransfer.load(folder, table) for table in ("runs", "edges"))
-    rows = edges.merge(runs[["run_id", "replicate"]]).sort_values(["replicate", "source", "target"])
-    return rows["belief"].to_numpy()
+def beliefs(**settings):
+    return np.concatenate(
+        [result.tables["edges"]["belief"] for result in run(2, **SHORT | settings)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -33,25 +31,25 @@ def beliefs(folder, **settings):
         {"graph_steps": 30, "scm": "sdi_neural", "redraw_every": 3},
     ],
 )
-def test_sdi_on_counts_takes_the_steps_of_sdi_on_rows(tmp_path, monkeypatch, settings):
+def test_sdi_on_counts_takes_the_steps_of_sdi_on_rows(monkeypatch, settings):
     settings |= {"method": "sdi", "fit_lr": 0.005}
     assert load_variant(SHORT | settings, compiled=True) is SmallSDI
-    counted = beliefs(tmp_path / "counted", **settings)
+    counted = beliefs(**settings)
     monkeypatch.setattr(sdi, "_MAX_TABULATED", 0)
-    literal = beliefs(tmp_path / "literal", **settings)
+    literal = beliefs(**settings)
     np.testing.assert_allclose(counted, literal, atol=2e-4)
     assert np.ptp(literal) > 0.05
 
 
-def test_mechanisms_are_redrawn_on_the_same_graph_for_sdi_alone(tmp_path, monkeypatch):
+def test_mechanisms_are_redrawn_on_the_same_graph_for_sdi_alone(monkeypatch):
     seen = []
     monkeypatch.setattr(SmallSDI, "replace_observations", record(seen))
     settings = {"scm": "sdi_neural", "redraw_every": 3, "graph_steps": 1}
-    beliefs(tmp_path / "sdi", method="sdi", **settings)
+    beliefs(method="sdi", **settings)
     shares = [np.bincount(rows.ravel()) / rows.size for rows in seen[:3]]
     assert len(seen) == 3 * 2 and np.ptp(shares, axis=0).max() > 0.1
     with pytest.raises(InputError, match="needs mechanisms that stay"):
-        beliefs(tmp_path / "enco", method="enco", **settings)
+        metatransfer.plan({"settings": SHORT | settings | {"method": "enco"}})
 
 
 def record(seen, replace=SmallSDI.replace_observations):
@@ -67,10 +65,10 @@ def test_encos_decay_weighs_as_against_a_mean_over_the_nodes():
     assert ENCO([settings], [(0, 0)], CPU).fit_rule(range(1)).weight_decay == 0.01 * 4
 
 
-def test_enco_can_wait_until_every_variable_has_been_a_target(tmp_path):
+def test_enco_can_wait_until_every_variable_has_been_a_target():
     common = {"method": "enco", "graph_steps": 5, "waits_for_round": True, "policy": "round_robin"}
-    assert (beliefs(tmp_path / "waiting", episodes=3, **common) == 0.5).all()
-    assert (beliefs(tmp_path / "begun", episodes=4, **common) != 0.5).all()
+    assert (beliefs(episodes=3, **common) == 0.5).all()
+    assert (beliefs(episodes=4, **common) != 0.5).all()
 
 
 @pytest.mark.parametrize(("size", "edges", "error"), [(10, 20.4, 0.5), (50, 144.0, 2)])

@@ -1,1 +1,1 @@
-"""Learners that score sampled graphs with masked MLPs on interventional episodes."""
+"""These learners fit a masked MLP for each node, and learn from episodes of interventions."""

@@ -1,4 +1,4 @@
-"""What `meta_transfer` and `oriented` share: adapting within an episode, and fitting after it."""
+"""`meta_transfer` and `oriented` both adapt within an episode, and fit the networks after it."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -16,31 +16,27 @@ from metatransfer.tasks.graphs.learners.neural.masked_mlp import AdaptationRule,
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
 from metatransfer.tasks.kernels.cpu.graphs.masked import TILE
 
-FIT_GRAPHS = 2
-DECAY_STEPS = 1000
-"""The learning rate is `fit_lr` / sqrt(1 + step / this)."""
+FIT_GRAPHS, DECAY_STEPS = 2, 1000
+"""Step k of fitting draws 2 masks, at `fit_lr` / √(1 + k / 1000). Both were chosen by hand."""
 
 
 class AdaptingMLPSettings(MaskedMLPSettings, InnerLoopSettings):
     inner_lr: float = Field(
-        0.02, ge=0, le=MAX_LEARNING_RATE, description="α; 0 turns adaptation off"
+        0.02, ge=0, le=MAX_LEARNING_RATE, description="α, the rate of adaptation; 0 turns it off"
     )
     batch_size: int = Field(8, ge=1, le=1_000_000, description="samples in an inner step")
     pretrain_steps: int = Field(
         1000, ge=0, le=100_000_000, description="steps of fitting before the first episode"
     )
-    rehearsal: float = Field(
-        16, ge=0, le=1e6, description="observational samples fitted for each new sample"
-    )
-    """The stored samples that are fitted on for each new one."""
+    rehearsal: float = Field(16, ge=0, le=1e6, description="stored samples fitted per new one")
 
     def steps_due(self, samples: int) -> int:
-        """The steps of fitting that are due once so many interventional samples have come."""
+        """Return the steps of fitting that are due after this many interventional samples."""
         return self.pretrain_steps + int(self.rehearsal * samples / self.fit_batch)
 
 
 class AdaptingLearner(NeuralLearner):
-    """Scores graphs by their online log-likelihood, and fits a little after each episode."""
+    """A subclass scores graphs by their online log-likelihood, and fits after each episode."""
 
     settings_model: ClassVar[type[AdaptingMLPSettings]]
     settings: AdaptingMLPSettings
@@ -55,7 +51,7 @@ class AdaptingLearner(NeuralLearner):
 
     @classmethod
     def adaptation_cost(cls, values: Values, graphs: float, inputs: float) -> Cost:
-        """The `network_cost` of adapting so many graphs to each episode."""
+        """Return the `network_cost` of a run that adapts this many graphs to each episode."""
         settings, schedule = cls.settings_model.of(values), ScheduleSettings.of(values)
         samples = schedule.interventional_samples
         adapts = settings.inner_lr > 0 and settings.batch_size < schedule.episode_length
@@ -66,7 +62,7 @@ class AdaptingLearner(NeuralLearner):
     def rehearse(
         self, episodes: int, edge_probabilities: Floats, nodes: Flags | None = None
     ) -> None:
-        """Take the steps of fitting on the replay buffer that are due after so many episodes."""
+        """Take the steps of fitting on the replay buffer that are due after this many episodes."""
         due = self.settings.steps_due(episodes * self.schedule.episode_length)
         self.fit_networks(due, edge_probabilities, FIT_GRAPHS, self.stored, nodes)
 

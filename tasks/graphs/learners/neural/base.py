@@ -1,8 +1,8 @@
-"""The base of the neural learners, with their masked MLPs and replay buffer."""
+"""The neural learners share this base, with its masked MLPs and its replay buffer."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -32,50 +32,36 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import width_of
 NO_TARGET = -1
 _MIN_VARIANCE = 1e-12
 _WEIGHTS, _DRAWS, _SIMULATION = range(3)
-FIT_ROWS, FIT_GRAPHS, FIRST_PURPOSE = range(3)
-"""Purposes of random draws. A method numbers any others from `FIRST_PURPOSE` on."""
+FIT_ROWS, FIT_MASKS, FIRST_PURPOSE = range(3)
+"""These number the purposes of random draws. A learner numbers its own from `FIRST_PURPOSE` on."""
+FitBatch = Annotated[
+    int, Field(ge=TILE, le=65_536, multiple_of=TILE, description="samples in a step of fitting")
+]
+HiddenUnits = Annotated[
+    int, Field(ge=TILE, le=4096, multiple_of=TILE, description="units in each hidden layer")
+]
 
 
 class MaskedMLPSettings(Settings):
-    """The masked MLPs and how they are fitted. A method subclasses this to add its settings."""
+    """These shape the masked MLPs and their fitting. A learner subclasses them to add its own."""
 
-    hidden_units: int = Field(
-        32,
-        ge=TILE,
-        le=4096,
-        multiple_of=TILE,
-        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
-        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
-        "`fit_batch`",
-    )
+    hidden_units: HiddenUnits = 32
     fit_lr: float = Field(
-        0.01,
-        gt=0,
-        le=1,
-        description="Adam's rate on the networks. Under rehearsal, at step k it is divided by "
-        "√(1 + k / 1000). `gran_dag` and `dag_gnn` use it [as without "
-        "interventions](#observational)",
+        0.01, gt=0, le=1, description="Adam's rate on the networks, over √(1 + k / 1000) at step k"
     )
-    fit_batch: int = Field(
-        64,
-        ge=TILE,
-        le=65_536,
-        multiple_of=TILE,
-        description="samples in a step of fitting the networks",
-    )
-    weight_decay: float = Field(0.0, ge=0, le=1, description="on the networks")
-    graphs: int = Field(12, ge=2, le=10_000, description="graphs scored on a batch")
-    """The graphs that are scored on a batch of interventional samples."""
+    fit_batch: FitBatch = 64
+    weight_decay: float = Field(0.0, ge=0, le=1, description="the networks' weight decay")
+    graphs: int = Field(12, ge=2, le=10_000, description="graphs scored on each batch")
 
 
 class NeuralLearner(BatchedGraphLearner):
-    """Learns from a stream of equally long episodes. Arrays have the runs along axis 0.
+    """A subclass learns from equally long episodes. Arrays have the runs along axis 0.
 
     Attributes:
-        pairs: [K, d]. True for the slots of `model` that may hold an input.
+        pairs: [K, d]. Whether each slot of `model` may hold an input.
         buffer: [runs, samples, d]. The replay buffer: observational samples, then each episode's.
             Once it is full, the latest episode takes the place of the oldest.
-        intervened: [runs, samples]. The target that each was drawn under, or `NO_TARGET`.
+        intervened: [runs, samples]. The target of each sample in the buffer, or `NO_TARGET`.
         stored: The number of samples in the buffer so far.
     """
 
@@ -95,22 +81,22 @@ class NeuralLearner(BatchedGraphLearner):
         self.pairs = self.initial_sources()[0] != np.arange(self.variables)
 
     def initial_sources(self) -> Ints:
-        """[runs, K, d]. The variable in each slot of each node's network."""
+        """Return the variable in each slot of each node's network [runs, K, d]."""
         return all_sources(len(self.runs), self.variables)
 
     @classmethod
     def slots(cls, values: Values) -> int:
-        """K, the slots of a node's network."""
+        """Return K, the number of slots for inputs in a node's network."""
         return ScheduleSettings.of(values).variables
 
     @classmethod
     def kept_episodes(cls, values: Values) -> int:
-        """How many episodes the replay buffer holds."""
+        """Return how many episodes the replay buffer holds."""
         return ScheduleSettings.of(values).budget
 
     @property
     def input_std(self) -> float:
-        """The standard deviation of the inputs' initial weights."""
+        """Return the standard deviation of the inputs' initial weights."""
         return 0.0
 
     def fit(self, data: Sequence[Data]) -> None:
@@ -152,7 +138,7 @@ class NeuralLearner(BatchedGraphLearner):
         return np.stack(scores)
 
     def belief_matrices(self) -> Iterable[Any]:
-        """Each run's beliefs as a matrix [d, d]."""
+        """Return each run's beliefs as a matrix [d, d]."""
         return self.beliefs()
 
     @classmethod
@@ -169,7 +155,7 @@ class NeuralLearner(BatchedGraphLearner):
 
     @classmethod
     def network_cost(cls, values: Values, scored: float, fitted: float, inputs: float) -> Cost:
-        """The time to score and to fit so many samples in each node's network.
+        """Estimate the time to score and to fit these numbers of samples in each node's network.
 
         `inputs` is the typical number of a network's inputs that are not masked.
         """
@@ -180,23 +166,23 @@ class NeuralLearner(BatchedGraphLearner):
 
     @abstractmethod
     def learn(self, episode: int, samples: Ints, targets: Ints | None) -> Ints | None:
-        """Take in an episode's samples [runs, T, d]. Returns the targets, if it guessed them."""
+        """Take in an episode's samples [runs, T, d], and return the targets if it guessed them."""
 
     @abstractmethod
     def beliefs(self) -> Floats:
-        """[runs, K, d]. The learnt graph has the edges whose belief is above one half."""
+        """Return the belief in each slot's edge [runs, K, d]. The graph has those above 0.5."""
 
     def draw_steps(self, steps: range, shape: tuple[int, ...], purpose: int) -> Floats:
-        """Uniforms [runs, steps, *shape]."""
+        """Draw uniform numbers [runs, steps, *shape]."""
         draws = [uniforms(key, steps, shape, purpose) for key in self._draw_keys]
         return draws[0][None] if len(draws) == 1 else np.stack(draws)
 
     def draw(self, step: int, shape: tuple[int, ...], purpose: int) -> Floats:
-        """Uniforms [runs, *shape]."""
+        """Draw one step's uniform numbers [runs, *shape]."""
         return self.draw_steps(range(step, step + 1), shape, purpose)[:, 0]
 
     def draw_graphs(self, step: int, count: int, probabilities: Floats, purpose: int) -> Flags:
-        """[runs, count, K, d], whose edges are independent, with `probabilities` [runs, K, d]."""
+        """Draw graphs [runs, count, K, d] with independent edges of these `probabilities`."""
         return self.draw(step, (count, *self.pairs.shape), purpose) < probabilities[:, None]
 
     def store(self, samples: Ints, targets: Ints | None) -> None:
@@ -207,7 +193,7 @@ class NeuralLearner(BatchedGraphLearner):
             self.intervened[:, rows] = targets[:, None]
 
     def claim_rows(self, count: int) -> slice:
-        """The place of the next episode in the replay buffer."""
+        """Reserve the rows of the replay buffer for the next episode."""
         if self._next_row == self.buffer.shape[1]:
             self._next_row = self._observations
         rows = slice(self._next_row, self._next_row + count)
@@ -221,12 +207,12 @@ class NeuralLearner(BatchedGraphLearner):
         adaptation: AdaptationRule | None = None,
         nodes: Flags | None = None,
     ) -> Floats:
-        """Each node's log-likelihood [runs, graphs, d], online if `adaptation` is given."""
+        """Return each node's log-likelihood [runs, graphs, d], online if `adaptation` is given."""
         adaptation = adaptation or AdaptationRule([0.0] * len(self.runs))
         return self.zero_diverged(self.model.score(samples, graphs, adaptation, nodes))
 
     def zero_diverged(self, scores: Floats) -> Floats:
-        """A run with a score that is not finite has diverged, and its scores become 0."""
+        """Mark each run with a score that is not finite as diverged, and set its scores to 0."""
         diverged = ~np.isfinite(scores).reshape(len(scores), -1).all(axis=1)
         self.diverged |= diverged
         scores[diverged] = 0
@@ -238,7 +224,7 @@ class NeuralLearner(BatchedGraphLearner):
         """Fit the networks up to step `until`, on the first `rows` of the replay buffer.
 
         Args:
-            probabilities: [runs, K, d]. Each step draws `graphs` masks with these for the edges.
+            probabilities: The edges' probabilities [runs, K, d] in each step's `graphs` masks.
             nodes: [runs, d]. If given, only these are fitted.
         """
         settings, (slots, size) = self.settings, self.pairs.shape
@@ -255,16 +241,16 @@ class NeuralLearner(BatchedGraphLearner):
             self._steps_fitted = steps.stop
 
     def draw_minibatches(self, steps: range, graphs: int, rows: Ints | int) -> tuple[Ints, Floats]:
-        """Rows below `rows` [runs, steps, batch], and uniforms [runs, steps, graphs, K, d]."""
+        """Draw rows [runs, steps, batch], and uniforms [runs, steps, graphs, K, d] for masks."""
         chosen = self.draw_steps(steps, (self.settings.fit_batch,), FIT_ROWS) * rows
-        return chosen.astype(int), self.draw_steps(steps, (graphs, *self.pairs.shape), FIT_GRAPHS)
+        return chosen.astype(int), self.draw_steps(steps, (graphs, *self.pairs.shape), FIT_MASKS)
 
     def fit_rule(self, steps: range) -> FitRule:
         return FitRule(np.full(len(steps), self.settings.fit_lr), self.settings.weight_decay)
 
 
 def make_masked_mlp(weights: Floats, states: Ints, sources: Ints, backend: Backend) -> MaskedMLP:
-    """The fastest implementation on a backend, for nodes with `states` [replicates, d]."""
+    """Make the backend's fastest networks, for nodes with `states` [replicates, d]."""
     if backend.compiled:
         return CompiledMaskedMLP(weights, states, sources)
     from metatransfer.tasks.graphs.learners.neural.masked_mlp_torch import TorchMaskedMLP
@@ -275,15 +261,16 @@ def make_masked_mlp(weights: Floats, states: Ints, sources: Ints, backend: Backe
 def discrepancy(
     weights: Floats, states: Ints, sources: Ints, margins: Floats, noise: Floats
 ) -> Floats:
-    """For each target, the variance of its simulated outcomes between graphs over that within.
+    """Score each target by active intervention targeting (Scherrer et al. 2021).
 
-    Outcomes are one-hot, and the target's own is left out.
+    The score is the variance of simulated outcomes between graphs, over that within them. Outcomes
+    are one-hot, and the target's own is left out.
 
     Args:
-        weights: [d, K + 1, N, hidden], of one run's masked MLPs.
-        margins: [graphs, K, d]. A graph has the edges with a positive one, but for the smallest on
-            each cycle.
-        noise: Uniforms [rows, d], which all graphs and targets share.
+        weights: The weights of one run's masked MLPs [d, K + 1, N, hidden].
+        margins: [graphs, K, d]. A graph has the edges whose margin is positive, except for the
+            smallest on each cycle.
+        noise: Uniform numbers [rows, d], which all graphs and targets share.
     """
     size, blocks, categories, hidden = weights.shape
     graph, slot, child = np.nonzero((margins > 0) & (sources != np.arange(size)))

@@ -1,4 +1,4 @@
-"""Learning on the device alone: each episode is a CUDA graph, and the host waits once for many.
+"""A learner can run on the device alone, each episode a CUDA graph, with one wait for many.
 
 The host draws a stretch of episodes' random numbers ahead, and reads their beliefs afterwards.
 """
@@ -19,7 +19,7 @@ from metatransfer.tasks.kernels.gpu.cuda_graphs import Recordings
 
 _MAX_EPISODES = 256
 _MAX_CAPTURED_STEPS = 32
-"""So many steps of fitting share a CUDA graph."""
+"""At most this many steps of fitting share a CUDA graph. Both limits were chosen by hand."""
 Inputs = dict[str, Tensor]
 
 
@@ -34,19 +34,18 @@ class CapturedLearner(AdaptingLearner):
 
     @abstractmethod
     def episode_inputs(self, episodes: range) -> dict[str, Floats]:
-        """What `learn_on_device` needs besides the samples, with the episodes along axis 0."""
+        """Return what `learn_on_device` needs besides the samples, with episodes along axis 0."""
 
     @abstractmethod
     def learn_on_device(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-        """Take in `samples`, and any `targets`. Returns three tensors.
+        """Learn from the `samples`, and any `targets`, in `inputs`.
 
-        They are what `show` takes, the edges' probabilities in the fitting that follows, and each
-        run's target.
+        Return the state for `show`, the edges' probabilities for fitting, and each run's target.
         """
 
     @abstractmethod
     def show(self, state: Floats) -> None:
-        """Let `beliefs` be those of a state [runs, K, d]."""
+        """Make `beliefs` return the beliefs of this state [runs, K, d]."""
 
     def fit(self, data: Sequence[Data]) -> None:
         super().fit(data)
@@ -56,8 +55,8 @@ class CapturedLearner(AdaptingLearner):
         self._rates = tensor(self.adaptation.rates, torch.float32)
         self._diverged = tensor(self.diverged).clone()
         self._probabilities = tensor(np.zeros((runs, *self.pairs.shape)))
+        # These count the episodes and the steps of fitting, within the stretch.
         self._counters = tensor(np.zeros((2, 1), np.int64))
-        """The episode and the step of fitting, within the stretch."""
         self._episode_inputs: Inputs = {}
         self._step_inputs: Inputs = {}
         self._recordings = Recordings(self._counters.device)
@@ -92,7 +91,7 @@ class CapturedLearner(AdaptingLearner):
         return scores.masked_fill(diverged[:, None, None], 0)
 
     def _learn_stretch(self, episodes: range, data: Sequence[Sequence[Data]]) -> Floats:
-        """[episodes, runs, 2 + K d]. Whether a run has diverged, its target, and its state."""
+        """Return, as [episodes, runs, 2 + K d], whether a run diverged, its target and state."""
         inputs: dict[str, Any] = self.episode_inputs(episodes)
         inputs["samples"] = np.array([[rows.values for rows in episode] for episode in data])
         if data[0][0].has_all_targets:
@@ -108,7 +107,7 @@ class CapturedLearner(AdaptingLearner):
         return self.backend.to_numpy(self._outputs[: len(episodes)]).copy()
 
     def _load_steps(self, episodes: range, inputs: dict[str, Any]) -> list[int]:
-        """Draw for the fitting, and place the episodes. Returns the steps that follow each."""
+        """Place the episodes, draw for the fitting, and return the steps that follow each."""
         length, stored, places = self.schedule.episode_length, [], []
         for _ in episodes:
             places.append(np.r_[self.claim_rows(length)] if self.stores_episodes else np.arange(0))
@@ -130,7 +129,7 @@ class CapturedLearner(AdaptingLearner):
         return counts.tolist()
 
     def _load(self, tensors: Inputs, arrays: dict[str, Any], capacity: int) -> None:
-        """A CUDA graph reads the same memory each time, so the arrays are copied there."""
+        """Copy the arrays into `tensors`, since a CUDA graph reads the same memory each time."""
         for name, array in arrays.items():
             uploaded = self.backend.tensor(np.ascontiguousarray(array))
             if name not in tensors:
@@ -139,16 +138,13 @@ class CapturedLearner(AdaptingLearner):
 
     def _learn_next(self) -> None:
         index = self._counters[0]
-        inputs = {
-            name: all_.index_select(0, index)[0] for name, all_ in self._episode_inputs.items()
-        }
+        inputs = _select(self._episode_inputs, index)
         state, probabilities, targets = self.learn_on_device(inputs)
         self._probabilities.copy_(probabilities)
         if self.stores_episodes:
             self.device_buffer.index_copy_(1, inputs["places"], inputs["samples"])
-            flags = (
-                targets[:, None].expand(-1, len(inputs["places"])).to(self.device_intervened.dtype)
-            )
+            flags = targets[:, None].expand(-1, len(inputs["places"]))
+            flags = flags.to(self.device_intervened.dtype)
             self.device_intervened.index_copy_(1, inputs["places"], flags)
         outputs = torch.cat(
             [self._diverged[:, None].double(), targets[:, None].double(), state.flatten(1)], dim=1
@@ -160,9 +156,7 @@ class CapturedLearner(AdaptingLearner):
         def take_steps() -> None:
             index, rule = self._counters[1], self.fit_rule(range(0))
             for _ in range(steps):
-                step = {
-                    name: all_.index_select(0, index)[0] for name, all_ in self._step_inputs.items()
-                }
+                step = _select(self._step_inputs, index)
                 chosen = self.device_runs[:, None], step["rows"]
                 masks = step["masks"] < self._probabilities[:, None]
                 minibatch = self.device_buffer[chosen], self.device_intervened[chosen], masks
@@ -170,3 +164,7 @@ class CapturedLearner(AdaptingLearner):
                 index += 1
 
         return take_steps
+
+
+def _select(inputs: Inputs, index: Tensor) -> Inputs:
+    return {name: tensor.index_select(0, index)[0] for name, tensor in inputs.items()}

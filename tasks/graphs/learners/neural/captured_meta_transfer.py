@@ -1,4 +1,4 @@
-"""`GraphMetaTransfer.learn` and what it calls, step for step in PyTorch."""
+"""This repeats `GraphMetaTransfer.learn` and what it calls, step for step in PyTorch."""
 
 import numpy as np
 import torch
@@ -38,16 +38,13 @@ class CapturedMetaTransfer(CapturedLearner, GraphMetaTransfer):
         )
         gradient = estimator(gamma, graphs, scores)
         if "targets" in inputs:
-            is_target = inputs["targets"][:, None] == torch.arange(
-                self.variables, device=gamma.device
-            )
+            columns = torch.arange(self.variables, device=gamma.device)
+            is_target = inputs["targets"][:, None] == columns
             gradient = gradient.masked_fill(is_target[:, None], 0)
         cycles = 2 * beliefs * _exponential(beliefs**2).mT if settings.acyclicity else 0
         gradient += (settings.sparsity + settings.acyclicity * cycles) * beliefs * (1 - beliefs)
-        optimizer, (first, second) = (
-            optimizers.CODES[settings.meta_optimizer],
-            inputs["corrections"],
-        )
+        optimizer = optimizers.CODES[settings.meta_optimizer]
+        first, second = inputs["corrections"]
         move, *moments = optimizers.update(
             optimizer, gradient * self.device_pairs, mean, square, (first, second)
         )
@@ -67,7 +64,7 @@ def _rao_blackwell_gradient(gamma: Tensor, graphs: Tensor, scores: Tensor) -> Te
 
 
 def _exponential(matrices: Tensor) -> Tensor:
-    """For entries from 0 to 1. PyTorch's own reads the norm, and so waits for the device."""
+    """Exponentiate matrices with entries from 0 to 1. PyTorch's function waits for the device."""
     squarings = 1 + matrices.shape[-1].bit_length()
     scaled = matrices / 2**squarings
     result = identity = torch.eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)

@@ -1,4 +1,4 @@
-"""`Oriented.learn` and what it calls, step for step in PyTorch."""
+"""This repeats `Oriented.learn` and what it calls, step for step in PyTorch."""
 
 import math
 
@@ -75,7 +75,7 @@ class CapturedOriented(CapturedLearner, Oriented):
     def _likeliest_targets(
         self, samples: Tensor, graph: Tensor, scores: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """As `targets.likeliest_target`. A row of a table is known by a hash of its inputs."""
+        """Repeat `oriented.likeliest_target`, with a table's row known by a hash of its inputs."""
         hashed = samples.mT.long() * self._hash_multipliers[:, None]
         inputs = (hashed[:, :, None] * graph[..., None]).sum(dim=1)
         rows = torch.stack([inputs, torch.zeros_like(inputs)])

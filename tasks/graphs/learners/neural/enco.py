@@ -1,4 +1,4 @@
-"""ENCO (Lippe et al. 2022): frozen networks, known targets, and an orientation for each pair."""
+"""ENCO (Lippe et al. 2022) orients each pair from frozen networks and known targets."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
+from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE, FitBatch, HiddenUnits
 from metatransfer.tasks.graphs.learners.neural.estimators import split_means
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import FitRule
 from metatransfer.tasks.graphs.learners.neural.rounds import Adam, AlternatingLearner, RoundSettings
@@ -26,39 +26,18 @@ _ROWS, _GRAPHS = FIRST_PURPOSE, FIRST_PURPOSE + 1
 
 class ENCOSettings(RoundSettings):
     total_steps: ClassVar[int] = 3000
-    episode_length: int = Field(128, ge=1, le=1_000_000, description="T, in samples")
-    targets: str = Field("known", description="whether the learner is told the intervened node")
-    hidden_units: int = Field(
-        64,
-        ge=TILE,
-        le=4096,
-        multiple_of=TILE,
-        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
-        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
-        "`fit_batch`",
-    )
-    fit_lr: float = Field(
-        5e-3,
-        gt=0,
-        le=1,
-        description="Adam's rate on the networks. Under rehearsal, at step k it is divided by "
-        "√(1 + k / 1000). `gran_dag` and `dag_gnn` use it [as without "
-        "interventions](#observational)",
-    )
-    fit_batch: int = Field(
-        128,
-        ge=TILE,
-        le=65_536,
-        multiple_of=TILE,
-        description="samples in a step of fitting the networks",
-    )
-    weight_decay: float = Field(1e-4, ge=0, le=1, description="on the networks")
-    graphs: int = Field(100, ge=2, le=10_000, description="graphs scored on a batch")
+    episode_length: int = Field(128, ge=1, le=1_000_000, description="T, an episode's samples")
+    targets: str = Field("known", description="whether the targets are told; must be `known`")
+    hidden_units: HiddenUnits = 64
+    fit_lr: float = Field(5e-3, gt=0, le=1, description="Adam's rate on the networks")
+    fit_batch: FitBatch = 128
+    weight_decay: float = Field(1e-4, ge=0, le=1, description="the networks' weight decay")
+    graphs: int = Field(100, ge=2, le=10_000, description="graphs scored on each batch")
     meta_lr: float = Field(0.02, ge=0, le=1e6, description="the rate of the edges' log-odds")
     orientation_lr: float = Field(0.1, ge=0, le=1e6, description="the rate of the orientations")
     sparsity: float = Field(0.004, ge=0, le=1e6, description="the price of an edge")
     waits_for_round: bool = Field(
-        False, description="take no step on the graph until there are as many episodes as variables"
+        False, description="whether steps on the graph wait for as many episodes as variables"
     )
 
     @property
@@ -74,7 +53,7 @@ class ENCOSettings(RoundSettings):
 
 
 class ENCO(AlternatingLearner):
-    """γ holds the log-odds that an edge exists, and θ those of its direction."""
+    """ENCO learns γ, the log-odds that an edge exists, and θ, the log-odds of its direction."""
 
     settings_model = ENCOSettings
     settings: ENCOSettings
@@ -89,7 +68,7 @@ class ENCO(AlternatingLearner):
         return self.settings.fit_batch // TILE
 
     def fit_rule(self, steps: range) -> FitRule:
-        """The authors' loss is a mean over the nodes, against which a decay weighs d times more."""
+        """Multiply the decay by d, since the authors' loss is a mean over nodes and ours a sum."""
         rule = super().fit_rule(steps)
         return replace(rule, weight_decay=self.variables * rule.weight_decay)
 
@@ -112,7 +91,7 @@ class ENCO(AlternatingLearner):
         return expit(self._gamma.values) * expit(self._theta.values) * self.pairs
 
     def beliefs(self) -> Floats:
-        """The smaller factor, since ENCO keeps an edge where both are above one half."""
+        """Return the smaller factor, since ENCO keeps an edge where both are above one half."""
         return expit(np.minimum(self._gamma.values, self._theta.values)) * self.pairs
 
     def step(self, step: int, newest: bool) -> None:
@@ -126,7 +105,7 @@ class ENCO(AlternatingLearner):
         self._theta.descend(by_theta, at_target & self.pairs)
 
     def _batch(self, step: int) -> tuple[Ints, Ints]:
-        """Stored samples of one target, and that target. The targets seen so far take turns."""
+        """Draw stored samples of one target, and return both. The targets seen take turns."""
         first, length = self.schedule.pretrain_samples, self.schedule.episode_length
         histories = self.intervened[:, first : self.stored : length]
         draws = self.draw(step, (self.settings.fit_batch,), _ROWS)
@@ -143,7 +122,7 @@ class ENCO(AlternatingLearner):
 def gradients(
     gamma: Floats, theta: Floats, graphs: Flags, losses: Floats, targets: Ints, sparsity: float
 ) -> tuple[Floats, Floats, Flags]:
-    """The gradients by γ and by θ, and the pairs that have the target at one end."""
+    """Return the gradients by γ and by θ, and the pairs that have the target at one end."""
     present, absent, both = split_means(graphs, losses)
     added_loss = present - absent
     exists, directed = expit(gamma), expit(theta)

@@ -1,4 +1,4 @@
-"""Estimates from sampled graphs [runs, K, d, d] and their nodes' log-likelihoods [runs, K, d]."""
+"""Gradients are estimated from drawn graphs [runs, graphs, d, d] and their nodes' scores."""
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -7,12 +7,12 @@ from metatransfer.tasks.core.backend import Flags, Floats
 
 
 def weighted_gradient(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
-    """The gradient of the regret by Proposition 6."""
+    """Estimate the regret's gradient by Proposition 6 of the meta-transfer paper."""
     return expit(gamma) - (graphs * softmax(scores, axis=1)[:, :, None]).sum(axis=1)
 
 
 def rao_blackwell_gradient(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
-    """The gradient of the regret by Proposition 7. It is 0 where all graphs agree."""
+    """Estimate the regret's gradient by its Proposition 7. It is 0 where all graphs agree."""
     relative = scores - scores.max(axis=1, keepdims=True)
     present, absent, both = split_means(graphs, np.exp(relative))
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -21,7 +21,7 @@ def rao_blackwell_gradient(gamma: Floats, graphs: Flags, scores: Floats) -> Floa
 
 
 def split_means(graphs: Flags, values: Floats) -> tuple[Floats, Floats, Flags]:
-    """Node j's mean value in the graphs with edge (i, j), in those without, and if both occur."""
+    """Return node j's mean value over graphs with edge (i, j) and without, and if both occur."""
     present = graphs.sum(axis=1)
     absent = graphs.shape[1] - present
     mean_present = np.einsum("rkij,rkj->rij", graphs, values) / np.maximum(present, 1)

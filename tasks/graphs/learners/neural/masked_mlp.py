@@ -1,4 +1,4 @@
-"""One MLP for each node of a graph, whose inputs a mask switches on and off.
+"""Each node of a graph has an MLP, whose inputs a mask switches on and off.
 
 Arrays have replicates along their first axis. A node has K slots for inputs, and `sources` [K, d]
 has the variable in each. A mask [K, d] is true at [i, j] if node j reads its slot i. Unless inputs
@@ -25,12 +25,12 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import aligned, width_of
 
 _BIAS_STD = 0.1
 _NODES_PER_THREAD = 24
-"""With fewer, a thread costs more than it saves."""
+"""A thread with fewer nodes costs more than it saves. The number was chosen by hand."""
 
 
 @dataclass(frozen=True)
 class AdaptationRule:
-    """The inner loop, with a learning rate for each replicate."""
+    """This says how networks adapt within an episode, with a learning rate for each replicate."""
 
     rates: Sequence[float]
     optimizer: str = "sgd"
@@ -39,7 +39,7 @@ class AdaptationRule:
 
 @dataclass(frozen=True)
 class FitRule:
-    """Adam's learning rate in each step, and its weight decay.
+    """This gives Adam's learning rate in each step of fitting, and its weight decay.
 
     Attributes:
         slot_decay_steps: The rate of a slot, or of the output layer, is divided by
@@ -52,19 +52,19 @@ class FitRule:
 
 
 class MaskedMLP(ABC):
-    """The networks of all nodes of all replicates, with their Adam state.
+    """This holds the networks of all nodes of all replicates, with their Adam state.
 
-    Where `nodes` [replicates, d] are given, the others are left out, and score 0.
+    `sources` is [replicates, K, d]. A method that is given `nodes` [replicates, d] leaves the other
+    nodes out, and they score 0.
     """
 
     sources: Ints
-    """[replicates, K, d]."""
 
     @abstractmethod
     def score(
         self, samples: Ints, masks: Flags, adaptation: AdaptationRule, nodes: Flags | None = None
     ) -> Floats:
-        """Each node's online log-likelihood [replicates, graphs, d]. The weights stay as they are.
+        """Return each node's online log-likelihood [replicates, graphs, d]. No weight changes.
 
         Args:
             samples: [replicates, T, d].
@@ -90,7 +90,7 @@ class MaskedMLP(ABC):
 
     @abstractmethod
     def weights(self) -> Floats:
-        """[replicates, d, K + 1, N, hidden], in main memory."""
+        """Return the weights [replicates, d, K + 1, N, hidden], in main memory."""
 
     def replace_sources(self, sources: Ints) -> None:
         """Put other variables in the slots. A slot that changes starts again from weights of 0."""
@@ -104,14 +104,14 @@ class MaskedMLP(ABC):
 
 
 def all_sources(replicates: int, variables: int) -> Ints:
-    """A slot for every variable."""
+    """Return the `sources` that give every node a slot for every variable."""
     return np.tile(np.arange(variables)[:, None], (replicates, 1, variables))
 
 
 def initial_weights(
     keys: Sequence[Key], states: Ints, sources: Ints, hidden: int, input_std: float
 ) -> Floats:
-    """Normal weights [replicates, d, K + 1, N, hidden], where N is the largest of `states`."""
+    """Draw normal weights [replicates, d, K + 1, N, hidden], where N is the most `states`."""
     _, slots, variables = sources.shape
     weights = aligned((len(keys), variables, slots + 1, int(states.max()), hidden))
     for r, node in np.ndindex(states.shape):
@@ -179,7 +179,7 @@ class CompiledMaskedMLP(MaskedMLP):
     def fit_counted(
         self, tables: tuple[Ints, Ints], observed: Ints, draws: Floats, masks: Flags, rule: FitRule
     ) -> None:
-        """`fit` at a constant rate, by `masked_counts.fit`, which describes the arguments."""
+        """Fit on counts of rows, at a constant rate. `masked_counts.fit` tells the arguments."""
         _, _, blocks, size, hidden = self._shape
         self._scratches = self._scratches or [masked.make_scratch(blocks - 1, size, hidden)]
         for r, states in enumerate(self._states):

@@ -1,4 +1,4 @@
-"""The masked MLPs in PyTorch, batched over replicates, graphs and nodes, with gradients by hand."""
+"""These masked MLPs run in PyTorch, batched over replicates, graphs and nodes, without autograd."""
 
 import numpy as np
 import torch
@@ -13,8 +13,9 @@ from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
 
 
 class TorchMaskedMLP(MaskedMLP):
-    """In subscripts, r is the replicate, k the graph, j the node, t the sample, i a slot, n a
-    state and h a hidden unit. Weights are [r, k, j, i, n, h], where k may be shared."""
+    """Shapes have r for the replicate, k the graph, j the node, t the sample, i a slot, n a state
+    and h a hidden unit. Weights are [r, k, j, i, n, h], where k may be shared.
+    """
 
     def __init__(self, weights: Floats, states: Ints, sources: Ints, backend: Backend) -> None:
         self._backend, self.sources = backend, sources
@@ -37,7 +38,7 @@ class TorchMaskedMLP(MaskedMLP):
     def online_scores(
         self, samples: Tensor, masks: Tensor, rates: Tensor, adaptation: AdaptationRule
     ) -> Tensor:
-        """`score` on the device. `rates` are those of the `adaptation`."""
+        """Compute `score` on the device, where `rates` holds the rates of the `adaptation`."""
         batch_size = adaptation.batch_size if any(adaptation.rates) else samples.shape[1]
         batches = self._one_hot(samples).split(batch_size, dim=1)
         gates, rates = self._gates(masks)[:, :, :, None], rates.view(-1, 1, 1, 1, 1, 1)
@@ -86,7 +87,7 @@ class TorchMaskedMLP(MaskedMLP):
         rule: FitRule,
         nodes: Tensor | None = None,
     ) -> None:
-        """One step of `fit`, in place. Its `rate` stands for those of the `rule`."""
+        """Take one step of `fit` in place, at `rate` and not at the rates of the `rule`."""
         _, batch_size, variables = samples.shape
         tile_starts = torch.arange(batch_size, device=samples.device) // TILE * TILE
         graph_of_sample = tile_starts * masks.shape[1] // batch_size
@@ -130,16 +131,16 @@ class TorchMaskedMLP(MaskedMLP):
         return (samples[..., None] == states).float()
 
     def _gates(self, masks: Tensor) -> Tensor:
-        """The masks as floats [..., j, i], without the slots that hold no input."""
+        """Return the masks as floats [..., j, i], with 0 for the slots that hold no input."""
         gates = masks.mT.movedim(0, -3) & ~self._is_own
         return gates.movedim(-3, 0).float()
 
     def _evaluate(
         self, weights: Tensor, values: Tensor, gates: Tensor, sample_weights: Tensor | float | None
     ) -> tuple[Tensor, Tensor | None]:
-        """The log-likelihoods [r, k, j] of one-hot `values` [r, t, j, n].
+        """Return the log-likelihoods [r, k, j] of one-hot `values` [r, t, j, n].
 
-        With `sample_weights`, also the gradient of the weighted sum over the samples.
+        Given `sample_weights`, also return the gradient of the weighted sum over the samples.
         `gates` are [r, k, j, t, i], where t may be shared.
         """
         replicates = torch.arange(len(values), device=values.device)[:, None, None]

@@ -1,4 +1,4 @@
-"""Appendix E as written: an independent belief for each edge, which descends the regret."""
+"""Appendix E of the meta-transfer paper gives each edge its own belief, and descends the regret."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -25,12 +25,12 @@ GRAPHS = FIRST_PURPOSE
 
 
 class MetaTransferSettings(AdaptingMLPSettings):
-    graphs: int = Field(20, ge=2, le=10_000, description="graphs scored on a batch")
+    graphs: int = Field(20, ge=2, le=10_000, description="graphs scored on each batch")
     estimator: Literal["weighted", "rao_blackwell"] = Field(
-        "weighted", description="of the edges' gradient"
+        "weighted", description="how the gradient of the edges' log-odds is estimated"
     )
     meta_optimizer: Literal["sgd", "rmsprop", "adam"] = Field(
-        "sgd", description="what moves the edges' log-odds"
+        "sgd", description="the optimiser of the edges' log-odds"
     )
     meta_lr: float = Field(1.0, ge=0, le=1e6, description="the rate of the edges' log-odds")
     meta_lr_decay: float = Field(
@@ -82,6 +82,6 @@ class GraphMetaTransfer(AdaptingLearner):
 
 
 def penalty_gradient(beliefs: Floats, sparsity: float, acyclicity: float) -> Floats:
-    """The gradient by γ of sparsity · ΣP + acyclicity · (tr exp(P ∘ P) − d), where P = σ(γ)."""
+    """Differentiate sparsity · ΣP + acyclicity · (tr exp(P ∘ P) − d) by γ, where P = σ(γ)."""
     cycles = 2 * beliefs * expm(beliefs**2).mT if acyclicity else 0
     return (sparsity + acyclicity * cycles) * beliefs * (1 - beliefs)

@@ -1,4 +1,4 @@
-"""Our method: summed evidence for each edge, an orientation for each pair, inferred targets."""
+"""Our method `oriented` sums the evidence for each edge, orients each pair, and infers targets."""
 
 import math
 from collections.abc import Sequence
@@ -18,16 +18,17 @@ from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
 from metatransfer.tasks.graphs.learners.schedule import EpisodeSettings
 from metatransfer.tasks.kernels.cpu.graphs.urn import fill_urn_likelihoods
 
+# All these constants were chosen by hand.
 PRIOR_LOG_ODDS = -3.0
-"""The log-odds at which an input starts."""
+"""An input starts at these log-odds."""
 MAX_EVIDENCE = 12.0
 """Sums of evidence stay within this many nats, so that an early mistake can be undone."""
 MAX_EXISTENCE_STEP, MAX_ORIENTATION_STEP = 3.0, 6.0
-"""The nats that one episode can add to either sum, which bounds the harm of a wrong target."""
+"""One episode adds at most these nats to either sum, which bounds the harm of a wrong target."""
 MIN_CONFIDENCE = 0.9
 """An episode orients edges only if its target has at least this probability."""
 PRIORITY = 9
-"""How much more often an input is tested while it has not been ruled out."""
+"""An input is tested this many times as often while it has not been ruled out."""
 MAX_FIT_PROBABILITY = 0.8
 """Fitting leaves out even a certain input at times, so that the networks can do without it."""
 _MAX_UNSCREENED, _CANDIDATES = 64, 16
@@ -35,9 +36,8 @@ GRAPH, _WAITS, SCREENED_ROWS = range(FIRST_PURPOSE, FIRST_PURPOSE + 3)
 
 
 class OrientedSettings(AdaptingMLPSettings, EpisodeSettings):
-    meta_lr: float = Field(1.0, ge=0, le=1e6, description="the rate of the edges' log-odds")
-    sparsity: float = Field(8e-4, ge=0, le=1e6, description="the price of an edge")
-    """What an edge must gain, in nats per sample."""
+    meta_lr: float = Field(1.0, ge=0, le=1e6, description="the weight of an episode's evidence")
+    sparsity: float = Field(8e-4, ge=0, le=1e6, description="nats a sample that an edge must gain")
     candidates: int | None = Field(
         None,
         ge=0,
@@ -46,7 +46,6 @@ class OrientedSettings(AdaptingMLPSettings, EpisodeSettings):
         description="the inputs that a node [considers at a time](graphs.md#large-graphs), or 0 "
         "for all; unset means 16 above 64 variables, and else 0",
     )
-    """The inputs that a node considers at a time, or 0 for all."""
     acyclic: bool = Field(
         False, description="whether the weakest edge of each cycle is dropped from the learnt graph"
     )
@@ -59,7 +58,7 @@ class OrientedSettings(AdaptingMLPSettings, EpisodeSettings):
 
 
 class Oriented(AdaptingLearner):
-    """Δ[i, j] is what node j's online log-likelihood gains from input i, all else being equal.
+    """This learns from Δ[i, j], what node j's online log-likelihood gains by adding input i.
 
     `_existence` sums Δ over all episodes, and says whether i helps to predict j. A child helps too,
     but only a cause still helps when it is itself intervened on. So `_orientation` sums Δ[i, j]
@@ -102,7 +101,7 @@ class Oriented(AdaptingLearner):
         return cls.adaptation_cost(values, graphs, inputs=3)
 
     def beliefs(self) -> Floats:
-        """If the graph must be acyclic, the weakest edge of each cycle is held at one half."""
+        """Return the beliefs. With `acyclic`, each cycle's weakest edge is held at one half."""
         if not self.settings.acyclic:
             return self._beliefs
         beliefs = self._beliefs.copy()
@@ -143,7 +142,7 @@ class Oriented(AdaptingLearner):
         return likeliest_target(samples, self.states, self.model.sources, graph, weighted)
 
     def _next_tests(self) -> Ints:
-        """The inputs of each node that have waited longest for a test: [runs, tests, d]."""
+        """Return each node's inputs that have waited longest for a test [runs, tests, d]."""
         self._waits += 1
         plausible = self._existence > -MAX_EVIDENCE / 2
         priority = self._waits * np.where(plausible, PRIORITY, 1) * self.pairs
@@ -168,7 +167,7 @@ class Oriented(AdaptingLearner):
         self.update_beliefs()
 
     def prices(self) -> Floats | float:
-        """What each input must gain in an episode."""
+        """Return the nats that each input must gain in an episode."""
         return self.settings.sparsity * self.schedule.episode_length
 
     def update_beliefs(self) -> None:
@@ -177,12 +176,12 @@ class Oriented(AdaptingLearner):
         self._beliefs = self._is_input * expit(self._existence) * odds / total
 
     def reverse_odds(self, odds: Floats) -> Floats:
-        """For each slot, the odds of the edge in the other direction."""
+        """Return, for each slot, the odds of the edge in the other direction."""
         return odds.mT
 
 
 def make_variants(graph: Flags, tests: Ints) -> Flags:
-    """The graph, the empty graph, then for each test the graph with one input per node flipped."""
+    """Stack the graph, the empty graph, and for each test the graph with that input flipped."""
     graphs = np.repeat(graph[:, None], 2 + tests.shape[1], axis=1)
     graphs[:, 1] = False
     flipped = ~np.take_along_axis(graph, tests, axis=1)
@@ -198,7 +197,7 @@ def gains_by_slot(scores: Floats, tests: Ints, shape: tuple[int, ...]) -> Floats
 
 
 def _variant_log_weights(beliefs: Floats, graph: Flags, tests: Ints) -> Floats:
-    """[runs, variants, d]. The log-odds, at most 0, of a node's inputs against the graph's."""
+    """Return the log-odds [runs, variants, d], at most 0, of each variant against the graph."""
     as_drawn = np.where(graph, beliefs, 1 - beliefs)
     flip_log_odds = np.log((1 - as_drawn) / as_drawn + np.exp(-MAX_EVIDENCE)).clip(max=0)
     emptied = (flip_log_odds * graph).sum(axis=1, keepdims=True).clip(min=-MAX_EVIDENCE)
@@ -209,7 +208,7 @@ def _variant_log_weights(beliefs: Floats, graph: Flags, tests: Ints) -> Floats:
 def likeliest_target(
     samples: Ints, states: Ints, sources: Ints, graph: Flags, scores: Floats
 ) -> tuple[Ints, Floats]:
-    """Each run's likeliest target, and its probability.
+    """Return each run's likeliest target, and its probability.
 
     A node is the target in so far as a freshly drawn mechanism explains its values better than its
     network does under any plausible inputs. The fresh one is a table, with the graph's inputs or
@@ -226,7 +225,7 @@ def likeliest_target(
 
 
 def marginal_log_likelihoods(samples: Ints, states: Ints, sources: Ints, masks: Flags) -> Floats:
-    """Each node's log-likelihood [runs, d] under a table with Dirichlet(1) rows."""
+    """Return each node's log-likelihood [runs, d] under a table with Dirichlet(1) rows."""
     length = samples.shape[1]
     scratch = np.empty(length, np.int64), np.empty((2, 2, 2 << length.bit_length()), np.int64)
     out = np.empty(states.shape)

@@ -1,4 +1,4 @@
-"""What SDI and ENCO share: rounds of fitting on observations, then of steps on stored episodes."""
+"""SDI and ENCO both work in rounds: they fit on observations, and then step on stored episodes."""
 
 import math
 from abc import abstractmethod
@@ -18,27 +18,21 @@ from metatransfer.tasks.graphs.learners.schedule import (
 from metatransfer.tasks.kernels.cpu.networks import optimizers
 
 _ROUND_STEPS = 100
-"""Steps on the graph between two stages of fitting the networks."""
+"""A round has this many steps on the graph, as in the code of both methods' authors."""
 
 
 class RoundSettings(MaskedMLPSettings, EpisodeSettings):
     total_steps: ClassVar[int]
-    """The steps on the graph in a default run."""
-    fit_steps: int = Field(
-        1000,
-        ge=0,
-        le=100_000_000,
-        description="steps of fitting in each round; for `gran_dag`, the most in all",
-    )
+    """A default run takes this many steps on the graph."""
+    fit_steps: int = Field(1000, ge=0, le=100_000_000, description="steps of fitting in a round")
     graph_steps: int | None = Field(
         None,
         ge=1,
         le=1_000_000,
         validate_default=True,
-        description="after each episode; unset means 1,000 (`sdi`) or 3,000 (`enco`) in the "
-        "default budget",
+        description="steps on the graph after each episode; unset means enough for the [method's "
+        "total](graphs.md#sdi-and-enco) in the default budget",
     )
-    """After each episode. Unset, enough to take `total_steps` within the default budget."""
 
     @field_validator("graph_steps")
     @classmethod
@@ -50,33 +44,33 @@ class RoundSettings(MaskedMLPSettings, EpisodeSettings):
 
     @property
     def idle_episodes(self) -> int:
-        """The first episodes, which are stored without a step."""
+        """Return how many episodes at the start are stored without a step."""
         return 0
 
     def steps_and_fitted_samples(self, schedule: ScheduleSettings) -> tuple[int, int]:
-        """A run's steps on the graph, and the samples that it fits on."""
+        """Return a run's number of steps on the graph, and of samples that it fits on."""
         steps = max(0, schedule.budget - self.idle_episodes) * (self.graph_steps or 0)
         return steps, math.ceil(steps / _ROUND_STEPS) * self.fit_steps * self.fit_batch
 
 
 class AlternatingLearner(NeuralLearner):
-    """Alternates between fitting the networks and updating the graph with the networks frozen."""
+    """A subclass fits the networks, and in turn updates the graph with the networks frozen."""
 
     settings_model: ClassVar[type[RoundSettings]]
     settings: RoundSettings
 
     @property
     def fit_graphs(self) -> int:
-        """The masks that each step of fitting draws."""
+        """Return how many masks each step of fitting draws."""
         return 1
 
     @abstractmethod
     def edge_probabilities(self) -> Floats:
-        """[runs, d, d]. The probability with which each edge is sampled."""
+        """Return the probability with which each edge is drawn [runs, d, d]."""
 
     @abstractmethod
     def step(self, step: int, newest: bool) -> Ints | None:
-        """Move the beliefs once. Returns the targets of the episodes used, if it guessed them.
+        """Move the beliefs once, and return the targets of the episodes used if it guessed them.
 
         `newest` marks the first step after an episode.
         """
@@ -97,7 +91,7 @@ class AlternatingLearner(NeuralLearner):
 
 
 class Adam:
-    """Adam on an array, each entry of which counts its steps separately."""
+    """This runs Adam on an array, each entry of which counts its steps separately."""
 
     def __init__(self, values: Floats, learning_rate: float, betas: tuple[float, float]) -> None:
         self.values, self._learning_rate, self._betas = values, learning_rate, betas

@@ -1,4 +1,4 @@
-"""`oriented` on large graphs, with a few candidate inputs for each node."""
+"""On large graphs, `oriented` considers only a few candidate inputs for each node."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -26,27 +26,26 @@ from metatransfer.tasks.graphs.learners.neural.oriented import (
 from metatransfer.tasks.graphs.learners.neural.screening import dependence, screening_bytes
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings, max_states
 
-_SCREENED_ROWS = 8192
-_SCREENINGS_PER_DOUBLING = 2
+# All these constants were chosen by hand.
+_SCREENED_ROWS, _SCREENINGS_PER_DOUBLING = 8192, 2
 _SIGNIFICANT = 4.0
-"""The z-score that makes a variable a candidate."""
+"""A variable becomes a candidate at this z-score."""
 _RETURN_FACTOR = 3.0
 """A variable's z-score in all rows is divided by this for each time that it has been ruled out."""
 _RULED_OUT, _SETTLED = 0.005, 9.0
-"""The belief below which an input is ruled out, and the log-odds above which it surely helps."""
+"""An input is ruled out below a belief of 0.005, and surely helps above log-odds of 9."""
 _DECISIVE = 3.0
-"""An input that gains so many nats when it is the target is needed, however little it does else."""
+"""An input that gains this many nats when it is the target is needed, whatever it does else."""
 _FREE_ROUNDS = 4
-"""It then pays no price for so many episodes a variable."""
-_RETEST_EPISODES = 64
-_REST_EPISODES = 8
-"""A node with no input in doubt is fitted after one episode in so many."""
+"""A needed input pays no `sparsity` for this many times d episodes."""
+_RETEST_EPISODES, _REST_EPISODES = 64, 8
+"""A settled input is tested every 64 episodes, and a node with none in doubt is fitted every 8."""
 _MIN_FIT_PROBABILITY = 0.3
 _KEPT_SAMPLES = 2**17
 
 
 class ScreenedOriented(Oriented):
-    """Tests and fits only what is in doubt, and now and then looks for new candidates.
+    """This tests and fits only what is in doubt, and now and then looks for new candidates.
 
     A node's first slot holds its bias, and the others its candidates.
     """
@@ -76,7 +75,7 @@ class ScreenedOriented(Oriented):
 
     @staticmethod
     def _screening_episodes(values: Values) -> list[int]:
-        """They are a number of episodes for each variable. A longer run has the same."""
+        """Return the multiples of d episodes after which it screens, whatever the budget."""
         schedule = ScheduleSettings.of(values)
         rounds = measured_steps(schedule.budget // schedule.variables + 1, _SCREENINGS_PER_DOUBLING)
         return [count * schedule.variables for count in rounds[:-1]]
@@ -96,7 +95,7 @@ class ScreenedOriented(Oriented):
         self.rehearse(0, 0.5 * self._is_input)
 
     def fit_rule(self, steps: range) -> FitRule:
-        """An input's rate falls with its own age, so that a late candidate is learnt as quickly."""
+        """Let an input's rate fall with its own age, so that a late one is learnt as quickly."""
         rates = np.full(len(steps), self.settings.fit_lr)
         return FitRule(rates, self.settings.weight_decay, DECAY_STEPS)
 
@@ -144,31 +143,31 @@ class ScreenedOriented(Oriented):
         return super().prices() * (self._free_episodes <= 0)
 
     def _inputs_in_doubt(self) -> Flags:
-        """The inputs of which any episode can tell more."""
+        """Return the inputs that are neither ruled out nor sure to help."""
         return (self._beliefs > _RULED_OUT) & (self._existence < _SETTLED)
 
     def _inputs_near(self, targets: Ints) -> Flags:
-        """The target wherever it is a candidate, and the other open inputs of its children."""
+        """Return the target wherever it is a candidate, and its children's other open inputs."""
         from_target = self._is_input & (self.model.sources == targets[:, None, None])
         is_open = self._beliefs > _RULED_OUT
         return from_target | (is_open & (from_target & is_open).any(axis=1, keepdims=True))
 
     def _pick_longest_waiting(self, due: Flags) -> Flags:
-        """At most `graphs` of each node's inputs."""
+        """Keep at most `graphs` of each node's due inputs: those that have waited longest."""
         if due.sum(axis=1).max() <= self.settings.graphs:
             return due
         ranks = np.argsort(-self._waits * due, axis=1, kind="stable").argsort(axis=1)
         return due & (ranks < self.settings.graphs)
 
     def _list_tests(self, tested: Flags) -> tuple[Ints, Flags]:
-        """Each node's tested slots [runs, tests, d], padded with slot 0, and which are real."""
+        """Return each node's tested slots [runs, tests, d], padded with 0, and which are real."""
         run, slot, node = np.nonzero(tested)
         tests = np.zeros((len(self.runs), tested.sum(axis=1).max(), self.variables), int)
         tests[run, tested.cumsum(axis=1, dtype=np.int16)[run, slot, node] - 1, node] = slot
         return tests, tests > 0
 
     def _flip_gains(self, samples: Ints, graph: Flags, tested: Flags) -> Floats:
-        """[runs, K, d]. What flipping each tested input gains. The other nodes are not scored."""
+        """Return what flipping each tested input gains [runs, K, d]. Other nodes are skipped."""
         tests, _ = self._list_tests(tested)
         graphs = make_variants(graph, tests)
         graphs[:, 1] = graph
@@ -176,7 +175,7 @@ class ScreenedOriented(Oriented):
         return gains_by_slot(scores, tests, graph.shape)
 
     def reverse_odds(self, odds: Floats) -> Floats:
-        """1 where the node is no candidate of its candidate."""
+        """Return the odds of each reversed edge, or 1 if that edge is no candidate."""
         return np.append(odds, 1.0).take(self._reverse_slots)
 
     def _screen(self, episode: int) -> None:

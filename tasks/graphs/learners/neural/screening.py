@@ -1,4 +1,4 @@
-"""Which variables might be missing from a node's inputs: those that its errors depend on."""
+"""Screening finds the variables that a node's inputs lack: those on which its errors depend."""
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -13,7 +13,7 @@ _NODES_AT_ONCE = 8
 
 
 def screening_bytes(rows: int, variables: int, states: int) -> int:
-    """The memory that one thread of `dependence` needs, and its results."""
+    """Return the memory that one thread of `dependence` needs, with its results."""
     sums = variables * states * _NODES_AT_ONCE * states
     return 12 * sums + 12 * rows * (variables + _NODES_AT_ONCE * states) + 64 * variables**2
 
@@ -21,14 +21,14 @@ def screening_bytes(rows: int, variables: int, states: int) -> int:
 def dependence(
     weights: Floats, states: Ints, sources: Ints, mask: Flags, samples: Ints, intervened: Ints
 ) -> tuple[Floats, Floats]:
-    """Two z-scores [d, d] of how the errors of node j's network depend on variable i.
+    """Return two z-scores [d, d] of how the errors of node j's network depend on variable i.
 
     The first is of Pearson's χ² of the errors, summed over the rows with each value of i. The
     second is of their excess size in the rows that intervene on i. Only that one shows a parent
     for which another variable stands in.
 
     Args:
-        weights: [d, K + 1, N, hidden], of one run's masked MLPs.
+        weights: The weights of one run's masked MLPs [d, K + 1, N, hidden].
         mask: [K, d]. The inputs that the networks get.
         intervened: Each sample's target, whose error is left out.
     """
@@ -66,7 +66,7 @@ def dependence(
 
 
 def _excess(losses: Floats, targets: Ints, size: int) -> Floats:
-    """[d]. The z-score of the losses under each target. The 1 keeps a single row from deciding."""
+    """Return the losses' z-score under each target [d]. The 1 keeps one row from deciding it."""
     counts = np.bincount(targets + 1, minlength=size + 1)[1:]
     sums = np.bincount(targets + 1, losses - losses.mean(), size + 1)[1:]
     return sums / np.sqrt(counts * losses.var() + 1)
@@ -75,7 +75,7 @@ def _excess(losses: Floats, targets: Ints, size: int) -> Floats:
 def _errors(
     weights: Floats, states: int, inputs: dict[np.intp, int], samples: Ints, node: int
 ) -> Floats:
-    """[rows, states]. The node's one-hot values, less the probabilities that its network gives."""
+    """Return the node's one-hot values less its network's probabilities [rows, states]."""
     hidden = np.tile(weights[0, 0], (len(samples), 1))
     for slot, source in inputs.items():
         hidden += weights[slot].take(samples[:, source], axis=0)

@@ -1,4 +1,4 @@
-"""SDI (Ke et al. 2019), as its released code runs it: frozen networks and a guessed target."""
+"""SDI (Ke et al. 2019) guesses the target and keeps its networks frozen, as its code does."""
 
 import math
 from collections.abc import Sequence
@@ -12,58 +12,37 @@ from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
+from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE, FitBatch
 from metatransfer.tasks.graphs.learners.neural.rounds import Adam, AlternatingLearner, RoundSettings
 from metatransfer.tasks.graphs.learners.schedule import EpisodeSettings, ScheduleSettings
 from metatransfer.tasks.kernels.cpu.graphs.masked import TILE
 
-_BATCHES = 10
-_MAX_GAMMA = 5.0
+_BATCHES, _MAX_GAMMA = 10, 5.0
+"""As in the authors' code, a step on the graph takes 10 batches, and log-odds stay within ±5."""
 _MAX_TABULATED = 2**16
-"""The possible rows times the subsets of the variables. Eight binary ones have so many."""
+"""`SmallSDI` takes over if the N^d possible rows times the 2^d masks are at most this many."""
 _START, _EPISODE, _GUESS, _ROWS, _GRAPHS = range(FIRST_PURPOSE, FIRST_PURPOSE + 5)
 
 
 class _SizeSettings(EpisodeSettings):
-    categories: int = Field(10, description="of each variable; for `bif`, the most that any has")
+    categories: int = Field(10, description="N, the most categories that any variable has")
 
 
 class SDISettings(RoundSettings, _SizeSettings):
     total_steps: ClassVar[int] = 1000
-    episode_length: int = Field(500, ge=1, le=1_000_000, description="T, in samples")
+    episode_length: int = Field(500, ge=1, le=1_000_000, description="T, an episode's samples")
     hidden_units: int = Field(
         0,
         ge=0,
         le=4096,
         multiple_of=TILE,
         validate_default=True,
-        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
-        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
-        "`fit_batch`",
+        description="units in each hidden layer; 0 means 4 max(d, N), rounded up",
     )
-    """0 stands for 4 max(variables, categories), rounded up."""
-    fit_lr: float = Field(
-        0.05,
-        gt=0,
-        le=1,
-        description="Adam's rate on the networks. Under rehearsal, at step k it is divided by "
-        "√(1 + k / 1000). `gran_dag` and `dag_gnn` use it [as without "
-        "interventions](#observational)",
-    )
-    fit_batch: int = Field(
-        256,
-        ge=TILE,
-        le=65_536,
-        multiple_of=TILE,
-        description="samples in a step of fitting the networks",
-    )
-    fit_steps: int = Field(
-        10_000,
-        ge=0,
-        le=100_000_000,
-        description="steps of fitting in each round; for `gran_dag`, the most in all",
-    )
-    graphs: int = Field(20, ge=2, le=10_000, description="graphs scored on a batch")
+    fit_lr: float = Field(0.05, gt=0, le=1, description="Adam's rate on the networks")
+    fit_batch: FitBatch = 256
+    fit_steps: int = Field(10_000, ge=0, le=100_000_000, description="steps of fitting in a round")
+    graphs: int = Field(20, ge=2, le=10_000, description="graphs scored on each batch")
     meta_lr: float = Field(5e-3, ge=0, le=1e6, description="the rate of the edges' log-odds")
     sparsity: float = Field(0.1, ge=0, le=1e6, description="the price of an edge")
     acyclicity: float = Field(0.5, ge=0, le=1e6, description="the weight of the penalty on cycles")
@@ -76,7 +55,7 @@ class SDISettings(RoundSettings, _SizeSettings):
 
 
 class SDI(AlternatingLearner):
-    """The first step after an episode is on that episode, and the others on any stored one."""
+    """SDI's first step after an episode is on that episode, and the others on any stored one."""
 
     settings_model = SDISettings
     settings: SDISettings
@@ -92,7 +71,7 @@ class SDI(AlternatingLearner):
 
     @classmethod
     def kept_episodes(cls, values: Values) -> int:
-        """With one step an episode, none is used again."""
+        """Keep only the latest episode if each gets one step, since none is then used again."""
         return 1 if SDISettings.of(values).graph_steps == 1 else super().kept_episodes(values)
 
     @property
@@ -144,12 +123,12 @@ class SDI(AlternatingLearner):
         return None if known else targets
 
     def score_batches(self, samples: Ints, rows: Ints, graphs: Flags) -> Floats:
-        """[runs, batches, graphs, d]. Each batch has its `rows` of `samples`, and its graphs."""
+        """Score each batch, of its own `rows` and `graphs`, into [runs, batches, graphs, d]."""
         batches = (samples[self.runs[:, None], rows[:, k]] for k in range(rows.shape[1]))
         return np.stack([self.score(batch, graphs[:, k]) for k, batch in enumerate(batches)], 1)
 
     def _stored_episode(self, step: int, newest: bool) -> tuple[Ints, Ints]:
-        """One stored episode for each run, and what is known of its target."""
+        """Return one stored episode for each run, and what is known of its target."""
         first, length = self.schedule.pretrain_samples, self.schedule.episode_length
         episodes = (self.stored - first) // length
         chosen = (self.draw(step, (), _EPISODE) * episodes).astype(int)
@@ -161,7 +140,7 @@ class SDI(AlternatingLearner):
 def gradient(
     beliefs: Floats, graphs: Flags, scores: Floats, sparsity: float, acyclicity: float
 ) -> Floats:
-    """The gradient by γ, from graphs [runs, batches, K, d, d] and their mean log-likelihoods.
+    """Return the gradient by γ, from graphs [runs, batches, K, d, d] and their mean scores.
 
     The batches, not the single graphs, are weighted by their likelihood. The penalties are
     sparsity · ΣP and acyclicity · Σ cosh(P[i, j] P[j, i]) over the pairs, where P is `beliefs`.

@@ -1,4 +1,4 @@
-"""SDI on few variables with few states, fast enough for its authors' 200,000 steps on the graph.
+"""This runs SDI on few variables with few states, fast enough for its authors' 200,000 steps.
 
 It makes the draws and the steps of `SDI`, and differs by rounding alone. But it works on counts of
 rows, and between two stages of fitting it looks the frozen networks up in a table.
@@ -16,7 +16,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.neural.base import FIT_GRAPHS, FIT_ROWS
+from metatransfer.tasks.graphs.learners.neural.base import FIT_MASKS, FIT_ROWS
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import CompiledMaskedMLP
 from metatransfer.tasks.graphs.learners.neural.sdi import SDI, SDISettings
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
@@ -24,7 +24,7 @@ from metatransfer.tasks.kernels.cpu.graphs import masked_counts
 from metatransfer.tasks.kernels.cpu.graphs.masked import LEAK
 
 _STEPS_AT_ONCE = 250
-"""Their draws stay in the processor's cache."""
+"""The draws of this many steps stay in the processor's cache. The number was chosen by hand."""
 
 
 class SmallSDI(SDI):
@@ -54,7 +54,7 @@ class SmallSDI(SDI):
             heartbeat()
             steps = range(self._steps_fitted, until)[:_STEPS_AT_ONCE]
             draws = self.draw_steps(steps, (self.settings.fit_batch,), FIT_ROWS)
-            masks = self.draw_steps(steps, self.pairs.shape, FIT_GRAPHS) < probabilities[:, None]
+            masks = self.draw_steps(steps, self.pairs.shape, FIT_MASKS) < probabilities[:, None]
             self.model.fit_counted(tables, self._codes, draws, masks, self.fit_rule(steps))
             self._steps_fitted, self._tables = steps.stop, []
 
@@ -70,7 +70,7 @@ class SmallSDI(SDI):
 
 @lru_cache(maxsize=4)
 def _rows_and_projections(size: int, variables: int) -> tuple[Ints, Ints]:
-    """The `tables` of `masked_counts.fit`."""
+    """Return the `tables` that `masked_counts.fit` takes: all rows, and their masked codes."""
     rows = np.array(list(itertools.product(range(size), repeat=variables)), np.int16)
     is_kept = np.arange(2**variables)[:, None] >> np.arange(variables) & 1
     place_values = size ** np.arange(variables)[::-1]
@@ -79,7 +79,7 @@ def _rows_and_projections(size: int, variables: int) -> tuple[Ints, Ints]:
 
 @lru_cache(maxsize=4)
 def _table_index(size: int, variables: int) -> Ints:
-    """[d, sets of inputs, codes]. The place of each entry in what `_table` has evaluated."""
+    """Return where `_table` finds each entry [d, sets of inputs, codes] among its outputs."""
     rows, _ = _rows_and_projections(size, variables)
     others = np.arange(variables - 1)
     is_input = np.arange(2 ** len(others))[:, None] >> others & 1
@@ -90,7 +90,7 @@ def _table_index(size: int, variables: int) -> Ints:
 
 
 def _table(weights: Floats, states: Ints) -> Floats:
-    """Each possible row's log-probability in each node's network, under each set of inputs."""
+    """Tabulate each possible row's log-probability in each network, under each set of inputs."""
     variables, _, size, hidden_units = weights.shape
     evaluated = np.zeros((variables, (size + 1) ** (variables - 1), size), np.float32)
     for node, blocks in enumerate(weights):

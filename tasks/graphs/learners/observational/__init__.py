@@ -1,1 +1,1 @@
-"""Learners of a causal graph from observational data alone."""
+"""These learners find a causal graph from observational data alone."""

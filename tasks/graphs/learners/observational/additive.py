@@ -1,7 +1,8 @@
-"""Additive regression on B-splines, and the pruning of a graph by it."""
+"""CAM and GraN-DAG preselect and prune parents here, mostly by additive regression on B-splines."""
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -15,22 +16,34 @@ from metatransfer.tasks.core.settings import Settings
 
 _MIN_BASIS_SIZE = 4
 _RIDGE = 1e-9
+_AUTO_MIN_VARIABLES = 50
+_MIN_IMPORTANCE = 0.75
+"""A candidate needs this share of the mean importance, as in the code of GraN-DAG."""
+_MIN_SHARE, _MAX_CHOSEN = 0.02, 10
+"""Boosting keeps at most 10 variables, each picked in over 2% of the rounds, as CAM's code does."""
+_ROUNDS, _LEARNING_RATE = 100, 0.1
+"""The number of rounds of boosting, and its rate, were chosen by hand."""
 
 
-class PruningSettings(Settings):
+class ParentSettings(Settings):
+    preselection: Literal["auto", "always", "never"] = Field(
+        "auto", description="whether candidate parents are chosen first; `auto` from 50 variables"
+    )
     basis_size: int = Field(
-        10,
-        ge=_MIN_BASIS_SIZE,
-        le=100,
-        description="B-splines for each parent in an additive regression",
+        10, ge=_MIN_BASIS_SIZE, le=100, description="B-splines for each parent in a regression"
     )
     pruning_level: float = Field(
         0.001, gt=0, le=1, description="the p-value below which a parent is kept; 1 keeps all"
     )
 
+    def preselects(self, variables: int) -> bool:
+        if self.preselection == "auto":
+            return variables >= _AUTO_MIN_VARIABLES
+        return self.preselection == "always"
+
 
 def basis(column: Floats, size: int) -> Floats:
-    """`size` − 1 orthonormal, centred functions that span cubic splines with knots at quantiles.
+    """Return `size` − 1 orthonormal, centred terms that span cubic splines, knots at quantiles.
 
     Where a column has too few distinct values for that, the rest are 0.
     """
@@ -42,7 +55,7 @@ def basis(column: Floats, size: int) -> Floats:
 
 
 class AdditiveModel:
-    """Least squares of any column on the splines of others, from cross-products alone.
+    """This regresses any column on the splines of others, from cross-products alone.
 
     Each variable has `width` spline terms. `gram` [terms, terms] holds their inner products, and
     `cross` [terms, variables] their inner products with the centred columns.
@@ -68,7 +81,7 @@ class AdditiveModel:
 
 
 class AdditiveModels:
-    """Additive regressions whose splines get coarser where there are under 30 rows for a parent."""
+    """This gives additive regressions whose splines get coarser under 30 rows for a parent."""
 
     def __init__(self, values: Floats, size: int) -> None:
         self._values, self._size = values, size
@@ -83,7 +96,7 @@ class AdditiveModels:
 
 
 def p_values(model: AdditiveModel, child: int, parents: Sequence[int]) -> Floats:
-    """For each parent, the p-value of the F-test that drops its terms."""
+    """Return, for each parent, the p-value of the F-test that drops its terms."""
     ranks = model.ranks[list(parents)]
     residual_dof = model.rows - 1 - ranks.sum()
     full = model.residual_squares(child, parents)
@@ -92,7 +105,7 @@ def p_values(model: AdditiveModel, child: int, parents: Sequence[int]) -> Floats
     return fdtrc(ranks, residual_dof, statistic)
 
 
-def prune(values: Floats, edges: Flags, settings: PruningSettings) -> Flags:
+def prune(values: Floats, edges: Flags, settings: ParentSettings) -> Flags:
     """Keep the parents whose terms are significant. A level of 1 keeps all."""
     models = AdditiveModels(values, settings.basis_size)
     kept = edges.copy()
@@ -102,3 +115,33 @@ def prune(values: Floats, edges: Flags, settings: PruningSettings) -> Flags:
         model = models.model_for(len(parents))
         kept[parents, child] = p_values(model, int(child), parents) < settings.pruning_level
     return kept
+
+
+def select_by_trees(values: Floats, random: np.random.Generator, trees: int) -> Flags:
+    """Allow [parent, child] where its importance in extra-trees is not far below the mean."""
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    size = values.shape[1]
+    allowed = np.zeros((size, size), bool)
+    for child in range(size):
+        heartbeat()
+        others = np.arange(size) != child
+        forest = ExtraTreesRegressor(trees, random_state=random.integers(2**31))
+        importances = forest.fit(values[:, others], values[:, child]).feature_importances_
+        allowed[others, child] = importances >= _MIN_IMPORTANCE * importances.sum() / size
+    return allowed
+
+
+def select_by_boosting(model: AdditiveModel) -> Flags:
+    """Allow [parent, child] where boosting, with one spline in each round, picks it most often."""
+    size = len(model.total_squares)
+    cross, picks = model.cross.copy(), np.zeros((size, size))
+    for _ in range(_ROUNDS):
+        gains = (cross**2).reshape(size, model.width, size).sum(axis=1)
+        np.fill_diagonal(gains, -1)
+        for child, parent in enumerate(gains.argmax(axis=0)):
+            terms = model.term_indices([parent])
+            cross[:, child] -= _LEARNING_RATE * model.gram[:, terms] @ cross[terms, child]
+            picks[parent, child] += 1
+    ranks = (-picks).argsort(axis=0, stable=True).argsort(axis=0)
+    return (picks > _MIN_SHARE * _ROUNDS) & (ranks < _MAX_CHOSEN)

@@ -1,4 +1,4 @@
-"""Trivial learners, against which the others are compared."""
+"""The other learners are compared with these trivial ones."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Empty(BuiltinLearner):
 
 
 class Random(BuiltinLearner):
-    """A DAG in a random order, whose edge density is drawn uniformly from 0 to 1."""
+    """This draws a DAG in a random order, with an edge density that is uniform from 0 to 1."""
 
     variable_types = ("continuous", "categorical")
     interventions = "ignored"
@@ -29,7 +29,7 @@ class Random(BuiltinLearner):
 
 
 class SortRegress(BuiltinLearner):
-    """Order by variance, then an adaptive lasso on the earlier variables (Reisach et al. 2021)."""
+    """This sorts by variance, and fits an adaptive lasso in that order (Reisach et al. 2021)."""
 
     interventions = "ignored"
 

@@ -1,4 +1,4 @@
-"""CAM (Bühlmann et al. 2014): add the edge that explains most until none is allowed, and prune."""
+"""CAM (Bühlmann et al. 2014) adds the edge that explains most until none is allowed, and prunes."""
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -12,23 +12,17 @@ from metatransfer.tasks.graphs.learners.base import BuiltinLearner
 from metatransfer.tasks.graphs.learners.observational.additive import (
     AdditiveModel,
     AdditiveModels,
-    PruningSettings,
+    ParentSettings,
     prune,
-)
-from metatransfer.tasks.graphs.learners.observational.selection import (
-    PreselectionSettings,
     select_by_boosting,
 )
 
 _ROWS_PER_PARENT = 20
-
-
-class CamSettings(PruningSettings, PreselectionSettings):
-    pass
+"""A node may have one parent for this many rows, as in the authors' code."""
 
 
 def gains(model: AdditiveModel, child: int, parents: list[int]) -> Floats:
-    """By how much each variable, as one more parent, lowers the log of the residual variance."""
+    """Return how much each variable, as one more parent, lowers the log residual variance."""
     size = len(model.total_squares)
     blocks = np.einsum("iaib->iab", model.gram.reshape(size, model.width, size, model.width))
     cross = model.cross[:, child].reshape(size, -1)
@@ -44,13 +38,13 @@ def gains(model: AdditiveModel, child: int, parents: list[int]) -> Floats:
 
 
 class Cam(BuiltinLearner):
-    Settings = CamSettings
-    settings: CamSettings
+    Settings = ParentSettings
+    settings: ParentSettings
     interventions = "ignored"
 
     @classmethod
     def cost(cls, settings: Values, samples: int, variables: int) -> Cost:
-        terms = CamSettings.of(settings).basis_size * variables
+        terms = ParentSettings.of(settings).basis_size * variables
         return Cost(
             seconds=0.05 + 1e-3 * variables**2 + 1e-10 * samples * terms**2,
             memory=32 * terms * (samples + terms),

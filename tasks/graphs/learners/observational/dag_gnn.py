@@ -1,4 +1,4 @@
-"""DAG-GNN (Yu et al. 2019), as its authors' code runs it.
+"""This runs DAG-GNN (Yu et al. 2019) as its authors' code does.
 
 The encoder gives z = (f(x) + w)(I − A) − w. The code never samples z, so the decoder's inverse of
 I − A undoes that exactly, and the reconstruction is g(f(x)).
@@ -17,6 +17,7 @@ from metatransfer.tasks.core.graph_data import EdgeBeliefs
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.learners.observational.base import (
     BatchedObservationalLearner,
+    PackedParameters,
     RunRows,
 )
 from metatransfer.tasks.graphs.learners.observational.lagrangian import (
@@ -26,46 +27,28 @@ from metatransfer.tasks.graphs.learners.observational.lagrangian import (
     acyclicity,
     solve,
 )
-from metatransfer.tasks.graphs.learners.observational.packed import PackedParameters
 from metatransfer.tasks.kernels.cpu.networks.optimizers import ADAM
 from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
 
+# The schedule and the penalty on self-loops are those of the authors' code.
 _SCHEDULE = PenaltySchedule(first_penalty=1.0, max_penalty=1e20, shrink=0.25, retries=True)
 _SELF_LOOP_PENALTY = 100
 _EPOCHS_AT_ONCE = 20
 
 
 class DagGnnSettings(Settings):
-    hidden_units: int = Field(
-        64,
-        ge=1,
-        le=4096,
-        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
-        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
-        "`fit_batch`",
-    )
+    hidden_units: int = Field(64, ge=1, le=4096, description="units in each hidden layer")
     fit_lr: float = Field(
-        3e-3,
-        gt=0,
-        le=1,
-        description="of RMSprop (`gran_dag`), or of Adam before it is divided by log10 of the "
-        "penalty (`dag_gnn`)",
+        3e-3, gt=0, le=1, description="Adam's rate, before division by log10 of the penalty"
     )
-    fit_batch: int = Field(100, ge=1, le=100_000, description="rows in a step")
-    fit_epochs: int = Field(200, ge=1, le=100_000, description="in each subproblem")
-    sparsity: float = Field(
-        0.0,
-        ge=0,
-        le=1e6,
-        description="the weight of the L1 penalty; for `order_search`, the price of an edge",
-    )
-    edge_threshold: float = Field(
-        0.3, ge=0, description="the least size of a weight that counts as an edge"
-    )
+    fit_batch: int = Field(100, ge=1, le=100_000, description="samples in a step of fitting")
+    fit_epochs: int = Field(200, ge=1, le=100_000, description="epochs in each subproblem")
+    sparsity: float = Field(0.0, ge=0, le=1e6, description="the weight of the L1 penalty")
+    edge_threshold: float = Field(0.3, ge=0, description="the size an edge's weight must pass")
 
 
 class PiecewiseLinear:
-    """The forward pass on x [batch, n] of a ReLU network with one input and one output.
+    """This evaluates a ReLU network with one input and one output on x [batch, n].
 
     Such a network is piecewise linear, so a value costs a search among the knots, and not a pass
     over all hidden units. `units` [3, batch, hidden] holds each unit's input weight, bias and
@@ -105,8 +88,8 @@ class Autoencoders(BatchedProblem[Floats]):
 
     def __init__(self, data: Sequence[RunRows], settings: DagGnnSettings, backend: Backend) -> None:
         self._settings, self._backend = settings, backend
-        self._randoms = [observations.random for observations in data]
-        self._rows = backend.stack([observations.values for observations in data])
+        self._randoms = [run.random for run in data]
+        self._rows = backend.stack([run.values for run in data])
         nodes = self._rows.shape[2]
         initial = [_initial_parameters(nodes, settings.hidden_units, r) for r in self._randoms]
         self.parameters = PackedParameters(initial, backend)
@@ -114,7 +97,7 @@ class Autoencoders(BatchedProblem[Floats]):
         self._identity = torch.eye(nodes, dtype=torch.float64, device=backend.device)
 
     def backward(self, x: Tensor, penalty: Tensor, multiplier: Tensor) -> Tensor:
-        """Fill in the objective's gradient on x [batch, n, d]. Returns the loss."""
+        """Fill in the objective's gradient on x [batch, n, d], and return the loss."""
         raw_weights, shift, f, f_offset, g, g_offset = self.parameters.values
         gradients = self.parameters.gradients
         flat_x, samples = x.flatten(1), x.shape[1]
@@ -144,7 +127,7 @@ class Autoencoders(BatchedProblem[Floats]):
         return loss
 
     def advance(self, penalty: Floats, multiplier: Floats) -> SubproblemState:
-        """One subproblem. It is accepted at any h if it has doubled the best loss so far."""
+        """Solve one subproblem. It is accepted at any h if it has doubled the best loss so far."""
         epochs, tensor = self._settings.fit_epochs, self._backend.tensor
         model_lr = np.clip(self._settings.fit_lr / (np.log10(penalty) + 1e-10), 1e-4, 1e-2)
         flat_lr = torch.empty_like(self.parameters.flat)
@@ -159,7 +142,7 @@ class Autoencoders(BatchedProblem[Floats]):
         return SubproblemState(h, np.ones(len(h), bool), losses[-1] > 2 * self._best_loss)
 
     def _train(self, epochs: int, flat_lr: Tensor, penalty: Tensor, multiplier: Tensor) -> Floats:
-        """Run Adam on shuffled minibatches. Returns each epoch's mean loss [epochs, batch]."""
+        """Run Adam on shuffled minibatches, and return each epoch's mean loss [epochs, batch]."""
         models, samples, nodes = self._rows.shape
         size = min(self._settings.fit_batch, samples)
         draws = []
@@ -192,7 +175,7 @@ class Autoencoders(BatchedProblem[Floats]):
 
 
 def _initial_parameters(nodes: int, hidden: int, random: np.random.Generator) -> list[Floats]:
-    """Xavier's normal weights, and zeros otherwise."""
+    """Draw Xavier's normal weights. All other parameters start at 0."""
     f, g = random.normal(0, np.sqrt(2 / (1 + hidden)), (2, 3, hidden)) * [[1], [0], [1]]
     return [np.zeros((nodes, nodes)), np.zeros(1), f, np.zeros(1), g, np.zeros(1)]
 

@@ -1,4 +1,4 @@
-"""Greedy equivalence search (Chickering 2002), under any score that is a sum over nodes."""
+"""Greedy equivalence search (Chickering 2002) works under any score that is a sum over nodes."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,21 +11,21 @@ from metatransfer.tasks.core.heartbeat import heartbeat
 
 Nodes = frozenset[int]
 Score = Callable[[int, Nodes], float]
-"""The local score of a child with its parents. Higher is better."""
+"""A score rates a child with a set of parents. Higher is better."""
 
 
 class Move(NamedTuple):
-    """The insertion or deletion of the edge from `source` to `target`."""
+    """A move inserts or deletes the edge from `source` to `target`."""
 
     gain: float
     source: int
     target: int
     oriented: Nodes
-    """The target's neighbours whose edges get a direction."""
+    """The move gives a direction to the edges between the target and these neighbours."""
 
 
 def search(size: int, score: Score) -> Flags:
-    """Insert edges while that raises the score, and then delete edges. Returns a CPDAG."""
+    """Insert edges while that raises the score, then delete edges, and return the CPDAG."""
     graph = np.zeros((size, size), bool)
     for moves, apply in ((_insertions, _insert), (_deletions, _delete)):
         while best := max(moves(graph, score), key=lambda move: move.gain, default=None):
@@ -39,7 +39,7 @@ def _nodes(flags: Flags) -> Nodes:
 
 
 def _cliques(base: Nodes, extra: list[int], adjacent: Flags) -> Iterator[Nodes]:
-    """All cliques that extend the clique `base` by a subset of `extra`."""
+    """Yield all cliques that extend the clique `base` by a subset of `extra`."""
     yield base
     for index, node in enumerate(extra):
         if adjacent[node, list(base)].all():
@@ -51,7 +51,7 @@ def _is_clique(nodes: Nodes, adjacent: Flags) -> bool:
 
 
 def _reaches(graph: Flags, start: int, end: int, blocked: Nodes) -> bool:
-    """Whether a semi-directed path leads from `start` to `end` and avoids `blocked`."""
+    """Say whether a semi-directed path leads from `start` to `end` and avoids `blocked`."""
     frontier = np.arange(len(graph)) == start
     unvisited = np.ones(len(graph), bool)
     unvisited[list(blocked)] = False

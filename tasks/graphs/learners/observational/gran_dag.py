@@ -1,4 +1,4 @@
-"""GraN-DAG (Lachapelle et al. 2020): a network for each node, whose paths must form no cycle."""
+"""GraN-DAG (Lachapelle et al. 2020) fits a network for each node, whose paths may form no cycle."""
 
 import itertools
 import math
@@ -15,9 +15,14 @@ from metatransfer.tasks.core.backend import Backend, Flags, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import EdgeBeliefs
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.observational.additive import PruningSettings, prune
+from metatransfer.tasks.graphs.learners.observational.additive import (
+    ParentSettings,
+    prune,
+    select_by_trees,
+)
 from metatransfer.tasks.graphs.learners.observational.base import (
     BatchedObservationalLearner,
+    PackedParameters,
     RunRows,
 )
 from metatransfer.tasks.graphs.learners.observational.lagrangian import (
@@ -28,44 +33,23 @@ from metatransfer.tasks.graphs.learners.observational.lagrangian import (
     acyclicity,
     solve,
 )
-from metatransfer.tasks.graphs.learners.observational.packed import PackedParameters
-from metatransfer.tasks.graphs.learners.observational.selection import (
-    PreselectionSettings,
-    select_by_trees,
-)
 from metatransfer.tasks.kernels.cpu.networks.optimizers import RMSPROP
 from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
 
 _LEAK = 0.01
-_WINDOW_STEPS = 100
+# These, and the penalty's schedule, are those of the authors' code.
+_WINDOW_STEPS, _MIN_PROGRESS, _TRAINING_SHARE = 100, 1e-4, 0.8
 _MIN_CONNECTIVITY = 1e-4
-"""An edge that falls to this is masked for good."""
-_MIN_PROGRESS = 1e-4
-_TRAINING_SHARE = 0.8
+"""An edge whose connectivity falls to this is masked for good."""
 
 
-class GranDagSettings(PruningSettings, PreselectionSettings):
-    hidden_layers: int = Field(2, ge=1, le=8, description="of each network")
-    hidden_units: int = Field(
-        10,
-        ge=1,
-        le=256,
-        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
-        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
-        "`fit_batch`",
-    )
-    fit_lr: float = Field(
-        1e-3,
-        gt=0,
-        le=1,
-        description="of RMSprop (`gran_dag`), or of Adam before it is divided by log10 of the "
-        "penalty (`dag_gnn`)",
-    )
-    fit_batch: int = Field(64, ge=1, le=100_000, description="rows in a step")
-    fit_steps: int = Field(100_000, ge=1, le=10_000_000, description="the most steps in all")
-    selection_trees: int = Field(
-        50, ge=1, le=10_000, description="for each node, in the `preselection`"
-    )
+class GranDagSettings(ParentSettings):
+    hidden_layers: int = Field(2, ge=1, le=8, description="hidden layers of each network")
+    hidden_units: int = Field(10, ge=1, le=256, description="units in each hidden layer")
+    fit_lr: float = Field(1e-3, gt=0, le=1, description="RMSprop's rate")
+    fit_batch: int = Field(64, ge=1, le=100_000, description="samples in a step of fitting")
+    fit_steps: int = Field(100_000, ge=1, le=10_000_000, description="the most steps of fitting")
+    selection_trees: int = Field(50, ge=1, le=10_000, description="`preselection` trees per node")
 
 
 class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
@@ -82,7 +66,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         backend: Backend,
     ) -> None:
         self._settings, self._backend = settings, backend
-        self._randoms = [observations.random for observations in data]
+        self._randoms = [run.random for run in data]
         widths = [len(allowed[0]), *[settings.hidden_units] * settings.hidden_layers, 1]
         initial = [_initial_parameters(widths, random) for random in self._randoms]
         self.parameters = PackedParameters(initial, backend)
@@ -94,7 +78,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         self.training, self._held_out = rows.tensor_split([training_rows], dim=1)
 
     def forward(self, x: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
-        """For x [batch, d, n]: the hidden layers, the standardised errors, and 1 / σ."""
+        """Return the hidden layers, the standardised errors and 1 / σ, for x [batch, d, n]."""
         first, bias, *later, log_std = self.parameters.values
         signal = torch.baddbmm(bias.flatten(1, 2), first.flatten(1, 2), x)
         signal = signal.view(-1, first.shape[2], x.shape[2])
@@ -106,7 +90,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         return hidden, (signal.view_as(x) - x) * inverse_std, inverse_std
 
     def backward(self, x: Tensor) -> Tensor:
-        """Fill in the mean loss's gradient. Returns that of the first layer's pre-activations."""
+        """Fill in the mean loss's gradient, and return that by the first pre-activations."""
         hidden, errors, inverse_std = self.forward(x)
         values, gradients = self.parameters.values, self.parameters.gradients
         models, nodes, samples = x.shape
@@ -122,7 +106,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         return delta
 
     def path_products(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The absolute weights, and their products from the output down to each layer."""
+        """Return the absolute weights, and their products from the output down to each layer."""
         magnitudes = [weight.flatten(0, 1).abs() for weight in self.parameters.values[:-1:2]]
         paths = self._settings.hidden_units**self._settings.hidden_layers
         products = itertools.accumulate(
@@ -131,7 +115,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         return magnitudes, list(products)
 
     def add_constraint_gradient(self, penalty: Tensor, multiplier: Tensor) -> Tensor:
-        """Add to the gradient from `backward`. Returns the connectivity [batch, child, parent]."""
+        """Add to the gradient of `backward`, and return connectivities [batch, child, parent]."""
         magnitudes, products = self.path_products()
         connectivity = products[-1].view_as(self.mask)
         h, h_gradient = acyclicity(connectivity)
@@ -147,7 +131,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         return connectivity
 
     def advance(self, penalty: Floats, multiplier: Floats) -> SubproblemState:
-        """Two windows of RMSprop. A subproblem ends once the held-out objective stops falling."""
+        """Run two windows of RMSprop. A subproblem ends once its held-out value stops falling."""
         coefficients = self._backend.tensor(penalty), self._backend.tensor(multiplier)
         objectives = [self._held_out_objective(*coefficients)[0]]
         for _ in range(2):
@@ -180,17 +164,16 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         repeat(step, _WINDOW_STEPS, steps_done.device)
 
     def _held_out_objective(self, penalty: Tensor, multiplier: Tensor) -> tuple[Floats, Floats]:
-        """The augmented Lagrangian on the held-out rows, and h."""
+        """Return the augmented Lagrangian on the held-out rows, and h."""
         _, errors, inverse_std = self.forward(self._held_out.mT.contiguous())
         _, products = self.path_products()
         h, _ = acyclicity(products[-1].view_as(self.mask))
         loss = (errors.square() / 2 - inverse_std.log()).mean(dim=(1, 2))
-        return self._backend.to_numpy(
-            loss + (multiplier + penalty * h / 2) * h
-        ), self._backend.to_numpy(h)
+        objective = loss + (multiplier + penalty * h / 2) * h
+        return self._backend.to_numpy(objective), self._backend.to_numpy(h)
 
     def solution(self, index: int) -> tuple[Flags, Floats]:
-        """The edges that are left, and the mean of |∂ log p(child) / ∂ parent| for each."""
+        """Return the edges that are left, and each one's mean |∂ log p(child) / ∂ parent|."""
         models, samples, nodes = self.training.shape
         delta = self.backward(self.training.mT.contiguous()).view(models, nodes, -1, samples)[index]
         scores = (self.parameters.values[0][index].mT @ delta).abs().sum(dim=2) * nodes
@@ -204,7 +187,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
 
 
 def _initial_parameters(widths: Sequence[int], random: np.random.Generator) -> list[Floats]:
-    """Xavier's uniform weights, with the gain of a rectifier."""
+    """Draw Xavier's uniform weights, with the gain of a rectifier."""
     nodes = widths[0]
     parameters = []
     for fan_in, fan_out in itertools.pairwise(widths):
@@ -242,9 +225,7 @@ class GranDag(BatchedObservationalLearner):
         nodes = data[0].values.shape[1]
         allowed = [~np.eye(nodes, dtype=bool)] * len(data)
         if options.preselects(nodes):
-            allowed = [
-                select_by_trees(observations, options.selection_trees) for observations in data
-            ]
+            allowed = [select_by_trees(*run, options.selection_trees) for run in data]
         advances = math.ceil(options.fit_steps / (2 * _WINDOW_STEPS))
         schedule = PenaltySchedule(
             1e-3, np.inf, shrink=0.9, retries=False, max_advances=advances, max_rounds=advances

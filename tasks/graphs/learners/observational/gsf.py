@@ -1,4 +1,4 @@
-"""GSF (Huang et al. 2018): greedy equivalence search with a cross-validated kernel score."""
+"""GSF (Huang et al. 2018) is greedy equivalence search with a cross-validated kernel score."""
 
 from functools import cache, lru_cache
 
@@ -17,19 +17,19 @@ from metatransfer.tasks.graphs.learners.observational import ges
 _FOLDS = 10
 _BANDWIDTH_ROWS = 1000
 _CHILD_TOLERANCE, _PARENT_TOLERANCE = 1e-6, 1e-4
-"""How much of a kernel's mean diagonal its low-rank factor may leave out."""
+"""A low-rank factor may leave out these shares, chosen by hand, of a kernel's mean diagonal."""
 
 
 class GsfSettings(Settings):
-    kernel_ridge: float = Field(0.01, gt=0, le=1e6, description="λ of the kernel score")
-    kernel_noise: float = Field(0.01, gt=0, le=1e6, description="γ of the kernel score")
+    kernel_ridge: float = Field(0.01, gt=0, le=1e6, description="λ, the kernel score's ridge")
+    kernel_noise: float = Field(0.01, gt=0, le=1e6, description="γ, the kernel score's noise")
     kernel_rank: int = Field(
-        100, ge=1, le=5000, description="the most columns of a kernel's factor"
+        100, ge=1, le=5000, description="the highest rank of a kernel's factor"
     )
 
 
 def features(points: Floats, rank: int, tolerance: float) -> Floats:
-    """Centred F [n, r] with F F' near the centred Gaussian kernel, by pivoted Cholesky."""
+    """Return centred F [n, r] with F F' near the centred Gaussian kernel, by pivoted Cholesky."""
     factor = np.empty((min(rank, len(points)), len(points)))
     residual = np.ones(len(points))  # the part of the kernel's diagonal that is still left out
     half_norms = (points**2).sum(axis=1) / 2
@@ -44,13 +44,13 @@ def features(points: Floats, rank: int, tolerance: float) -> Floats:
 
 
 def _bandwidth(column: Floats) -> float:
-    """The median heuristic."""
+    """Return the kernel's width by the median heuristic."""
     squares = pdist(column[:_BANDWIDTH_ROWS, None], "sqeuclidean")
     return 2 * np.sqrt(np.median(squares[squares > 0]) / 2) if squares.any() else 1.0
 
 
 class KernelScore:
-    """The held-out likelihood of a ridge regression from the parents' features to the child's."""
+    """The score is the held-out likelihood of a kernel ridge regression on the parents."""
 
     def __init__(self, values: Floats, settings: GsfSettings) -> None:
         self._settings = settings
@@ -99,7 +99,7 @@ class Gsf(BuiltinLearner):
         )
 
     def fit(self, data: Data, random: np.random.Generator) -> None:
-        """An edge's weight is what the score of a member of the class would lose without it."""
+        """Search, and weigh each edge by what a DAG of the class would lose without it."""
         shuffled = random.permutation(data.values)
         score = cache(KernelScore(shuffled, self.settings))
         graph = ges.search(shuffled.shape[1], score)

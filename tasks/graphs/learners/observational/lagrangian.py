@@ -1,4 +1,4 @@
-"""The augmented Lagrangian method for the acyclicity constraint h = 0, on a batch of problems."""
+"""An augmented Lagrangian enforces the acyclicity constraint h = 0 on a batch of problems."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ Solution = TypeVar("Solution")
 
 
 def acyclicity(strengths: Any) -> tuple[Any, Any]:
-    """h = tr exp(A) − d, and its gradient off the diagonal, for NumPy or PyTorch [..., d, d].
+    """Return h = tr exp(A) − d and its gradient off the diagonal, for arrays [..., d, d].
 
-    A must not be negative. The identity is left out of the series, so that no term cancels and a
-    tiny h keeps its digits.
+    A, in NumPy or PyTorch, must not be negative. The identity is left out of the series, so that no
+    term cancels and a tiny h keeps its digits.
     """
     scaled = strengths * 2.0**-_SQUARINGS
     series = scaled + scaled @ (scaled / 2 + scaled @ (scaled / 6))
@@ -28,7 +28,7 @@ def acyclicity(strengths: Any) -> tuple[Any, Any]:
 
 
 class SubproblemState(NamedTuple):
-    """For each problem: h, whether its subproblem ended, and whether to accept it at any h."""
+    """Each problem reports h, whether its subproblem ended, and whether to accept it at any h."""
 
     h: Floats
     ended: Flags
@@ -36,7 +36,7 @@ class SubproblemState(NamedTuple):
 
 
 class BatchedProblem(ABC, Generic[Solution]):
-    """Independent problems, whose subproblems minimise loss + multiplier · h + penalty · h² / 2."""
+    """The problems are independent, and each minimises loss + multiplier · h + penalty · h² / 2."""
 
     @abstractmethod
     def advance(self, penalty: Floats, multiplier: Floats) -> SubproblemState:
@@ -44,11 +44,11 @@ class BatchedProblem(ABC, Generic[Solution]):
 
     @abstractmethod
     def solution(self, index: int) -> Solution:
-        """The current solution of one problem."""
+        """Return the current solution of one problem."""
 
     @abstractmethod
     def keep(self, indices: list[int]) -> None:
-        """Drop all other problems from the batch."""
+        """Keep only these problems in the batch."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""NOTEARS (Zheng et al. 2018): penalised least squares under the acyclicity constraint."""
+"""NOTEARS (Zheng et al. 2018) fits penalised least squares under the acyclicity constraint."""
 
 import numpy as np
 from pydantic import Field
@@ -18,24 +18,18 @@ from metatransfer.tasks.graphs.learners.observational.lagrangian import (
 )
 
 _SCHEDULE = PenaltySchedule(first_penalty=1.0, max_penalty=1e16, shrink=0.25, retries=True)
-_STEPS_PER_RESTART, _MAX_RESTARTS = 40, 100
-_MIN_GAIN = 1e-8
+"""The schedule is that of the authors' code."""
+_STEPS_PER_RESTART, _MAX_RESTARTS, _MIN_GAIN = 40, 100, 1e-8
+"""These limits on L-BFGS-B in each subproblem were chosen by hand."""
 
 
 class NotearsSettings(Settings):
-    sparsity: float = Field(
-        0.1,
-        ge=0,
-        le=1e6,
-        description="the weight of the L1 penalty; for `order_search`, the price of an edge",
-    )
-    edge_threshold: float = Field(
-        0.3, ge=0, description="the least size of a weight that counts as an edge"
-    )
+    sparsity: float = Field(0.1, ge=0, le=1e6, description="the weight of the L1 penalty")
+    edge_threshold: float = Field(0.3, ge=0, description="the size an edge's weight must pass")
 
 
 class LeastSquares(BatchedProblem[Floats]):
-    """A batch of one problem. The rows enter through their covariance alone."""
+    """This is a batch of one problem, which the rows enter through their covariance alone."""
 
     def __init__(self, values: Floats, sparsity: float) -> None:
         self._sparsity = sparsity
@@ -46,7 +40,7 @@ class LeastSquares(BatchedProblem[Floats]):
     def smooth_objective(
         self, weights: Floats, penalty: float, multiplier: float
     ) -> tuple[float, Floats]:
-        """The objective without its L1 term, and the gradient."""
+        """Return the objective without its L1 term, and its gradient."""
         h, h_gradient = acyclicity(weights * weights)
         to_residual = weights - self._identity
         gradient = self._covariance @ to_residual
@@ -63,7 +57,7 @@ class LeastSquares(BatchedProblem[Floats]):
         return SubproblemState(acyclicity(self._weights[None] ** 2)[0], np.ones(1, bool))
 
     def _descend(self, penalty: float, multiplier: float) -> tuple[float, bool]:
-        """Some steps of L-BFGS-B on W = P − Q, rescaled to even out the present curvature.
+        """Take some steps of L-BFGS-B on W = P − Q, rescaled to even out the present curvature.
 
         Without the rescaling, a large penalty costs thousands of steps.
         """
