@@ -91,6 +91,7 @@ def test_enco_recovers_a_chain():
     assert result.status == "converged"
 
 
+@pytest.mark.slow
 def test_sdi_finds_the_edges_of_a_chain_and_their_targets():
     [result] = run(**SMALL, method="sdi", fit_steps=300, fit_batch=64, graph_steps=5, meta_lr=0.03)
     assert beliefs(result)[result.tables["edges"]["true_edge"]].min() > 0.8

@@ -252,7 +252,11 @@ def test_no_replicate_affects_another(backend, method):
 
 @pytest.mark.parametrize(
     ("method", "overrides"),
-    [("cam", {}), ("gran_dag", {"fit_lr": 0.01, "fit_steps": 6000}), ("gsf", {"samples": 300})],
+    [
+        ("cam", {}),
+        pytest.param("gran_dag", {"fit_lr": 0.01, "fit_steps": 6000}, marks=pytest.mark.slow),
+        ("gsf", {"samples": 300}),
+    ],
 )
 def test_nonlinear_learners_find_a_collider(method, overrides):
     results = run(
