@@ -1,4 +1,4 @@
-"""How well laws predict: `python -m benchmarks.laws planted|training|outside [DATA]`.
+"""Measure how well laws predict: `python -m benchmarks.laws planted|training|outside [DATA]`.
 
 `planted` counts how often intervals cover simulated laws. `training` predicts the last doubling of
 each learning curve's training part from the rest of it, which is what methods are chosen on.
@@ -35,11 +35,11 @@ PLANTED: dict[str, tuple[Callable[..., Floats], list[Floats], list[float], dict[
     "broken": (broken, [SIZES], [5000], {"slope_before": 0.3, "slope_after": 1.2, "break": 60}),
     "sum": (summed, GRID, [1000, 1000], {"exponent": 0.7, "floor": 2}),
 }
-"""By form: the law, its sizes, the sizes to predict at, and its parameters."""
+"""Each form has its law, its sizes, the sizes to predict at, and its true parameters."""
 
 
 def simulate(form: str, seed: int) -> pd.DataFrame:
-    """Log-normal runs, with a budget that censors half of the slowest cell."""
+    """Draw log-normal runs, with a budget that censors half of the slowest cell."""
     law, axes, _, _ = PLANTED[form]
     columns = {name: axis.repeat(REPLICATES) for name, axis in zip("xy", axes, strict=False)}
     centres = law(*columns.values())
@@ -49,7 +49,7 @@ def simulate(form: str, seed: int) -> pd.DataFrame:
 
 
 def coverage(form: str, simulations: int = SIMULATIONS) -> dict[str, float]:
-    """The shares of intervals that hold the truth, and of verdicts that name the form."""
+    """Return the shares of intervals that hold the truth, and of verdicts that name the form."""
     law, _, target, truth = PLANTED[form]
     at = dict(zip("xy", target, strict=False))
     rows = []
@@ -65,7 +65,7 @@ def coverage(form: str, simulations: int = SIMULATIONS) -> dict[str, float]:
 
 
 def score_curves(curves: pd.DataFrame) -> pd.DataFrame:
-    """For each curve, the root mean squared logarithmic errors, and the points within intervals."""
+    """Score each curve by its root mean squared logarithmic errors, and its points in intervals."""
     rows = []
     for _, curve in curves.groupby("curve"):
         train, test = curve[curve["train"] == 1].sort_values("examples"), curve[curve["train"] == 0]

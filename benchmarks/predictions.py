@@ -59,7 +59,7 @@ STUDIES: dict[str, tuple[dict[str, Any], list[int], int]] = {
     "categories": (CATEGORIES, [5, 10, 20, 50, 100, 200], 1000),
     "variables": (VARIABLES, [4, 6, 8, 12, 16, 24], 64),
 }
-"""By axis: the study, the sizes to predict from, and the size to predict."""
+"""Each axis has its study, the sizes to predict from, and the size to predict."""
 
 
 def searched_arms(study: dict[str, Any]) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def searched_arms(study: dict[str, Any]) -> dict[str, Any]:
 
 
 def judge(predicted: pd.DataFrame, checked: Path, fresh: Path) -> Iterator[dict[str, str]]:
-    """A row for each group."""
+    """Yield a row for each group, which sets its prediction beside what was then measured."""
     checks, searched = (cells_of(Results(Folder(folder))) for folder in (checked, fresh))
     rivals = iter(searched)
     for row, check in zip(predicted.to_dict("records"), checks, strict=True):

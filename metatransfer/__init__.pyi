@@ -5,11 +5,10 @@ from .analysis.report.build import report
 from .analysis.results.load import load
 from .analysis.tables.summary import summary
 from .errors import InputError
+from .laws import fit, predict
 from .study.commands.check import check
 from .study.commands.discover import discover
 from .study.commands.doctor import Diagnosis, doctor
-from .study.commands.laws.fit import fit
-from .study.commands.laws.predict import predict
 from .study.commands.laws.recommend import Recommendation, recommend
 from .study.commands.plan import Plan, plan
 from .study.commands.replay import Replay, replay

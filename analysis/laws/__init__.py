@@ -1,1 +1,1 @@
-"""Scaling laws: the censored likelihood, alternative models, verdicts and contrasts."""
+"""Scaling laws are fitted to cells or to tables of runs, and then predict other sizes."""

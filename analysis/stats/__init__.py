@@ -1,1 +1,1 @@
-"""Estimates, survival analysis, the bootstrap, and summaries of cells and searches."""
+"""These functions take arrays of runs, and give estimates with intervals."""

@@ -1,4 +1,4 @@
-"""A seeded random-weight bootstrap over SCMs, and over repeated searches.
+"""A seeded bootstrap with random weights resamples SCMs, and also repeated searches.
 
 A replicate has one weight in every cell and in every folder of the same seed, so whatever shares
 its SCM or its graph is paired. Searches are a second way of clustering the same runs. Their noise
@@ -21,13 +21,13 @@ from metatransfer.analysis.stats.survival import Floats
 
 DRAWS = 1000
 _BLOCKS = 256
-"""Beyond this many replicates, they are dealt into blocks that share a weight."""
+"""More replicates than this are dealt into blocks that share a weight. It was chosen by hand."""
 Ints = NDArray[np.integer[Any]]
 
 
 @dataclass(frozen=True)
 class Units:
-    """A cell's resampling units. `replicates` and `searches` [runs] say which each run is in."""
+    """The bootstrap reweights a cell's runs by the replicate and the search that each is in."""
 
     seed: int
     cell: str
@@ -41,7 +41,7 @@ class Units:
         return BootstrapDesign(blocks, searches, searches - 1)
 
     def totals(self, columns: Floats) -> Floats:
-        """The weighted sums [draws, columns] of `columns` [runs, columns]. Draw 0 is unweighted."""
+        """Sum `columns` [runs, columns] into [draws, columns]. Draw 0 is unweighted."""
         blocks = self.replicates % _BLOCKS
         schemes = [(blocks, _weights(self.seed))]
         if self.design.searches > 1:
@@ -64,7 +64,7 @@ def _weights(seed: int) -> Floats:
 
 @dataclass(frozen=True)
 class BootstrapDesign:
-    """How many units stand behind draws, which sets the corrections for small samples.
+    """The number of units behind some draws sets their corrections for small samples.
 
     Attributes:
         scms: The fewest independent units in any cell.
@@ -89,11 +89,11 @@ class BootstrapDesign:
 
     @property
     def local(self) -> "BootstrapDesign":
-        """For a statistic that rests on one or two cells, and so on their searches alone."""
+        """Return the design of a statistic of one or two cells, which has only their searches."""
         return replace(self, search_dof=self.searches - 1, unpaired=1)
 
     def variance(self, draws: Floats) -> tuple[Floats, Floats]:
-        """The variance of each statistic in `draws` [draws, ...], and its degrees of freedom."""
+        """Return each statistic's variance in `draws` [draws, ...], and its degrees of freedom."""
         if self.scms < 2:
             return np.full(draws.shape[1:], math.inf), np.ones(draws.shape[1:])
         # One variance for each weighting: of SCMs, and then any of searches and of single runs.
@@ -110,7 +110,7 @@ class BootstrapDesign:
         return of_scms + extra, 1 / ((1 - share) / dof + share / extra_dof)
 
     def margin(self, draws: Floats, level: float = 0.95) -> Floats:
-        """Half the width of each statistic's interval, by Student's t."""
+        """Return half the width of each statistic's interval, by Student's t."""
         variance, dof = self.variance(draws)
         return stdtrit(dof, (1 + level) / 2) * np.sqrt(variance)
 
@@ -119,14 +119,14 @@ class BootstrapDesign:
         return Estimate(value, value - margin, value + margin)
 
     def exp_estimate(self, draws: Floats) -> Estimate:
-        """The estimate of a quantity whose logarithm was drawn."""
+        """Estimate a quantity from draws of its logarithm."""
         logs = self.estimate(draws)
         reason = f"{self.searches} searches are too few" if 1 < self.searches < self.scms else ""
         return from_logarithms(logs.value, logs.low, logs.high, reason)
 
 
 def _inflation(units: int) -> float:
-    """Exponential weights give a mean the variance s² (n - 1) / (n (n + 1)), not s² / n."""
+    """Correct the variance s² (n - 1) / (n (n + 1)) of an exponentially weighted mean to s² / n."""
     return (units + 1) / (units - 1)
 
 

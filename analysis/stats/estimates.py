@@ -1,4 +1,4 @@
-"""Estimates with intervals. The unit of sampling is the SCM."""
+"""Every estimate comes with its interval. The unit of sampling is the SCM."""
 
 import math
 from collections.abc import Callable
@@ -11,12 +11,12 @@ from scipy.special import bdtr, betaincinv
 
 _RESAMPLES = 2000
 WIDEST_RATIO = 1000
-"""An interval whose ends differ by more than this factor determines nothing."""
+"""An interval whose ends differ by a larger factor determines nothing. It was chosen by hand."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its 95% interval. An end is infinite where the data do not bound it."""
+    """A value comes with its 95% interval. An end is infinite where the data do not bound it."""
 
     value: float
     low: float
@@ -32,7 +32,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Undetermined(Estimate):
-    """An estimate whose interval is too wide to say anything, and so is not printed."""
+    """An interval that is too wide to say anything is printed as "not determined"."""
 
     reason: str = ""
 
@@ -43,7 +43,7 @@ class Undetermined(Estimate):
 
 @dataclass(frozen=True)
 class Percent(Estimate):
-    """A share that prints as a percentage."""
+    """A share and its interval are printed as percentages."""
 
     @classmethod
     def of(cls, share: Estimate | None) -> "Percent | None":
@@ -55,7 +55,7 @@ class Percent(Estimate):
 
 
 def from_ends(value: float, low: float, high: float, reason: str = "") -> Estimate:
-    """The estimate of a positive quantity. `reason` says why its interval may say nothing."""
+    """Make the estimate of a positive quantity. `reason` is shown if the interval is too wide."""
     if high > WIDEST_RATIO * low or high == math.inf:
         return Undetermined(value, low, high, reason)
     return Estimate(value, low, high)
@@ -68,7 +68,7 @@ def from_logarithms(value: float, low: float, high: float, reason: str = "") -> 
 
 
 def median(values: ArrayLike) -> Estimate | None:
-    """The least value that half of the runs reach, with a distribution-free interval.
+    """Return the least value that half of the runs reach, with a distribution-free interval.
 
     There is none if that value is infinite.
     """
@@ -83,12 +83,12 @@ def median(values: ArrayLike) -> Estimate | None:
 
 @cache
 def median_rank(size: int) -> int:
-    """The k for which the k-th values from either end hold the median with 95% confidence."""
+    """Return the k for which the k-th values from both ends are a 95% interval of the median."""
     return int((bdtr(np.arange(size), size, 0.5) <= 0.025).sum())
 
 
 def share(flags: ArrayLike) -> Estimate | None:
-    """The share of true flags, with Clopper and Pearson's exact interval."""
+    """Return the share of true flags, with Clopper and Pearson's exact interval."""
     values = np.asarray(flags, bool)
     hits, misses = int(values.sum()), int((~values).sum())
     if not len(values):
@@ -119,7 +119,7 @@ def bootstrap(statistic: Callable[..., float], *groups: ArrayLike) -> Estimate |
 
 
 def format_number(value: object) -> str:
-    """A setting or an estimate for people to read: three digits, but whole numbers whole."""
+    """Write a setting or an estimate with three digits, but a large number to its last unit."""
     if not isinstance(value, float):
         return "unset" if value is None else str(value)
     if math.isinf(value):
@@ -132,5 +132,5 @@ def percent(share: float) -> str:
 
 
 def rough_percent(share: float) -> str:
-    """Two digits, but never 100% for less than all."""
+    """Write a share as a percentage of two digits, but never as 100% if it is less than 1."""
     return percent(share if 0.99 < share < 1 else float(f"{share:.2g}"))

@@ -1,4 +1,4 @@
-"""Cells as the likelihood needs them: a few sums of logarithms for each draw of the bootstrap."""
+"""The likelihood needs only a few sums of logarithms, for each cell and draw of the bootstrap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,11 +15,12 @@ _MAX_LIMITS = 64
 
 @dataclass(frozen=True)
 class LogMoments:
-    """The sufficient statistics of a censored log-normal sample, in each bootstrap draw.
+    """These sums are the sufficient statistics of a censored log-normal sample, in each draw.
 
     Attributes:
-        counts, sums, squares: [draws, cells], of the logarithms that were observed.
-        censored: [draws, groups], the number of runs in each group of censored ones.
+        counts, sums, squares: [draws, cells], the number, sum and sum of squares of the logarithms
+            that were observed.
+        censored: [draws, groups], the number of runs in each group that is censored at one limit.
         limits, group_cells: [groups], the logarithm that a group's runs exceed, and its cell.
     """
 
@@ -33,7 +34,7 @@ class LogMoments:
 
     @classmethod
     def join(cls, cells: Sequence["LogMoments"]) -> "LogMoments":
-        """One sample from those of single cells."""
+        """Join the samples of single cells into one."""
         counts, sums, squares, censored = (
             np.hstack(aligned(*(getattr(cell, name) for cell in cells)))
             for name in ("counts", "sums", "squares", "censored")
@@ -43,8 +44,8 @@ class LogMoments:
         design = reduce(add, (cell.design for cell in cells))
         return cls(design, counts, sums, squares, censored, limits, group_cells)
 
-    def only(self, cells: np.ndarray) -> "LogMoments":
-        """The cells for which a mask is true."""
+    def select(self, cells: np.ndarray) -> "LogMoments":
+        """Keep the cells for which the mask `cells` is true."""
         groups = cells[self.group_cells]
         return LogMoments(
             self.design,
@@ -71,7 +72,7 @@ class LogMoments:
 
 
 def of_times(times: Times, units: Units) -> LogMoments:
-    """One cell. A run that is `times.failed` is no observation of a time, so it is left out."""
+    """Summarise a cell's times. A run that is `times.failed` has no time, and is left out."""
     observed = np.isfinite(times.values)
     logs = np.log(np.where(observed, times.values, 1))
     limits, members = _limit_groups(times.limits[times.censored])
@@ -85,7 +86,7 @@ def of_times(times: Times, units: Units) -> LogMoments:
 
 
 def _limit_groups(limits: Floats) -> tuple[Floats, Ints]:
-    """The distinct limits, and which of them each run has. Too many are merged with neighbours."""
+    """Return the distinct limits, and which each run has. If too many, neighbours are merged."""
     distinct, members = np.unique(limits, return_inverse=True)
     if len(distinct) <= _MAX_LIMITS:
         return distinct, members
@@ -94,16 +95,16 @@ def _limit_groups(limits: Floats) -> tuple[Floats, Ints]:
 
 
 def means(values: Floats, units: Units) -> Floats:
-    """The draws of a cell's mean, over the runs that have a value."""
+    """Return the draws of a cell's mean, over the runs that have a value."""
     observed = np.isfinite(values)
     counts, sums = units.totals(np.column_stack([observed, np.where(observed, values, 0)])).T
     return sums / counts
 
 
 def of_means(values: Floats, units: Units) -> LogMoments | None:
-    """One cell, as the logarithm of its mean, to first order.
+    """Summarise a cell by the logarithm of its mean, to first order.
 
-    Single runs may be 0 or negative, but then there is none unless the mean is clearly above 0.
+    Single runs may be 0 or negative. The result is then None unless the mean is clearly above 0.
     """
     draws = means(values, units)
     known = values[np.isfinite(values)]
@@ -114,7 +115,7 @@ def of_means(values: Floats, units: Units) -> LogMoments | None:
 
 
 def of_optima(optima: Sequence[Floats], sizes: Floats) -> LogMoments:
-    """The cells' tuned values, one for each search. Their draws are normal.
+    """Summarise the cells' tuned values, of which each search gives one, with normal draws.
 
     The scatter is that between repeated searches, or with single ones that about a power law.
     """
@@ -139,7 +140,7 @@ def of_optima(optima: Sequence[Floats], sizes: Floats) -> LogMoments:
 
 
 def _uncensored(design: BootstrapDesign, count: int, draws: Floats, variance: float) -> LogMoments:
-    """One cell, from the draws of the mean of `count` logarithms, and their variance."""
+    """Summarise a cell from the draws of the mean of `count` logarithms, and their variance."""
     mean = draws[:, None]
     counts = np.full_like(mean, count)
     squares = count * (mean**2 + variance)

@@ -1,4 +1,4 @@
-"""When a cell has replicates enough for the study's `precision`."""
+"""A cell stops taking replicates once its interval meets the study's `precision`."""
 
 import math
 
@@ -16,7 +16,7 @@ _GROWTH = 1.25
 def replicates_wanted(
     manifest: Manifest, cell: CellRecord, replicates: np.ndarray, values: Floats
 ) -> int:
-    """How many replicates a cell needs, as far as its finished ones tell.
+    """Return how many replicates a cell needs, as far as its finished ones tell.
 
     The rule looks at the first 16, 20, 25, ... replicates, whatever order they finish in, and
     stops when the interval has been narrow enough at two looks in a row. One look would stop on
@@ -43,7 +43,7 @@ def replicates_wanted(
 
 
 def is_precise(estimate: Estimate | None, precision: float) -> bool:
-    """Whether both ends of the interval are within a share `precision` of the value."""
+    """Tell whether both ends of the interval are within a share `precision` of the value."""
     if estimate is None:
         return False
     reach = max(estimate.high - estimate.value, estimate.value - estimate.low)

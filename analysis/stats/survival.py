@@ -1,4 +1,4 @@
-"""Times to converge, of which some are censored and some never come."""
+"""Times to converge need survival analysis, since some are censored and some never come."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Times:
-    """Right-censored times to converge. Each array has one entry for each run.
+    """Times to converge are right-censored. Each array has one entry for each run.
 
     Attributes:
         values: NaN unless the run converged.
@@ -32,7 +32,7 @@ class Times:
         return np.isnan(self.values) & ~self.failed
 
     def incidence(self) -> tuple[Floats, Floats, Floats]:
-        """The times at which runs converged, the cumulative incidence, and its effective size.
+        """Return the times of convergence, the cumulative incidence, and its effective size.
 
         This is Kaplan and Meier's product, in which a failed run stays at risk for as long as its
         budget would have lasted (Fine and Gray 1999). So the curve levels off below 1 by the share
@@ -46,7 +46,7 @@ class Times:
         return times, 1 - survival, at_risk / np.append(1, survival)[:-1]
 
     def median(self) -> Estimate | None:
-        """When the incidence reaches one half. None if fewer than half of the runs converged.
+        """Return when the incidence reaches one half, or None if under half of the runs converged.
 
         With one budget for all runs, the interval is the exact pair of order statistics.
         """

@@ -1,4 +1,4 @@
-"""What `fit`, `predict` and `recommend` read from the command line, and print."""
+"""These functions read the options of `fit`, `predict` and `recommend`, and print the results."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,22 +8,22 @@ import pandas as pd
 
 from metatransfer.analysis.cells.series import format_group
 from metatransfer.analysis.laws.fitting.law import Law
-from metatransfer.analysis.laws.predicting.forecast import Forecast
+from metatransfer.analysis.laws.fitting.screening import describe_sizes
+from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
 from metatransfer.analysis.stats.estimates import format_number, from_ends
 from metatransfer.analysis.tables.table import sentence
 from metatransfer.errors import InputError
 from metatransfer.study.cli.messages import print_escaped
 from metatransfer.study.commands.console import print_table, print_text
-from metatransfer.study.commands.laws.predict import plain_size
 from metatransfer.study.commands.laws.recommend import Recommendation
 from metatransfer.study.commands.plan import format_duration
 
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*")
-"""One number, such as 2,000, that cannot be a list."""
+"""This matches one number with commas, such as 2,000, that cannot be a list."""
 
 
 def read_sizes(pairs: Iterable[tuple[str, str]]) -> dict[str, list[float]]:
-    """From each `--at AXIS=SIZE,SIZE`."""
+    """Read the sizes of each `--at AXIS=SIZE,SIZE`."""
     at: dict[str, list[float]] = {}
     for axis, text in pairs:
         text = text.strip().strip("[]")
@@ -59,7 +59,8 @@ def show_forecasts(made: Sequence[Forecast]) -> None:
         why = "" if law.verdict.form else f": {law.verdict.reason}"
         lines = [sentence(law.statement + why)]
         if test:
-            nearest, tested = (_sizes(law, sizes) for sizes in (test.nearest, test.sizes))
+            nearest = describe_sizes(law.series.axes, test.nearest, ", ")
+            tested = describe_sizes(law.series.axes, test.sizes, ", ")
             lines.append(
                 f"Back-test: the sizes as far as {nearest} predict {test.predicted} at {tested}, "
                 f"where {format_number(test.measured)} was measured."
@@ -97,11 +98,6 @@ def show_recommendation(advice: Recommendation, command: str) -> None:
 def _title(law: Law, between_axes: str) -> str:
     where = f" ({law.series.label})" if law.series.label else ""
     return f"{law.measure} against {between_axes.join(law.series.axes)}{where}"
-
-
-def _sizes(law: Law, sizes: Iterable[float]) -> str:
-    pairs = zip(law.series.axes, sizes, strict=True)
-    return ", ".join(f"{axis} = {format_number(float(size))}" for axis, size in pairs)
 
 
 def _entries(forecast: Forecast) -> dict[str, str]:

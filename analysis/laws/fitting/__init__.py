@@ -1,1 +1,1 @@
-"""Fitting scaling laws, and judging which form the data support."""
+"""This folder fits scaling laws, and judges which form the data support."""

@@ -1,4 +1,4 @@
-"""Differences between methods, arms and studies, paired on the SCMs that they share."""
+"""Methods, arms and studies are compared in pairs, on the SCMs that they share."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,16 +20,16 @@ from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Measure
 
 _Level = tuple[BootstrapDesign, Floats]
-"""The draws of a cell's mean, or for a time of its mean logarithm, with their design."""
+"""A cell's level is drawn as its mean, or for a time as its mean logarithm."""
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """A series against a reference.
+    """A contrast says how a series differs from its reference.
 
     Attributes:
-        level: Over the `sizes` at which both have a value: the ratio of typical times, or for any
-            other measure the difference of means.
+        sizes: The number of sizes at which both have a value.
+        level: The ratio of typical times at those sizes, or another measure's difference of means.
         exponent: The difference of their exponents.
     """
 
@@ -43,7 +43,7 @@ class Contrast:
 def contrasts(
     compared: Sequence[Series], laws: Sequence[Law], measure: Measure
 ) -> Iterator[Contrast]:
-    """Each series against the first that differs from it in one key, for each of its keys."""
+    """Compare each series, for each of its keys, with the first that differs in that key alone."""
     fits = {id(law.series): law.fit for law in laws if law.exponent}
     levels = {id(series): _levels_by_size(series, measure) for series in compared}
     references: dict[object, Series] = {}

@@ -1,8 +1,10 @@
-"""`fits.json`: every law at full precision."""
+"""`fits.json` holds every law at full precision."""
 
 import json
 import math
 from collections.abc import Iterable
+
+import pandas as pd
 
 from metatransfer.analysis.laws.fitting.forms import POWER
 from metatransfer.analysis.laws.fitting.law import Law
@@ -23,6 +25,11 @@ _PARAMETERS = {
 
 def fits_json(laws: Iterable[Law]) -> str:
     return json.dumps(list(map(_record, laws)), indent=1, ensure_ascii=False, allow_nan=False)
+
+
+def laws_frame(laws: Iterable[Law]) -> pd.DataFrame:
+    """Return the laws as the rows of a table, whose columns are the keys of `fits.json`."""
+    return pd.DataFrame(json.loads(fits_json(laws)))
 
 
 def _record(law: Law) -> dict[str, object]:
@@ -72,7 +79,7 @@ def _record(law: Law) -> dict[str, object]:
 
 
 def _line(law: Law) -> Parameters | None:
-    """The single power law through the cells, whether or not it holds."""
+    """Return the single power law through the cells, whether or not it holds."""
     if not (law.fit and law.exponent) or law.fit.coefficients is None:
         return None
     return Parameters(law.exponent, float(law.fit.coefficients[0, 1]))

@@ -1,4 +1,4 @@
-"""A power law through a sample, its rival forms, and the checks on it."""
+"""A power law is fitted through a sample, compared with rival forms, and checked."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,21 +6,21 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc, fdtrc, fdtri
 
-from metatransfer.analysis.laws.fitting.forms import POWER, SIMPLE_FORMS, Broken, Form, Sum
+from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, Form, candidate_forms
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit, regress
 from metatransfer.analysis.laws.fitting.models import Model
 from metatransfer.analysis.stats.estimates import Estimate
 from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.survival import Floats
 
+# The thresholds below were chosen by hand. Tests check the verdicts on planted laws.
 MIN_SIZES = 4
 MIN_SCMS = 3
-_MIN_SIZES_BROKEN = 6
 _MIN_SIZES_SUM = 3
 MIN_OBSERVED = 0.25
 """A size counts if this share of its runs was observed, not censored."""
 AIC_MARGIN = 6.0
-"""The lead in Akaike's criterion that tells two forms apart. The wrong one gets it in under 1%."""
+"""This lead in Akaike's criterion tells two forms apart. The wrong one gets it in under 1%."""
 _SIGNIFICANCE = 0.01
 _DOUBT = 0.05
 _NEGLIGIBLE = 0.05
@@ -29,11 +29,16 @@ _NEGLIGIBLE = 0.05
 
 @dataclass(frozen=True)
 class Fit:
-    """A power law in `sizes` [cells], and in `others` [cells] if there is a second axis.
+    """Fits a power law in `sizes` [cells], and in `others` [cells] if there is a second axis.
+
+    Summarise each cell with `log_moments`, join the cells, and call `Fit.of`. All else is computed
+    when it is first read: `coefficients` gives the `exponent`, `saturated` gives each cell a free
+    centre, and `models` measures each form against that. `verdict_of(fit)` then judges the forms,
+    `Law` adds the caveats, and `predictor_of(fit)` goes on to other sizes.
 
     Attributes:
         wanted: A form to fit even where a power law holds.
-        units: What people call the independent units of a cell.
+        units: What messages call the independent units of a cell.
     """
 
     sample: LogMoments
@@ -44,12 +49,12 @@ class Fit:
 
     @classmethod
     def of(cls, sample: LogMoments, sizes: Floats, units: str = "SCMs") -> "Fit":
-        """From `sizes` [cells, axes]."""
+        """Make the fit from `sizes` [cells, axes], with one axis or two."""
         return cls(sample, sizes[:, 0], sizes[:, 1] if sizes.shape[1] > 1 else None, units=units)
 
     @cached_property
     def coefficients(self) -> Floats | None:
-        """Draws of the exponent, the logarithm at size 1, and any second exponent."""
+        """Return draws of the exponent, the logarithm at size 1, and any second exponent."""
         informative = self._basis[self.informative]
         if not len(informative) or np.linalg.matrix_rank(informative) < informative.shape[1]:
             return None
@@ -66,37 +71,29 @@ class Fit:
 
     @cached_property
     def points(self) -> Floats:
-        """The logarithms of the sizes [cells, axes]."""
+        """Return the logarithms of the sizes [cells, axes]."""
         return np.delete(self._basis, 1, axis=1)
 
     @cached_property
     def models(self) -> dict[str, Model]:
-        """The best fit of each form, by name. Empty if the data are too few to compare forms.
+        """Return the best fit of each form by name, or nothing if the data are too few to compare.
 
         The forms with five parameters are fitted only where the power law is in doubt.
         """
-        if self.coefficients is None or self.usable_sizes < MIN_SIZES:
+        if self.coefficients is None or self.sizes_by_axis[0] < MIN_SIZES:
             return {}
         if self.sample.design.scms < MIN_SCMS:
             return {}
-        models = {form.name: self.model(form(self.points)) for form in SIMPLE_FORMS}
+        forms = candidate_forms(self.points, self.points[self.informative])
+        models = {form.name: self.model(form) for form in forms if form.name not in (BROKEN, SUM)}
         power = models[POWER]
         is_behind = any(model.score < power.score for model in models.values())
         in_doubt = is_behind or self.lack_of_fit_p(power) < _DOUBT or self.mispredicts
-        for form in self.flexible_forms():
-            if in_doubt or form.name == self.wanted:
+        has_grid = min(self.sizes_by_axis) >= _MIN_SIZES_SUM and self.informative.sum() > 5
+        for form in forms[len(models) :]:
+            if (in_doubt or form.name == self.wanted) and (form.name != SUM or has_grid):
                 models[form.name] = self.model(form)
         return models
-
-    def flexible_forms(self) -> list[Form]:
-        """Those of the broken law and the sum that the sizes are enough for."""
-        forms: list[Form] = []
-        counts = [len(set(axis[self.informative])) for axis in self.points.T]
-        if counts[0] >= _MIN_SIZES_BROKEN:
-            forms.append(Broken(self.points))
-        if len(counts) > 1 and min(counts) >= _MIN_SIZES_SUM and self.informative.sum() > 5:
-            forms.append(Sum(self.points))
-        return forms
 
     def model(self, form: Form) -> Model:
         assert self.coefficients is not None
@@ -108,36 +105,36 @@ class Fit:
         return float(fdtrc(residual_dof, self.saturated.scatter_dof, model.deviance / residual_dof))
 
     def is_adequate(self, model: Model) -> bool:
-        """Whether the cells stray from a model by no more than their noise, or by very little."""
+        """Tell whether the cells stray from a model only by their noise, or by very little."""
         distance = np.nanmax(abs(self.saturated.centres[0] - model.centres))
         return self.lack_of_fit_p(model) >= _SIGNIFICANCE or distance <= _NEGLIGIBLE
 
     @property
     def margin(self) -> float:
-        """The lead that tells two forms apart here, since the cells' scatter is only estimated."""
+        """Return `AIC_MARGIN`, widened because the cells' scatter is only estimated."""
         return float(fdtri(1, self.saturated.scatter_dof, 1 - chdtrc(1, AIC_MARGIN)))
 
     @cached_property
     def without_smallest(self) -> Estimate | None:
-        return self.only(self.sizes > self.sizes.min()).exponent
+        return self.select(self.sizes > self.sizes.min()).exponent
 
     @cached_property
     def last_exponent(self) -> Estimate | None:
-        """The exponent between the two largest sizes at which enough runs were observed."""
+        """Estimate the exponent between the two largest sizes that have enough observed runs."""
         largest = np.unique(self.sizes[self.informative])[-2:]
-        draws = self.only(np.isin(self.sizes, largest)).coefficients
+        draws = self.select(np.isin(self.sizes, largest)).coefficients
         return None if draws is None else self.sample.design.local.estimate(draws[:, 0])
 
     @cached_property
     def prediction(self) -> tuple[Estimate, ...] | None:
-        """At the largest size: what the smaller ones predict, what was measured, the ratio."""
+        """Return the smaller sizes' power law at the largest, the measurement, and their ratio."""
         draws = self._log_prediction
         return tuple(map(self.sample.design.local.exp_estimate, draws)) if draws else None
 
     @cached_property
     def _log_prediction(self) -> tuple[Floats, Floats, Floats] | None:
         largest = self.sizes == self.sizes.max()
-        smaller = self.only(~largest).coefficients
+        smaller = self.select(~largest).coefficients
         if smaller is None or not self.informative[largest].all():
             return None
         predicted = (smaller @ self._basis[largest].T).mean(axis=1)
@@ -159,19 +156,16 @@ class Fit:
 
     @cached_property
     def informative(self) -> np.ndarray:
+        """Flag the cells in which at least the share `MIN_OBSERVED` of the runs was observed."""
         observed = self.sample.counts[0]
         censored = self.sample.by_cell(self.sample.censored[0])
         return (observed > 0) & (observed >= MIN_OBSERVED * (observed + censored))
 
     @property
-    def usable_sizes(self) -> int:
-        return len(set(self.sizes[self.informative]))
+    def sizes_by_axis(self) -> list[int]:
+        """Count the distinct sizes of the informative cells, on each axis."""
+        return [len(set(axis[self.informative])) for axis in self.points.T]
 
-    @property
-    def most_sizes(self) -> int:
-        """The usable sizes of the axis that has more."""
-        return max(len(set(axis[self.informative])) for axis in self.points.T)
-
-    def only(self, cells: np.ndarray) -> "Fit":
+    def select(self, cells: np.ndarray) -> "Fit":
         others = None if self.others is None else self.others[cells]
-        return Fit(self.sample.only(cells), self.sizes[cells], others)
+        return Fit(self.sample.select(cells), self.sizes[cells], others)

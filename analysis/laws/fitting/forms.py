@@ -1,4 +1,4 @@
-"""The forms that a law can take, each as the logarithm of the measure."""
+"""Each form that a law can take gives the logarithm of the measure from those of the sizes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,20 +12,23 @@ from metatransfer.analysis.stats.survival import Floats
 
 CONSTANT, POWER, WITH_FLOOR = "constant", "power", "power plus floor"
 LOGARITHMIC, EXPONENTIAL, BROKEN, SUM = "logarithmic", "exponential", "broken", "sum"
+_MIN_SIZES_BROKEN = 6
 _STEP = 1e-6
 _WIDTHS = (0.05, 0.2, 0.5, 1.0)
-"""The widths of a break that are tried first, in natural logarithms of the size."""
+"""A break is first tried at these widths, in natural logarithms of the size."""
 _WIDEST = 1.5
 _NEAR = 0.7
-"""A distance between sizes that is no long gap: about a doubling."""
+"""Sizes whose logarithms differ by this much, about a doubling, leave no long gap."""
 _RATIO_STEP = 0.5
 _RATIOS = np.arange(-6, 6.1, _RATIO_STEP)
 _FAR = 14.0
-"""A bound on the logarithm of the ratio of two terms, beyond which one of them is as good as 0."""
+"""The logarithm of the ratio of two terms stops here, where one of them is as good as 0."""
 
 
-def linearise(function: Callable[[Floats], Floats], parameters: Floats) -> tuple[Floats, Floats]:
-    """The values [fits, n] of a map of `parameters` [fits, p], and derivatives [fits, p, n]."""
+def differentiate(
+    function: Callable[[Floats], Floats], parameters: Floats
+) -> tuple[Floats, Floats]:
+    """Return the values [fits, n] at `parameters` [fits, p], and the derivatives [fits, p, n]."""
     count = parameters.shape[1]
     values = function(parameters[:, None] + _STEP * np.eye(count + 1, count, -1))
     return values[:, 0], (values[:, 1:] - values[:, :1]) / _STEP
@@ -33,7 +36,7 @@ def linearise(function: Callable[[Floats], Floats], parameters: Floats) -> tuple
 
 @dataclass(frozen=True)
 class Form:
-    """A form for cells at `points` [cells, axes], the logarithms of their sizes.
+    """A form describes cells at `points` [cells, axes], the logarithms of their sizes.
 
     Parameters are on axes whose 0 is the middle of the cells. The first is the level. A second axis
     enters as a power, whose exponent is the last parameter, unless the form says otherwise.
@@ -41,7 +44,7 @@ class Form:
 
     name: ClassVar[str]
     profiled: ClassVar[int | None] = None
-    """The position of a parameter in which the form is too far from linear for the delta method."""
+    """The parameter at this position is profiled, being too non-linear for the delta method."""
     points: Floats
 
     @cached_property
@@ -53,33 +56,33 @@ class Form:
         return float(np.ptp(self.points[:, 0]))
 
     def logs(self, parameters: Floats, points: Floats | None = None) -> Floats:
-        """The law's logarithm [..., points] under `parameters` [..., p]."""
+        """Return the law's logarithm [..., points] under `parameters` [..., p]."""
         axes = ((self.points if points is None else points) - self.middle).T
         return self._logs(np.moveaxis(parameters, -1, 0)[..., None], axes)
 
-    def linearised(self, parameters: Floats, points: Floats | None = None) -> tuple[Floats, Floats]:
-        """The logarithms [fits, points], and their derivatives [fits, p, points]."""
-        return linearise(lambda nearby: self.logs(nearby, points), parameters)
+    def linearise(self, parameters: Floats, points: Floats | None = None) -> tuple[Floats, Floats]:
+        """Return the logarithms [fits, points], and their derivatives [fits, p, points]."""
+        return differentiate(lambda nearby: self.logs(nearby, points), parameters)
 
     def starts(self, centres: Floats, exponents: Floats) -> Floats:
-        """Parameters [starts, p] to search from, given rough `centres` and a power law's slopes."""
+        """Return first guesses [starts, p], from rough `centres` and a power law's `exponents`."""
         shapes = self._starts(float(exponents[0]))
-        return self._levelled(
+        return self._set_level(
             np.array([(0.0, *shape, *exponents[1:]) for shape in shapes]), centres
         )
 
     def grid(self, centres: Floats, exponents: Floats) -> tuple[Floats, dict[int, float]]:
-        """Starts that cover the form's bends, so that it is nearly linear about each.
+        """Return starts that cover the form's bends, and the grid's step by parameter position.
 
-        The step of each parameter that the grid sets follows, by its position.
+        The form is nearly linear in its parameters about each start.
         """
         return self.starts(centres, exponents), {}
 
     def bounds(self) -> dict[int, tuple[float, float]]:
-        """The range of each parameter that has one, by its position."""
+        """Return the range of each parameter that has one, by its position."""
         return {}
 
-    def _levelled(self, starts: Floats, centres: Floats) -> Floats:
+    def _set_level(self, starts: Floats, centres: Floats) -> Floats:
         starts[:, 0] += (centres - self.logs(starts)).mean(axis=1)
         return starts
 
@@ -90,15 +93,15 @@ class Form:
         return level + self._shape(axes[0], *rest)
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
-        """The logarithm along the first axis, up to a constant."""
+        """Return the logarithm along the first axis, up to a constant."""
         return 0 * u
 
     def _starts(self, slope: float) -> list[tuple[float, ...]]:
-        """The parameters of `_shape` to search from."""
+        """Return first guesses at the parameters of `_shape`."""
         return [()]
 
     def _linear(self, u: Floats) -> Floats:
-        """The size itself, scaled to run from 0 to 1 over the cells."""
+        """Return the size itself, scaled to run from 0 to 1 over the cells."""
         return np.expm1(u + self.span / 2) / np.expm1(self.span)
 
 
@@ -107,7 +110,7 @@ class Constant(Form):
 
 
 class Logarithmic(Form):
-    """a + b log x. Its parameter is the logarithm of its rise over the cells."""
+    """The law is a + b log x, whose parameter is the logarithm of its rise over the cells."""
 
     name = LOGARITHMIC
 
@@ -133,7 +136,7 @@ class Power(Form):
 
 
 class WithFloor(Form):
-    """c + a x^b. Its parameters are b, and the logarithm of a x^b / c in the middle."""
+    """The law is c + a x^b, whose parameters are b and the logarithm of a x^b / c in the middle."""
 
     name = WITH_FLOOR
 
@@ -147,7 +150,7 @@ class WithFloor(Form):
     def grid(self, centres: Floats, exponents: Floats) -> tuple[Floats, dict[int, float]]:
         slopes = (exponents[0] * (1 + np.exp(-_RATIOS))).clip(-3, 3)
         starts = [(0.0, *bend, *exponents[1:]) for bend in zip(slopes, _RATIOS, strict=True)]
-        return self._levelled(np.array(starts), centres), {2: _RATIO_STEP}
+        return self._set_level(np.array(starts), centres), {2: _RATIO_STEP}
 
     def bounds(self) -> dict[int, tuple[float, float]]:
         return {2: (-_FAR, _FAR)}
@@ -164,9 +167,9 @@ class Exponential(Form):
 
 
 class Broken(Form):
-    """a x^b (1 + (x / d)^(1/f))^((c - b) f), whose slope turns from b to c at d, over a width f.
+    """The law is a x^b (1 + (x / d)^(1/f))^((c - b) f): its slope turns from b to c at d.
 
-    Its parameters are b, c, log d and log f. Two sizes at least lie on either side of the break.
+    The parameters are b, c, log d and log f, the turn's width. Two sizes lie on each side of d.
     """
 
     name = BROKEN
@@ -183,19 +186,19 @@ class Broken(Form):
         return [(slope, slope, *bend) for bend in product(positions, widths)]
 
     def starts(self, centres: Floats, exponents: Floats) -> Floats:
-        """At a given break the form is linear, so each start has its least-squares slopes."""
+        """Give each start its least-squares slopes, since the form is linear at a given break."""
         starts = super().starts(centres, exponents)
-        logs, derivatives = self.linearised(starts)
+        logs, derivatives = self.linearise(starts)
         steps = np.linalg.pinv(derivatives.transpose(0, 2, 1), 1e-6) @ (centres - logs)[..., None]
         return starts + steps[..., 0]
 
     def grid(self, centres: Floats, exponents: Floats) -> tuple[Floats, dict[int, float]]:
-        """Of a break in a long gap before an outermost size, the cells would say too little."""
+        """Keep breaks out of a long gap before an outermost size, where cells say too little."""
         first, last = np.add(self.bounds()[3], [-_NEAR, _NEAR]).clip(-self.span / 2, self.span / 2)
         step = max(float(last - first), _NEAR) / 12
         bends = product(first + (np.arange(12) + 0.5) * step, np.log(_WIDTHS))
         starts = [(0.0, exponents[0], exponents[0], *bend, *exponents[1:]) for bend in bends]
-        return self._levelled(np.array(starts), centres), {3: step, 4: 0.7}
+        return self._set_level(np.array(starts), centres), {3: step, 4: 0.7}
 
     def bounds(self) -> dict[int, tuple[float, float]]:
         sizes = np.unique(self.points[:, 0]) - self.middle[0]
@@ -203,13 +206,13 @@ class Broken(Form):
         return {3: (sizes[1], sizes[-2]), 4: (np.log(_WIDTHS[0]), np.log(widest))}
 
     def lone_end(self, parameters: Floats) -> str | None:
-        """The "smallest" or the "largest" size, if it alone lies beyond the break."""
+        """Return "smallest" or "largest" if that size alone lies beyond the break."""
         low, high = self.bounds()[3]
         return "smallest" if parameters[3] <= low else "largest" if parameters[3] >= high else None
 
 
 class Sum(Form):
-    """E + A x^a + B y^b. Its parameters are log A, log B/A and log E/A, then a and b."""
+    """The law is E + A x^a + B y^b, whose parameters are log A, log B/A, log E/A, a and b."""
 
     name = SUM
 
@@ -221,17 +224,22 @@ class Sum(Form):
     def starts(self, centres: Floats, exponents: Floats) -> Floats:
         shapes = product((-1.5, 0, 1.5), ((-2, 2), (1, 4), (2, 8)))
         starts = [(0.0, second, floor, *(factor * exponents)) for second, (floor, factor) in shapes]
-        return self._levelled(np.array(starts), centres)
+        return self._set_level(np.array(starts), centres)
 
     def grid(self, centres: Floats, exponents: Floats) -> tuple[Floats, dict[int, float]]:
         starts = [
             (0.0, second, floor, *(exponents * (2 + np.exp(floor))).clip(-3, 3))
             for second, floor in product(np.arange(-3, 4), np.arange(-4, 5))
         ]
-        return self._levelled(np.array(starts), centres), {1: 1.0, 2: 1.0}
+        return self._set_level(np.array(starts), centres), {1: 1.0, 2: 1.0}
 
     def bounds(self) -> dict[int, tuple[float, float]]:
         return {1: (-_FAR, _FAR), 2: (-_FAR, _FAR)}
 
 
-SIMPLE_FORMS = (Constant, Logarithmic, Power, WithFloor, Exponential)
+def candidate_forms(points: Floats, observed: Floats) -> list[Form]:
+    """Return the forms to compare on cells at `points`, of which those at `observed` have data."""
+    kinds: list[type[Form]] = [Constant, Logarithmic, Power, WithFloor, Exponential]
+    kinds += [Broken] if len(set(observed[:, 0])) >= _MIN_SIZES_BROKEN else []
+    kinds += [Sum] if points.shape[1] > 1 else []
+    return [kind(points) for kind in kinds]

@@ -1,4 +1,4 @@
-"""The law of one measure or tuned setting over a series of cells, with all that qualifies it."""
+"""A law joins the fit of a measure or a tuned setting with its verdict and its caveats."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +30,8 @@ from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Measure
 
+BEST = "best_"
+"""A law of a searched setting has this prefix before the setting's name as its measure."""
 AT_FLOOR = "these cells measure the optimiser's floor"
 NOT_FINAL = "the runs are interim"
 ON_EDGE = "the search's range is too narrow"
@@ -42,8 +44,8 @@ _CURVE_POINTS = 40
 
 
 @dataclass(frozen=True)
-class Curve:
-    """A law's values over its sizes, and the ends of their 95% band unless that says nothing."""
+class LawCurve:
+    """Figures draw a law's values, with the ends of their 95% band unless that says nothing."""
 
     sizes: Floats
     values: Floats
@@ -52,14 +54,14 @@ class Curve:
 
 @dataclass(frozen=True)
 class Law:
-    """A law over a series, with its verdict and caveats.
+    """A law says how a measure changes over a series, and how far that can be trusted.
 
     Attributes:
         measure: A column of `runs`, or `best_` and the name of a searched setting.
-        fitted: The cells that the fit is of.
-        overruled: A verdict and its reason, which come before the fit's own.
-        by_threshold: The exponent under other thresholds.
-        table_outcomes: For a table, which has no cells: its number of runs with each outcome.
+        fitted: The cells that went into the fit.
+        overruled: A verdict that replaces the fit's own.
+        by_threshold: The exponent under other thresholds of convergence.
+        table_outcomes: The number of runs with each outcome, for a table, which has no cells.
     """
 
     measure: str
@@ -95,24 +97,24 @@ class Law:
 
     @property
     def form(self) -> str | None:
-        """The form that was asked for, or else the one that holds."""
+        """Return the form that was asked for, or else the one that holds."""
         return (self.fit and self.fit.wanted) or self.verdict.form
 
     @cached_property
     def parameters(self) -> Parameters | None:
-        """Those of `form`, where that is more than a single power."""
+        """Return the parameters of `form`, where that is more than a single power."""
         model = self.fit.models.get(self.form or "") if self.fit else None
         return parameters_of(model) if model else None
 
     @property
     def size_range(self) -> tuple[float, float] | None:
-        """The least and the greatest size at which enough runs were observed."""
+        """Return the least and the greatest size at which enough runs were observed."""
         sizes = self.fit.sizes[self.fit.informative] if self.fit else ()
         return (float(min(sizes)), float(max(sizes))) if len(sizes) else None
 
     @property
     def statement(self) -> str:
-        """The form that holds, its range and its parameters. Otherwise the verdict."""
+        """State the form that holds, with its range and parameters, or else the verdict."""
         if self.verdict.form is None or self.size_range is None:
             return self.verdict.text
         low, high = map(format_number, self.size_range)
@@ -125,7 +127,7 @@ class Law:
 
     @property
     def description(self) -> str | None:
-        """`form` with its parameters, whether or not it holds. None if it cannot be fitted."""
+        """State `form` and its parameters even if it does not hold. None if it cannot be fitted."""
         is_fitted = self.exponent if self.form == POWER else self.parameters
         return f"{LAWS[self.form]}, {self._details(self.form)}" if self.form and is_fitted else None
 
@@ -145,8 +147,8 @@ class Law:
         return f"with exponent {parameters.exponent}{floor}"
 
     @cached_property
-    def curve(self) -> Curve | None:
-        """That of `form`, or else of the single power law. None for two axes together."""
+    def curve(self) -> LawCurve | None:
+        """Return the curve of `form`, or else of the single power law. Two axes have none."""
         fit = self.fit
         if fit is None or fit.coefficients is None or fit.others is not None:
             return None
@@ -161,7 +163,7 @@ class Law:
             logs, margins = draws[0], fit.sample.design.margin(draws)
             low, high = logs - margins, logs + margins
         is_determined = (high - low).max() <= np.log(WIDEST_RATIO)
-        return Curve(sizes, np.exp(logs), (np.exp(low), np.exp(high)) if is_determined else None)
+        return LawCurve(sizes, np.exp(logs), (np.exp(low), np.exp(high)) if is_determined else None)
 
     @cached_property
     def outcomes(self) -> Mapping[str, int]:
@@ -176,7 +178,7 @@ class Law:
         return self.outcomes.get(outcome, 0) / self.runs if self.runs else None
 
     def with_form(self, form: str | None) -> "Law":
-        """The same law, with the parameters of `form` whether or not that holds."""
+        """Return a copy that has the parameters of `form`, whether or not that form holds."""
         if not (self.fit and form):
             return self
         law = replace(self, fit=replace(self.fit, wanted=form))
@@ -186,6 +188,7 @@ class Law:
 
 
 def law_of(series: Series, measure: Measure) -> Law:
+    """Fit a measure over a series, leaving out the sizes at which too many runs gave no result."""
     name, started = measure.name, [cell for cell in series.cells if cell.finished]
     lost = [cell.times(name).failed if measure.budget else cell.lost(name) for cell in started]
     counts = [
@@ -208,7 +211,7 @@ def law_of(series: Series, measure: Measure) -> Law:
 
 
 def time_sample(cell: CellResults, measure: str) -> LogMoments:
-    """A run without a result counts as censored, so that it is slower than any that converged."""
+    """Summarise a cell's times. A run without a result counts as censored, and so as slowest."""
     times = cell.times(measure)
     return log_moments.of_times(replace(times, failed=times.failed & ~cell.failed), cell.units)
 
@@ -226,7 +229,7 @@ def _of_times(series: Series, cells: Sequence[CellResults], measure: Measure) ->
 
 
 def _leaves_floor(fit: Fit | None, cells_above: int) -> bool:
-    """Whether a form that has room for the floor holds, with enough cells beyond it."""
+    """Tell whether a form that has room for the floor holds, with enough cells beyond it."""
     return fit is not None and cells_above > 1 and verdict_of(fit).form in (WITH_FLOOR, BROKEN)
 
 
@@ -243,7 +246,7 @@ def _of_means(series: Series, cells: Sequence[CellResults], measure: Measure) ->
 
 
 def laws_of_optima(series: Series) -> Iterator[Law]:
-    """A law for each setting that was searched over positive numbers."""
+    """Fit a law through the winners, for each setting that was searched over positive numbers."""
     search = series.cells[0].record.search
     if not search or len(series.axes) != 1:
         return
@@ -264,7 +267,7 @@ def laws_of_optima(series: Series) -> Iterator[Law]:
                 "With one search a cell, the interval is from the scatter about the line."
             )
         fit = Fit(log_moments.of_optima(optima, sizes), sizes) if len(tuned) > 1 else None
-        yield Law(f"best_{name}", series, tuned, fit, overruled, caveats)
+        yield Law(BEST + name, series, tuned, fit, overruled, caveats)
 
 
 def _fit(series: Series, cells: Sequence[CellResults], samples: Sequence[LogMoments]) -> Fit | None:

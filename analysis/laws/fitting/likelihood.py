@@ -1,4 +1,4 @@
-"""The censored log-normal likelihood, with one spread for all cells, maximised in every draw."""
+"""A censored log-normal likelihood, with one spread for all cells, is maximised in every draw."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def _hazard(z: Floats) -> Floats:
 
 
 def censored_terms(limits: Floats, centres: Floats, spread: Floats | float) -> tuple[Floats, ...]:
-    """The negative log-likelihood of exceeding `limits`, and its two derivatives in `centres`."""
+    """Return the negative log-likelihood of exceeding `limits`, with two derivatives by centre."""
     z = (limits - centres) / spread
     hazards = _hazard(np.nan_to_num(z))
     bends = np.nan_to_num(hazards * (hazards - z)).clip(0, 1)
@@ -29,7 +29,7 @@ def censored_terms(limits: Floats, centres: Floats, spread: Floats | float) -> t
 
 
 def regress(sample: LogMoments, basis: Floats | None) -> tuple[Floats, Floats]:
-    """The coefficients [draws, p] of `basis` [cells, p], and the spread [draws, 1], by EM.
+    """Fit the coefficients [draws, p] of `basis` [cells, p], and the spread [draws, 1], by EM.
 
     With no basis, each cell has its own coefficient. A pooled sample brings its spread with it.
     """
@@ -61,11 +61,11 @@ def regress(sample: LogMoments, basis: Floats | None) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class FreeFit:
-    """The saturated model, with a free centre for each cell. Every form is measured against it.
+    """The saturated model has a free centre for each cell. Every form is measured against it.
 
     Attributes:
-        centres: [draws, cells] of logarithms. NaN for a cell in which nothing was observed.
-        spreads: [draws, 1].
+        centres: [draws, cells], each cell's mean logarithm, or NaN if nothing was observed in it.
+        spreads: [draws, 1], the deviation of a run's logarithm.
     """
 
     sample: LogMoments
@@ -76,36 +76,36 @@ class FreeFit:
     def of(cls, sample: LogMoments) -> "FreeFit":
         has_data = sample.counts[0] > 0
         centres = np.full(sample.counts.shape, np.nan)
-        centres[:, has_data], spreads = regress(sample.only(has_data), None)
+        centres[:, has_data], spreads = regress(sample.select(has_data), None)
         return cls(sample, centres, spreads)
 
     def loss(self, centres: Floats, draws: Ints) -> tuple[Floats, Floats, Floats]:
-        """The deviance [fits] of `centres` [fits, cells], each in its own draw.
+        """Return the deviance [fits] of `centres` [fits, cells], each fit in its own draw.
 
-        The slope and the curvature of half of it in each centre follow.
+        The slope and the curvature of half of the deviance in each centre follow.
         """
         by_cell, slopes, curvatures = self._half_deviances(centres, draws)
         return 2 * (by_cell - self._minimum[draws]).clip(0).sum(axis=1), slopes, curvatures
 
     def sample_loss(self, centres: Floats, fits: Ints) -> tuple[Floats, Floats, Floats]:
-        """As `loss`, with every fit in the sample itself."""
+        """Return the `loss` of every fit in the unweighted sample, which is draw 0."""
         return self.loss(centres, np.zeros_like(fits))
 
     @property
     def scatter_dof(self) -> float:
-        """The degrees of freedom of the cells' scatter."""
+        """Return the degrees of freedom of the cells' scatter."""
         design = self.sample.design
         contrasts = 1 if design.pooled else self.centres.shape[1] - 1
         return design.search_dof or (design.scms - 1) * contrasts
 
     @cached_property
     def information(self) -> Floats:
-        """The precision of each cell's centre, if its runs were independent."""
+        """Return the precision that each cell's centre would have if its runs were independent."""
         return self._half_deviances(np.nan_to_num(self.centres[:1]), np.zeros(1, int))[2][0]
 
     @cached_property
     def dispersion(self) -> float:
-        """How much more the cells scatter in the bootstrap than independent runs would.
+        """Return how much more the cells scatter in the bootstrap than independent runs would.
 
         Deviances are divided by this (Rao and Scott 1981), which allows for paired SCMs and for the
         noise of searches.
@@ -118,13 +118,13 @@ class FreeFit:
 
     @cached_property
     def _minimum(self) -> Floats:
-        """Each cell's term at its own centre, which is 0 if nothing was observed in it."""
+        """Return each cell's half deviance at its own centre, or 0 if nothing was observed."""
         if not len(self.sample.limits):
             return np.zeros(self.centres.shape)
         return np.nan_to_num(self._half_deviances(self.centres, np.arange(len(self.centres)))[0])
 
     def _half_deviances(self, centres: Floats, draws: Ints) -> tuple[Floats, Floats, Floats]:
-        """Each cell's negative log-likelihood up to a constant, and its first two derivatives."""
+        """Return each cell's negative log-likelihood up to a constant, and two derivatives."""
         sample, spreads = self.sample, self.spreads[draws]
         counts = sample.counts[draws]
         errors = centres - sample.sums[draws] / np.where(counts > 0, counts, 1)

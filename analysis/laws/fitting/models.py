@@ -1,4 +1,4 @@
-"""The best fit of a form, and the intervals of whatever follows from its parameters."""
+"""A model is the best fit of a form, and gives intervals for whatever follows from it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,27 +7,27 @@ from functools import cached_property
 import numpy as np
 from scipy.special import fdtri
 
-from metatransfer.analysis.laws.fitting.forms import Form, linearise
+from metatransfer.analysis.laws.fitting.forms import Form, differentiate
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit
 from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.survival import Floats
 
 Loss = Callable[[Floats, Ints], tuple[Floats, Floats, Floats]]
-"""From centres [some fits, cells] and the fits' numbers to the loss [some fits], and to the slope
-and the curvature of half of the loss in each centre."""
+"""A loss takes centres [some fits, cells] and the fits' numbers. It returns its value [some fits],
+and the slope and the curvature of half of that in each centre."""
 _MAX_STEPS = 200
 _MAX_STARTS = 4
 _PROFILE_OFFSETS = np.outer([-1, 1], np.geomspace(0.03, 3.5, 10)).ravel()
 _FLAT = 1e-8
-"""The least singular value of a Jacobian, as a share of the greatest."""
+"""A Jacobian's singular values are kept above this share of the greatest."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """The best fit of one form.
+    """A model holds the parameters under which one form fits the cells best.
 
     Attributes:
-        deviance: Against a free centre for each cell, in units of the cells' own scatter.
+        deviance: The misfit against a free centre for each cell, in units of the cells' own scatter.
     """
 
     form: Form
@@ -37,7 +37,7 @@ class Model:
 
     @classmethod
     def of(cls, form: Form, saturated: FreeFit, power: Floats) -> "Model":
-        """`power` has a power law's logarithm at size 1, and then its exponents."""
+        """Fit `form` from a start at `power`, a line's logarithm at size 1 and its exponents."""
         centres = saturated.centres[0]
         line = power[0] + form.points @ power[1:]
         starts = form.starts(np.where(np.isnan(centres), line, centres), power[1:])
@@ -46,29 +46,29 @@ class Model:
 
     @property
     def score(self) -> float:
-        """Akaike's criterion."""
+        """Return Akaike's criterion, which is lower for a better model."""
         return self.deviance + 2 * len(self.parameters)
 
     @cached_property
     def centres(self) -> Floats:
-        """The logarithm that it gives each cell."""
+        """Return the logarithm that the model gives each cell."""
         return self.form.logs(self.parameters)
 
     def intervals(self, function: Callable[[Floats], Floats]) -> tuple[Floats, Floats, Floats]:
-        """The values [n] of a function from parameters [..., p] to [..., n], and their 95% ends.
+        """Return the values [n] and 95% ends of a function from parameters [..., p] to [..., n].
 
         The cells' bootstrap is carried through the fit by the delta method. Over a form's profiled
         parameter, the interval is the union of those at each value that the likelihood allows.
         """
         parameters, reaches = self._profile
-        values, derivatives = linearise(function, parameters)
+        values, derivatives = differentiate(function, parameters)
         draws = (self._shifts @ derivatives).transpose(1, 0, 2)
         margins = reaches[:, None] * self.saturated.sample.design.margin(draws)
         return values[0], (values - margins).min(axis=0), (values + margins).max(axis=0)
 
     @cached_property
     def _profile(self) -> tuple[Floats, Floats]:
-        """Fits [k, p] at plausible values of the profiled parameter, the best first.
+        """Return fits [k, p] at plausible values of the profiled parameter, the best first.
 
         The share of its margin that each has left follows, which is less the worse it fits.
         """
@@ -89,12 +89,12 @@ class Model:
 
     @cached_property
     def _shifts(self) -> Floats:
-        """How far each draw of the bootstrap moves each profiled fit: [k, draws, p]."""
+        """Return how far each draw of the bootstrap moves each profiled fit, as [k, draws, p]."""
         draws = len(self.saturated.centres)
         centres = np.tile(self.centres, (draws, 1))
         _, slopes, curvatures = self.saturated.loss(centres, np.arange(draws))
         scales = np.sqrt(curvatures[0].clip(_FLAT * curvatures[0].max()))
-        derivatives = self.form.linearised(self._profile[0])[1]
+        derivatives = self.form.linearise(self._profile[0])[1]
         is_free = np.arange(len(self.parameters)) != self.form.profiled
         left, sizes, right = np.linalg.svd(derivatives[:, is_free] * scales, full_matrices=False)
         # A flat direction of the fit must get huge shifts. A pseudo-inverse gives none.
@@ -113,7 +113,7 @@ def squared_errors(logs: Floats, weights: Floats) -> Loss:
 
 
 def best_fit(form: Form, starts: Floats, loss: Loss, unit: float) -> tuple[Floats, float]:
-    """The best of the fits from the most promising starts, and its loss."""
+    """Minimise from the most promising starts, and return the best parameters and their loss."""
     if len(starts) > _MAX_STARTS:
         # A few steps show which starts are promising better than their first losses do.
         starts, losses = minimise(form, starts, loss, unit, steps=3)
@@ -130,7 +130,7 @@ def minimise(
     steps: int = _MAX_STEPS,
     fixed: Sequence[int] = (),
 ) -> tuple[Floats, Floats]:
-    """Levenberg and Marquardt's method from all `starts` [fits, p] at once, within the bounds.
+    """Run Levenberg and Marquardt's method from all `starts` [fits, p] at once, within bounds.
 
     A fit ends when a step gains a negligible part of `unit`, which is the loss of one standard
     error. The parameters at the positions `fixed` stay. Returns the parameters and their losses.
@@ -143,7 +143,7 @@ def minimise(
     is_fitted = ~np.isin(np.arange(size), fixed)
     parameters = starts.clip(low, high)
     active = np.arange(count)
-    logs, derivatives = form.linearised(parameters)
+    logs, derivatives = form.linearise(parameters)
     losses, slopes, curvatures = loss(logs, active)
     damping = np.full(count, 1e-6)
     for _ in range(steps):
@@ -156,7 +156,7 @@ def minimise(
         hessian += ridge[:, None, None] * np.eye(size)
         step = np.linalg.solve(hessian, (gradient * is_free)[..., None])[..., 0]
         proposed = (current - step).clip(low, high)
-        logs, new_derivatives = form.linearised(proposed)
+        logs, new_derivatives = form.linearise(proposed)
         new_losses, new_slopes, new_curvatures = loss(logs, active)
         expected_gain = (gradient * step).sum(axis=1)
         is_better = new_losses < losses[active]

@@ -1,4 +1,4 @@
-"""The parameters of a fitted form as people quote them, with their intervals."""
+"""A fitted form's parameters are turned into those that people quote, with their intervals."""
 
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
@@ -16,18 +16,18 @@ from metatransfer.analysis.stats.estimates import (
 from metatransfer.analysis.stats.survival import Floats
 
 _WIDEST_SLOPE = 5.0
-"""An interval of a slope that is wider than this determines nothing."""
+"""A slope's interval determines nothing if it is wider than this. It was chosen by hand."""
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """What a form lacks is None.
+    """A law is quoted by these numbers. One that its form lacks is None.
 
     Attributes:
-        exponent, log_coefficient: Of the power of the first axis: that beside a floor, that after
-            a break, or in a sum the α and log A of A / x^α.
+        exponent, log_coefficient: The b and log a of the first axis's term a x^b, beside a floor or
+            after a break. In a sum they are the α and log A of A / x^α.
         position: The size at which the slope is halfway between `slope_before` and `slope_after`.
-        other_exponent: In a sum, the β of B / y^β.
+        other_exponent: The β of a sum's term B / y^β.
     """
 
     exponent: Estimate
@@ -40,7 +40,7 @@ class Parameters:
 
 
 def parameters_of(model: Model) -> Parameters | None:
-    """None unless the form is a power law with a floor, a broken one, or a sum."""
+    """Quote a power law with a floor, a broken one or a sum. Any other form gives None."""
     quote = {WITH_FLOOR: _of_floor, BROKEN: _of_broken, SUM: _of_sum}.get(model.form.name)
     return quote(model) if quote else None
 
@@ -77,7 +77,7 @@ def _of_sum(model: Model) -> Parameters:
 
 
 def _estimate(model: Model, quantity: Callable[[Floats], Floats]) -> Estimate:
-    """`quantity` takes the parameters along the first axis."""
+    """Estimate a `quantity`, which is a function of the parameters along its first axis."""
     ends = model.intervals(lambda fits: quantity(np.moveaxis(fits, -1, 0))[..., None])
     return Estimate(*(float(end[0]) for end in ends))
 
@@ -88,7 +88,7 @@ def _slope(model: Model, position: int, sign: int = 1) -> Estimate:
 
 
 def _floor(model: Model, logarithm: Callable[[Floats], Floats]) -> Estimate:
-    """On the linear scale, since a floor may well be 0."""
+    """Estimate a floor on the linear scale, since it may well be 0."""
     floor = _estimate(model, lambda p: np.exp(logarithm(p)))
     is_determined = floor.high < WIDEST_RATIO * np.exp(model.centres.min())
     return (Estimate if is_determined else Undetermined)(

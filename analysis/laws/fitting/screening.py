@@ -1,27 +1,27 @@
-"""Which sizes have too many runs without a result to be fitted, and what a reader is told."""
+"""A size with too many runs that gave no result is left out of a fit, and the reader is told."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.laws.fitting.verdict import Verdict
 from metatransfer.analysis.stats.estimates import format_number, percent
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.analysis.tables.table import sentence
+from metatransfer.names import list_in_words
 
 MOST_FAIL = "most runs end wrong or fail"
 MANY_FAIL = "too many runs fail"
 MAX_LOST = 0.05
-"""The share of a size's runs that its mean may leave out because they gave no result."""
+"""A mean may leave out this share of runs that gave no result. It was chosen by hand."""
 _CENSORED = "The fit counts such a run as censored."
 _LEFT_OUT = "The fitted means are of the other runs alone."
 
 
 @dataclass(frozen=True)
 class Screening:
-    """A time needs half of a cell's runs, and a mean needs nearly all.
+    """Says which cells to fit: a time needs half of a cell's runs, and a mean nearly all.
 
     Attributes:
         omitted: A flag for each cell.
@@ -42,8 +42,9 @@ class Screening:
         """
         omitted = lost > (0.5 if is_time else MAX_LOST)
         counted = [cell for cell, text in enumerate(counts) if text]
-        named = [f"{counts[cell]} at {_place(axes, sizes[cell])}" for cell in counted]
-        caveats = [f"Some runs gave no result: {first_few(named)}."] if named else []
+        named = [f"{counts[cell]} at {describe_sizes(axes, sizes[cell])}" for cell in counted]
+        listed = list_in_words(named, limit=4, separator="; ", last="; ")
+        caveats = [f"Some runs gave no result: {listed}."] if named else []
         if omitted.any():
             where = list_sizes(axes[0], sizes[omitted, 0])
             why = (
@@ -66,6 +67,6 @@ def list_sizes(axis: str, sizes: Floats) -> str:
     return f"{axis} = {', '.join(listed)}"
 
 
-def _place(axes: Sequence[str], sizes: Floats) -> str:
+def describe_sizes(axes: Sequence[str], sizes: Floats, separator: str = " and ") -> str:
     pairs = zip(axes, sizes.tolist(), strict=True)
-    return " and ".join(f"{axis} = {format_number(size)}" for axis, size in pairs)
+    return separator.join(f"{axis} = {format_number(size)}" for axis, size in pairs)

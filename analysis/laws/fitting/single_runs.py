@@ -1,4 +1,4 @@
-"""A sample of single runs, whose noise is known only from their scatter about a law."""
+"""The noise of single runs is known only from their scatter about a law."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,24 +6,26 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from metatransfer.analysis.laws.fitting.forms import POWER, SIMPLE_FORMS, Broken, Form, Sum
+from metatransfer.analysis.laws.fitting.forms import POWER, Form, candidate_forms
 from metatransfer.analysis.laws.fitting.likelihood import censored_terms
 from metatransfer.analysis.laws.fitting.models import Loss, best_fit, squared_errors
 from metatransfer.analysis.stats.bootstrap import DRAWS, BootstrapDesign, Ints
 from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.survival import Floats
 
+MAX_CELLS = 400
+"""More cells or single runs than this are averaged with their neighbours, to bound the work."""
 MIN_ROBUST = 30
-"""From this many runs on, one that lies far off the law can be told from a bend in the law."""
+"""This many runs can tell an outlier from a bend in the law. It was chosen by hand."""
 _CAUCHY = 2.385 / 0.6745
-"""In median absolute residuals, the scale at which Cauchy's weights are 95% efficient."""
+"""Cauchy's weights are 95% efficient at this scale, in median absolute residuals."""
 _ROUNDS, _CENSORED_ROUNDS = 15, 4
 _MIN_SCATTER, _MAX_SCATTER = 1e-5, 100.0
 
 
 @dataclass(frozen=True)
-class _Fitted:
-    """A form's best fit, with twice its negative log-likelihood up to a constant."""
+class _FormFit:
+    """A form's best fit has a deviance of twice its negative log-likelihood, up to a constant."""
 
     form: Form
     parameters: Floats
@@ -34,7 +36,7 @@ class _Fitted:
 def of_single_runs(
     logs: Floats, points: Floats, wanted: str | None = None, counts: Ints | int = 1
 ) -> LogMoments:
-    """Runs with the logarithms `logs` at `points` [runs, axes], each as a cell with normal draws.
+    """Make each run a cell with normal draws, from its `logs` and its `points` [runs, axes].
 
     The scatter is that about the `wanted` form, or else about the best. With many runs, each gets
     Cauchy's weight, and noise of its own size, which gives the sandwich estimate of a variance.
@@ -42,11 +44,11 @@ def of_single_runs(
     """
     precisions = counts * np.ones(len(logs))
 
-    def fit(form: Form, starts: Floats) -> _Fitted:
+    def fit(form: Form, starts: Floats) -> _FormFit:
         loss = squared_errors(logs, precisions)
         parameters, squares = best_fit(form, starts, loss, _MIN_SCATTER**2)
         deviance = len(logs) * np.log(squares + _MIN_SCATTER**2)
-        return _Fitted(form, parameters, (squares / len(logs)) ** 0.5, deviance)
+        return _FormFit(form, parameters, (squares / len(logs)) ** 0.5, deviance)
 
     best = _best_form(logs, points, len(logs), wanted, fit)
     form, parameters = best.form, best.parameters
@@ -69,13 +71,13 @@ def of_single_runs(
 def of_censored_runs(
     logs: Floats, points: Floats, censored: np.ndarray, wanted: str | None = None
 ) -> LogMoments:
-    """As `of_single_runs`, where the `censored` runs exceed their `logs`. The noise is normal."""
+    """Make each run a cell with normal noise, where the `censored` ones exceed their `logs`."""
 
     def deviance(log_spread: float, centres: Floats) -> float:
         loss = _censored_errors(logs, censored, np.exp(log_spread))
         return float(loss(centres[None], np.zeros(1, int))[0][0] + 2 * observed * log_spread)
 
-    def fit(form: Form, starts: Floats) -> _Fitted:
+    def fit(form: Form, starts: Floats) -> _FormFit:
         loss = squared_errors(logs, np.where(censored, 0.01, 1))
         parameters = best_fit(form, starts, loss, _MIN_SCATTER**2)[0]
         ends = np.log(_MIN_SCATTER), np.log(_MAX_SCATTER)
@@ -84,7 +86,7 @@ def of_censored_runs(
             spread = np.exp(minimize_scalar(deviance, bounds=ends, args=(centres,)).x)
             loss = _censored_errors(logs, censored, spread)
             parameters = best_fit(form, parameters[None], loss, 1.0)[0]
-        return _Fitted(form, parameters, spread, deviance(np.log(spread), form.logs(parameters)))
+        return _FormFit(form, parameters, spread, deviance(np.log(spread), form.logs(parameters)))
 
     observed = int((~censored).sum())
     best = _best_form(logs, points, observed, wanted, fit)
@@ -108,15 +110,12 @@ def _best_form(
     points: Floats,
     observed: int,
     wanted: str | None,
-    fit: Callable[[Form, Floats], _Fitted],
-) -> _Fitted:
-    """The fit of the `wanted` form, or of the best by Akaike's criterion for small samples."""
-    forms: list[Form] = [form(points) for form in SIMPLE_FORMS]
-    forms += [Broken(points)] if len(set(points[:, 0])) > 5 else []
-    forms += [Sum(points)] if points.shape[1] > 1 else []
+    fit: Callable[[Form, Floats], _FormFit],
+) -> _FormFit:
+    """Return the fit of the `wanted` form, or the best by the small-sample Akaike criterion."""
     exponents = np.linalg.lstsq(np.column_stack([np.ones(len(logs)), points]), logs)[0][1:]
     fits, scores = {}, {}
-    for form in forms:
+    for form in candidate_forms(points, points):
         starts = form.starts(logs, exponents)
         size = starts.shape[1]
         if observed > size + 1 or form.name == POWER:
@@ -129,7 +128,7 @@ def _best_form(
 def _sample(
     logs: Floats, censored: np.ndarray, weights: Floats, noise: Floats, parameters: int
 ) -> LogMoments:
-    """`noise` is each run's deviation, as it is about a fit with so many `parameters`."""
+    """Draw each run with the deviation `noise`, corrected for the number of fitted `parameters`."""
     observed = int((~censored).sum())
     dof = max(0, observed - parameters)
     noise = np.maximum(noise * np.sqrt(observed / max(1, dof)), _MIN_SCATTER)
@@ -143,3 +142,10 @@ def _sample(
     groups = stopped[:, censored], logs[censored], np.flatnonzero(censored)
     design = BootstrapDesign(dof + 1, pooled=True)
     return LogMoments(design, counts, counts * draws, squares, *groups)
+
+
+def boxes_of(points: Floats, most: int) -> Ints:
+    """Number each of `points` [n, axes] by its box in a grid of at most `most` boxes."""
+    bins = int(most ** (1 / points.shape[1]))
+    places = (bins - 1) * (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
+    return np.unique(np.rint(places), axis=0, return_inverse=True)[1]

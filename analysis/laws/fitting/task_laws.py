@@ -1,29 +1,32 @@
-"""Every law and comparison that one task's cells allow."""
+"""These functions choose which laws to fit, for a report and for `fit` and `predict`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NoReturn
 
-from metatransfer.analysis.cells.cells import SECONDS, CellResults
+from metatransfer.analysis.cells.cells import SECONDS, CellResults, by_task, cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
 from metatransfer.analysis.cells.series import all_series, law_series
 from metatransfer.analysis.laws.fitting.contrasts import Contrast, contrasts
-from metatransfer.analysis.laws.fitting.law import Law, law_of, laws_of_optima
+from metatransfer.analysis.laws.fitting.law import BEST, Law, law_of, laws_of_optima
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
+from metatransfer.names import canonical_name, suggest
 from metatransfer.schema import Measure
 
 THRESHOLDS = (0.8, 0.9, 0.95, 0.99)
 MAX_SERIES = 200
-"""The groups of cells that get laws, so that a report's time has a bound."""
+"""Only this many groups of cells get laws, so that a report's time has a bound."""
 
 
 @dataclass(frozen=True)
 class TaskLaws:
-    """The laws and contrasts of one task.
+    """A report shows these laws and contrasts for one task.
 
     Attributes:
-        cells: With their convergence under the report's rule.
-        measures: The headline comes first.
+        cells: The task's cells, with their convergence decided under the report's rule.
+        measures: The measures that have laws, with the headline first.
         omitted: The number of series beyond `MAX_SERIES`.
     """
 
@@ -34,7 +37,7 @@ class TaskLaws:
     omitted: int
 
     def by_axis(self, measure: str) -> dict[str, list[Law]]:
-        """A measure's laws against one axis at a time, by that axis."""
+        """Return a measure's laws against one axis at a time, by that axis."""
         by_axis: dict[str, list[Law]] = {}
         for law in self.laws:
             if law.measure == measure and len(law.series.axes) == 1:
@@ -45,72 +48,123 @@ class TaskLaws:
 def fit_task_laws(
     cells: Sequence[CellResults], rule: ConvergenceRule, extra: Sequence[str] = ()
 ) -> TaskLaws:
-    """`extra` names measures to fit besides the task's own choice."""
-    task = cells[0].task
-    decision = task.decision
-    by_name = {measure.name: measure for measure in (*task.measures, SECONDS)}
+    """Fit a report's laws and contrasts, for the task's own measures and for any `extra` ones."""
+    task, by_name = cells[0].task, _measures_by_name(cells)
     names = dict.fromkeys([task.headline.name, *task.laws, *extra])
     measures = [by_name[name] for name in names if name in by_name]
-    other_rules = []
-    has_hold = any(cell.has_hold for cell in cells)
-    if decision and rule.changes and not has_hold:
+    recomputed = _recompute(cells, rule)
+    if recomputed and rule.changes:
+        cells = [recomputed.under(cell, rule) or _refuse_thin_traces(cell) for cell in cells]
+
+    candidates = list(all_series(cells))
+    kept = candidates[:MAX_SERIES]
+    headline = [_add_thresholds(law_of(series, measures[0]), recomputed, rule) for series in kept]
+    laws = [
+        *headline,
+        *(law_of(series, measure) for measure in measures[1:] for series in kept),
+        *(law for series in kept for law in laws_of_optima(series)),
+    ]
+    on_first_axis = [series for series in kept if series.axes == kept[0].axes]
+    compared = on_first_axis or list(law_series(cells, ()))
+    differences = list(contrasts(compared[:MAX_SERIES], headline, measures[0]))
+    return TaskLaws(cells, measures, laws, differences, len(candidates) - len(kept))
+
+
+def folder_laws(
+    results: Results, measure: str | None, axes: Sequence[str], as_reported: bool = False
+) -> list[Law]:
+    """Fit a law of `measure` for each group of a folder's cells that differ in `axes` alone.
+
+    `as_reported` gives the report's laws instead. They have exponents under other thresholds, and
+    include those that allow for a second axis. No `axes` then means every axis.
+    """
+    name, axes = canonical_name(measure or ""), list(map(canonical_name, axes))
+    if name and not name.startswith(BEST):
+        known_measures([name], [results])
+    tasks = by_task(cells_of(results)).values()
+
+    def fit_against(axes: Sequence[str]) -> list[Law]:
+        return [law for cells in tasks for law in _fit_measure(cells, name, axes, as_reported)]
+
+    if laws := fit_against(axes):
+        return sorted(laws, key=lambda law: axes.index(law.axis)) if axes else laws
+    swept = dict.fromkeys(axis for cell in results.manifest.cells for axis in cell.swept)
+    if valid := ", ".join(axis for axis in swept if fit_against([axis])):
+        asked = " and ".join(f"'{axis[:60]}'" for axis in axes)
+        raise InputError(f"There is no law against {asked}. The axes are {valid}.")
+    raise InputError(
+        f"{results.folder} has no law of {measure or 'its objective'}: a law needs a "
+        "sweep over a positive number."
+    )
+
+
+def known_measures(measures: Sequence[str], studies: Sequence[Results]) -> list[str]:
+    """Return the names of `measures` as the columns spell them. Refuse one that no task has."""
+    tasks = [task for results in studies for task in results.manifest.tasks.values()]
+    numeric = [m.name for task in tasks for m in task.measures if m.kind != "str"]
+    valid = dict.fromkeys([*numeric, SECONDS.name])
+    names = list(map(canonical_name, measures))
+    if unknown := [name for name in names if name not in valid]:
+        raise InputError(f"There is no measure '{unknown[0][:60]}'. {suggest(unknown[0], valid)}")
+    return names
+
+
+def _fit_measure(
+    cells: Sequence[CellResults], name: str, axes: Sequence[str], as_reported: bool
+) -> list[Law]:
+    """Fit one task's part of `folder_laws`. An empty `name` stands for its headline measure."""
+    found = all_series(cells) if as_reported else law_series(cells, tuple(axes))
+    chosen = [s for s in islice(found, MAX_SERIES) if set(s.axes[: len(axes)]) == set(axes)]
+    headline = cells[0].task.headline
+    if not (measure := _measures_by_name(cells).get(name or headline.name)):
+        return [law for series in chosen for law in laws_of_optima(series) if law.measure == name]
+    rule = ConvergenceRule()
+    recomputed = _recompute(cells, rule) if chosen and as_reported and measure == headline else None
+    return [_add_thresholds(law_of(series, measure), recomputed, rule) for series in chosen]
+
+
+def _measures_by_name(cells: Sequence[CellResults]) -> dict[str, Measure]:
+    return {measure.name: measure for measure in (*cells[0].task.measures, SECONDS)}
+
+
+def _recompute(cells: Sequence[CellResults], rule: ConvergenceRule) -> RecomputedConvergence | None:
+    """Decide the runs again from their traces, under `rule` and under each of `THRESHOLDS`."""
+    if not (decision := cells[0].task.decision):
+        return None
+    has_hold, rules = any(cell.has_hold for cell in cells), [rule] if rule.changes else []
+    if rules and not has_hold:
         raise InputError(
             "--threshold and --hold do not apply to a sequential test, which decides within an "
             "episode. Sweep threshold in the study instead."
         )
-    if decision and decision.rule == "first" and has_hold and any(all_series(cells)):
-        other_rules = [replace(rule, threshold=value) for value in THRESHOLDS]
-    rules = [*other_rules, rule] if rule.changes else other_rules
-    recomputed = RecomputedConvergence(cells, decision, rules) if decision and rules else None
-    if recomputed and rule.changes:
-        cells = [recomputed.under(cell, rule) or _no_traces(cell) for cell in cells]
-
-    candidates = list(all_series(cells))
-    fitted = candidates[:MAX_SERIES]
-    headline = [law_of(series, measures[0]) for series in fitted]
-    if recomputed and decision and measures[0].name in decision.times:
-        headline = [_with_thresholds(law, measures[0], recomputed, other_rules) for law in headline]
-    laws = [
-        *headline,
-        *(law_of(series, measure) for measure in measures[1:] for series in fitted),
-        *(law for series in fitted for law in laws_of_optima(series)),
-    ]
-    on_first_axis = [series for series in fitted if series.axes == fitted[0].axes]
-    compared = on_first_axis or list(law_series(cells, ()))
-    differences = list(contrasts(compared[:MAX_SERIES], headline, measures[0]))
-    return TaskLaws(cells, measures, laws, differences, len(candidates) - len(fitted))
+    if decision.rule == "first" and has_hold and any(all_series(cells)):
+        rules += [replace(rule, threshold=threshold) for threshold in THRESHOLDS]
+    return RecomputedConvergence(cells, decision, rules) if rules else None
 
 
-def known_measures(measures: Sequence[str], studies: Sequence[Results]) -> list[str]:
-    """The names as the columns spell them. One that no task has is an error."""
-    tasks = [task for results in studies for task in results.manifest.tasks.values()]
-    numeric = [m.name for task in tasks for m in task.measures if m.kind != "str"]
-    valid = dict.fromkeys([*numeric, SECONDS.name])
-    names = [name.strip().casefold().replace("-", "_") for name in measures]
-    if unknown := [name for name in names if name not in valid]:
-        raise InputError(
-            f"There is no measure '{unknown[0][:60]}'. The choices are {', '.join(valid)}."
-        )
-    return names
-
-
-def _no_traces(cell: CellResults) -> CellResults:
+def _refuse_thin_traces(cell: CellResults) -> NoReturn:
+    assert cell.task.decision
+    thinning = cell.task.decision.thinning
     raise InputError(
         f"--threshold and --hold need every episode of every run in the traces, and the cell "
-        f"'{cell.label() or 'all'}' of {cell.results.folder} has trace_every = "
-        f"{cell.record.settings.get('trace_every')} or lacks rows. Run it with trace_every: 1."
+        f"'{cell.label() or 'all'}' of {cell.results.folder} has {thinning} = "
+        f"{cell.record.settings.get(thinning)} or lacks rows. Run it with {thinning}: 1."
     )
 
 
-def _with_thresholds(
-    law: Law, measure: Measure, recomputed: RecomputedConvergence, rules: Sequence[ConvergenceRule]
+def _add_thresholds(
+    law: Law, recomputed: RecomputedConvergence | None, rule: ConvergenceRule
 ) -> Law:
-    """The law, with its exponent under each rule for which all of its traces are complete."""
-    if not law.exponent or len(law.series.axes) != 1 or not law.series.cells[0].has_hold:
+    """Give the law of a time its exponent under each of `THRESHOLDS`, if its traces are whole."""
+    series, first = law.series, law.series.cells[0]
+    decision = first.task.decision
+    is_time = decision and decision.rule == "first" and law.measure in decision.times
+    if not (recomputed and is_time and law.exponent and len(series.axes) == 1 and first.has_hold):
         return law
     exponents = {}
-    for rule in rules:
-        cells = list(filter(None, (recomputed.under(cell, rule) for cell in law.series.cells)))
-        if rule.threshold and len(cells) == len(law.series.cells):
-            exponents[rule.threshold] = law_of(replace(law.series, cells=cells), measure).exponent
+    for threshold in THRESHOLDS:
+        cells = [recomputed.under(c, replace(rule, threshold=threshold)) for c in series.cells]
+        if all(cells):
+            again = replace(series, cells=list(filter(None, cells)))
+            exponents[threshold] = law_of(again, first.measure(law.measure)).exponent
     return replace(law, by_threshold=exponents)

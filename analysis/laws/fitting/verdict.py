@@ -1,6 +1,5 @@
-"""Which form the data support, and why."""
+"""A verdict says which form the data support, and why."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from metatransfer.analysis.laws.fitting.fit import AIC_MARGIN, MIN_SCMS, MIN_SIZES, Fit
@@ -14,6 +13,7 @@ from metatransfer.analysis.laws.fitting.forms import (
 )
 from metatransfer.analysis.laws.fitting.parameters import parameters_of
 from metatransfer.analysis.stats.estimates import Undetermined
+from metatransfer.names import list_in_words
 
 SUPPORTED = "a power law is supported"
 UNSUPPORTED = "no power law is supported"
@@ -27,13 +27,13 @@ LAWS = {
     BROKEN: "a broken power law",
     SUM: "a sum of power laws",
 }
-"""The forms that a verdict can support."""
+"""A verdict can support only these forms. Each comes with its name in a sentence."""
 _MISPREDICTS = "the smaller sizes do not predict the largest"
 _SMALLEST_STRAYS = "the smallest size strays from the line through the others"
 
 
 class Verdict(NamedTuple):
-    """One of the fixed verdicts, the reason for it, and the form that holds, if one does."""
+    """A verdict has one of the fixed texts, its reason, and the form that holds, if one does."""
 
     text: str
     reason: str
@@ -60,7 +60,7 @@ def verdict_of(fit: Fit) -> Verdict:
         return Verdict(UNSUPPORTED, _MISPREDICTS)
     leads = {name: score - scores[POWER] for name, score in scores.items() if name not in LAWS}
     if close := [name for name, lead in leads.items() if lead < margin]:
-        reason = f"the data cannot tell it from the {_one_of(close)} form"
+        reason = f"the data cannot tell it from the {list_in_words(close, last=' or ')} form"
         furthest = max(close, key=leads.__getitem__)
         if leads[furthest] > 0:
             lead = f"it leads the {furthest} form by {leads[furthest]:.1f} in Akaike's criterion"
@@ -71,12 +71,12 @@ def verdict_of(fit: Fit) -> Verdict:
 
 
 def _better_form(fit: Fit, best: str) -> Verdict:
-    """The verdict where `best` fits, and the power law does not or is clearly behind it."""
+    """Judge a fit whose `best` form fits, while the power law does not or is clearly behind."""
     scores = {name: model.score for name, model in fit.models.items()}
     limit = min(scores[POWER], scores[best] + fit.margin)
     better = [name for name, score in scores.items() if score < limit]
     if best not in LAWS or not set(better) <= set(LAWS) or not fit.is_adequate(fit.models[best]):
-        return Verdict(UNSUPPORTED, f"the {_one_of(better)} form fits better")
+        return Verdict(UNSUPPORTED, f"the {list_in_words(better, last=' or ')} form fits better")
     model = fit.models[best]
     if isinstance(model.form, Broken) and (end := model.form.lone_end(model.parameters)):
         return Verdict(UNSUPPORTED, _MISPREDICTS if end == "largest" else _SMALLEST_STRAYS)
@@ -91,10 +91,6 @@ def _better_form(fit: Fit, best: str) -> Verdict:
     return Verdict(f"{LAWS[best]} is supported", reason, best)
 
 
-def _one_of(names: Sequence[str]) -> str:
-    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
 def _needed_lead(fit: Fit) -> str:
     design = fit.sample.design
     units = f"{design.searches} searches" if design.search_dof else f"{design.scms} {fit.units}"
@@ -102,7 +98,7 @@ def _needed_lead(fit: Fit) -> str:
 
 
 def _too_little_data(fit: Fit) -> Verdict:
-    sizes, usable = len(set(fit.sizes)), fit.usable_sizes
+    sizes, usable = len(set(fit.sizes)), fit.sizes_by_axis[0]
     if usable < min(sizes, MIN_SIZES):
         reason = f"{usable} of {sizes} sizes have a quarter of their runs converged"
         return Verdict(FEW_CONVERGE, reason)

@@ -1,1 +1,1 @@
-"""Predicting measures, settings and costs at sizes that were not run."""
+"""This folder predicts measures, settings and costs at sizes that were not run."""

@@ -1,4 +1,4 @@
-"""Which further sizes and replicates narrow a prediction most, for a given time.
+"""Find the further sizes and replicates that narrow a prediction most in a given time.
 
 A folder has one number of replicates, and gains whole values of a sweep. So the designs are few,
 and each is tried. Its gain needs no outcome: it is the fall in the prediction's variance, were the
@@ -25,25 +25,26 @@ from metatransfer.analysis.laws.predicting.costs import (
 from metatransfer.analysis.laws.predicting.prediction import Predictor
 from metatransfer.analysis.stats.survival import Floats
 
+# These limits were chosen by hand.
 _MAX_NEW_SIZES = 3
 _STEPS_TO_TARGET = 8
 _MAX_SWEPT = {1: 64, 2: 16}
-"""By the number of axes, the values of each that a grid keeps. They stand for their neighbours."""
+"""A grid of one or two axes keeps this many values of each, which stand for their neighbours."""
 _MAX_REPLICATES = 1_000_000
 _REPLICATE_FACTORS = np.array([1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 _NEGLIGIBLE = 0.02
 """A design is as good as the best if its intervals are wider by no more than this share."""
 _NewSizes = Sequence[tuple[int, float]]
-"""Values to add to the sweep, each after the number of its axis."""
+"""Each pair holds the number of an axis, and a value to add to its sweep."""
 
 
 @dataclass(frozen=True)
 class Design:
-    """More work for a folder.
+    """A design is more work for a folder, with its cost and its gain.
 
     Attributes:
-        sizes: For each axis, the values that its sweep gains.
-        replicates: Of every cell, old or new.
+        sizes: The values that each axis's sweep gains.
+        replicates: The number of replicates in every cell, old or new.
         seconds: The time that it takes on one worker.
         narrowing: [laws, targets], each logarithmic interval's width after it, over that before.
     """
@@ -57,7 +58,7 @@ class Design:
 def best_design(
     cells: Sequence[CellResults], laws: Sequence[Law], targets: Floats, budget: float
 ) -> Design:
-    """The cheapest of the designs within `budget` seconds that narrow the predictions most.
+    """Return the cheapest design within `budget` seconds that narrows the predictions most.
 
     `cells` are all of the folder's, since each gains the replicates. Every law can be predicted.
     """
@@ -91,7 +92,7 @@ def best_design(
 
 
 def _candidates(laws: Sequence[Law], targets: Floats) -> Iterator[tuple[int, float]]:
-    """Round sizes on the way from the cells to the targets, and between the outermost cells."""
+    """Yield round sizes on the way from the cells to the targets, and between the largest cells."""
     axes, first = laws[0].series.axes, laws[0].series.cells[0]
     for axis, name in enumerate(axes):
         run = np.unique(np.concatenate([axis_positions(law.series.cells, name) for law in laws]))
@@ -106,16 +107,16 @@ def _candidates(laws: Sequence[Law], targets: Floats) -> Iterator[tuple[int, flo
 
 
 def _runs_per_replicate(cell: CellResults) -> float:
-    """With those of its controls and of its front."""
+    """Count the runs that one more replicate brings, with the cell's controls and front."""
     return cell.all_planned_runs / max(1, cell.planned_runs)
 
 
 @dataclass(frozen=True)
 class _Grid:
-    """The `sizes` [points, axes] of the cells that a series has, or may gain.
+    """A grid holds the `sizes` [points, axes] of the cells that a series has, or may gain.
 
     Attributes:
-        cells: [points], how many cells each stands for.
+        cells: [points], how many cells each point stands for.
     """
 
     series: Series
@@ -139,7 +140,7 @@ class _Grid:
         return cls(series, sizes, np.column_stack(list(map(np.isin, sizes.T, swept))), cells)
 
     def with_sizes(self, new: _NewSizes) -> np.ndarray:
-        """Which points are cells, once the sweep has the `new` values."""
+        """Flag the points that are cells once the sweep has the `new` values."""
         is_swept = self.is_swept.copy()
         for axis, size in new:
             is_swept[:, axis] |= self.sizes[:, axis] == size
@@ -148,7 +149,7 @@ class _Grid:
 
 @dataclass(frozen=True)
 class _Prices:
-    """The seconds of a replicate, and of the searches, at each point of a grid."""
+    """Each point of a grid costs seconds for each replicate, and once for its searches."""
 
     grid: _Grid
     replicate: Floats
@@ -165,19 +166,19 @@ class _Prices:
         return cls(grid, run * grid.cells, search * grid.cells)
 
     def seconds(self, new: _NewSizes, replicates: Floats) -> Floats:
-        """Of the new cells alone, for each number of replicates."""
+        """Return the seconds that the new cells take, for each number of replicates."""
         is_new = self.grid.with_sizes(new) & ~self.grid.with_sizes(())
         return replicates * self.replicate[is_new].sum() + self.search[is_new].sum()
 
 
 @dataclass(frozen=True)
 class _Gains:
-    """What cells on a grid would tell of one law's targets.
+    """Says how much cells on a grid would narrow the predictions of one law.
 
     Attributes:
-        covariance: Of the law at the grid's points, and then at the targets.
+        covariance: The law's covariance at the grid's points, and then at the targets.
         scatter: The variance of any cell about the law.
-        of_search, of_run: The variance that a cell's searches add to that, and a single run.
+        of_search, of_run: The further variance from a cell's searches, and from a single run.
         observed: [points], the share of runs that the law would be fitted to.
         finished: [points], the runs so far.
     """
@@ -222,7 +223,7 @@ class _Gains:
         )
 
     def narrowing(self, new: _NewSizes, replicates: Floats) -> Floats:
-        """[replicates, targets], the deviation of each prediction over what it is now."""
+        """Return each prediction's new deviation over its present one, as [replicates, targets]."""
         cells, count = np.flatnonzero(self.grid.with_sizes(new)), len(self.grid.sizes)
         runs = np.stack(np.broadcast_arrays(self.finished[cells], replicates[:, None]))
         runs = runs * self.observed[cells]

@@ -1,4 +1,4 @@
-"""The time that runs and searches take, and the runs' budget, at sizes that were not run."""
+"""Predict how long runs and searches take, and the runs' budget, at sizes that were not run."""
 
 import math
 from collections.abc import Sequence
@@ -14,30 +14,31 @@ from metatransfer.analysis.stats.survival import Floats
 
 _MIN_SECONDS = 1e-6
 _TIMING_NOISE = 0.1
+"""The logarithm of a measured time has this deviation. It was chosen by hand."""
 _FORMS = (Power, WithFloor, Sum)
 """A time is a fixed overhead, plus work that grows as a power."""
 
 
 def run_seconds(series: Series, targets: Floats) -> list[Estimate] | None:
-    """The time of one run on one worker. None unless two cells have runs that finished."""
+    """Predict the seconds of one run on one worker, if two cells have runs that finished."""
     cells = [cell for cell in series.cells if not cell.failed.all()]
     return _seconds(cells, series.axes, list(map(mean_seconds, cells)), targets)
 
 
 def search_seconds(series: Series, targets: Floats) -> list[Estimate] | None:
-    """The time of all of one cell's searches on one worker. None unless two cells have them."""
+    """Predict the seconds of all of a cell's searches on one worker, if two cells have winners."""
     cells = [cell for cell in series.cells if cell.winners]
     return _seconds(cells, series.axes, list(map(_tuning_seconds, cells)), targets)
 
 
 def mean_seconds(cell: CellResults) -> float:
-    """A crash is not quick, so a failed run counts as the cell's slowest."""
+    """Return a run's mean seconds. A failed run counts as the slowest, so no crash looks cheap."""
     seconds = cell.column(SECONDS.name)
     return float(np.where(cell.failed, seconds.max(), seconds).mean()) if cell.finished else 0.0
 
 
 def time_limits(series: Series, measure: str, targets: Floats) -> Floats:
-    """The value of a time at which runs would be censored. Infinite for any other measure."""
+    """Predict the value at which a time would be censored. Any other measure gives infinity."""
     cells = [cell for cell in series.cells if cell.finished]
     if not cells or not any(m.name == measure and m.budget for m in cells[0].task.measures):
         return np.full(len(targets), math.inf)

@@ -1,4 +1,4 @@
-"""What cells say of other sizes: an average over forms, each weighed by its evidence.
+"""Cells predict other sizes through an average over forms, each weighed by its evidence.
 
 The cells are a form, plus a drift of its slope, plus scatter, plus their own noise. The drift is a
 random walk of the slope away from the largest size. So cells far below that size count for less
@@ -6,7 +6,7 @@ where no form fits them all, and a prediction's doubt grows with its distance. E
 linearised on a grid of its bends, and the rates of drift and scatter are on a grid too. Every
 combination is then a normal linear model, whose evidence and prediction are exact.
 
-Its work grows with the cube of the cells, so neighbours among very many are averaged first.
+The work grows with the cube of the cells, so neighbours among very many are averaged first.
 """
 
 from collections.abc import Collection, Iterator
@@ -28,10 +28,11 @@ from metatransfer.analysis.laws.fitting.forms import (
     WithFloor,
 )
 from metatransfer.analysis.laws.fitting.models import minimise, squared_errors
-from metatransfer.analysis.stats.bootstrap import Ints
+from metatransfer.analysis.laws.fitting.single_runs import MAX_CELLS, boxes_of
 from metatransfer.analysis.stats.estimates import Estimate, from_logarithms
 from metatransfer.analysis.stats.survival import Floats
 
+# The priors below were chosen by hand, and judged by `python -m benchmarks.laws training`.
 _FORM_PRIOR = {
     Constant: 0.05,
     Power: 0.3,
@@ -43,26 +44,24 @@ _FORM_PRIOR = {
 }
 _LEVEL_DEVIATION, _SLOPE_DEVIATION = 5.0, 1.5
 _DRIFTS = {0.0: 0.8, **dict.fromkeys(np.geomspace(0.002, 0.5, 8).tolist(), 0.2 / 8)}
-"""The deviation that the slope gains as the size grows e-fold, with its prior."""
+"""The slope gains one of these deviations as the size grows e-fold. Each has its prior."""
 _DRIFT_LENGTH = 1.2
 _SCATTERS = np.geomspace(1e-4, 2, 18)
 _NO_SCATTER_PRIOR = 0.8
 _MAX_PARAMETERS = 6
 _UNLIKELY_FORM, _UNLIKELY_COMPONENT = 0.005, 2e-6
 _LARGEST_LOG = 700.0
-MAX_CELLS = 400
-"""Beyond so many, cells are averaged with their neighbours."""
 _BOXES = 200
 _TARGETS_AT_ONCE = 250
-"""A mixture holds the covariance of all its targets."""
+"""Targets go in batches of this many, since a mixture holds the covariance of all its targets."""
 
 
 @dataclass(frozen=True)
 class Observations:
-    """Logarithms of a measure at `points` [cells, axes].
+    """A prediction starts from the logarithms of a measure at `points` [cells, axes].
 
     Attributes:
-        variances: Of their noise, as far as it is known.
+        variances: The variance of each one's noise, as far as it is known.
         weights: The unknown scatter's variance is divided by these.
     """
 
@@ -73,7 +72,7 @@ class Observations:
 
     @classmethod
     def of(cls, points: Floats, logs: Floats, variance: float = 0.0) -> "Observations":
-        """Values that are all equally noisy."""
+        """Make observations that are all equally noisy."""
         return cls(points, logs, np.full(len(logs), variance), np.ones(len(logs)))
 
     def __add__(self, other: "Observations") -> "Observations":
@@ -81,26 +80,19 @@ class Observations:
 
     @property
     def precisions(self) -> Floats:
-        """Their rough weights in a fit, for as long as the scatter is unknown."""
+        """Return each observation's rough weight in a fit, while the scatter is still unknown."""
         typical = max(float(np.median(self.variances)), 1e-4)
         return 1 / (self.variances + typical / self.weights)
 
 
-def boxes_of(points: Floats, most: int) -> Ints:
-    """Number each of `points` [n, axes] by its box in a grid that has at most so many."""
-    bins = int(most ** (1 / points.shape[1]))
-    places = (bins - 1) * (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
-    return np.unique(np.rint(places), axis=0, return_inverse=True)[1]
-
-
 @dataclass(frozen=True)
 class Mixture:
-    """A mixture of normal distributions for the logarithm at each target.
+    """The logarithm at each target follows a mixture of normal distributions.
 
     Attributes:
-        weights: [components].
+        weights: [components], the posterior probabilities.
         means, variances: [components, targets].
-        covariance: [targets, targets] of the whole mixture, without the scatter.
+        covariance: [targets, targets], the covariance of the whole mixture, without the scatter.
         influence: [targets, cells], how far each cell moves the mean.
         scatter: The expected variance of a cell about the law, beyond its known noise.
     """
@@ -113,7 +105,7 @@ class Mixture:
     scatter: float
 
     def estimates(self, extra_variance: Floats | float = 0.0) -> list[Estimate]:
-        """At each target, the median of the measure and its 95% interval."""
+        """Return the median of the measure and its 95% interval, at each target."""
         quantiles = [self._quantile(level, extra_variance) for level in (0.5, 0.025, 0.975)]
         return [from_logarithms(*column) for column in np.transpose(quantiles)]
 
@@ -143,7 +135,7 @@ def estimates_at(
 def extrapolate(
     seen: Observations, targets: Floats, forms: Collection[type[Form]] = _FORM_PRIOR
 ) -> Mixture:
-    """The distribution of a new cell's logarithm at each of `targets` [targets, axes]."""
+    """Return the distribution of a new cell's logarithm at each of `targets` [targets, axes]."""
     if len(seen.logs) <= MAX_CELLS:
         return _mixture(seen, targets, forms)
     box, precisions = boxes_of(seen.points, _BOXES), seen.precisions
@@ -163,7 +155,7 @@ def _mixture(seen: Observations, targets: Floats, forms: Collection[type[Form]])
     rates, log_weights = [], []
     for (drift, drift_prior), (scatter, scatter_prior) in product(_DRIFTS.items(), _scatters(seen)):
         rates.append((drift, scatter))
-        fit = _Conditioned(seen, drift**2 * shape, scatter**2)
+        fit = _CellLikelihood(seen, drift**2 * shape, scatter**2)
         log_evidence = fit.log_evidence(centres, bases)
         log_weights.append(log_evidence + log_priors + np.log(drift_prior * scatter_prior))
     posterior = softmax(log_weights)
@@ -178,7 +170,7 @@ def _mixture(seen: Observations, targets: Floats, forms: Collection[type[Form]])
     parts = []
     for weights, (drift, deviation) in zip(posterior, rates, strict=True):
         if (kept := weights > 0).any():
-            fit = _Conditioned(seen, drift**2 * shape, deviation**2)
+            fit = _CellLikelihood(seen, drift**2 * shape, deviation**2)
             means, variances, part_covariance, part_influence = fit.predict(
                 centres[kept], bases[kept], weights[kept]
             )
@@ -193,7 +185,7 @@ def _mixture(seen: Observations, targets: Floats, forms: Collection[type[Form]])
 
 
 def _scatters(seen: Observations) -> list[tuple[float, float]]:
-    """The deviations of the scatter, with their priors. It may be absent if noise is known."""
+    """Return the scatter's possible deviations and their priors. It may be 0 if noise is known."""
     each = (1 - _NO_SCATTER_PRIOR if seen.variances.any() else 1) / len(_SCATTERS)
     # Far below the known noise, scatter is as good as absent.
     present = _SCATTERS[seen.variances.min() / 25 < _SCATTERS**2]
@@ -202,7 +194,7 @@ def _scatters(seen: Observations) -> list[tuple[float, float]]:
 
 
 def _drift_covariance(points: Floats, cells: Floats) -> Floats:
-    """At a rate of 1.
+    """Return the covariance of the drift among `points`, at a rate of 1.
 
     Two axes have no one largest cell, and a slope there would rest on a few cells in a corner. So
     the drift among the cells is stationary (Matérn's, of order 3/2), and walks only beyond them.
@@ -215,7 +207,7 @@ def _drift_covariance(points: Floats, cells: Floats) -> Floats:
 
 
 def _walk_covariance(offsets: Floats) -> Floats:
-    """Of an integrated Brownian motion along each axis, both ways from an offset of 0."""
+    """Return the covariance of an integrated Brownian motion on each axis, both ways from 0."""
     first, second = offsets[:, None], offsets[None]
     near, far = np.minimum(abs(first), abs(second)), np.maximum(abs(first), abs(second))
     return ((first * second > 0) * near**2 * (3 * far - near) / 6).sum(axis=-1)
@@ -224,9 +216,9 @@ def _walk_covariance(offsets: Floats) -> Floats:
 def _components(
     seen: Observations, points: Floats, forms: Collection[type[Form]]
 ) -> Iterator[tuple[Floats, Floats, Floats]]:
-    """Each form's linear models: log priors [k], prior means [k, points], bases [k, p, points].
+    """Yield each form's linear models, whose coefficients are standard normal under the prior.
 
-    The coefficients of a basis are standard normal under the prior.
+    They come as log priors [k], prior means [k, points] and bases [k, p, points].
     """
     axes = points.shape[1]
     loss = squared_errors(seen.logs, seen.precisions)
@@ -239,7 +231,7 @@ def _components(
             exponents = np.linalg.lstsq(line, seen.logs)[0][1:]
             starts, steps = form.grid(seen.logs, exponents)
             parameters = minimise(form, starts, loss, 1.0, steps=20, fixed=list(steps))[0]
-            logs, derivatives = form.linearised(parameters, points[:, order])
+            logs, derivatives = form.linearise(parameters, points[:, order])
             prior_means, deviations = _prior(form, parameters, steps)
             centres = logs + np.einsum("kp,kpn->kn", prior_means - parameters, derivatives)
             bases = np.zeros((len(starts), _MAX_PARAMETERS, len(points)))
@@ -248,7 +240,7 @@ def _components(
 
 
 def _prior(form: Form, parameters: Floats, steps: dict[int, float]) -> tuple[Floats, Floats]:
-    """The prior's means [k, p] and deviations [p]. One on a grid stays near its own node."""
+    """Return the prior's means [k, p] and deviations [p]. A gridded parameter stays by its node."""
     means, deviations = np.zeros(parameters.shape), np.full(parameters.shape[1], _SLOPE_DEVIATION)
     if isinstance(form, Logarithmic | Exponential):
         deviations[1] *= form.span
@@ -257,8 +249,8 @@ def _prior(form: Form, parameters: Floats, steps: dict[int, float]) -> tuple[Flo
     return means, deviations
 
 
-class _Conditioned:
-    """The cells at one rate of drift and of scatter. Its methods take any of the components."""
+class _CellLikelihood:
+    """Weighs and conditions any linear models on the cells, at one rate of drift and of scatter."""
 
     def __init__(self, seen: Observations, drift: Floats, scatter: float) -> None:
         cells = len(seen.logs)
@@ -278,7 +270,7 @@ class _Conditioned:
     def predict(
         self, centres: Floats, bases: Floats, weights: Floats
     ) -> tuple[Floats, Floats, Floats, Floats]:
-        """The means and variances [components, targets], and weighted covariance and influence."""
+        """Return means and variances [k, targets], and the weighted covariance and influence."""
         cells = len(self.logs)
         residuals, whitened, precision = _whiten(self.factor, self.logs, centres, bases)
         links = solve_triangular(self.factor, self.drift[:cells, cells:], lower=True)
@@ -300,7 +292,7 @@ class _Conditioned:
 def _whiten(
     factor: Floats, logs: Floats, centres: Floats, bases: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Residuals [k, cells] and bases [k, p, cells] in units of noise, and the precisions."""
+    """Return residuals [k, cells] and bases [k, p, cells] in units of noise, and the precisions."""
     cells = len(logs)
     stacked = np.concatenate([logs - centres[:, None, :cells], bases[..., :cells]], axis=1)
     flat = solve_triangular(factor, stacked.reshape(-1, cells).T, lower=True, check_finite=False)

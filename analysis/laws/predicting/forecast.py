@@ -1,28 +1,30 @@
-"""All that is predicted of one group at one size."""
+"""A forecast holds all that is predicted of one group at one size, and is a row of `predict`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
-from metatransfer.analysis.laws.fitting.law import ONE_SEARCH, Law
+from metatransfer.analysis.laws.fitting.law import BEST, ONE_SEARCH, Law
+from metatransfer.analysis.laws.fitting.table_laws import FROM_SCATTER
 from metatransfer.analysis.laws.predicting.costs import run_seconds, search_seconds, time_limits
 from metatransfer.analysis.laws.predicting.prediction import MIN_SIZES, BackTest, predictor_of
-from metatransfer.analysis.laws.predicting.table_laws import FROM_SCATTER
 from metatransfer.analysis.laws.predicting.tuned import BestSetting, best_settings
 from metatransfer.analysis.stats.estimates import Estimate, Undetermined, format_number, percent
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.analysis.tables.table import sentence
+from metatransfer.errors import InputError
 
 _OFTEN_WRONG = 0.05
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """A law's measure at `sizes`, one for each axis. There is no estimate if cells are too few.
+    """A forecast gives a law's measure at `sizes`, one for each axis, unless cells are too few.
 
     Attributes:
-        seconds: On one worker, of one `run` and of the cell's `search`.
+        seconds: The time on one worker of one `run`, and of the cell's `search`.
         limit: The value at which the study's runs would be censored there.
     """
 
@@ -61,8 +63,8 @@ class Forecast:
 
 
 def forecasts(law: Law, sizes: Floats) -> list[Forecast]:
-    """One for each row of `sizes` [targets, axes]."""
-    if not (predictor := predictor_of(law)):
+    """Make a forecast for each row of `sizes` [targets, axes]."""
+    if not (predictor := predictor_of(law.fit)):
         return [Forecast(law, row) for row in sizes]
     targets, series = np.log(sizes), law.series
     estimates, back_test = predictor.at(targets), predictor.back_test(targets)
@@ -77,18 +79,78 @@ def forecasts(law: Law, sizes: Floats) -> list[Forecast]:
 
 
 def prediction_caveats(law: Law) -> list[str]:
-    """A prediction allows for the scatter between cells, whatever causes it."""
+    """Return the law's caveats, less those on the cells' scatter, which a prediction allows for."""
     return [text for text in law.caveats if text not in (ONE_SEARCH, FROM_SCATTER)]
 
 
 def obstacle(law: Law) -> str:
-    """Why a law has no prediction."""
+    """Say why a law has no prediction."""
     if not law.fit:
         return sentence(f"{law.verdict.text}: {law.verdict.reason}")
-    fit = law.fit
-    if fit.most_sizes < MIN_SIZES:
+    fit, sizes = law.fit, max(law.fit.sizes_by_axis)
+    if sizes < MIN_SIZES:
         ended = "" if fit.informative.all() else " at which a quarter of the runs ended in time"
-        return f"A prediction needs {MIN_SIZES} sizes{ended}, not {fit.most_sizes}."
+        return f"A prediction needs {MIN_SIZES} sizes{ended}, not {sizes}."
     if fit.coefficients is None:
         return "The two axes do not vary apart. Predict against one of them."
     return "These runs are too few to judge their noise."
+
+
+def require_predictable(laws: Sequence[Law]) -> None:
+    """Raise an `InputError` that gives the reason, unless at least one law can be predicted."""
+    if not any(predictor_of(law.fit) for law in laws):
+        reasons = " ".join([obstacle(laws[0]), *prediction_caveats(laws[0])])
+        raise InputError(f"Nothing can be predicted. {reasons}")
+
+
+def prediction_frame(made: Sequence[Forecast]) -> pd.DataFrame:
+    rows = pd.DataFrame(map(_row, made))
+    keys = dict.fromkeys(key for each in made for key in key_columns(each.law, each.sizes))
+    return rows[[*keys, *(column for column in rows if column not in keys)]]
+
+
+def key_columns(law: Law, sizes: Floats) -> dict[str, object]:
+    """Return the columns that name a row: the axes, the group's keys, and the whole group."""
+    series = law.series
+    own = dict(zip(series.axes, map(plain_size, sizes), strict=True)) | series.group
+    # A user's column keeps out of the way of those that every prediction has.
+    taken = ("group", "measure", "estimate", "low", "high", "form", "statement", "caveats")
+    renamed = {f"{name}_" if name in taken else name: value for name, value in own.items()}
+    return {**renamed, "group": series.group}
+
+
+def plain_size(size: float) -> int | float:
+    """Return a whole number as an integer, so that an integer setting takes it."""
+    rounded = float(f"{size:.14g}")
+    return int(rounded) if rounded.is_integer() and rounded < 2**53 else float(size)
+
+
+def _row(forecast: Forecast) -> dict[str, object]:
+    law, test = forecast.law, forecast.back_test
+    row = {
+        **key_columns(law, forecast.sizes),
+        "measure": law.measure,
+        **_columns("estimate", forecast.estimate),
+        "form": law.verdict.form,
+        "statement": sentence(law.statement),
+        "backtest_from": _size_or_pair(test.nearest) if test else None,
+        "backtest_at": _size_or_pair(test.sizes) if test else None,
+        **_columns("backtest_estimate", test.predicted if test else None),
+        "backtest_measured": test.measured if test else np.nan,
+    }
+    for name, setting in forecast.settings.items():
+        row |= _columns(BEST + name, setting.estimate) | {BEST + name: setting.value}
+    for name, seconds in forecast.seconds.items():
+        row |= _columns(f"{name}_seconds", seconds)
+    return row | {"caveats": forecast.caveats}
+
+
+def _columns(name: str, estimate: Estimate | None) -> dict[str, object]:
+    """Spread an estimate over the column `name` and two more for the ends of its interval."""
+    stem = {"estimate": "", "backtest_estimate": "backtest_"}.get(name, f"{name}_")
+    values = (estimate.value, estimate.low, estimate.high) if estimate else [np.nan] * 3
+    return dict(zip((name, f"{stem}low", f"{stem}high"), values, strict=True))
+
+
+def _size_or_pair(sizes: Floats) -> object:
+    return plain_size(sizes[0]) if len(sizes) == 1 else tuple(map(plain_size, sizes))

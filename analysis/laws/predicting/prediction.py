@@ -1,4 +1,4 @@
-"""A sample's prediction at other sizes, and its back-test."""
+"""A fit's sample is predicted at other sizes, and back-tested on its own outermost cell."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri, softmax
 
 from metatransfer.analysis.laws.fitting.fit import Fit
-from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.likelihood import censored_terms
 from metatransfer.analysis.laws.predicting.extrapolation import (
     Mixture,
@@ -22,18 +21,18 @@ MIN_SIZES = 3
 _LEAST_WEIGHT = 0.1
 _NEWTON_STEPS = 2
 _MAX_BOUNDS = 24
-"""Of the wholly censored cells, so many are used, evenly spaced. Each costs an extrapolation."""
+"""At most this many wholly censored cells, evenly spaced, are used. Each costs an extrapolation."""
 _NORMAL_MARGIN = float(ndtri(0.975))
 
 
 @dataclass(frozen=True)
 class BackTest:
-    """One cell, as predicted without the cells nearest to it.
+    """A back-test predicts one cell without the cells nearest to it.
 
     Attributes:
-        sizes: The cell's, one for each axis.
-        nearest: Those of the nearest cell that was kept.
-        predicted: Its interval is for the measurement, and so includes that cell's noise.
+        sizes: The tested cell's size on each axis.
+        nearest: The sizes of the nearest cell that was kept.
+        predicted: The prediction, whose interval includes the noise of the tested cell.
     """
 
     sizes: Floats
@@ -52,15 +51,8 @@ class Predictor:
 
     fit: Fit
 
-    @property
-    def is_possible(self) -> bool:
-        """Whether enough sizes were observed, on axes that vary apart."""
-        fit = self.fit
-        has_noise = fit.sample.design.scms > 1
-        return has_noise and fit.most_sizes >= MIN_SIZES and fit.coefficients is not None
-
     def at(self, targets: Floats, noise: float = 0.0) -> list[Estimate]:
-        """The value at each target. `noise` is the variance of a measurement there."""
+        """Predict the value at each target. `noise` is the variance of a measurement there."""
         estimates = []
         for mixture in map(self.mixture, in_batches(targets)):
             estimates += mixture.estimates(self._further_variance(mixture) + noise)
@@ -86,8 +78,7 @@ class Predictor:
             return None
         candidates = levels[max(MIN_SIZES, len(levels) // 2) - 1 : -1]
         cut = candidates[abs(levels[-1] - candidates - np.linalg.norm(step)).argmin()]
-        smaller = Predictor(fit.only(reach <= cut))
-        if not smaller.is_possible:
+        if not (smaller := predictor_of(fit.select(reach <= cut))):
             return None
         [predicted] = smaller.at(fit.points[[tested]], self.variances[tested])
         sizes, nearest = np.exp(fit.points[[tested, (reach == cut).argmax()]])
@@ -95,7 +86,7 @@ class Predictor:
 
     @cached_property
     def variances(self) -> Floats:
-        """Of each cell's noise. For single runs it is unknown, and counts as scatter."""
+        """Return each cell's noise variance. Single runs get 0, as theirs counts as scatter."""
         saturated = self.fit.saturated
         if self.fit.sample.design.pooled:
             return np.zeros(len(self.fit.sizes))
@@ -103,7 +94,7 @@ class Predictor:
 
     @cached_property
     def observations(self) -> Observations:
-        """The cells that have a centre, and then what the wholly censored ones add."""
+        """Return the cells that have a centre, and then what the wholly censored ones add."""
         fit, sample = self.fit, self.fit.sample
         weights = sample.counts[0] if sample.design.pooled else np.ones(len(fit.sizes))
         columns = (fit.points, fit.saturated.centres[0], self.variances, weights)
@@ -111,17 +102,17 @@ class Predictor:
         kept = self._has_centre & (weights >= _LEAST_WEIGHT)
         seen = Observations(*(column[kept] for column in columns))
         if sample.design.pooled:
-            return self._with_censored_runs(seen)
+            return self._add_censored_runs(seen)
         censored = np.flatnonzero(~self._has_centre)
         for cell in censored[:: 1 + max(0, len(censored) - 1) // _MAX_BOUNDS]:
-            seen = self._with_bound(seen, int(cell))
+            seen = self._add_bound(seen, int(cell))
         return seen
 
     @cached_property
     def _has_centre(self) -> np.ndarray:
         return self.fit.sample.counts[0] > 0
 
-    def _with_bound(self, seen: Observations, cell: int) -> Observations:
+    def _add_bound(self, seen: Observations, cell: int) -> Observations:
         """Add the observation that moves the cell's prediction as its censored runs do."""
         sample, point = self.fit.sample, self.fit.points[[cell]]
         mixture = extrapolate(seen, point)
@@ -142,7 +133,7 @@ class Predictor:
         log = noise * (new_mean / new_variance - mean / variance)
         return seen + Observations.of(point, np.array([log]), noise)
 
-    def _with_censored_runs(self, seen: Observations) -> Observations:
+    def _add_censored_runs(self, seen: Observations) -> Observations:
         """Add observations that pull on the law as single censored runs do, by Newton's method."""
         sample, spread = self.fit.sample, self.fit.saturated.spreads[0, 0]
         points, every = self.fit.points[sample.group_cells], seen
@@ -157,9 +148,10 @@ class Predictor:
         return every
 
     def _further_variance(self, mixture: Mixture) -> Floats | float:
-        """What the bootstrap finds beyond independent cells: shared SCMs, and few of them.
+        """Return the variance that a mixture of independent cells leaves out.
 
-        Of single runs, it is that a new one may be among those that lie far off the law.
+        It comes from shared SCMs and from having few. For single runs, it comes from the chance
+        that a new one lies far off the law.
         """
         design = self.fit.sample.design
         if design.pooled:
@@ -172,5 +164,8 @@ class Predictor:
         return ((margins / _NORMAL_MARGIN) ** 2 - counted).clip(0)
 
 
-def predictor_of(law: Law) -> Predictor | None:
-    return Predictor(law.fit) if law.fit and Predictor(law.fit).is_possible else None
+def predictor_of(fit: Fit | None) -> Predictor | None:
+    """Return a predictor, if enough sizes and runs were observed on axes that vary apart."""
+    if not fit or fit.sample.design.scms < 2 or max(fit.sizes_by_axis) < MIN_SIZES:
+        return None
+    return None if fit.coefficients is None else Predictor(fit)

@@ -1,4 +1,4 @@
-"""The best settings at sizes that were not run."""
+"""Predict the best settings at sizes that were not run."""
 
 import math
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Value
 
 _LEADING_SHARE = 0.25
-"""The share of a search's trials that locate its optimum. One winner's place is mostly noise."""
+"""This share of a search's trials, chosen by hand, locates its optimum. One winner is noisy."""
 
 
 @dataclass(frozen=True)
 class BestSetting:
-    """A value within the search's range. `estimate` is the law's, for a positive number."""
+    """A predicted `value` lies in the search's range. A positive number has an `estimate` too."""
 
     value: Value
     estimate: Estimate | None = None
@@ -29,7 +29,10 @@ class BestSetting:
 
 
 def best_settings(series: Series, targets: Floats) -> list[dict[str, BestSetting]]:
-    """For each target, each searched setting. Any but a positive number is the nearest winner's."""
+    """Predict each searched setting at each target. Only positive numbers follow a law.
+
+    Any other setting is that of the nearest cell's winner.
+    """
     cells = [cell for cell in series.cells if cell.winners]
     if not cells or not (search := cells[0].record.search):
         return [{} for _ in targets]
@@ -52,7 +55,7 @@ def best_settings(series: Series, targets: Floats) -> list[dict[str, BestSetting
 
 
 def _log_optimum(cell: CellResults, name: str) -> float:
-    """The median over the cell's searches, which may have found different optima."""
+    """Return the logarithm of a setting's optimum, as the median over the cell's searches."""
     return median(
         fmean(math.log(float(point[name] or 0)) for point in _near_winner(selection))
         for selection in cell.selections.values()
@@ -61,7 +64,7 @@ def _log_optimum(cell: CellResults, name: str) -> float:
 
 
 def _near_winner(selection: Selection) -> list[dict[str, Value]]:
-    """The winner's settings, and those of the leading trials at the same optimum."""
+    """Return the winner's settings, and those of the leading trials at the same optimum."""
     search, trials = selection.search, selection.trials
     sign = -1 if selection.task.measure(search.objective).better == "higher" else 1
     allowed = [

@@ -1,1 +1,1 @@
-"""The commands `fit`, `predict` and `recommend`, and what they share."""
+"""These parts of the scaling laws read users' tables or write study files."""

@@ -1,4 +1,4 @@
-"""Where to spend more time, so that a prediction gets narrower."""
+"""`recommend` says where to spend more time, so that a prediction gets narrower."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,20 +10,21 @@ import numpy as np
 import pandas as pd
 
 from metatransfer.analysis.cells.cells import cells_of
-from metatransfer.analysis.laws.fitting.law import INTERIM_RUNS, Law
+from metatransfer.analysis.laws.fitting.law import BEST, INTERIM_RUNS, Law
+from metatransfer.analysis.laws.fitting.task_laws import folder_laws
 from metatransfer.analysis.laws.predicting.allocation import best_design
-from metatransfer.analysis.laws.predicting.forecast import obstacle, prediction_caveats
+from metatransfer.analysis.laws.predicting.forecast import (
+    key_columns,
+    obstacle,
+    plain_size,
+    prediction_caveats,
+    require_predictable,
+)
 from metatransfer.analysis.laws.predicting.prediction import predictor_of
 from metatransfer.analysis.results.folder import Location
 from metatransfer.errors import InputError
-from metatransfer.study.commands.laws.predict import (
-    Targets,
-    folder_laws,
-    key_columns,
-    plain_size,
-    read_targets,
-)
-from metatransfer.study.commands.laws.run_table import results_at
+from metatransfer.laws import Targets, read_targets, results_at
+from metatransfer.names import canonical_name
 from metatransfer.study.commands.laws.study_files import Study, stored_study, write_study
 from metatransfer.study.config.duration import parse_budget
 
@@ -32,13 +33,13 @@ _MAX_TARGETS = 20
 
 @dataclass(frozen=True)
 class Recommendation:
-    """More work for a results folder.
+    """A recommendation is more work for a results folder, with its cost and its expected gain.
 
     Attributes:
-        sizes: For each axis, the values that its sweep gains.
-        replicates: Of every cell, old or new.
+        sizes: The values that each axis's sweep gains.
+        replicates: The number of replicates in every cell, old or new.
         seconds: The expected time on one worker. It is 0 if nothing within the budget would help.
-        study: The study that extends the folder so: `run(study, folder)`.
+        study: The study that does this work, as in `run(study, folder)`.
         predictions: A row for each group and target, with `estimate`, `low` and `high` as they are
             now, and with `expected_low` and `expected_high` about that estimate after the work.
         caveats: Sentences on any failed or interim runs that those predictions rest on.
@@ -60,12 +61,20 @@ def recommend(
     budget: float | str,
     out: str | PathLike[str] | None = None,
 ) -> Recommendation:
-    """The sizes and replicates that narrow a prediction most.
+    """Choose the further sizes and replicates that narrow a prediction most within a budget.
 
     Args:
-        measure, at: As for `predict`.
+        measure: The column of `runs` to predict. The default is the task's objective.
+        at: The sizes to predict at, as in `predict`.
         budget: The time to spend on one worker, in seconds or as text such as `10m`.
         out: Where to write the study file that extends the folder, unless nothing would help.
+
+    Example:
+        >>> advice = metatransfer.recommend("results/demo", at={"categories": 80}, budget="1m")
+        >>> advice.seconds <= 60
+        True
+        >>> list(advice.predictions.columns)
+        ['categories', 'group', 'estimate', 'low', 'high', 'expected_low', 'expected_high']
     """
     axes, sizes = read_targets(at)
     if len(sizes) > _MAX_TARGETS:
@@ -73,10 +82,11 @@ def recommend(
     seconds = parse_budget(budget)
     if not (results := results_at(folder)):
         raise InputError("A table has no costs or settings to plan from. Name a results folder.")
-    if measure and measure.startswith("best_"):
+    if measure and canonical_name(measure).startswith(BEST):
         raise InputError(f"Replicates say nothing of {measure[:60]}. Name a measure of the runs.")
     every_law = folder_laws(results, measure, axes)
-    predictors = [(law, predictor) for law in every_law if (predictor := predictor_of(law))]
+    require_predictable(every_law)
+    predictors = [(law, predictor) for law in every_law if (predictor := predictor_of(law.fit))]
     laws, targets = [law for law, _ in predictors], np.log(sizes)
     design = best_design(cells_of(results), laws, targets, seconds)
     new_sizes = {axis: list(map(plain_size, new)) for axis, new in design.sizes.items() if new}
@@ -109,7 +119,7 @@ def _caveats(laws: Sequence[Law]) -> list[str]:
     caveats = [INTERIM_RUNS] if any(law.is_interim for law in laws) else []
     for law in laws:
         if any(cell.failed.any() for cell in law.series.cells):
-            own = [] if predictor_of(law) else [obstacle(law)]
+            own = [] if predictor_of(law.fit) else [obstacle(law)]
             own += [text for text in prediction_caveats(law) if text != INTERIM_RUNS]
             caveats.append(": ".join(filter(None, [law.series.label, " ".join(own)])))
     return caveats

@@ -1,4 +1,4 @@
-"""From a user's table, with one row for each run, to laws."""
+"""A user's table, with one row for each run, is read into the arrays that laws are fitted to."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,14 +11,13 @@ import pandas as pd
 from metatransfer.analysis.cells.caveats import failure_counts
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.table_laws import Runs, screen_runs, table_law
 from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES
-from metatransfer.analysis.laws.predicting.table_laws import Runs, screened, table_law
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.manifest import MANIFEST
-from metatransfer.analysis.results.reader import OUTCOMES, Results
+from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.errors import InputError, SettingError
+from metatransfer.errors import InputError
 from metatransfer.names import fold_case, match_name, quoted_list
 from metatransfer.schema import FAILED_STATUSES, Value
 from metatransfer.tasks.files.tables import UserTable, read_table, table_from_frame
@@ -30,50 +29,23 @@ from metatransfer.tasks.files.values import (
     decimal_point,
 )
 
-Source = Location | pd.DataFrame
 _TRUE = ("1", "1.0", "true", "t", "yes", "y")
 _FALSE = ("0", "0.0", "false", "f", "no", "n")
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def results_at(source: Source) -> Results | None:
-    """The results folder that `source` names, or None if it is a table."""
-    if isinstance(source, pd.DataFrame):
-        return None
-    folder = Folder(source)
-    path = folder.local
-    if path and not path.exists():
-        raise InputError(f"{folder} is not a results folder or a table: it does not exist.")
-    is_table = path and (path.is_file() or any(path.glob("*.parquet")))
-    return None if is_table and not folder.has(MANIFEST) else Results(folder)
-
-
 def table_laws(
-    source: Source,
+    source: Location | pd.DataFrame,
     measure: str | None,
     orders: Sequence[Sequence[str]],
     by: Sequence[str] = (),
     form: str | None = None,
 ) -> list[Law]:
-    """For each group of rows, a law for each of `orders`, which list the same axes."""
-    try:
-        if isinstance(source, pd.DataFrame):
-            table = table_from_frame(source)
-        else:
-            path = Folder(source).local or Path()
-            table = read_table(path, [measure or "", *orders[0]])
-        return _laws(table, measure, orders, by, form)
-    except SettingError as error:
-        raise InputError(str(error)) from error
-
-
-def _laws(
-    table: UserTable,
-    measure: str | None,
-    orders: Sequence[Sequence[str]],
-    by: Sequence[str],
-    form: str | None,
-) -> list[Law]:
+    """Fit a law for each group of rows and each of `orders`, which all list the same axes."""
+    if isinstance(source, pd.DataFrame):
+        table = table_from_frame(source)
+    else:
+        table = read_table(Folder(source).local or Path(), [measure or "", *orders[0]])
     columns = list(table.cells.columns)
     if not measure or not orders[0]:
         raise InputError(f"Name the measure and the axis. The columns are {quoted_list(columns)}.")
@@ -105,11 +77,11 @@ def _laws(
         caveats += ["The last row holds totals, and is left out."] if has_totals else []
         caveats += _unknown_statuses(statuses[kept])
         caveats += [f"Wrong runs are left out: {left_out['wrong']:,}."] if left_out["wrong"] else []
-        group_runs, overruled = runs.only(kept), None
+        group_runs, overruled = runs.select(kept), None
         if is_ours and has_failed[rows].any():
             counted = rows[((is_usable | is_left_out) & has_size)[rows]]
-            group_runs, screening = screened(
-                runs.only(counted), statuses[counted], orders[0], is_time
+            group_runs, screening = screen_runs(
+                runs.select(counted), statuses[counted], orders[0], is_time
             )
             caveats, overruled = [*screening.caveats, *caveats], screening.overruled
         elif counts := failure_counts(outcomes, outcomes.total()):
@@ -125,7 +97,7 @@ def _laws(
 
 
 def _ends_with_totals(table: UserTable) -> bool:
-    """Whether the last row, and no other, is labelled as a spreadsheet's sums."""
+    """Tell whether the last row, and no other, is labelled as a spreadsheet's sums."""
     for _, column in table.cells.items():
         if len(column) > 1 and str(column.iloc[-1]).strip(" :").casefold() in _TOTALS:
             return int((column == column.iloc[-1]).sum()) == 1
@@ -133,7 +105,7 @@ def _ends_with_totals(table: UserTable) -> bool:
 
 
 def _unknown_statuses(statuses: np.ndarray) -> list[str]:
-    """A caveat if runs differ in a status that means nothing here, such as `crashed`."""
+    """Return a caveat if runs differ in a status that means nothing here, such as `crashed`."""
     words = sorted(set(statuses.tolist()) - {"censored", "converged", "done"})
     if len(words) < 2 and not (words and np.isin(statuses, ("converged", "done")).any()):
         return []
@@ -141,10 +113,7 @@ def _unknown_statuses(statuses: np.ndarray) -> list[str]:
 
 
 def _runs(table: UserTable, measure: str, axes: Sequence[str]) -> tuple[Runs, np.ndarray, bool]:
-    """Every row, with NaN where it has no number, and its outcome as far as `measure` goes.
-
-    Whether the measure is a time follows.
-    """
+    """Return the runs, with NaN for no number, their outcomes, and whether `measure` is a time."""
     point = decimal_point(replace(table, cells=table.cells[[measure, *axes]]))
     values = _numbers(table, measure, point)
     sizes = np.column_stack([_numbers(table, axis, point, positive=True) for axis in axes])
@@ -172,12 +141,12 @@ def _runs(table: UserTable, measure: str, axes: Sequence[str]) -> tuple[Runs, np
 
 
 def _codes(column: "pd.Series | None") -> Ints | None:
-    """A number for each distinct value, whatever the order of the rows."""
+    """Number a column's distinct values, in a way that does not depend on the order of the rows."""
     return None if column is None else pd.factorize(as_text(column).fillna(""), sort=True)[0]
 
 
 def _refuse_mixed_cells(table: UserTable, runs: Runs, rows: Ints) -> None:
-    """A folder's own table says which runs have the same settings."""
+    """Refuse to pool runs of one size that a folder's own table puts in different cells."""
     cells = _special(table, "cell_id")
     if cells is not None and cells.iloc[rows].nunique() > len(np.unique(runs.sizes[rows], axis=0)):
         raise InputError(
@@ -205,13 +174,13 @@ def _numbers(table: UserTable, name: str, point: str, positive: bool = False) ->
 
 
 def _special(table: UserTable, *names: str) -> "pd.Series | None":
-    """The first of these columns that the table has."""
+    """Return the first of the columns `names` that the table has, in any case."""
     columns = {fold_case(column): column for column in table.cells}
     return next((table.cells[columns[name]] for name in names if name in columns), None)
 
 
 def _statuses(table: UserTable) -> np.ndarray:
-    """Each run's outcome, from a column `censored` or else `status`."""
+    """Return each run's outcome, from a column `censored` or else `status`."""
     if (flags := _special(table, "censored")) is not None:
         words = as_text_or_gap(flags).str.lower().fillna(_FALSE[0])
         if len(unknown := words[~words.isin([*_TRUE, *_FALSE])]):
@@ -225,7 +194,7 @@ def _statuses(table: UserTable) -> np.ndarray:
 
 
 def _groups(table: UserTable, by: Sequence[str]) -> list[tuple[dict[str, Value], np.ndarray]]:
-    """Each group's values of `by`, and its rows, in the order of the table."""
+    """Return each group's values of `by`, and its rows, in the order of the table."""
     cells = table.cells
     if not by:
         return [({}, np.arange(len(cells)))]

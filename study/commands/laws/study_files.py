@@ -1,13 +1,17 @@
-"""Study files that are written from a results folder's manifest."""
+"""`predict` and `recommend` write their study files from a results folder's manifest."""
 
 import io
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ruamel.yaml import YAML
 
+from metatransfer.analysis.cells.series import log_points
+from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
 from metatransfer.analysis.results.manifest import CellRecord, Manifest, Range, SearchRecord
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
@@ -16,41 +20,44 @@ from metatransfer.study.config.spec import CHOICES, SearchSpec
 from metatransfer.study.config.yaml_reader import MAX_BYTES
 from metatransfer.study.search.samplers import SAMPLERS
 
+_HEADROOM = 2
+"""A run that checks a prediction may take this many times the top of its interval."""
 Study = dict[str, Any]
-"""The content of a study file, or of one of its arms."""
+"""This holds the content of a study file, or of one of its arms."""
 
 
 def stored_study(manifest: Manifest) -> Study:
-    """A study with exactly the folder's cells, so that running it there resumes the folder."""
+    """Return a study with exactly the folder's cells, so that running it there resumes it."""
     by_arm: dict[str | None, list[CellRecord]] = {}
     for cell in manifest.cells:
         by_arm.setdefault(cell.arm, []).append(cell)
     arms = [{"name": name, **_layer(cells, manifest)} for name, cells in by_arm.items()]
-    return study_of(manifest, manifest.name, arms)
+    return _study_of(manifest, manifest.name, arms)
 
 
-def study_of(manifest: Manifest, name: str, arms: Sequence[Study]) -> Study:
-    """A study with the folder's seed and replicates. An arm whose name is None is all of it."""
-    study: Study = {"name": name, "seed": manifest.seed, "replicates": manifest.replicates}
-    if manifest.precision:
-        study["precision"] = manifest.precision
-    return arms[0] | study if arms[0]["name"] is None else study | {"arms": list(arms)}
-
-
-def fixed_settings(cells: Sequence[CellRecord], manifest: Manifest) -> dict[str, Value]:
-    """What a study must say for `cells`: the settings that they agree on, less the defaults.
-
-    One on which they differ is swept, or follows from others as a default does.
-    """
-    implied = _implied(cells, manifest)
-    settings = {}
-    for name in dict.fromkeys(name for cell in cells for name in cell.settings):
-        values = _distinct(cell.settings[name] for cell in cells if name in cell.settings)
-        defaults = _distinct(seen[name] for seen in manifest.defaults.values() if name in seen)
-        is_default = values == defaults and name not in CHOICES
-        if len(values) == 1 and not is_default and name not in implied:
-            settings[name] = values[0]
-    return settings
+def checking_study(manifest: Manifest, made: Sequence[Forecast]) -> Study:
+    """Return a study with an arm for each forecast, whose predicted settings replace the search."""
+    arms: dict[str, Study] = {}
+    for forecast in made:
+        series = forecast.law.series
+        if not forecast.estimate:
+            continue
+        sizes = dict(zip(series.axes, map(plain_size, forecast.sizes), strict=True))
+        distances = abs(log_points(series.cells, series.axes) - np.log(forecast.sizes)).sum(axis=1)
+        nearest = series.cells[distances.argmin()]
+        for axis, size in sizes.items():
+            if isinstance(nearest.record.settings[axis], int) and not isinstance(size, int):
+                raise InputError(f"{axis} is a whole number, so no study can run it at {size}.")
+        settings = _fixed_settings([cell.record for cell in series.cells], manifest)
+        settings |= {name: setting.value for name, setting in forecast.settings.items()}
+        settings |= _longer_budget(forecast, nearest.record.settings | settings)
+        where = ", ".join(f"{axis} = {size}" for axis, size in sizes.items())
+        name = ", ".join(filter(None, [series.label[:150], where]))
+        sweep = {axis: [size] for axis, size in sizes.items()}
+        arms[name] = {"name": name, "settings": settings, "sweep": sweep}
+        if nearest.record.time_limit:
+            arms[name]["time_limit"] = nearest.record.time_limit
+    return _study_of(manifest, f"{manifest.name[:190]}-check", list(arms.values()))
 
 
 def write_study(study: Study, path: Path, comment: str) -> None:
@@ -72,6 +79,42 @@ def write_study(study: Study, path: Path, comment: str) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+def _study_of(manifest: Manifest, name: str, arms: Sequence[Study]) -> Study:
+    """Return a study with the folder's seed and replicates. An arm named None is all of it."""
+    study: Study = {"name": name, "seed": manifest.seed, "replicates": manifest.replicates}
+    if manifest.precision:
+        study["precision"] = manifest.precision
+    return arms[0] | study if arms[0]["name"] is None else study | {"arms": list(arms)}
+
+
+def _fixed_settings(cells: Sequence[CellRecord], manifest: Manifest) -> dict[str, Value]:
+    """Return the settings that a study must state for `cells`: those they share, less defaults.
+
+    A setting on which they differ is swept, or follows from others as a default does.
+    """
+    implied = _implied_settings(cells, manifest)
+    settings = {}
+    for name in dict.fromkeys(name for cell in cells for name in cell.settings):
+        values = _distinct(cell.settings[name] for cell in cells if name in cell.settings)
+        defaults = _distinct(seen[name] for seen in manifest.defaults.values() if name in seen)
+        is_default = values == defaults and name not in CHOICES
+        if len(values) == 1 and not is_default and name not in implied:
+            settings[name] = values[0]
+    return settings
+
+
+def _longer_budget(forecast: Forecast, settings: Mapping[str, Any]) -> dict[str, int]:
+    """Return more steps for runs that end at their first decision, if the prediction needs them."""
+    task = forecast.law.series.cells[0].task
+    budget = next((m.budget for m in task.measures if m.name == forecast.law.measure), ())
+    if not (budget and forecast.estimate and task.decision and task.decision.rule == "first"):
+        return {}
+    steps, *per_step = (settings[name] for name in budget)
+    top = min(forecast.estimate.high, 10 * forecast.estimate.value)
+    needed = math.ceil(_HEADROOM * top / math.prod(per_step))
+    return {budget[0]: needed} if needed > steps else {}
+
+
 def _layer(records: Sequence[CellRecord], manifest: Manifest) -> Study:
     cells = [cell for cell in records if not cell.follows]
     sweep = {
@@ -80,7 +123,7 @@ def _layer(records: Sequence[CellRecord], manifest: Manifest) -> Study:
     }
     search = _search([cell.search for cell in cells if cell.search])
     varied = {*sweep, *search.get("space", ())}
-    settings = {k: v for k, v in fixed_settings(cells, manifest).items() if k not in varied}
+    settings = {k: v for k, v in _fixed_settings(cells, manifest).items() if k not in varied}
     has_controls = any(cell.control for cell in records)
     layer: Study = {
         "settings": settings,
@@ -93,7 +136,7 @@ def _layer(records: Sequence[CellRecord], manifest: Manifest) -> Study:
 
 
 def _search(searches: Sequence[SearchRecord]) -> Study:
-    """The section that gives all of `searches`, each of which has the settings that it uses."""
+    """Return the section that gives all of `searches`, each with the settings that it uses."""
     if not searches:
         return {}
     first = searches[0]
@@ -129,8 +172,8 @@ def _space(searches: Sequence[SearchRecord]) -> Mapping[str, Any]:
     return space
 
 
-def _implied(cells: Sequence[CellRecord], manifest: Manifest) -> set[str]:
-    """The settings that follow from an input file. No class of a user's is loaded for this."""
+def _implied_settings(cells: Sequence[CellRecord], manifest: Manifest) -> set[str]:
+    """Return the settings that follow from an input file. No user's class is loaded for this."""
     implied: set[str] = set()
     by_files = {repr(cell.inputs): cell for cell in cells if cell.inputs and not cell.code}
     for cell in by_files.values():

@@ -36,7 +36,7 @@ def test_each_component_is_a_literal_gaussian_process():
     means = centres[0, 4:] + influence @ (seen.logs - centres[0, :4])
     evidence = stats.multivariate_normal(centres[0, :4], noisy).logpdf(seen.logs)
 
-    conditioned = extrapolation._Conditioned(seen, walk, 0.3)
+    conditioned = extrapolation._CellLikelihood(seen, walk, 0.3)
     [log_evidence] = conditioned.log_evidence(centres, bases)
     assert log_evidence == pytest.approx(evidence + 2 * np.log(2 * np.pi))
     wanted = ([means], [covariance.diagonal()], covariance, influence)

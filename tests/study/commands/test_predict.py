@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import metatransfer
 from metatransfer import InputError
-from metatransfer.analysis.laws.fitting.folder_laws import laws_along
 from metatransfer.analysis.laws.fitting.law import INTERIM_RUNS, NOT_FINAL
+from metatransfer.analysis.laws.fitting.task_laws import folder_laws
 from metatransfer.analysis.laws.predicting import allocation
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import read_manifest
@@ -109,7 +109,7 @@ def test_the_recommended_study_extends_the_folder_and_narrows_the_interval(untun
 
 
 def test_the_gain_of_a_design_is_that_of_observing_its_cells_in_turn(untuned):
-    [law] = laws_along(Results(Folder(untuned)), None, ["size"])
+    [law] = folder_laws(Results(Folder(untuned)), None, ["size"])
     new = [(0, 100.0), (0, 300.0)]
     gains = allocation._Gains.of(law, allocation._Grid.of(law.series, new), np.log([[1000]]))
 

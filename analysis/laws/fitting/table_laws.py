@@ -1,4 +1,4 @@
-"""The law of a table of runs from anywhere."""
+"""A table of runs from anywhere gets a law as a study's cells do, or else as single runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +10,13 @@ from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.fit import MIN_SCMS, Fit
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.screening import Screening
-from metatransfer.analysis.laws.fitting.single_runs import of_censored_runs, of_single_runs
+from metatransfer.analysis.laws.fitting.single_runs import (
+    MAX_CELLS,
+    boxes_of,
+    of_censored_runs,
+    of_single_runs,
+)
 from metatransfer.analysis.laws.fitting.verdict import FEW_CONVERGE, FEW_SIZES, UNSUPPORTED, Verdict
-from metatransfer.analysis.laws.predicting.extrapolation import MAX_CELLS, boxes_of
 from metatransfer.analysis.stats.bootstrap import Ints, Units
 from metatransfer.analysis.stats.log_moments import LogMoments, of_means, of_times
 from metatransfer.analysis.stats.survival import Floats, Times
@@ -25,11 +29,11 @@ _AT_LARGEST = "A censored run with no value is taken to exceed the largest at it
 
 @dataclass(frozen=True)
 class Runs:
-    """Each array has one entry for each run.
+    """These arrays hold a user's table of runs, with one entry for each run.
 
     Attributes:
         sizes: [runs, axes], all positive.
-        values: For a censored run, the value that it exceeds, or NaN if that is not known.
+        values: The measure. A censored run has the value that it exceeds, or NaN if unknown.
         replicates: Runs with the same number share a seed. None if all are independent.
         searches: Runs of one size with the same number have their settings from one search.
         through_means: Whether the law is of the means, even where all values have logarithms.
@@ -42,15 +46,15 @@ class Runs:
     searches: Ints
     through_means: bool = False
 
-    def only(self, rows: np.ndarray) -> "Runs":
+    def select(self, rows: np.ndarray) -> "Runs":
         replicates = None if self.replicates is None else self.replicates[rows]
         columns = self.sizes[rows], self.values[rows], self.censored[rows]
         return Runs(*columns, replicates, self.searches[rows], self.through_means)
 
 
 def table_law(measure: str, series: Series, runs: Runs, form: str | None = None) -> Law:
-    """Sizes with several runs are treated as a study's cells. Otherwise each run stands alone."""
-    runs, caveats = _with_limits(runs)
+    """Fit a law that treats sizes with several runs as a study's cells, or else each run alone."""
+    runs, caveats = _fill_limits(runs)
     law = Law(measure, series, caveats=caveats)
     sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
     if any(len(set(axis)) < 2 for axis in sizes.T):
@@ -76,7 +80,7 @@ def table_law(measure: str, series: Series, runs: Runs, form: str | None = None)
     if runs.censored.any():
         sample = of_censored_runs(logs, np.log(sizes), runs.censored, form)
     elif len(logs) > MAX_CELLS:
-        points, logs, in_box = _averaged(np.log(sizes), logs)
+        points, logs, in_box = _average_neighbours(np.log(sizes), logs)
         sample, sizes = of_single_runs(logs, points, form, in_box), np.exp(points)
         caveats.append(f"Neighbouring runs were averaged into {len(logs)} points.")
     else:
@@ -84,7 +88,7 @@ def table_law(measure: str, series: Series, runs: Runs, form: str | None = None)
     return replace(law, fit=Fit.of(sample, sizes, "runs"), caveats=caveats).with_form(form)
 
 
-def screened(
+def screen_runs(
     runs: Runs, statuses: np.ndarray, axes: Sequence[str], is_time: bool
 ) -> tuple[Runs, Screening]:
     """Choose the runs to fit as a folder's law does, where some of them gave no result."""
@@ -101,11 +105,11 @@ def screened(
     runs = replace(
         runs, values=np.where(failed, np.nan, runs.values), censored=runs.censored | failed
     )
-    return runs.only(~screening.omitted[cells] & ~wrong & (is_time | ~failed)), screening
+    return runs.select(~screening.omitted[cells] & ~wrong & (is_time | ~failed)), screening
 
 
-def _with_limits(runs: Runs) -> tuple[Runs, list[str]]:
-    """Give each censored run a value to exceed, or leave it out. The caveats for that follow."""
+def _fill_limits(runs: Runs) -> tuple[Runs, list[str]]:
+    """Give each censored run a value to exceed, or leave it out. Also return caveats on that."""
     is_blank = np.isnan(runs.values)
     if not is_blank.any():
         return runs, []
@@ -116,14 +120,14 @@ def _with_limits(runs: Runs) -> tuple[Runs, list[str]]:
     caveats = [_AT_LARGEST]
     if unbounded := int(np.isnan(runs.values).sum()):
         caveats.append(f"{unbounded:,} are left out, since no run of their size has a value.")
-    return runs.only(~np.isnan(runs.values)), caveats
+    return runs.select(~np.isnan(runs.values)), caveats
 
 
 def _of_cells(runs: Runs, cells: Ints) -> LogMoments | None:
-    """None if the law is of means, and one of them is not clearly above 0."""
+    """Summarise the runs of each size. Return None if a needed mean is not clearly above 0."""
     if runs.replicates is not None:
         runs = replace(runs, replicates=np.unique(runs.replicates, return_inverse=True)[1])
-    members = [runs.only(cells == cell) for cell in range(cells.max() + 1)]
+    members = [runs.select(cells == cell) for cell in range(cells.max() + 1)]
     is_paired = all(
         m.replicates is not None and len(set(m.replicates)) >= MIN_SCMS for m in members
     )
@@ -144,8 +148,8 @@ def _of_cells(runs: Runs, cells: Ints) -> LogMoments | None:
     return replace(joined, design=replace(joined.design, unpaired=1 if is_paired else len(members)))
 
 
-def _averaged(points: Floats, logs: Floats) -> tuple[Floats, Floats, Ints]:
-    """The means over at most `MAX_CELLS` boxes of a grid, and the runs in each."""
+def _average_neighbours(points: Floats, logs: Floats) -> tuple[Floats, Floats, Ints]:
+    """Return the mean point, mean logarithm and number of runs in each box of a grid."""
     box = boxes_of(points, MAX_CELLS)
     counts = np.bincount(box)
     means = np.column_stack([np.bincount(box, column) / counts for column in (logs, *points.T)])

@@ -1,0 +1,195 @@
+"""`fit` and `predict` take a results folder or a table of runs, and give its scaling laws.
+
+A results folder needs only `analysis`, so it opens whatever has become of the code that filled it.
+Reading a user's table and writing a study file need more, which is imported where they happen.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import permutations, product
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metatransfer.analysis.laws.fitting.export import laws_frame
+from metatransfer.analysis.laws.fitting.forms import SUM
+from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.task_laws import folder_laws
+from metatransfer.analysis.laws.fitting.verdict import LAWS
+from metatransfer.analysis.laws.predicting.forecast import (
+    Forecast,
+    forecasts,
+    prediction_frame,
+    require_predictable,
+)
+from metatransfer.analysis.results.folder import Folder, Location
+from metatransfer.analysis.results.manifest import MANIFEST
+from metatransfer.analysis.results.reader import Results
+from metatransfer.analysis.stats.survival import Floats
+from metatransfer.errors import InputError
+from metatransfer.names import canonical_name, suggest
+
+Source = Location | pd.DataFrame
+Targets = Mapping[str, float | Iterable[float]] | pd.DataFrame
+_Names = str | Sequence[str]
+_MAX_TARGETS = 5000
+
+
+def fit(
+    folder: Source,
+    measure: str | None = None,
+    axis: str | Sequence[str] | None = None,
+    form: str | None = None,
+    *,
+    by: str | Sequence[str] = (),
+) -> pd.DataFrame:
+    """Fit scaling laws, and return a row for each law and axis with the keys of `fits.json`.
+
+    Args:
+        folder: A results folder, or a DataFrame, CSV or Parquet file with one row for each run.
+        measure: A measure, or `best_` and a searched setting. The default is the task's objective.
+        axis: A swept setting, or two to fit together. A folder's default is every one.
+        form: `power`, `power plus floor`, `broken` or `sum`, whose exponent is then given whether
+            or not it holds. A sum's exponent is the α of E + A/x^α + B/y^β.
+        by: Columns of a table, each of whose combinations gets a law of its own.
+
+    Example:
+        >>> runs = pd.DataFrame({"size": [4, 16, 64, 256, 1024], "time": [21, 39, 82, 158, 322]})
+        >>> laws = metatransfer.fit(runs, "time", "size")
+        >>> laws[["exponent", "low", "high"]].round(2)
+           exponent   low  high
+        0      0.49  0.47  0.52
+    """
+    return laws_frame(fit_laws(folder, measure, axis, form, by))
+
+
+def predict(
+    source: Source,
+    measure: str | None = None,
+    at: Targets | None = None,
+    *,
+    by: str | Sequence[str] = (),
+    check: str | PathLike[str] | None = None,
+) -> pd.DataFrame:
+    """Predict a measure at other sizes, in a row for each group and size.
+
+    The prediction is in `estimate`, `low` and `high`. The columns `backtest_*` show how the smaller
+    sizes predict the largest. A results folder also gives `run_seconds`, and if tuned
+    `search_seconds` and `best_` with each searched setting.
+
+    Args:
+        source: A results folder, or a DataFrame, CSV or Parquet file with one row for each run.
+        measure: The column to predict. A folder's default is its task's objective.
+        at: The sizes, for one axis or two. Two axes are crossed, unless a DataFrame pairs them.
+        by: Columns of a table, each of whose combinations is predicted on its own.
+        check: Where to write a study file that runs these sizes, to check the prediction.
+
+    Example:
+        >>> rows = metatransfer.predict("results/demo", at={"categories": [80, 160]})
+        >>> rows[["categories", "measure"]]
+           categories              measure
+        0          80  samples_to_converge
+        1         160  samples_to_converge
+    """
+    return prediction_frame(make_forecasts(source, measure, at, by, check))
+
+
+def fit_laws(
+    source: Source, measure: str | None, axis: _Names | None, form: str | None, by: _Names
+) -> list[Law]:
+    """Do the work of `fit`, and return the laws themselves."""
+    axes = _read_axes(axis)
+    form = None if form is None else _read_form(form, axes)
+    if results := results_at(source, by):
+        laws = folder_laws(results, measure, axes, as_reported=True)
+        return [law.with_form(form) for law in laws]
+    from metatransfer.study.commands.laws.run_table import table_laws
+
+    return table_laws(source, measure, list(permutations(axes)), _as_list(by), form)
+
+
+def make_forecasts(
+    source: Source,
+    measure: str | None,
+    at: Targets | None,
+    by: _Names,
+    check: str | PathLike[str] | None,
+) -> list[Forecast]:
+    """Do the work of `predict`, and return the forecasts themselves."""
+    axes, sizes = read_targets(at)
+    if results := results_at(source, by):
+        laws = folder_laws(results, measure, axes)
+    elif check:
+        raise InputError("Only a results folder has the settings to write a study file from.")
+    else:
+        from metatransfer.study.commands.laws.run_table import table_laws
+
+        laws = table_laws(source, measure, [axes], _as_list(by))
+    require_predictable(laws)
+    made = [forecast for law in laws for forecast in forecasts(law, sizes)]
+    if check and results:
+        from metatransfer.study.commands.laws.study_files import checking_study, write_study
+
+        comment = f"Checks the prediction of {laws[0].measure} from {results.folder}."
+        write_study(checking_study(results.manifest, made), Path(check), comment)
+    return made
+
+
+def results_at(source: Source, by: _Names = ()) -> Results | None:
+    """Open the results folder that `source` names. Return None for a table, which may have `by`."""
+    if isinstance(source, pd.DataFrame):
+        return None
+    folder = Folder(source)
+    path = folder.local
+    if path and not path.exists():
+        raise InputError(f"{folder} is not a results folder or a table: it does not exist.")
+    if path and (path.is_file() or any(path.glob("*.parquet"))) and not folder.has(MANIFEST):
+        return None
+    results = Results(folder)
+    if _as_list(by):
+        raise InputError("`by` is for tables. A folder's groups are its arms and swept settings.")
+    return results
+
+
+def read_targets(at: Targets | None) -> tuple[list[str], Floats]:
+    """The axes, and the sizes [targets, axes]."""
+    if not isinstance(at, Mapping | pd.DataFrame) or not len(at.keys()):
+        raise InputError("Say where to predict, as in --at categories=2000.")
+    axes, is_paired = _read_axes(list(map(str, at))), isinstance(at, pd.DataFrame)
+    columns = [_read_sizes(str(axis), values) for axis, values in at.items()]
+    if (count := len(at) if is_paired else math.prod(map(len, columns))) > _MAX_TARGETS:
+        raise InputError(f"That is {count:,} sizes, and the limit is {_MAX_TARGETS:,}.")
+    return axes, np.column_stack(columns) if is_paired else np.array(list(product(*columns)))
+
+
+def _read_sizes(axis: str, values: Any) -> Floats:
+    try:
+        sizes = np.array([values] if np.isscalar(values) else list(values), float)
+    except (TypeError, ValueError):
+        sizes = np.empty(0)
+    if sizes.ndim != 1 or not sizes.size or not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise InputError(f"The sizes of '{axis[:60]}' must be numbers above 0.")
+    return sizes
+
+
+def _read_axes(names: _Names | None) -> list[str]:
+    axes = _as_list(names)
+    if len(axes) > 2 or len(set(axes)) < len(axes):
+        raise InputError(f"A law has one axis or two different ones, not {', '.join(axes)}.")
+    return axes
+
+
+def _read_form(form: str, axes: Sequence[str]) -> str:
+    name = canonical_name(form).replace("_", " ")
+    if name not in LAWS:
+        raise InputError(f"There is no form '{form[:60]}'. {suggest(form, LAWS)}")
+    if name == SUM and len(axes) != 2:
+        raise InputError("The form 'sum' needs two axes.")
+    return name
+
+
+def _as_list(names: _Names | None) -> list[str]:
+    return [names] if isinstance(names, str) else [] if names is None else list(names)
