@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 STORAGE = Path(__file__).parents[1] / "study" / "storage"
@@ -70,8 +71,8 @@ def contents(folder):
 def test_a_folder_opens_whole_and_stays_unchanged(copies, found, name):
     stored = STORAGE / name / "results"
     manifest = json.loads((stored / "manifest.json").read_text())
-    assert found[name]["cells"] == len(manifest["cells"])
-    assert found[name]["runs"] == len(manifest["cells"]) * manifest["replicates"]
+    assert found[name]["cells"] == sum(not cell.get("control_of") for cell in manifest["cells"])
+    assert found[name]["runs"] == len(pd.read_parquet(stored / "runs")) > 0
     assert found[name]["drawn"]
     if name in REPORTED:
         assert all(task in found[name]["page"] for task in manifest["tasks"])

@@ -27,7 +27,7 @@ class Model:
     """A model holds the parameters under which one form fits the cells best.
 
     Attributes:
-        deviance: The misfit against a free centre for each cell, in units of the cells' own scatter.
+        deviance: The misfit against a free centre for each cell, in units of their own scatter.
     """
 
     form: Form
