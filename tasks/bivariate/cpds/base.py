@@ -21,6 +21,7 @@ from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Settings, Values
+from metatransfer.tasks.kernels.cpu.networks.optimizers import CODES, StepRule
 
 if TYPE_CHECKING:
     from metatransfer.tasks.bivariate.cpds.modules import Module
@@ -173,3 +174,8 @@ class Refittable(BatchedCPD):
 
         A marginal is scored on the very samples that it was fitted to.
         """
+
+
+def step_rule(inner: InnerLoopSettings, learning_rate: float) -> StepRule:
+    """Return the inner loop at one learning rate, in the form that the CPU's kernels take."""
+    return StepRule(CODES[inner.inner_optimizer], float(learning_rate), inner.batch_size)

@@ -8,15 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from metatransfer.tasks.bivariate.cpds.base import step_rule
 from metatransfer.tasks.bivariate.cpds.parametric import Parametric
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.kernels.cpu.networks import optimizers
-from metatransfer.tasks.kernels.cpu.networks.dense_fit import Trainer
+from metatransfer.tasks.kernels.cpu.networks.dense import Trainer
+from metatransfer.tasks.kernels.cpu.networks.optimizers import SGD, StepRule
 
-StepRule = tuple[int, float, int]
-"""The optimiser's code, its learning rate, and the samples in a step."""
 _STEPS_PER_HEARTBEAT = 200
 
 
@@ -37,7 +36,7 @@ class Compiled(Parametric):
 
     def frozen(self, samples: Floats) -> Floats:
         """Each module's log-likelihood without adaptation: [episodes, 2, 2]."""
-        return self._online(samples, 0.0, InnerLoopSettings.of({}))
+        return self._online(samples, StepRule(SGD, 0.0, 1))
 
     @classmethod
     def gains(
@@ -53,7 +52,7 @@ class Compiled(Parametric):
         gains = np.zeros((len(models), len(samples[0]), 2, 2))
         for index, (model, episodes) in enumerate(zip(models, samples, strict=True)):
             if learning_rates[index] and inner.batch_size < episodes.shape[2]:
-                online = model._online(episodes, float(learning_rates[index]), inner)
+                online = model._online(episodes, step_rule(inner, learning_rates[index]))
                 with np.errstate(invalid="ignore"):
                     gains[index] = online - model._cached_frozen(episodes)
         return gains
@@ -87,10 +86,9 @@ class Compiled(Parametric):
             weakref.finalize(samples, cache.pop, id(samples))
         return cache[id(samples)]
 
-    def _online(self, samples: Array, learning_rate: float, inner: InnerLoopSettings) -> Floats:
+    def _online(self, samples: Array, rule: StepRule) -> Floats:
         heartbeat()
         data = Backend.to_numpy(samples)
-        rule = optimizers.CODES[inner.inner_optimizer], learning_rate, inner.batch_size
         scores = np.empty((len(samples), 2, 2))
         for (hypothesis, module), packed in self._packed_modules.items():
             parents, children = data[:, hypothesis], data[:, hypothesis ^ module]

@@ -9,14 +9,15 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings, TrainingData
-from metatransfer.tasks.bivariate.cpds.compiled import Compiled, StepRule
+from metatransfer.tasks.bivariate.cpds.compiled import Compiled
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.gaussian import DimensionSettings, GaussianJoint
 from metatransfer.tasks.common.inner_loop import MAX_LEARNING_RATE, InnerLoopSettings
 from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.kernels.cpu.networks import linear as linear_sgd
+from metatransfer.tasks.kernels.cpu.networks import linear
+from metatransfer.tasks.kernels.cpu.networks.optimizers import StepRule
 
 
 class GaussianPretrainingSettings(DimensionSettings, PretrainingSettings):
@@ -84,13 +85,12 @@ class LinearGaussian(Compiled):
         return inner.is_single_sample_sgd
 
     def pack(self, module: int, parameters: Sequence[Floats]) -> Floats:
-        return linear_sgd.pack(*parameters)
+        return linear.pack(*parameters)
 
     def likelihoods(
         self, packed: Floats, parents: Floats, children: Floats, rule: StepRule
     ) -> Floats:
-        _, learning_rate, _ = rule
-        return linear_sgd.likelihoods(packed, parents, children, float(learning_rate))
+        return linear.likelihoods(packed, parents, children, rule.lr)
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from metatransfer.tasks.bivariate.cpds import mixtures
 from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings, Refittable, TrainingData
-from metatransfer.tasks.bivariate.cpds.compiled import Compiled, StepRule, train
+from metatransfer.tasks.bivariate.cpds.compiled import Compiled, train
 from metatransfer.tasks.bivariate.cpds.modules import both_hypotheses, cycling_minibatches, fit
 from metatransfer.tasks.bivariate.cpds.weights import initial_layers
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
@@ -20,9 +20,9 @@ from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.kernels.cpu.networks import mdn as mdn_online
-from metatransfer.tasks.kernels.cpu.networks.dense_fit import Trainer
-from metatransfer.tasks.kernels.cpu.vectors.dense import BLOCK, DenseNetwork
+from metatransfer.tasks.kernels.cpu.networks.dense import BLOCK, DenseNetwork, Trainer
+from metatransfer.tasks.kernels.cpu.networks.mdn import mdn_likelihoods
+from metatransfer.tasks.kernels.cpu.networks.optimizers import StepRule
 
 _PRETRAIN_BATCH = 256
 _EM_ROUNDS = 100
@@ -139,7 +139,7 @@ class MDN(Compiled, Refittable):
     def likelihoods(
         self, packed: DenseNetwork, parents: Floats, children: Floats, rule: StepRule
     ) -> Floats:
-        return mdn_online.likelihoods(packed, parents, children, rule)
+        return mdn_likelihoods(packed, parents, children, rule)
 
     @staticmethod
     def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:

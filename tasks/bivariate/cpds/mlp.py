@@ -10,8 +10,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from metatransfer.tasks.bivariate.cpds.base import TrainingData
-from metatransfer.tasks.bivariate.cpds.compiled import Compiled, StepRule, train
+from metatransfer.tasks.bivariate.cpds.base import TrainingData, step_rule
+from metatransfer.tasks.bivariate.cpds.compiled import Compiled, train
 from metatransfer.tasks.bivariate.cpds.modules import fit
 from metatransfer.tasks.bivariate.cpds.tabular import TabularSettings, log_joint
 from metatransfer.tasks.bivariate.cpds.weights import initial_layers
@@ -21,9 +21,9 @@ from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.kernels.cpu.networks import mlp as mlp_online
-from metatransfer.tasks.kernels.cpu.networks import optimizers
-from metatransfer.tasks.kernels.cpu.networks.dense_fit import Trainer
+from metatransfer.tasks.kernels.cpu.networks.dense import Trainer
+from metatransfer.tasks.kernels.cpu.networks.mlp import PackedMLP, mlp_likelihoods, pack_mlp
+from metatransfer.tasks.kernels.cpu.networks.optimizers import StepRule
 
 
 class MLPSettings(TabularSettings):
@@ -86,13 +86,13 @@ class MLP(Compiled):
     def has_kernel(self, inner: InnerLoopSettings) -> bool:
         return True
 
-    def pack(self, module: int, parameters: Sequence[Floats]) -> mlp_online.PackedMLP:
-        return mlp_online.pack_mlp(parameters)
+    def pack(self, module: int, parameters: Sequence[Floats]) -> PackedMLP:
+        return pack_mlp(parameters)
 
     def likelihoods(
-        self, packed: mlp_online.PackedMLP, parents: Floats, children: Floats, rule: StepRule
+        self, packed: PackedMLP, parents: Floats, children: Floats, rule: StepRule
     ) -> Floats:
-        return mlp_online.likelihoods(packed, parents, children, rule)
+        return mlp_likelihoods(packed, parents, children, rule)
 
     @classmethod
     def online_logits(
@@ -107,13 +107,12 @@ class MLP(Compiled):
         if not backend.compiled:
             super().online_logits(models, samples, learning_rates, inner, backend, out)
             return
-        optimizer = optimizers.CODES[inner.inner_optimizer]
         for index, model in enumerate(models):
             data = backend.to_numpy(samples[index])
-            rule = optimizer, float(learning_rates[index]), inner.batch_size
+            rule = step_rule(inner, learning_rates[index])
             for (h, module), packed in model._packed_modules.items():
                 parents, children = data[:, h], data[:, h ^ module]
-                mlp_online.likelihoods(packed, parents, children, rule, out[index, h, module])
+                mlp_likelihoods(packed, parents, children, rule, out[index, h, module])
 
     def frozen(self, samples: Floats) -> Floats:
         log_marginal, log_conditional = self._log_tables

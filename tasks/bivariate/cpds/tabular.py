@@ -15,6 +15,7 @@ from metatransfer.tasks.bivariate.cpds.base import (
     BatchedCPD,
     PretrainingSettings,
     TrainingData,
+    step_rule,
 )
 from metatransfer.tasks.bivariate.scms.base import CategoricalJoint, TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
@@ -22,9 +23,7 @@ from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.kernels.cpu.networks import optimizers
-from metatransfer.tasks.kernels.cpu.tabular import general as tabular_any
-from metatransfer.tasks.kernels.cpu.tabular import sgd as tabular_sgd
+from metatransfer.tasks.kernels.cpu.tabular import general, sgd
 
 if TYPE_CHECKING:
     from metatransfer.tasks.bivariate.cpds.modules import Module
@@ -121,12 +120,11 @@ class Tabular(BatchedCPD):
         gains = np.zeros((len(models), len(samples[0]), 2, 2))
         for index, (model, episodes) in enumerate(zip(models, samples, strict=True)):
             data = np.ascontiguousarray(np.asarray(episodes), np.int32)
-            learning_rate = float(learning_rates[index])
+            rule = step_rule(inner, learning_rates[index])
             if inner.is_single_sample_sgd:
-                tabular_sgd.gains(model._packed_tables, data, learning_rate, gains[index])
+                sgd.gains(model._packed_tables, data, rule.lr, gains[index])
             else:
-                rule = learning_rate, optimizers.CODES[inner.inner_optimizer], inner.batch_size
-                gains[index] = tabular_any.gains(model.log_tables, data, *rule)
+                gains[index] = general.gains(model.log_tables, data, rule)
         return gains
 
     @classmethod
@@ -156,11 +154,10 @@ class Tabular(BatchedCPD):
         if not backend.compiled:
             super().online_logits(models, samples, learning_rates, inner, backend, out)
             return
-        optimizer = optimizers.CODES[inner.inner_optimizer]
         for index, model in enumerate(models):
             data = np.ascontiguousarray(np.asarray(samples[index]), np.int32)
-            rule = float(learning_rates[index]), optimizer, inner.batch_size
-            tabular_any.gains(model.log_tables, data, *rule, out[index])
+            rule = step_rule(inner, learning_rates[index])
+            general.gains(model.log_tables, data, rule, out[index])
 
     def _tables_on(self, backend: Backend) -> Array:
         """The tables, which stay on the device once they are there."""
@@ -169,8 +166,8 @@ class Tabular(BatchedCPD):
         return self._device_tables[backend.device]
 
     @cached_property
-    def _packed_tables(self) -> tabular_sgd.PackedTables:
-        return tabular_sgd.pack_tables(self.log_tables)
+    def _packed_tables(self) -> sgd.PackedTables:
+        return sgd.pack_tables(self.log_tables)
 
 
 def log_joint(training: TrainingData, settings: Values, backend: Backend) -> Floats:

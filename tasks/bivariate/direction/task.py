@@ -19,10 +19,7 @@ from metatransfer.schema import (
 )
 from metatransfer.tasks.bivariate.base import BivariateTask, PreparedPair, pair_cost
 from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings
-from metatransfer.tasks.bivariate.direction.belief import (
-    DirectionBeliefs,
-    OuterLoopSettings,
-)
+from metatransfer.tasks.bivariate.direction.belief import DirectionBeliefs, OuterLoopSettings
 from metatransfer.tasks.bivariate.direction.rejections import Rejections
 from metatransfer.tasks.bivariate.direction.tracker import DecisionSettings, Tracker
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, SequentialTest

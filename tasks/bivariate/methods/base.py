@@ -14,8 +14,7 @@ from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Composition
-from metatransfer.tasks.kernels.cpu.vectors.dense import padded
-from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH
+from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, padded
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Kernels' machine code on disk, in place of Numba's own cache.
+"""Keeps the kernels' machine code on disk, in place of Numba's own cache.
 
 Numba numbers its files through an index, so two writers can swap their code. Here a file is named
 by a hash of all that its code depends on, and any number of writers need no lock. This module
@@ -30,10 +30,12 @@ _CHECKSUM_BYTES = 32
 
 
 def _sources_key() -> str:
-    """A kernel holds the code of its helpers, so all sources count."""
-    sources = b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-    # Cached code names its modules, so it cannot be loaded under another package name.
-    return hashlib.sha256(__name__.encode() + sources).hexdigest()[:16]
+    """Return a hash of all the sources, since a kernel holds the code of its helpers too."""
+    # Cached code names its modules, so it cannot be loaded once a file or the package has moved.
+    digest = hashlib.sha256(__name__.encode())
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        digest.update(path.relative_to(_PACKAGE).as_posix().encode() + path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 _SOURCES_KEY = _sources_key()
@@ -41,7 +43,7 @@ _SOURCES_KEY = _sources_key()
 
 @cache
 def _folders() -> list[Path]:
-    """Where code is looked for. Only the last may be writable, and new code goes there."""
+    """Return the folders in which code is looked for. New code is written to the last."""
     roots = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else []
     roots.append(_PACKAGE / "__pycache__")
     with suppress(RuntimeError):  # A container's user may have no home.
@@ -58,11 +60,13 @@ def _folders() -> list[Path]:
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
-    """One kernel's code for each signature. A fault of the disk only costs a compilation."""
+    """Stores one kernel's code for each signature. A fault of the disk only costs a compilation."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         assert not function.__closure__, "the key knows nothing of a closure's values"
-        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
+        self._name = f"{function.__module__}.{function.__qualname__}".removeprefix(
+            f"{__package__}."
+        )
         # Kernels are imported late, so this file may be newer than `_SOURCES_KEY`.
         source = Path(function.__code__.co_filename).read_bytes()
         self._origin = hashlib.sha256(source).hexdigest(), function.__code__.co_firstlineno
@@ -111,5 +115,5 @@ class KernelCache(NullCache):  # type: ignore[misc]
 
 
 def _checksum(name: str, code: bytes) -> bytes:
-    """It covers the name, so that it also fails for whole code under another's name."""
+    """Hash the code with its name, so that intact code under another's name is refused too."""
     return hashlib.sha256(name.encode() + code).digest()

@@ -1,4 +1,4 @@
-"""How kernels are compiled."""
+"""Provides the two decorators by which kernels and their helpers are compiled."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 compiler_steps = 0
-"""Rises with each pass of the compiler. `tasks.core.heartbeat` counts it as progress."""
+"""This rises with each pass of the compiler. `tasks.core.heartbeat` counts it as progress."""
 
 
 class _PassCounter(event.Listener):  # type: ignore[misc]

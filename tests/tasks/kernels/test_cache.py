@@ -15,7 +15,7 @@ from metatransfer.tasks.kernels.cpu import cache, compile
 
 KERNELS = """
 from metatransfer.tasks.kernels.cpu.compile import kernel
-from helper import FACTOR
+from subfolder.helper import FACTOR
 
 @kernel
 def scaled(x):
@@ -24,17 +24,18 @@ def scaled(x):
 
 
 class Install:
-    """A package of one kernel, with a copy of the cache's module among its sources."""
+    """A package of one kernel, its helper in a subfolder, and a copy of the cache's module."""
 
     def __init__(self, root, monkeypatch):
         self.package, self._monkeypatch = root / "package", monkeypatch
         self.package.mkdir()
         shutil.copy(cache.__file__, self.package)
         (self.package / "kernels.py").write_text(KERNELS)
+        (self.package / "subfolder").mkdir()
         self.set_factor(2)
 
     def set_factor(self, factor):
-        (self.package / "helper.py").write_text(f"FACTOR = {factor}")
+        (self.package / "subfolder" / "helper.py").write_text(f"FACTOR = {factor}")
 
     def start(self):
         """The kernel as a new process would have it."""
@@ -42,11 +43,12 @@ class Install:
         return self.import_kernel()
 
     def import_kernel(self):
-        self.load("helper")
+        self.load("subfolder.helper")
         return self.load("kernels").scaled
 
     def load(self, name):
-        spec = importlib.util.spec_from_file_location(name, self.package / f"{name}.py")
+        path = self.package / f"{name.replace('.', '/')}.py"
+        spec = importlib.util.spec_from_file_location(name, path)
         module = importlib.util.module_from_spec(spec)
         self._monkeypatch.setitem(sys.modules, name, module)
         spec.loader.exec_module(module)
@@ -158,3 +160,18 @@ def test_types_that_share_a_name_do_not_share_code(install):
     (install.package / "kernels.py").write_text(KERNELS.replace("* x", "* x.a"))
     for fields, expected in (("a", "b"), 2), (("b", "a"), 4):
         assert install.call(namedtuple("Pair", fields)(1, 2))[0] == expected
+
+
+def test_files_that_share_a_name_in_two_folders_do_not_share_code(install):
+    (install.package / "subfolder" / "kernels.py").write_text(KERNELS.replace("*", "+"))
+    for is_cached in False, True:
+        kernels = install.start(), install.load("subfolder.kernels").scaled
+        assert [scaled(3) for scaled in kernels] == [6, 5]
+        assert [bool(scaled.stats.cache_hits) for scaled in kernels] == [is_cached] * 2
+
+
+def test_code_is_compiled_again_once_a_source_has_moved(install):
+    (install.package / "subfolder" / "other.py").touch()
+    install.call(3)
+    (install.package / "subfolder" / "other.py").rename(install.package / "other.py")
+    assert install.call(3) == (6, False)

@@ -1,1 +1,1 @@
-"""Kernels that turn the episodes' evidence into a belief or a test's decision."""
+"""These kernels turn the episodes' evidence into a belief or a test's decision."""

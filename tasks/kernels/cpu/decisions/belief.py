@@ -1,4 +1,4 @@
-"""The outer loop of Algorithm 1: a scan of γ over episodes, in constant memory."""
+"""Runs the outer loop of Algorithm 1, which updates γ after each episode, in constant memory."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from metatransfer.tasks.kernels.cpu.compile import inline, kernel
 from metatransfer.tasks.kernels.cpu.networks.optimizers import ADAM, corrections, update
 
 BAYES = -1
-"""In place of an optimiser: add Δ to γ."""
+"""This code stands in place of an optimiser's, and means that Δ is added to γ."""
 UNDECIDED, FORWARD, BACKWARD, DIVERGED = 0, 1, -1, 2
 
 STATE = np.dtype(
@@ -39,21 +39,21 @@ RULE = np.dtype(
         ("hold", np.int64),
     ]
 )
-"""The outer loop's settings: how γ is updated, and when a run has converged."""
+"""This record holds the outer loop's settings: how γ is updated, and when a run has converged."""
 _INTERLEAVED_RUNS = 8
-"""This many runs take their steps in turns, which hides the latency of the exponentials."""
+"""This many runs take turns, which hides the latency of the exponentials. It was chosen by hand."""
 
 
 @inline
 def sigmoid(x: float) -> float:
-    """The belief at γ = x."""
+    """Return the belief at γ = x."""
     tail = math.exp(-abs(x))
     return (1.0 if x >= 0 else tail) / (1 + tail)
 
 
 @inline
 def regret_gradient(gamma: float, delta: float) -> float:
-    """Equation 7, σ(γ) - σ(γ + Δ), taken on the side where the sigmoid keeps its precision."""
+    """Return equation 7, σ(γ) - σ(γ + Δ), from the side where the sigmoid keeps its precision."""
     sign = -1.0 if gamma > 0 or (gamma == 0 and delta > 0) else 1.0
     return sign * (sigmoid(sign * gamma) - sigmoid(sign * (gamma + delta)))
 

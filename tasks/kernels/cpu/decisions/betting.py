@@ -1,4 +1,4 @@
-"""Betting on e-values over episodes, until a hypothesis is rejected."""
+"""Bets on e-values, episode after episode, until a hypothesis is rejected."""
 
 from typing import Any
 
@@ -25,14 +25,14 @@ def bet(
     """Advance one run. Its wealth against a hypothesis is the mean over λ of Π (1 − λ + λ e).
 
     Args:
-        e_values: [episodes, 2, steps]. Against each hypothesis, after each step of an episode.
+        e_values: [episodes, 2, steps]. The e-value against each hypothesis after each step.
         first_episode: How many episodes the run has had before these.
         length: The samples in an episode, which its steps share equally.
         stakes: The shares λ of the wealth that are staked on each episode.
-        wealths: [2, stakes]. Each product at the end of the last episode.
+        wealths: [2, stakes]. Each stake's product at the end of the last episode.
         peaks: [2]. The largest wealth after any step so far.
         rejections: [2]. The samples after which the wealth first reached `level`, or `NEVER`.
-        history: [2, episodes, 2]. Filled with the wealth and then its peak, after each episode.
+        history: [2, episodes, 2]. It receives the wealth and then its peak, after each episode.
     """
     episodes, _, steps = e_values.shape
     for e in range(episodes):

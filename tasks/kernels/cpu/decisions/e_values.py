@@ -1,4 +1,4 @@
-"""E-values against each factorisation of two categorical variables, after every sample.
+"""Computes e-values against each factorisation of two categorical variables, after every sample.
 
 A module's ratio is its adapted probability of a value over its frozen one. Each module has two
 scores. One is its own ratio. The other is induced by the ratio r(y) of the other hypothesis's
@@ -20,7 +20,6 @@ from numba import float32, float64, uint64
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
-from metatransfer.tasks.kernels.cpu.vectors.dense import padded
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
     aligned,
@@ -31,23 +30,24 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
     lane_sum,
     load,
     maximum,
+    padded,
     splat,
     store,
 )
 
 MAX_E_VALUE = 1e250
-"""Lowering an e-value keeps it valid. So does `exp2`, which limits a ratio to 2^40."""
+"""E-values are capped here. Lowering one keeps it valid, as does the limit of 2^40 in `exp2`."""
 _LOG2E = math.log2(math.e)
 _MIN_LOG2 = -80.0
 _NONE = -1
 
 
 class FrozenTables(NamedTuple):
-    """[2 (N + 1), W] each: a hypothesis's marginal and then its conditional's rows, padded.
+    """Holds each hypothesis's pretrained marginal and then its conditional's rows: [2 (N + 1), W].
 
     Attributes:
-        probabilities: Raised to at least 2^-80, and 0 in the padding.
-        clamped: Whether any was raised.
+        probabilities: They are raised to at least 2^-80, and are 0 in the padding up to W.
+        clamped: Whether any probability was raised.
     """
 
     probabilities: NDArray[Any]
@@ -56,11 +56,11 @@ class FrozenTables(NamedTuple):
 
 
 class ReferenceStacks(NamedTuple):
-    """An episode's observational samples, of which the unused ones are stacked by parent value.
+    """Holds an episode's observational samples, with the unused ones stacked by parent value.
 
     Attributes:
         samples: [episodes, 2, k T]. The next k become available with each transfer sample.
-        top: [2, N]. For each hypothesis and parent value, the newest unused sample.
+        top: [2, N]. The newest unused sample for each hypothesis and parent value.
         below: [2, k T]. The unused sample under each one.
     """
 
@@ -82,7 +82,7 @@ def frozen_tables(log_probabilities: NDArray[Any]) -> FrozenTables:
 
 
 def reference_stacks(references: NDArray[Any] | None, size: int, length: int) -> Any:
-    """The stacks for `references` [episodes, 2, k T], or None without any."""
+    """Return the stacks for `references` [episodes, 2, k T], or None if there are none."""
     if references is None:
         return None
     count = references.shape[2]
@@ -97,10 +97,10 @@ def from_logits(
     logits: NDArray[Any],
     conditional_only: bool,
 ) -> NDArray[Any]:
-    """The e-values [episodes, 2, T] against each hypothesis, for samples [episodes, 2, T].
+    """Return the e-values [episodes, 2, T] against each hypothesis, for samples [episodes, 2, T].
 
     Args:
-        logits: float32 [2, 2, episodes, T, W]. Each module's, before the step on each sample. A
+        logits: float32 [2, 2, episodes, T, W]. Each module's logits before each step. A
             conditional's are those given the sample's parent value. The padding must be finite.
         conditional_only: Whether to assume that no episode changes a conditional.
     """
@@ -126,7 +126,7 @@ def begin_episode(products: NDArray[Any], stacks: Any) -> None:
 
 @inline
 def _dot(a: NDArray[Any], a_row: int, b: NDArray[Any], b_row: int) -> Any:
-    """Two partial sums hide the additions' latency."""
+    """Return the dot product of two rows. Two partial sums hide the additions' latency."""
     width = a.shape[1]
     even, odd = splat(0), splat(0)
     for at in range(0, width - WIDTH, 2 * WIDTH):
@@ -139,7 +139,7 @@ def _dot(a: NDArray[Any], a_row: int, b: NDArray[Any], b_row: int) -> Any:
 
 @inline
 def _times(product: float, factor: Any) -> float:
-    """The product within its limit. A module that has blown up gives NaN, which counts as 0."""
+    """Multiply an e-value by a score, up to the cap. The NaN of a diverged module counts as 0."""
     product *= float64(factor)
     product = MAX_E_VALUE if product > MAX_E_VALUE else product
     return product if product >= 0 else 0.0
@@ -160,7 +160,7 @@ def observe(
     """Multiply one sample's scores into `products`, and return the e-value against hypothesis h.
 
     Args:
-        rows: Those of `ratios` that hold h's marginal, h's conditional, and the other marginal.
+        rows: The rows of `ratios` for h's marginal, h's conditional, and the other marginal.
         scales: What each of those rows is to be multiplied by.
         index: The episode, h, and the sample's position.
     """
@@ -206,7 +206,7 @@ def observe(
 def _write_ratios(
     tables: FrozenTables, row: int, logits: NDArray[Any], at: int, out: NDArray[Any], module: int
 ) -> Any:
-    """Divide the softmax of `logits[at]` by a frozen row. Returns the scale of `out[module]`."""
+    """Divide the softmax of `logits[at]` by a frozen row. Return the scale of `out[module]`."""
     entries = range(0, out.shape[1], WIDTH)
     tops = splat(-np.inf)
     for j in entries:

@@ -1,1 +1,1 @@
-"""Kernels that draw random numbers, tables and episodes."""
+"""These kernels draw random numbers, tables and episodes."""

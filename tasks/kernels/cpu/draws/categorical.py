@@ -1,4 +1,4 @@
-"""Episodes of a categorical pair, in O(T) each.
+"""Draws the episodes of a categorical pair, in O(T) time each.
 
 T draws from a fresh Dirichlet-categorical distribution are a Pólya urn: with n earlier draws and a
 total concentration c, a draw repeats an earlier one with probability n / (n + c), and is uniform
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
 from metatransfer.tasks.kernels.cpu.draws.philox import integer_below, philox, philox_lanes
-from metatransfer.tasks.kernels.cpu.vectors.dense import padded
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     aligned,
     as_uint32,
@@ -23,6 +22,7 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
     if_equal,
     if_less,
     minimum,
+    padded,
     store,
     write,
     zeros_like,
@@ -36,19 +36,19 @@ from metatransfer.tasks.kernels.cpu.vectors.simd_wide import (
 )
 
 SAMPLES, TARGET = 0, 1
-"""Philox's `purpose` counter for the two kinds of draw in an episode."""
+"""These values of Philox's `purpose` counter keep an episode's two kinds of draw apart."""
 NONE, CAUSE, EFFECT, EITHER = range(4)
-_BLOCK_SAMPLES = 640
+_BLOCK_SAMPLES = 640  # chosen by hand
 
 
 class _Block(NamedTuple):
-    """Some episodes, one after the other. Arrays are [samples], padded to whole vectors.
+    """Holds a few episodes, one after the other. Arrays are [samples], padded to whole vectors.
 
     Attributes:
-        words: [4, samples]. Philox's, two for the cause and two for the effect.
+        words: [4, samples]. The random words, two for the cause and two for the effect.
         positions, episodes: Each sample's place in its episode, and that episode's in the block.
-        targets: The variable that its episode intervenes on.
-        sources: The sample whose value it repeats, which may be itself.
+        targets: The variable that each sample's episode intervenes on.
+        sources: The sample whose value each one repeats, which may be itself.
     """
 
     words: NDArray[Any]
@@ -70,7 +70,7 @@ def sample(
     hard: bool,
     cause: int,
 ) -> NDArray[np.int32]:
-    """Samples [episodes, 2, T], with the cause at position `cause`.
+    """Draw samples [episodes, 2, T], with the cause at position `cause`.
 
     `alias` holds the cause's marginal in row 0 and the effect given a in row 1 + a. `mass` is the
     total concentration of a conditional's row; a marginal's is N.
@@ -80,13 +80,13 @@ def sample(
     in_block = max(1, min(len(episodes), _BLOCK_SAMPLES // length))
     block = _block(in_block, length, threading.get_ident())
     model = alias.ravel(), mass, intervention, hard, cause
-    _fill(key, episodes.start, len(episodes), in_block, length, *model, rows, out, *block)
+    _fill(key, episodes.start, len(episodes), in_block, length, *model, rows, out, block)
     return out[:count].view(np.int32).reshape(-1, 2, length)
 
 
 @lru_cache(maxsize=1)
 def _block(episodes: int, length: int, thread: int) -> _Block:
-    """It is reused, so each thread has its own."""
+    """Return the buffers of a block. They are reused, so each thread has its own."""
     size = padded(episodes * length, LANES) + LANES
     block = _Block(aligned((4, size), np.uint32), *aligned((6, size), np.uint32))
     block.episodes[:], block.positions[:] = np.divmod(np.arange(size), length)
@@ -95,7 +95,7 @@ def _block(episodes: int, length: int, thread: int) -> _Block:
 
 @inline
 def hits_effect(key: tuple[int, int], episode: Any) -> Any:
-    """Whether `intervention: either` picks the effect in `episode`."""
+    """Return whether `intervention: either` picks the effect in `episode`."""
     return (philox(key, episode * 0, episode, TARGET, 0)[0] & 1) == 1
 
 
@@ -179,15 +179,9 @@ def _fill(
     cause: int,
     rows: NDArray[Any],
     out: NDArray[Any],
-    words: NDArray[Any],
-    positions: NDArray[Any],
-    episodes: NDArray[Any],
-    targets: NDArray[Any],
-    sources: NDArray[Any],
-    causes: NDArray[Any],
-    effects: NDArray[Any],
+    block: _Block,
 ) -> None:
-    block = _Block(words, positions, episodes, targets, sources, causes, effects)
+    words, positions, episodes, targets, sources, causes, effects = block
     size = rows.shape[1]
     variables = (effects, causes) if cause else (causes, effects)
     targets[:] = intervention

@@ -1,4 +1,4 @@
-"""Random probability tables, and the alias tables that sample from them."""
+"""Draws random probability tables, and builds the alias tables that sample from them."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from metatransfer.tasks.kernels.cpu.draws.philox import philox, to_uniform
 
 @inline
 def _log_gamma(key: tuple[int, int], row: int, column: int, shape: float) -> float:
-    """The logarithm of a Gamma(shape) draw, which stays finite for tiny shapes.
+    """Return the logarithm of a Gamma(shape) draw, which stays finite for tiny shapes.
 
     Gamma(shape) is Gamma(shape + 1) times U^(1/shape). The first factor is drawn by Marsaglia and
     Tsang's rejection method, with the attempt as part of Philox's counter.
@@ -43,10 +43,10 @@ def fill_log_gamma(
 
 @kernel
 def fill_alias(mass: NDArray[Any], stack: NDArray[Any], out: NDArray[Any]) -> None:
-    """Walker's alias tables.
+    """Build the tables of Walker's alias method, which draws a category in constant time.
 
     Args:
-        mass: [rows, N] probabilities times N. Overwritten.
+        mass: [rows, N] probabilities times N. They are overwritten.
         stack: [N] scratch. Columns of mass below 1 are stacked from its start, others from its end.
         out: uint32 [rows, N, 2]. A word below `out[r, j, 0]` keeps column j; any other gives
             column `out[r, j, 1]`.

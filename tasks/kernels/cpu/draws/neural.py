@@ -1,4 +1,4 @@
-"""Categorical draws through networks with one ReLU layer, by inverting cumulative probabilities."""
+"""Draws categories from networks with one ReLU layer, by inverting cumulative probabilities."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ HIDDEN = 8
 
 @inline
 def _inverse_cdf(cumulative: NDArray[Any], uniform: float) -> int:
-    """The first category whose cumulative weight reaches the fraction `uniform` of the total."""
+    """Return the first category whose cumulative weight reaches `uniform` times the total."""
     threshold = uniform * cumulative[-1]
     category = 0
     for j in range(len(cumulative) - 1):
@@ -57,7 +57,7 @@ def fill_variable(
     cumulative: NDArray[Any],
     out: NDArray[Any],
 ) -> None:
-    """Fill [episodes, T] with one variable.
+    """Draw one variable's values into `out` [episodes, T].
 
     Args:
         trained: Cumulative probabilities, with a row for each value of `parents`.

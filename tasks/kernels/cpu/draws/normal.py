@@ -1,4 +1,4 @@
-"""Box and Muller's transform on vectors of float64, with series in place of library calls."""
+"""Draws normals by Box and Muller's transform on SIMD vectors, with series for log, sin and cos."""
 
 import math
 from functools import lru_cache
@@ -24,17 +24,17 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
 from metatransfer.tasks.kernels.cpu.vectors.simd_wide import LANES, read_twice
 
 _COUNTERS = 2 * LANES
-_BLOCK_COUNTERS = 2048
+_BLOCK_COUNTERS = 2048  # chosen by hand
 _LOG = tuple(2 / odd for odd in range(19, 0, -2))
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, -1, -1))
 _ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))
 _BIAS = 64
-"""Keeps a binary exponent above 0."""
+"""Adding this keeps a binary exponent above 0."""
 
 
 def normals(key: tuple[int, int], episodes: range, size: int, purpose: int) -> NDArray[np.float64]:
-    """[episodes, size]. Each of Philox's counters gives four."""
+    """Draw standard normals [episodes, size]. Each of Philox's counters gives four."""
     counters = math.ceil(size / 4)
     in_block = max(1, min(len(episodes), _BLOCK_COUNTERS // counters))
     count = 4 * counters * len(episodes)
@@ -46,7 +46,7 @@ def normals(key: tuple[int, int], episodes: range, size: int, purpose: int) -> N
 
 @lru_cache(maxsize=4)
 def _counters(episodes: int, size: int) -> tuple[NDArray[Any], ...]:
-    """The episode and the index of each in a block, and of a vector more."""
+    """Return the episode and the index of each counter in a block, and in one vector beyond it."""
     return np.divmod(np.arange(episodes * size + _COUNTERS, dtype=np.uint32), size)
 
 
@@ -60,7 +60,7 @@ def _horner(terms: tuple[float, ...], x: Any) -> Any:
 
 @inline
 def _normal_pair(first: Any, second: Any) -> Any:
-    """Two standard normals from two 32-bit words, which set the radius and the angle."""
+    """Make two standard normals from two 32-bit words, which set the radius and the angle."""
     uniform = (as_float64(as_uint32(first)) + 0.5) * 2.0**-32
     # It is 2^power · m, with m within a factor of √2 of 1, where the series of log m is short.
     bits = bits_of(uniform) + (_BIAS << 52)

@@ -1,4 +1,4 @@
-"""Philox4x32-10 (Salmon et al. 2011), the one generator behind every random draw."""
+"""Implements Philox4x32-10 (Salmon et al. 2011), the one generator behind every random draw."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _LOW_32_BITS = 0xFFFFFFFF
 
 @inline
 def philox(key: tuple[int, int], c0: Any, c1: Any, c2: Any, c3: Any) -> tuple[Any, Any, Any, Any]:
-    """Four 32-bit words for a counter of four.
+    """Return four random 32-bit words, which depend only on the key and the four counters.
 
     The same code serves Python integers, int64 arrays, int64 tensors, Numba and its vectors: a
     product may wrap into the sign bit, which the masks remove.
@@ -29,19 +29,19 @@ def philox(key: tuple[int, int], c0: Any, c1: Any, c2: Any, c3: Any) -> tuple[An
 
 @inline
 def integer_below(word: Any, bound: Any) -> Any:
-    """A uniform integer in [0, bound)."""
+    """Turn a random word into a uniform integer in [0, bound)."""
     return (word * bound) >> 32
 
 
 @inline
 def to_uniform(word: Any) -> Any:
-    """A uniform number strictly inside (0, 1)."""
+    """Turn a random word into a uniform number strictly inside (0, 1)."""
     return (word + 0.5) * 2.0**-32
 
 
 @inline
 def philox_lanes(key: tuple[int, int], indices: Any, episodes: Any, purpose: int) -> Any:
-    """Four vectors of words in uint64, for `indices` and `episodes` in uint32."""
+    """Return four uint64 vectors of random words, for uint32 vectors `indices` and `episodes`."""
     c0, c1 = as_uint64(indices), as_uint64(episodes)
     return philox(key, c0, c1, zeros_like(c0) + purpose, zeros_like(c0))
 

@@ -1,1 +1,1 @@
-"""Kernels for the neural learners of graphs."""
+"""These kernels serve the neural learners of graphs."""

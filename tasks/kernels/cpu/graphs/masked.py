@@ -1,4 +1,4 @@
-"""Masked MLPs, a node at a time and a tile of eight samples at a time.
+"""Scores and fits masked MLPs, one node and one tile of eight samples at a time.
 
 A node has K slots for inputs, and `sources` [K, d] has the variable in each. Its weights are a
 matrix of K + 1 blocks of N rows, each row as wide as the hidden layer. Row v of a slot's block is
@@ -15,10 +15,10 @@ from numba import float32, uint64
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
-from metatransfer.tasks.kernels.cpu.networks import optimizers
-from metatransfer.tasks.kernels.cpu.networks.optimizer_step import Width, ascend
+from metatransfer.tasks.kernels.cpu.networks.optimizers import ADAM, SGD, Step, ascend
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
+    Width,
     aligned,
     exp2_of_negative,
     fma,
@@ -40,11 +40,11 @@ TILE = WIDTH
 _LOG2E = math.log2(math.e)
 _PARTIAL_WIDTH = width_of(TILE * WIDTH)
 COUNTED, _TOP, _NORMALISER = range(3)
-"""The rows of `MaskedMLPScratch.stats`."""
+"""These are the rows of `MaskedMLPScratch.stats`."""
 
 
 class MaskedMLPScratch(NamedTuple):
-    """The buffers that `score` and `fit` reuse for every node.
+    """Holds the buffers that `score` and `fit` reuse for every node.
 
     Attributes:
         blocks: The slots in use, then the bias and the output layer.
@@ -55,7 +55,7 @@ class MaskedMLPScratch(NamedTuple):
         stats: [3, tile]. Whether each sample counts, its largest logit, and its normaliser.
         partial: [N, tile · 8]. Eight partial sums of each logit.
         errors: [N, tile]. The logits, then their softmax, then their gradient.
-        gradient: Of one node's weights. All zeros between steps.
+        gradient: The gradient of one node's weights. It is all zeros between steps.
         adapted, mean, square: The copy of those weights that `score` adapts, and its moments.
     """
 
@@ -75,6 +75,7 @@ class MaskedMLPScratch(NamedTuple):
 
 
 def make_scratch(slots: int, size: int, hidden: int) -> MaskedMLPScratch:
+    """Allocate the buffers for nodes with this many input slots, values and hidden units."""
     shapes = [(3, TILE), (TILE, hidden), (size, TILE * WIDTH), (size, TILE)]
     shapes += [((slots + 1) * size, hidden)] * 4
     return MaskedMLPScratch(
@@ -116,7 +117,7 @@ def forward(
     inputs: int,
     scratch: MaskedMLPScratch,
 ) -> float:
-    """The log-likelihood of the tile. Leaves the unnormalised softmax in `errors`."""
+    """Return the tile's log-likelihood, and leave the unnormalised softmax in `errors`."""
     size, errors, stats = len(scratch.errors), scratch.errors, scratch.stats
     output = len(weights) - size
     for index in range(inputs):
@@ -210,7 +211,7 @@ def backward(
 def used_rows(
     block: int, node: int, sources: NDArray[Any], states: NDArray[Any], size: int
 ) -> range:
-    """The rows of a block that are in use."""
+    """Return the rows of a block of weights that are in use."""
     used = states[node]
     if block < len(sources):
         used = 1 if sources[block, node] == node else states[sources[block, node]]
@@ -219,7 +220,7 @@ def used_rows(
 
 @inline
 def _first_duplicate(masks: NDArray[Any], graph: int, node: int, hashes: NDArray[Any]) -> int:
-    """The first graph that gives `node` the same inputs as `graph` does."""
+    """Return the first graph that gives `node` the same inputs as `graph` does."""
     hashes[graph] = 0
     for slot in range(masks.shape[1]):
         hashes[graph] = hashes[graph] * 3 + masks[graph, slot, node]
@@ -251,7 +252,7 @@ def score(
     """Fill [graphs, `nodes`] with the online log-likelihood of `samples` [T, d] under each mask.
 
     Args:
-        rule: The inner optimiser, its learning rate, and the samples in a step.
+        rule: A `StepRule`, or its three fields.
         hashes: int64 [d, graphs] scratch.
     """
     optimizer, lr, batch = rule
@@ -259,7 +260,7 @@ def score(
     adapting = lr > 0 and batch < length
     batch = batch if adapting else length
     # A step of SGD on a single tile goes straight to the weights.
-    in_place = optimizer == optimizers.SGD and batch <= TILE
+    in_place = optimizer == SGD and batch <= TILE
     rate, moved = (
         (float32(lr / batch), scratch.adapted) if in_place else (float32(1), scratch.gradient)
     )
@@ -270,42 +271,30 @@ def score(
                 out[graph, node] = out[duplicate, node]
                 continue
             inputs = select_inputs(masks[graph], sources, node, scratch)
-            node_weights = weights[node]
+            current, used = weights[node], states[node]
             log_likelihood = 0.0
             if adapting:
                 for index in range(inputs + 2):
                     for row in used_rows(scratch.blocks[index], node, sources, states, size):
-                        value = load_row(node_weights, row, width)
+                        value = load_row(current, row, width)
                         store_row(scratch.adapted, row, value)
-                        if optimizer != optimizers.SGD:
+                        if optimizer != SGD:
                             store_row(scratch.mean, row, zeros_like(value))
                             store_row(scratch.square, row, zeros_like(value))
-                node_weights = scratch.adapted
+                current = scratch.adapted
             for start in range(0, length, batch):
                 end = min(start + batch, length)
                 for tile in range(start, end, TILE):
                     for s in range(TILE):
                         scratch.rows[s] = min(tile + s, end - 1)
                         scratch.stats[COUNTED, s] = tile + s < end
-                    log_likelihood += forward(
-                        node_weights, width, samples, node, states[node], inputs, scratch
-                    )
+                    log_likelihood += forward(current, width, samples, node, used, inputs, scratch)
                     if end < length:
-                        backward(
-                            node_weights,
-                            width,
-                            samples,
-                            node,
-                            states[node],
-                            inputs,
-                            rate,
-                            moved,
-                            scratch,
-                        )
+                        backward(current, width, samples, node, used, inputs, rate, moved, scratch)
                 if end == length or in_place:
                     continue
-                step = (optimizer, lr, 0.0, batch, end // batch)
-                state = node_weights, scratch.mean, scratch.square
+                step = Step(optimizer, lr, 0.0, batch, end // batch)
+                state = current, scratch.mean, scratch.square
                 for index in range(inputs + 2):
                     rows = used_rows(scratch.blocks[index], node, sources, states, size)
                     ascend(state, scratch.gradient, width, rows, step)
@@ -328,21 +317,23 @@ def fit(
     nodes: NDArray[Any],
     scratch: MaskedMLPScratch,
 ) -> None:
-    """Adam steps on the `nodes`' (weights, mean, square). A block moves only if a step uses it.
+    """Take Adam steps on the `nodes`' weights. A block moves only in the steps that use it.
 
     Args:
+        state: The weights, and the running mean and mean square of their gradient.
         counts: [d, K + 1] steps that each block has taken.
         samples: [steps, batch, d], where the batch is a whole number of tiles.
         intervened: [steps, batch]. The node that must not learn from a sample, or -1.
         masks: [steps, graphs, K, d]. The graphs share out the tiles of a batch.
         block_decay_steps: A block's rate is divided by sqrt(1 + its steps / this).
     """
-    batch, size = samples.shape[1], len(scratch.errors)
+    batch, size, one = samples.shape[1], len(scratch.errors), float32(1)
+    all_weights, means, squares = state
     for node in nodes:
-        weights = state[0][node]
-        node_state = weights, state[1][node], state[2][node]
+        weights, used = all_weights[node], states[node]
+        node_state = weights, means[node], squares[node]
         for step in range(len(samples)):
-            graph, inputs = -1, 0
+            graph, inputs, rows = -1, 0, samples[step]
             for tile in range(0, batch, TILE):
                 if graph != tile * masks.shape[1] // batch:
                     graph = tile * masks.shape[1] // batch
@@ -352,23 +343,13 @@ def fit(
                 for s in range(TILE):
                     scratch.rows[s] = tile + s
                     scratch.stats[COUNTED, s] = intervened[step, tile + s] != node
-                forward(weights, width, samples[step], node, states[node], inputs, scratch)
-                backward(
-                    weights,
-                    width,
-                    samples[step],
-                    node,
-                    states[node],
-                    inputs,
-                    float32(1),
-                    scratch.gradient,
-                    scratch,
-                )
+                forward(weights, width, rows, node, used, inputs, scratch)
+                backward(weights, width, rows, node, used, inputs, one, scratch.gradient, scratch)
             for block in range(len(sources) + 1):
                 if scratch.touched[block]:
                     scratch.touched[block] = 0
                     counts[node, block] += 1
                     lr = lrs[step] / math.sqrt(1 + counts[node, block] / block_decay_steps)
-                    rule = (optimizers.ADAM, lr, decay, batch, counts[node, block])
-                    rows = used_rows(block, node, sources, states, size)
-                    ascend(node_state, scratch.gradient, width, rows, rule)
+                    adam = Step(ADAM, lr, decay, batch, counts[node, block])
+                    moved = used_rows(block, node, sources, states, size)
+                    ascend(node_state, scratch.gradient, width, moved, adam)

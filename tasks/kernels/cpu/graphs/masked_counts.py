@@ -1,4 +1,4 @@
-"""`masked.fit` and `masked.score` for few variables with few states, whose rows repeat.
+"""Does the work of `masked` faster for few variables with few values, whose rows repeat.
 
 A row is known by its code, which is its place among all possible rows. A node sees only itself and
 its inputs, so rows that agree on those are passed through it once, with their count as a weight.
@@ -20,8 +20,8 @@ from metatransfer.tasks.kernels.cpu.graphs.masked import (
     select_inputs,
     used_rows,
 )
-from metatransfer.tasks.kernels.cpu.networks import optimizers
-from metatransfer.tasks.kernels.cpu.networks.optimizer_step import Width, ascend
+from metatransfer.tasks.kernels.cpu.networks.optimizers import ADAM, Step, ascend
+from metatransfer.tasks.kernels.cpu.vectors.simd import Width
 
 
 @kernel
@@ -39,18 +39,18 @@ def fit(
     work: NDArray[Any],
     scratch: MaskedMLPScratch,
 ) -> None:
-    """Adam steps on all nodes, with one mask a step.
+    """Take Adam steps on all nodes, with one mask for each step.
 
     Args:
         tables: All possible rows [codes, d], and for each subset of the variables [2^d, codes] the
             code that a row has once the others are set to 0.
         observed: The codes of the rows to draw from.
-        draws: [steps, batch] uniforms, which choose among those.
+        draws: [steps, batch] uniforms, which choose among the observed rows.
         masks: [steps, d, d].
         rule: The learning rate and the weight decay.
         work: int64 [4, codes + 1], all 0 in its first two rows.
     """
-    rows, projections = tables
+    (all_weights, means, squares), (rows, projections) = state, tables
     (lr, decay), size, batch = rule, len(scratch.errors), draws.shape[1]
     counts, node_counts, present, node_present = work[0], work[1], work[2], work[3]
     for step in range(len(draws)):
@@ -71,7 +71,7 @@ def fit(
                 node_present[uint64(seen)] = code
                 seen += node_counts[code] == 0
                 node_counts[code] += counts[uint64(present[index])]
-            weights = state[0][node]
+            weights = all_weights[node]
             for tile in range(0, seen, TILE):
                 for s in range(TILE):
                     code = uint64(node_present[min(tile + s, seen - 1)])
@@ -80,11 +80,11 @@ def fit(
                 forward(weights, width, rows, node, states[node], inputs, scratch)
                 gradient, one = scratch.gradient, float32(1)
                 backward(weights, width, rows, node, states[node], inputs, one, gradient, scratch)
-            node_state = weights, state[1][node], state[2][node]
+            node_state = weights, means[node], squares[node]
             for index in range(inputs + 2):
                 block = scratch.blocks[index]
                 steps_taken[node, block] += 1
-                adam = optimizers.ADAM, lr, decay, batch, steps_taken[node, block]
+                adam = Step(ADAM, lr, decay, batch, steps_taken[node, block])
                 moved = used_rows(block, node, sources, states, size)
                 ascend(node_state, scratch.gradient, width, moved, adam)
         for index in range(distinct):

@@ -1,4 +1,4 @@
-"""Samples of masked MLPs along an acyclic graph, under an intervention on each node in turn."""
+"""Samples masked MLPs along an acyclic graph, under an intervention on each node in turn."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from metatransfer.tasks.kernels.cpu.graphs.masked import (
     forward,
     select_inputs,
 )
-from metatransfer.tasks.kernels.cpu.networks.optimizer_step import Width
+from metatransfer.tasks.kernels.cpu.vectors.simd import Width
 
 
 @inline

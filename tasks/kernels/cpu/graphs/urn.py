@@ -1,4 +1,4 @@
-"""The likelihood of samples under a table that has just been drawn: a Pólya urn for each row."""
+"""Scores samples under a table that has just been redrawn, with a Pólya urn for each row."""
 
 import math
 from typing import Any

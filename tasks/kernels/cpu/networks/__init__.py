@@ -1,1 +1,1 @@
-"""Kernels that pretrain and adapt networks, mixtures and linear models."""
+"""These kernels pretrain and adapt networks, mixtures and linear models."""

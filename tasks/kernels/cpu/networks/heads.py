@@ -1,4 +1,4 @@
-"""A network's activations and output heads, on one SIMD vector.
+"""Computes a network's activations and output heads on one SIMD vector.
 
 Unit k of a layer is at `at + k · stride` in a flat array. A head returns the log-likelihood, and
 overwrites its inputs with their gradient.
@@ -27,30 +27,30 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
 _LOG2E, _LN2 = math.log2(math.e), math.log(2)
 _NEGLIGIBLE = -40.0
 _MIN_LOG_STD = -40 * _LN2
-"""Below this `exp2` is clamped. A mixture that narrow has blown up."""
+"""`exp2` is clamped below this log deviation. A mixture that narrow has diverged."""
 
 
 @inline
 def activate(x: Any, is_tanh: bool) -> Any:
-    """tanh if `is_tanh`, and else ReLU."""
+    """Apply tanh if `is_tanh`, and otherwise ReLU."""
     return 1.0 - 2.0 / (exp2(x * (2 * _LOG2E)) + 1.0) if is_tanh else maximum(0.0, x)
 
 
 @inline
 def activation_gradient(activation: Any, is_tanh: bool) -> Any:
-    """The derivative of `activate`, from its output."""
+    """Return the derivative of `activate`, given its output."""
     return 1.0 - activation * activation if is_tanh else if_positive(activation, 1.0, 0.0)
 
 
 @inline
 def shifted_exp(x: Any, top: Any) -> Any:
-    """exp(x - top), cut off so that its products stay normal numbers."""
+    """Return exp(x - top), cut off so that its products do not become subnormal."""
     return exp2_of_negative(maximum(x - top, _NEGLIGIBLE) * _LOG2E)
 
 
 @inline
 def softmax(units: NDArray[Any], at: int, stride: int, count: int, weight: Any) -> Any:
-    """Overwrite `count` logits with -`weight` times their softmax. Returns their log-normaliser."""
+    """Overwrite `count` logits with -`weight` times their softmax. Return their log-normaliser."""
     indices = range(at, at + count * stride, stride)
     top, mass = splat(-np.inf), splat(0)
     for index in indices:
@@ -69,9 +69,10 @@ def softmax(units: NDArray[Any], at: int, stride: int, count: int, weight: Any) 
 def mixture_head(
     units: NDArray[Any], at: int, stride: int, count: int, value: Any, log_joints: NDArray[Any]
 ) -> Any:
-    """The log-density of `value`, given the logits, means and log deviations of `count` Gaussians.
+    """Return the log-density of `value`, from the logits, means and log deviations of a mixture.
 
-    `log_joints` is scratch. A lane with a non-finite term gets NaN as its result and gradient.
+    The mixture has `count` Gaussians, and `log_joints` is scratch. A lane with a non-finite term
+    gets NaN as its result and gradient.
     """
     block = count * stride
     nan_or_zero = splat(0)

@@ -1,7 +1,7 @@
-"""Equation 3 for a linear Gaussian module under SGD on single samples, an episode in each lane.
+"""Computes equation 3 for a linear Gaussian module under SGD, with an episode in each lane.
 
-With the residual r, w = L⁻¹ r and v = L⁻ᵀ w, the gradients are v for the bias, v xᵀ for the weights
-W, and the lower triangle of v wᵀ - 1 / diag L for the factor L.
+A step takes one sample. With the residual r, w = L⁻¹ r and v = L⁻ᵀ w, the gradients are v for
+the bias, v xᵀ for the weights W, and the lower triangle of v wᵀ - 1 / diag L for the factor L.
 
 Apart from the diagonal these are of rank one, so the steps are kept as their vectors v, w and x.
 All lanes then read the same pretrained matrices. Only in a long episode does each lane have its
@@ -18,7 +18,6 @@ from numba import uint64
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
-from metatransfer.tasks.kernels.cpu.vectors.dense import padded
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
     aligned,
@@ -28,26 +27,29 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
     fma,
     from_bits,
     load,
+    padded,
     splat,
     store,
 )
 
-_BLOCK = 32
+_BLOCK = 32  # chosen by hand
 _ROWS = 8
-"""So many rows of a matrix are multiplied at once, with their sums in registers."""
+"""This many rows of a matrix are multiplied at once, with their sums in registers."""
 _MANTISSA, _EXPONENT, _BIAS = 2**52 - 1, 2**11 - 1, 1023
-"""Of the bits of a float64."""
+"""These masks and this bias take a float64 apart."""
+_SQUARES, _PRODUCT, _POWER = range(3)
+"""These are the rows of `_LinearScratch.totals`."""
 
 
-class _Scratch(NamedTuple):
-    """Each array has a column for each lane. Its rows are, in a block of samples:
+class _LinearScratch(NamedTuple):
+    """Holds the state within a block of samples. Each array has a column for each lane.
 
     Attributes:
-        inputs: [samples, k]. x, which ends with a 1 for the bias.
+        inputs: [samples, k]. The inputs x, which end with a 1 for the bias.
         whites, moves: [d, samples]. w, and v times the learning rate.
         solution: [d], padded. The vector that is being solved for.
         sums: [samples]. A running sum for each earlier step.
-        diagonal: [d]. That of L.
+        diagonal: [d]. The diagonal of L.
         totals: The sum of the squares of w, and the determinants' product as mantissa and exponent.
     """
 
@@ -61,7 +63,7 @@ class _Scratch(NamedTuple):
 
 
 def pack(bias: NDArray[Any], factor: NDArray[Any], weights: Any = None) -> NDArray[np.float64]:
-    """Three matrices, flat and by columns, which are padded to whole blocks of `_ROWS`.
+    """Lay out a module's three matrices in a flat array, by columns padded to blocks of `_ROWS`.
 
     They are L, then Lᵀ with both axes reversed, then W with the bias as its last column.
     """
@@ -73,7 +75,7 @@ def pack(bias: NDArray[Any], factor: NDArray[Any], weights: Any = None) -> NDArr
 def likelihoods(
     pretrained: NDArray[Any], parents: NDArray[Any], children: NDArray[Any], lr: float
 ) -> NDArray[np.float64]:
-    """Each episode's online log-likelihood, for values [episodes, T, d]."""
+    """Return each episode's online log-likelihood, for values [episodes, T, d]."""
     episodes, length, size = children.shape
     model = aligned((len(pretrained), WIDTH), float) if lr and length > _BLOCK else pretrained
     out, scratch = np.empty(episodes), _scratch(size, threading.get_ident())
@@ -82,15 +84,15 @@ def likelihoods(
 
 
 @lru_cache(maxsize=1)
-def _scratch(size: int, thread: int) -> _Scratch:
-    """It is reused, so each thread has its own."""
+def _scratch(size: int, thread: int) -> _LinearScratch:
+    """Return the buffers for d = `size`. They are reused, so each thread has its own."""
     rows = _BLOCK * (size + 1), _BLOCK * size, _BLOCK * size, padded(size, _ROWS), _BLOCK, size, 3
-    return _Scratch(*(aligned((count, WIDTH), float) for count in rows))
+    return _LinearScratch(*(aligned((count, WIDTH), float) for count in rows))
 
 
 @inline
 def _entry(array: NDArray[Any], row: int) -> Any:
-    """A number that all lanes share, or a vector."""
+    """Read a number that all lanes share from a flat array, or a vector from a matrix."""
     if array.ndim == 1:
         return array[uint64(row)]
     return load(array, row, 0)
@@ -98,7 +100,7 @@ def _entry(array: NDArray[Any], row: int) -> Any:
 
 @inline
 def _dot(a: NDArray[Any], a_start: int, b: NDArray[Any], b_start: int, count: int) -> Any:
-    """Four sums hide the additions' latency."""
+    """Return the dot product of `count` entries. Four sums hide the additions' latency."""
     s0 = s1 = s2 = s3 = as_float64(splat(0))
     rest = count % 4
     for k in range(rest):
@@ -115,7 +117,7 @@ def _dot(a: NDArray[Any], a_start: int, b: NDArray[Any], b_start: int, count: in
 def _subtract_products(
     model: NDArray[Any], column: int, row: int, vector: NDArray[Any], count: int, out: NDArray[Any]
 ) -> None:
-    """From `_ROWS` entries of `out`, subtract `count` columns of the model times the `vector`."""
+    """Subtract `count` columns of the model times the `vector` from `_ROWS` entries of `out`."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = as_float64(splat(0))
     for k in range(count):
         at, x = (column + k) * len(out) + row, _entry(vector, k)
@@ -129,8 +131,8 @@ def _subtract_products(
 
 
 @inline
-def _solve(model: NDArray[Any], is_transposed: bool, steps: int, scratch: _Scratch) -> None:
-    """Multiply `solution` by L⁻¹ after so many steps, or a reversed `solution` by L⁻ᵀ."""
+def _solve(model: NDArray[Any], is_transposed: bool, steps: int, scratch: _LinearScratch) -> None:
+    """Multiply `solution` by L⁻¹, or a reversed `solution` by L⁻ᵀ, where L has taken `steps`."""
     _, whites, moves, solution, sums, diagonal, _ = scratch
     size, first_column = len(diagonal), is_transposed * len(diagonal)
     outer, inner = (whites, moves) if is_transposed else (moves, whites)
@@ -154,7 +156,7 @@ def _solve(model: NDArray[Any], is_transposed: bool, steps: int, scratch: _Scrat
 
 
 @inline
-def _score(model: NDArray[Any], inputs: int, steps: int, scratch: _Scratch) -> None:
+def _score(model: NDArray[Any], inputs: int, steps: int, scratch: _LinearScratch) -> None:
     """Turn the sample in `solution` into w, and add to the `totals`."""
     x, whites, moves, solution, sums, diagonal, totals = scratch
     size = len(diagonal)
@@ -165,19 +167,19 @@ def _score(model: NDArray[Any], inputs: int, steps: int, scratch: _Scratch) -> N
     for i in range(size if steps else 0):
         store(solution, i, 0, _entry(solution, i) - _dot(moves, i * _BLOCK, sums, 0, steps))
     _solve(model, False, steps, scratch)
-    store(totals, 0, 0, _entry(totals, 0) + _dot(solution, 0, solution, 0, size))
-    mantissa, exponent = _entry(totals, 1), _entry(totals, 2)
+    store(totals, _SQUARES, 0, _entry(totals, _SQUARES) + _dot(solution, 0, solution, 0, size))
+    mantissa, exponent = _entry(totals, _PRODUCT), _entry(totals, _POWER)
     for i in range(size):
         store(whites, i * _BLOCK + steps, 0, _entry(solution, i))
         bits = bits_of(mantissa * _entry(diagonal, i))
         exponent = exponent + (as_float64(as_uint32(bits >> 52 & _EXPONENT)) - _BIAS)
         mantissa = from_bits((bits & _MANTISSA) + (_BIAS << 52))
-    store(totals, 1, 0, mantissa)
-    store(totals, 2, 0, exponent)
+    store(totals, _PRODUCT, 0, mantissa)
+    store(totals, _POWER, 0, exponent)
 
 
 @inline
-def _step(model: NDArray[Any], slot: int, lr: float, scratch: _Scratch) -> None:
+def _step(model: NDArray[Any], slot: int, lr: float, scratch: _LinearScratch) -> None:
     _, whites, moves, solution, _, diagonal, _ = scratch
     size = len(diagonal)
     for i in range(size):
@@ -190,7 +192,7 @@ def _step(model: NDArray[Any], slot: int, lr: float, scratch: _Scratch) -> None:
 
 
 @inline
-def _add_block(model: NDArray[Any], inputs: int, scratch: _Scratch) -> None:
+def _add_block(model: NDArray[Any], inputs: int, scratch: _LinearScratch) -> None:
     """Add a whole block of steps to each lane's own matrices."""
     x, whites, moves, solution, sums, diagonal, _ = scratch
     size, height = len(diagonal), len(solution)
@@ -216,7 +218,7 @@ def _fill_likelihoods(
     parents: NDArray[Any],
     children: NDArray[Any],
     lr: float,
-    scratch: _Scratch,
+    scratch: _LinearScratch,
     out: NDArray[Any],
 ) -> None:
     episodes, length, size = children.shape
@@ -228,7 +230,7 @@ def _fill_likelihoods(
                 store(model, index, 0, one * pretrained[index])
         for i in range(size):
             store(diagonal, i, 0, one * pretrained[i * len(solution) + i])
-        totals[0], totals[1], totals[2] = 0, 1, 0
+        totals[_SQUARES], totals[_PRODUCT], totals[_POWER] = 0, 1, 0
         for t in range(length):
             slot = t % _BLOCK if lr else 0
             for lane in range(WIDTH):
@@ -244,6 +246,6 @@ def _fill_likelihoods(
                 if model.ndim == 2 and slot + 1 == _BLOCK:
                     _add_block(model, inputs, scratch)
         for lane in range(min(WIDTH, episodes - first)):
-            log_determinants = math.log(totals[1, lane]) + math.log(2) * totals[2, lane]
-            deviance = totals[0, lane] + length * size * math.log(math.tau)
+            log_determinants = math.log(totals[_PRODUCT, lane]) + math.log(2) * totals[_POWER, lane]
+            deviance = totals[_SQUARES, lane] + length * size * math.log(math.tau)
             out[first + lane] = -deviance / 2 - log_determinants

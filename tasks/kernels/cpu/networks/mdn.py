@@ -1,4 +1,4 @@
-"""Equation 3 for a mixture density network. Each lane has an episode and its own weights."""
+"""Computes equation 3 for a mixture density network. Each lane has an episode and its weights."""
 
 from typing import Any, NamedTuple
 
@@ -7,13 +7,7 @@ from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
 from metatransfer.tasks.kernels.cpu.networks import optimizers
-from metatransfer.tasks.kernels.cpu.networks.heads import (
-    activate,
-    activation_gradient,
-    mixture_head,
-)
-from metatransfer.tasks.kernels.cpu.networks.optimizer_step import ascend
-from metatransfer.tasks.kernels.cpu.vectors.dense import (
+from metatransfer.tasks.kernels.cpu.networks.dense import (
     BLOCK,
     COLUMNS,
     INPUTS,
@@ -23,6 +17,12 @@ from metatransfer.tasks.kernels.cpu.vectors.dense import (
     UNITS,
     DenseNetwork,
 )
+from metatransfer.tasks.kernels.cpu.networks.heads import (
+    activate,
+    activation_gradient,
+    mixture_head,
+)
+from metatransfer.tasks.kernels.cpu.networks.optimizers import GRADIENT, MEAN, WEIGHTS, StepRule
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
     add_to,
@@ -30,15 +30,18 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
     fma,
     read,
     splat,
+    width_of,
     write,
 )
 
+_ROW_WIDTH = width_of(WIDTH)
+
 
 class _MDNScratch(NamedTuple):
-    """The buffers of eight episodes. Every entry is a SIMD vector, and all but `state` are flat.
+    """Holds the buffers of eight episodes. Each entry is a vector, and all but `state` are flat.
 
     Attributes:
-        state: The weights, their gradient and two moments. The next two are views of it.
+        state: The weights, their gradient and two moments. `weights` and `gradient` view it.
         units, errors: The activations, and the gradient with respect to them.
         sample: The current parent and child.
     """
@@ -52,17 +55,14 @@ class _MDNScratch(NamedTuple):
     sample: NDArray[Any]
 
 
-def likelihoods(
-    network: DenseNetwork,
-    parents: NDArray[Any],
-    children: NDArray[Any],
-    rule: tuple[int, float, int],
+def mdn_likelihoods(
+    network: DenseNetwork, parents: NDArray[Any], children: NDArray[Any], rule: StepRule
 ) -> NDArray[np.float64]:
-    """Each episode's online log-likelihood. `rule` is (optimiser, learning rate, batch size)."""
+    """Return each episode's online log-likelihood, for values [episodes, T]."""
     state = aligned((4, len(network.weights), WIDTH))
     out = np.zeros(len(parents) + WIDTH)
     buffers = aligned((4, network.units * WIDTH))
-    scratch = _MDNScratch(state, state[0].ravel(), state[1].ravel(), *buffers)
+    scratch = _MDNScratch(state, state[WEIGHTS].ravel(), state[GRADIENT].ravel(), *buffers)
     parents, children = (np.ascontiguousarray(side, np.float32) for side in (parents, children))
     _fill_likelihoods(network.weights, network.layers, parents, children, rule, scratch, out)
     return out[: len(parents)]
@@ -70,7 +70,7 @@ def likelihoods(
 
 @inline
 def _forward(layers: NDArray[Any], scratch: _MDNScratch) -> Any:
-    """The sample's log-likelihood. Leaves the gradient by the outputs in their `units`."""
+    """Return the sample's log-likelihood, and overwrite the output `units` with their gradient."""
     weights, units = scratch.weights, scratch.units
     last = len(layers) - 1
     if layers[0, INPUTS]:
@@ -155,7 +155,7 @@ def _fill_likelihoods(
     layers: NDArray[Any],
     parents: NDArray[Any],
     children: NDArray[Any],
-    rule: tuple[int, float, int],
+    rule: StepRule,
     scratch: _MDNScratch,
     out: NDArray[Any],
 ) -> None:
@@ -170,7 +170,7 @@ def _fill_likelihoods(
             for entry in range(len(pretrained)):
                 write(scratch.weights, WIDTH * entry, splat(pretrained[entry]))
         if optimizer != optimizers.SGD:
-            state[2:] = 0
+            state[MEAN:] = 0
         for t in range(length):
             for lane in range(WIDTH):
                 e = min(first + lane, episodes - 1)
@@ -183,5 +183,5 @@ def _fill_likelihoods(
                 continue
             _backward(layers, scratch, scratch.gradient, 1.0)
             if (t + 1) % batch == 0:
-                step = (optimizer, lr, 0.0, batch, (t + 1) // batch)
-                ascend((state[0], state[2], state[3]), state[1], (0,), range(len(pretrained)), step)
+                step = optimizers.Step(optimizer, lr, 0.0, batch, (t + 1) // batch)
+                optimizers.ascend_all(state, _ROW_WIDTH, step)

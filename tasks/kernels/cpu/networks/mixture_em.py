@@ -1,4 +1,4 @@
-"""Expectation maximisation for mixtures of scalar Gaussians, with samples in the lanes."""
+"""Fits mixtures of scalar Gaussians by expectation maximisation, with a sample in each lane."""
 
 import math
 from typing import Any
@@ -11,6 +11,7 @@ from metatransfer.tasks.kernels.cpu.networks.heads import softmax
 from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, add_to, aligned, fma, read, write
 
 MIN_VARIANCE = 1e-3
+"""This is added to each variance, so that no component collapses. It was chosen by hand."""
 
 
 def refit(mixtures: NDArray[Any], values: NDArray[Any], rounds: int) -> None:
@@ -34,7 +35,7 @@ def _refit(
     terms: NDArray[Any],
     sums: NDArray[Any],
 ) -> None:
-    """Run the rounds. `weights` are 1 for a value and 0 for padding.
+    """Run the rounds of EM. `weights` are 1 for a value and 0 for padding.
 
     Args:
         terms: [K, 3] scratch. Component k's log joint is terms[k, 0] + terms[k, 2] (x - mean)²,

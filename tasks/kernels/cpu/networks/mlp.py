@@ -1,4 +1,4 @@
-"""Equation 3 for an MLP with one ReLU layer and a softmax, with the categories in the lanes.
+"""Computes equation 3 for an MLP with one ReLU layer and a softmax, a category in each lane.
 
 A row of weights over the categories is cut into tiles of up to 128, and a tile is one vector. The
 parameters are flat: a row for each hidden unit and one for the output's bias, the hidden bias, and
@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
 from metatransfer.tasks.kernels.cpu.networks import optimizers
 from metatransfer.tasks.kernels.cpu.networks.heads import shifted_exp
-from metatransfer.tasks.kernels.cpu.networks.optimizer_step import Width, ascend
+from metatransfer.tasks.kernels.cpu.networks.optimizers import GRADIENT, MEAN, WEIGHTS, StepRule
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
+    Width,
     aligned,
     fma,
     if_equal,
@@ -35,11 +36,11 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
 _TILES = (16, 32, 64, 128)
 """LLVM keeps a vector in registers only if its width is a power of two."""
 _GROUP = 3
-"""So many episodes take each pass in turns, which hides the latency of the sums across lanes."""
+"""This many episodes (chosen by hand) take turns, to hide the latency of sums across lanes."""
 
 
 class PackedMLP(NamedTuple):
-    """`weights` are the flat parameters, with one tile in each row. A unit has so many `tiles`."""
+    """Holds the flat parameters, one tile in each row of `weights`. A unit takes `tiles` rows."""
 
     weights: NDArray[Any]
     tiles: int
@@ -48,13 +49,13 @@ class PackedMLP(NamedTuple):
 
 
 class _MLPScratch(NamedTuple):
-    """The buffers of one sample's forward and backward pass, for each episode of a group.
+    """Holds the buffers of one sample's forward and backward pass, for each episode of a group.
 
     Attributes:
         errors: [tiles, tile]. The logits, and then the gradient with respect to them.
         hidden, active, counts: The values, indices and number of the hidden units that are on.
         tops, masses: The largest logit, and the softmax's sum.
-        products: The masses are multiplied up, which saves a logarithm for each sample.
+        products: The running product of the masses, which saves a logarithm for each sample.
     """
 
     errors: NDArray[Any]
@@ -67,7 +68,7 @@ class _MLPScratch(NamedTuple):
 
 
 def pack_mlp(parameters: Sequence[NDArray[Any]]) -> PackedMLP:
-    """From the parent's rows if it has any, the hidden bias, the output weights and their bias."""
+    """Pack the parent's rows if there are any, the hidden bias, the output weights and bias."""
     *rows, hidden_bias, weight, output_bias = parameters
     hidden, size = weight.shape
     tile = next((width for width in _TILES if size <= width), _TILES[-2])
@@ -80,16 +81,16 @@ def pack_mlp(parameters: Sequence[NDArray[Any]]) -> PackedMLP:
     return PackedMLP(weights, tiles, hidden, bool(rows))
 
 
-def likelihoods(
+def mlp_likelihoods(
     mlp: PackedMLP,
     parents: NDArray[Any],
     children: NDArray[Any],
-    rule: tuple[int, float, int],
+    rule: StepRule,
     logits: NDArray[Any] | None = None,
 ) -> NDArray[np.float64]:
-    """Each episode's online log-likelihood. `rule` is (optimiser, learning rate, batch size).
+    """Return each episode's online log-likelihood, for categories [episodes, T].
 
-    `logits` [episodes, T, N padded to a multiple of 8] gets those that each sample is scored with.
+    `logits` [episodes, T, N padded to a multiple of 8] receives the logits that score each sample.
     """
     state, out = aligned((_GROUP, 4, *mlp.weights.shape)), np.zeros(len(parents))
     parents, children = (np.ascontiguousarray(side, np.uint32) for side in (parents, children))
@@ -183,7 +184,7 @@ def _fill_likelihoods(
     width: Width,
     parents: NDArray[Any],
     children: NDArray[Any],
-    rule: tuple[int, float, int],
+    rule: StepRule,
     state: NDArray[Any],
     flat_state: NDArray[Any],
     flat_errors: NDArray[Any],
@@ -192,26 +193,27 @@ def _fill_likelihoods(
     logits: Any,
     out: NDArray[Any],
 ) -> None:
-    """A member's `state` is its weights, their gradient, and its running mean and mean square."""
     optimizer, lr, batch = rule
     episodes, length = parents.shape
     rows, products = range(state.shape[2]), scratch.products
     first_layers = flat_state[:, :, (mlp.hidden + 1) * categories.size :]
     adapted_samples = (length - 1) // batch * batch
     in_place = optimizer == optimizers.SGD and batch == 1
-    moved, rate = (uint64(0), float32(lr)) if in_place else (uint64(1), float32(1))
+    moved, rate = (uint64(WEIGHTS), float32(lr)) if in_place else (uint64(GRADIENT), float32(1))
     for first in range(0, episodes, _GROUP):
         members, start = range(uint64(min(_GROUP, episodes - first))), uint64(first)
         for m in members:
             for row in rows:
-                store_row(state[m, 0], row, load_row(mlp.weights, row, width))
+                store_row(state[m, WEIGHTS], row, load_row(mlp.weights, row, width))
             if optimizer != optimizers.SGD:
-                state[m, 2:] = 0
+                state[m, MEAN:] = 0
             products[m] = 1
         for t in range(length):
             for m in members:
                 parent = parents[start + m, t]
-                _forward(mlp, width, state[m, 0], first_layers[m, 0], parent, m, scratch)
+                _forward(
+                    mlp, width, state[m, WEIGHTS], first_layers[m, WEIGHTS], parent, m, scratch
+                )
             for m in members:
                 if logits is not None:
                     for at in range(0, logits.shape[2], WIDTH):
@@ -227,7 +229,8 @@ def _fill_likelihoods(
             for m in members:
                 sample = parents[start + m, t], children[start + m, t]
                 target = state[m, moved], first_layers[m, moved]
-                _backward(mlp, width, state[m, 0], target, rate, sample, categories, m, scratch)
+                weights = state[m, WEIGHTS]
+                _backward(mlp, width, weights, target, rate, sample, categories, m, scratch)
                 if not in_place and (t + 1) % batch == 0:
-                    step = (optimizer, lr, 0.0, batch, (t + 1) // batch)
-                    ascend((state[m, 0], state[m, 2], state[m, 3]), state[m, 1], width, rows, step)
+                    step = optimizers.Step(optimizer, lr, 0.0, batch, (t + 1) // batch)
+                    optimizers.ascend_all(state[m], width, step)

@@ -1,1 +1,1 @@
-"""Kernels that adapt tables of logits within an episode."""
+"""These kernels adapt tables of logits within an episode."""

@@ -1,6 +1,6 @@
-"""The e-values of tabular modules under SGD on single samples, fused with their steps, in float32.
+"""Adapts tabular modules by SGD on single samples and computes their e-values, in float32.
 
-The steps are those of `tabular_sgd`. Here a vector holds the entries of one row, so a single long
+The steps are those of `sgd`. Here a vector holds the entries of one row, so a single long
 episode fills it, and a row is kept as its ratios to the frozen row.
 """
 
@@ -36,11 +36,11 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
 
 
 class _AdaptedRows(NamedTuple):
-    """The rows of both hypotheses, and a last one that stands for any row before its first step.
+    """Holds the rows of both hypotheses, and a last one for any row before its first step.
 
     Attributes:
-        ratios, scales: A row's adapted over its frozen probabilities is their product.
-        changes: For exact steps, how far each logit has moved, in bits.
+        ratios, scales: Their product is a row's adapted probabilities over its frozen ones.
+        changes: How far exact steps have moved each logit, in bits.
         current: The row that holds each row's state: itself, or the last.
         visits_left: How often the episode will still visit each row.
     """
@@ -59,7 +59,7 @@ def from_sgd(
     lr: float,
     conditional_only: bool,
 ) -> NDArray[Any]:
-    """As `e_values.from_logits`, for tables that adapt at `lr`."""
+    """Return what `decisions.e_values.from_logits` would, for tables that adapt at `lr`."""
     length = samples.shape[2]
     rows = _adapted_rows(*tables.probabilities.shape, threading.get_ident())
     stacks = reference_stacks(references, len(tables.probabilities) // 2 - 1, length)
@@ -72,7 +72,7 @@ def from_sgd(
 
 @lru_cache(maxsize=1)
 def _adapted_rows(count: int, width: int, thread: int) -> _AdaptedRows:
-    """They are reused, so each thread has its own."""
+    """Return the buffers for `count` rows. They are reused, so each thread has its own."""
     ratios, changes = aligned((2, count + 1, width))
     ratios[count] = 1
     scales, current = np.ones(count + 1, np.float32), np.empty(count, np.uint64)

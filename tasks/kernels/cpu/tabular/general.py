@@ -1,21 +1,37 @@
-"""Any tabular inner loop on the CPU: every optimiser and batch size, in float64.
+"""Adapts tabular modules with any optimiser and batch size, in float64.
 
-Between a row's visits, RMSprop and Adam also take the steps whose gradient is zero.
+Rows share no parameter, so each is followed on its own from its first visit to its last, with one
+row of scratch memory. A row that is visited once gains nothing. Between a row's visits, RMSprop and
+Adam also take the steps whose gradient is zero.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
-from metatransfer.tasks.kernels.cpu.networks.optimizers import SGD, corrections, update
-from metatransfer.tasks.kernels.cpu.tabular.visits import Visits, link
+from metatransfer.tasks.kernels.cpu.networks.optimizers import SGD, StepRule, corrections, update
+
+
+class _Visits(NamedTuple):
+    """Holds an episode's visits to each row as a linked list of sample indices, ended by T.
+
+    Attributes:
+        next_visit: [2, T]. The next visit to the same row, of the marginal and of the conditional.
+        starts: The first visit of each row that is visited again, or of every row.
+        head: [N]. Each row's earliest visit so far while linking, and otherwise T.
+    """
+
+    next_visit: NDArray[Any]
+    starts: NDArray[Any]
+    head: NDArray[Any]
 
 
 class _RowScratch(NamedTuple):
-    """One row of a table, [N] each: its logits' change, the optimiser's moments, the gradient."""
+    """Holds the change of one row's logits, the optimiser's moments and the gradient: [N] each."""
 
     change: NDArray[Any]
     mean: NDArray[Any]
@@ -26,21 +42,38 @@ class _RowScratch(NamedTuple):
 def gains(
     log_probabilities: NDArray[Any],
     samples: NDArray[Any],
-    lr: float,
-    optimizer: int,
-    batch: int,
+    rule: StepRule,
     logits: NDArray[Any] | None = None,
 ) -> NDArray[Any]:
-    """Online minus frozen log-likelihood, [episodes, 2, 2], for samples [episodes, 2, T].
+    """Return online minus frozen log-likelihood [episodes, 2, 2], for samples [episodes, 2, T].
 
-    `logits` [2, 2, episodes, T, N or more] gets those that each module scores each sample with.
+    `logits` [2, 2, episodes, T, N or more] receives the logits that score each sample.
     """
     size, length = log_probabilities.shape[-1], samples.shape[2]
     scratch = _RowScratch(*np.empty((4, size)))
-    visits = Visits.empty(size, length)
+    next_visit = np.tile(np.arange(1, length + 1, dtype=np.uint32), (2, 1))
+    visits = _Visits(next_visit, np.empty(length, np.uint32), np.full(size, length, np.uint32))
     out = np.zeros((len(samples), 2, 2))
-    _fill_gains(log_probabilities, samples, (lr, optimizer, batch), scratch, visits, logits, out)
+    _fill_gains(log_probabilities, samples, rule, scratch, visits, logits, out)
     return out
+
+
+@inline
+def _link(visits: _Visits, parents: NDArray[Any], every_row: bool) -> int:
+    """Link the conditional's visits, and return the number of `starts`."""
+    length = len(parents)
+    count = 0
+    for t in range(length - 1, -1, -1):
+        row = uint64(parents[t])
+        visits.next_visit[1, t] = visits.head[row]
+        visits.head[row] = t
+    for t in range(length):
+        visits.starts[count] = t
+        is_first = visits.head[uint64(parents[t])] == t
+        count += is_first & (every_row | (visits.next_visit[1, t] < length))
+    for t in range(length):
+        visits.head[uint64(parents[t])] = length
+    return count
 
 
 @inline
@@ -76,13 +109,13 @@ def _row_gain(
     outcomes: NDArray[Any],
     next_visit: NDArray[Any],
     t: int,
-    rule: tuple[float, int, int],
+    rule: StepRule,
     scratch: _RowScratch,
     logits_out: Any,
     index: tuple[int, int, int],
 ) -> float:
-    """The gain of the row that is first visited at `t`. `index` is that of `logits_out`."""
-    lr, optimizer, batch = rule
+    """Return the gain of the row that is first visited at `t`. Logits go to `logits_out[index]`."""
+    optimizer, lr, batch = rule
     length = len(outcomes)
     gradient = scratch.gradient
     for j in range(len(logits)):
@@ -116,9 +149,9 @@ def _row_gain(
 def _fill_gains(
     tables: NDArray[Any],
     samples: NDArray[Any],
-    rule: tuple[float, int, int],
+    rule: StepRule,
     scratch: _RowScratch,
-    visits: Visits,
+    visits: _Visits,
     logits: Any,
     out: NDArray[Any],
 ) -> None:
@@ -127,7 +160,7 @@ def _fill_gains(
         out[e, h, 0] = _row_gain(
             tables[h, 0], parents, visits.next_visit[0], 0, rule, scratch, logits, (h, 0, e)
         )
-        for t in visits.starts[: link(visits, parents, logits is not None)]:
+        for t in visits.starts[: _link(visits, parents, logits is not None)]:
             row = tables[h, 1 + parents[t]]
             out[e, h, 1] += _row_gain(
                 row, children, visits.next_visit[1], t, rule, scratch, logits, (h, 1, e)

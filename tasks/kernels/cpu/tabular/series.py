@@ -1,4 +1,4 @@
-"""A step of SGD on a row of a table, without its logits.
+"""Takes a step of SGD on a row of a table without computing its logits.
 
 A row's weights are its unnormalised probabilities, and its mass is their sum. A series step
 multiplies each weight by a polynomial for exp(-lr p), and the outcome's by exp(lr) as well.
@@ -16,21 +16,21 @@ from metatransfer.tasks.kernels.cpu.compile import inline
 from metatransfer.tasks.kernels.cpu.vectors.simd import fma
 
 _SERIES = ((0.1, 3, 1), (4.4, 6, 4))
-"""(max lr, degree, power): a polynomial of that degree, to that power, is exp(-lr p) in float32."""
+"""Each is (max lr, degree, power): such a polynomial to that power is exp(-lr p) in float32."""
 _MIN_SERIES_LR, _MAX_RISE = 0.01, 30.0
-"""Limits of series steps: below this lr, rounding loses the step, and a clamped weight may rise
-by at most this many nats."""
+"""Series steps need this learning rate, below which rounding loses the step. They may raise a
+clamped weight by at most this many nats."""
 
 
 def series_for(lr: float, length: int, clamped: bool) -> tuple[np.float32, ...] | None:
-    """The series for episodes of `length` samples. None where they need exact steps."""
+    """Return the series for episodes of `length` samples, or None if they need exact steps."""
     is_safe = lr >= _MIN_SERIES_LR and not (clamped and lr * length > _MAX_RISE)
     return _series(lr) if is_safe else None
 
 
 @lru_cache(maxsize=256)
 def _series(lr: float) -> tuple[np.float32, ...] | None:
-    """The coefficients of p, p², ... in a root of exp(-lr p). None if `lr` is too large."""
+    """Return the coefficients of p, p², ... in a root of exp(-lr p), or None at too high a rate."""
     for limit, degree, root in _SERIES:
         if lr <= limit:
             terms = enumerate(_fit_polynomial(limit / root, degree), start=1)
@@ -46,13 +46,13 @@ def _fit_polynomial(limit: float, degree: int) -> list[Any]:
 
 @inline
 def growth_factor(lr: float) -> Any:
-    """exp(lr), for the rates that have a series."""
+    """Return exp(lr), for the rates that have a series."""
     return float32(math.exp(min(lr, _MAX_RISE)))
 
 
 @inline
-def decayed(weight: Any, inverse: Any, series: Any) -> Any:
-    """p exp(-lr p), where p is `weight` times `inverse`."""
+def decay(weight: Any, inverse: Any, series: Any) -> Any:
+    """Return p exp(-lr p), where p is `weight` times `inverse`."""
     if len(series) == _SERIES[0][1]:
         # The powers of `inverse` are the same for all of a row, and so leave the loop over it.
         square = inverse * inverse
@@ -64,7 +64,7 @@ def decayed(weight: Any, inverse: Any, series: Any) -> Any:
 
 @inline
 def decay_factor(p: Any, series: Any) -> Any:
-    """exp(-lr p)."""
+    """Return exp(-lr p), from the `series` of that learning rate."""
     polynomial = fma(series[-1], p, series[-2])
     for power in range(len(series) - 3, -1, -1):
         polynomial = fma(polynomial, p, series[power])

@@ -1,8 +1,8 @@
-"""The default inner loop, fused: four tabular modules under SGD, one sample a step, in float32.
+"""Runs the default inner loop: four tabular modules under SGD on single samples, in float32.
 
 Tables are [2 (N + 1), W]: for each hypothesis the marginal and then the conditional's rows, padded
-to a multiple of eight. Two kernels give the very same bits. In neither does a lane read another,
-and the kind of step depends on the learning rate and T alone, so batching changes no bit either.
+to a multiple of eight. `small` and `chains` give the same bits. In neither does a lane read
+another, and the kind of step depends on the rate and T alone, so batching changes no bit either.
 """
 
 import math
@@ -13,25 +13,23 @@ from numba import float32
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import kernel
-from metatransfer.tasks.kernels.cpu.tabular import sgd_chains as tabular_chains
-from metatransfer.tasks.kernels.cpu.tabular import small as tabular_small
+from metatransfer.tasks.kernels.cpu.tabular import chains, small
 from metatransfer.tasks.kernels.cpu.tabular.series import series_for
-from metatransfer.tasks.kernels.cpu.vectors.dense import padded
-from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, aligned, exp2, load, store
+from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, aligned, exp2, load, padded, store
 
 _MIN_LOG2 = -80.0
 """Probabilities are clamped here, so that no product is subnormal."""
 
 
 class PackedTables(NamedTuple):
-    """Pretrained rows: logits in bits, whose largest is 0, and probabilities."""
+    """Holds the pretrained rows as probabilities, and as logits in bits whose largest is 0."""
 
     logits: NDArray[Any]
     probabilities: NDArray[Any]
     masses: NDArray[Any]
-    """The sum of each row's weights, added up as the kernel does."""
+    """This is the sum of each row's weights, added in the kernel's order."""
     clamped: bool
-    """Whether any probability was raised to 2^`_MIN_LOG2`."""
+    """This says whether any probability was raised to 2^`_MIN_LOG2`."""
 
 
 def pack_tables(log_probabilities: NDArray[Any]) -> PackedTables:
@@ -54,11 +52,11 @@ def gains(tables: PackedTables, samples: NDArray[Any], lr: float, out: NDArray[A
         return
     series = series_for(lr, length, tables.clamped)
     samples = samples.view(np.uint32)
-    if series is not None and tabular_small.suits(len(samples), size, length):
-        tabular_small.add_gains(tables.probabilities, size, lr, series, samples, out)
+    if series is not None and small.suits(len(samples), size, length):
+        small.add_gains(tables.probabilities, size, lr, series, samples, out)
     else:
         table = tables.logits if series is None else tables.probabilities
-        tabular_chains.add_gains(table, tables.masses, lr, series, samples, out)
+        chains.add_gains(table, tables.masses, lr, series, samples, out)
 
 
 @kernel

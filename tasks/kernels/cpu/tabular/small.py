@@ -1,11 +1,11 @@
-"""Tabular modules of up to 16 categories under series steps, with one episode in each lane.
+"""Adapts tabular modules of up to 16 categories by series steps, with one episode in each lane.
 
 Most samples then visit a row again, and linking the visits would take longer than their steps. So
 each lane sorts its episode by row instead, and takes a step for every sample. Whenever the row
 changes, the lane starts again from that row's pretrained weights.
 
 A visit is one integer. From the lowest bits up it holds the outcome, the row, the sample's
-position, and the rank of the row. The ranks add up the rows' gains as `tabular_chains` does.
+position, and the rank of the row. The ranks add up the rows' gains as `chains` does.
 """
 
 import math
@@ -18,7 +18,7 @@ from numba import float32, uint64
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
-from metatransfer.tasks.kernels.cpu.tabular.series import decayed, growth_factor
+from metatransfer.tasks.kernels.cpu.tabular.series import decay, growth_factor
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     aligned,
     as_float64,
@@ -44,20 +44,20 @@ from metatransfer.tasks.kernels.cpu.vectors.simd_wide import (
 _MAX_LENGTH = 512
 _ROW, _POSITION = LOOKUP_SIZE, LOOKUP_SIZE**2
 _RANK = _POSITION * _MAX_LENGTH
-"""What each field of a visit is multiplied by."""
+"""Each field of a visit is multiplied by its constant."""
 _ROW_SHIFT, _FIELD = LOOKUP_SIZE.bit_length() - 1, LOOKUP_SIZE - 1
 _MODULES = 4
 
 
-class _Scratch(NamedTuple):
-    """Flat arrays.
+class _LaneScratch(NamedTuple):
+    """Holds the buffers of one vector of episodes, as flat arrays.
 
     Attributes:
         rows, columns: The pretrained probabilities, as [modules, rows, outcomes] and transposed.
         visits: [modules, T + rows, lanes]. After the visits come the fields that each row gives.
         weights: [modules, outcomes, lanes], of each lane's present row.
-        masses, observed: Like `visits`. Before each step, the row's mass and the outcome's weight.
-        gains: [lanes], in nats.
+        masses, observed: The row's mass and the outcome's weight before each of the `visits`.
+        gains: Each lane's gain, in nats.
     """
 
     rows: NDArray[Any]
@@ -70,30 +70,31 @@ class _Scratch(NamedTuple):
 
 
 def suits(episodes: int, size: int, length: int) -> bool:
+    """Return whether this kernel can take such episodes, and they fill half of its lanes."""
     return size <= LOOKUP_SIZE and length <= _MAX_LENGTH and 2 * episodes >= LANES
 
 
 def add_gains(
     table: NDArray[Any], size: int, lr: float, series: Any, samples: NDArray[Any], out: NDArray[Any]
 ) -> None:
-    """`table` is flat, and holds the probabilities."""
-    length, buffers = samples.shape[2], _scratch(threading.get_ident())
+    """Add the modules' gains to `out`. `table` is flat, and holds the probabilities."""
+    length, scratch = samples.shape[2], _scratch(threading.get_ident())
     pairs = _sorting_network(length)
-    _fill_gains(table, size, lr, series, samples.ravel(), length, pairs, out.ravel(), *buffers)
+    _fill_gains(table, size, lr, series, samples.ravel(), length, pairs, out.ravel(), scratch)
 
 
 @lru_cache(maxsize=1)
-def _scratch(thread: int) -> _Scratch:
-    """It is reused, so each thread has its own."""
+def _scratch(thread: int) -> _LaneScratch:
+    """Return the buffers. They are reused, so each thread has its own."""
     visits, masses, observed = aligned((3, _MODULES * (_MAX_LENGTH + LOOKUP_SIZE) * LANES))
     rows, columns, weights = aligned((3, _MODULES * LOOKUP_SIZE**2))
     gains = aligned((LANES,), float)
-    return _Scratch(rows, columns, visits.view(np.uint32), weights, masses, observed, gains)
+    return _LaneScratch(rows, columns, visits.view(np.uint32), weights, masses, observed, gains)
 
 
 @lru_cache(maxsize=_MAX_LENGTH)
 def _sorting_network(length: int) -> NDArray[Any]:
-    """The pairs of positions that Batcher's merge exchange compares, as offsets in `visits`."""
+    """Return the pairs of offsets in `visits` that Batcher's merge exchange sort compares."""
     positions, stages = np.arange(length), []
     bits = [1 << power for power in reversed(range((length - 1).bit_length()))]
     for index, bit in enumerate(bits):
@@ -112,7 +113,7 @@ def _sort_by_row(
     pairs: NDArray[Any],
     out: NDArray[Any],
 ) -> None:
-    """Write a conditional's visits. The row with the most comes first."""
+    """Write a conditional's visits, sorted by row. The most visited row comes first."""
     zero = zeros_like(lane_numbers())
     for row in range(size):
         # A tie goes to the lower row or, if the rows outnumber the samples, to the earlier one.
@@ -134,7 +135,7 @@ def _sort_by_row(
 
 @inline
 def _step(
-    module: int, at: int, is_first: bool, size: int, series: Any, growth: Any, scratch: _Scratch
+    module: int, at: int, is_first: bool, size: int, series: Any, growth: Any, scratch: _LaneScratch
 ) -> None:
     """Take the step of each lane's visit `at`."""
     _, columns, visits, weights, masses, _, _ = scratch
@@ -143,24 +144,24 @@ def _step(
     mass = if_equal(row, last_row, read(masses, at), 1)
     inverse = 1.0 / mass
     observed = sum_before = sum_after = splat(0)
-    # Even and odd outcomes have a sum each, as in `tabular_chains`.
+    # Even and odd outcomes have a sum each, as in `chains`.
     for j in range(size):
         entry = module * LOOKUP_SIZE + j
         weight = read(weights, entry * LANES)
         if is_first or module % 2:
             weight = if_equal(row, last_row, weight, look_up(columns, entry * LOOKUP_SIZE, row))
         observed = if_equal(outcome, j, weight, observed)
-        weight = decayed(weight, inverse, series)
+        weight = decay(weight, inverse, series)
         sum_before, sum_after = sum_after, sum_before + weight
         write(weights, entry * LANES, if_equal(outcome, j, weight * growth, weight))
     write(scratch.observed, at, observed)
     write(masses, at, mass)
     rise = growth - float32(1)
-    write(masses, at + LANES, fma(decayed(observed, inverse, series), rise, sum_before + sum_after))
+    write(masses, at + LANES, fma(decay(observed, inverse, series), rise, sum_before + sum_after))
 
 
 @inline
-def _sum_gains(module: int, visit_indices: range, scratch: _Scratch) -> None:
+def _sum_gains(module: int, visit_indices: range, scratch: _LaneScratch) -> None:
     rows, _, visits, _, masses, observed, gains = scratch
     for at in visit_indices:
         visit = read(visits, at)
@@ -193,15 +194,9 @@ def _fill_gains(
     length: int,
     pairs: NDArray[Any],
     out: NDArray[Any],
-    rows: NDArray[Any],
-    columns: NDArray[Any],
-    visits: NDArray[Any],
-    weights: NDArray[Any],
-    masses: NDArray[Any],
-    observed: NDArray[Any],
-    gains: NDArray[Any],
+    scratch: _LaneScratch,
 ) -> None:
-    scratch = _Scratch(rows, columns, visits, weights, masses, observed, gains)
+    rows, columns, visits, _, _, _, gains = scratch
     width, episodes = len(table) // (2 * size + 2), len(out) // _MODULES
     span, growth = (length + LOOKUP_SIZE) * LANES, growth_factor(lr)
     for module in range(_MODULES):

@@ -1,1 +1,1 @@
-"""SIMD vectors, and the arrays and factorisations that kernels build from them."""
+"""Provides SIMD vectors, and the arrays and factorisations that kernels build from them."""

@@ -1,4 +1,4 @@
-"""The Cholesky factors of many scatter matrices, at sizes where LAPACK is far from its peak."""
+"""Factorises many scatter matrices by Cholesky, at sizes where LAPACK is far from its peak."""
 
 import math
 from typing import Any
@@ -7,25 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
-from metatransfer.tasks.kernels.cpu.vectors.dense import padded
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
     aligned,
     as_float64,
     fma,
     load,
+    padded,
     splat,
     store,
 )
 
 _ROWS, _COLUMNS = 4, 2 * WIDTH
-"""Of the block of the factor whose sums are held in registers."""
+"""The sums for a block of the factor of this size are held in registers."""
 _SAMPLES = 32
-"""So many rows of X at a time fit into the first cache."""
+"""This many rows of X are taken at a time, so that they fit into the L1 cache."""
 
 
 def scatter_roots(values: NDArray[Any], rows: range, scale: float) -> NDArray[np.float64]:
-    """For the `rows` X of each matrix in [count, n, d], the upper U with Uᵀ U = `scale` Xᵀ X."""
+    """Return the upper U with Uᵀ U = `scale` Xᵀ X, for the `rows` X of each of [count, n, d]."""
     count, _, size = values.shape
     width, out = padded(size, _COLUMNS), np.zeros((count, size, size))
     scratch = aligned((_SAMPLES, width), float), aligned((width, width), float)

@@ -1,4 +1,4 @@
-"""SIMD vectors as Numba types, their operators, and what their other instructions are built from.
+"""Defines SIMD vectors as Numba types, with their operators and the parts of other instructions.
 
 Spelling the vectors out, rather than hoping for the auto-vectoriser, fixes the order of every sum.
 LLVM splits them into whatever registers the processor has. Kernels use `simd` and `simd_wide`.
@@ -23,7 +23,7 @@ _ELEMENTS = {
 
 
 class Lanes(types.Type):  # type: ignore[misc]
-    """So many numbers of the type float32, float64, uint32 or uint64."""
+    """This type is a vector of `width` numbers, of float32, float64, uint32 or uint64."""
 
     def __init__(self, width: int, dtype: Any = types.float32) -> None:
         super().__init__(f"{width} x {dtype}")
@@ -38,7 +38,7 @@ register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind,
 
 
 def instruction(result: Any, emit: Callable[..., Any], *arguments: Any) -> Any:
-    """What an intrinsic returns: its signature, and `emit(builder, *values)` as its code."""
+    """Return an intrinsic's signature, and `emit(builder, *values)` as its code."""
     return result(*arguments), lambda context, builder, signature, values: emit(builder, *values)
 
 
@@ -47,14 +47,14 @@ def constant(value: float, vector: Any) -> Any:
 
 
 def shuffle(builder: Any, first: Any, lanes: Iterable[int], second: Any = None) -> Any:
-    """The chosen lanes. Those of `second` are numbered after those of `first`."""
+    """Pick the given lanes. Those of `second` are numbered after those of `first`."""
     chosen = list(lanes)
     order = ir.Constant(ir.VectorType(INT, len(chosen)), chosen)
     return builder.shuffle_vector(first, first if second is None else second, order)
 
 
 def broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
-    """A number of the type `kind` in each of the `lanes`. A vector is returned as it is."""
+    """Put a number of the type `kind` in each of the `lanes`. A vector is returned as it is."""
     if isinstance(kind, Lanes):
         return value
     number = context.cast(builder, value, kind, lanes.dtype)
@@ -63,7 +63,7 @@ def broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -
 
 
 def lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
-    """An instruction on lanes of one type, where a number stands for itself in every lane."""
+    """Define an instruction on lanes of one type, where a number is repeated in every lane."""
     [result] = {kind for kind in kinds if isinstance(kind, Lanes)}
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -82,7 +82,7 @@ def _has_integers(value: Any) -> bool:
 
 
 def choice(symbol: str) -> Any:
-    """The intrinsic `(a, b, c, d)`: c in the lanes where `a symbol b` holds, and else d."""
+    """Make the intrinsic `(a, b, c, d)`, which gives c where `a symbol b` holds, and else d."""
 
     def typed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
         result = next(kind for kind in (c, d, a) if isinstance(kind, Lanes))
@@ -98,7 +98,7 @@ def choice(symbol: str) -> Any:
 
 
 def call(builder: Any, name: str, *terms: Any) -> Any:
-    """One of LLVM's functions of real vectors."""
+    """Call one of LLVM's functions on vectors of floats."""
     vector = terms[0].type
     kind = ir.FunctionType(vector, [vector] * len(terms))
     name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
@@ -106,7 +106,7 @@ def call(builder: Any, name: str, *terms: Any) -> Any:
 
 
 def pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, width: int) -> Any:
-    """To `width` consecutive entries of an array of the type `kind`."""
+    """Return a pointer to `width` consecutive entries of an array of the type `kind`."""
     structure = context.make_array(kind)(context, builder, array)
     address = cgutils.get_item_pointer(context, builder, kind, structure, index)
     return builder.bitcast(address, Lanes(width, kind.dtype).vector.as_pointer())
@@ -127,14 +127,14 @@ def emit_store(context: Any, builder: Any, signature: Any, values: Any) -> None:
 
 
 def reader(width: int) -> Any:
-    """The intrinsic `(array, index)`: so many consecutive entries of a flat array."""
+    """Make the intrinsic `(array, index)`, which reads `width` entries of a flat array."""
     return intrinsic(
         lambda typing, array, index: (Lanes(width, array.dtype)(array, types.intp), emit_load)
     )
 
 
 def repeater(lanes: Lanes) -> Any:
-    """The intrinsic that puts one number in each of the `lanes`."""
+    """Make the intrinsic that puts one number in each of the `lanes`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return broadcast(context, builder, values[0], lanes.dtype, lanes)
@@ -143,7 +143,7 @@ def repeater(lanes: Lanes) -> Any:
 
 
 def converter(dtype: Any, **operations: str) -> Any:
-    """The intrinsic that converts lanes to `dtype`, by the operation named after their own."""
+    """Make the intrinsic that converts lanes to `dtype`, by the operation given for their type."""
 
     def typed(typing: Any, lanes: Any) -> Any:
         result, name = Lanes(lanes.width, dtype), operations[str(lanes.dtype)]

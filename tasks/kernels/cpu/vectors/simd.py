@@ -1,4 +1,4 @@
-"""The vector instructions that kernels call. They are the intrinsics at the end.
+"""Provides the vector instructions that kernels call, which are listed at the end.
 
 Loads give eight lanes on every processor, since a sum across lanes depends on their number.
 """
@@ -34,18 +34,24 @@ from metatransfer.tasks.kernels.cpu.vectors.lanes import (
 )
 
 WIDTH = 8
+Width = tuple[int, ...]
 _LANES = Lanes(WIDTH)
 _EXP2 = (1.0, 0.693146978, 0.240222421, 0.0555073374, 0.00967151266, 0.00132647269)
-"""The minimax polynomial of 2^x on [-1/2, 1/2] that is exact at 0. Its error is below 1e-7."""
+"""This minimax polynomial of 2^x on [-1/2, 1/2] is exact at 0, and errs by less than 1e-7."""
 
 
-def width_of(lanes: int) -> tuple[int, ...]:
-    """What `load_row` takes as a width. A kernel is compiled for each length of tuple."""
+def width_of(lanes: int) -> Width:
+    """Return a width for `load_row`. It is a tuple, so that each length has its own compilation."""
     return (0,) * (lanes // WIDTH)
 
 
+def padded(size: int, multiple: int) -> int:
+    """Round `size` up to a `multiple`."""
+    return -(-size // multiple) * multiple
+
+
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
+    """Return an array of zeros that starts on a cache line."""
     buffer = np.zeros(math.prod(shape) + 16, dtype)
     start = -buffer.ctypes.data % 64 // buffer.itemsize
     return buffer[start : start + math.prod(shape)].reshape(shape)
@@ -68,7 +74,7 @@ def _load(typing: Any, array: Any, row: Any, column: Any) -> Any:
 
 
 def _row_pointer(context: Any, builder: Any, kind: Any, values: Any, lanes: Lanes) -> Any:
-    """A row is as wide as the vector, so its place takes no multiplication at run time."""
+    """Point to a row. It is as wide as the vector, so its stride is known at compile time."""
     assert kind.layout == "C"
     matrix, row = values[:2]
     data = context.make_array(kind)(context, builder, matrix).data
@@ -221,61 +227,61 @@ def _transpose(typing: Any, source: Any, starts: Any, out: Any, index: Any, stri
 
 
 load = intrinsic(_load)
-"""`load(array, row, column)`: eight consecutive entries in a row of a matrix."""
+"""`load(array, row, column)` reads eight consecutive entries in a row of a matrix."""
 load_row = intrinsic(_load_row)
-"""`load_row(array, row, width)`: a whole row, whose width comes from `width_of`."""
+"""`load_row(array, row, width)` reads a whole row, whose width comes from `width_of`."""
 store_row = intrinsic(_store_row)
-"""`store_row(array, row, lanes)`: the inverse of `load_row`."""
+"""`store_row(array, row, lanes)` writes a whole row."""
 store = intrinsic(_store)
-"""`store(array, row, column, lanes)`."""
+"""`store(array, row, column, lanes)` writes consecutive entries in a row of a matrix."""
 read = reader(WIDTH)
-"""`read(array, index)`: eight consecutive entries of a flat array."""
+"""`read(array, index)` reads eight consecutive entries of a flat array."""
 write = intrinsic(
     lambda typing, array, index, lanes: (types.void(array, types.intp, lanes), emit_store)
 )
-"""`write(array, index, lanes)`."""
+"""`write(array, index, lanes)` writes consecutive entries of a flat array."""
 add_to = intrinsic(_add_to)
-"""`add_to(array, index, lanes)`: add float32 to consecutive entries of a flat float64 array."""
+"""`add_to(array, index, lanes)` adds float32 to consecutive entries of a flat float64 array."""
 splat = repeater(_LANES)
-"""One number in each of eight lanes of float32."""
+"""`splat(x)` puts one number in each of eight lanes of float32."""
 if_equal = choice("==")
-"""`if_equal(a, b, c, d)`: c where a equals b, and else d."""
+"""`if_equal(a, b, c, d)` gives c where a equals b, and else d."""
 if_less = choice("<")
-"""`if_less(a, b, c, d)`: c where a is below b, and else d."""
+"""`if_less(a, b, c, d)` gives c where a is below b, and else d."""
 high_product = intrinsic(lambda typing, a, b: lanewise(_high_product, a, b))
-"""(a * b) >> 32, for uint32."""
+"""`high_product(a, b)` gives (a * b) >> 32, for uint32."""
 as_float64 = converter(types.float64, float32="fpext", uint32="uitofp")
 as_uint32 = converter(types.uint32, uint64="trunc")
 as_uint64 = converter(types.uint64, uint32="zext")
 bits_of = converter(types.uint64, float64="bitcast")
 from_bits = converter(types.float64, uint64="bitcast")
 interleave = intrinsic(_interleave)
-"""The lanes of two vectors in turn."""
+"""`interleave(a, b)` takes the lanes of two vectors in turn."""
 lane_sum = _reduction(ir.IRBuilder.fadd)
-"""The sum of 8 lanes, or of a multiple of 16."""
+"""`lane_sum(a)` adds up 8 lanes, or a multiple of 16."""
 lane_max = _reduction(_maximum)
-"""The largest of as many."""
+"""`lane_max(a)` gives the largest of 8 lanes, or of a multiple of 16."""
 group_sums = intrinsic(_group_sums)
-"""Eight sums, one for each group of eight in 64 lanes."""
+"""`group_sums(a)` adds up each group of eight in 64 lanes."""
 partial_dot = _partial_dot(WIDTH, 0)
-"""Eight lanes that add up to the dot product of two rows."""
+"""`partial_dot(a, b)` gives eight lanes that add up to the dot product of two rows."""
 wide_partial_dot = _partial_dot(2 * WIDTH, 1e-30)
-"""Sixteen that do so. They start just above 0, so that no tiny product leaves one subnormal."""
+"""This is `partial_dot` in 16 lanes. They start just above 0, so that none ends up subnormal."""
 exp2 = intrinsic(lambda typing, a: lanewise(partial(_exp2, largest=40), a))
-"""2^x, with x clamped to [-80, 40] so that no later product is subnormal or infinite."""
+"""`exp2(x)` gives 2^x, with x clamped to [-80, 40] so that no product is subnormal or infinite."""
 exp2_of_negative = intrinsic(lambda typing, a: lanewise(partial(_exp2, largest=None), a))
-"""The same, where x is at most 0."""
+"""This is `exp2` without the upper clamp, for x at most 0."""
 log2 = intrinsic(lambda typing, a: lanewise(_log2, a))
-"""The binary logarithm of positive normal numbers."""
+"""`log2(x)` gives the binary logarithm of positive numbers that are not subnormal."""
 transpose = intrinsic(_transpose)
-"""`transpose(source, starts, out, index, stride)`: copy eight consecutive entries from each start
+"""`transpose(source, starts, out, index, stride)` copies eight consecutive entries from each start
 to a column of a block, whose rows lie `stride` apart. Arrays are flat."""
 fma = intrinsic(lambda typing, a, b, c: lanewise(_fma, a, b, c))
-"""a * b + c, rounded once."""
+"""`fma(a, b, c)` gives a * b + c, rounded once."""
 maximum = intrinsic(lambda typing, a, b: lanewise(_maximum, a, b))
 minimum = intrinsic(lambda typing, a, b: lanewise(_minimum, a, b))
 sqrt = intrinsic(lambda typing, a: lanewise(lambda builder, x: call(builder, "sqrt", x), a))
 if_positive = intrinsic(lambda typing, a, b, c: lanewise(_if_positive, a, b, c))
-"""`if_positive(a, b, c)`: b where a is above 0, and else c."""
+"""`if_positive(a, b, c)` gives b where a is above 0, and else c."""
 zeros_like = intrinsic(lambda typing, a: lanewise(lambda builder, x: constant(0, x.type), a))
-"""A vector of zeros as wide as the argument."""
+"""`zeros_like(a)` gives a vector of zeros of the same width and type."""

@@ -1,4 +1,4 @@
-"""Vectors with as many lanes as this processor has: 16 with AVX-512, and else 8.
+"""Provides vectors with as many lanes as this processor has: 16 with AVX-512, and else 8.
 
 They are for kernels in which no lane reads another, whose results are then the same at any width.
 """
@@ -31,7 +31,7 @@ _INDICES = Lanes(LANES, types.uint32)
 
 
 def _addresses(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """A vector of those of `array[start + offsets]`, from these first three arguments."""
+    """Return the addresses of `array[start + offsets]`, which are the first three arguments."""
     array, start, offsets = values[:3]
     data = context.make_array(signature.args[0])(context, builder, array).data
     first = builder.gep(data, [start])
@@ -86,18 +86,18 @@ def _look_up(typing: Any, array: Any, start: Any, indices: Any) -> Any:
 _ALL_LANES = constant(1, ir.VectorType(ir.IntType(1), LANES))
 
 read = reader(LANES)
-"""`read(array, index)`: consecutive entries of a flat array."""
+"""`read(array, index)` reads consecutive entries of a flat array."""
 read_twice = reader(2 * LANES)
-"""Twice as many, for long chains of operations that would each wait for the one before."""
+"""This reads twice as many, for long chains of operations that each wait for the one before."""
 splat = repeater(Lanes(LANES))
-"""One number in each lane of float32."""
+"""`splat(x)` puts one number in each lane of float32."""
 lane_numbers = intrinsic(
     lambda typing: (_INDICES(), lambda *_: ir.Constant(_INDICES.vector, list(range(LANES))))
 )
-"""0, 1, 2, ... as uint32."""
+"""`lane_numbers()` gives 0, 1, 2, ... as uint32."""
 gather = intrinsic(_gather)
-"""`gather(array, start, offsets)`: `array[start + offsets]`, for offsets below 2^31."""
+"""`gather(array, start, offsets)` reads `array[start + offsets]`, for offsets below 2^31."""
 scatter = intrinsic(_scatter)
-"""`scatter(array, start, offsets, lanes)`: the inverse of `gather`."""
+"""`scatter(array, start, offsets, lanes)` writes `array[start + offsets]`."""
 look_up = intrinsic(_look_up) if "+avx2" in _FEATURES else gather
-"""A faster `gather` of float32, from `LOOKUP_SIZE` entries that must all exist."""
+"""This is a faster `gather` of float32, from `LOOKUP_SIZE` entries that must all exist."""

@@ -1,6 +1,7 @@
-"""Pretraining a small network by Adam, with samples in the lanes, a tile of them at a time."""
+"""Lays out a small network's parameters as one flat array, and pretrains it by Adam."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,39 +15,82 @@ from metatransfer.tasks.kernels.cpu.networks.heads import (
     mixture_head,
     softmax,
 )
-from metatransfer.tasks.kernels.cpu.networks.optimizer_step import ascend
-from metatransfer.tasks.kernels.cpu.vectors.dense import (
-    BLOCK,
-    COLUMNS,
-    INPUTS,
-    OUTPUTS,
-    ROWS,
-    START,
-    UNITS,
-    DenseNetwork,
-    padded,
-)
+from metatransfer.tasks.kernels.cpu.networks.optimizers import GRADIENT, WEIGHTS
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
     aligned,
     fma,
+    padded,
     read,
     splat,
     transpose,
+    width_of,
     write,
 )
 
+BLOCK = 4
+"""The kernels process this many units at a time."""
+INPUTS, OUTPUTS, ROWS, COLUMNS, START, UNITS = range(6)
+"""These are the columns of `DenseNetwork.layers`: the true sizes, the padded ones, and where the
+layer's weights and its input units start. A last row stands for the network's outputs."""
 _SPAN = 2 * WIDTH
+_SPAN_WIDTH = width_of(_SPAN)
 _TILE = 4 * _SPAN
-"""The samples that go through the network together."""
+"""This many samples go through the network together, one in each SIMD lane."""
 _ROW_STARTS = tuple(range(0, WIDTH * _TILE, _TILE))
 
 
+class DenseNetwork(NamedTuple):
+    """Holds each layer as a zero-padded matrix, with a row for each input and one for the bias."""
+
+    weights: NDArray[Any]
+    layers: NDArray[Any]
+
+    @classmethod
+    def of(cls, matrices: Sequence[NDArray[Any]], multiple: int) -> "DenseNetwork":
+        """Pack matrices [inputs + 1, outputs], with their columns padded to a `multiple`."""
+        layers = []
+        start = units = 0
+        for height, outputs in (matrix.shape for matrix in matrices):
+            rows, columns = padded(height, BLOCK), padded(outputs, multiple)
+            layers.append((height - 1, outputs, rows, columns, start, units))
+            start += rows * columns
+            units += padded(height, multiple)
+        layers.append((outputs, 0, columns, 0, start, units))
+        network = cls(aligned((start,)), np.array(layers))
+        for view, matrix in zip(network.matrices(), matrices, strict=True):
+            view[:] = matrix
+        return network
+
+    def matrices(self) -> list[NDArray[Any]]:
+        """Return views [inputs + 1, outputs] of the layers, without their padding."""
+        return [
+            self.weights[start : start + rows * columns].reshape(rows, -1)[: inputs + 1, :outputs]
+            for inputs, outputs, rows, columns, start, _ in self.layers[:-1]
+        ]
+
+    @property
+    def units(self) -> int:
+        """Return how many entries one sample's activations take in all layers, with padding."""
+        return int(self.layers[-1, UNITS] + self.layers[-1, ROWS])
+
+
+class _Schedule(NamedTuple):
+    """Says how a `Trainer` goes through its `columns`. Each batch starts `stride` further on."""
+
+    total_steps: int
+    lr: float
+    batch_size: int
+    stride: int
+    columns: int
+
+
 class _TrainerScratch(NamedTuple):
-    """The buffers of a `Trainer`.
+    """Holds the buffers of a `Trainer`.
 
     Attributes:
-        state: The weights, their gradient and Adam's two moments. The next two are flat views.
+        state: The weights, their gradient and Adam's two moments. `weights` and `gradient` are flat
+            views of it.
         units, errors: [units, tile], flat. The activations, and the gradient with respect to them.
         temporary: One layer's transposed errors, or the mixture head's scratch.
     """
@@ -82,7 +126,9 @@ class Trainer:
         self._data = [np.pad(rows.astype(np.float32), padding, mode) for rows in (inputs, targets)]
         state = aligned((4, len(network.weights) // _SPAN, _SPAN))
         buffers = aligned((3, network.units * _TILE))
-        self._scratch = _TrainerScratch(state, state[0].ravel(), state[1].ravel(), *buffers)
+        self._scratch = _TrainerScratch(
+            state, state[WEIGHTS].ravel(), state[GRADIENT].ravel(), *buffers
+        )
         self._scratch.weights[:] = network.weights
         self.network = network._replace(weights=self._scratch.weights)
 
@@ -90,10 +136,9 @@ class Trainer:
         """Take `steps` out of `total_steps`. The learning rate falls from `lr` along a cosine."""
         inputs, targets = (np.ascontiguousarray(rows) for rows in self._data)
         stride = self._batch if self._continuous else 0
-        schedule = steps.start, steps.stop, total_steps, self._batch, stride, self._count
-        _advance(
-            self.network.layers, self._continuous, inputs, targets, schedule, lr, self._scratch
-        )
+        schedule = _Schedule(total_steps, lr, self._batch, stride, self._count)
+        network = self.network.layers, self._continuous
+        _advance(*network, inputs, targets, steps.start, steps.stop, schedule, self._scratch)
 
 
 @inline
@@ -106,7 +151,7 @@ def _matmul(
     shape: tuple[int, int, int],
     accumulate: bool,
 ) -> None:
-    """out = left · right, or out += that. Rows of `out` and of `right` lie `row_stride` apart.
+    """Write or add `left` · `right` to `out`. Rows of `out` and `right` lie `row_stride` apart.
 
     Each block of four rows by two vectors is accumulated in registers.
     """
@@ -188,14 +233,14 @@ def _advance(
     continuous: bool,
     inputs: NDArray[Any],
     targets: NDArray[Any],
-    schedule: tuple[int, int, int, int, int, int],
-    lr: float,
+    first: int,
+    stop: int,
+    schedule: _Schedule,
     scratch: _TrainerScratch,
 ) -> None:
-    first, stop, total_steps, batch, stride, count = schedule
-    state = scratch.state
+    total_steps, lr, batch, stride, count = schedule
     errors = scratch.errors[_TILE * layers[-1, UNITS] :]
-    outputs = layers[-1, INPUTS]
+    outputs, divisor = layers[-1, INPUTS], batch if continuous else 1
     for step in range(first, stop):
         for done in range(0, batch, _TILE):
             start = step * stride % count + done
@@ -218,5 +263,5 @@ def _advance(
                     write(errors, at, read(errors, at) + read(targets[row], start + s))
             _backward(layers, continuous, scratch, size)
         decayed_lr = lr * (1 + math.cos(math.pi * step / total_steps)) / 2
-        rule = (optimizers.ADAM, decayed_lr, 0.0, batch if continuous else 1, step + 1)
-        ascend((state[0], state[2], state[3]), state[1], (0, 0), range(state.shape[1]), rule)
+        adam = optimizers.Step(optimizers.ADAM, decayed_lr, 0.0, divisor, step + 1)
+        optimizers.ascend_all(scratch.state, _SPAN_WIDTH, adam)
