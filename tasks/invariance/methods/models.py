@@ -49,7 +49,7 @@ class BatchedModel(ABC):
     def risks(self) -> tuple[Tensor, Callable[[], Tensor]]:
         """Return the risks [runs, environments], and a function for their IRM penalties.
 
-        A penalty is the risk's squared gradient with respect to the fixed classifier of equation 17.
+        A penalty is the squared gradient with respect to the fixed classifier of equation 17.
         """
 
     @abstractmethod
