@@ -20,13 +20,13 @@ class RefitSettings(Settings):
         ge=0,
         le=64,
         description="[fits](graphs.md#learners-that-fit-from-scratch) each time that the episodes "
-        "double; 0 fits once, at the end",
+        "double; 0 fits once, at the end, and makes `hold` 1",
     )
     hold: int = Field(
         HOLD,
         ge=1,
         validate_default=True,
-        description="for how many episodes the true graph must stand; 1 for a single fit",
+        description="for how many episodes the true graph must stand",
     )
 
     @field_validator("hold")

@@ -21,7 +21,7 @@ class BifSettings(Settings):
 
     network: str = Field(STANDARD[0], description="a standard network, or the path of a BIF file")
     categories: int = Field(
-        2, description="the most categories of any variable, read from the file"
+        2, description="N, the number of categories of a variable, or the most that any has"
     )
     pretrain_samples: int = Field(100_000, description="observational samples")
 

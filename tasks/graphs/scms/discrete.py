@@ -78,7 +78,12 @@ class DiscreteGraph(BatchedGraphSCM):
 
 class GeneratedGraphSettings(DagSettings):
     draws_depend_on: ClassVar[tuple[str, ...] | None] = ("graph", "variables", "categories")
-    categories: int = Field(10, ge=2, le=MAX_STATES, description="N, each variable's categories")
+    categories: int = Field(
+        10,
+        ge=2,
+        le=MAX_STATES,
+        description="N, the number of categories of a variable, or the most that any has",
+    )
 
 
 class GeneratedGraph(DiscreteGraph):

@@ -25,7 +25,9 @@ _START, _EPISODE, _GUESS, _ROWS, _GRAPHS = range(FIRST_PURPOSE, FIRST_PURPOSE + 
 
 
 class _SizeSettings(EpisodeSettings):
-    categories: int = Field(10, description="N, the most categories that any variable has")
+    categories: int = Field(
+        10, description="N, the number of categories of a variable, or the most that any has"
+    )
 
 
 class SDISettings(RoundSettings, _SizeSettings):
