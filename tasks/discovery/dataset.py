@@ -195,7 +195,11 @@ def _usable_rows(
 
 
 def _copied_rows(columns: Sequence[Column], environment: Ints) -> Flags:
-    """Flag repeated rows, if some measurement is so fine that chance would not repeat them."""
+    """Flag the repeats of rows that chance would not have repeated.
+
+    All repeats are copies if some measurement is fine enough. Otherwise only a whole table that was
+    pasted k times can be told: the count of each of its many distinct rows is a multiple of k.
+    """
     hashes = pd.util.hash_array(environment)
     for column in columns:
         hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(column.values)
@@ -203,8 +207,12 @@ def _copied_rows(columns: Sequence[Column], environment: Ints) -> Flags:
     if not copies.any():
         return copies
     distinct = [len(np.unique(c.values[~copies])) for c in columns if c.type == "continuous"]
-    has_fine_measurement = max(distinct, default=0) > 0.9 * (~copies).sum()
-    return copies & has_fine_measurement
+    if max(distinct, default=0) > 0.9 * (~copies).sum():
+        return copies
+    alike = pd.Series(hashes).groupby(hashes)
+    counts = alike.transform("size").to_numpy()
+    pastes = np.gcd.reduce(counts) if alike.ngroups >= MIN_ROWS else 1
+    return np.asarray(alike.cumcount() >= counts // pastes)
 
 
 def _data(
