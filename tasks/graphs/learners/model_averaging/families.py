@@ -12,21 +12,15 @@ from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.graphs.learners.model_averaging.categorical import fit_categorical
 from metatransfer.tasks.graphs.learners.model_averaging.continuous import fit_continuous
 from metatransfer.tasks.graphs.learners.model_averaging.environments import Environments
-from metatransfer.tasks.graphs.learners.model_averaging.mechanisms import (
-    CHANGED,
-    Fit,
-    Variable,
-    is_given_target,
-)
+from metatransfer.tasks.graphs.learners.model_averaging.mechanisms import CHANGED, Fit, Variable
 from metatransfer.tasks.graphs.learners.model_averaging.networks import Prediction
 from metatransfer.tasks.graphs.learners.order_search.regression import Parents
 
 _MAX_ENUMERATED = 3
 _ORDER_ROWS = 200
 """An order is judged by the likelihood as if there were at most so many rows."""
-_EDGE_COST, _CHANGE_COSTS = 3, (2, 6)
-"""The nats that an order loses instead for each edge that it needs, and for each change. A change
-costs what its prior says, within these limits."""
+_EDGE_COST = 3
+"""The nats that an order loses instead for each edge that it needs."""
 
 
 class Average(NamedTuple):
@@ -54,6 +48,7 @@ class Family:
         log_odds: For each of the `variables`, that it is a parent, before the data are seen.
         required: The parents that it must have.
         prediction: A network's, which serves the sets that have all of its inputs.
+        change_costs: [environments]. The nats that an order loses for each change that it needs.
     """
 
     child: int
@@ -63,6 +58,7 @@ class Family:
     log_odds: Floats
     required: Parents = frozenset()
     prediction: Prediction | None = None
+    change_costs: Floats | float = 0.0
     _known: dict[Parents, tuple[float, Floats]] = field(default_factory=dict, init=False)
     _averages: dict[Parents, Average] = field(default_factory=dict, init=False)
 
@@ -101,9 +97,7 @@ class Family:
         weights = np.exp(scores - total)
         inclusion = {v: float(weights @ [v in parents for parents in sets]) for v in allowed}
         changed = weights @ np.array([self._known[parents][1] for parents in sets])
-        change_costs = np.clip(-self.state_priors[:, CHANGED], *_CHANGE_COSTS)
-        costs = changed @ (change_costs * ~is_given_target(self.state_priors))
-        costs += _EDGE_COST * sum(inclusion.values())
+        costs = (changed * self.change_costs).sum() + _EDGE_COST * sum(inclusion.values())
         power = _ORDER_ROWS / (_ORDER_ROWS + self.environments.counts.sum())
         score = power * total - (1 - power) * costs
         return Average(score, sets[scores.argmax()], inclusion, changed)

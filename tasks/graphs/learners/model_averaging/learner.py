@@ -22,6 +22,7 @@ _STRONG_SKEW = 2
 
 
 class ModelAveraging(BuiltinLearner):
+    revision = 2
     Settings = OrderSearchSettings
     settings: OrderSearchSettings
     variable_types = ("continuous", "categorical")

@@ -52,6 +52,7 @@ _SWEEPS, _LEAST_SWEEPS, _MAX_SWEEPS = 6000, 100, 1000
 _UNSEEN = 3
 """So many edges, over the root of the rows, are taken to be too weak to show for each that does."""
 _OPEN = 0.98
+_WITHOUT_CHANGE = 0.8
 Result = TypeVar("Result")
 
 
@@ -176,7 +177,8 @@ class Posterior:
         state_priors = self._rates.log_priors(child, self._data.targets)
         required, prediction = _indices(self._required[:, child]), self._predictions[child]
         model = child, self._variables, self._environments
-        return Family(*model, state_priors, log_odds, required, prediction)
+        change_costs = self._rates.costs(child, self._data.targets)
+        return Family(*model, state_priors, log_odds, required, prediction, change_costs)
 
     def _edge_odds(self) -> float:
         return edge_odds(sum(map(len, self._parents)), self._size)
@@ -235,8 +237,11 @@ class Posterior:
         changed = (1 - (1 - changed) * (1 - changed[0])).clip(0, 1)
         changed[0] = 0
         is_told = self._data.required is not None or self._data.forbidden is not None
-        if not (changed > 0.5).any() and not is_told:
-            probability = self._with_open_directions(probability)
+        if not (changed > 0.5).any():
+            if not is_told:
+                probability = self._with_open_directions(probability)
+            if np.count_nonzero(self._environments.sizes) > 1:
+                probability = self._limit_directions(probability)
         odds = min(self._edge_odds(), 1) * _UNSEEN / np.sqrt(self._count)
         unseen = (1 - probability - probability.T) * (odds / (1 + odds) + weak) / 2
         probability += unseen * self._allowed * ~np.eye(self._size, dtype=bool)
@@ -248,6 +253,16 @@ class Posterior:
         cpdag, joined = cpdag_of(self._graph()), probability + probability.T
         is_open = cpdag & cpdag.T & (np.maximum(probability, probability.T) < _OPEN * joined)
         return np.where(is_open, joined / 2, probability)
+
+    def _limit_directions(self, probability: Floats) -> Floats:
+        """Keep the directions unsure, for environments that were meant to differ and do not.
+
+        Their labels may be wrong. The rows are then a mixture, and the true environment is a hidden
+        common cause, which feigns colliders and shapes of noise.
+        """
+        joined, is_free = probability + probability.T, self._allowed & ~self._required
+        limited = probability.clip((1 - _WITHOUT_CHANGE) * joined, _WITHOUT_CHANGE * joined)
+        return np.where(is_free & is_free.T, limited, probability)
 
 
 def _indices(flags: Flags) -> Parents:

@@ -9,6 +9,8 @@ from metatransfer.tasks.graphs.learners.model_averaging.mechanisms import CHANGE
 
 _GIVEN_TARGET, _IN_BASELINE, _MAX_RATE = 0.99, 1e-4, 0.5
 """The chances of a change."""
+_CHANGE_COSTS = (2, 6)
+_SURE_CHANGE = 0.99
 
 
 @dataclass(frozen=True)
@@ -18,14 +20,17 @@ class ChangeRates:
     Attributes:
         changed: [environments, d]. The chance of a change.
         drifted: The chance of a drift, where there is no change.
+        in_orders: [environments, d]. The chance of a change by which orders are judged.
     """
 
     changed: Floats
     drifted: float
+    in_orders: Floats
 
     @classmethod
     def initial(cls, targets: Flags) -> "ChangeRates":
-        return cls(np.full(targets.shape, 1 / (targets.shape[1] + 1)), 0.2)
+        changed = np.full(targets.shape, 1 / (targets.shape[1] + 1))
+        return cls(changed, 0.2, changed)
 
     @classmethod
     def estimated(cls, states: Floats, targets: Flags) -> "ChangeRates":
@@ -46,7 +51,16 @@ class ChangeRates:
         first = (expected - (totals - changes)).clip(min=0) / size
         counts = (states * ~targets[..., None]).sum(axis=(0, 1))
         drifted = (counts[DRIFTED] + 0.1) / (counts[:CHANGED].sum() + 1)
-        return cls((rates + first).clip(max=_MAX_RATE), drifted)
+        changed = (rates + first).clip(max=_MAX_RATE)
+        # A sure change is one that every order needs somewhere. If it were cheaper where the
+        # present graph has it, that graph would confirm itself.
+        is_sure = changes.max(axis=1, keepdims=True) > _SURE_CHANGE
+        return cls(changed, drifted, np.where(is_sure, rates, changed))
+
+    def costs(self, variable: int, targets: Flags) -> Floats:
+        """Return the nats [environments] that an order loses if it needs `variable` to change."""
+        chances = np.append(_IN_BASELINE, self.in_orders[1:, variable])
+        return np.clip(-np.log(chances), *_CHANGE_COSTS) * ~targets[:, variable]
 
     def log_priors(self, variable: int, targets: Flags) -> Floats:
         """[environments, 3], if the `targets` [environments, d] are given."""
