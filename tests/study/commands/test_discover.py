@@ -1,4 +1,6 @@
-"""`discover` with `mechanism_shift`, and how it reads a table."""
+"""`discover` with its default learner, and how it reads a table."""
+
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -10,6 +12,8 @@ import metatransfer
 from benchmarks.simulated import KINDS, simulate
 from metatransfer import InputError
 from metatransfer.study.cli.app import app
+from metatransfer.tasks.discovery.dataset import TableOptions, prepare_dataset
+from metatransfer.tasks.files.tables import read_table, table_from_frame
 
 
 def chain(target="dose", rows=300, seed=0):
@@ -24,7 +28,23 @@ def chain(target="dose", rows=300, seed=0):
 
 
 def discover(data, env="site", out=None, **options):
-    return metatransfer.discover(data, env, out, **{"resamples": 10, "progress": False} | options)
+    return metatransfer.discover(data, env, out, progress=False, **options)
+
+
+def prepared(data, *env):
+    """Return the dataset that `discover` would hand to its learner."""
+    env = list(env or ["site"])
+    table = read_table(data, env) if isinstance(data, Path) else table_from_frame(data)
+    return prepare_dataset(table, TableOptions(env), 1, np.random.default_rng(0))
+
+
+def assert_same_rows(found, expected):
+    """The numbers may be in other units, and the categories have the same codes."""
+    assert found.variables == expected.variables
+    np.testing.assert_array_equal(found.data.states, expected.data.states)
+    np.testing.assert_array_equal(found.data.environment, expected.data.environment)
+    values = [each.data.values / each.data.values.std(axis=0) for each in (found, expected)]
+    np.testing.assert_allclose(*values, rtol=1e-9)
 
 
 def beliefs(discovery):
@@ -33,25 +53,32 @@ def beliefs(discovery):
 
 @pytest.fixture(scope="module")
 def clean():
-    return discover(chain())
+    return prepared(chain())
 
 
 @pytest.mark.parametrize("target", ["dose", "level"])
 def test_the_direction_is_found_whichever_end_is_intervened_on(target):
     discovery = discover(chain(target, 600), truth=[("Dose", "level"), ("level", "grade")])
-    assert set(discovery.edges.query("belief > 0.9")["source"]) == {"dose", "level"}
-    assert discovery.scores["shd"].tolist() == [0, 0, 2]
-    assert discovery.scores["recall"].tolist() == [1, 1, 0]
+    assert discovery.scores["shd"][0] == 0 and discovery.scores["precision"][1] == 1
+    assert discovery.scores.iloc[2][["shd", "recall"]].tolist() == [2, 0]
+    # No change decides level -> grade if dose is the target. Its reverse only needs one more edge,
+    # which costs 3 nats, so that belief stays near 0.95 however many rows there are.
+    least = {"dose": 0.85, "level": 0.99}[target]
+    assert beliefs(discovery)["dose", "level"] > 0.95
+    assert beliefs(discovery)["level", "grade"] > least
     changed = discovery.targets.query("belief > 0.5")
     assert changed[["environment", "variable"]].values.tolist() == [["b", target]]
 
 
 def test_a_known_target_decides_what_the_data_alone_do_not():
-    x, noise = np.random.default_rng(0).normal(size=(2, 8000))
-    at_site_b = np.arange(8000) >= 4000
-    table = pd.DataFrame({"x": x + at_site_b, "y": x + at_site_b + 0.01 * noise, "site": at_site_b})
-    assert beliefs(discover(table))["x", "y"] < 0.7
-    assert beliefs(discover(table, targets={"True": "x"}))["x", "y"] > 0.9
+    leanings = []
+    for seed in range(6):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 8000))
+        site = np.arange(8000) >= 4000
+        table = pd.DataFrame({"x": x + site, "y": x + site + 0.01 * noise, "site": site})
+        leanings.append(beliefs(discover(table)).max())
+        assert beliefs(discover(table, targets={"True": "x"}))["x", "y"] > 0.9
+    assert np.mean(leanings) < 0.7
 
 
 def test_environments_that_do_not_differ_are_undecided(tmp_path):
@@ -68,28 +95,43 @@ def test_directions_are_doubted_where_most_mechanisms_change():
     assert "changes 71% of the mechanisms" in discover(table.join(pd.DataFrame(noise))).verdict
 
 
-def test_replayed_rows_add_no_confidence():
-    table = chain(rows=40, seed=3)
-    few = beliefs(discover(table))
-    assert 0.2 < few["dose", "level"] < 0.9
-    assert abs(beliefs(discover(table, resamples=100)) - few).max() < 0.2
-    pd.testing.assert_series_equal(beliefs(discover(pd.concat([table] * 30))), few)
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["linear", "categorical", "rounded"])
+def test_replayed_rows_add_no_confidence(kind, seed):
+    table, _, _ = simulate(600 + seed, "linear" if kind == "rounded" else kind, 4, 2, 40)
+    table = table.round(1) if kind == "rounded" else table
+    few = beliefs(discover(table, "env"))
+    assert few.between(0.1, 0.9).any()
+    pd.testing.assert_series_equal(beliefs(discover(pd.concat([table] * 30), "env")), few)
 
 
-def test_units_and_the_order_of_columns_change_nothing(clean):
+def test_rows_that_chance_repeats_are_kept():
+    table, _, _ = simulate(600, "categorical", 4, 2, 400)
+    assert table.duplicated().mean() > 0.5
+    assert len(prepared(table, "env").data.values) == 800
+
+
+def test_units_and_the_order_of_columns_change_nothing():
     table = chain().eval("dose = 3 - 1000 * dose").eval("level = level / 7 + 1e6")
     table["grade"] = table["grade"].map({"high": "z", "low": "a"})
-    pd.testing.assert_frame_equal(discover(table.iloc[:, ::-1]).edges, clean.edges)
+    pd.testing.assert_frame_equal(discover(table.iloc[:, ::-1]).edges, discover(chain()).edges)
 
 
-def test_sure_edges_are_true_and_shuffled_labels_give_none():
+def test_sure_edges_are_true():
     sure = []
     for seed in range(12):
         table, truth, _ = simulate(500 + seed, KINDS[seed % 4], 4, 4, 600)
         sure += list(discover(table, "env", truth=truth).edges.query("belief > 0.9")["true_edge"])
-        table["env"] = np.random.default_rng(seed).permutation(table["env"].tolist())
-        assert discover(table, "env").verdict.startswith("Undecided")
     assert len(sure) >= 10 and np.mean(sure) >= 0.9
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_shuffled_labels_give_no_sure_edge(seed):
+    table, _, _ = simulate(500 + seed, KINDS[seed % 4], 4, 4, 600)
+    table["env"] = np.random.default_rng(seed).permutation(table["env"].tolist())
+    discovery = discover(table, "env")
+    assert discovery.verdict.startswith("Undecided: the environments do not differ")
+    assert beliefs(discovery).max() <= 0.8
 
 
 @pytest.mark.parametrize(
@@ -114,20 +156,21 @@ def test_sure_edges_are_true_and_shuffled_labels_give_none():
         lambda t, path: t.set_index("site").to_parquet(path),
     ],
 )
-def test_files_as_people_save_them_give_the_same_beliefs(tmp_path, clean, save):
+def test_files_as_people_save_them_give_the_same_rows(tmp_path, clean, save):
     save(chain(), tmp_path / "data")
-    discovery = discover(tmp_path / "data", "SITE")
-    pd.testing.assert_frame_equal(discovery.edges, clean.edges)
-    assert discovery.notes == clean.notes == ("Dropped 0 of 600 rows for missing values.",)
+    dataset = prepared(tmp_path / "data", "SITE")
+    assert_same_rows(dataset, clean)
+    assert dataset.notes[0] == "Dropped 0 of 600 rows for missing values."
+    assert [note for note in dataset.notes[1:] if "UTF-16" not in note.upper()] == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_command_keeps_names_as_text(tmp_path, monkeypatch, encoding):
     monkeypatch.chdir(tmp_path)
     names = {"dose": "=Dosé <b>$x$", "level": "größe in m", "site": "Lieu d'étude"}
-    chain().rename(columns=names).to_csv("t.csv", index=False, encoding=encoding)
+    chain("level").rename(columns=names).to_csv("t.csv", index=False, encoding=encoding)
     options = ["--env", names["site"], "--baseline", "B", "--target", "a=Größe in m"]
-    options += ["--resamples", "10", "--type", "grade=ignore", "--out", "o"]
+    options += ["--type", "grade=ignore", "--out", "o"]
     result = CliRunner().invoke(app, ["discover", "t.csv", *options])
     assert (
         result.exit_code == 0
@@ -148,23 +191,21 @@ def test_what_is_left_out_is_named():
     table.loc[:4, "site"] = "c"
     table.loc[10:12, "dose"] = np.inf
     table.loc[13, "grade"] = "n/a"
-    discovery = discover(table)
-    assert discovery.columns.set_index("column")["note"].to_dict() == {
+    dataset = prepared(table)
+    assert dataset.columns.set_index("column")["note"].to_dict() == {
         **dict.fromkeys(["site", "dose", "level", "grade"], ""),
         **dict.fromkeys(["patient", "number"], "it is an identifier"),
         "unit": "it is constant",
         "arm": "it is constant within each environment",
     }
-    assert "Dropped 4 of 600" in discovery.notes[0] and "Left out 'c'" in discovery.notes[-1]
-    assert discovery.environments == {"b": 300, "a": 291}
+    assert "Dropped 4 of 600" in dataset.notes[0] and "'n/a' as missing" in dataset.notes[-1]
+    assert dataset.environments == {"b": 300, "a": 291, "c": 5}
 
 
 def test_columns_of_flags_name_the_environments_together(clean):
-    table = pd.get_dummies(chain(), columns=["site"], dtype=int)
-    discovery = discover(table, ["site_a", "site_b"])
-    assert list(discovery.environments) == ["site_a", "site_b"] and discovery.edges.equals(
-        clean.edges
-    )
+    dataset = prepared(pd.get_dummies(chain(), columns=["site"], dtype=int), "site_a", "site_b")
+    assert list(dataset.environments) == ["site_a", "site_b"]
+    assert_same_rows(dataset, clean)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +219,7 @@ def test_columns_of_flags_name_the_environments_together(clean):
 )
 def test_a_reference_graph_in_any_form(tmp_path, text):
     (tmp_path / "truth").write_text(text)
-    edges = discover(chain(), truth=tmp_path / "truth").edges.query("true_edge")
+    edges = discover(chain(), truth=tmp_path / "truth", method="empty").edges.query("true_edge")
     assert sorted(edges[["source", "target"]].values.tolist()) == [
         ["dose", "level"],
         ["level", "grade"],
@@ -188,8 +229,6 @@ def test_a_reference_graph_in_any_form(tmp_path, text):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda t: t.assign(site="a"), {}, "needs two environments, and there is only 'a'"),
-        (lambda t: t.iloc[:310], {}, "Left out 'b': this learner needs 30 rows"),
         (lambda t: t[["dose", "site"]].assign(level=t["level"][:20]), {}, "'level' is ignored"),
         (lambda t: t.iloc[:0], {}, "has 0 rows, and 20 are needed"),
         (lambda t: t, {"target_column": "grade"}, "must name other columns as targets"),
@@ -217,8 +256,21 @@ def test_bad_input_is_named(tmp_path, change, options, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_learner_that_needs_interventions_refuses_one_environment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(
+        "import metatransfer\n"
+        "class Needy(metatransfer.GraphLearner):\n"
+        "    interventions, variable_types = 'required', ('continuous', 'categorical')\n"
+        "    def fit(self, data, random): pass\n"
+        "    def edge_beliefs(self): pass\n"
+    )
+    with pytest.raises(InputError, match="needs two environments, and there is only 'a'"):
+        discover(chain().assign(site="a"), method="mine.py:Needy")
+
+
 def test_a_longer_name_in_the_reference_is_matched_and_said():
-    discovery = discover(chain(), truth=[("Dose_mg", "level")])
+    discovery = discover(chain(), truth=[("Dose_mg", "level")], method="empty")
     assert discovery.notes[-1] == "Took 'Dose_mg' in the reference graph for 'dose'."
     true_edges = discovery.edges.query("true_edge")
     assert true_edges[["source", "target"]].values.tolist() == [["dose", "level"]]
