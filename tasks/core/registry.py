@@ -89,7 +89,6 @@ GRAPH_LEARNERS: Registry[BatchedGraphLearner | BuiltinLearner] = Registry(
     random="metatransfer.tasks.graphs.learners.observational.baselines:Random",
     empty="metatransfer.tasks.graphs.learners.observational.baselines:Empty",
     sort_regress="metatransfer.tasks.graphs.learners.observational.baselines:SortRegress",
-    mechanism_shift="metatransfer.tasks.graphs.learners.mechanism_shift.learner:MechanismShift",
     order_search="metatransfer.tasks.graphs.learners.order_search.learner:OrderSearch",
     model_averaging="metatransfer.tasks.graphs.learners.model_averaging.learner:ModelAveraging",
 )

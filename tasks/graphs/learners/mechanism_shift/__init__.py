@@ -1,1 +1,0 @@
-"""Causal discovery from mechanisms that shift between environments. See `docs/discover.md`."""
