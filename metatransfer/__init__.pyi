@@ -18,15 +18,7 @@ from .study.commands.status import Status, status
 from .study.commands.verify import Verification, verify
 from .study.presets import init
 from .tasks.core.graph_data import Data, EdgeBeliefs
-from .tasks.core.public import (
-    CPD,
-    SCM,
-    GraphLearner,
-    GraphSCM,
-    Method,
-    Models,
-    Task,
-)
+from .tasks.core.public import CPD, SCM, GraphLearner, GraphSCM, Method, Models, Task
 from .tasks.core.settings import Settings
 
 __version__: str

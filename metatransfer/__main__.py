@@ -1,4 +1,4 @@
-"""The `metatransfer` command, also as `python -m metatransfer`."""
+"""This is the `metatransfer` command, which also runs as `python -m metatransfer`."""
 
 from metatransfer.study.cli.app import app
 

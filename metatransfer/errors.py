@@ -1,16 +1,16 @@
-"""The one error that is the user's to mend."""
+"""These errors are the user's to mend, so a command shows them without a traceback."""
 
 
 class InputError(ValueError):
-    """A study file, option or results folder that cannot be used. The message says why."""
+    """A study file, option or results folder cannot be used. The message says why."""
 
 
 class SettingError(InputError):
-    """A setting, or a combination of settings, that cannot be run."""
+    """A setting, or a combination of settings, cannot be run."""
 
 
 class CombinationError(InputError):
-    """Settings that are each valid, and that do not go together."""
+    """Some settings are each valid, but do not go together."""
 
 
 class WriteError(InputError):
@@ -26,7 +26,7 @@ class DamageError(InputError):
 
 
 class InputWarning(UserWarning):
-    """Input that can be used, but is probably not what was meant."""
+    """Some input can be used, but is probably not what was meant."""
 
 
 class Stopped(SystemExit):

@@ -1,4 +1,4 @@
-"""What a command may put out: no file in place of a user's, and no control character."""
+"""A command may replace no file of the user's, and may print no control character."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ _Path = str | os.PathLike[str]
 _CONTROLS = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-"""Control characters, marks of the direction of text, and a file name's undecodable bytes."""
+"""These are control characters, marks of text direction, and undecodable bytes of file names."""
 
 
 def printable(text: str) -> str:
@@ -47,12 +47,12 @@ def check_not_input(output: _Path, inputs: Iterable[_Path]) -> None:
 
 @dataclass(frozen=True)
 class OwnFiles:
-    """The files that a command names itself, in a folder that may also hold the user's.
+    """Guards the files that a command names itself, in a folder that may also hold the user's.
 
     A file may be replaced only while it has the checksum that was kept when it was written.
 
     Attributes:
-        looks_ours: Judges a file that has no checksum by its content.
+        looks_ours: A function that judges a file without a checksum by its content.
     """
 
     folder: "Folder"

@@ -1,4 +1,4 @@
-"""How a command shows its text, warnings and errors, and with which exit code it then ends."""
+"""A command shows its warnings and errors through this module, which also sets its exit code."""
 
 import re
 import shlex
@@ -7,17 +7,16 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import Any
 
 import typer
 from typer.core import TyperGroup
 
 from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
 from metatransfer.outputs import printable
+from metatransfer.study.commands.console import print_text
 
-
-def print_escaped(text: str, end: str = "\n", file: TextIO | None = None) -> None:
-    print(printable(text), end=end, file=file)
+print_escaped = print_text
 
 
 @contextmanager
@@ -27,7 +26,7 @@ def exit_on_error(resumable: bool = True) -> Iterator[None]:
         with _showing_warnings():
             yield
     except InputError as error:
-        print_escaped(f"Error: {error}", file=sys.stderr)
+        print_text(f"Error: {error}", file=sys.stderr)
         if resumable and isinstance(error, WriteError):
             _print_resume_command("What was written before is whole")
         raise typer.Exit(2) from None
@@ -39,9 +38,9 @@ def exit_on_error(resumable: bool = True) -> Iterator[None]:
         # Typer and Rich end quietly when the reader of a pipe, such as `head`, has had enough.
         if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
             raise
-        print_escaped(traceback.format_exc(), end="", file=sys.stderr)
+        print_text(traceback.format_exc(), end="", file=sys.stderr)
         if isinstance(error, SystemExit):
-            print_escaped(f"Error: Your code called sys.exit({error.code!r}).", file=sys.stderr)
+            print_text(f"Error: Your code called sys.exit({error.code!r}).", file=sys.stderr)
         raise typer.Exit(1) from None
 
 
@@ -52,7 +51,7 @@ def _showing_warnings() -> Iterator[None]:
 
     def show(message: Warning | str, category: type[Warning], file: str, *place: Any) -> None:
         if category is InputWarning:
-            print_escaped(f"Warning: {message}", file=sys.stderr)
+            print_text(f"Warning: {message}", file=sys.stderr)
         else:
             show_other(printable(str(message)), category, printable(file), *place)
 
@@ -65,7 +64,7 @@ def _showing_warnings() -> Iterator[None]:
 
 def _print_resume_command(state: str) -> None:
     command = re.sub(r"://[^/\s]*@", "://", shlex.join(["metatransfer", *sys.argv[1:]]))
-    print_escaped(f"{state}. To resume: {command}", file=sys.stderr)
+    print_text(f"{state}. To resume: {command}", file=sys.stderr)
 
 
 class EscapingGroup(TyperGroup):

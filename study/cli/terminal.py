@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""These functions print what the commands return."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Plain text and tables on the terminal."""
+"""These functions print plain text and tables on the terminal."""
 
 from collections.abc import Sequence
+from typing import TextIO
 
 from rich import box
 from rich.cells import cell_len
@@ -10,7 +11,7 @@ from rich.table import Table
 from metatransfer.outputs import printable, printable_line
 
 _GAP, _MARGIN = 2, 1
-"""The characters between two columns, and those that a table needs besides."""
+"""A table has this many characters between two columns, and needs this many besides."""
 
 
 def plain_console() -> Console:
@@ -20,12 +21,13 @@ def plain_console() -> Console:
     return console
 
 
-def print_text(text: str) -> None:
-    plain_console().print(printable(text), soft_wrap=True)
+def print_text(text: str, end: str = "\n", file: TextIO | None = None) -> None:
+    """Print text at once, with everything escaped that a terminal would obey."""
+    print(printable(text), end=end, file=file, flush=True)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """A table that is too wide has its header wrapped, and goes on in further blocks below."""
+    """Print a table. If it is too wide, wrap its header, and go on in further blocks below."""
     console = plain_console()
     header, *rows = ([*map(printable_line, row)] for row in (header, *rows))
     columns = list(zip(header, *rows, strict=True))
@@ -45,7 +47,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def _blocks(widths: Sequence[int], available: int) -> list[list[int]]:
-    """The numbers of the columns in each block. All begin with the first, which names the rows."""
+    """Return each block's column numbers. All begin with the first column, which names the rows."""
     blocks = [[0]]
     for index in range(1, len(widths)):
         needed = _MARGIN + sum(widths[column] + _GAP for column in (*blocks[-1], index))

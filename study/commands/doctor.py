@@ -1,4 +1,4 @@
-"""What this machine has, and whether each fast path is right on it."""
+"""`doctor` says what this machine has, and whether each fast path is right on it."""
 
 import importlib.metadata
 import platform
@@ -26,13 +26,13 @@ from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "triton", "ray", "optuna", "pyarrow", "pandas")
 _CHECKED_EPISODES, _CHECKED_RUNS = 8, 2
 _TOLERANCE = 5e-3
-"""Of the largest difference, as a share of the largest value. Most kernels are in float32."""
+"""A fast path in float32 may be off by this share of the largest value. It was chosen by hand."""
 _TIMED_SECONDS = 0.3
 _GRAPH: Values = {"task": "graph", "variables": 10, "pretrain_steps": 10, "pretrain_samples": 500}
 
 
-class _Path(NamedTuple):
-    """Settings that use a fast path, the trace to compare, and the runs that fill a GPU."""
+class _FastPath(NamedTuple):
+    """Names a fast path's settings, the trace to compare, and the runs that fill a GPU."""
 
     settings: Values
     column: str = "delta"
@@ -40,22 +40,22 @@ class _Path(NamedTuple):
 
 
 PATHS = {
-    "tabular, N = 10": _Path({"categories": 10}, gpu_runs=512),
-    "tabular, N = 100": _Path({"categories": 100}, gpu_runs=512),
-    "tabular, N = 100, rate 30": _Path({"categories": 100, "inner_lr": 30.0}, gpu_runs=512),
-    "tabular, Adam": _Path({"inner_optimizer": "adam"}),
-    "certified, N = 100": _Path({"categories": 100, "method": "certified"}, gpu_runs=512),
-    "MLP": _Path({"scm": "neural", "pretrain_steps": 10}),
-    "MDN": _Path({"scm": "spline", "pretrain_steps": 10, "pretrain_samples": 500}),
-    "linear Gaussian, d = 100": _Path({"scm": "gaussian"}),
-    "graph, oriented": _Path(_GRAPH, "edge_belief"),
-    "graph, meta_transfer": _Path({**_GRAPH, "method": "meta_transfer"}, "edge_belief"),
+    "tabular, N = 10": _FastPath({"categories": 10}, gpu_runs=512),
+    "tabular, N = 100": _FastPath({"categories": 100}, gpu_runs=512),
+    "tabular, N = 100, rate 30": _FastPath({"categories": 100, "inner_lr": 30.0}, gpu_runs=512),
+    "tabular, Adam": _FastPath({"inner_optimizer": "adam"}),
+    "certified, N = 100": _FastPath({"categories": 100, "method": "certified"}, gpu_runs=512),
+    "MLP": _FastPath({"scm": "neural", "pretrain_steps": 10}),
+    "MDN": _FastPath({"scm": "spline", "pretrain_steps": 10, "pretrain_samples": 500}),
+    "linear Gaussian, d = 100": _FastPath({"scm": "gaussian"}),
+    "graph, oriented": _FastPath(_GRAPH, "edge_belief"),
+    "graph, meta_transfer": _FastPath({**_GRAPH, "method": "meta_transfer"}, "edge_belief"),
 }
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What `doctor` found.
+    """Holds what `doctor` found.
 
     Attributes:
         machine: The system, its cores and GPUs, and the versions of the libraries.
@@ -68,11 +68,18 @@ class Diagnosis:
 
     @property
     def is_healthy(self) -> bool:
+        """Return whether every fast path has passed its check."""
         return bool(self.checks["fault"].isna().all())
 
 
 def doctor(progress: bool = True) -> Diagnosis:
-    """Describe this machine, and check and time each fast path on one core and on its first GPU."""
+    """Describe this machine, and check and time each fast path on one core and on its first GPU.
+
+    Example:
+        >>> diagnosis = metatransfer.doctor(progress=False)
+        >>> diagnosis.is_healthy, diagnosis.checks["path"][0]
+        (True, 'tabular, N = 10')
+    """
     import torch
 
     backends = [Backend.on("cpu"), *([] if gpu_fault() else [Backend.on("cuda")])]
@@ -130,7 +137,7 @@ def _run(settings: Values, episodes: int, count: int, context: RunContext) -> li
     return task_of(values).run(runs, context)
 
 
-def _difference(path: _Path, backend: Backend) -> float:
+def _difference(path: _FastPath, backend: Backend) -> float:
     def traces(on: Backend) -> np.ndarray:
         results = _run(path.settings, _CHECKED_EPISODES, _CHECKED_RUNS, RunContext(on, {}))
         return np.array([result.tables["traces"][path.column] for result in results])
@@ -139,8 +146,8 @@ def _difference(path: _Path, backend: Backend) -> float:
     return float(abs(traces(backend) - expected).max() / abs(expected).max())
 
 
-def _speed(path: _Path, backend: Backend) -> float:
-    """The episodes grow until they take long enough. The first call prepares the runs."""
+def _speed(path: _FastPath, backend: Backend) -> float:
+    """Return the episodes a second, from ever longer runs. An untimed call prepares them first."""
     count = _CHECKED_RUNS if backend.device == "cpu" else path.gpu_runs
     settings, context = {**path.settings, "trace_every": 0}, RunContext(backend, {})
     _run(settings, _CHECKED_EPISODES, count, context)

@@ -1,4 +1,4 @@
-"""How far a study has come."""
+"""`status` says how far a study has come."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -12,14 +12,14 @@ from metatransfer.study.storage.locks import is_locked
 
 @dataclass(frozen=True)
 class Status:
-    """A results folder at one moment.
+    """Describes a results folder at one moment.
 
     Attributes:
-        folder: Its path, or its URI in an object store.
+        folder: The folder's path, or its URI in an object store.
         running: Whether a driver is writing to it.
-        planned_runs: As far as is known. A `precision` or a Pareto front may add more.
+        planned_runs: The runs known to be needed. A `precision` or a Pareto front may add more.
         outcomes: The number of evaluation runs with each status.
-        failures: By error, the number of reported runs that have failed. In an unfinished study,
+        failures: The number of reported runs that failed with each error. In an unfinished study,
             the runs that have neither a row nor a scored trial yet count too.
         report: The page that `run` has just written, if it wrote one.
     """
@@ -38,7 +38,7 @@ class Status:
 
     @property
     def finished(self) -> bool:
-        """Whether nothing is left to run."""
+        """Return whether nothing is left to run."""
         return self.runs == self.planned_runs and not any(cell.is_tuning for cell in self._cells)
 
     def _repr_html_(self) -> str:
@@ -48,7 +48,7 @@ class Status:
 
 
 def describe_status(status: Status) -> list[str]:
-    """Its progress, failures and report, a line for each."""
+    """Return a line each for a study's progress, its failures and its report."""
     state = "finished" if status.finished else "unfinished"
     if status.running:
         state = "running"
@@ -65,7 +65,13 @@ def describe_status(status: Status) -> list[str]:
 
 
 def status(folder: Location) -> Status:
-    """The progress, outcomes and failures of a results folder, also while a run is going."""
+    """Return the progress, outcomes and failures of a results folder, also while a run is going.
+
+    Example:
+        >>> demo = metatransfer.status("results/demo")
+        >>> demo.finished, demo.runs, demo.failures
+        (True, 32, {})
+    """
     return status_of(Results(Folder(folder), brief=True))
 
 

@@ -1,4 +1,4 @@
-"""Checking every file of a results folder."""
+"""`verify` checks every file of a results folder."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +15,13 @@ from metatransfer.study.storage.stored_manifest import StoredIds, stored_manifes
 
 @dataclass(frozen=True)
 class Verification:
-    """What a check of a results folder found.
+    """Holds what a check of a results folder found.
 
     Attributes:
-        folder: Its path, or its URI in an object store.
+        folder: The folder's path, or its URI in an object store.
         files: How many Parquet files were read.
-        has_checksums: False for format 1, whose files can only be checked by decoding them.
-        problems: By path within the folder, a sentence that says what is wrong and what to do.
+        has_checksums: Whether the files have any. Those of format 1 can only be decoded.
+        problems: A sentence on what is wrong and what to do, by path within the folder.
     """
 
     folder: Path | str
@@ -31,11 +31,18 @@ class Verification:
 
     @property
     def is_intact(self) -> bool:
+        """Return whether no problem was found."""
         return not self.problems
 
 
 def verify(folder: Location) -> Verification:
-    """Read a whole results folder, and check each file and id. It changes nothing."""
+    """Read a whole results folder, and check each file and id. It changes nothing.
+
+    Example:
+        >>> verification = metatransfer.verify("results/demo")
+        >>> verification.is_intact, verification.problems
+        (True, {})
+    """
     source = Folder(folder)
     problems = {}
     try:
@@ -64,7 +71,7 @@ def verify(folder: Location) -> Verification:
 
 
 def _leftovers(folder: Folder, manifest: Manifest, files: list[str]) -> dict[str, str]:
-    """The parts that our commands pass over, and other readers would count."""
+    """Return the parts that our commands pass over, and that other readers would count."""
     parts = Parts(folder, manifest)
     current = {file for table in manifest.tables for file in parts.current(table)}
     return {

@@ -1,4 +1,4 @@
-"""The study files that ship with the package. The first line of each says what it shows."""
+"""These study files ship with the package. The first line of each says what it shows."""
 
 from os import PathLike
 from pathlib import Path
@@ -17,7 +17,7 @@ def descriptions() -> dict[str, str]:
 
 
 def locate(name: str, or_file: bool = False) -> Path:
-    """A preset's file. With `or_file`, the error says that no such study file exists either."""
+    """Return a preset's file. With `or_file`, the error says that no such file exists either."""
     for preset, path in _FILES.items():
         if canonical_name(preset) == canonical_name(name):
             return path
@@ -28,7 +28,12 @@ def locate(name: str, or_file: bool = False) -> Path:
 
 
 def init(preset: str, path: str | PathLike[str] | None = None) -> Path:
-    """Write a preset's commented study file, by default to `PRESET.yaml`, and return its path."""
+    """Write a preset's commented study file, by default to `PRESET.yaml`, and return its path.
+
+    Example:
+        >>> metatransfer.init("quickstart", "mine.yaml").read_text().splitlines()[1]
+        'name: quickstart'
+    """
     source = locate(preset)
     target = Path(path or source.name)
     try:

@@ -1,1 +1,1 @@
-"""What runs next, batching, retries, and the driver's loop."""
+"""This package decides what runs next, cuts it into batches, and tries failed runs again."""

@@ -1,4 +1,4 @@
-"""Progress bars, for a terminal and for a notebook."""
+"""Progress bars are drawn on a terminal, or in a notebook."""
 
 import html
 import math
@@ -14,7 +14,7 @@ from rich.console import Console
 from metatransfer.outputs import printable_line
 
 Counts = Mapping[str, tuple[int, int]]
-"""How much is done and how much is planned, by the label of each bar."""
+"""Each bar's label maps to how much is done, and how much is planned."""
 _REDRAW_SECONDS = 0.25
 _Item = TypeVar("_Item")
 
@@ -24,7 +24,7 @@ def open_bars(console: Console, counts: Counts) -> "TerminalBars | NotebookBars"
 
 
 def with_bar(items: Iterable[_Item], label: str, total: int) -> Iterator[_Item]:
-    """The same items, counted by a bar unless the output is a log."""
+    """Yield `items`, and count them with a bar unless the output is a log."""
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
         yield from items
@@ -57,7 +57,7 @@ class TerminalBars:
 
 
 class NotebookBars:
-    """One output of the cell, which is drawn again in place. It needs no widget library."""
+    """Draws bars as one output of a cell, which is replaced in place. It needs no widgets."""
 
     def __init__(self, counts: Counts) -> None:
         from IPython.display import DisplayHandle

@@ -1,4 +1,4 @@
-"""Spreading a limited time over all cells. It changes the order of the runs, and no result."""
+"""A budget spreads a limited time over all cells. It changes the order of runs, and no result."""
 
 import heapq
 import itertools
@@ -11,18 +11,14 @@ from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.messages import Job
 
 _TUNING_SHARE = 0.8
-"""After this share of the time, each unfinished search runs its best trial on fresh SCMs."""
+"""After this share of the time, chosen by hand, each search runs its best trial on fresh SCMs."""
 _GROWTH = 0.25
 _Key = tuple[str, int | None, str]
-"""A cell, its repeat, and a phase."""
+"""A turn goes to a cell, its repeat, and a phase."""
 
 
 class Budget:
-    """Holds the scheduler's jobs, and gives the next turn to the cell that has had fewest runs.
-
-    Attributes:
-        runs: How many it holds.
-    """
+    """Holds the jobs of `runs` runs, and gives the next turn to the cell that has had fewest."""
 
     def __init__(self, scheduler: Scheduler, seconds: float) -> None:
         self.runs = 0
@@ -40,7 +36,7 @@ class Budget:
 
     @property
     def is_spent(self) -> bool:
-        """The time counts from the first turn, so that a slow start does not use it up."""
+        """Return whether time is up. It counts from the first turn, so a slow start costs none."""
         return self._spent_share() >= 1
 
     def __iter__(self) -> Iterator[Job]:
@@ -56,7 +52,7 @@ class Budget:
             self.runs += len(job.replicates)
 
     def next_turn(self) -> list[Job]:
-        """One trial, or some fresh runs: a quarter of as many as their cell has had."""
+        """Return one trial, or some fresh runs: a quarter of as many as their cell has had."""
         if self._started is None:
             self._started = time.monotonic()
         if not self._has_leaders and self._spent_share() >= _TUNING_SHARE:

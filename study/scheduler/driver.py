@@ -1,4 +1,7 @@
-"""The loop that keeps the workers busy until the scheduler has no jobs left."""
+"""The driver's loop keeps the workers busy until the scheduler has no jobs left.
+
+The constants were chosen by hand. `benchmarks/driver.py` measures what a batch costs the driver.
+"""
 
 import itertools
 import math
@@ -15,14 +18,14 @@ from metatransfer.study.scheduler.retries import MAX_FAILED_PROBES, RetryPolicy
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.writer import LOGS, Writer
-from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Offer, split
+from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Offer, split_batch
 from metatransfer.study.workers.pool import Pool
 
 _SERVICE_SECONDS = 0.005
 """A batch lasts at least this long for each worker, so that the driver can serve them all."""
 _ADVANCE_SECONDS = 0.02
 _LOOK_AHEAD = 64
-"""So many jobs or cells are searched for work that suits a device."""
+"""This many jobs or cells are searched for work that suits a device."""
 
 
 class _Running(NamedTuple):
@@ -32,7 +35,12 @@ class _Running(NamedTuple):
 
 
 class Driver:
-    """Sends the scheduler's jobs to the pool in batches, and passes the outcomes back."""
+    """Sends the scheduler's jobs to the pool in batches, and passes the outcomes back.
+
+    `run` repeats one step. It gives each idle worker a retry or a batch from the `JobQueue`, which
+    `Scheduler.start` fills. It queues what `Scheduler.advance` proposes. Then it waits for the
+    pool, and hands results to `Scheduler.record` and failures to the `RetryPolicy`.
+    """
 
     def __init__(
         self,
@@ -63,7 +71,7 @@ class Driver:
             raise
 
     def _step(self) -> bool:
-        """Dispatch batches, and collect the completed ones. Returns whether any work is left."""
+        """Dispatch batches, and collect the completed ones. Return whether any work is left."""
         scheduler = self._scheduler
         is_stopping = self._retries.has_common_fault
         if is_stopping and not self._running:
@@ -101,35 +109,34 @@ class Driver:
         return True
 
     def _unqueued_runs(self) -> int:
-        """About how many runs could be put in the queue now."""
+        """Estimate how many runs could be put in the queue now."""
         unstarted = len(self._scheduler.unstarted) * self._scheduler.manifest.replicates
         if not self._budget:
             return unstarted
         return 0 if self._budget.is_spent else unstarted + self._budget.runs
 
     def _refill(self) -> bool:
-        """Queue the next cell's jobs, or a budget's next turn. Returns whether there was one."""
+        """Queue the next cell's jobs, or a budget's next turn. Return whether there was one."""
         if not self._unqueued_runs():
             return False
         self._queue.add(self._budget.next_turn() if self._budget else self._scheduler.start())
         return True
 
     def _wanted_devices(self) -> set[str]:
-        """Those that may run some of the next work."""
+        """Return the devices that may run some of the next work."""
         waiting = itertools.islice(itertools.chain(self._queue, self._budget or ()), _LOOK_AHEAD)
         devices = self._retries.devices | self._scheduler.upcoming_devices(_LOOK_AHEAD)
         return devices.union(*(job.devices for job in waiting))
 
     def _dispatch(self) -> set[str]:
-        """Give every idle worker a batch, those with a GPU first. Returns the devices left idle."""
+        """Give every idle worker a batch, those with a GPU first. Return the devices left idle."""
         pool = self._pool
         idle, counts = pool.idle(), pool.counts()
         self._scheduler.has_gpus = counts["cuda"] > 0
         if len(counts) > 1:
             idle.sort(key=lambda worker: pool.offer(worker).device == "cpu")
-        alive = (
-            {w: pool.offer(w).device for w in [*idle, *self._running]} if self._retries.runs else {}
-        )
+        retrying = [*idle, *self._running] if self._retries.runs else []
+        alive = {worker: pool.offer(worker).device for worker in retrying}
         with_idle: set[str] = set()
         for worker in idle:
             if len(with_idle) == len(counts) and not (self._queue.runs or self._retries.runs):
@@ -161,7 +168,7 @@ class Driver:
         return batch
 
     def _take_jobs(self, worker: int, offer: Offer, counts: Counter[str], steal: bool) -> Batch:
-        """Jobs that are waiting, or else those of the next cell."""
+        """Take jobs that are waiting, or else those of the next cell."""
         peers = counts[offer.device] if len(counts) > 1 else self._pool.size
         # While there are cells enough for all workers, none need be split.
         max_splits = math.ceil(peers / (1 + len(self._scheduler.unstarted) / 4))
@@ -175,16 +182,15 @@ class Driver:
         return jobs
 
     def _with_deadline(self, offer: Offer, counts: Counter[str]) -> Offer:
-        """A batch must end before the other device's workers could end all that they may run."""
+        """Limit an offer to the time in which the other device could end all that it may run."""
         other = "cpu" if offer.device == "cuda" else "cuda"
         if not counts[other]:
             return offer
         now, queue = time.monotonic(), self._queue
         ends = (batch.expected_end for batch in self._running.values() if batch.device == other)
-        waiting = queue.speeds.seconds(queue, other) * (
-            1 + self._unqueued_runs() / max(1, queue.runs)
-        )
-        seconds = waiting + sum(max(0, end - now) for end in ends)
+        with_unqueued = 1 + self._unqueued_runs() / max(1, queue.runs)
+        seconds = with_unqueued * queue.speeds.seconds(queue, other)
+        seconds += sum(max(0, end - now) for end in ends)
         return replace(offer, deadline=seconds / counts[other])
 
     def _probe_for(self, offer: Offer) -> Batch:
@@ -195,7 +201,7 @@ class Driver:
         return probe
 
     def _draw_probe(self) -> Batch:
-        """One run at random from all that has not been tried."""
+        """Take one run at random from all that has not been tried."""
         if self._budget:
             self._refill()
             return self._queue.draw(self._random)
@@ -210,22 +216,22 @@ class Driver:
         running = self._running.pop(worker)
         is_probe = worker in self._probing_workers
         self._probing_workers.discard(worker)
-        failed, unbegun = split(self._record_finished(running, outcome), outcome.failed)
+        failed, unbegun = split_batch(self._record_finished(running, outcome), outcome.failed)
         self._queue.add(replace(job, failures=()) for job in unbegun)
         if not (failure := outcome.failure):
             return
-        self._progress.failed(failure, failed)
+        self._progress.show_failure(failure, failed)
         failed = self._scheduler.take_back_searches(failed)
-        if failed and (job := self._retries.failed(failed, failure, worker, is_probe)):
+        if failed and (job := self._retries.add_failure(failed, failure, worker, is_probe)):
             self._scheduler.give_up(job, failure, running.device)
 
     def _record_finished(self, running: _Running, outcome: BatchResult) -> Batch:
-        """Returns the runs that have not finished."""
-        finished, others = split(running.batch, outcome.finished)
+        """Store the finished runs of a batch, and return the others."""
+        finished, others = split_batch(running.batch, outcome.finished)
         if finished:
             self._scheduler.record(finished, outcome)
             self._queue.speeds.record(finished, running.device, outcome.seconds)
-            self._retries.succeeded(finished)
+            self._retries.add_success(finished)
         for notice in outcome.notices:
             self._progress.say(notice)
         if outcome.output:

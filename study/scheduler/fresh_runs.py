@@ -1,4 +1,4 @@
-"""A cell's runs on fresh SCMs, with those of its controls and of its Pareto front."""
+"""A cell's winners run on fresh SCMs, and so do its controls and the points of its front."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from metatransfer.tasks.core.backend import Floats, Ints
 from metatransfer.tasks.core.settings import Values
 
 Repeat = int | None
-"""None in a cell without a search."""
+"""A cell's searches are numbered by repeat. A cell without a search has the one repeat None."""
 _Key = tuple[str, Repeat]
 
 
@@ -29,11 +29,11 @@ class Winner(NamedTuple):
 
 @dataclass
 class Ledger:
-    """What the fresh runs of all cells share. `done` and `planned` count runs.
+    """Holds what the fresh runs of all cells share. `done` and `planned` count runs.
 
     Attributes:
-        stored: The runs that stay as they are.
-        reruns: Those that have failed or timed out. Their rows stay until new ones replace them.
+        stored: The stored runs that stay as they are.
+        reruns: The runs that have failed or timed out. Their rows stay until new ones replace them.
     """
 
     manifest: Manifest
@@ -46,10 +46,13 @@ class Ledger:
 
 
 class FreshRuns:
-    """Knows which runs are missing, and sets aside those of a trial that wins no more."""
+    """Knows which runs of a cell and its followers are missing. `cells` begins with that cell.
+
+    Name each repeat's winners with `choose`, get their runs from `take_jobs`, and `count` each job
+    that ends. If another trial is chosen later, the earlier one's rows are set aside.
+    """
 
     def __init__(self, cells: Sequence[CellPlan], ledger: Ledger) -> None:
-        """`cells` begins with the cell that the others follow."""
         self._cells, self._ledger = cells, ledger
         search = cells[0].record.search
         self.repeats: Sequence[Repeat] = range(search.repeats) if search else [None]
@@ -60,7 +63,7 @@ class FreshRuns:
         """Every replicate below this is stored, or has had a job."""
         self._computed: Counter[_Key] = Counter()
         self._headlines: dict[Repeat, list[tuple[Ints, Floats]]] = {}
-        """Under a precision, the first cell's new replicates with their headline measure."""
+        """A precision needs the first cell's new replicates, with their headline measure."""
         self._replicates = self._planned = 0
         self._plan()
 
@@ -81,7 +84,7 @@ class FreshRuns:
         return any(self._missing(repeat))
 
     def take_jobs(self) -> list[Job]:
-        """The runs of the chosen winners that are missing, and have had no job yet."""
+        """Return jobs for the winners' runs that are missing, and have had no job yet."""
         jobs = []
         for repeat in self._winners:
             for cell, (trial, tuned), replicates in self._missing(repeat):
@@ -95,7 +98,7 @@ class FreshRuns:
         return jobs
 
     def is_wanted(self, spec: RunSpec) -> bool:
-        """False for the runs of a trial that led a search for a while, and then lost."""
+        """Return False for the runs of a trial that led a search for a while, and then lost."""
         cell = next(cell for cell in self._cells if cell.id == spec.cell_id)
         return self._winner(cell, spec.repeat) == (spec.trial, spec.tuned)
 
@@ -104,7 +107,7 @@ class FreshRuns:
         self._ledger.done += len(job.replicates)
 
     def add_headlines(self, repeat: Repeat, replicates: Ints, values: Floats) -> bool:
-        """Take the first cell's new values. Returns whether the precision now asks for more."""
+        """Take the first cell's new values. Return whether the precision now asks for more."""
         self._headlines.setdefault(repeat, []).append((replicates, values))
         before = self._replicates
         if self.finished >= before:
@@ -113,7 +116,7 @@ class FreshRuns:
 
     @property
     def finished(self) -> int:
-        """How many runs the first cell has."""
+        """Count the runs that the first cell has."""
         return sum(map(self._finished, self._keys(self._cells[0])))
 
     def _keys(self, cell: CellPlan) -> list[_Key]:
@@ -131,7 +134,7 @@ class FreshRuns:
         return reruns[:0] if key in self._superseded else reruns
 
     def _winner(self, cell: CellPlan, repeat: Repeat) -> Winner | None:
-        """What a cell runs. None for a point that the front does not have."""
+        """Return the trial that a cell runs, or None for a point that the front does not have."""
         winners, point = self._winners.get(repeat, ()), cell.record.front_point or 0
         return winners[point] if point < len(winners) else None
 
@@ -143,9 +146,8 @@ class FreshRuns:
         for cell in self._cells:
             key, winner = (cell.id, repeat), self._winner(cell, repeat)
             stored = self._stored(key)
-            if winner is None or (
-                len(stored) == len(wanted) and stored.max(initial=0) < wanted.stop
-            ):
+            is_complete = len(stored) == len(wanted) and stored.max(initial=0) < wanted.stop
+            if winner is None or is_complete:
                 continue
             is_missing = np.zeros(wanted.stop, bool)
             is_missing[wanted.start :: wanted.step] = True
@@ -155,7 +157,7 @@ class FreshRuns:
                 yield cell, winner, missing
 
     def _is_outdated(self, cell: CellPlan, repeat: Repeat, winner: Winner | None) -> bool:
-        """Whether a cell's stored runs have other tuned values than `winner`."""
+        """Return whether a cell's stored runs have other tuned values than `winner`."""
         key, seed = (cell.id, repeat), self._ledger.manifest.seed
         for index in () if repeat is None else (self._ledger.stored, self._ledger.reruns):
             if first := index.replicates(*key)[:1].tolist():
@@ -195,7 +197,7 @@ class FreshRuns:
         self._planned = planned
 
     def _values(self) -> tuple[Ints, Floats]:
-        """The replicates that the final winners have finished, with their headline measure."""
+        """Return the replicates that the final winners have run, with their headline measure."""
         cell = self._cells[0]
         headline = self._ledger.manifest.tasks[cell.record.task].headline.name
         parts: list[tuple[Ints, Floats]] = [(np.empty(0, int), np.empty(0))]

@@ -1,4 +1,4 @@
-"""Choosing the pool of workers: this process alone, or Ray actors."""
+"""The pool of workers is chosen here: this process alone, or Ray actors."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -17,13 +17,13 @@ from metatransfer.study.workers.worker import Worker
 
 
 def runs_here(placement: Placement) -> bool:
-    """Whether the workers will be this machine's alone."""
+    """Return whether all workers will be on this machine."""
     ray = sys.modules.get("ray")
     return placement.workers == 0 or not (placement.cluster or (ray and ray.is_initialized()))
 
 
 def with_spare_cores(placement: Placement, runs: float) -> Placement:
-    """Unless told otherwise, share this machine's cores among `runs` that are fewer than they."""
+    """Share this machine's cores among `runs`, if those are fewer and the user has not chosen."""
     if placement.cores or placement.workers or not runs_here(placement):
         return placement
     actors = 1 if placement.workers == 0 else min(max(1, runs), usable_cores())

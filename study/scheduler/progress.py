@@ -1,4 +1,4 @@
-"""Progress, notices and failures, on standard error."""
+"""A run shows its progress, notices and failures on standard error."""
 
 import time
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _MAX_ERRORS = 10
 
 
 class Progress:
-    """Bars, or a line a minute in a log. Without `shown`, only what goes wrong."""
+    """Shows bars, or a line a minute in a log. Unless `shown`, it shows only what goes wrong."""
 
     def __init__(self, name: str, shown: bool) -> None:
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -54,7 +54,7 @@ class Progress:
             self._shown_notices.add(text)
             self._print(text)
 
-    def failed(self, failure: Failure, batch: Batch) -> None:
+    def show_failure(self, failure: Failure, batch: Batch) -> None:
         """Show the first traceback of each error, once the run that it comes from is known."""
         if failure.cause in MACHINE_CAUSES:
             title = "The machine failed under a batch, which is tried again"

@@ -1,4 +1,7 @@
-"""The runs that wait for a worker, and how they are cut into batches."""
+"""Runs wait in a queue for a worker, and are cut into batches as they leave it.
+
+The constants were chosen by hand. `benchmarks/driver.py` measures what a batch costs the driver.
+"""
 
 import math
 from collections import defaultdict
@@ -8,7 +11,6 @@ from random import Random
 import numpy as np
 from cachetools import LRUCache
 
-from metatransfer.study.scheduler.speeds import Speeds
 from metatransfer.study.workers.messages import Batch, Job, Offer, PreparationKey, count_runs
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.cost import Cost
@@ -24,19 +26,46 @@ _NOBODY = -1
 _ANY_WORK = Offer()
 
 
+class Speeds:
+    """Corrects the cost estimates by measured times, alike for jobs that share a preparation."""
+
+    def __init__(self) -> None:
+        self._speedups: LRUCache[tuple[str, PreparationKey], float] = LRUCache(10_000)
+
+    def record(self, batch: Sequence[Job], device: str, seconds: float) -> None:
+        key = device, batch[0].preparation_key
+        speedup = _estimate(batch, device) / max(seconds, 1e-3)
+        # A first batch is also slowed by compiling and preparing.
+        self._speedups[key] = speedup if key in self._speedups else max(1.0, speedup)
+
+    def speedup(self, job: Job, device: str) -> float:
+        """Return how much faster such jobs have been than their estimates."""
+        return self._speedups.get((device, job.preparation_key), 1.0)
+
+    def seconds(self, jobs: Iterable[Job], device: str) -> float:
+        """Return the expected seconds of the jobs that can run on `device`, without preparation."""
+        return sum(_estimate([job], device) / self.speedup(job, device) for job in jobs)
+
+    def seconds_of_one(self, job: Job, device: str) -> float:
+        """Return the expected seconds of a batch of one run, or infinity if it cannot run there."""
+        cost = job.cost_on(device)
+        return (cost.seconds + cost.overhead) / self.speedup(job, device) if cost else math.inf
+
+
 class JobQueue:
     """Sends a replicate to its owner, the worker that has prepared it, unless waiting costs more.
 
-    Attributes:
-        runs, jobs: How many are waiting.
+    The driver calls `add` with new jobs, and `take` for each idle worker, which may make that
+    worker an owner. It passes each batch's time to `speeds.record`, and calls `forget` when a
+    worker is gone. `runs` and `jobs` count what is waiting.
     """
 
     def __init__(self) -> None:
         self.runs = self.jobs = 0
         self._jobs: defaultdict[int, dict[PreparationKey, list[Job]]] = defaultdict(dict)
-        """By the owner of their replicates, or `_NOBODY`. Empty entries are removed."""
+        """The jobs are kept by the owner of their replicates, or `_NOBODY`. No entry is empty."""
         self._owners: LRUCache[PreparationKey, Ints] = LRUCache(2**27, lambda a: a.nbytes + 500)
-        """The owner of each replicate, in an array indexed by replicate."""
+        """Each array is indexed by replicate, and holds its owner."""
         self.speeds = Speeds()
         self._departed: set[int] = set()
 
@@ -77,11 +106,10 @@ class JobQueue:
     def take(
         self, worker: int, max_splits: int, steal: bool = False, offer: Offer = _ANY_WORK
     ) -> Batch:
-        """The next jobs for `worker`.
+        """Remove and return the next jobs for `worker`.
 
-        Args:
-            max_splits: Among how many workers one setting may be split.
-            steal: Whether to take replicates that another worker owns, where that pays.
+        One setting is split among at most `max_splits` workers. If `steal`, the worker may also
+        take replicates that another owns, where that pays.
         """
         for key, jobs in list(self._jobs.get(worker, {}).items()):
             if self.suits(jobs[0], offer):
@@ -185,7 +213,7 @@ class JobQueue:
         return batch
 
     def suits(self, job: Job, offer: Offer) -> bool:
-        """Whether the worker may take the job, and would end a run of it in time."""
+        """Return whether the worker may take the job, and would end a run of it in time."""
         cost = job.cost_on(offer.device)
         if not cost or (offer.builtin_only and (job.spec.is_isolated or job.spec.search)):
             return False
@@ -194,23 +222,21 @@ class JobQueue:
         return is_short and seconds <= self._limit(job, offer)
 
     def _limit(self, job: Job, offer: Offer) -> float:
-        """The seconds that a batch of such jobs may take, to end before the other device would."""
+        """Return the seconds that a batch of such jobs may take, to end before the other device."""
         if offer.deadline == math.inf:
             return offer.max_seconds
         elsewhere = self.speeds.seconds_of_one(job, "cpu" if offer.device == "cuda" else "cuda")
         return min(offer.max_seconds, max(offer.deadline, elsewhere))
 
     def _target_seconds(self, job: Job, offer: Offer) -> float:
-        """The length of a batch of such jobs, in the seconds of their cost estimates."""
-        cost, speedup = (
-            job.cost_on(offer.device) or job.cost,
-            self.speeds.speedup(job, offer.device),
-        )
+        """Return how long a batch of such jobs should be, in the seconds of their estimates."""
+        cost = job.cost_on(offer.device) or job.cost
+        speedup = self.speeds.speedup(job, offer.device)
         usual = max(BATCH_SECONDS * max(1, speedup), 4 * cost.overhead)
         return min(usual, self._limit(job, offer) * speedup / 2)
 
     def _runs_that_fit(self, job: Job, offer: Offer, seconds: float, nbytes: int) -> int:
-        """How many of a job's runs fit into a batch that already has `seconds` and `nbytes`."""
+        """Return how many of a job's runs fit into a batch that has `seconds` and `nbytes`."""
         run_seconds = max((job.cost_on(offer.device) or job.cost).seconds, 1e-6)
         by_time = (2 * self._target_seconds(job, offer) - seconds) / run_seconds
         by_size = (_BATCH_BYTES - nbytes) / _result_bytes(job)
@@ -234,13 +260,18 @@ class JobQueue:
             del self._jobs[owner]
 
 
+def _estimate(batch: Iterable[Job], device: str) -> float:
+    costs = ((len(job.replicates), job.cost_on(device)) for job in batch)
+    return sum(runs * cost.seconds + cost.overhead for runs, cost in costs if cost) + 1e-9
+
+
 def _result_bytes(job: Job) -> int:
-    """Of one run. A tuning run sends back no rows."""
+    """Return the bytes that one run sends back. A tuning run sends no rows."""
     return 1 if job.spec.objective else max(1, job.cost.disk)
 
 
 def _is_worth_halving(jobs: Sequence[Job], cost: Cost) -> bool:
-    """Whether half of an owner's jobs repay preparing their replicates, which stay the owner's.
+    """Return whether half of an owner's jobs repay preparing their replicates on another worker.
 
     Cutting the replicates of many jobs instead would leave the driver with a great many small ones.
     """
@@ -250,7 +281,7 @@ def _is_worth_halving(jobs: Sequence[Job], cost: Cost) -> bool:
 
 
 def _is_worth_preparing_again(jobs: Sequence[Job], replicates: int) -> bool:
-    """Whether preparing replicates again is cheap, or small beside the runs that need them."""
+    """Return whether preparing replicates again is cheap, or small beside the runs on them."""
     preparation_seconds = jobs[0].cost.preparation_seconds
     is_cheap = replicates * preparation_seconds < _CHEAP_PREPARATION_SECONDS
     return is_cheap or preparation_seconds < 0.1 * sum(job.cost.seconds for job in jobs)

@@ -1,4 +1,4 @@
-"""Which stored trials get another attempt, before a study goes on.
+"""Some stored trials get another attempt before a study goes on.
 
 A trial that timed out does once the limit is higher. So do the last trials of a search, if they
 and all its reported runs have failed, since their class had then stopped working altogether. What
@@ -20,11 +20,11 @@ from metatransfer.study.storage.index import StoredRaces, StoredTrials
 from metatransfer.study.storage.store import Store, is_among
 
 _Key = tuple[str, int]
-"""A cell's id, and one of its searches."""
+"""A search is known by its cell's id and its repeat."""
 
 
 def reopen_searches(store: Store) -> int:
-    """Move those trials, and all that follows from them, to `superseded`. Returns their number."""
+    """Move the trials that get another attempt, and all that follows, aside. Return how many."""
     results = Results(store.folder, store.manifest)
     with_failures = _searches(results, "trials", pc.field("failure").is_valid())
     with_failures |= _searches(results, "races", pc.field("failure").is_valid())
@@ -41,14 +41,14 @@ def reopen_searches(store: Store) -> int:
         if cell.removed or not (cell.search and cell.search.sampler in SAMPLERS):
             continue  # Its trials could not be proposed or run again.
         search = Search(store.manifest, cell, key[1], trials.of(*key), races.of(*key))
-        numbers = set(_due(search.finished, cell, key in working))
+        numbers = set(_due_trials(search.finished, cell, key in working))
         if numbers or any(_is_due(t, cell, key in working) for t in search.races.values()):
             reopened.add(key)
         if numbers:
             due |= {(*key, number) for number in numbers}
             next_round = search.round_of(min(numbers)).stop
             later |= {(*key, number) for number in search.finished if number >= next_round}
-            for other in _starting_from(cell, min(numbers), cells):
+            for other in _dependent_cells(cell, min(numbers), cells):
                 reopened.add((other, key[1]))
                 later |= {(other, key[1], number) for number in trials.of(other, key[1])}
     # The due trials go last: until then, a driver that follows a kill comes to the same result.
@@ -65,7 +65,7 @@ def _searches(results: Results, table: str, where: pc.Expression) -> set[_Key]:
     return set(zip(*rows.aggregate([]).to_pydict().values(), strict=True))
 
 
-def _due(trials: dict[int, Trial], cell: CellRecord, is_working: bool) -> Iterator[int]:
+def _due_trials(trials: dict[int, Trial], cell: CellRecord, is_working: bool) -> Iterator[int]:
     for number in sorted(trials, reverse=True):
         is_working = is_working or trials[number].ranked_score is not None
         if _is_due(trials[number], cell, is_working):
@@ -78,8 +78,8 @@ def _is_due(trial: Trial, cell: CellRecord, is_working: bool) -> bool:
     return bool(trial.failure) and trial.ranked_score is None and not is_working
 
 
-def _starting_from(source: CellRecord, trial: int, cells: dict[str, CellRecord]) -> set[str]:
-    """The cells whose first trials depend on a trial of `source`, directly or through others."""
+def _dependent_cells(source: CellRecord, trial: int, cells: dict[str, CellRecord]) -> set[str]:
+    """Return the cells whose first trials depend on a trial of `source`, also through others."""
     found: set[str] = set()
     waiting = [(source.cell_id, trial)]
     while waiting:
@@ -95,7 +95,7 @@ def _starting_from(source: CellRecord, trial: int, cells: dict[str, CellRecord])
 def _with_followers(
     trials: set[tuple[str, int, int]], cells: dict[str, CellRecord]
 ) -> set[tuple[str, int, int]]:
-    """The same trials under the id of each cell that runs them: controls, and points of fronts."""
+    """Add each trial again under the id of every control and point of a front that runs it."""
     trials = set(trials)
     for cell in cells.values():
         if cell.follows:

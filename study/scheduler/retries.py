@@ -1,4 +1,7 @@
-"""Retry policy: bisect a failed group to find the failing runs, and give up repeat failures."""
+"""A failed group is halved until the failing runs stand alone, and those are then given up.
+
+The limits were chosen by hand, and `docs/faults.md` quotes them.
+"""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -6,23 +9,23 @@ from dataclasses import replace
 from metatransfer.errors import WriteError
 from metatransfer.study.config.spec import CHOICES
 from metatransfer.study.workers.failures import MACHINE_CAUSES, Failure
-from metatransfer.study.workers.messages import Batch, Job, count_runs, split
+from metatransfer.study.workers.messages import Batch, Job, count_runs, split_batch
 
 _ATTEMPTS = {"raised": 2, "died": 3, "timed_out": 1}
-"""A run is given up once it has failed alone so often, by the cause of its last failure."""
+"""A run is given up once it has failed alone this often, by the cause of its last failure."""
 MAX_MACHINE_FAULTS = 12
-"""The study stops once the machine has failed so often under the same runs."""
+"""The study stops once the machine has failed this often under the same runs."""
 _PROBING_STREAK = 8
-"""After so many failed batches in a row, probes are sent: single runs from all over the study."""
+"""After this many failed batches in a row, single runs are drawn from the whole study as probes."""
 MAX_FAILED_PROBES = 24
-"""If so many probes fail in a row, the fault is taken to be common to all work."""
+"""If this many probes fail in a row, the fault is taken to be common to all work."""
 
 
 class RetryPolicy:
     """Holds the batches that wait to be tried again, and notices when everything fails.
 
     Attributes:
-        failed_probes: One for each trial or reported run, since the last success.
+        failed_probes: The failed probes since the last success, at most one for a trial or a run.
     """
 
     def __init__(self) -> None:
@@ -30,11 +33,11 @@ class RetryPolicy:
         self._batches: list[Batch] = []
         self._failed_in_a_row = 0
         self._working: set[Hashable] = set()
-        """The choices of classes that have finished a run. They do not fail everywhere."""
+        """These choices of classes have finished a run, so they do not fail everywhere."""
 
     @property
     def runs(self) -> int:
-        """How many wait to be tried again."""
+        """Count the runs that wait to be tried again."""
         return sum(map(count_runs, self._batches))
 
     @property
@@ -47,11 +50,11 @@ class RetryPolicy:
 
     @property
     def devices(self) -> set[str]:
-        """Those that may run a waiting batch."""
+        """Return the devices that may run a waiting batch."""
         return {device for batch in self._batches for device in _devices(batch)}
 
     def take(self, worker: int, alive: Mapping[int, str]) -> Batch:
-        """A batch to try again. It goes to a worker on which it has not failed, if there is one.
+        """Return a batch to try again. It avoids the workers on which it has failed, if it can.
 
         `alive` has each worker's device.
         """
@@ -63,13 +66,15 @@ class RetryPolicy:
                 return self._batches.pop(index)
         return []
 
-    def succeeded(self, batch: Batch) -> None:
+    def add_success(self, batch: Batch) -> None:
         self._failed_in_a_row = 0
         self.failed_probes = {}
         self._working.update(map(_classes, batch))
 
-    def failed(self, batch: Batch, failure: Failure, worker: int, is_probe: bool) -> Job | None:
-        """Queue what is to be tried again. Returns the job of a single run that is given up.
+    def add_failure(
+        self, batch: Batch, failure: Failure, worker: int, is_probe: bool
+    ) -> Job | None:
+        """Queue what is to be tried again. Return the job of a single run that is given up.
 
         Raises:
             WriteError: The machine keeps failing under these runs, which is not their fault.
@@ -84,12 +89,14 @@ class RetryPolicy:
                     f"against no method. {failure.error}."
                 )
             # If the runs themselves end their worker, a child process will show it.
-            self._batches.append([job.isolated() for job in batch])
+            isolated = [replace(job, spec=replace(job.spec, is_isolated=True)) for job in batch]
+            self._batches.append(isolated)
             return None
         self._count_streak(batch[0], failure, is_probe)
         if count_runs(batch) > 1:
-            halves = split([replace(job, failures=()) for job in batch], count_runs(batch) // 2)
-            self._batches += reversed(halves)  # They are taken from the end.
+            batch = [replace(job, failures=()) for job in batch]
+            # They are taken from the end.
+            self._batches += reversed(split_batch(batch, count_runs(batch) // 2))
         elif len(failures) - machine_faults < _ATTEMPTS[failure.cause]:
             self._batches.append(batch)
         else:

@@ -1,4 +1,4 @@
-"""What is left of a study: which runs come next, and what follows from each result."""
+"""The scheduler knows which runs of a study come next, and what follows from each result."""
 
 import itertools
 import math
@@ -13,31 +13,34 @@ from metatransfer.analysis.results.encoding import decode
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.fresh_runs import FreshRuns, Ledger, Repeat, Winner
-from metatransfer.study.search.search import Search
-from metatransfer.study.search.sharing import Source
+from metatransfer.study.search.search import Scored, Search
+from metatransfer.study.search.sources import Source
 from metatransfer.study.storage.index import StoredRaces, StoredRuns, StoredTrials, needs_rerun
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers import rows
 from metatransfer.study.workers.failures import Failure
-from metatransfer.study.workers.jobs import JobMaker
+from metatransfer.study.workers.jobs import JobMaker, SearchJobs
 from metatransfer.study.workers.messages import BatchResult, Job
-from metatransfer.study.workers.tuning import Scored, Tuning
 
 _Key = tuple[str, Repeat]
-"""A cell's id, and one of its searches."""
+"""A search is known by its cell's id and its repeat."""
 _PROPOSAL_SECONDS = 0.03
-"""What a round of trials costs the driver."""
+"""A round of trials is taken to cost the driver this long. The value was chosen by hand."""
 _MAX_WHOLE_ROUND_SECONDS = 10.0
 
 
 class Scheduler:
     """Turns stored and arriving results into the jobs that are still needed.
 
+    The driver calls `start` for a cell's first jobs, and `record` with each finished batch, or
+    `give_up` for a run that keeps failing. That may end a round of a search, and while
+    `can_advance`, `advance` gives the next round, the race, or the winners' runs on fresh SCMs.
+
     Attributes:
         unstarted: Each (cell id, repeat) that can begin its work and has not. A cell's work
             includes that of its controls and of its front.
         searching_workers: How many workers may be given whole searches. The driver sets it.
-        has_gpus: Whether the pool has any. The driver sets this too.
+        has_gpus: Whether the pool has any GPU. The driver sets this too.
     """
 
     def __init__(
@@ -59,11 +62,11 @@ class Scheduler:
         self._devices = cache(lambda cell_id: jobs.devices(self._cells[cell_id]))
         self._source_ids = {cell_id for search in searches for cell_id in search.starts_from}
         self._fresh: dict[str, FreshRuns] = {}
-        """By the id of each cell that it runs."""
-        self._tunings: dict[_Key, Tuning] = {}
-        """The searches that have no winner yet."""
+        """A cell, its controls and its front share one entry, under the id of each."""
+        self._tunings: dict[_Key, SearchJobs] = {}
+        """These searches have no winner yet."""
         self._shared: dict[_Key, Search] = {}
-        """The searches that others start from."""
+        """Other searches start from these."""
         self._waiting_for: defaultdict[_Key, list[_Key]] = defaultdict(list)
         self._between_steps: deque[_Key] = deque()
         self._unpruned_jobs: list[Job] = []
@@ -77,24 +80,24 @@ class Scheduler:
 
     @property
     def runs_planned(self) -> int:
-        """It grows as fronts become known, and as a precision asks for more."""
+        """Count the runs on fresh SCMs. A front or a precision may add more as the study goes."""
         return self._ledger.planned
 
     @property
     def max_runs_left(self) -> float:
-        """Infinite while a search or a precision may ask for more."""
+        """Return how many runs are left, or infinity if a search or a precision may add some."""
         if self._tunings or self.manifest.precision:
             return math.inf
         return self.runs_planned - self.runs_done
 
     @property
     def runs_left(self) -> int:
-        """About how many, with those of the trials."""
+        """Estimate how many runs are left, with those of the trials."""
         tuning_runs = (self.trials_planned - self.trials_done) * self._runs_per_trial
         return tuning_runs + self.runs_planned - self.runs_done
 
     def upcoming_devices(self, count: int) -> set[str]:
-        """Those that may run the first so many of `unstarted`."""
+        """Return the devices that may run the first `count` entries of `unstarted`."""
         keys = itertools.islice(self.unstarted, count)
         return {device for cell_id, _ in keys for device in self._devices(cell_id)}
 
@@ -107,7 +110,7 @@ class Scheduler:
         return bool(self._between_steps or self._unpruned_jobs)
 
     def runs_so_far(self, key: _Key) -> int:
-        """The finished runs of a search or, once that has a winner, of its cell."""
+        """Count the finished runs of a search or, once that has a winner, of its cell."""
         if tuning := self._tunings.get(key):
             return len(tuning.search.finished) * tuning.search.record.replicates
         return self._fresh[key[0]].finished
@@ -119,7 +122,7 @@ class Scheduler:
         return self._next_jobs(key)
 
     def advance(self) -> list[Job]:
-        """The further runs of trials that were not pruned, or one cell's next step."""
+        """Return the further runs of trials that were not pruned, or one cell's next step."""
         if self._unpruned_jobs:
             jobs, self._unpruned_jobs = self._unpruned_jobs, []
             return jobs
@@ -129,7 +132,7 @@ class Scheduler:
         return []
 
     def evaluate_leaders(self) -> list[Job]:
-        """Fresh runs of the best trial so far, for each search that has no winner yet."""
+        """Return fresh runs of the best trial so far, for each search that has no winner yet."""
         jobs = []
         for (cell_id, repeat), tuning in self._tunings.items():
             if leaders := tuning.search.leaders():
@@ -138,7 +141,7 @@ class Scheduler:
         return jobs
 
     def is_wanted(self, job: Job) -> bool:
-        """False for the fresh runs of a leader that has lost its search since."""
+        """Return False for the fresh runs of a leader that has lost its search since."""
         return bool(job.spec.objective) or self._fresh[job.spec.cell_id].is_wanted(job.spec)
 
     def record(self, batch: Sequence[Job], outcome: BatchResult) -> None:
@@ -147,11 +150,11 @@ class Scheduler:
         evaluations = [job for job in batch if not job.spec.objective]
         if unwanted := [job for job in evaluations if not self.is_wanted(job)]:
             tables |= {name: decode(part) for name, part in parts.items()}
-            tables, parts = _without(tables, unwanted), {}
+            tables, parts = _drop_rows(tables, unwanted), {}
         wanted = [job for job in evaluations if job not in unwanted]
         self._count_evaluations(wanted, tables)
         scored, ended_steps = self._add_tuning_results(batch, outcome)
-        for name, score_rows in rows.score_tables(scored, self.schemas).items():
+        for name, score_rows in rows.tables_of(scored, self.schemas).items():
             tables[name] = pa.concat_tables([tables.get(name, score_rows[:0]), score_rows])
         self.trials_done += len(tables.get("trials", ()))
         if tables:
@@ -163,7 +166,7 @@ class Scheduler:
     def _add_tuning_results(
         self, batch: Sequence[Job], outcome: BatchResult
     ) -> tuple[list[Scored], list[tuple[_Key, Sequence[int]]]]:
-        """Returns the new scores, and each search that has ended a step, with any winners."""
+        """Return the new scores, and each search that has ended a step, with any winners."""
         scored, ended_steps, searches = [], [], iter(outcome.searches)
         for job, results in zip(batch, outcome.tuning_results, strict=False):
             if not job.spec.objective:
@@ -175,16 +178,16 @@ class Scheduler:
                 tuning.search.finished |= progress.finished
                 tuning.search.races |= progress.races
                 ended_steps.append((key, progress.winners))
-            elif isinstance(result := tuning.add(job, results), Job):
-                self._unpruned_jobs.append(result)
-            elif result:
-                scored.append(result)
-                if not tuning.unscored:
-                    ended_steps.append((key, tuning.search.outcome().winners))
+                continue
+            further, new_scores = tuning.add(job, results)
+            self._unpruned_jobs += further
+            scored += new_scores
+            if not tuning.search.unscored:
+                ended_steps.append((key, tuning.search.outcome().winners))
         return scored, ended_steps
 
     def take_back_searches(self, failed: Sequence[Job]) -> list[Job]:
-        """Go on trial by trial with the whole searches of a failed batch. Returns the rest."""
+        """Go on trial by trial with the whole searches of a failed batch. Return its other jobs."""
         for job in failed:
             if job.spec.search:
                 key = job.spec.cell_id, job.spec.repeat
@@ -194,16 +197,15 @@ class Scheduler:
 
     def give_up(self, job: Job, failure: Failure, device: str) -> None:
         """Count a run as failed or timed out. Its cell or its search then goes on."""
-        replicate = int(job.replicates[0])
-        self.record([job], rows.given_up(job.spec, replicate, failure, device, self.schemas))
+        self.record([job], rows.result_of_failure(job, failure, device, self.schemas))
 
     def record_probes(self, probes: Iterable[tuple[Job, Failure]]) -> None:
         """Store the errors for which a study stops early."""
-        failures = (rows.failure_row(job.spec, int(job.replicates[0]), f) for job, f in probes)
-        self._writer.add(rows.score_tables((("failures", row) for row in failures), self.schemas))
+        failures = (rows.failure_row(job, failure) for job, failure in probes)
+        self._writer.add(rows.tables_of(failures, self.schemas))
 
     def _load(self, family: Sequence[CellPlan]) -> list[_Key]:
-        """Take up what is stored of a cell and its followers. Returns those with work left."""
+        """Take up what is stored of a cell and its followers. Return the repeats with work left."""
         cell = family[0]
         fresh = FreshRuns(family, self._ledger)
         self._fresh |= {member.id: fresh for member in family}
@@ -218,13 +220,12 @@ class Scheduler:
             if winners := search.outcome().winners:
                 fresh.choose(repeat, _winners(search, winners))
             else:
-                jobs, column = self._ledger.jobs, self.manifest.metrics_column
-                self._tunings[cell.id, repeat] = Tuning(cell, search, jobs, column)
+                self._tunings[cell.id, repeat] = SearchJobs(cell, search, self._ledger.jobs)
         keys = [(cell.id, repeat) for repeat in fresh.repeats]
         return [key for key in keys if key in self._tunings or fresh.has_missing(key[1])]
 
     def _start_or_wait(self, key: _Key) -> None:
-        """A search that shares must wait for the trials that it starts from."""
+        """List a repeat as unstarted, unless it must wait for the trials that it starts from."""
         tuning = self._tunings.get(key)
         if tuning and tuning.search.needs_sources:
             for cell_id, trials in tuning.search.record.starts_from.items():
@@ -233,7 +234,7 @@ class Scheduler:
                     return
         self.unstarted.append(key)
 
-    def _sources(self, tuning: Tuning) -> list[Source]:
+    def _sources(self, tuning: SearchJobs) -> list[Source]:
         search = tuning.search
         if not search.needs_sources:
             return []
@@ -255,14 +256,14 @@ class Scheduler:
             jobs, refused = tuning.next_step(sources)
             if refused:
                 self.trials_done += len(refused)
-                self._writer.add(rows.score_tables(refused, self.schemas))
+                self._writer.add(rows.tables_of(refused, self.schemas))
             if not jobs:
                 self._end_step(key, tuning.search.outcome().winners)
             return jobs
         return self._fresh[key[0]].take_jobs()
 
-    def _goes_whole(self, tuning: Tuning) -> bool:
-        """Whether one worker is to run a search's next rounds, rather than many its next round.
+    def _goes_whole(self, tuning: SearchJobs) -> bool:
+        """Return whether one worker is to run a search's next rounds, rather than many its next.
 
         That is sooner if all have a search, or if the round would end before the driver's turn.
         """
@@ -271,13 +272,13 @@ class Scheduler:
             return False
         if tuning.cell.record.time_limit:  # A run that timed out would be tried again.
             return False
-        if (self.has_gpus or tuning.jobs.needs_gpus) and "cuda" in self._devices(tuning.cell.id):
+        if (self.has_gpus or tuning.maker.needs_gpus) and "cuda" in self._devices(tuning.cell.id):
             return False
         limit = math.inf if searches >= self.searching_workers else searches * _PROPOSAL_SECONDS
         return tuning.round_seconds <= min(limit, _MAX_WHOLE_ROUND_SECONDS)
 
     def _end_step(self, key: _Key, winners: Sequence[int]) -> None:
-        """After a round of trials, or a stage of a race."""
+        """Line up what follows a round of trials or a stage of a race, and wake what waited."""
         search = self._tunings[key].search
         if winners:
             del self._tunings[key]
@@ -309,14 +310,14 @@ def _run_ids(jobs: Iterable[Job]) -> list[str]:
     return [job.spec.run_id(number) for job in jobs for number in job.replicates.tolist()]
 
 
-def _without(tables: dict[str, pa.Table], jobs: Sequence[Job]) -> dict[str, pa.Table]:
-    """The rows of other runs than those of the jobs."""
+def _drop_rows(tables: dict[str, pa.Table], jobs: Sequence[Job]) -> dict[str, pa.Table]:
+    """Return the tables without the rows of these jobs' runs."""
     ids = _run_ids(jobs)
     return {name: table.filter(~pc.field("run_id").isin(ids)) for name, table in tables.items()}
 
 
 def _families(cells: Sequence[CellPlan]) -> Iterable[list[CellPlan]]:
-    """Each cell with those that run its winners: its controls, its front, and their controls."""
+    """Group each cell with those that run its winners: its controls, its front, and theirs."""
     families: dict[str, list[CellPlan]] = {}
     roots: dict[str, str] = {}
     for cell in cells:

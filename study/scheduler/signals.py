@@ -1,4 +1,4 @@
-"""Treating SIGTERM and SIGHUP like Ctrl-C, so that the driver saves what is done."""
+"""SIGTERM and SIGHUP are treated like Ctrl-C, so that the driver saves what is done."""
 
 import signal
 import threading
@@ -10,7 +10,7 @@ from metatransfer.errors import Stopped
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """SIGTERM and SIGHUP end in `Stopped`, unless the program handles or ignores them itself."""
+    """Make SIGTERM and SIGHUP raise `Stopped`, unless the program handles or ignores them."""
     caught: list[int] = []
 
     def stop(number: int, _: object) -> None:

@@ -1,1 +1,1 @@
-"""Hyperparameter search with Optuna, and the score of a trial."""
+"""This package searches for settings: it proposes trials, scores them, and names the winners."""

@@ -1,6 +1,7 @@
-"""Trials that are placed by where the others lie: in a gap, or beside a local optimum.
+"""Trials are placed here by where the others lie: in a gap, or beside a local optimum.
 
-TPE crowds around the first good region that it meets. These find the others, and climb each.
+TPE crowds around the first good region that it meets. These trials find the others, and climb each.
+The constants were tuned on the problems of `docs/search-benchmarks.md`, with other seeds.
 """
 
 from collections.abc import Sequence
@@ -8,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from metatransfer.analysis.results.manifest import Domains, Range, SearchRecord
-from metatransfer.study.search.space import is_inside, point_at, positions_of
+from metatransfer.analysis.results.manifest import Domains, SearchRecord
+from metatransfer.study.search.space import are_numbers, is_inside, point_at, positions_of
 from metatransfer.tasks.core.settings import Values
 
 _CANDIDATES = 128
@@ -19,10 +20,10 @@ _SEPARATION = 0.25
 """A local optimum has no better trial within this distance. A whole range has length 1."""
 _MAX_OPTIMA = 3
 _PROMISING_SHARE, _MAX_PROMISING = 0.8, 200
-"""Local optima are looked for among so many of the best trials."""
+"""Local optima are looked for among this share of the trials, and at most this many."""
 _FITTED_TRIALS = 24
 _STEP = 0.1
-"""The standard deviation of the candidates around an optimum."""
+"""The candidates around an optimum have this standard deviation."""
 
 
 def spread_evenly(
@@ -31,7 +32,7 @@ def spread_evenly(
     seeds: Sequence[int],
     outside: Domains | None = None,
 ) -> list[Values]:
-    """Of many random points for each seed, the one that leaves all most evenly spread."""
+    """For each seed, return the one of many random points that leaves all most evenly spread."""
     from scipy.stats import qmc
 
     chosen = [positions_of(search, point) for point in tried]
@@ -47,38 +48,30 @@ def spread_evenly(
 
 
 class Landscape:
-    """The trials so far as points in space, with those that a round has proposed already."""
+    """Holds the trials so far as points in space, with those that a round has proposed already."""
 
-    def __init__(self, search: SearchRecord, ranked: Sequence[Values]) -> None:
-        """`ranked` begins with the best trial."""
+    def __init__(self, search: SearchRecord, best_first: Sequence[Values]) -> None:
         self._search = search
         self._domains = [domain for _, domain in sorted(search.space.items())]
-        self._is_number = np.array([isinstance(d, Range) or d.is_ordered for d in self._domains])
-        self._positions = np.array([positions_of(search, point) for point in ranked])
+        self._is_number = are_numbers(search)
+        self._positions = np.array([positions_of(search, point) for point in best_first])
         self._scored = self._taken = self._coordinates(self._positions)
-
-    @property
-    def has_numbers(self) -> bool:
-        """Whether any setting has an order, and so values that lie beside one another."""
-        return bool(self._is_number.any())
 
     def add(self, point: Values) -> None:
         added = self._coordinates(positions_of(self._search, point)[None])
         self._taken = np.vstack([self._taken, added])
 
     def in_largest_gap(self, seed: int) -> Values:
-        """Of many random points, the one furthest from every trial."""
+        """Return the one of many random points that is furthest from every trial."""
         shape = _CANDIDATES, len(self._domains)
         drawn = np.random.default_rng(seed).uniform(-_OVERHANG, 1 + _OVERHANG, shape).clip(0, 1)
         return point_at(self._search, drawn[self._clearances(self._coordinates(drawn)).argmax()])
 
     def beside_optimum(self, place: int, seed: int) -> Values:
-        """Of many points near a local optimum, one that is promising and not yet crowded.
+        """Return a point near a local optimum that is promising and not yet crowded.
 
-        The promise is an interpolation of the nearest trials' ranks, as normal quantiles.
-
-        Args:
-            place: 0 for the best optimum. Higher ones cycle through the others, if there are any.
+        The promise is an interpolation of the nearest trials' ranks, as normal quantiles. `place`
+        is 0 for the best optimum, and higher values cycle through the others, if there are any.
         """
         from scipy.interpolate import RBFInterpolator
         from scipy.special import ndtri
@@ -103,7 +96,7 @@ class Landscape:
 
     @cached_property
     def _other_optima(self) -> list[int]:
-        """The ranks of the best local optima after the first."""
+        """Return the ranks of the best local optima after the first."""
         promising = min(_MAX_PROMISING, int(_PROMISING_SHARE * len(self._scored)))
         optima = [
             rank
@@ -113,18 +106,17 @@ class Landscape:
         return optima[: _MAX_OPTIMA - 1]
 
     def _clearances(self, candidates: np.ndarray) -> np.ndarray:
-        """Each candidate's distance to the nearest trial."""
+        """Return each candidate's distance to the nearest trial."""
         from scipy.spatial.distance import cdist
 
         return cdist(candidates, self._taken).min(axis=1)
 
     def _coordinates(self, positions: np.ndarray) -> np.ndarray:
-        """A column for each number, and one for each choice that has no order."""
+        """Return a column for each number, and one for each choice that has no order."""
         columns = []
-        for domain, is_number, column in zip(
-            self._domains, self._is_number, positions.T, strict=True
-        ):
-            if is_number:
+        for index, domain in enumerate(self._domains):
+            column = positions[:, index]
+            if self._is_number[index]:
                 columns.append(column[:, None])
             else:
                 indices = np.minimum(column * domain.size, domain.size - 1).astype(int)

@@ -1,11 +1,11 @@
-"""Scored trials as an Optuna study: for a sampler to learn from, or for optuna-dashboard."""
+"""Scored trials become an Optuna study, for a sampler to learn from or for optuna-dashboard."""
 
 from __future__ import annotations
 
 import math
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _MAX_EXCESS = 1e12
 _latest = threading.local()
 
 
-class _Built(NamedTuple):
+class _BuiltStudy(NamedTuple):
     study: Study
     kind: object
     history: list[Trial]
@@ -32,11 +32,11 @@ class _Built(NamedTuple):
 def sampler_study(
     search: SearchRecord, task: TaskDescription, history: Sequence[Trial], by_rank: bool
 ) -> Study:
-    """With `by_rank`, a list of numbers is searched as the range of their ranks."""
+    """Return a study of `history`. With `by_rank`, a list of numbers is searched by their ranks."""
     kind = search, _are_maximised(search, task), by_rank
     is_lasting = search.sampler != "gp"  # which gets ranks, and every new trial changes those
-    study, known = (is_lasting and _continued(kind, history)) or (_create(search, task), 0)
-    _latest.built = _Built(study, kind, list(history))
+    study, known = (is_lasting and _reuse_latest(kind, history)) or (_create_study(search, task), 0)
+    _latest.built = _BuiltStudy(study, kind, list(history))
     history = history[known:]
     scores = _scores(search, task, history)
     if search.sampler == "gp" and history:
@@ -50,15 +50,15 @@ def sampler_study(
     for trial in history:
         ranks = {name: float(values.index(trial.params[name])) for name, values in ordered.items()}
         trials.append(trial._replace(params={**trial.params, **ranks}))
-    _add(study, search, trials, scores, distributions(search, real=True, by_rank=by_rank))
+    _add_trials(study, search, trials, scores, distributions(search, real=True, by_rank=by_rank))
     return study
 
 
-def _continued(kind: object, history: Sequence[Trial]) -> tuple[Study, int] | None:
-    """The latest study and its scored trials, if `history` only adds to those. Adding is slow."""
+def _reuse_latest(kind: object, history: Sequence[Trial]) -> tuple[Study, int] | None:
+    """Return the latest study and its number of scores, if `history` extends it. Adding is slow."""
     from optuna.trial import TrialState
 
-    latest: _Built | None = getattr(_latest, "built", None)
+    latest: _BuiltStudy | None = getattr(_latest, "built", None)
     if not latest or (latest.kind, latest.history) != (kind, history[: len(latest.history)]):
         return None
     for proposal in latest.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
@@ -74,14 +74,14 @@ def write_study(
     name: str,
 ) -> None:
     """Add a search to a storage, with its values and scores as they are."""
-    study = _create(search, task, storage, name)
-    _add(study, search, history, _scores(search, task, history), distributions(search))
+    study = _create_study(search, task, storage=storage, study_name=name)
+    _add_trials(study, search, history, _scores(search, task, history), distributions(search))
 
 
 def distributions(
     search: SearchRecord, real: bool = False, by_rank: bool = False
 ) -> dict[str, BaseDistribution]:
-    """TPE is six times as slow on integers, so a sampler is asked for `real` numbers instead."""
+    """Return the space as Optuna's. Samplers get `real` numbers: TPE is 6 times as slow on ints."""
     return {key: _distribution(span, real, by_rank) for key, span in sorted(search.space.items())}
 
 
@@ -103,21 +103,16 @@ def _are_maximised(search: SearchRecord, task: TaskDescription) -> list[bool]:
     return [task.measure(name).better == "higher" for name in search.objectives]
 
 
-def _create(
-    search: SearchRecord,
-    task: TaskDescription,
-    storage: BaseStorage | None = None,
-    name: str | None = None,
-) -> Study:
+def _create_study(search: SearchRecord, task: TaskDescription, **options: Any) -> Study:
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     up, down = optuna.study.StudyDirection.MAXIMIZE, optuna.study.StudyDirection.MINIMIZE
     directions = [up if is_maximised else down for is_maximised in _are_maximised(search, task)]
-    return optuna.create_study(storage=storage, study_name=name, directions=directions)
+    return optuna.create_study(directions=directions, **options)
 
 
-def _add(
+def _add_trials(
     study: Study,
     search: SearchRecord,
     trials: Sequence[Trial],
@@ -141,7 +136,7 @@ def _add(
 
 
 def _scores(search: SearchRecord, task: TaskDescription, history: Sequence[Trial]) -> np.ndarray:
-    """(trial, objective). Times are on a log scale, and no value is the worst score."""
+    """Return the scores [trial, objective]. Times are on a log scale, and no value is the worst."""
     columns = [[trial.score for trial in history]]
     if name := search.second_objective:
         worst = -math.inf if _are_maximised(search, task)[1] else math.inf
@@ -152,7 +147,7 @@ def _scores(search: SearchRecord, task: TaskDescription, history: Sequence[Trial
 
 
 def _normal_scores(scores: np.ndarray) -> np.ndarray:
-    """Ranks as normal quantiles, so that a few diverged trials do not flatten all the others."""
+    """Return ranks as normal quantiles, so that a few diverged trials do not flatten the others."""
     from scipy.stats import norm, rankdata
 
     return norm.ppf((rankdata(scores, axis=0) - 0.5) / len(scores))

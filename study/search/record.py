@@ -1,4 +1,4 @@
-"""From the `search` section to one cell's search."""
+"""A study file's `search` section is checked here, and becomes the search of one cell."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,20 +12,20 @@ from metatransfer.analysis.results.manifest import (
 )
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.errors import InputError
-from metatransfer.names import canonical_name, closest_name
+from metatransfer.names import canonical_name, suggest
 from metatransfer.schema import Measure, TaskDescription, Value
 from metatransfer.study.config.resolve import ResolvedSettings, task_of
 from metatransfer.study.config.spec import MAX_TRIALS, SearchDomain, SearchSpec
 from metatransfer.study.search.samplers import SAMPLERS
-from metatransfer.study.search.scoring import penalty_of
-from metatransfer.study.search.search import PRUNING_SHARE
-from metatransfer.study.search.sharing import shared_trials
+from metatransfer.study.search.scoring import PRUNING_SHARE, penalty_of
 from metatransfer.study.search.space import count_points
 from metatransfer.tasks.core.settings import Values
 
+_COPIED_KEYS = {"trials", "replicates", "repeats", "prune", "sampler", "race", "share"}
+
 
 def uses(corner: ResolvedSettings, name: str) -> bool:
-    """Whether a setting has any effect on a run."""
+    """Return whether a setting has any effect on a run."""
     return _applies(corner, name) and name not in task_of(corner.values).ignored(corner.values)
 
 
@@ -40,7 +40,7 @@ def search_record(
     corners: Sequence[ResolvedSettings],
     replicates: int,
 ) -> SearchRecord | None:
-    """The part of the search that applies to a cell, if any does. `points` gave the `corners`."""
+    """Return the part of the search that applies to a cell, if any. `points` gave the `corners`."""
     space = {}
     for name, domain in domains.items():
         pairs = zip(points, corners, strict=True)
@@ -55,7 +55,7 @@ def search_record(
         )
     if spec.prune and spec.replicates < PRUNING_SHARE:
         raise InputError(f"search.prune needs search.replicates of {PRUNING_SHARE} or more.")
-    has_fixed_data = _has_fixed_data(spec, corners)
+    has_fixed_data = _check_fixed_data(spec, corners)
     task = task_of(corners[0].values).describe([corner.values for corner in corners])
     first, *others = _objectives(spec, task, corners[0].values["task"])
     constraints = dict(_constraints(spec, task))
@@ -69,8 +69,7 @@ def search_record(
     penalties = {measure.name: penalty_of(measure.budget, settings) for measure in others}
     has_two = isinstance(spec.objective, list) and len(spec.objective) == 2
     return SearchRecord(
-        **spec.model_dump(include={"trials", "replicates", "repeats", "prune"}),
-        **spec.model_dump(include={"sampler", "race", "share"}),
+        **spec.model_dump(include=_COPIED_KEYS),
         objective=first.name,
         second_objective=others[0].name if has_two else None,
         constraints=constraints,
@@ -78,12 +77,12 @@ def search_record(
         penalty=penalty_of(first.budget, settings),
         penalties={name: penalty for name, penalty in penalties.items() if penalty},
         oracle=has_fixed_data or any(measure.is_secret for measure in (first, *others)),
-        ignored=_ignored(space, points, corners),
+        ignored=_unused_settings(space, points, corners),
     )
 
 
-def count_trials(search: SearchRecord, spec: SearchSpec, sources: int) -> int:
-    """How many trials a search will have in all, if it starts from so many smaller cells."""
+def count_trials(search: SearchRecord, spec: SearchSpec, with_sharing: int) -> int:
+    """Return how many trials a search will have in all. Sharing may cut it to `with_sharing`."""
     size = count_points(search) if search.sampler in SAMPLERS else math.inf
     trials = spec.trials
     if search.sampler == "grid":
@@ -91,8 +90,8 @@ def count_trials(search: SearchRecord, spec: SearchSpec, sources: int) -> int:
         trials = trials if "trials" in spec.model_fields_set else int(size)
     if search.earlier:
         trials += search.earlier[-1].trials
-    elif sources and size > trials:
-        trials = shared_trials(trials, sources)
+    elif size > trials:
+        trials = with_sharing
     return int(min(trials, size))
 
 
@@ -106,7 +105,8 @@ def _check_grid(search: SearchRecord, size: float) -> None:
         raise InputError(f"search.space: the grid has {size:,} points, of {MAX_TRIALS:,} at most.")
 
 
-def _has_fixed_data(spec: SearchSpec, corners: Sequence[ResolvedSettings]) -> bool:
+def _check_fixed_data(spec: SearchSpec, corners: Sequence[ResolvedSettings]) -> bool:
+    """Return whether a cell has fixed data with one truth, which only an oracle may tune on."""
     files = sorted({name for corner in corners for name in corner.inputs.contents})
     if any(corner.fingerprints != corners[0].fingerprints for corner in corners):
         raise InputError(f"search.space: every trial must read the same {files[0]}. Sweep it.")
@@ -121,7 +121,7 @@ def _has_fixed_data(spec: SearchSpec, corners: Sequence[ResolvedSettings]) -> bo
 
 
 def _objectives(spec: SearchSpec, task: TaskDescription, task_name: Value) -> list[Measure]:
-    """The one or two measures that a search optimises."""
+    """Return the one or two measures that a search optimises."""
     valid = {measure.name: measure for measure in task.measures if measure.better}
     if not valid:
         raise InputError(f"search: task '{task_name}' has no measure to optimise.")
@@ -132,8 +132,7 @@ def _objectives(spec: SearchSpec, task: TaskDescription, task_name: Value) -> li
     for name in names:
         if name not in valid:
             raise InputError(
-                f"search.objective: '{name[:60]}' cannot be optimised. Did you mean "
-                f"'{closest_name(name, valid)}'? The choices are {', '.join(valid)}."
+                f"search.objective: '{name[:60]}' cannot be optimised. {suggest(name, valid)}"
             )
         _check_known(valid[name], "objective", spec, task)
     return [valid[name] for name in names]
@@ -144,10 +143,9 @@ def _constraints(spec: SearchSpec, task: TaskDescription) -> Iterator[tuple[str,
     shares = {f"{status}_share": status for status in OUTCOMES if f"{status}_share" not in measures}
     for name, bounds in spec.constraints.items():
         if name not in shares and name not in measures:
-            valid = [*shares, *measures]
+            hint = suggest(name, [*shares, *measures])
             raise InputError(
-                f"search.constraints: there is no measure or share '{name[:60]}'. Did you mean "
-                f"'{closest_name(name, valid)}'? The choices are {', '.join(valid)}."
+                f"search.constraints: there is no measure or share '{name[:60]}'. {hint}"
             )
         if name in measures:
             _check_known(measures[name], "constraints", spec, task)
@@ -166,10 +164,10 @@ def _check_known(measure: Measure, key: str, spec: SearchSpec, task: TaskDescrip
         )
 
 
-def _ignored(
+def _unused_settings(
     space: Domains, points: Sequence[Values], corners: Sequence[ResolvedSettings]
 ) -> tuple[tuple[dict[str, Value], tuple[str, ...]], ...]:
-    """The settings that have no effect at any corner of a combination of choices."""
+    """Return each combination of choices that leaves searched settings unused, with their names."""
     listed = [name for name, domain in space.items() if isinstance(domain, Choices)]
     groups: dict[tuple[Value, ...], list[ResolvedSettings]] = {}
     for point, corner in zip(points, corners, strict=True):
@@ -186,7 +184,7 @@ def _ignored(
 def _domain_record(
     name: str, domain: SearchDomain, validated: Mapping[Value, Value]
 ) -> Range | Choices:
-    """A searched setting's domain. A value that no allowed corner has gets the type of the rest."""
+    """Return a searched setting's domain. Values that no corner has get the type of the others."""
     kind = type(next(iter(validated.values())))
     values = [
         validated.get(x, kind(x) if kind in (int, float) and isinstance(x, int | float) else x)

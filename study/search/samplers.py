@@ -1,4 +1,7 @@
-"""Proposing trials: by Optuna's TPE or Gaussian process, or without regard to the scores."""
+"""Trials are proposed by Optuna's TPE or Gaussian process, or without regard to the scores.
+
+The constants were tuned on the problems of `docs/search-benchmarks.md`, with other seeds.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,16 +14,12 @@ from metatransfer.analysis.searches.selection import Selection, Trial
 from metatransfer.schema import TaskDescription, Value
 from metatransfer.study.search.geometry import Landscape, spread_evenly
 from metatransfer.study.search.optuna_study import distributions, sampler_study
-from metatransfer.study.search.space import (
-    grid_point,
-    grid_size,
-    point_at,
-)
+from metatransfer.study.search.space import are_numbers, grid_point, grid_size, point_at
 from metatransfer.tasks.core.settings import Values
 
 
 class Sampler(NamedTuple):
-    """A sampler's name in reports, and its revision, which rises if it proposes other trials."""
+    """A sampler has a label in reports, and a revision that rises if it proposes other trials."""
 
     label: str
     revision: int = 1
@@ -40,12 +39,12 @@ _ONE_OPTIMUM_UNTIL = 24
 
 
 class Round(NamedTuple):
-    """Trials that are proposed together, from the scores of all before them.
+    """The trials of a round are proposed together, from the scores of all trials before them.
 
     Attributes:
-        search: With the space that holds for these trials.
-        seeds: One for each of `numbers`.
-        narrower: In the first round after a widening, the space before it.
+        search: The search, with the space that holds for these trials.
+        seeds: The seed of each trial in `numbers`.
+        narrower: The space before a widening, if this is the first round after it.
     """
 
     search: SearchRecord
@@ -56,7 +55,7 @@ class Round(NamedTuple):
 
 
 def round_of(search: SearchRecord, position: int) -> range:
-    """The round of a trial. Both count from the search's start, or from its last widening."""
+    """Return a trial's round. Both count from the search's start, or from its last widening."""
     size = _LONG_ROUND
     is_early = position < _SHORT_ROUNDS_UNTIL and not search.starts_from
     if search.sampler in ("tpe", "gp") and is_early:
@@ -68,14 +67,18 @@ def round_of(search: SearchRecord, position: int) -> range:
 
 
 def propose(round_: Round, task: TaskDescription, search_seed: int) -> list[Values]:
-    """A point for each trial of a round. None depends on how many follow it."""
+    """Return a point for each trial of a round. No point depends on how many follow it."""
     search, history, numbers, seeds, narrower = round_
     dimensions = len(search.space)
     if search.sampler == "grid":
         order = np.random.default_rng(search_seed).permutation(int(grid_size(search)))
         return [grid_point(search, int(order[number])) for number in numbers]
     if search.sampler == "qmc":
-        return [point_at(search, row) for row in _sobol(dimensions, search_seed, numbers)]
+        from scipy.stats import qmc
+
+        exponent = (numbers.stop - 1).bit_length()
+        rows = qmc.Sobol(dimensions, seed=search_seed).random_base2(exponent)
+        return [point_at(search, rows[number]) for number in numbers]
     if search.sampler == "random":
         return [point_at(search, np.random.default_rng(seed).random(dimensions)) for seed in seeds]
     if narrower:
@@ -83,17 +86,17 @@ def propose(round_: Round, task: TaskDescription, search_seed: int) -> list[Valu
     if 0 < len(history) < _opening_trials(search):
         return spread_evenly(search, [trial.params for trial in history], seeds)
     if not history:
-        return list(map(_from_optuna(round_, task), seeds))
-    return _steered(round_, task)
+        return list(map(_optuna_proposer(round_, task), seeds))
+    return _propose_from_scores(round_, task)
 
 
-def _steered(round_: Round, task: TaskDescription) -> list[Values]:
-    """In every four trials: Optuna's, the best optimum's, a gap's, and then some optimum's."""
+def _propose_from_scores(round_: Round, task: TaskDescription) -> list[Values]:
+    """Take turns: Optuna's point, one by the best optimum, one in a gap, one by any optimum."""
     search, history = round_.search, round_.history
     selection = Selection(search, task, dict(enumerate(history)), {})
     landscape = Landscape(search, [history[number].params for number in selection.ranking])
-    has_optima = landscape.has_numbers and not search.second_objective
-    asked = _from_optuna(round_, task)
+    has_optima = are_numbers(search).any() and not search.second_objective
+    asked = _optuna_proposer(round_, task)
     points = []
     for number, seed in zip(round_.numbers, round_.seeds, strict=True):
         cycle, turn = divmod(number, _SHORT_ROUND)
@@ -111,23 +114,15 @@ def _steered(round_: Round, task: TaskDescription) -> list[Values]:
 
 
 def _opening_trials(search: SearchRecord) -> int:
-    """How many trials are proposed before the scores steer any."""
+    """Return how many trials are proposed before the scores steer any."""
     return 2 * _SHORT_ROUND if search.starts_from else _SHORT_ROUND * max(2, len(search.space))
 
 
-def _sobol(dimensions: int, seed: int, numbers: range) -> np.ndarray:
-    from scipy.stats import qmc
-
-    exponent = (numbers.stop - 1).bit_length()
-    return qmc.Sobol(dimensions, seed=seed).random_base2(exponent)[numbers.start : numbers.stop]
-
-
-def _from_optuna(round_: Round, task: TaskDescription) -> Callable[[int], Values]:
-    """A function from a seed to Optuna's next point. It counts its earlier points as running."""
+def _optuna_proposer(round_: Round, task: TaskDescription) -> Callable[[int], Values]:
+    """Return a function from a seed to Optuna's next point. Its earlier points count as running."""
     import optuna
 
-    search = round_.search
-    is_steered = len(round_.history) >= _opening_trials(search)
+    search, is_steered = round_.search, bool(round_.history)
     space = distributions(search, real=True, by_rank=is_steered)
     study = sampler_study(search, task, round_.history, is_steered)
     is_gaussian = is_steered and search.sampler == "gp"
@@ -137,13 +132,13 @@ def _from_optuna(round_: Round, task: TaskDescription) -> Callable[[int], Values
         with warnings.catch_warnings(action="ignore"):
             study.sampler = sampler(seed=seed, n_startup_trials=_opening_trials(search))
             asked = study.ask(space).params
-        return {name: _value(search.space[name], asked[name], is_steered) for name in asked}
+        return {key: _setting_value(search.space[key], asked[key], is_steered) for key in asked}
 
     return ask
 
 
-def _value(domain: Range | Choices, asked: Value, by_rank: bool) -> Value:
-    """The setting's value for what Optuna proposes."""
+def _setting_value(domain: Range | Choices, asked: Value, by_rank: bool) -> Value:
+    """Turn what Optuna proposes into a value of the setting."""
     if isinstance(domain, Range):
         return domain.nearest(float(asked or 0))
     if by_rank and domain.is_ordered:

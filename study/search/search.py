@@ -1,30 +1,66 @@
-"""One search, in fixed rounds.
+"""A search goes in fixed rounds of trials, and then races the best of them.
 
 A trial's values depend on its number and on the scores of earlier rounds, and on nothing else. So
 the search is the same for any number of workers, across a resume, and when it is made longer.
 """
 
 import itertools
+import json
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median_high
+from typing import NamedTuple
 
-from metatransfer.analysis.results.manifest import CellRecord, Domains, Manifest, SearchRecord
-from metatransfer.analysis.searches.selection import Outcome, Selection, Trial
+from metatransfer.analysis.results.manifest import (
+    METRICS,
+    CellRecord,
+    Domains,
+    Manifest,
+    SearchRecord,
+)
+from metatransfer.analysis.searches.selection import (
+    STORED_FIELDS,
+    Outcome,
+    Selection,
+    Trial,
+    stage_replicates,
+)
+from metatransfer.schema import Value
 from metatransfer.study.search.samplers import Round, propose, round_of
-from metatransfer.study.search.sharing import SHARED_POINTS, Source, first_points
+from metatransfer.study.search.scoring import (
+    PRUNING_SHARE,
+    TuningResult,
+    refused_trial,
+    score_trial,
+    worst_score,
+)
+from metatransfer.study.search.sources import SHARED_POINTS, Source, first_points
 from metatransfer.study.search.space import Untried
 from metatransfer.tasks.core.settings import Values, digest
 
-PRUNING_SHARE = 4
-"""Pruning judges a trial on the first 1 / PRUNING_SHARE of its SCMs."""
+Row = dict[str, Value]
+Scored = tuple[str, Row]
+"""A row of `trials` or of `races` goes with the name of its table."""
+
+
+class TrialRuns(NamedTuple):
+    """A search asks for these runs of a trial. Stage 0 is the trial itself, then comes the race."""
+
+    trial: int
+    stage: int
+    params: Values
+    replicates: Sequence[int]
 
 
 class Search:
-    """One repeat of a cell's search.
+    """Keeps the state of one repeat of a cell's search. It computes and stores nothing itself.
+
+    Call `next_step` for the runs of a round, and pass their results to `add`, in any order, until
+    `unscored` is empty. Repeat this until `outcome` has winners.
 
     Attributes:
         finished: The scored trials by number, starting with those stored before a resume.
-        races: The same for the stages of the race, by trial and stage.
+        races: The scored stages of the race, by trial and stage.
+        unscored: The results so far of this step's unfinished trials, by trial and replicate.
     """
 
     def __init__(
@@ -41,16 +77,71 @@ class Search:
         self._task = manifest.tasks[cell.task]
         self.objective = self._task.measure(cell.search.objective)
         self.finished, self.races = dict(finished), dict(races)
+        self.unscored: dict[int, dict[int, TuningResult]] = {}
+        self._cell, self._metrics_column = cell, manifest.metrics_column
         self._id = digest(manifest.seed, cell.cell_id, repeat)
 
+    def next_step(
+        self, sources: Sequence[Source], refusal: Callable[[Values], str | None]
+    ) -> tuple[list[TrialRuns], list[Scored]]:
+        """Return the runs of the next round of trials or, after the last, of the race's next stage.
+
+        A trial for which `refusal` gives a reason needs no runs, so its row is returned at once.
+        """
+        runs, refused, pending = [], [], self.outcome().pending
+        for number, stage in pending:
+            replicates = stage_replicates(self.record, self.repeat, stage)
+            runs.append(TrialRuns(number, stage, self.finished[number].params, replicates))
+        first = stage_replicates(self.record, self.repeat, 0)[: self._runs_before_pruning]
+        for number, params in ({} if pending else self._ask(sources, refusal)).items():
+            if reason := refusal(params):
+                trial = refused_trial(self.record, self.objective, params, reason)
+                refused.append(self._finish(number, trial, {**self._cell.settings, **params}, []))
+            else:
+                runs.append(TrialRuns(number, 0, params, first))
+        self.unscored = {each.trial: {} for each in runs}
+        return runs, refused
+
+    def add(
+        self, runs: TrialRuns, settings: Values, new_results: Sequence[TuningResult]
+    ) -> tuple[list[TrialRuns], list[Scored]]:
+        """Take some results of a trial. Return its further runs if it escapes pruning, or its row.
+
+        `settings` are all that the trial ran with. Nothing is returned while results are missing.
+        """
+        number, stage, params, _ = runs
+        known = self.unscored[number]
+        known.update(zip(runs.replicates, new_results, strict=True))
+        remaining = stage_replicates(self.record, self.repeat, stage)[len(known) :]
+        if remaining and (stage or len(known) != self._runs_before_pruning):
+            return [], []
+        results = [result for _, result in sorted(known.items())]
+        trial = score_trial(self.record, self.objective, params, results)
+        if remaining and not self._should_prune(number, trial.score):
+            return [runs._replace(replicates=remaining)], []
+        del self.unscored[number]
+        if any(result.status == "timed_out" for result in results):
+            trial = trial._replace(timed_out_after=self._cell.time_limit)
+        if stage:
+            self.races[number, stage] = trial
+            row = self._row(number, trial, results, METRICS)
+            return [], [("races", row | {"stage": stage, "replicates": len(results)})]
+        if self.record.prune:
+            first = results[: self._runs_before_pruning]
+            first_score = score_trial(self.record, self.objective, params, first).score
+            trial = trial._replace(first_score=first_score)
+        if remaining:
+            trial = trial._replace(score=worst_score(self.objective), finished_score=None)
+        return [], [self._finish(number, trial, settings, results)]
+
     def outcome(self) -> Outcome:
-        """The winners, or the race's next runs. Neither, until all trials are scored."""
+        """Return the winners, or the race's next runs. It has neither until all trials are scored."""
         if len(self.finished) < self.record.trials:
             return Outcome()
         return Selection(self.record, self._task, self.finished, self.races).outcome
 
     def leaders(self) -> Sequence[int]:
-        """The trials that would win if the search ended now, without a race."""
+        """Return the trials that would win if the search ended now, without a race."""
         if all(trial.refused for trial in self.finished.values()):
             return ()
         unraced = self.record.model_copy(update={"race": False})
@@ -58,16 +149,15 @@ class Search:
 
     @property
     def consecutive_scored(self) -> int:
-        """How many trials are scored, counting from the first until one is not."""
+        """Count the scored trials, from the first up to one that has no score."""
         return next(number for number in itertools.count() if number not in self.finished)
 
     @property
-    def runs_before_pruning(self) -> int:
-        """On how many SCMs a trial runs before it may be pruned."""
+    def _runs_before_pruning(self) -> int:
         return self.record.replicates // (PRUNING_SHARE if self.record.prune else 1)
 
-    def should_prune(self, number: int, first_score: float) -> bool:
-        """Whether to prune a trial: its first score is worse than the earlier rounds' median."""
+    def _should_prune(self, number: int, first_score: float) -> bool:
+        """Return whether a trial's first score is worse than the earlier rounds' median."""
         sign = -1 if self.objective.better == "higher" else 1
         earlier = range(self.round_of(number).start)
         losses = [sign * (self.finished[n].first_score or 0) for n in earlier]
@@ -75,18 +165,18 @@ class Search:
 
     @property
     def needs_sources(self) -> bool:
-        """Whether `ask` must be given what the smaller cells found."""
+        """Return whether `next_step` must be given what the smaller cells found."""
         first = min(SHARED_POINTS, self.record.trials)
         return bool(self.record.starts_from) and self.consecutive_scored < first
 
     def round_of(self, number: int) -> range:
-        """The trials that are proposed together with this one."""
+        """Return the trials that are proposed together with trial `number`."""
         return self._round(number)[1]
 
-    def ask(
+    def _ask(
         self, sources: Sequence[Source], is_refused: Callable[[Values], object]
     ) -> dict[int, Values]:
-        """The unscored trials of the first round that has any. They avoid refused points."""
+        """Propose the unscored trials of the first round that has any, avoiding refused points."""
         record, numbers, narrower = self._round(self.consecutive_scored)
         history = [self.finished[number] for number in range(numbers.start)]
         seeds = [self._seed(number) for number in numbers]
@@ -100,8 +190,35 @@ class Search:
         untried = Untried(record, tried, None if record.sampler == "grid" else is_refused)
         return {number: untried.take(point, self._seed(number)) for number, point in asked.items()}
 
+    def _finish(
+        self, number: int, trial: Trial, settings: Values, results: Sequence[TuningResult]
+    ) -> Scored:
+        """Count a trial as scored, and return its row of `trials`."""
+        self.finished[number] = trial
+        row = {**settings, **self._row(number, trial, results, self._metrics_column)}
+        is_pruned = 0 < len(results) < self.record.replicates
+        return "trials", row | {"objective": self.record.objective, "pruned": is_pruned}
+
+    def _row(
+        self, number: int, trial: Trial, results: Sequence[TuningResult], metrics_column: str | None
+    ) -> Row:
+        """Return the columns that the tables `trials` and `races` have in common."""
+        row: Row = {
+            "cell_id": self._cell.cell_id,
+            "arm": self._cell.arm,
+            "repeat": self.repeat,
+            "trial": number,
+            "params": json.dumps(dict(trial.params), sort_keys=True),
+            **{name: getattr(trial, name) for name in STORED_FIELDS},
+            "converged": sum(result.status == "converged" for result in results),
+            "seconds": sum(result.seconds for result in results),
+        }
+        if metrics_column and trial.metrics:
+            row[metrics_column] = json.dumps(trial.metrics)
+        return row
+
     def _round(self, number: int) -> tuple[SearchRecord, range, Domains | None]:
-        """A trial's search as it was then, its round, and any narrower space that it just left."""
+        """Return the search as it was at a trial, its round, and any space that it just widened."""
         start, narrower = 0, None
         space, stop = self.record.space, self.record.trials
         for earlier in self.record.earlier:

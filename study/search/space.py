@@ -1,4 +1,4 @@
-"""The points of a search space: how many there are, and which are still untried."""
+"""These functions count the points of a search space, place them, and find untried ones."""
 
 import itertools
 import math
@@ -14,16 +14,16 @@ _ATTEMPTS = 60
 _FIRST_RADIUS = 0.02
 _RADIUS_GROWTH = 1.08
 _MAX_REFUSED = 300
-"""So many points are looked at for one that the settings accept."""
+"""At most this many points are looked at, to find one that the settings accept."""
 
 
 def grid_size(search: SearchRecord) -> float:
-    """The number of combinations of values. It may be infinite."""
+    """Return the number of combinations of values, which may be infinite."""
     return math.prod(domain.size for domain in search.space.values())
 
 
 def grid_point(search: SearchRecord, number: int) -> Values:
-    """One of the combinations of a finite space."""
+    """Return the combination of a finite space that has this number."""
     point = {}
     for name, domain in sorted(search.space.items()):
         number, index = divmod(number, int(domain.size))
@@ -41,7 +41,7 @@ def is_inside(point: Values, space: Domains) -> bool:
 
 
 def count_points(search: SearchRecord) -> float:
-    """The number of points that differ in a setting that they use. It may be infinite."""
+    """Count the points that differ in a setting that they use. There may be infinitely many."""
     if not search.ignored:
         return grid_size(search)
     ranges = {name: span.size for name, span in search.space.items() if isinstance(span, Range)}
@@ -53,14 +53,19 @@ def count_points(search: SearchRecord) -> float:
     return sum(sizes.values())
 
 
+def are_numbers(search: SearchRecord) -> np.ndarray:
+    """Return whether each setting's values have an order, in the order of the settings' names."""
+    return np.array([isinstance(d, Range) or d.is_ordered for _, d in sorted(search.space.items())])
+
+
 def real_ends(span: Range) -> tuple[float, float]:
-    """The ends of the reals that round to a range's values, so that each gets an equal share."""
+    """Return the ends of the reals that round to a range's values, giving each an equal share."""
     half = (span.stride or 0) / 2
     return span.low - half, span.nearest(span.high) + half
 
 
 def point_at(search: SearchRecord, positions: Iterable[float]) -> dict[str, Value]:
-    """The point at a position from 0 to 1 for each setting, in the order of their names."""
+    """Return the point at a position from 0 to 1 for each setting, in the order of their names."""
     point: dict[str, Value] = {}
     for (name, domain), position in zip(sorted(search.space.items()), positions, strict=True):
         inside = min(max(float(position), 0.0), 1.0)
@@ -74,7 +79,7 @@ def point_at(search: SearchRecord, positions: Iterable[float]) -> dict[str, Valu
 
 
 def positions_of(search: SearchRecord, point: Values) -> np.ndarray:
-    """The inverse of `point_at`."""
+    """Return a point's position from 0 to 1 for each setting. This is the inverse of `point_at`."""
     positions = []
     for name, domain in sorted(search.space.items()):
         if isinstance(domain, Choices):
@@ -87,7 +92,7 @@ def positions_of(search: SearchRecord, point: Values) -> np.ndarray:
 
 
 class Untried:
-    """Hands out each point of a space once. One that `is_refused` comes only for want of others."""
+    """Hands out each point of a space once. A refused point comes only if no other is found."""
 
     def __init__(
         self,
@@ -99,7 +104,7 @@ class Untried:
         self._tried = set(map(self._key, tried))
 
     def take(self, proposal: Values, seed: int) -> Values:
-        """`proposal` if it is new, else a new point near it, else the first new point there is."""
+        """Return `proposal` if it is new, else a new point near it, else the first new point."""
         point = next(self._new(proposal, seed))
         if self._is_refused and self._is_refused(point):
             others = itertools.islice(self._new(proposal, seed), _MAX_REFUSED)
@@ -119,7 +124,7 @@ class Untried:
         )
 
     def _near(self, point: Values, seed: int) -> Iterator[Values]:
-        """Random points ever further away. A space with a continuous range has no end of them."""
+        """Yield random points ever further away, and without end if some range is continuous."""
         random = np.random.default_rng(seed)
         centre = positions_of(self._search, point)
         for attempt in range(_ATTEMPTS):

@@ -1,1 +1,1 @@
-"""Workers, the messages that they exchange with the driver, and pools of them."""
+"""Workers compute runs. This package has them, their messages to the driver, and their pools."""

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use: under Slurm or in a container, not the machine's.
+"""Under Slurm or in a container, a process may use only part of the cores and the memory.
 
 The limits are those of the process's affinity, and of its control groups (cgroups, version 1 or 2)
 and all their ancestors. Slurm limits the job's group, which is above that of the process.
@@ -14,7 +14,7 @@ _ROOT = Path("/")
 
 
 def usable_cores() -> int:
-    """A quota of 2.5 cores gives two."""
+    """Return how many cores this process may use. A quota of 2.5 cores gives two."""
     if hasattr(os, "sched_getaffinity"):
         limits = [len(os.sched_getaffinity(0))]
     else:
@@ -28,7 +28,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """In bytes."""
+    """Return how many bytes of memory this process may use."""
     limits = [psutil.virtual_memory().total]
     for group in _control_groups("memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
@@ -36,7 +36,7 @@ def usable_memory() -> int:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's groups and their ancestors. A container has only the last."""
+    """Yield the folders of this process's groups and their ancestors. A container has the last."""
     for line in _text(_ROOT / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if controller in controllers.split(",") or not controllers:
@@ -46,7 +46,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """No limit is written as `max` or `-1`, which give no number."""
+    """Return the numbers in a file of limits. No limit is `max` or `-1`, which give no number."""
     return [int(word) for word in _text(path).split() if word.isdigit()]
 
 

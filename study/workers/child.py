@@ -1,4 +1,4 @@
-"""The child process of a worker, from the inside. `isolation.py` starts and watches it."""
+"""This code runs in a worker's child process, which `isolation.py` starts and watches."""
 
 import ctypes
 import faulthandler
@@ -24,11 +24,11 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Pulse(NamedTuple):
-    """What the child tells its parent while it computes a group of runs.
+    """The child sends this to its parent, again and again, while it computes a group of runs.
 
     Attributes:
         is_loading: Whether it is importing or compiling, which is no part of a run's time.
-        loading_seconds: How long it has done so for this group.
+        loading_seconds: How long it has been importing or compiling for this group.
         resumed_seconds: The time that the group had taken before the checkpoint that it loaded.
     """
 

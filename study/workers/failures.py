@@ -1,4 +1,4 @@
-"""Why some runs gave no result, and whose fault that is."""
+"""A failure says why some runs gave no result, and whose fault that is."""
 
 import errno
 import traceback
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 Cause = Literal["raised", "died", "timed_out", "lost", "disk"]
-"""The runs' code raised, ended or stalled its process, or used up its time. Or else the fault is
-the machine's: the worker was lost, or its disk is full."""
+"""The runs' code raised, ended or stalled its process, or used up its time. The last two causes
+are the machine's fault: the worker was lost, or its disk is full."""
 MACHINE_CAUSES = ("lost", "disk")
 _MAX_SUMMARY = 500
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -15,7 +15,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @dataclass(frozen=True)
 class Failure:
-    """`error` is a one-line summary, and `seconds` is how long the runs had been going."""
+    """Describes a failure: `error` is one line, and `seconds` is how long the runs had gone."""
 
     error: str
     traceback: str
@@ -39,11 +39,11 @@ class FailureError(Exception):
 
 
 def _is_full_disk(error: BaseException) -> bool:
-    """A library may have raised an error of its own from that of the disk."""
+    """Return whether a disk is full, also if a library has raised its own error from that one."""
     causes = error, error.__cause__, error.__context__
     return any(isinstance(e, OSError) and e.errno in _NO_ROOM for e in causes)
 
 
 def _storable(text: str) -> str:
-    """A message may quote a file name that is no valid Unicode, which Parquet would refuse."""
+    """Escape what is no valid Unicode, as in a quoted file name, since Parquet would refuse it."""
     return text.encode(errors="backslashreplace").decode()

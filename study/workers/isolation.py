@@ -1,6 +1,7 @@
-"""Computing runs in a child process, which can crash, hang or be stopped without harm.
+"""Runs are computed in a child process, which can crash, hang or be stopped without harm.
 
 So the end of that process is the fault of the code that it ran, and the end of a worker never is.
+The waiting times were chosen by hand.
 """
 
 import math
@@ -41,20 +42,17 @@ _MAX_TICK_SECONDS = 1.0
 """A longer wait means that the machine was suspended, which is no part of a run's time."""
 _MAX_LOADING_SECONDS = 300.0
 _SILENT_LOADING_SECONDS = 5.0
-"""A large library that is being loaded keeps the child from sending pulses for up to so long."""
+"""A large library that is being loaded keeps the child from sending pulses for up to this long."""
 _EXIT_SECONDS = 2.0
 _MAX_OUTPUT_BYTES = 2**20
+_STALLED = "It made no progress. --patience or a time_limit sets how long it may take"
 
 
 class ChildProcess:
-    """A `Runner` in a process of its own.
-
-    Attributes:
-        is_alive: Whether it can take another group of runs.
-    """
+    """Runs a `Runner` in a process of its own, which takes groups of runs while it `is_alive`."""
 
     def __init__(self, runner_options: tuple[str, float, int], keeps_output: bool) -> None:
-        """With `keeps_output`, what it prints is kept for `take_output`. Else it is shown."""
+        """Start the child. If `keeps_output`, what it prints is kept for `take_output`."""
         with ExitStack() as stack:
             self._connection, theirs = map(stack.enter_context, Pipe())
             self._stack_file, self._output = (
@@ -78,7 +76,7 @@ class ChildProcess:
     def attempt(
         self, runs: Sequence[RunInput], code: Mapping[str, bytes], limit: float, patience: float
     ) -> Attempt:
-        """Stop the runs after `limit` seconds in all, or after `patience` without progress."""
+        """Compute runs. Stop them after `limit` seconds, or after `patience` without progress."""
         self._is_busy, pulse = True, None
         seconds = stalled = 0.0
         with suppress(EOFError, OSError):
@@ -88,39 +86,35 @@ class ChildProcess:
                 before = time.monotonic()
                 message = self._connection.recv() if self._connection.poll(_TICK_SECONDS) else None
                 if isinstance(message, Attempt):
-                    return self._checked(message)
+                    return self._accept(message)
                 tick = min(time.monotonic() - before, _MAX_TICK_SECONDS)
                 seconds, stalled = seconds + (tick if pulse else 0), stalled + tick
                 if message and not (pulse and pulse.heartbeats == message.heartbeats):
                     stalled = 0.0
                 pulse = message or pulse
                 if pulse and _run_seconds(seconds, pulse) > limit:
-                    return self._stop(
-                        f"It passed its time limit of {limit:g} s", "timed_out", limit
-                    )
+                    error = f"It passed its time limit of {limit:g} s"
+                    return self._stop(error, "timed_out", limit)
                 if stalled > patience and limit == math.inf:
-                    error = (
-                        "It made no progress. --patience or a time_limit sets how long it may take"
-                    )
-                    return self._stop(error, "died" if pulse else "lost", seconds)
+                    return self._stop(_STALLED, "died" if pulse else "lost", seconds)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         # Before its first pulse it has run none of the runs' code.
         return self._stop(_describe_end(self._process.poll()), "died" if pulse else "lost", seconds)
 
     def take_output(self) -> str:
-        """What it has printed since the last call."""
+        """Return what the child has printed since the last call."""
         return _take_text(self._output)
 
     def close(self) -> None:
-        """End it, and all that it has started. If it is idle, it first gets time to exit."""
+        """End the child, and all that it has started. If it is idle, it first gets time to exit."""
         self._family.find()
         self._connection.close()
         self._end(0 if self._is_busy else _EXIT_SECONDS)
         self._files.close()
 
-    def _checked(self, attempt: Attempt) -> Attempt:
-        """A process whose device is spoilt is of no more use."""
+    def _accept(self, attempt: Attempt) -> Attempt:
+        """Pass on a result, and end the child if its device is spoilt."""
         self._is_busy = False
         if isinstance(attempt.outcome, Failure) and attempt.outcome.cause == "lost":
             self._end(0)
@@ -144,7 +138,7 @@ class ChildProcess:
 
 
 def _run_seconds(seconds: float, pulse: Pulse) -> float:
-    """The time that counts against a limit, so long after the runs began in this process."""
+    """Return the time that counts against a limit, `seconds` after the runs began in the child."""
     loading = pulse.loading_seconds + pulse.is_loading * _SILENT_LOADING_SECONDS
     return pulse.resumed_seconds + seconds - min(loading, _MAX_LOADING_SECONDS)
 
@@ -156,7 +150,7 @@ def _describe_end(status: int | None) -> str:
 
 
 def _take_text(file: IO[bytes]) -> str:
-    """Empty a file, and return its text. Of a long one, only the end is kept."""
+    """Empty a file, and return its text, or only the end of a long one."""
     size = file.seek(0, os.SEEK_END)
     if not size:
         return ""

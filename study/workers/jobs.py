@@ -1,22 +1,37 @@
-"""From a cell and its tuned values to a job."""
+"""Cells and searches become jobs here. The constants were chosen by hand."""
 
 import math
+import time
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.errors import InputError
 from metatransfer.study.config.resolve import ResolvedSettings, Resolver
 from metatransfer.study.planning.sweep import CellPlan
-from metatransfer.study.workers.messages import Job, RunSpec
+from metatransfer.study.search.samplers import round_of
+from metatransfer.study.search.scoring import TuningResult
+from metatransfer.study.search.search import Scored, Search, TrialRuns
+from metatransfer.study.search.sources import Source
+from metatransfer.study.workers.messages import Compute, Job, RunSpec, SearchProgress
 from metatransfer.tasks.core.backend import Ints
+from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
 
+SEARCH_SECONDS = 3.0
+"""A worker that runs a whole search starts no further round after this long."""
 _GROUP_SHARE = 0.1
 """Runs share one time limit only as far as they are forecast to need this share of it."""
 
 
 class JobMaker:
-    """Makes the jobs of one study. `device` is as in `Placement`."""
+    """Makes the jobs of one study, for the `device` that the user has asked for."""
 
     def __init__(self, resolve: Resolver, manifest: Manifest, device: str) -> None:
         self._resolve, self._device = resolve, device
@@ -24,11 +39,11 @@ class JobMaker:
 
     @property
     def needs_gpus(self) -> bool:
-        """Whether work that has a GPU path must take it."""
+        """Return whether work that has a GPU path must take it."""
         return self._device == "cuda"
 
     def devices(self, cell: CellPlan) -> set[str]:
-        """Those that may run some job of the cell."""
+        """Return the devices that may run some job of the cell."""
         if self._device == "cpu":
             return {"cpu"}
         have_paths = (bool(cell.task.gpu_cost(corner.values)) for corner in cell.corners)
@@ -44,41 +59,37 @@ class JobMaker:
             cell, replicates, tuned, repeat=repeat, trial=trial, objective=None, **labels
         )
 
-    def tuning(
-        self, cell: CellPlan, replicates: Ints, tuned: Values, repeat: int, trial: int, stage: int
-    ) -> Job:
+    def tuning(self, cell: CellPlan, repeat: int, runs: TrialRuns) -> Job:
         search, decision = cell.record.search, cell.task.description.decision
         assert search
-        settled_together = {search.objective, *search.measures} <= set(
-            decision.times if decision else ()
-        )
+        unsettled = {search.objective, *search.measures} - set(decision.times if decision else ())
         return self._job(
             cell,
-            replicates,
-            tuned,
+            np.array(runs.replicates),
+            runs.params,
             repeat=repeat,
-            trial=trial,
-            stage=stage,
+            trial=runs.trial,
+            stage=runs.stage,
             objective=search.objective,
             measures=search.measures,
-            runs_to_end=bool(search.measures) and not settled_together,
+            runs_to_end=bool(search.measures and unsettled),
         )
 
     def refusal(self, cell: CellPlan, tuned: Values) -> str | None:
-        """Why the settings refuse a point of the cell's search, or None if they do not."""
+        """Return why the settings refuse a point of the cell's search, or None if they do not."""
         try:
-            self._resolved(cell, tuned)
+            self._resolve_point(cell, tuned)
         except InputError as error:
             return str(error)
         return None
 
-    def _resolved(self, cell: CellPlan, tuned: Values) -> ResolvedSettings:
+    def _resolve_point(self, cell: CellPlan, tuned: Values) -> ResolvedSettings:
         if not tuned:
             return cell.corners[0]
         return self._resolve({**cell.specified, **tuned, **cell.forced}, cell.corners[0].inputs)
 
     def _job(self, cell: CellPlan, replicates: Ints, tuned: Values, **fields: Any) -> Job:
-        resolved, task, limit = self._resolved(cell, tuned), cell.task, cell.record.time_limit
+        resolved, task, limit = self._resolve_point(cell, tuned), cell.task, cell.record.time_limit
         cost = task.cost(resolved.values)
         max_group = None
         if resolved.code and (limit or not task.is_vectorised(resolved.values)):
@@ -105,3 +116,82 @@ class JobMaker:
         gpu_cost = None if self._device == "cpu" else task.gpu_cost(spec.settings)
         costs = cost, gpu_cost, self.needs_gpus and bool(gpu_cost)
         return Job(spec, replicates, len(replicates), task.preparation(spec.settings), *costs)
+
+
+@dataclass
+class SearchJobs:
+    """Turns one search into jobs: one for each trial, or one in which a worker runs it whole.
+
+    Attributes:
+        has_failed_whole: Whether a worker has failed to run it as a whole. Its trials are then jobs
+            of their own, among which the failing runs can be found.
+    """
+
+    cell: CellPlan
+    search: Search
+    maker: JobMaker
+    has_failed_whole: bool = False
+
+    @cached_property
+    def trial_seconds(self) -> float:
+        """Estimate a trial's seconds on one core, if its runs spend their whole budget."""
+        ends = self.cell.corners[0], self.cell.corners[-1]
+        run_seconds = fmean(self.cell.task.cost(corner.values).seconds for corner in ends)
+        return self.search.record.replicates * run_seconds
+
+    @property
+    def round_seconds(self) -> float:
+        record, done = self.search.record, len(self.search.finished)
+        return self.trial_seconds * min(record.trials, len(round_of(record, done)))
+
+    def next_step(self, sources: Sequence[Source]) -> tuple[list[Job], list[Scored]]:
+        """Return what `Search.next_step` does, with a job for each trial's runs."""
+        runs, scored = self.search.next_step(sources, partial(self.maker.refusal, self.cell))
+        return [self.maker.tuning(self.cell, self.search.repeat, each) for each in runs], scored
+
+    def add(self, job: Job, results: Sequence[TuningResult]) -> tuple[list[Job], list[Scored]]:
+        """Pass a job's results to `Search.add`, and return any further job and any new row."""
+        spec = job.spec
+        assert spec.trial is not None
+        runs = TrialRuns(spec.trial, spec.stage, spec.tuned, job.replicates.tolist())
+        further, scored = self.search.add(runs, spec.settings, results)
+        job = replace(job, failures=())
+        return [job.as_whole(np.array(each.replicates)) for each in further], scored
+
+    def as_job(self, sources: Sequence[Source]) -> Job:
+        """Return the next rounds as one job, which shares nothing that changes with this search."""
+        cell, search = self.cell, copy(self.search)
+        search.finished, search.races = dict(search.finished), dict(search.races)
+        # A worker can read no class of the user's before it has installed it.
+        plain_cell = replace(cell, corners=[replace(cell.corners[0], parts=())], points=[])
+        code = {name: source for corner in cell.corners for name, source in corner.code.items()}
+        spec = RunSpec(
+            *(cell.id, cell.record.arm, search.repeat, None, {}, cell.corners[0].values, {}, code),
+            seed=0,
+            objective=search.record.objective,
+            search=partial(SearchJobs(plain_cell, search, self.maker).run_rounds, sources),
+            max_group=1,
+        )
+        trials_left = max(1, search.record.trials - len(search.finished))
+        cost = Cost(seconds=min(SEARCH_SECONDS, trials_left * self.trial_seconds))
+        return Job(spec, np.arange(1), 1, f"{cell.id} {search.repeat}", cost)
+
+    def run_rounds(
+        self, sources: Sequence[Source], compute: Compute
+    ) -> tuple[SearchProgress, list[Scored]]:
+        """Go on with the search on a worker, which then proposes the trials too."""
+        search, started = self.search, time.monotonic()
+        known_trials, known_races = set(search.finished), set(search.races)
+        scored: list[Scored] = []
+        winners: Sequence[int] = ()
+        while not winners and (not scored or time.monotonic() - started < SEARCH_SECONDS):
+            jobs, refused = self.next_step(sources if search.needs_sources else [])
+            scored += refused
+            while jobs:
+                added = list(map(self.add, jobs, compute(jobs)))
+                jobs = [job for further, _ in added for job in further]
+                scored += [row for _, rows in added for row in rows]
+            winners = search.outcome().winners
+        finished = {n: trial for n, trial in search.finished.items() if n not in known_trials}
+        races = {key: trial for key, trial in search.races.items() if key not in known_races}
+        return SearchProgress(finished, races, winners), scored

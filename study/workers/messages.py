@@ -1,15 +1,18 @@
-"""What the driver sends to a worker, and what comes back."""
+"""The driver and the workers exchange these records."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
+from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import Value
+from metatransfer.study.search.scoring import TuningResult
+from metatransfer.study.search.search import Scored
 from metatransfer.study.workers.failures import Cause, Failure
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.cost import Cost
@@ -18,15 +21,23 @@ from metatransfer.tasks.core.random_streams import Phase, ReplicateId
 from metatransfer.tasks.core.settings import Values, digest
 from metatransfer.tasks.core.task import RunInput, RunResult
 
-if TYPE_CHECKING:
-    from metatransfer.study.workers.tuning import SearchProgress, SearchSpec
-
 DEVICES = ("cuda", "cpu")
 
 
 @dataclass(frozen=True)
 class RunSpec:
-    """All that defines a run but its replicate. `repeat` and `trial` are None without a search."""
+    """Defines a run, but for its replicate. `repeat` and `trial` are None without a search.
+
+    Attributes:
+        objective: The measure that a tuning run reports. It is None for a run on a fresh SCM.
+        stage: A tuning run's stage of the race, or 0 for the trial itself.
+        measures: The measures that a tuning run reports besides `objective`.
+        runs_to_end: Whether `measures` need more of a run than `objective` does.
+        search: A function that runs a search's next rounds. The spec then stands for no run.
+        searched: The objectives of the cell's search, also for a run on a fresh SCM.
+        is_isolated: Whether the runs are computed in the worker's child process.
+        max_group: The most runs that may be computed together.
+    """
 
     cell_id: str
     arm: str | None
@@ -38,30 +49,22 @@ class RunSpec:
     code: Mapping[str, bytes]
     seed: int
     objective: str | None
-    """The measure that a tuning run reports. None for an evaluation run."""
     control: str | None = None
     front_point: int | None = None
     stage: int = 0
-    """Of the race, for a tuning run. 0 is the trial itself."""
     measures: tuple[str, ...] = ()
-    """What a tuning run reports besides `objective`."""
     runs_to_end: bool = False
-    """Whether those need more of a run than `objective` does."""
-    search: SearchSpec | None = None
-    """If given, this stands for no run, but for the next rounds of a whole search."""
+    search: Callable[[Compute], tuple[SearchProgress, list[Scored]]] | None = None
     searched: tuple[str, ...] = ()
-    """The objectives of the cell's search, also for an evaluation run."""
     cell_label: str = ""
     folder_id: str = ""
     time_limit: float | None = None
     is_isolated: bool = False
-    """Whether its runs are computed in the worker's child process."""
     max_group: int | None = None
-    """The most runs that may be computed together."""
 
     @property
     def label(self) -> str:
-        """What a message calls it, as in `size = 10, trial 3 (rate = 0.5)`."""
+        """Name the runs for a message, as in `size = 10, trial 3 (rate = 0.5)`."""
         if not self.tuned:
             return self.cell_label
         trial = f"trial {self.trial}" if self.objective else "the winner"
@@ -74,15 +77,15 @@ class RunSpec:
 
     @property
     def key_columns(self) -> dict[str, Value]:
-        return {
-            "cell_id": self.cell_id,
-            "arm": self.arm,
-            "repeat": self.repeat,
-            "trial": self.trial,
-        }
+        return {name: getattr(self, name) for name in ("cell_id", "arm", "repeat", "trial")}
 
     def run_id(self, replicate: int) -> str:
         return digest(self.cell_id, self.seed, self.phase, replicate, self.tuned)
+
+    def tuning_result(self, result: RunResult, error: str | None = None) -> TuningResult:
+        measures = {name: result.measures.get(name) for name in self.measures}
+        value = result.measures.get(self.objective or "")
+        return TuningResult(value, result.status, result.seconds, measures, error)
 
     def run_input(self, replicate: int) -> RunInput:
         replicate_id = ReplicateId(self.seed, self.phase, replicate)
@@ -94,39 +97,30 @@ class RunSpec:
 
 
 BatchSpec = Sequence[tuple[RunSpec, Sequence[int]]]
-"""A batch as a worker gets it: each run spec with its replicates."""
+"""A worker gets a batch as run specs, each with its replicates."""
 
 
-class TuningResult(NamedTuple):
-    """All that a search needs of a tuning run."""
+class SearchProgress(NamedTuple):
+    """A worker has added these trials and stages to a search, and may have found its winners."""
 
-    value: Value
-    status: str
-    seconds: float
-    measures: Values
-    """Those of `RunSpec.measures`."""
-    error: str | None = None
-
-    @classmethod
-    def of(cls, spec: RunSpec, result: RunResult, error: str | None = None) -> TuningResult:
-        measures = {name: result.measures.get(name) for name in spec.measures}
-        value = result.measures.get(spec.objective or "")
-        return cls(value, result.status, result.seconds, measures, error)
+    finished: dict[int, Trial]
+    races: dict[tuple[int, int], Trial]
+    winners: Sequence[int]
 
 
 @dataclass(frozen=True)
 class BatchResult:
-    """What became of a batch. The worker makes the rows, so the driver does no work for each run.
+    """Says what became of a batch. The worker makes the rows, which spares the driver that work.
 
     Attributes:
-        finished, failed: The first so many runs have results, and the next so many have failed
-            together, for the reason in `failure`. Any others were not begun.
-        tuning_results: For each run spec, one for each replicate. Empty for evaluation runs.
-        tables: New rows, as a serialised Arrow record batch for each table.
+        finished: How many runs, from the batch's start, have results.
+        failed: How many runs after those met `failure` together. Any others were not begun.
+        tuning_results: Each run spec's results by replicate, which are empty unless it tunes.
+        tables: The new rows, as a serialised Arrow record batch for each table.
         parts: The evaluation runs' rows as a Parquet file for each table, if they are many.
             `tables` then has `runs` too, and none of the task's.
-        searches: For each run spec that stands for a search.
-        output: What users' classes have printed.
+        searches: The progress of each run spec that stands for a search.
+        output: The text that users' classes have printed.
     """
 
     finished: int = 0
@@ -142,17 +136,17 @@ class BatchResult:
 
 
 PreparationKey = tuple[str, str, str, bool]
-"""Task, preparation, phase and whether a GPU may run it. Such jobs share prepared replicates."""
+"""Jobs share prepared replicates if they agree in task, preparation, phase and use of a GPU."""
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A run spec with some of its replicates.
+    """Holds a run spec with some of its replicates. A batch is a list of jobs.
 
     Attributes:
         total_replicates: How many it had before any split. A worker takes its share of these.
-        cost, gpu_cost: Of one run on a core, and on a GPU if one may run it.
-        needs_gpu: Whether nothing else may.
+        cost, gpu_cost: The forecast cost of one run on a core, and on a GPU if one may run it.
+        needs_gpu: Whether only a GPU may run it.
         failures: The worker and the cause of each time that just these runs have failed.
         is_rerun: Whether the runs have rows, as failed or timed out, which they are to replace.
     """
@@ -169,15 +163,11 @@ class Job:
 
     @property
     def preparation_key(self) -> PreparationKey:
-        return (
-            str(self.spec.settings["task"]),
-            self.preparation,
-            self.spec.phase,
-            bool(self.gpu_cost),
-        )
+        task = str(self.spec.settings["task"])
+        return task, self.preparation, self.spec.phase, bool(self.gpu_cost)
 
     def cost_on(self, device: str) -> Cost | None:
-        """None if the device may not run it."""
+        """Return the cost of one run on `device`, or None if it may not run there."""
         if device == "cuda":
             return self.gpu_cost
         return None if self.needs_gpu else self.cost
@@ -187,26 +177,25 @@ class Job:
         return [device for device in DEVICES if self.cost_on(device)]
 
     def as_whole(self, replicates: Ints) -> Job:
-        """A job of these replicates, which counts as no part of a larger one."""
+        """Return a job of these replicates, which counts as no part of a larger one."""
         return replace(self, replicates=replicates, total_replicates=len(replicates))
 
     def with_replicates(self, replicates: Ints) -> Job:
         return replace(self, replicates=replicates)
 
-    def isolated(self) -> Job:
-        return replace(self, spec=replace(self.spec, is_isolated=True))
-
 
 Batch = list[Job]
+Compute = Callable[[Batch], Sequence[Sequence[TuningResult]]]
+"""A worker lends this function to a search, to get the results of each of its jobs."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    """The work that an idle worker will take.
+    """Says which work an idle worker will take.
 
     Attributes:
         max_seconds: The longest that its batch may be expected to take.
-        deadline: The same for jobs that the other device may run too, and would end within this.
+        deadline: When the other device would end the jobs that both may run, in seconds from now.
         builtin_only: Whether it refuses whole searches, and runs that need a child process.
     """
 
@@ -220,8 +209,8 @@ def count_runs(batch: Iterable[Job]) -> int:
     return sum(len(job.replicates) for job in batch)
 
 
-def split(batch: Batch, count: int) -> tuple[Batch, Batch]:
-    """The first so many runs of a batch, and the others."""
+def split_batch(batch: Batch, count: int) -> tuple[Batch, Batch]:
+    """Return the first `count` runs of a batch, and the others."""
     first, others = [], []
     for job in batch:
         size = len(job.replicates)

@@ -1,4 +1,4 @@
-"""Where to run. It changes no id, and is never part of a study file."""
+"""A placement says where a study runs. It changes no id, and is never part of a study file."""
 
 import os
 from collections.abc import Callable
@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from metatransfer.errors import InputError
 from metatransfer.tasks.core.gpus import gpu_fault, has_nvidia_driver
 
-DEVICES = ("auto", "cpu", "cuda")
 WAIT_SECONDS = 900.0
 PATIENCE_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
 class Placement:
-    """The options of `run` that say where to compute. Its docstring describes them."""
+    """Holds the options of `run` that say where to compute. `metatransfer.run` describes them."""
 
     workers: int | None = None
     address: str | None = None
@@ -25,8 +24,8 @@ class Placement:
     cores: int | None = None
 
     def __post_init__(self) -> None:
-        if self.device not in DEVICES:
-            raise InputError(f"--device must be one of {', '.join(DEVICES)}, not {self.device!r}.")
+        if self.device not in ("auto", "cpu", "cuda"):
+            raise InputError(f"--device must be one of auto, cpu, cuda, not {self.device!r}.")
         if self.workers is not None and not 0 <= self.workers <= 10_000:
             raise InputError(f"--workers must be between 0 and 10,000, not {self.workers}.")
         if self.cores is not None and not 1 <= self.cores <= 1024:
@@ -43,12 +42,12 @@ class Placement:
 
     @property
     def cluster(self) -> str | None:
-        """The Ray to join: the one that is named, or the one that runs this process as a job."""
+        """Return the Ray to join: the one that is named, or the one whose job this process is."""
         in_job = self.workers != 0 and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
         return self.address or (os.environ.get("RAY_ADDRESS", "auto") if in_job else None)
 
     def on_this_machine(self, say: Callable[[str], None]) -> "Placement":
-        """With the device `cpu` in place of `auto`, unless there is a GPU that works."""
+        """Replace the device `auto` with `cpu`, unless this machine has a GPU that works."""
         if self.device == "cpu":
             return self
         fault = gpu_fault() if has_nvidia_driver() else ""

@@ -1,4 +1,4 @@
-"""The interface of a pool of workers, and the pool that needs no Ray."""
+"""The driver sees its workers as a `Pool`. `LocalPool` is the one that needs no Ray."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,48 +9,47 @@ from metatransfer.study.workers.messages import Batch, BatchResult, Offer
 from metatransfer.study.workers.worker import Worker
 
 CompletedBatches = list[tuple[int, BatchResult]]
-"""The worker and the outcome of each."""
+"""Each completed batch comes as its worker's number and its result."""
 
 
 class Pool(Protocol):
-    """Workers, known by number. One that is replaced gets a new number."""
+    """Gives the driver its workers, by number. A worker that is replaced gets a new number."""
 
     @property
     def size(self) -> int:
-        """How many workers there are, or soon will be."""
+        """Return how many workers there are, or soon will be."""
 
     @property
     def hardware(self) -> list[dict[str, Value]]:
-        """The kinds of worker that have started."""
+        """Describe each kind of worker that has started."""
 
     def counts(self) -> Counter[str]:
-        """How many workers each device has now."""
+        """Return how many workers each device has now."""
 
     def idle(self) -> list[int]:
-        """The workers that can take a batch now."""
+        """Return the workers that can take a batch now."""
 
     def offer(self, worker: int) -> Offer:
-        """What a worker will take."""
+        """Return which work a worker will take."""
 
     def submit(self, worker: int, batch: Batch) -> None:
         """Hand a batch to an idle worker."""
 
     def wait(self, backlog: Mapping[str, int], block: bool) -> CompletedBatches:
-        """The batches that have ended. With `block`, wait a little if none has.
+        """Return the batches that have ended. If none has and `block` is set, wait a little.
 
-        Args:
-            backlog: How many more workers of each device could be given work now.
+        `backlog` says how many more workers of each device could be given work now.
         """
 
     def finished(self) -> CompletedBatches:
-        """The batches that have ended, with no further work or waiting."""
+        """Return the batches that have ended, with no further work or waiting."""
 
     def departed(self) -> list[int]:
-        """The workers that have gone since the last call."""
+        """Return the workers that have gone since the last call."""
 
 
 class LocalPool:
-    """A worker for each device, in this process. They compute one at a time."""
+    """Keeps a worker for each device in this process. They compute one at a time, in `wait`."""
 
     def __init__(self, workers: Sequence[Worker]) -> None:
         self._workers = workers

@@ -1,4 +1,4 @@
-"""Ending the processes that we have started, with all that they have started in turn."""
+"""We end each process that we have started, with all that it has started in turn."""
 
 import secrets
 import time
@@ -12,11 +12,7 @@ _MAX_LOADING_SECONDS = 2.0
 
 
 class ProcessFamily:
-    """The processes that inherit a mark in their environment, which finds orphans too.
-
-    Attributes:
-        environment: The mark, to be given to the first of them.
-    """
+    """Finds processes, orphans too, by a mark that they inherit from `environment`."""
 
     def __init__(self) -> None:
         self._mark = f"METATRANSFER_STARTED_{secrets.token_hex(8)}"
@@ -24,14 +20,14 @@ class ProcessFamily:
         self._known: set[psutil.Process] = set()
 
     def find(self) -> None:
-        """Note the living ones. One that has lost the mark is found only through its parent."""
+        """Note the living processes. One that has lost the mark is found through its parent."""
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if self._mark in (process.environ() or _environment_once_loaded(process)):
                     self._known.update([process, *process.children(recursive=True)])
 
     def end(self) -> None:
-        """Kill them all, and wait until they have ended."""
+        """Kill all the processes, and wait until they have ended."""
         deadline = time.monotonic() + _MAX_WAIT_SECONDS
         self.find()
         while (living := _living(self._known)) and time.monotonic() < deadline:

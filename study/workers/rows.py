@@ -1,6 +1,5 @@
-"""Results as rows of the stored tables."""
+"""Results become rows of the stored tables here."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -11,21 +10,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from metatransfer.analysis.results.encoding import conform
-from metatransfer.analysis.searches.selection import STORED_FIELDS, Trial
-from metatransfer.schema import Value
 from metatransfer.study.planning.columns import CONTROL, FRONT_POINT
+from metatransfer.study.search.search import Row
 from metatransfer.study.workers.failures import Failure
-from metatransfer.study.workers.messages import BatchResult, RunSpec, TuningResult
+from metatransfer.study.workers.messages import BatchResult, Job, RunSpec
 from metatransfer.tasks.core.task import RunResult, Status
 
-Row = dict[str, Value]
 Schemas = Mapping[str, pa.Schema]
 
 
 def evaluation_rows(
     runs: Iterable[tuple[RunSpec, int, RunResult]], device: str, schemas: Schemas
 ) -> dict[str, pa.Table]:
-    """The rows of `runs` and of the task's tables."""
+    """Return the rows of `runs`, and of the task's tables, for runs on fresh SCMs."""
     rows = []
     runs_by_layout = defaultdict(list)
     for spec, replicate, result in runs:
@@ -40,14 +37,14 @@ def evaluation_rows(
             runs_by_layout[table, *columns].append((run_id, columns))
     tables = defaultdict(list)
     for (table, *_), similar_runs in runs_by_layout.items():
-        tables[table].append(conform(_stacked(similar_runs), schemas[table]))
+        tables[table].append(conform(_stack_rows(similar_runs), schemas[table]))
     if rows:
         tables["runs"] = [pa.Table.from_pylist(rows, schemas["runs"])]
     return {table: pa.concat_tables(parts) for table, parts in tables.items()}
 
 
-def _stacked(runs: Sequence[tuple[str, Mapping[str, NDArray[Any]]]]) -> pa.Table:
-    """The rows of runs that have the same columns, with their ids."""
+def _stack_rows(runs: Sequence[tuple[str, Mapping[str, NDArray[Any]]]]) -> pa.Table:
+    """Stack the rows of runs that have the same columns, and add their ids."""
     run_ids, parts = zip(*runs, strict=True)
     row_counts = [len(next(iter(part.values()))) for part in parts]
     run_of_row = np.arange(len(runs)).repeat(row_counts)
@@ -56,7 +53,7 @@ def _stacked(runs: Sequence[tuple[str, Mapping[str, NDArray[Any]]]]) -> pa.Table
 
 
 def pack(tables: Mapping[str, pa.Table]) -> dict[str, bytes]:
-    """Serialised for the driver."""
+    """Serialise tables, to send them to the driver."""
     return {
         name: batch.serialize().to_pybytes()
         for name, table in tables.items()
@@ -71,44 +68,31 @@ def unpack(packed: Mapping[str, bytes], schemas: Schemas) -> dict[str, pa.Table]
     }
 
 
-def score_tables(scored: Iterable[tuple[str, Row]], schemas: Schemas) -> dict[str, pa.Table]:
-    """From rows, each with the name of its table."""
+def tables_of(rows: Iterable[tuple[str, Row]], schemas: Schemas) -> dict[str, pa.Table]:
+    """Gather rows into tables. Each row comes with the name of its table."""
     by_table = defaultdict(list)
-    for table, row in scored:
+    for table, row in rows:
         by_table[table].append(row)
-    return {table: pa.Table.from_pylist(rows, schemas[table]) for table, rows in by_table.items()}
+    return {table: pa.Table.from_pylist(own, schemas[table]) for table, own in by_table.items()}
 
 
-def score_row(trial: Trial, results: Sequence[TuningResult], metrics_column: str | None) -> Row:
-    """What a row of `trials` and one of `races` have in common, besides their key."""
-    row: Row = {
-        "params": json.dumps(dict(trial.params), sort_keys=True),
-        **{name: getattr(trial, name) for name in STORED_FIELDS},
-        "converged": sum(result.status == "converged" for result in results),
-        "seconds": sum(result.seconds for result in results),
-    }
-    if metrics_column and trial.metrics:
-        row[metrics_column] = json.dumps(trial.metrics)
-    return row
-
-
-def given_up(
-    spec: RunSpec, replicate: int, failure: Failure, device: str, schemas: Schemas
-) -> BatchResult:
-    """The result of a run that has failed for good. It counts as that of a finished run does."""
+def result_of_failure(job: Job, failure: Failure, device: str, schemas: Schemas) -> BatchResult:
+    """Return the result of a run that has failed for good. It is stored as a finished run's is."""
     status: Status = "timed_out" if failure.cause == "timed_out" else "failed"
     result = RunResult(None, status, {}, failure.seconds)
-    tables = score_tables([("failures", failure_row(spec, replicate, failure))], schemas)
-    if spec.objective:
-        tuning_results = [TuningResult.of(spec, result, failure.error)]
+    tables = tables_of([failure_row(job, failure)], schemas)
+    if job.spec.objective:
+        tuning_results = [job.spec.tuning_result(result, failure.error)]
     else:
         tuning_results = []
-        tables |= evaluation_rows([(spec, replicate, result)], device, schemas)
+        tables |= evaluation_rows([(job.spec, int(job.replicates[0]), result)], device, schemas)
     return BatchResult(finished=1, tuning_results=[tuning_results], tables=pack(tables))
 
 
-def failure_row(spec: RunSpec, replicate: int, failure: Failure) -> Row:
-    return {
+def failure_row(job: Job, failure: Failure) -> tuple[str, Row]:
+    """Return the name of the table `failures`, and its row for a job of one run."""
+    spec, replicate = job.spec, int(job.replicates[0])
+    return "failures", {
         **spec.key_columns,
         "run_id": spec.run_id(replicate),
         "replicate": replicate,

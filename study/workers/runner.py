@@ -1,4 +1,4 @@
-"""Computing a group of runs in this process. It imports little, so a new process starts soon."""
+"""A runner computes groups of runs in this process. It imports little, so a child starts soon."""
 
 import sys
 import time
@@ -21,7 +21,7 @@ _MIN_WORKSPACE_BYTES = 2**20
 
 
 class Attempt(NamedTuple):
-    """The results of a group of runs or why it has none, and the warnings that it gave."""
+    """Holds the results of a group of runs or why it has none, and the warnings that it gave."""
 
     outcome: list[RunResult] | Failure
     notices: Sequence[str] = ()
@@ -36,7 +36,7 @@ class _Cache(LRUCache[Hashable, Any]):
 
 
 class Runner:
-    """One device, or a `fraction` of one, and a bounded cache of the replicates prepared on it."""
+    """Computes on one device, or a `fraction` of one, and caches the replicates prepared there."""
 
     def __init__(self, device: str, fraction: float = 1.0, cores: int = 1) -> None:
         backend = Backend.on(device)
@@ -63,7 +63,7 @@ class Runner:
         return Attempt(outcome, list({f"{w.category.__name__}: {w.message}" for w in caught}))
 
     def compute(self, runs: Sequence[RunInput]) -> list[RunResult]:
-        """Compute runs of one task. Out of memory, split them and halve the workspace for good."""
+        """Compute runs of one task. If memory runs out, split them and halve the workspace."""
         backend = self._context.backend
         try:
             return TASKS.load(runs[0].settings)().run(runs, self._context)

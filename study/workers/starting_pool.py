@@ -1,4 +1,4 @@
-"""The default pool on one machine: this process computes until Ray is worth starting, and ready."""
+"""By default the driver's own process computes, until Ray is worth starting and is ready."""
 
 import time
 from collections import Counter
@@ -14,13 +14,13 @@ _THIS_PROCESS = -2
 _OFFER = Offer(max_seconds=1.0, builtin_only=True)
 """A long batch would keep the actors waiting, and no forecast tells how long a user's takes."""
 _WORTHWHILE_SECONDS = 8.0
-"""Starting Ray and its actors takes about half as long."""
+"""Ray is started for work of this length. Its start takes about 5 s (`docs/performance.md`)."""
 _MEASURED_SECONDS = 0.3
 _POLL_SECONDS = 0.05
 
 
 class StartingPool:
-    """A `Pool`. `runs_left` says about how many runs the study still needs."""
+    """Computes in this process, and then on actors. `runs_left` estimates the work that remains."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class StartingPool:
             self._thread.submit(self._stack.close).result()
 
     def _is_long(self) -> bool:
-        """By the pace since the first batch, which also had to load the kernels."""
+        """Return whether Ray would pay, by the pace after the first batch, which loads kernels."""
         if not self._after_first_batch:
             return False
         since, runs_then = self._after_first_batch

@@ -1,4 +1,4 @@
-"""Running batches: in a Ray actor, or under `--workers 0` in the driver's process."""
+"""A worker runs batches: in a Ray actor, or under `--workers 0` in the driver's process."""
 
 import itertools
 import math
@@ -12,23 +12,24 @@ import psutil
 
 from metatransfer.analysis.results.encoding import encode
 from metatransfer.schema import Value
+from metatransfer.study.search.scoring import TuningResult
+from metatransfer.study.search.search import Scored
 from metatransfer.study.workers import rows
 from metatransfer.study.workers.failures import Failure, FailureError
 from metatransfer.study.workers.isolation import ChildProcess
-from metatransfer.study.workers.messages import BatchResult, BatchSpec, Job, RunSpec, TuningResult
+from metatransfer.study.workers.messages import BatchResult, BatchSpec, Job, RunSpec, SearchProgress
 from metatransfer.study.workers.runner import Attempt, Runner
-from metatransfer.study.workers.tuning import Scored, SearchProgress
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.task import RunResult
 
 BASE_BYTES = 350 * 2**20
-"""A worker's memory before it has any work."""
+"""A worker takes about this much memory before it has any work (`benchmarks/memory.py`)."""
 _ENCODED_BYTES = 2**22
-"""A worker encodes so many bytes of rows itself, since they fill a file."""
+"""A worker encodes rows as Parquet itself once they have this many bytes, and fill a file."""
 
 
 class _Run(NamedTuple):
-    """`position` is that of its spec in the batch."""
+    """Names one run of a batch. `position` is the index of its spec in the batch."""
 
     position: int
     spec: RunSpec
@@ -39,9 +40,11 @@ _Finished = list[tuple[_Run, RunResult]]
 
 
 class Worker(Runner):
-    """Computes a batch group by group, and makes its rows. It stops at a group that fails.
+    """Computes batches, and makes their rows. A pool calls `run` for each batch, and then `close`.
 
-    With `keeps_output`, what users' classes print goes into the batch's result.
+    `run` cuts a batch into groups of like runs, and stops at the first that fails. A group goes
+    through `Runner.attempt`, in a child process if it has users' code or a time limit. If
+    `keeps_output`, what users' classes print goes into the batch's result.
     """
 
     def __init__(
@@ -77,7 +80,7 @@ class Worker(Runner):
         return hardware
 
     def run(self, batch: BatchSpec, patience: float = math.inf) -> BatchResult:
-        """A run in the child process fails once it has made no progress for `patience` seconds."""
+        """Compute a batch. A child's run fails after `patience` seconds without progress."""
         started = time.perf_counter()
         self._patience, self._notices, self._output = patience, set(), []
         finished: _Finished = []
@@ -85,8 +88,10 @@ class Worker(Runner):
         failure, failed = None, 0
         for group in _groups(batch):
             try:
-                if group[0].spec.search:
-                    searches.append(self._search(group[0].spec))
+                if run_rounds := group[0].spec.search:
+                    for reference, source in group[0].spec.code.items():
+                        install(reference, source)
+                    searches.append(run_rounds(self._tune))
                 else:
                     finished += self._run_group(group)
             except Exception as error:
@@ -94,13 +99,10 @@ class Worker(Runner):
                 failed = len(group)
                 break
         try:
-            result = self._with_rows(batch, finished, searches)
+            result = self._make_rows(batch, finished, searches)
         except Exception as error:
-            result, failure, failed = (
-                BatchResult(),
-                Failure.of(error),
-                len(finished) + len(searches),
-            )
+            result, failure = BatchResult(), Failure.of(error)
+            failed = len(finished) + len(searches)
         return replace(
             result,
             failure=failure,
@@ -115,23 +117,19 @@ class Worker(Runner):
             child, self._child = self._child, None
             child.close()
 
-    def _with_rows(
+    def _make_rows(
         self,
         batch: BatchSpec,
         finished: _Finished,
         searches: Sequence[tuple[SearchProgress, list[Scored]]],
     ) -> BatchResult:
-        evaluations = [
-            (r.spec, r.replicate, result) for r, result in finished if not r.spec.objective
-        ]
-        tables = rows.evaluation_rows(evaluations, self.device, self._schemas)
+        fresh = [(r.spec, r.replicate, result) for r, result in finished if not r.spec.objective]
+        tables = rows.evaluation_rows(fresh, self.device, self._schemas)
         parts = {}
         if sum(table.nbytes for table in tables.values()) >= _ENCODED_BYTES:
             parts = {n: encode(n, [table], self._schemas[n]) for n, table in tables.items()}
             tables = {"runs": tables["runs"]}
-        tables |= rows.score_tables(
-            (row for _, scored in searches for row in scored), self._schemas
-        )
+        tables |= rows.tables_of((row for _, scored in searches for row in scored), self._schemas)
         return BatchResult(
             finished=len(finished) + len(searches),
             tuning_results=_tuning_results(batch, finished),
@@ -139,12 +137,6 @@ class Worker(Runner):
             parts=parts,
             searches=[progress for progress, _ in searches],
         )
-
-    def _search(self, spec: RunSpec) -> tuple[SearchProgress, list[Scored]]:
-        assert spec.search
-        for reference, source in spec.code.items():
-            install(reference, source)
-        return spec.search.run(self._tune)
 
     def _tune(self, jobs: Sequence[Job]) -> list[list[TuningResult]]:
         batch = [(job.spec, job.replicates.tolist()) for job in jobs]
@@ -177,7 +169,7 @@ class Worker(Runner):
 
 
 def _groups(batch: BatchSpec) -> Iterator[list[_Run]]:
-    """The runs in their order, in groups that are computed together."""
+    """Yield the runs in their order, in groups that are computed together."""
     runs = (
         _Run(position, spec, int(replicate))
         for position, (spec, replicates) in enumerate(batch)
@@ -185,12 +177,8 @@ def _groups(batch: BatchSpec) -> Iterator[list[_Run]]:
     )
 
     def kind(run: _Run) -> tuple[Value, bool, float | None, int | None]:
-        return (
-            run.spec.settings["task"],
-            run.spec.is_isolated,
-            run.spec.time_limit,
-            run.spec.max_group,
-        )
+        spec = run.spec
+        return spec.settings["task"], spec.is_isolated, spec.time_limit, spec.max_group
 
     for (*_, max_group), alike in itertools.groupby(runs, kind):
         while group := list(itertools.islice(alike, max_group)):
@@ -201,5 +189,5 @@ def _tuning_results(batch: BatchSpec, finished: _Finished) -> list[list[TuningRe
     results: list[list[TuningResult]] = [[] for _ in batch]
     for (position, spec, _), result in finished:
         if spec.objective:
-            results[position].append(TuningResult.of(spec, result))
+            results[position].append(spec.tuning_result(result))
     return results

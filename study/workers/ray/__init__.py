@@ -1,1 +1,1 @@
-"""Workers as Ray actors. No other folder imports Ray."""
+"""These workers are Ray actors. No other folder imports Ray."""

@@ -1,4 +1,4 @@
-"""The Ray actor, and how the driver's code is shipped to it.
+"""A Ray actor hosts a worker, and first loads the code that the driver has shipped to it.
 
 This module is pickled by value and imports only the standard library, since it runs before a worker
 has any of our code.
@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 REAL_HOME = "METATRANSFER_REAL_HOME"
-"""The variable that holds the user's home folder, where Ray's processes have another."""
+"""This variable holds the user's home folder, where Ray's processes have another."""
 _PACKAGES = ("tasks", "study", "analysis")
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "pyarrow")
 
 
 @dataclass(frozen=True)
 class Code:
-    """The driver's sources by relative path, and the versions of the libraries that compute."""
+    """Holds the driver's sources by relative path, and the versions of its numerical libraries."""
 
     root: str
     sources: dict[str, bytes]
@@ -31,7 +31,7 @@ class Code:
 
     @classmethod
     def at(cls, root: Path) -> "Code":
-        """The code of the package in the folder `root`."""
+        """Read the code of the package in the folder `root`."""
         # `**` does not follow the links that the three subpackages are in a checkout.
         patterns = ["*.py", "*.pyi", *(f"{name}/**/*.py" for name in _PACKAGES)]
         paths = [path for pattern in patterns for path in root.glob(pattern)]
@@ -74,12 +74,12 @@ class Code:
 
 
 def _versions() -> dict[str, str]:
-    """Builds of one version, such as PyTorch's for the CPU and for CUDA, count as the same."""
+    """Return the libraries' versions, without the build, such as PyTorch's for the CPU or CUDA."""
     return {name: importlib.metadata.version(name).partition("+")[0] for name in _LIBRARIES}
 
 
-class Start(NamedTuple):
-    """An actor's node and device. It has no `hardware` if it is refused, for the `fault`."""
+class ActorStart(NamedTuple):
+    """Says where an actor has started. It has no `hardware` if it is refused, for the `fault`."""
 
     node_id: str
     device: str
@@ -90,7 +90,7 @@ class Start(NamedTuple):
 class Actor:
     """Hosts one `Worker` in a Ray process."""
 
-    def start(self, code: Code, factory: bytes, may_fall_back: bool) -> Start:
+    def start(self, code: Code, factory: bytes, may_fall_back: bool) -> ActorStart:
         """Make a worker on Ray's device or, if that is a GPU that does not work, on the CPU."""
         import ray
 
@@ -104,16 +104,16 @@ class Actor:
             try:
                 code.load()
                 self._worker = pickle.loads(factory)(device)
-                return Start(node, device, self._worker.hardware(), fault)
+                return ActorStart(node, device, self._worker.hardware(), fault)
             except Exception as error:
                 fault = f"on {ray.util.get_node_ip_address()}: {error}"
-        return Start(node, devices[0], None, fault)
+        return ActorStart(node, devices[0], None, fault)
 
     def run(self, batch: Any, patience: float) -> Any:
         return self._worker.run(batch, patience)
 
     def heartbeat_count(self) -> int:
-        """Answered on a second thread, while `run` is busy."""
+        """Return how much progress was made. A second thread answers this while `run` is busy."""
         from metatransfer.tasks.core.heartbeat import heartbeat_count
 
         return heartbeat_count()

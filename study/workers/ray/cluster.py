@@ -1,4 +1,4 @@
-"""Connecting to a Ray cluster, and deciding how many workers to ask of it."""
+"""This module connects to a Ray cluster, and decides how many workers to ask of it."""
 
 import logging
 import math
@@ -18,17 +18,16 @@ from metatransfer.study.workers.ray import compat
 from metatransfer.study.workers.ray.local_cluster import private_ray
 
 GROWTH_SECONDS = 10.0
-"""Once work has waited so long, more workers are asked for than the cluster has room for."""
+"""Once work has waited this long, more workers are asked for than the cluster has room for."""
 _REFRESH_SECONDS = 1.0
 
 
 class Cluster:
-    """The resources of a cluster's nodes, as of the last `refresh`.
+    """Knows the resources of a cluster's nodes, as of the last `refresh`.
 
     Attributes:
-        cores: Of each worker.
-        capacity: How many workers the nodes have room for.
-        gpu_capacity: How many of those can have a GPU.
+        cores: How many cores each worker has.
+        capacity, gpu_capacity: How many workers the nodes have room for, in all and with a GPU.
     """
 
     def __init__(self, placement: Placement, can_grow: bool) -> None:
@@ -52,30 +51,30 @@ class Cluster:
         self._next_refresh: float = time.monotonic() + _REFRESH_SECONDS
 
     def spare_places(self, node_id: str) -> float:
-        """How many workers a node has room for, beside those of its GPUs."""
+        """Return how many workers a node has room for, beside those of its GPUs."""
         return self._spare_places.get(node_id, math.inf)
 
     def resources(self, device: str) -> dict[str, float]:
-        """Those of one worker."""
+        """Return the resources that one worker asks Ray for."""
         gpus = self.placement.gpu_fraction if device == "cuda" else 0
         return {"num_cpus": self.cores, "num_gpus": gpus}
 
     def gpu_limit(self, backlog_seconds: float, unusable: int) -> int:
-        """How many GPU workers to ask for, when work has been waiting for `backlog_seconds`."""
+        """Return how many GPU workers to ask for, when work has waited for `backlog_seconds`."""
         places, is_required = max(0, self.gpu_capacity - unusable), self.placement.device == "cuda"
         if workers := self.placement.workers:
             return workers if is_required and self._can_grow else min(workers, places)
-        return max(int(is_required), self._grown(places, backlog_seconds))
+        return max(int(is_required), self._add_demand(places, backlog_seconds))
 
     def cpu_limit(self, backlog_seconds: float, unusable: int, gpu_workers: int) -> int:
-        """The same for the others. GPU workers come first, and only they make a cluster grow."""
+        """Return how many CPU workers to ask for. Beside GPU workers they make no cluster grow."""
         places = self.placement.workers or max(0, self.capacity - unusable)
         if gpu_workers:
             return max(0, places - min(gpu_workers, max(1, self.gpu_capacity)))
-        return self.placement.workers or max(1, self._grown(places, backlog_seconds))
+        return self.placement.workers or max(1, self._add_demand(places, backlog_seconds))
 
-    def _grown(self, places: int, backlog_seconds: float) -> int:
-        """Workers beyond the capacity stay pending, which makes an autoscaler add nodes."""
+    def _add_demand(self, places: int, backlog_seconds: float) -> int:
+        """Ask for more than there is room for, if work waits. An autoscaler then adds nodes."""
         return 2 * places if self._can_grow and backlog_seconds >= GROWTH_SECONDS else places
 
     def describe_shortfall(self, workers: int, device: str) -> str:

@@ -1,4 +1,4 @@
-"""Every use of Ray's private interfaces. `test_compat.py` checks that Ray still honours them."""
+"""Only this module uses Ray's private interfaces. `test_compat.py` checks that they work."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -11,35 +11,35 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 def loopback_only() -> AbstractContextManager[None]:
     """Give nodes the loopback address. Ray read its variable for this when it was imported."""
-    return _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False)
+    return _replacing(ray_constants, "ENABLE_RAY_CLUSTER", False)
 
 
 def without_uv_hook() -> AbstractContextManager[None]:
-    """Under `uv run`, Ray would upload the working directory and start workers through uv."""
-    return _replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    """Keep Ray from uploading the working directory and starting workers through `uv run`."""
+    return _replacing(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
 
 
 @contextmanager
 def without_dashboard_or_autoscaler() -> Iterator[None]:
     """Skip the dashboard, metrics and autoscaler, whose processes take half of Ray's start-up."""
     with (
-        _replaced(Node, "start_api_server", _do_nothing),
-        _replaced(Node, "start_monitor", _do_nothing),
+        _replacing(Node, "start_api_server", _do_nothing),
+        _replacing(Node, "start_monitor", _do_nothing),
         # Ray starts a minimal agent, without metrics, if this returns an error.
-        _replaced(utils, "get_dashboard_dependency_error", ImportError),
+        _replacing(utils, "get_dashboard_dependency_error", ImportError),
     ):
         yield
 
 
 def with_environment(variables: Mapping[str, str]) -> AbstractContextManager[None]:
-    """Give these to the processes that Ray starts, and not to this one."""
+    """Give variables to the processes that Ray starts, and not to this process."""
     start = services.start_ray_process
 
     def start_with_variables(*arguments: Any, **options: Any) -> Any:
         options["env_updates"] = {**(options.get("env_updates") or {}), **variables}
         return start(*arguments, **options)
 
-    return _replaced(services, "start_ray_process", start_with_variables)
+    return _replacing(services, "start_ray_process", start_with_variables)
 
 
 def forget_auth_token() -> None:
@@ -48,7 +48,7 @@ def forget_auth_token() -> None:
 
 
 @contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+def _replacing(owner: object, name: str, value: object) -> Iterator[None]:
     """Set an attribute for the length of a block. It is an error if Ray no longer has it."""
     original = getattr(owner, name)
     setattr(owner, name, value)

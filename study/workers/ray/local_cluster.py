@@ -1,4 +1,4 @@
-"""A private Ray, which neither listens nor talks beyond this machine.
+"""A private Ray neither listens nor talks beyond this machine.
 
 Left alone, Ray binds the machine's routable address, attaches to any cluster that it finds, and
 asks cloud metadata services where it is running, even with usage statistics off.
@@ -29,7 +29,7 @@ _START_ATTEMPTS = 3
 def confinement(keeps_home: bool = False) -> Iterator[None]:
     """Keep every Ray process that starts inside this block on loopback, and silent.
 
-    They get another home folder, and our actors go back to the user's. With `keeps_home` this
+    They get another home folder, and our actors go back to the user's. If `keeps_home`, this
     process has the user's throughout, and must then start Ray itself and not in a subprocess.
     """
     # Ray's sockets live under this folder, and their paths are limited to 107 bytes.
@@ -70,7 +70,7 @@ def private_ray(
     for attempt in range(1, _START_ATTEMPTS + 1):
         with ExitStack() as stack:
             try:
-                stack.enter_context(_started(cpus or usable_cores(), gpus))
+                stack.enter_context(_running_ray(cpus or usable_cores(), gpus))
             except Exception as error:  # Ray raises no narrower type when its start times out.
                 reason = " ".join(str(error).split())[:300]
                 if attempt == _START_ATTEMPTS:
@@ -86,7 +86,7 @@ def private_ray(
 
 
 @contextmanager
-def _started(cpus: int, gpus: int | None) -> Iterator[None]:
+def _running_ray(cpus: int, gpus: int | None) -> Iterator[None]:
     processes = ProcessFamily()
     with ExitStack() as stack:
         stack.enter_context(confinement(keeps_home=True))
@@ -109,6 +109,6 @@ def _started(cpus: int, gpus: int | None) -> Iterator[None]:
 
 
 def _restore_environment(saved: dict[str, str]) -> None:
-    """This also removes the variables that Ray itself has set."""
+    """Put back the saved environment, which also removes the variables that Ray has set."""
     os.environ.clear()
     os.environ.update(saved)

@@ -1,9 +1,13 @@
-"""A pool of long-lived Ray actors, which grows and shrinks with the cluster and the backlog."""
+"""A pool of long-lived Ray actors grows and shrinks with the cluster and the backlog.
+
+The waiting times and counts were chosen by hand.
+"""
 
 import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,16 +25,17 @@ from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Off
 from metatransfer.study.workers.pool import CompletedBatches
 from metatransfer.study.workers.ray import actor
 from metatransfer.study.workers.ray.cluster import Cluster
-from metatransfer.study.workers.ray.watchdog import Watchdog
 from metatransfer.study.workers.rows import Schemas
 from metatransfer.study.workers.worker import Worker
 
 IDLE_SECONDS = 60.0
-"""An actor without work is released after so long, and so is the demand for more."""
+"""An actor without work is released after this long, and so is the demand for more."""
 _TICK_SECONDS = 0.25
 _NOTICE_SECONDS = 20.0
 _CLOSE_SECONDS = 10.0
 _MAX_FAILED_STARTS = 8
+_STALLED_CHECKS = 4
+"""A stall is counted in checks and not in seconds, so a driver that was held up kills no actor."""
 _OFFERS = {device: Offer(device) for device in DEVICES}
 
 cloudpickle.register_pickle_by_value(actor)
@@ -38,7 +43,7 @@ cloudpickle.register_pickle_by_value(actor)
 
 @dataclass
 class _ActorInfo:
-    """`device` is `cpu` though it `holds_gpu`, if that GPU does not work."""
+    """Describes an actor. If its GPU does not work, it `holds_gpu` and its `device` is `cpu`."""
 
     handle: Any
     device: str
@@ -47,13 +52,46 @@ class _ActorInfo:
     has_started: bool = False
 
 
+class Watchdog:
+    """Tells a hung actor from a slow one, by its heartbeats. It may stall for `timeout` seconds."""
+
+    def __init__(self, actor: Any, batch: Batch, patience: float, now: float) -> None:
+        self._actor = actor
+        # A task that never reports progress still gets the time that its cost estimate asks for.
+        run_seconds = max(job.cost.seconds + job.cost.preparation_seconds for job in batch)
+        backoff = 2 ** min(len(batch[0].failures), 3)
+        self.timeout = (patience + 3 * run_seconds) * backoff
+        self._next_check = now + self.timeout / _STALLED_CHECKS
+        self._request: Any = None
+        self._heartbeats = -1
+        self._stalled_checks = 0
+
+    def check(self, now: float) -> Failure | None:
+        """Return a failure if the actor has hung. This never waits for the actor."""
+        if now < self._next_check:
+            return None
+        previous = self._heartbeats
+        if self._request is not None and ray.wait([self._request], timeout=0)[0]:
+            with suppress(RayError):
+                self._heartbeats = ray.get(self._request)
+            self._request = None
+        self._stalled_checks = self._stalled_checks + 1 if self._heartbeats == previous else 0
+        if self._stalled_checks >= _STALLED_CHECKS:
+            detail = f"it made no progress for {self.timeout:.0f} s. --patience sets the limit."
+            return Failure("A worker hung", f"A worker hung: {detail}", "lost")
+        if self._request is None:  # an answer that comes late still counts
+            self._request = self._actor.heartbeat_count.remote()
+        self._next_check = now + self.timeout / _STALLED_CHECKS
+        return None
+
+
 class ActorPool:
-    """A `Pool`. Ray retries nothing: a dead or hung actor is dropped, and its batch fails."""
+    """Runs batches on actors, and retries nothing. The batch of a dead or hung actor fails."""
 
     def __init__(self, cluster: Cluster, schemas: Schemas, say: Callable[[str], None]) -> None:
         self._room = 1
         self._started: Counter[str] = Counter()
-        """By device, the actors that are idle or at work."""
+        """This counts the actors that are idle or at work, by device."""
         self.hardware: list[dict[str, Value]] = []
         self._cluster, self._schemas, self._say = cluster, schemas, say
         self._placement = cluster.placement
@@ -66,7 +104,7 @@ class ActorPool:
         self._running: dict[Any, tuple[int, Watchdog, int]] = {}
         self._idle_since: dict[int, float] = {}
         self._refused: Counter[str] = Counter()
-        """These stay alive and keep their resources, so that Ray puts no other actor there."""
+        """Refused actors stay alive and keep their resources, so that Ray puts no other there."""
         self._departed: list[int] = []
         self._failed_starts = 0
         self._start_error = ""
@@ -87,13 +125,13 @@ class ActorPool:
         return _OFFERS[self._actors[worker].device]
 
     def idle(self) -> list[int]:
-        """The longest idle come last, so that those which are not needed get released."""
+        """Return the idle actors. The longest idle come last, so that spare ones get released."""
         return list(reversed(self._idle_since))
 
     def submit(self, worker: int, batch: Batch) -> None:
         del self._idle_since[worker]
         handle = self._actors[worker].handle
-        watchdog = Watchdog(handle, batch, self._placement.patience)
+        watchdog = Watchdog(handle, batch, self._placement.patience, time.monotonic())
         call = handle.run.remote([(job.spec, job.replicates) for job in batch], watchdog.timeout)
         self._running[call] = worker, watchdog, count_runs(batch)
 
@@ -111,7 +149,7 @@ class ActorPool:
         now = time.monotonic()
         if now - self._last_tick >= _TICK_SECONDS:
             self._last_tick = now
-            completed += self._drop_hung()
+            completed += self._drop_hung(now)
             self._check_has_workers(now)
         return completed
 
@@ -150,7 +188,7 @@ class ActorPool:
         self._room = min(gpu_workers + self._cpu_limit, self._cluster.capacity - refused)
 
     def _serve_gpus(self, backlog: int) -> int:
-        """Ask for GPU workers, and leave the others what remains. Returns how many are asked."""
+        """Ask for GPU workers, and leave the others what remains. Return how many are asked for."""
         now = time.monotonic()
         waited = {device: now - since for device, since in self._last_without_backlog.items()}
         started, starting = self.counts()["cuda"], self._count(self._starting.values())["cuda"]
@@ -221,7 +259,7 @@ class ActorPool:
         self._report_failed_start(device, f"was refused {fault}", is_hopeless)
 
     def _report_failed_start(self, device: str, reason: str, is_hopeless: bool) -> None:
-        """One bad node does not stop a study that has good ones."""
+        """Tell of an actor that did not start. Raise only if no working one is to be expected."""
         self._start_error = f"A {'GPU' if device == 'cuda' else 'CPU'} worker {reason}"
         is_required = device == self._placement.device
         working = [kind for kind in self.hardware if kind["device"] == device or not is_required]
@@ -245,7 +283,7 @@ class ActorPool:
         return worker, outcome
 
     def _failure_of(self, error: RayError, worker: int) -> Failure:
-        """An actor's end is the machine's fault, unless its runs took all of a node's memory."""
+        """Blame the machine for an actor's end, unless its runs took all of a node's memory."""
         if isinstance(error, OutOfMemoryError):
             return Failure("It took all of its node's memory", str(error), "died")
         is_gone = isinstance(error, ActorUnavailableError) or getattr(error, "preempted", False)
@@ -254,7 +292,7 @@ class ActorPool:
         return Failure(summary, f"{summary}: {error}", "lost")
 
     def _is_in_the_way(self, worker: int) -> bool:
-        """Whether an actor without a GPU has a core that a GPU's actor is waiting for."""
+        """Return whether an actor without a GPU has a core that a GPU's actor is waiting for."""
         info = self._actors[worker]
         if info.holds_gpu or not any(self._actors[w].holds_gpu for w in self._starting.values()):
             return False
@@ -262,10 +300,10 @@ class ActorPool:
         is_crowded = nodes.count(info.node_id) > self._cluster.spare_places(info.node_id)
         return is_crowded or sum(map(bool, nodes)) > self._cpu_limit
 
-    def _drop_hung(self) -> CompletedBatches:
+    def _drop_hung(self, now: float) -> CompletedBatches:
         failed: CompletedBatches = []
         for call, (worker, watchdog, runs) in list(self._running.items()):
-            if failure := watchdog.check():
+            if failure := watchdog.check(now):
                 del self._running[call]
                 self._drop(worker)
                 failed.append((worker, BatchResult(failed=runs, failure=failure)))

@@ -7,8 +7,8 @@ import pytest
 
 from metatransfer.study.scheduler import pools
 from metatransfer.study.storage.store import Store
+from metatransfer.study.workers.jobs import SearchJobs
 from metatransfer.study.workers.pool import LocalPool
-from metatransfer.study.workers.tuning import SearchSpec
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from tests.study.helpers import SPACE, assert_same_results, run, small
 
@@ -26,14 +26,14 @@ def two_workers(monkeypatch):
         def submit(self, worker, batch):
             super().submit(worker, pickle.loads(pickle.dumps(batch)))
 
-    def counting(search, compute, run_search=SearchSpec.run):
-        progress, rows = run_search(search, compute)
+    def run_rounds(search, *arguments, run_search=SearchJobs.run_rounds):
+        progress, rows = run_search(search, *arguments)
         trials.append(len(progress.finished))
         return progress, rows
 
     def install():
         monkeypatch.setattr(pools, "LocalPool", TwoWorkers)
-        monkeypatch.setattr(SearchSpec, "run", counting)
+        monkeypatch.setattr(SearchJobs, "run_rounds", run_rounds)
         return trials
 
     return install
@@ -47,7 +47,7 @@ def test_a_search_is_the_same_when_a_worker_runs_it(
     search = {"trials": 14, "replicates": 4, "repeats": 2, "space": SPACE} | options
     run(small(search=search), tmp_path / "driver")
     trials = two_workers()
-    monkeypatch.setattr("metatransfer.study.workers.tuning.SEARCH_SECONDS", seconds)
+    monkeypatch.setattr("metatransfer.study.workers.jobs.SEARCH_SECONDS", seconds)
     status = run(small(search=search), tmp_path / "workers")
     assert sum(trials) >= 28 and (max(trials) == 14) == (seconds > 0)
     assert not status.failures

@@ -81,9 +81,8 @@ def test_a_search_that_cannot_be_run_is_refused(search, message):
         metatransfer.plan(toy(**search))
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "classic"])
-def test_keeping_optunas_study_between_rounds_changes_no_trial(tmp_path, monkeypatch, sampler):
-    run(toy(sampler=sampler, trials=44), tmp_path / "kept")
-    monkeypatch.setattr("metatransfer.study.search.optuna_study._continued", lambda *_: None)
-    run(toy(sampler=sampler, trials=44), tmp_path / "rebuilt")
+def test_keeping_optunas_study_between_rounds_changes_no_trial(tmp_path, monkeypatch):
+    run(toy(trials=44), tmp_path / "kept")
+    monkeypatch.setattr("metatransfer.study.search.optuna_study._reuse_latest", lambda *_: None)
+    run(toy(trials=44), tmp_path / "rebuilt")
     assert_same_results(tmp_path / "kept", tmp_path / "rebuilt")

@@ -10,7 +10,7 @@ from optuna.storages.journal import JournalFileBackend
 
 import metatransfer
 from metatransfer.schema import Measure
-from metatransfer.study.search.scoring import penalty_of, scored_trial
+from metatransfer.study.search.scoring import TuningResult, penalty_of, score_trial
 from metatransfer.study.workers.worker import Worker
 from tests.study.helpers import SPACE, assert_same_results, run, small, table
 
@@ -19,8 +19,9 @@ TIME = Measure(name="t", kind="int", unit="", better="lower", budget=("a", "b"),
 
 def score(values, objective, penalty, statuses=None):
     search = SimpleNamespace(penalty=penalty, metrics=[])
-    statuses, measures = statuses or ["done"] * len(values), [{}] * len(values)
-    return scored_trial(search, objective, {}, values, statuses, measures).score
+    pairs = zip(values, statuses or ["done"] * len(values), strict=True)
+    results = [TuningResult(value, status, 0.0, {}) for value, status in pairs]
+    return score_trial(search, objective, {}, results).score
 
 
 @pytest.mark.parametrize("status", ["diverged", "failed", "timed_out"])

@@ -45,7 +45,7 @@ def up_to(high, **search):
     return toy(space={"x": {"low": 0.0, "high": high}, "y": UNIT}, **{"trials": 12} | search)
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "qmc", "classic"])
+@pytest.mark.parametrize("sampler", ["tpe", "qmc"])
 def test_widening_keeps_the_trials_and_the_manifest_repeats_it(tmp_path, sampler, computed):
     folder, again = tmp_path / "first", tmp_path / "again"
     run(up_to(0.05, sampler=sampler), folder)

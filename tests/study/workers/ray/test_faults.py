@@ -6,7 +6,6 @@ import os
 import signal
 import threading
 import time
-from types import SimpleNamespace
 
 import pandas as pd
 import psutil
@@ -15,7 +14,7 @@ import ray
 
 from metatransfer import InputError
 from metatransfer.study.scheduler.progress import Progress
-from metatransfer.study.workers.ray.watchdog import Watchdog
+from metatransfer.study.workers.ray.pool import Watchdog
 from tests.study.failures.helpers import HARD, SEARCH, arm, attempts, unreliable
 from tests.study.helpers import assert_same_results, run, small
 from tests.study.workers.ray.conftest import eventually, join_node
@@ -32,11 +31,11 @@ def errors(monkeypatch):
     """The summary of each failed batch."""
     summaries = []
 
-    def recording(progress, failure, batch, show=Progress.failed):
+    def recording(progress, failure, batch, show=Progress.show_failure):
         summaries.append(failure.error)
         show(progress, failure, batch)
 
-    monkeypatch.setattr(Progress, "failed", recording)
+    monkeypatch.setattr(Progress, "show_failure", recording)
     return summaries
 
 
@@ -86,7 +85,6 @@ def test_hung_actors_are_replaced_and_a_slow_one_is_not(sabotage, undisturbed, e
     So no healthy actor is taken for hung, however slow this machine is.
     """
     patience = 600
-    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     seconds_in_fault = {}
 
     def mischief(worker, runs):
@@ -106,11 +104,11 @@ def test_hung_actors_are_replaced_and_a_slow_one_is_not(sabotage, undisturbed, e
             worker.work_slowly(until=(worker.folder / "released").exists)
 
     class EventDrivenWatchdog(Watchdog):
-        def __init__(self, *arguments):
-            clock.now = self.elapsed = 0
-            super().__init__(*arguments)
+        def __init__(self, actor, batch, patience, now):
+            self.elapsed = 0
+            super().__init__(actor, batch, patience, self.elapsed)
 
-        def check(self):
+        def check(self, now):
             for marker in folder.glob(f"* {self._actor._actor_id.hex()} *"):
                 fault, _, pid = marker.name.split()
                 self.wait_for_evidence(fault, int(pid))
@@ -118,8 +116,7 @@ def test_hung_actors_are_replaced_and_a_slow_one_is_not(sabotage, undisturbed, e
                 seconds_in_fault[fault] = self.elapsed
                 if fault == "slow" and self.elapsed >= 4 * patience:
                     marker.rename(folder / "released")
-            clock.now = self.elapsed
-            return super().check()
+            return super().check(self.elapsed)
 
         def wait_for_evidence(self, fault, pid):
             """Wait until the actor is stopped, or has answered and, if slow, has moved on since."""
@@ -131,7 +128,6 @@ def test_hung_actors_are_replaced_and_a_slow_one_is_not(sabotage, undisturbed, e
                     eventually(lambda: ray.get(self._actor.heartbeat_count.remote()) > answer)
 
     folder = sabotage(mischief)
-    monkeypatch.setattr("metatransfer.study.workers.ray.watchdog.time", clock)
     monkeypatch.setattr("metatransfer.study.workers.ray.pool.Watchdog", EventDrivenWatchdog)
     assert not on_gpus(folder, patience=patience).failures
     assert errors == ["A worker hung"] * 2

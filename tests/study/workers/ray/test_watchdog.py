@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numba
 import pytest
 
-from metatransfer.study.workers.ray.watchdog import Watchdog
+from metatransfer.study.workers.ray.pool import Watchdog
 from metatransfer.tasks.core.heartbeat import heartbeat_count
 
 PATIENCE = 40
@@ -15,13 +15,12 @@ PATIENCE = 40
 @pytest.fixture
 def killed_at(monkeypatch):
     """When an actor is taken for hung, given its heartbeat count over time and its latency."""
-    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    clock = SimpleNamespace(now=0)
     ray = SimpleNamespace(
         wait=lambda calls, timeout: ([call for call in calls if call.ready <= clock.now], []),
         get=lambda call: call.heartbeats,
     )
-    monkeypatch.setattr("metatransfer.study.workers.ray.watchdog.time", clock)
-    monkeypatch.setattr("metatransfer.study.workers.ray.watchdog.ray", ray)
+    monkeypatch.setattr("metatransfer.study.workers.ray.pool.ray", ray)
 
     def simulate(heartbeats_at, delay=0, tick=1, failures=()):
         def ask():
@@ -30,9 +29,9 @@ def killed_at(monkeypatch):
         cost = SimpleNamespace(seconds=0, preparation_seconds=0)
         job = SimpleNamespace(cost=cost, failures=failures)
         actor = SimpleNamespace(heartbeat_count=SimpleNamespace(remote=ask))
-        watchdog = Watchdog(actor, [job], PATIENCE)
+        watchdog = Watchdog(actor, [job], PATIENCE, now=0)
         for clock.now in range(0, 1000, tick):
-            if watchdog.check():
+            if watchdog.check(clock.now):
                 return clock.now
         return None
 
