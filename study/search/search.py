@@ -135,7 +135,7 @@ class Search:
         return [], [self._finish(number, trial, settings, results)]
 
     def outcome(self) -> Outcome:
-        """Return the winners, or the race's next runs. It has neither until all trials are scored."""
+        """Return the winners, or the race's next runs. Neither comes before all trials' scores."""
         if len(self.finished) < self.record.trials:
             return Outcome()
         return Selection(self.record, self._task, self.finished, self.races).outcome
