@@ -43,8 +43,10 @@ def plant(folder, times, status="converged", **changes):
 
 
 def noise(runs, by="run_id"):
+    """It averages out in each cell, so the planted exponent is the estimate in any order of ids."""
     codes = pd.factorize(runs[by])[0]
-    return np.random.default_rng(len(by)).lognormal(0, 0.3, len(runs))[codes]
+    logs = pd.Series(np.random.default_rng(len(by)).normal(0, 0.3, len(runs))[codes], runs.index)
+    return np.exp(logs - logs.groupby([runs["cell_id"], runs["status"]]).transform("mean"))
 
 
 def test_groups_get_their_laws_and_a_paired_difference(tmp_path):
@@ -59,9 +61,7 @@ def test_groups_get_their_laws_and_a_paired_difference(tmp_path):
         ("categories", {"method": method}, verdict.SUPPORTED)
         for method in ("meta_transfer", "counts")
     ]
-    assert all(
-        record["low"] < truth < record["high"] for record, truth in zip(fits, (1, 1.1), strict=True)
-    )
+    assert [record["exponent"] for record in fits] == pytest.approx([1, 1.1], abs=1e-4)
     [contrast] = task_laws.contrasts
     assert 0.097 < contrast.exponent.low < contrast.exponent.high < 0.103
     assert fits[0]["high"] - fits[0]["low"] > 0.03
@@ -92,7 +92,7 @@ def test_wrong_runs_are_counted_and_bend_no_law(tmp_path):
         return np.where(runs["replicate"] < runs["categories"] // 4, "wrong", "converged")
 
     _, [record] = plant(tmp_path, lambda r: 1e4 * r["categories"] * noise(r), status)
-    assert record["low"] < 1 < record["high"]
+    assert record["exponent"] == pytest.approx(1, abs=1e-4)
     assert record["wrong_share"] == (1 + 2 + 4 + 8 + 16) / 120
     assert (record["sizes"], "categories = 64" in record["caveats"][0]) == (SIZES[:4], True)
 
@@ -160,8 +160,10 @@ def test_a_search_gives_laws_of_optima_a_gap_importances_and_a_front(tmp_path, r
     )
     times = runs.query("categories == 4")["samples_to_converge"].astype(float).fillna(10 * 120 * 30)
     assert np.log(fresh.value) == pytest.approx(np.log(times).mean())
-    shares = importances(cells[1])
-    assert shares["inner_lr"] > 0.1 > shares["trace_every"]
+    # What 24 adaptive trials happen to show is luck, so their scores are planted.
+    planted = cells[1].trials.assign(score=cells[1].trials["inner_lr"])
+    shares = importances(replace(cells[1], trials=planted))
+    assert shares["inner_lr"] > 0.5 > 0.1 > shares["trace_every"]
     points = trade_off(cells[1], time_measures(cells[1].task))
     lengths = cells[1].trials.loc[points.index, "episode_length"].astype(float)
     np.testing.assert_allclose(points["spent"] / points["steps"], lengths)

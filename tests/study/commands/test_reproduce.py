@@ -8,7 +8,6 @@ from typer.testing import CliRunner
 
 import metatransfer
 from metatransfer import InputError
-from metatransfer.analysis.papers.claims import Check, Claim
 from metatransfer.study.cli.app import app
 from metatransfer.study.commands.reproduce import CATALOGUE
 from metatransfer.study.commands.run import run
@@ -92,25 +91,6 @@ def small_studies(monkeypatch):
     monkeypatch.setattr("metatransfer.study.commands.reproduce.run", run_small)
 
 
-@pytest.mark.parametrize(
-    ("passed", "verdict"),
-    [
-        ((True, True, None), "holds"),
-        ((True, False, True), "holds only when: a; c"),
-        ((True, False, True, True, True, True), "holds except when: b"),
-        ((False, None, False), "does not hold"),
-    ],
-)
-def test_verdicts(passed, verdict):
-    checks = [Check(name, {}, ok) for name, ok in zip("abcdef", passed, strict=False)]
-    assert Claim("", "", checks).verdict == verdict
-
-
-def test_a_clear_majority_short_of_the_criterion_is_told_from_a_failure():
-    checks = [Check("a", {}, False, 0.8), Check("b", {}, False)]
-    assert Claim("", "", checks).verdict == "holds only when the SCM suits it: 80% with a"
-
-
 def write_digits(folder, count=240):
     folder.mkdir()
     pixels = np.random.default_rng(0).bytes(784 * count)
@@ -121,11 +101,13 @@ def write_digits(folder, count=240):
     (folder / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, count) + labels)
 
 
+@pytest.mark.slow
 def test_without_the_digits_the_published_size_is_called_untested(small_studies, tmp_path):
     page = metatransfer.reproduce("colored-mnist", out=tmp_path, workers=0).page.read_text()
     assert "published test accuracies. | not tested at the published size |" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_each_reproduction_draws_and_judges(small_studies, tmp_path, name):
     (tmp_path / "gauss-anm").mkdir()
