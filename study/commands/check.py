@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name
 from metatransfer.schema import Value
-from metatransfer.study.config.names import describes_data, own_settings
+from metatransfer.study.config.names import is_shared, own_settings
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import describe_errors
 from metatransfer.tasks.core import public
@@ -66,7 +66,7 @@ def check(reference: str, settings: Mapping[str, Value] | None = None) -> dict[s
         own = model.of(overrides).model_dump()
     except ValidationError as error:
         raise InputError(describe_errors(error)) from error
-    private = {k: v for k, v in own.items() if not describes_data(k, model.model_fields[k])}
+    private = {k: v for k, v in own.items() if not is_shared(k, model.model_fields[k])}
     resolve.private[reference] = private
     overrides = {name: value for name, value in overrides.items() if name not in private}
     base = public_base(adapter.user_class)

@@ -16,17 +16,18 @@ from metatransfer.tasks.core.settings import Settings, kind_of
 
 Parts = tuple[type[Settings], ...]
 """The settings models of a run's components."""
-DATA_SETTINGS: Mapping[str, str] = {
+SHARED_SETTINGS: Mapping[str, str] = {
     **dict.fromkeys(("variables", "categories", "dimensions", "samples"), "int"),
-    **dict.fromkeys(("episodes", "episode_length", "pretrain_samples"), "int"),
-    **dict.fromkeys(("targets", "intervention_kind"), "str"),
+    **dict.fromkeys(("episodes", "episode_length", "pretrain_samples", "pretrain_steps"), "int"),
+    **dict.fromkeys(("inner_lr", "pretrain_lr"), "float"),
+    **dict.fromkeys(("graph", "targets", "intervention_kind", "inner_optimizer"), "str"),
 }
-"""The types of the settings that describe the data. A class may declare them with any default."""
+"""A class may declare these with any default. They describe the data and how models fit them."""
 
 
-def describes_data(name: str, field: FieldInfo) -> bool:
-    """Tell whether a user's setting is one of `DATA_SETTINGS`, and not just called like one."""
-    return DATA_SETTINGS.get(name) == kind_of(field.annotation)
+def is_shared(name: str, field: FieldInfo) -> bool:
+    """Tell whether a user's setting is one of `SHARED_SETTINGS`, and not just called like one."""
+    return SHARED_SETTINGS.get(name) == kind_of(field.annotation)
 
 
 def own_settings(reference: str) -> type[Settings]:
@@ -61,7 +62,7 @@ def _first_clash(model: type[Settings], users: Parts, parts: Parts) -> tuple[str
             kind_of(field.annotation),
             field.default,
         )
-        if not (is_alike or describes_data(name, own)):
+        if not (is_alike or is_shared(name, own)):
             return name, field
     return None
 

@@ -21,7 +21,7 @@ from tests.study.helpers import SPACE, assert_same_results, interrupted_copies, 
 STUDY = {
     "name": "two",
     "replicates": 2,
-    "settings": {"episodes": 20, "categories": 4},
+    "settings": {"episodes": 100, "categories": 4},
     "arms": [
         {
             "name": "ours",

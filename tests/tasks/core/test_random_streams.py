@@ -1,11 +1,9 @@
-from typing import Annotated
-
 import numpy as np
 import pytest
 
+from metatransfer.tasks.bivariate.scms.categorical import CategoricalPair, CategoricalSettings
 from metatransfer.tasks.common.draws_torch import philox_words
 from metatransfer.tasks.core.random_streams import ReplicateId
-from metatransfer.tasks.core.settings import Added, Settings
 from metatransfer.tasks.kernels.cpu.draws.philox import philox
 
 ONES = 0xFFFFFFFF
@@ -45,12 +43,13 @@ def test_every_part_of_a_replicate_id_and_the_stream_changes_the_key():
     assert len(keys) == 32
 
 
-def test_an_added_setting_is_in_no_identity_at_its_neutral_value():
-    class Before(Settings):
-        size: int = 3
+def test_an_scm_that_gains_a_setting_draws_the_same(monkeypatch):
+    class Later(CategoricalSettings):
+        twist: float = 0.0
 
-    class After(Before):
-        twist: Annotated[float, Added(neutral=0.0)] = 0.5
+    def id_of(**given):
+        return CategoricalPair({"scm": "categorical", **given}, ReplicateId(0, "tuning", 0)).id
 
-    assert After(twist=0).identity() == Before().identity()
-    assert After().identity() == {"size": 3, "twist": 0.5}
+    before = id_of()
+    monkeypatch.setattr(CategoricalPair, "settings_model", Later)
+    assert id_of(twist=1) == before != id_of(prior="sparse")

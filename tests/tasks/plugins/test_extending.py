@@ -207,8 +207,8 @@ def test_results_never_run_what_they_name():
         ({}, "rows: int = 50", "rows: int", "'rows' of Shrinkage needs"),
         ({}, "rows: int = 50", "rows: list[int] = [50]", "'rows' of Shrinkage needs"),
         ({}, '"lower"', '"low"', "measures must map"),
-        ({}, '"error"', '"seconds"', "measure 'seconds' clashes"),
-        ({}, "ridge: float", "status: float", "setting 'status' clashes"),
+        ({}, '"error"', '"seconds"', "measure 'seconds' .* clashes"),
+        ({}, "ridge: float", "status: float", "setting 'status' .* clashes"),
     ],
 )
 def test_mistakes_are_named_before_any_work(settings, old, new, message):
