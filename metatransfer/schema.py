@@ -15,10 +15,10 @@ _NOT_STORED = Field(exclude=True)
 
 
 class FlagWarning(NamedTuple):
-    """The value of a true-or-false measure that a reader must be told of, and what to tell them.
+    """Says which value of a true-or-false measure a reader must be warned of, and in what words.
 
     Attributes:
-        confidence: A setting, if the value also occurs by chance in up to 1 − that share of runs.
+        confidence: A setting c, if chance alone gives the value in up to 1 − c of the runs.
     """
 
     value: bool
@@ -28,12 +28,12 @@ class FlagWarning(NamedTuple):
 
 @dataclass(frozen=True)
 class Measure:
-    """A column of `runs` that a task fills.
+    """Describes a column of `runs` that a task fills.
 
     Attributes:
         better: Which way a search should push it. None if it cannot be an objective.
-        budget: For a time to an event, which is null unless the run converged: the settings whose
-            product is the time at which a run is censored.
+        budget: The settings whose product is the time at which a run is censored. Only a time to
+            an event has them, and it is null unless the run converged.
         floor: The measure that holds this one's value under perfect evidence.
         is_secret: Whether no user of the method could know it, so that a search on it is an oracle.
         meaning: What it measures, for the reference page.
@@ -51,13 +51,18 @@ class Measure:
 
     @property
     def statistic(self) -> str:
-        """How a cell's runs are summarised."""
+        """Return the name of the statistic that summarises a cell's runs."""
         return "share" if self.kind == "bool" else "median"
+
+    @property
+    def sign(self) -> int:
+        """Return the factor that turns a value into a loss, of which lower is better."""
+        return -1 if self.better == "higher" else 1
 
 
 @dataclass(frozen=True)
 class Curve:
-    """Column `y` of one of a task's tables against column `x`, for the report to draw."""
+    """Asks the report to draw column `y` of one of a task's tables against column `x`."""
 
     table: Name
     x: Name
@@ -69,7 +74,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Columns of one of a task's tables that hold a matrix, at any stages, and the true one."""
+    """Names the columns of a task's table that hold a learnt matrix at each stage, and the truth."""
 
     table: Name
     stage: Name | None
@@ -81,7 +86,7 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Choices:
-    """Columns of one of a task's tables that say what a run chose at each step.
+    """Names the columns of a task's table that say what a run chose at each step.
 
     Attributes:
         position: The choice, as a whole number, which `label` explains.
@@ -98,15 +103,15 @@ class Choices:
 
 @dataclass(frozen=True)
 class Decision:
-    """How a table decides a run, so that a report can decide it again under other settings.
+    """Says how a table decides a run, so that a report can decide it again under other settings.
 
     Attributes:
         rule: Under `first`, `value` is the belief in the truth, whose first stretch past the
             threshold decides, and `check` must be finite until then. Under `last`, `value` counts
             mistakes and must end with a stretch of 0; if it ends above 0 with `check` past the
             threshold, the run is wrong.
-        times: The measures that this gives: first the one in steps, then any in other units.
-        lost: The measures that depend on the rule, but cannot be had from the table.
+        times: The measures that hold the time of the decision: in steps, then in any other units.
+        lost: The measures that depend on the rule, but cannot be computed from the table.
         threshold: The setting that holds the threshold.
         hold: The setting that says for how many steps a stretch must last.
         thinning: The setting that says how many steps lie between the table's rows.
@@ -126,7 +131,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Control:
-    """Changes to a cell's settings, under which runs with some statuses are false decisions."""
+    """Names changes to a cell's settings under which runs with some statuses are false decisions."""
 
     name: str
     settings: dict[Name, Value]
@@ -135,7 +140,7 @@ class Control:
 
 @dataclass(frozen=True)
 class Yardstick:
-    """The method that reports give other methods' times as multiples of.
+    """Names the method against which reports measure the times of the others.
 
     Attributes:
         problem: The settings that must agree, for a cell to be measured against the yardstick.
@@ -147,7 +152,7 @@ class Yardstick:
 
 @dataclass(frozen=True)
 class TaskDescription:
-    """A task's results, as written into the manifest. Each table also gets a `run_id` column.
+    """Describes a task's results in the manifest. Each table also gets a `run_id` column.
 
     Attributes:
         meanings: What each column of the `tables` holds, for the reference page.
@@ -182,6 +187,10 @@ class TaskDescription:
         return next(curve for curve in self.curves if curve.y == y)
 
     @property
+    def method_setting(self) -> str:
+        return self.rivals[0] if self.rivals else ""
+
+    @property
     def headline(self) -> Measure:
-        """The measure that summaries show."""
+        """Return the measure that summaries show: the objective, or else the first."""
         return self.measure(self.objective) if self.objective else self.measures[0]

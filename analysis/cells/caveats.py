@@ -1,19 +1,16 @@
 """The words that go with a cell's numbers: how many runs gave none, and whether they are final."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.names import list_in_words
 from metatransfer.schema import FAILED_STATUSES
-
-CAVEATS = "caveats"
-"""The column that a table has if any of its cells needs it."""
-_MAX_NAMED = 4
 
 
 def caveat(cells: Sequence[CellResults], *measures: str, with_controls: bool = False) -> str:
-    """Give the `failures` of some cells, and say if their runs are interim."""
+    """Count the runs of some cells that gave no result, and say if their runs are interim."""
     parts = [failures(cells, *measures), control_failures(cells) if with_controls else ""]
     parts += ["interim"] if any(cell.is_interim for cell in cells) else []
     return ", ".join(filter(None, parts))
@@ -28,7 +25,7 @@ def control_failures(cells: Sequence[CellResults]) -> str:
 
 
 def failures(cells: Sequence[CellResults], *measures: str) -> str:
-    """Say of some cells together "7 of 20 failed" and the like, or nothing.
+    """Say how many runs of some cells gave no result, as in "7 of 20 failed", or nothing.
 
     Finished runs that lack one of the `measures` are counted too.
     """
@@ -45,26 +42,19 @@ def failure_counts(outcomes: Mapping[str, int], runs: int) -> str:
     )
 
 
-def caveat_column(cells: Sequence[CellResults], *measures: str) -> list[dict[str, str | None]]:
-    """Give what each cell's row of a table gains, which is nothing if no cell has a caveat."""
-    texts = [caveat([cell], *measures, with_controls=True) for cell in cells]
-    is_needed = any(texts)
-    return [{CAVEATS: text or None} if is_needed else {} for text in texts]
-
-
 def with_caveat(text: str, cells: Sequence[CellResults], *measures: str) -> str:
     """Follow a number or a name with its cells' caveat in brackets."""
     words = caveat(cells, *measures)
     return f"{text} ({words})" if text and words else text or words
 
 
-def first_few(parts: Sequence[str]) -> str:
-    others = len(parts) - _MAX_NAMED
-    return "; ".join(parts[:_MAX_NAMED]) + (f"; and {others:,} more" if others > 0 else "")
+def first_few(parts: Iterable[str]) -> str:
+    """Join the first four parts with semicolons, and count the others."""
+    return list_in_words(parts, 4, "; ", last="; ")
 
 
 def _missing_values(cells: Sequence[CellResults], measures: Sequence[str]) -> list[str]:
-    """A time is missing by design, and a measure that no run has gives no number to qualify."""
+    """Count the finished runs that lack each measure, unless it is a time or no run has it."""
     by_count: dict[int, list[str]] = {}
     for name in dict.fromkeys(measures):
         count, is_known = 0, False

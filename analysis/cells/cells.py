@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from metatransfer.analysis.results.manifest import CellRecord
+from metatransfer.analysis.results.manifest import CellRecord, Domains
 from metatransfer.analysis.results.reader import OUTCOMES, Results
-from metatransfer.analysis.searches.edges import edge_settings
+from metatransfer.analysis.searches.edges import is_cut_off, length_settings
 from metatransfer.analysis.searches.selection import Selection, stored_selections
 from metatransfer.analysis.stats.bootstrap import Units
 from metatransfer.analysis.stats.estimates import Estimate, format_number, median, share
@@ -23,24 +23,25 @@ from metatransfer.schema import FAILED_STATUSES, Measure, TaskDescription, Value
 SECONDS = Measure("seconds", "float", "seconds", "lower")
 """The measure that every task has."""
 _NEAR_FLOOR = 1.5
+"""A run is near its floor if it takes at most this many times as long. Chosen by hand."""
 _FAILED_CODES = [OUTCOMES.index(status) for status in FAILED_STATUSES]
 
 
 @dataclass(frozen=True)
 class CellResults:
-    """One cell with its stored runs and trials.
+    """Holds one cell's stored runs and trials, and computes its statistics. See `cells_of`.
 
     Take a statistic of a measure from `ranked`, `values`, `times` or `estimate`, in which a run
     that gave no result is the worst. In a `column` it is merely absent.
 
     Attributes:
         rows: Where its runs are in `results.runs`.
-        study: Names its folder, where several are compared.
+        study: The name of its study, where several folders are compared.
         stored: The cell as it was run, if this one's convergence was recomputed under another rule.
         changed: The recomputed columns.
         controls: The runs of its winning settings under each of the task's controls, by name.
-        front: With two objectives, the runs of the front's further points. The cell is point 0.
-        parent: For a control or such a point, the cell whose winners it runs.
+        front: The runs of the further points of a Pareto front, on which the cell is point 0.
+        parent: The cell whose winners it runs, if it is a control or a further point of a front.
     """
 
     record: CellRecord
@@ -56,12 +57,12 @@ class CellResults:
 
     @property
     def finished(self) -> int:
-        """The number of its runs, however they ended."""
+        """Return the number of its runs, however they ended."""
         return self.rows.stop - self.rows.start
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """Its rows as stored. Unlike `column`, this ignores recomputed convergence."""
+        """Return its rows as stored. Unlike `column`, this ignores recomputed convergence."""
         return self.results.runs.iloc[self.rows]
 
     @property
@@ -70,7 +71,7 @@ class CellResults:
 
     @cached_property
     def planned_runs(self) -> int:
-        """As far as is known: a precision may ask for more, and a front may have more points."""
+        """Return the number of runs planned so far. A precision or a front may add more."""
         if self.parent and self.record.front_of:
             search, point = self.parent.record.search, self.record.front_point or 0
             assert search
@@ -89,18 +90,18 @@ class CellResults:
 
     @property
     def all_planned_runs(self) -> int:
-        """With those of its controls and of its front."""
+        """Return the number of planned runs, with those of its controls and its front."""
         followers = *self.controls.values(), *self.front
         return self.planned_runs + sum(cell.all_planned_runs for cell in followers)
 
     @property
     def is_tuning(self) -> bool:
-        """Whether any of its searches has trials or a race left to run."""
+        """Tell whether any of its searches has trials or a race left to run."""
         return bool(self.record.search and len(self.selections) < self.record.search.repeats)
 
     @cached_property
     def is_interim(self) -> bool:
-        """Whether some of its runs are of the leader of a search that has not ended."""
+        """Tell whether some of its runs are of the leader of a search that has not ended."""
         searched = self.parent or self
         repeats = np.unique(self.units.searches) if searched.is_tuning else ()
         return any(repeat not in searched.selections for repeat in repeats)
@@ -117,7 +118,7 @@ class CellResults:
 
     @cached_property
     def failed(self) -> NDArray[np.bool_]:
-        """Whether each run diverged, failed or timed out."""
+        """Flag each run that diverged, failed or timed out."""
         return np.isin(self.column("status"), _FAILED_CODES)
 
     @cached_property
@@ -126,7 +127,7 @@ class CellResults:
 
     @cached_property
     def false_decisions(self) -> dict[str, Estimate | None]:
-        """Their share under each control, in which a failed run counts as one.
+        """Return the share of false decisions under each control. A failed run counts as one.
 
         A cell that is a control already stands for itself.
         """
@@ -138,17 +139,27 @@ class CellResults:
         return shares
 
     @property
+    def space(self) -> Domains:
+        """Return the searched settings with their ranges, which are none without a search."""
+        return self.record.search.space if self.record.search else {}
+
+    @property
     def has_hold(self) -> bool:
-        """Whether a stretch of its trace decides a run. A sequential test decides on its own."""
-        search = self.record.search
-        return "hold" in self.record.settings or bool(search and "hold" in search.space)
+        """Tell whether a stretch of its trace decides a run, and not a sequential test."""
+        decision = self.task.decision
+        return decision is not None and decision.hold in (*self.record.settings, *self.space)
+
+    @property
+    def is_yardstick(self) -> bool:
+        yardstick, method = self.task.yardstick, self.record.settings.get(self.task.method_setting)
+        return yardstick is not None and method == yardstick.method
 
     @cached_property
     def floors(self) -> list[float]:
         return self.floors_of(self.task.headline)
 
     def floors_of(self, measure: Measure) -> list[float]:
-        """The median of a measure under perfect evidence, for each search that has one."""
+        """Return the median of a measure under perfect evidence, for each search that has one."""
         if not measure.floor:
             return []
         floors = np.nan_to_num(self.column(measure.floor), nan=math.inf)[~self.failed]
@@ -157,7 +168,7 @@ class CellResults:
         return [floor.value for floor in medians if floor]
 
     def is_at_floor(self, measure: Measure) -> bool:
-        """Whether most runs are near their floors, which only the rule that was run has."""
+        """Tell whether most runs, as they were stored, are near their floors."""
         if not measure.floor:
             return False
         stored = self.stored or self
@@ -170,27 +181,32 @@ class CellResults:
         searches = np.nan_to_num(self.column("repeat")).astype(int)
         return Units(self.results.manifest.seed, self.record.cell_id, replicates, searches)
 
+    @property
+    def numeric_measures(self) -> list[str]:
+        """Return the names of the measures that have a median or a share."""
+        return [m.name for m in (*self.task.measures, SECONDS) if m.kind != "str"]
+
     def measure(self, name: str) -> Measure:
         return SECONDS if name == SECONDS.name else self.task.measure(name)
 
     def column(self, name: str) -> Floats:
-        """A column of `runs`, with NaN for null."""
+        """Return its part of a column of `runs`, with NaN for null."""
         if name in self.changed:
             return self.changed[name]
         values = self.results.column(name)[self.rows]
         if name == "status" and self._has_own_task and self.task.objective:
-            # Earlier releases stored a run whose objective was not finite as `done`.
+            # An old folder may hold a run whose objective was not finite as `done`.
             is_lost = np.isnan(self.column(self.task.objective)) & ~np.isin(values, _FAILED_CODES)
             return np.where(is_lost, OUTCOMES.index("diverged"), values)
         return values
 
     @property
     def _has_own_task(self) -> bool:
-        """Whether its task is a user's, which stores null for a value that is not finite."""
+        """Tell whether its task is a user's, which stores null for a value that is not finite."""
         return self.record.settings.get("task") in self.record.code
 
     def ranked(self, name: str) -> Floats:
-        """A measure in each run, infinitely bad where the run gave no result, and NaN if undefined.
+        """Return a measure in each run: infinitely bad without a result, and NaN if undefined.
 
         A time is infinite in every run that did not converge. With no better direction, no value
         is the worst, so such a measure stays as it is stored.
@@ -200,33 +216,33 @@ class CellResults:
             return values
         is_null_worst = bool(measure.budget) or self._has_own_task
         is_worst = self.failed | (np.isnan(values) & is_null_worst)
-        return np.where(is_worst, math.inf if measure.better == "lower" else -math.inf, values)
+        return np.where(is_worst, measure.sign * math.inf, values)
 
     def values(self, name: str) -> Floats:
-        """Those of `ranked` that are defined."""
+        """Return a measure's `ranked` values, leaving out the runs in which it is undefined."""
         values = self.ranked(name)
         return values[~np.isnan(values)]
 
     def lost(self, name: str) -> NDArray[np.bool_]:
-        """Whether a mean of a measure would leave each run out because it gave no result."""
+        """Flag each run that a mean of a measure would leave out because it gave no result."""
         values = self.ranked(name)
         return np.isinf(values) | (np.isnan(values) & self.failed)
 
     def budgets(self, name: str) -> Floats:
-        """The value of a time measure at which each run was stopped."""
+        """Return the value of a time measure at which each run was stopped."""
         return np.prod([self.column(setting) for setting in self.task.measure(name).budget], axis=0)
 
     def times(self, name: str) -> Times:
-        """A measure with a budget, as censored times. The budget must also cover `hold` steps."""
+        """Return a measure as censored times. A run's budget must also cover the steps it holds."""
         values, limits = np.where(self.failed, np.nan, self.column(name)), self.budgets(name)
         if (decision := self.task.decision) and self.has_hold:
             steps = self.budgets(decision.times[0])
-            limits = limits / steps * np.maximum(1, steps - self.column("hold") + 1)
+            limits = limits / steps * np.maximum(1, steps - self.column(decision.hold) + 1)
         failed = self.failed | (self.column("status") == OUTCOMES.index("wrong"))
         return Times(values, limits, failed & np.isnan(values))
 
     def estimate(self, name: str) -> Estimate | None:
-        """A measure's median over the runs, or its share if it is true or false."""
+        """Return a measure's median over the runs, or its share if it is true or false."""
         measure = self.measure(name)
         if measure.budget:
             return self.times(name).median()
@@ -235,14 +251,14 @@ class CellResults:
 
     @cached_property
     def selections(self) -> dict[int, Selection]:
-        """The choice among the trials of each finished search, by repeat."""
+        """Return the choice among the trials of each finished search, by repeat."""
         if not self.record.search or self.trials.empty:
             return {}
         return stored_selections(self.results, self.record, self.trials)
 
     @cached_property
     def winning_trials(self) -> pd.DataFrame:
-        """The best trial of each finished search that has one, with its score after the race."""
+        """Return the best trial of each finished search, with its score after the race."""
         scores = {
             (repeat, selection.winner): selection.final_score(selection.winner)
             for repeat, selection in self.selections.items()
@@ -255,26 +271,30 @@ class CellResults:
 
     @cached_property
     def winners(self) -> list[dict[str, Value]]:
-        """The tuned values of each finished search that has a best trial."""
+        """Return the tuned values of each finished search that has a best trial."""
         selections = self.selections.values()
         return [dict(s.trials[s.winner].params) for s in selections if s.has_best]
 
     def optima(self, name: str) -> Floats:
-        """A setting's tuned value in each finished search."""
+        """Return a setting's tuned value in each finished search."""
         return np.array([winner[name] for winner in self.winners], float)
 
     @cached_property
     def edges(self) -> list[str]:
-        """The settings for which a wider range may hold a better value, in any search."""
-        return edge_settings(self)
+        """Return the settings for which a wider range may hold a better value, in any search."""
+        decision, decided_at = self.task.decision, None
+        if decision and length_settings(self.task) and self.finished and not self.has_hold:
+            decided_at = self.column(decision.times[1])
+        searches = [search for search in self.selections.values() if search.has_best]
+        return [n for n in self.space if any(is_cut_off(s, n, decided_at) for s in searches)]
 
     def tuned(self, name: str) -> str:
-        """A setting's optimum in each search, starred if one is on the edge of the range."""
+        """Write a setting's optimum in each search, starred if one is on the edge of the range."""
         values = ", ".join(format_number(winner[name]) for winner in self.winners if name in winner)
         return values + ("*" if name in self.edges else "")
 
     def label(self, without: Collection[str] = ()) -> str:
-        """What tells this cell from the study's others, leaving out some swept settings."""
+        """Say what tells this cell from the study's others, leaving out some swept settings."""
         swept = [name for name in self.record.swept if name not in without]
         values = [f"{name} = {format_setting(self.record.settings.get(name))}" for name in swept]
         values = [value for value in values if value not in (self.record.arm or "").split(", ")]
@@ -287,12 +307,12 @@ class CellResults:
 
 
 def format_setting(value: Value) -> str:
-    """A setting's value, with the digits that tell it from any other that a user would type."""
+    """Write a setting's value with the digits that tell it from any other that a user may type."""
     return f"{value:.12g}" if isinstance(value, float) else format_number(value)
 
 
 def cells_of(results: Results, study: str | None = None) -> list[CellResults]:
-    """Every planned cell in the study's order, with whatever has finished, controls and front."""
+    """Return every planned cell in the study's order, with its runs so far, controls and front."""
     run_rows, trial_rows = _rows_by_cell(results.runs), _rows_by_cell(results.trials)
     no_trials = results.trials.iloc[:0]
     cells: dict[str, CellResults] = {}

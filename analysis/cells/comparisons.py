@@ -16,14 +16,14 @@ from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.schema import Measure
 
 MIN_SCMS = 6
-"""With fewer, a median has no 95% interval."""
+"""A median needs this many SCMs to have a 95% interval."""
 _LEVELS = 0.5 + 0.5 * np.linspace(-1, 1, 129) ** 3
 """The quantiles that stand for a large cell's values. They are densest about the median."""
 
 
 @dataclass(frozen=True)
 class Bound(Estimate):
-    """A median beyond its budget, or a ratio with such a median, which `value` only bounds."""
+    """Stands for a median beyond its budget, or a ratio with one, which `value` only bounds."""
 
     side: Literal["over", "under"] = "over"
 
@@ -33,7 +33,7 @@ class Bound(Estimate):
 
 @dataclass(frozen=True)
 class Comparison:
-    """A cell against a reference in one measure. Runs with the same replicate number are paired.
+    """Compares a cell with a reference in one measure, pairing runs by their replicate number.
 
     The intervals count the noise of the SCMs, and that of the searches where they were repeated.
     """
@@ -44,7 +44,7 @@ class Comparison:
 
     @cached_property
     def ratio(self) -> Estimate | None:
-        """The cell's median over the reference's. None unless every value is above 0."""
+        """Return the cell's median over the reference's, or None unless every value is above 0."""
         ours, theirs = (_as_times(cell, self.measure) for cell in (self.cell, self.reference))
         if not (ours and theirs):
             return None
@@ -52,7 +52,7 @@ class Comparison:
 
     @cached_property
     def difference(self) -> Estimate | None:
-        """The cell's mean minus the reference's. None for a time, or if a run gave no result."""
+        """Return the cell's mean minus the reference's, unless it is a time or a run has failed."""
         cells, name = (self.cell, self.reference), self.measure.name
         if self.measure.budget or not all(has_mean(cell, name) for cell in cells):
             return None
@@ -62,7 +62,7 @@ class Comparison:
 
     @cached_property
     def win_probability(self) -> Estimate | None:
-        """The chance that the cell does better on an SCM, with a tie counting half.
+        """Return the chance that the cell does better on an SCM, with a tie counting half.
 
         A run that converged beats one that ended wrong, and any that finished beats one that
         failed. Where censoring hides which of two runs is quicker, they tie. None if the measure
@@ -73,12 +73,11 @@ class Comparison:
             return None
         if self.measure.budget:
             times = [cell.times(self.measure.name) for cell in (self.cell, self.reference)]
-            signs = quicker(_subset(times[0], ours), _subset(times[1], theirs))
+            signs = _judge_pairs(_subset(times[0], ours), _subset(times[1], theirs))
         else:
             name = self.measure.name
             first, second = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
-            signs = (first > second).astype(float) - (first < second)
-            signs *= 1 if self.measure.better == "higher" else -1
+            signs = ((first < second).astype(float) - (first > second)) * self.measure.sign
         we_failed, they_failed = self.cell.failed[ours], self.reference.failed[theirs]
         signs = np.where(we_failed | they_failed, they_failed.astype(float) - we_failed, signs)
         units, rows = self.cell.units, ours
@@ -89,7 +88,7 @@ class Comparison:
 
     @property
     def is_better(self) -> bool:
-        """Whether the cell beats the reference on more SCMs than chance explains."""
+        """Tell whether the cell beats the reference on more SCMs than chance explains."""
         return bool(self.win_probability and self.win_probability.low > 0.5)
 
     @property
@@ -102,7 +101,7 @@ class Comparison:
 
     @cached_property
     def shares_scms(self) -> bool:
-        """Whether both runs of each pair saw the same SCM. Otherwise the pairing is arbitrary."""
+        """Tell whether both runs of each pair saw the same SCM. If not, the pairs are arbitrary."""
         if not self.pairs or any("scm_id" not in cell.runs for cell in (self.cell, self.reference)):
             return False
         ours, theirs = self._pairs
@@ -112,7 +111,7 @@ class Comparison:
 
     @cached_property
     def _pairs(self) -> tuple[Ints, Ints]:
-        """The rows, in the cell and in the reference, of the replicates that both have."""
+        """Return the rows, in the cell and in the reference, of the replicates that both have."""
         _, ours, theirs = np.intersect1d(
             self.cell.units.replicates, self.reference.units.replicates, return_indices=True
         )
@@ -123,17 +122,17 @@ class Comparison:
 
 
 def compare(cell: CellResults, reference: CellResults, measure: str | None = None) -> Comparison:
-    """Two cells in a measure that both have, by default the first one's headline."""
+    """Compare two cells in a measure that both have, by default the first one's headline."""
     return Comparison(cell, reference, cell.measure(measure) if measure else cell.task.headline)
 
 
 def has_mean(cell: CellResults, measure: str) -> bool:
-    """Whether a measure has values, and a mean of them leaves out no run that gave no result."""
+    """Tell whether a measure has values, and their mean would leave out no run without a result."""
     return bool(len(cell.values(measure))) and not cell.lost(measure).any()
 
 
 def clear_best(cells: Sequence[CellResults], measure: str | None = None) -> CellResults | None:
-    """The cell with the best median or share, if it also beats each of the others clearly."""
+    """Return the cell with the best median or share, if it also clearly beats each other one."""
     finished = [cell for cell in cells if cell.finished]
     if len(finished) < 2:
         return None
@@ -146,23 +145,32 @@ def clear_best(cells: Sequence[CellResults], measure: str | None = None) -> Cell
 
 
 def leaders(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
-    """The cells that tie for the best median or share."""
-    order = ranked(cells, measure)
+    """Return the cells that tie for the best median or share."""
+    order = rank_cells(cells, measure)
     centres = [centre.value for cell in order if (centre := cell.estimate(measure.name))]
     return order[: centres.count(centres[0])] if order else []
 
 
-def ranked(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
-    """The cells that have a median or a share, from the best to the worst."""
-    sign = -1 if measure.better == "higher" else 1
-    scored = [
-        (sign * found.value, cell) for cell in cells if (found := cell.estimate(measure.name))
-    ]
-    return [cell for _, cell in sorted(scored, key=lambda pair: pair[0])]
+def rank_cells(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
+    """Sort the cells that have a median or a share from the best to the worst."""
+    scored = [(found.value, cell) for cell in cells if (found := cell.estimate(measure.name))]
+    return [cell for _, cell in sorted(scored, key=lambda pair: measure.sign * pair[0])]
 
 
-def quicker(ours: Times, theirs: Times) -> Floats:
-    """For each pair of runs: 1 if ours is known to be quicker, -1 if theirs is, and otherwise 0."""
+def yardstick_multiples(cells: Sequence[CellResults]) -> list[Estimate | None]:
+    """Divide each cell's median by that of the quickest yardstick on the same problem, if any."""
+    task = cells[0].task
+    settings = task.yardstick.problem if task.yardstick else ()
+    problems = {id(cell): tuple(map(cell.record.settings.get, settings)) for cell in cells}
+    quickest: dict[object, CellResults] = {}
+    for cell in rank_cells([cell for cell in cells if cell.is_yardstick], task.headline):
+        quickest.setdefault(problems[id(cell)], cell)
+    references = (None if c.is_yardstick else quickest.get(problems[id(c)]) for c in cells)
+    return [compare(c, r).ratio if r else None for c, r in zip(cells, references, strict=True)]
+
+
+def _judge_pairs(ours: Times, theirs: Times) -> Floats:
+    """Judge each pair of runs: 1 if ours is known to be quicker, -1 if theirs is, and else 0."""
 
     def beats(first: Times, second: Times) -> Floats:
         outlasted = second.censored & (first.values <= second.limits)
@@ -173,7 +181,7 @@ def quicker(ours: Times, theirs: Times) -> Floats:
 
 
 def win_probability(signs: Floats, units: Units) -> Estimate:
-    """The share of wins (1) among losses (-1) and ties (0), where a tie is half a win.
+    """Estimate the share of wins (1) among losses (-1) and ties (0), where a tie is half a win.
 
     With single searches, the interval leaves out one half just when the exact sign test rejects.
     """
@@ -194,7 +202,7 @@ def win_probability(signs: Floats, units: Units) -> Estimate:
 def ratio_of_medians(
     ours: Times, our_units: Units, theirs: Times, their_units: Units
 ) -> Estimate | None:
-    """None if neither has a median, or if one lacks it because most of its runs failed."""
+    """Estimate our median over theirs. Return None if neither has one, or most runs of one fail."""
     medians = [times.median() for times in (ours, theirs)]
     most_fail = max(ours.failed.mean(), theirs.failed.mean()) > 0.5
     if most_fail or not any(medians):
@@ -218,7 +226,7 @@ def ratio_of_medians(
 
 
 def _log_medians(times: Times, units: Units) -> tuple[Floats, bool]:
-    """The logarithm of the median in each draw, and whether its interval passes the budget.
+    """Return the log of the median in each draw, and whether its interval passes the budget.
 
     A draw whose median lies beyond the budget gets the budget.
     """
@@ -238,7 +246,7 @@ def _log_medians(times: Times, units: Units) -> tuple[Floats, bool]:
 
 
 def _as_times(cell: CellResults, measure: Measure) -> Times | None:
-    """A time as it is, and any other measure as times that only a failed run never reaches."""
+    """Return a time as it is, and any other measure as times that a failed run never reaches."""
     if measure.budget:
         return cell.times(measure.name) if cell.finished else None
     values = cell.ranked(measure.name)

@@ -36,11 +36,16 @@ class ConvergenceRule:
 
     @property
     def changes(self) -> dict[str, float]:
+        """Return the values that were given, by the names of their options."""
         return {name: value for name, value in vars(self).items() if value is not None}
+
+    def settings(self, decision: Decision) -> dict[str, float]:
+        """Return the values that were given, by a task's names for those settings."""
+        return {getattr(decision, option): value for option, value in self.changes.items()}
 
 
 class RecomputedConvergence:
-    """The outcomes of one task's runs under several rules, from one pass over the traces."""
+    """Decides one task's runs under several rules, in one pass over the traces."""
 
     def __init__(
         self, cells: Sequence[CellResults], decision: Decision, rules: Sequence[ConvergenceRule]
@@ -54,7 +59,7 @@ class RecomputedConvergence:
         }
 
     def under(self, cell: CellResults, rule: ConvergenceRule) -> CellResults | None:
-        """The cell as if it had run under `rule`. None if a run's trace is missing or thinned.
+        """Return a cell as if it had run under `rule`, or None if a trace is missing or thinned.
 
         A sequential test decides within an episode, which no trace shows. It stays as it ran,
         and so does a failed run without a trace.
@@ -67,13 +72,14 @@ class RecomputedConvergence:
         if (codes == _UNKNOWN).any():
             return None
         times = np.where(codes == _CONVERGED, steps, np.nan)
-        columns = {name: np.full(len(codes), float(value)) for name, value in rule.changes.items()}
+        settings = rule.settings(self._decision)
+        columns = {name: np.full(len(codes), float(value)) for name, value in settings.items()}
         columns["status"] = codes
         for name in self._decision.times:
             columns[name] = times * cell.budgets(name) / cell.column(self._steps_setting)
-        if any((stored.column(name) != value).any() for name, value in rule.changes.items()):
+        if any((stored.column(name) != value).any() for name, value in settings.items()):
             columns |= dict.fromkeys(self._decision.lost, times * np.nan)
-        record = cell.record.model_copy(update={"settings": cell.record.settings | rule.changes})
+        record = cell.record.model_copy(update={"settings": cell.record.settings | settings})
         controls = {name: self.under(control, rule) for name, control in cell.controls.items()}
         recomputed = {name: control for name, control in controls.items() if control}
         if len(recomputed) < len(controls):
@@ -84,7 +90,7 @@ class RecomputedConvergence:
 def _scan(
     results: Results, decision: Decision, steps_setting: str, rules: Sequence[ConvergenceRule]
 ) -> dict[ConvergenceRule, _Outcomes]:
-    """The outcomes under each rule, which are unknown for a run whose trace lacks a step."""
+    """Return the outcomes under each rule, which are unknown for a run whose trace lacks a step."""
     budgets, statuses = results.column(steps_setting), results.column("status")
     outcomes = {
         rule: (np.full(len(budgets), _UNKNOWN, np.int8), np.zeros(len(budgets), np.int32))
@@ -100,7 +106,8 @@ def _scan(
         if not complete.any():
             continue
         for rule, (codes, times) in outcomes.items():
-            settings = {name: results.column(name)[piece.runs] for name in ("threshold", "hold")}
+            names = {"threshold": decision.threshold, "hold": decision.hold}
+            settings = {key: results.column(name)[piece.runs] for key, name in names.items()}
             settings |= {name: np.full(len(lengths), value) for name, value in rule.changes.items()}
             if decision.rule == "first":
                 new_codes, new_times = _first_stretch(piece, **settings)
@@ -112,7 +119,7 @@ def _scan(
 
 
 def _first_stretch(piece: Chunk, threshold: np.ndarray, hold: np.ndarray) -> _Outcomes:
-    """The first `hold` steps on one side of the threshold decide: 1 is the truth, -1 is not."""
+    """Decide each run by its first `hold` steps on one side of the threshold, true or false."""
     _, belief, evidence = piece.columns
     level = threshold.repeat(piece.lengths)
     side = (belief >= level).view(np.int8) - (1 - belief >= level).view(np.int8)
@@ -135,7 +142,7 @@ def _first_stretch(piece: Chunk, threshold: np.ndarray, hold: np.ndarray) -> _Ou
 def _last_stretch(
     piece: Chunk, stored_status: np.ndarray, threshold: np.ndarray, hold: np.ndarray
 ) -> _Outcomes:
-    """A run converges if it ends with `hold` steps without a mistake."""
+    """Decide each run by its end: it has converged if its last `hold` steps have no mistake."""
     steps, mistakes, certainty = piece.columns
     last_mistake = np.maximum.reduceat(steps * (mistakes > 0), piece.starts)
     ends = piece.starts + piece.lengths - 1

@@ -18,19 +18,19 @@ _POINTS = np.union1d(np.arange(128), 128 * 1.025 ** np.arange(700)).astype(int)
 
 
 def runs_drawn(cells: int) -> int:
-    """How many runs of each cell are read, when so many cells are drawn."""
+    """Return how many runs of each cell are read for a figure of this many cells."""
     return _MAX_RUNS // cells
 
 
 def has_samples(cells: Sequence[CellResults], curve: Curve) -> bool:
-    """Whether a curve runs over episodes of known length, and so can be drawn against samples."""
+    """Tell whether a curve runs over episodes of known length, and so has an axis of samples."""
     return curve.x == _EPISODE and all(
         _LENGTH in cell.results.manifest.tables["runs"] for cell in cells
     )
 
 
 def lengths_differ(cells: Sequence[CellResults]) -> bool:
-    """Whether the cells' episodes differ in length, so that only samples compare them fairly."""
+    """Tell whether the cells' episodes differ in length, so that only samples compare fairly."""
     lengths = set()
     for cell in cells:
         tuned = [winner[_LENGTH] for winner in cell.winners if _LENGTH in winner]
@@ -41,7 +41,7 @@ def lengths_differ(cells: Sequence[CellResults]) -> bool:
 def quartiles(
     cells: Sequence[CellResults], curve: Curve, in_samples: bool = False
 ) -> list[pd.DataFrame]:
-    """For each cell, columns 0.25, 0.5 and 0.75, indexed by the x that half of its runs reach.
+    """Return each cell's columns 0.25, 0.5 and 0.75, indexed by the x that half its runs reach.
 
     Failed runs are left out, and a cell in which most are has no curve.
     With `in_samples`, each run's episodes are multiplied by its own episode's length.
@@ -79,7 +79,7 @@ def _episode_lengths(results: Results) -> np.ndarray:
 
 
 def _bands(runs: np.ndarray, x: np.ndarray, y: np.ndarray) -> pd.DataFrame:
-    """Between two of its own points, a run keeps its last value."""
+    """Compute quartiles on a common grid. Between its own points, a run keeps its last value."""
     if not len(x):
         return pd.DataFrame(columns=_LEVELS, dtype=float)
     grid, grid_index = np.unique(x, return_inverse=True)

@@ -1,98 +1,18 @@
-"""Which cells make a line or a panel, and how each line looks.
+"""What tells cells apart, and which of them are rivals.
 
 A key is `study`, `arm` or a swept setting: whatever tells one cell from another.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 from metatransfer.analysis.cells.cells import CellResults, format_setting
 from metatransfer.analysis.cells.labels import words
-from metatransfer.analysis.cells.yardstick import is_yardstick
-from metatransfer.analysis.figures.style import COLOURS, GREY, ramp
-from metatransfer.schema import Value
+from metatransfer.analysis.cells.series import plot_axis, position, swept_settings
+from metatransfer.schema import Measure, Value
 
-STUDY, ARM, METHOD, POLICY = "study", "arm", "method", "policy"
-MAX_FACETS, MAX_LINES = 6, 12
-_RIVALS = (ARM, METHOD, POLICY, STUDY)
-"""The keys whose values compete, so that they share a panel. The first that varies has colours."""
-_COLOURS = (*COLOURS, "#882255", "#999933", "#332288", "#44AA99", "#AA4499")
-"""Okabe and Ito's colours, and then some of Tol's."""
-_MARKERS = "osDvP*X<h>pd"
-_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2, 2)), (0, (5, 1, 1, 1, 1, 1)))
-_FILLS = ("full", "none", "left", "right", "top", "bottom")
-
-
-@dataclass(frozen=True)
-class Line:
-    """Cells that are drawn alike. Marker and dashes tell lines apart where colour is lost."""
-
-    label: str
-    cells: Sequence[CellResults]
-    colour: Any
-    marker: str
-    fill: str
-    dashes: Any
-
-    @property
-    def markers(self) -> dict[str, Any]:
-        """The arguments of `Axes.plot` that draw its marker."""
-        size = 6.5 if self.marker == "*" else 4.2
-        shape = {"marker": self.marker, "fillstyle": self.fill, "markersize": size}
-        return {"color": self.colour, "markeredgewidth": 0.8, **shape}
-
-
-class Palette:
-    """The looks of a study's lines. A value has one colour, whichever of its cells are drawn."""
-
-    def __init__(self, cells: Sequence[CellResults]) -> None:
-        self._cells = cells
-        self._rivals = [key for key in _RIVALS if key in varying(cells)]
-
-    def overlaid(self, cells: Sequence[CellResults], axis: str | None = None) -> list[str]:
-        """The keys whose values share a panel: the rivals, or else the first other key."""
-        keys = varying(cells, without=[axis])
-        return [key for key in _RIVALS if key in keys] or keys[:1]
-
-    def lines(
-        self, cells: Sequence[CellResults], keys: Sequence[str], by: str | None = None
-    ) -> list[Line]:
-        """A line for each combination of `keys`. `by` has the colours.
-
-        By default that is the arm, or the method where one arm has several.
-        """
-        by = by or next(iter([*filter(keys.__contains__, self._rivals), *self._rivals, *keys]), ARM)
-        values = list(dict.fromkeys(value_of(cell, by) for cell in self._cells))
-        colours = self._colours(by, values)
-        other_keys = [key for key in keys if key != by]
-        variants = list(dict.fromkeys(own_label(cell, other_keys) for cell in cells))
-        groups: dict[tuple[Value, str], list[CellResults]] = {}
-        for cell in cells:
-            groups.setdefault((value_of(cell, by), own_label(cell, keys)), []).append(cell)
-        has_variants = len(groups) > len({value_of(cell, by) for cell in cells})
-        lines = []
-        for (value, label), members in groups.items():
-            index = values.index(value)
-            variant = variants.index(own_label(members[0], other_keys))
-            dashes = _DASHES[(variant if has_variants else index) % len(_DASHES)]
-            fill = _FILLS[variant % len(_FILLS)] if has_variants else "full"
-            marker = _MARKERS[index % len(_MARKERS)]
-            lines.append(Line(label, members, colours[index], marker, fill, dashes))
-        return lines
-
-    def colour(self, cell: CellResults) -> Any:
-        return self.lines([cell], [])[0].colour
-
-    def _colours(self, key: str, values: Sequence[Value]) -> list[Any]:
-        if len(values) > 3 and all(type(value) in (int, float) for value in values):
-            colours = dict(zip(sorted(values), ramp(len(values)), strict=True))  # type: ignore[type-var]
-            return [colours[value] for value in values]
-        measured = {value_of(cell, key) for cell in self._cells if not is_yardstick(cell)}
-        return [
-            _COLOURS[index % len(_COLOURS)] if value in measured or not measured else GREY
-            for index, value in enumerate(values)
-        ]
+STUDY, ARM = "study", "arm"
 
 
 def value_of(cell: CellResults, key: str) -> Value:
@@ -102,10 +22,11 @@ def value_of(cell: CellResults, key: str) -> Value:
 
 
 def keys_of(cells: Sequence[CellResults]) -> list[str]:
-    return list(dict.fromkeys([STUDY, ARM, *(key for cell in cells for key in cell.record.swept)]))
+    return list(dict.fromkeys([STUDY, ARM, *swept_settings(cells)]))
 
 
-def varying(cells: Sequence[CellResults], without: Collection[str | None] = ()) -> list[str]:
+def varying_keys(cells: Sequence[CellResults], without: Collection[str | None] = ()) -> list[str]:
+    """Return the keys in which some cells differ, leaving out any in `without`."""
     return [
         key
         for key in keys_of(cells)
@@ -113,9 +34,21 @@ def varying(cells: Sequence[CellResults], without: Collection[str | None] = ()) 
     ]
 
 
+def rival_keys(cells: Sequence[CellResults], without: str | None = None) -> list[str]:
+    """Return the varying keys whose values compete: the arm, the tasks' rivals and the study."""
+    names = dict.fromkeys(name for cell in cells for name in cell.task.rivals)
+    keys = varying_keys(cells, [without])
+    return [key for key in (ARM, *names, STUDY) if key in keys]
+
+
+def overlaid_keys(cells: Sequence[CellResults], axis: str | None = None) -> list[str]:
+    """Return the keys whose values are set side by side: the rivals, or else the first other."""
+    return rival_keys(cells, axis) or varying_keys(cells, [axis])[:1]
+
+
 def label_of(cell: CellResults, keys: Sequence[str]) -> str:
-    """A cell's values of some keys, in words. A setting that it does not have is left out."""
-    named = [key for key in (STUDY, ARM, METHOD, POLICY) if isinstance(value_of(cell, key), str)]
+    """Write a cell's values of some keys in words, leaving out a setting that it does not have."""
+    named = [key for key in (STUDY, ARM, *cell.task.rivals) if isinstance(value_of(cell, key), str)]
     names = [str(value_of(cell, key)) for key in named if key in keys]
     settings = [
         f"{words(key)} = {format_setting(cell.record.settings[key])}"
@@ -127,7 +60,7 @@ def label_of(cell: CellResults, keys: Sequence[str]) -> str:
 
 
 def own_label(cell: CellResults, keys: Sequence[str]) -> str:
-    """Leaves out the settings that the cell's arm fixes, since the arm's name stands for them."""
+    """Write a cell's label without the settings that its arm fixes. Its name stands for them."""
     return label_of(cell, [key for key in keys if key in (STUDY, ARM, *cell.record.swept)])
 
 
@@ -136,55 +69,52 @@ def cell_name(cell: CellResults) -> str:
 
 
 def split(cells: Sequence[CellResults], keys: Sequence[str]) -> dict[str, list[CellResults]]:
-    """The cells that have each combination of some keys, by its label."""
+    """Group cells by their values of some keys, under the label of each combination."""
     groups: dict[str, list[CellResults]] = {}
     for cell in cells:
         groups.setdefault(label_of(cell, keys), []).append(cell)
     return groups
 
 
-def within(lines: Sequence[Line], cells: Sequence[CellResults]) -> list[Line]:
-    """The parts of some lines that belong to one panel."""
-    ids = set(map(id, cells))
-    parts = ([cell for cell in line.cells if id(cell) in ids] for line in lines)
-    return [replace(line, cells=part) for line, part in zip(lines, parts, strict=True) if part]
-
-
 @dataclass(frozen=True)
-class Layout:
-    """The lines of each panel of a figure, by its title.
+class Contests:
+    """Finds the rivals in each setting of the other keys. A yardstick does not compete."""
 
-    Attributes:
-        omitted: Sentences on what had no room.
-    """
+    cells: Sequence[CellResults]
+    measure: Measure
 
-    panels: dict[str, list[Line]]
-    omitted: str
+    @cached_property
+    def by_setting(self) -> dict[str, list[CellResults]]:
+        """Return the rivals by the label of their setting, in the order of any axis."""
+        racing = [cell for cell in self.cells if cell.finished and not cell.is_yardstick]
+        if axis := self.axis:
+            racing.sort(key=lambda cell: position(cell, axis))
+        groups = split(racing, self.factors)
+        return {label: rivals for label, rivals in groups.items() if len(rivals) > 1}
 
-    @property
-    def cells(self) -> list[CellResults]:
-        return [cell for lines in self.panels.values() for line in lines for cell in line.cells]
+    @cached_property
+    def factors(self) -> list[str]:
+        """Return the keys that tell the settings apart."""
+        overlaid = overlaid_keys(self.cells, plot_axis(self.cells))
+        racing = [cell for cell in self.cells if not cell.is_yardstick]
+        return varying_keys(racing, without=overlaid)
 
+    @cached_property
+    def axis(self) -> str | None:
+        """Return the swept number, if nothing else tells the settings apart."""
+        axis = plot_axis(self.cells)
+        return axis if self.factors == [axis] else None
 
-def lay_out(cells: Sequence[CellResults], palette: Palette, axis: str | None = None) -> Layout:
-    """Rivals share a panel, and each combination of the other keys but `axis` has its own."""
-    overlaid = palette.overlaid(cells, axis)
-    lines = palette.lines(cells, overlaid)
-    facets = split(cells, varying(cells, without=[axis, *overlaid]))
-    titles = _spread(list(facets), MAX_FACETS)
-    drawn_lines = lines[:MAX_LINES]
-    panels = {title: within(drawn_lines, facets[title]) for title in titles}
-    omitted = only(len(titles), len(facets), "panels") + only(MAX_LINES, len(lines), "lines")
-    return Layout({title: found for title, found in panels.items() if found}, omitted)
+    @cached_property
+    def keys(self) -> list[str]:
+        """Return the keys that tell rivals apart."""
+        keys = {key for rivals in self.by_setting.values() for key in varying_keys(rivals)}
+        return [key for key in keys_of(self.cells) if key in keys] or [ARM]
 
+    @cached_property
+    def names(self) -> list[str]:
+        rivals = (cell for cells in self.by_setting.values() for cell in cells)
+        return list(dict.fromkeys(map(self.name, rivals)))
 
-def _spread(titles: Sequence[str], count: int) -> Sequence[str]:
-    """So many of the titles, evenly from the first to the last."""
-    if len(titles) <= count:
-        return titles
-    return [titles[round(step * (len(titles) - 1) / (count - 1))] for step in range(count)]
-
-
-def only(shown: int, total: int, things: str) -> str:
-    """A caption's sentence on what had no room."""
-    return f" Only {shown:,} of {total:,} {things} are drawn." if total > shown else ""
+    def name(self, cell: CellResults) -> str:
+        return own_label(cell, self.keys)

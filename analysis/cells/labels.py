@@ -1,9 +1,8 @@
-"""The words that stand for settings, measures and cells in figures and on pages."""
+"""The words that stand for settings and measures in figures, tables and sentences."""
 
 import re
 import textwrap
 
-from metatransfer.analysis.tables.table import capitalised
 from metatransfer.schema import Measure
 
 _SPELLINGS = {
@@ -23,12 +22,21 @@ _SETTING_UNITS = {
 
 
 def words(name: str) -> str:
-    """A setting's or column's name as prose: `mean_shd` becomes "mean SHD"."""
+    """Write a setting's or a column's name as prose: `mean_shd` becomes "mean SHD"."""
     return " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
 
 
+def capitalise(text: str) -> str:
+    """Make the first letter a capital. Unlike `str.capitalize`, this keeps later capitals."""
+    return text[:1].upper() + text[1:]
+
+
+def sentence(clause: str) -> str:
+    return f"{capitalise(clause)}."
+
+
 def heading(name: str) -> str:
-    return capitalised(words(name))
+    return capitalise(words(name))
 
 
 def setting_label(name: str) -> str:
@@ -37,7 +45,7 @@ def setting_label(name: str) -> str:
 
 
 def measure_label(measure: Measure) -> str:
-    """A measure's name with its unit, which is not repeated: "transfer samples to converge"."""
+    """Write a measure's name with its unit once, as in "transfer samples to converge"."""
     name, unit = words(measure.name), measure.unit
     if not unit or unit in name:
         return name
@@ -48,7 +56,7 @@ def measure_label(measure: Measure) -> str:
 
 
 def short(text: str, width: int = 42) -> str:
-    """A label that fits a panel. The leading mark keeps a legend from hiding `_name`."""
+    """Wrap a label to fit a panel. An invisible first mark keeps a legend from hiding `_name`."""
     lines = textwrap.fill(text.replace(" = ", "\xa0=\xa0"), width, max_lines=3, placeholder="…")
     lines = lines.replace("\xa0", " ")
     return "\N{ZERO WIDTH SPACE}" + lines if lines.startswith("_") else lines

@@ -8,20 +8,19 @@ import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.labels import measure_label, setting_label
-from metatransfer.analysis.laws.fitting.screening import MAX_LOST
+from metatransfer.analysis.results.manifest import Range
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.estimates import Estimate, Percent, Undetermined, share
-from metatransfer.analysis.stats.log_moments import means, of_means
 from metatransfer.schema import Measure
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """An estimate for each cell.
+    """Gives an estimate for any cell, and the words that go with it.
 
     Attributes:
-        label: For the axis.
-        statistic: What the estimate is, for its text on hover.
+        label: The text on the axis.
+        statistic: What the estimate is, as a point says it on hover.
         measure: The column of `runs` that it summarises, if it is one.
     """
 
@@ -38,18 +37,18 @@ class Quantity:
 
     @property
     def names(self) -> list[str]:
-        """The name of its measure, if it has one."""
+        """Return the name of its measure, if it has one, as the arguments of a caveat."""
         return [self.measure.name] if self.measure else []
 
     def beyond_budget(self, cell: CellResults) -> float | None:
-        """The budget, where over half of a cell's runs outlast it, and so the median does."""
+        """Return the budget if over half of a cell's runs outlast it, so that the median does."""
         if not (self.measure and self.measure.budget and cell.finished):
             return None
         times = cell.times(self.measure.name)
         return float(times.limits[times.censored].min()) if times.censored.mean() > 0.5 else None
 
     def extent(self, cell: CellResults, estimate: Estimate) -> tuple[float, float]:
-        """The ends of an interval. One that the data do not bound is put at the furthest run."""
+        """Return an interval's ends. One that the data do not bound is put at the furthest run."""
         reach = [estimate.value]
         if self.measure and not (math.isfinite(estimate.low) and math.isfinite(estimate.high)):
             values = cell.ranked(self.measure.name)
@@ -61,7 +60,7 @@ class Quantity:
 
 
 def median_of(measure: Measure) -> Quantity:
-    """A measure's median over the runs, or its share if it is true or false."""
+    """Return the quantity that is a measure's median, or its share if it is true or false."""
 
     def estimate(cell: CellResults) -> Estimate | None:
         found = cell.estimate(measure.name)
@@ -74,22 +73,8 @@ def median_of(measure: Measure) -> Quantity:
     return Quantity(label, measure.statistic, estimate, measure, is_share)
 
 
-def mean_of(measure: Measure) -> Quantity:
-    """What a law passes through, unless the measure is a time."""
-
-    def estimate(cell: CellResults) -> Estimate | None:
-        values = cell.ranked(measure.name)
-        if not np.isfinite(values).any() or cell.lost(measure.name).mean() > MAX_LOST:
-            return None
-        if moments := of_means(values, cell.units):
-            return moments.design.exp_estimate((moments.sums / moments.counts)[:, 0])
-        return cell.units.design.estimate(means(values, cell.units))
-
-    return Quantity(f"mean {measure_label(measure)}", "mean", estimate, measure)
-
-
 def share_of(outcome: str) -> Quantity:
-    """The share of the runs that ended so."""
+    """Return the quantity that is the share of the runs with one outcome."""
 
     def estimate(cell: CellResults) -> Estimate | None:
         return Percent.of(share(cell.column("status") == OUTCOMES.index(outcome)))
@@ -98,6 +83,8 @@ def share_of(outcome: str) -> Quantity:
 
 
 def false_decisions(control: str) -> Quantity:
+    """Return the quantity that is the share of false decisions under a control."""
+
     def estimate(cell: CellResults) -> Estimate | None:
         return Percent.of(cell.false_decisions.get(control))
 
@@ -105,12 +92,17 @@ def false_decisions(control: str) -> Quantity:
     return Quantity("false decisions", statistic, estimate, is_share=True, is_of_controls=True)
 
 
+def false_share_column(control: str) -> str:
+    """Return the name that `summary` and `plot` give to a control's false decisions."""
+    return f"false_share_{control.replace(' ', '_')}"
+
+
 def controls_of(cells: Sequence[CellResults]) -> list[str]:
     return list(dict.fromkeys(name for cell in cells for name in cell.false_decisions))
 
 
 def optimum_of(setting: str) -> Quantity:
-    """The geometric mean of the searches' winners, from the least of them to the greatest."""
+    """Return the quantity that is the geometric mean of the searches' winners, with their range."""
 
     def estimate(cell: CellResults) -> Estimate | None:
         if not (cell.winners and setting in cell.winners[0]):
@@ -120,3 +112,13 @@ def optimum_of(setting: str) -> Quantity:
         return Estimate(float(centre), float(optima.min()), float(optima.max()))
 
     return Quantity(f"best {setting_label(setting)}", "winners", estimate)
+
+
+def summary_quantities(cells: Sequence[CellResults]) -> dict[str, Quantity]:
+    """Return the shares and the winning settings of `summary`, by the names of their columns."""
+    ranges = [n for cell in cells for n, span in cell.space.items() if isinstance(span, Range)]
+    return {
+        **{f"{outcome}_share": share_of(outcome) for outcome in OUTCOMES},
+        **{false_share_column(name): false_decisions(name) for name in controls_of(cells)},
+        **{f"best_{name}": optimum_of(name) for name in ranges},
+    }

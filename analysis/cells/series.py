@@ -1,7 +1,7 @@
 """Which cells make a law, or a line in a figure: those that differ in its axes alone."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,12 +15,12 @@ _MAX_AXES = 3
 
 @dataclass(frozen=True)
 class Series:
-    """Cells that differ in some swept settings alone, sorted by those.
+    """Holds cells that differ in some swept settings alone, sorted by those settings.
 
     Attributes:
-        axes: Empty, or the law's axis followed by any that is fitted together with it.
+        axes: The law's axis, if there is one, followed by any that is fitted together with it.
         group: The study, the arm and the other swept settings.
-        cells: Empty if the runs come from a table.
+        cells: The cells, of which there are none if the runs come from a table.
     """
 
     axes: tuple[str, ...]
@@ -47,46 +47,37 @@ def axis_positions(cells: Sequence[CellResults], axis: str) -> Floats:
 
 
 def log_points(cells: Sequence[CellResults], axes: Sequence[str]) -> Floats:
-    """The logarithms of the cells' sizes [cells, axes]."""
+    """Return the logarithms of the cells' sizes [cells, axes]."""
     return np.log(np.column_stack([axis_positions(cells, axis) for axis in axes]))
 
 
 def all_series(cells: Sequence[CellResults]) -> Iterator[Series]:
-    """Each swept setting that takes several positive numbers: alone, then with every other."""
-    axes = [name for name in _swept(cells) if any(law_series(cells, (name,)))][:_MAX_AXES]
+    """Yield the series along each swept setting that is a size, and then along each two."""
+    axes = [name for name in swept_settings(cells) if any(law_series(cells, (name,)))][:_MAX_AXES]
     for count in (1, 2):
         for chosen in itertools.permutations(axes, count):
             yield from law_series(cells, chosen)
 
 
 def law_series(cells: Sequence[CellResults], axes: tuple[str, ...]) -> Iterator[Series]:
-    """The series that a law can be fitted to: each axis takes several positive numbers."""
+    """Yield the series that a law can be fitted to: each axis takes several positive numbers."""
     sized = [cell for cell in cells if all(_is_size(cell, axis) for axis in axes)]
-    for series in _partition(sized, axes):
+    for series in partition(sized, axes):
         if all(len(set(axis_positions(series.cells, axis))) > 1 for axis in axes):
             yield series
 
 
 def plot_axis(cells: Sequence[CellResults]) -> str | None:
-    """The setting to plot against: the first swept number that every cell has, and that varies."""
-    for name in _swept(cells):
+    """Return the setting to plot against: the first swept number that all cells have and vary."""
+    for name in swept_settings(cells):
         values = {cell.record.settings.get(name) for cell in cells}
         if len(values) > 1 and all(type(value) in (int, float) for value in values):
             return name
     return None
 
 
-def plot_series(cells: Sequence[CellResults], axis: str | None) -> dict[str, list[CellResults]]:
-    """The cells of each line of a figure along `axis`, by label. With no axis, those of an arm."""
-    if axis is not None:
-        return {series.label: list(series.cells) for series in _partition(cells, (axis,))}
-    arms: dict[str, list[CellResults]] = {}
-    for cell in cells:
-        arms.setdefault(", ".join(filter(None, [cell.study, cell.record.arm])), []).append(cell)
-    return arms if len(arms) < len(cells) else {"": list(cells)}
-
-
-def _partition(cells: Sequence[CellResults], axes: tuple[str, ...]) -> Iterator[Series]:
+def partition(cells: Sequence[CellResults], axes: tuple[str, ...]) -> Iterator[Series]:
+    """Divide cells into the series that run along some axes."""
     groups: dict[tuple[tuple[str, Value], ...], list[CellResults]] = {}
     for cell in cells:
         record = cell.record
@@ -98,8 +89,8 @@ def _partition(cells: Sequence[CellResults], axes: tuple[str, ...]) -> Iterator[
         yield Series(axes, dict(group), members)
 
 
-def _swept(cells: Sequence[CellResults]) -> Iterable[str]:
-    return dict.fromkeys(name for cell in cells for name in cell.record.swept)
+def swept_settings(cells: Sequence[CellResults]) -> list[str]:
+    return list(dict.fromkeys(name for cell in cells for name in cell.record.swept))
 
 
 def _is_size(cell: CellResults, axis: str) -> bool:

@@ -1,1 +1,1 @@
-"""The figures of a report, one kind to a module."""
+"""What all figures share: their style, layout and marks. The kinds of figure are in `kinds`."""

@@ -21,7 +21,7 @@ _COMMON = {
 
 @cache
 def families() -> list[str]:
-    """The font families of all text, in the order in which a character is looked up.
+    """Return the font families of all text, in the order in which a character is looked up.
 
     Embedding DejaVu Sans takes a quarter of a second for each PDF file. So its common characters
     are copied into a small font, which is kept in Matplotlib's cache.
@@ -58,7 +58,7 @@ def _path_of(family: str) -> str:
 
 
 def fit_fonts(figure: Figure) -> set[str]:
-    """Give each text a font for all of its characters. Returns those that no installed font has.
+    """Give each text a font for all of its characters, and return those that no font has.
 
     These are written as their code points, which unlike empty boxes tell two names apart.
     """
@@ -78,7 +78,7 @@ def fit_fonts(figure: Figure) -> set[str]:
 
 
 def _respell_ticks(axis: Axis, spellings: dict[int, str]) -> None:
-    """An axis writes its labels anew for each drawing, so they are changed at their source."""
+    """Respell an axis's labels in its formatter, since it writes them anew for each drawing."""
     formatter = axis.get_major_formatter()
     if isinstance(formatter, FuncFormatter):
         axis.set_major_formatter(lambda value, _: formatter(value).translate(spellings))
@@ -119,7 +119,7 @@ def _has(path: str, mark: str) -> bool:
 
 @cache
 def _installed() -> list[str]:
-    """Font files, with plain sans-serif ones first. Matplotlib's own list may be out of date."""
+    """List the font files, plain sans-serif ones first. Matplotlib's own list may be stale."""
 
     def rank(path: str) -> tuple[bool, bool, str]:
         name = Path(path).name.casefold()

@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 
 
 class Tip(NamedTuple):
-    """A text for one point, in the coordinates of its artist."""
+    """Holds the text of one point, in the coordinates of its artist."""
 
     x: float
     y: float
@@ -16,7 +16,7 @@ class Tip(NamedTuple):
 
 
 class Description(NamedTuple):
-    """`series` is the label in the legend that switches the artist on and off, if one does."""
+    """Holds an artist's tips, and the label in the legend that switches it on and off."""
 
     series: str
     tips: Sequence[Tip]

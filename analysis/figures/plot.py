@@ -12,24 +12,37 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
 from metatransfer.analysis.cells.cells import cells_of
-from metatransfer.analysis.cells.filters import column_name, select, setting_names, unknown
-from metatransfer.analysis.cells.groups import Palette
-from metatransfer.analysis.figures.files import format_of, is_our_pdf, paper_size, write_figure
+from metatransfer.analysis.cells.quantities import summary_quantities
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
-from metatransfer.analysis.figures.outputs import check_output
-from metatransfer.analysis.figures.request import Request
+from metatransfer.analysis.figures.kinds.registry import KINDS
+from metatransfer.analysis.figures.layout import Palette
+from metatransfer.analysis.figures.request import (
+    Request,
+    column_name,
+    select,
+    setting_names,
+    unknown_name,
+)
 from metatransfer.analysis.figures.style import (
+    CREATOR,
+    METADATA,
+    ONE_COLUMN,
+    TWO_COLUMNS,
     StyledFigure,
+    encode_figure,
     legend_columns,
     legend_entries,
     style,
 )
 from metatransfer.analysis.results.folder import Folder, Location
+from metatransfer.analysis.results.outputs import check_output, write_output
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 
 _LEGEND_ROW, _DOT_ROW = 0.15, 0.085
-"""Heights, in inches."""
+"""The heights of a row of a legend and of a dot plot, in inches."""
+_SIZES = {1: (ONE_COLUMN, 2.3), 2: (TWO_COLUMNS, 2.9)}
+_PRINT_DPI = 300
 
 
 def plot(
@@ -56,9 +69,14 @@ def plot(
         ax: Matplotlib axes to draw into, which keep their own style.
         columns: The width of a new figure: 1 (3.25 inches) or 2 (6.75). Its text is 8 points.
         out: A `.pdf`, `.svg` or `.png` file to write too.
+
+    Example:
+        >>> ax = metatransfer.plot("results/demo", "samples_to_converge", out="samples.pdf")
+        >>> ax.get_xlabel()
+        'categories'
     """
     request = request_of(folder, y, x, by, where)
-    size = paper_size(columns)
+    size = _paper_size(columns)
     if out is not None:
         _check_path(request, Path(out))
     if ax is None:
@@ -72,7 +90,7 @@ def plot(
             raise
     else:
         with mpl.rc_context({"text.parse_math": False}):
-            request.draw(ax)
+            _draw(request, ax)
             if entries := legend_entries([ax]):
                 ax.legend(entries.values(), entries)
     if note := _finish(ax, out):
@@ -87,13 +105,14 @@ def request_of(
     by: str | None,
     where: Mapping[str, object] | None,
 ) -> Request:
+    """Read a folder, and check the names and the choice of cells that `plot` was given."""
     every_cell = cells_of(Results(Folder(folder)))
     cells = select(every_cell, where or {})
     if not cells:
         raise InputError("`where` chooses no cell.")
     x, by = (column_name(name) if name else None for name in (x, by))
     if by and by not in setting_names(every_cell):
-        raise unknown("setting", by, setting_names(every_cell))
+        raise unknown_name("setting", by, setting_names(every_cell))
     y = column_name(y) if y else cells[0].task.headline.name
     return Request(cells, y, x, by, Palette(every_cell))
 
@@ -101,14 +120,14 @@ def request_of(
 def write_plot(request: Request, columns: int, path: Path) -> str | None:
     """Write a figure without opening a window. Returns a note if a font is missing."""
     _check_path(request, path)
-    return _finish(_draw_new(request, StyledFigure(paper_size(columns))), path)
+    return _finish(_draw_new(request, StyledFigure(_paper_size(columns))), path)
 
 
 def default_path(request: Request) -> Path:
     """Name the file after what it shows, unless that would replace one that is not ours."""
     path = Path(f"{request.y}.pdf")
     with suppress(OSError):
-        if not is_our_pdf(path.read_bytes()):
+        if f"/Creator ({CREATOR})".encode() not in path.read_bytes():
             raise InputError(
                 f"{path} exists already, and is not our figure. Name a file with --out."
             )
@@ -116,8 +135,16 @@ def default_path(request: Request) -> Path:
 
 
 def _check_path(request: Request, path: Path) -> None:
-    format_of(path)
+    _format_of(path)
     check_output(path, request.cells[0].results)
+
+
+def _draw(request: Request, panel: Axes) -> None:
+    if not any(kind.plot(request, panel) for kind in KINDS):
+        curves = [curve.y for cell in request.cells for curve in cell.task.curves]
+        measures = [name for cell in request.cells for name in cell.numeric_measures]
+        choices = [*curves, *summary_quantities(request.cells), *measures]
+        raise unknown_name("measure or curve", request.y, choices)
 
 
 def _draw_new(request: Request, figure: Figure) -> Axes:
@@ -125,7 +152,7 @@ def _draw_new(request: Request, figure: Figure) -> Axes:
     with style():
         figure.set_layout_engine("constrained")
         panel = figure.add_subplot()
-        request.draw(panel)
+        _draw(request, panel)
         height = figure.get_figheight()
         if panel.yaxis_inverted():
             height = 0.6 + _DOT_ROW * max(10, *panel.get_ylim())
@@ -146,5 +173,19 @@ def _finish(panel: Axes, out: str | Path | None) -> str | None:
     missing = fit_fonts(figure)
     if out is not None:
         with style():
-            write_figure(figure, Path(out))
+            write_output(Path(out), encode_figure(figure, _format_of(Path(out)), _PRINT_DPI))
     return missing_note(missing) if missing else None
+
+
+def _paper_size(columns: int) -> tuple[float, float]:
+    """Return a figure's width and height in inches."""
+    if columns not in _SIZES:
+        raise InputError(f"A figure is 1 or 2 columns wide, not {columns!r:.20}.")
+    return _SIZES[columns]
+
+
+def _format_of(path: Path) -> str:
+    suffix = path.suffix.casefold().removeprefix(".")
+    if suffix not in METADATA:
+        raise InputError(f"The name {path.name} must end in .pdf, .svg or .png.")
+    return suffix

@@ -14,15 +14,11 @@ from matplotlib.transforms import ScaledTranslation, Transform
 
 from metatransfer.analysis.cells.caveats import failures, with_caveat
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.groups import Line, cell_name, keys_of, own_label, varying
+from metatransfer.analysis.cells.groups import cell_name, keys_of, own_label, varying_keys
 from metatransfer.analysis.cells.labels import short
-from metatransfer.analysis.cells.quantities import (
-    Quantity,
-    controls_of,
-    false_decisions,
-    share_of,
-)
+from metatransfer.analysis.cells.quantities import Quantity, controls_of, false_decisions, share_of
 from metatransfer.analysis.figures.hover import Tip, describe
+from metatransfer.analysis.figures.layout import Line
 from metatransfer.analysis.figures.style import GREY, letters_along
 from metatransfer.analysis.figures.ticks import log_scale, spans_orders
 from metatransfer.analysis.stats.estimates import Estimate, format_number
@@ -39,7 +35,7 @@ class Pen:
 
     Attributes:
         positions: Where each cell stands: on the x axis, or on the y axis if `in_rows`.
-        nudge: Points by which marks are moved to the right, so that they do not hide others'.
+        nudge: How many points its marks move to the right, so that they do not hide others.
     """
 
     panel: Axes
@@ -49,9 +45,9 @@ class Pen:
     nudge: float = 0
 
     def draw(self, quantity: Quantity, in_legend: bool = True) -> None:
-        """Estimates, failed runs, the cells whose median lies beyond the budget, and the floors."""
+        """Draw estimates, failed runs, the medians that lie beyond the budget, and the floors."""
         label = short(self.line.label) if in_legend else ""
-        self.estimates(quantity, label=label, **self.line.markers)
+        self._draw_estimates(quantity, label=label, **self.line.markers)
         self._mark_failures(quantity)
         if quantity.is_of_controls:
             self._count_control_failures()
@@ -66,10 +62,12 @@ class Pen:
             for floor in cell.floors_of(quantity.measure):
                 floors.append(_point(position, floor, cell, f"floor {format_number(floor)}"))
         arrow, dash = (">", "|") if self.in_rows else ("^", "_")
-        self._keyed(beyond, "beyond the budget", marker=arrow, markersize=6, fillstyle="none")
-        self._keyed(floors, "floor", marker=dash, markersize=7, markeredgewidth=1.1)
+        self._plot_with_key(
+            beyond, "beyond the budget", marker=arrow, markersize=6, fillstyle="none"
+        )
+        self._plot_with_key(floors, "floor", marker=dash, markersize=7, markeredgewidth=1.1)
 
-    def estimates(self, quantity: Quantity, **look: Any) -> None:
+    def _draw_estimates(self, quantity: Quantity, **look: Any) -> None:
         points, bars = [], []
         for cell, position in zip(self.line.cells, self.positions, strict=True):
             if estimate := quantity.of(cell):
@@ -82,7 +80,7 @@ class Pen:
             self._plot(bars, linewidth=0.8, zorder=3)
 
     def join(self, quantity: Quantity) -> None:
-        """A dotted line through the estimates, which only guides the eye."""
+        """Draw a dotted line through the estimates, which only guides the eye."""
         points = [
             Tip(position, estimate.value, "")
             for cell, position in zip(self.line.cells, self.positions, strict=True)
@@ -91,9 +89,9 @@ class Pen:
         if len(points) > 1:
             self._plot(sorted(points), linestyle=":", linewidth=1)
 
-    def errors(self) -> None:
-        """The share of wrong decisions, and that of false ones under each control."""
-        self.estimates(share_of("wrong"), **self.line.markers)
+    def draw_errors(self) -> None:
+        """Draw the share of wrong decisions, and that of false ones under each control."""
+        self._draw_estimates(share_of("wrong"), **self.line.markers)
         for control, marker in zip(controls_of(self.line.cells), _CONTROL_MARKERS, strict=False):
             quantity = false_decisions(control)
             points = [
@@ -103,7 +101,7 @@ class Pen:
             ]
             step = 0 if self.in_rows else 5 * (1 + _CONTROL_MARKERS.index(marker))
             beside = replace(self, nudge=self.nudge + step)
-            beside._keyed(points, f"false, {control}", marker=marker, markersize=4)
+            beside._plot_with_key(points, f"false, {control}", marker=marker, markersize=4)
         self._count_control_failures()
 
     def _count_control_failures(self) -> None:
@@ -133,8 +131,8 @@ class Pen:
             self._plot(points, on_edge=True, clip_on=False, **_FAILURE_MARK)
         add_caveats(self.panel, self.line, *quantity.names, is_marked=bool(points))
 
-    def _keyed(self, points: Sequence[Tip], key: str, **look: Any) -> None:
-        """Marks in the line's colour, with a grey key for the legend."""
+    def _plot_with_key(self, points: Sequence[Tip], key: str, **look: Any) -> None:
+        """Draw marks in the line's colour, with a grey key for the legend."""
         if points:
             self._plot(points, linestyle="", zorder=3, **look)
             add_key(self.panel, key, linestyle="", **look)
@@ -153,7 +151,7 @@ class Pen:
         describe(artist, short(self.line.label), [point for point in points if point.text])
 
     def _transform(self, on_edge: bool) -> Transform:
-        """With `on_edge`, a value is a share of the panel's extent."""
+        """Return the data's transform, or `on_edge` one in which values are shares of the panel."""
         if not on_edge:
             return self.panel.transData
         return (
@@ -178,7 +176,7 @@ def add_caveats(
     A figure then carries both wherever it goes. `opening` comes before the count.
     """
     if counts := failures(line.cells, *measures):
-        different = varying(line.cells)
+        different = varying_keys(line.cells)
         name = own_label(line.cells[0], [k for k in keys_of(line.cells) if k not in different])
         text = short(" in ".join(filter(None, [opening + counts, name])), 56)
         look = _FAILURE_MARK if is_marked else {"linestyle": ""}
@@ -188,14 +186,15 @@ def add_caveats(
 
 
 def add_key(panel: Axes, label: str, **look: Any) -> None:
-    """An entry in the legend for a kind of mark that any line may have."""
+    """Add an entry to the legend for a kind of mark that any line may have."""
     if all(line.get_label() != label for line in panel.lines):
         panel.add_line(Line2D([], [], label=label, **{"color": GREY, **look}))
 
 
-def scale_values(axis: Axis, quantity: Quantity, estimates: Sequence[Estimate], log: bool) -> None:
+def scale_values(axis: Axis, quantity: Quantity, cells: Sequence[CellResults], log: bool) -> None:
     """Label the axis of a quantity, and make it logarithmic if `log` or if its values need it."""
     label_along(axis, quantity.label, letters_along(axis) + 4)
+    estimates = list(filter(None, map(quantity.of, cells)))
     values = [estimate.value for estimate in estimates]
     is_positive = all(estimate.low > 0 or estimate.low == -np.inf for estimate in estimates)
     if quantity.is_share:
@@ -211,13 +210,13 @@ def scale_values(axis: Axis, quantity: Quantity, estimates: Sequence[Estimate], 
 
 
 def label_along(axis: Axis, label: str, room: int) -> None:
-    """A label of more letters than `room` is broken near its middle."""
+    """Label an axis, breaking a label of more letters than `room` near its middle."""
     width = room if len(label) <= room else min(room, len(label) // 2 + 7)
     axis.set_label_text(short(label, max(20, width)))
 
 
 def error_bars(positions: Sequence[float], estimates: Sequence[Estimate | None]) -> np.ndarray:
-    """The position, value, low end and high end [4, estimates] of those that are not None."""
+    """Return the position, value, low end and high end [4, estimates] of each that is not None."""
     points = [
         (x, estimate.value, estimate.low, estimate.high)
         for x, estimate in zip(positions, estimates, strict=True)

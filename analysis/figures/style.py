@@ -1,7 +1,7 @@
 """The look that all figures share, and their grids of panels."""
 
+import io
 import math
-import re
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -19,18 +19,24 @@ from metatransfer.analysis.figures.fonts import families
 from metatransfer.analysis.figures.ticks import plain_log_ticks as plain_log_ticks
 
 MAX_PANELS = 12
-MAX_BARS = 40
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.75
 """The widths of a column and of the page in a two-column paper, in inches."""
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's palette, which colour-blind readers can tell apart."""
 GREY = "#666666"
+CREATOR = "metatransfer"
+METADATA: dict[str, dict[str, str | None]] = {
+    "pdf": {"CreationDate": None, "Creator": CREATOR},
+    "svg": {"Date": None},
+    "png": {},
+}
+"""The formats of files, with the metadata that keep a file the same whenever it is drawn."""
 _SINGLE_PANEL = 4.5
 _INCHES_A_LETTER = 0.064
 
 
 def style(common_font_only: bool = False) -> AbstractContextManager[Any]:
-    """Draw and save figures inside this. It also keeps a `$` in a user's name from being maths.
+    """Return the context in which figures are drawn and saved. It keeps `$` from being maths.
 
     `common_font_only` is quicker, for figures whose texts all go through `fit_fonts`.
     """
@@ -67,15 +73,22 @@ def style(common_font_only: bool = False) -> AbstractContextManager[Any]:
 
 
 class StyledFigure(Figure):
-    """A figure that keeps its fonts and its width, wherever it is saved from."""
+    """Keeps its fonts and its width, wherever it is saved from."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
         with style():
             super().savefig(*arguments, **options)
 
 
+def encode_figure(figure: Figure, file_format: str, dpi: float) -> bytes:
+    file = io.BytesIO()
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if file_format == "png" else {}
+    figure.savefig(file, format=file_format, dpi=dpi, metadata=METADATA[file_format], **options)
+    return file.getvalue()
+
+
 def panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
-    """Independent panels of a given size, one for each title, up to `MAX_PANELS`."""
+    """Make independent panels of a given size, one for each title, up to `MAX_PANELS`."""
     titles = titles[:MAX_PANELS]
     columns = _columns(len(titles))
     rows = math.ceil(len(titles) / columns)
@@ -90,7 +103,7 @@ def panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, li
 def grid(
     titles: Sequence[str], heights: Sequence[float] = (1.9,), columns: int | None = None
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A page-wide grid on shared axes. Each title gets a stack of panels with these heights."""
+    """Make a page-wide grid on shared axes, with a stack of panels of `heights` for each title."""
     columns = columns or _columns(len(titles))
     rows = math.ceil(len(titles) / columns)
     width = TWO_COLUMNS if columns > 1 else _SINGLE_PANEL
@@ -120,7 +133,7 @@ def grid(
 
 
 def letters_along(axis: Axis) -> int:
-    """Roughly how many letters fit along an axis."""
+    """Estimate how many letters fit along an axis."""
     box = axis.axes.bbox
     length = box.width if axis is axis.axes.xaxis else box.height
     return int(length / axis.axes.figure.dpi / _INCHES_A_LETTER)
@@ -130,20 +143,8 @@ def _columns(count: int) -> int:
     return 2 if count == 4 else min(count, 3)
 
 
-def bar_chart(names: Sequence[str], margin: float) -> tuple[Figure, Axes]:
-    """An empty panel for one horizontal bar a name. `margin` is the extra height, in inches."""
-    labels = [short(name, 50) for name in names]
-    line_breaks = max(label.count("\n") for label in labels)
-    bar_height = 0.17 + 0.12 * line_breaks
-    figure = StyledFigure((TWO_COLUMNS, margin + bar_height * len(labels)), layout="constrained")
-    panel = figure.add_subplot()
-    panel.set_yticks(range(len(labels)), labels)
-    panel.set_ylim(len(labels) - 0.5, -0.5)
-    return figure, panel
-
-
 def legend_entries(axes: Sequence[Axes]) -> dict[str, Artist]:
-    """Each distinct label once, with the keys that were given a higher `zorder` first."""
+    """Return each label's handle once, with those of a higher `zorder` first."""
     pairs = [
         pair for panel in axes for pair in zip(*panel.get_legend_handles_labels(), strict=True)
     ]
@@ -153,7 +154,7 @@ def legend_entries(axes: Sequence[Axes]) -> dict[str, Artist]:
 
 
 def legend_columns(labels: Collection[str], width: float) -> int:
-    """The most columns in which a legend fits a width in inches."""
+    """Return the most columns in which a legend fits a width in inches."""
     lengths = [max(map(len, label.split("\n"))) for label in labels]
     for columns in range(len(lengths), 1, -1):
         widest = [max(part) for part in np.array_split(lengths, columns)]
@@ -163,7 +164,7 @@ def legend_columns(labels: Collection[str], width: float) -> int:
 
 
 def shared_legend(figure: Figure, title: str | None = None) -> None:
-    """One legend below the panels, for which the figure grows."""
+    """Add one legend below the panels, and make the figure taller to hold it."""
     if entries := legend_entries(figure.axes):
         columns = legend_columns(entries, figure.get_figwidth())
         figure.legend(
@@ -172,14 +173,6 @@ def shared_legend(figure: Figure, title: str | None = None) -> None:
         figure.set_figheight(figure.get_figheight() + 0.15 * math.ceil(len(entries) / columns))
 
 
-def colours_for(labels: Collection[str]) -> list[Any]:
-    """A ramp for many numbers, and distinct colours for anything else."""
-    are_numbers = all(re.fullmatch(r"[\d.,e+-]+", label) for label in labels)
-    if len(labels) <= (3 if are_numbers else len(COLOURS)):
-        return list(COLOURS[: len(labels)])
-    return ramp(len(labels))
-
-
 def ramp(count: int) -> list[Any]:
-    """Colours from dark to light."""
+    """Return this many colours, from dark to light."""
     return list(mpl.colormaps["viridis"](np.linspace(0, 0.85, count)))

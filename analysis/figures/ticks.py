@@ -17,7 +17,7 @@ _DIGIT_POINTS, _GAP_POINTS, _LINE_POINTS = 5.1, 4, 13
 
 
 class _RoomyLocator(Locator):
-    """The `preferred` ticks if their labels do not touch, or else the densest round numbers."""
+    """Gives the `preferred` ticks if their labels do not touch, or else round numbers."""
 
     axis: Axis
 
@@ -64,7 +64,7 @@ class _RoomyLocator(Locator):
 
 
 def tick_label(value: float) -> str:
-    """Such as 0.05, 2,000 and 3×10⁶."""
+    """Write a tick's value as in 0.05, 2,000 and 3×10⁶."""
     if value <= 0 or 1e-4 <= value < 1e6:
         return f"{value:,.6g}"
     mantissa, exponent = f"{value:.2e}".split("e")
@@ -88,7 +88,7 @@ def log_scale(axis: Axis, preferred: Sequence[float] = ()) -> None:
 
 
 def spans_orders(values: Sequence[float]) -> bool:
-    """Whether values are better seen on a logarithmic axis."""
+    """Tell whether values are better seen on a logarithmic axis."""
     return bool(len(values) and min(values) > 0 and max(values) >= 4 * min(values))
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from metatransfer.analysis.cells.cells import CellResults, by_task, cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule
-from metatransfer.analysis.cells.groups import Palette
+from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import style
 from metatransfer.analysis.laws.fitting.export import fits_json
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws, fit_task_laws, known_measures
-from metatransfer.analysis.report.findings.findings import Finding
-from metatransfer.analysis.report.glossary import Glossary
+from metatransfer.analysis.report.findings.phrases import Finding
+from metatransfer.analysis.report.glossary import Glossary, Wording
 from metatransfer.analysis.report.pages import render
-from metatransfer.analysis.report.provenance import provenance
+from metatransfer.analysis.report.provenance import code_warnings, provenance
 from metatransfer.analysis.report.sections import (
     PAGE,
     Files,
@@ -23,15 +23,14 @@ from metatransfer.analysis.report.sections import (
     not_ours,
     task_section,
 )
-from metatransfer.analysis.report.wording import Wording
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.tables.cross_task import shared_measure
+from metatransfer.analysis.tables.overview import shared_measures
 from metatransfer.errors import InputError
 
 _FITS = "fits.json"
 _SIGNS = {PAGE: rb"<code>metatransfer report ", _FITS: rb'\A\[\]\Z|"together_with": '}
-"""What tells a file of an earlier report from a user's of the same name."""
+"""These patterns tell a file of an earlier report from a user's of the same name."""
 
 
 def report(
@@ -41,12 +40,16 @@ def report(
     hold: int | None = None,
     measures: Sequence[str] = (),
 ) -> Path | str:
-    """Build the report of a results folder from its Parquet files. Returns the page's path or URI.
+    """Build the report of a results folder from its tables, and return the page's path or URI.
 
     Args:
-        others: More folders. All are shown side by side, in `report/comparison` of the first.
+        others: Further folders. All are shown side by side, in `report/comparison` of the first.
         threshold, hold: Recompute convergence from the traces with these. No stored result changes.
-        measures: Columns of `runs` to fit laws to, besides those that the task names.
+        measures: The columns of `runs` to fit laws to, besides those that the task names.
+
+    Example:
+        >>> metatransfer.report("results/demo").name
+        'index.html'
     """
     by_path = {source.path(): source for source in map(Folder, (folder, *others))}
     studies = [Results(source) for source in by_path.values()]
@@ -57,7 +60,7 @@ def report(
 def write_report(
     studies: Sequence[Results], rule: ConvergenceRule | None = None, measures: Sequence[str] = ()
 ) -> Path | str:
-    """Write the report into the first study's folder. Returns the page's path or URI."""
+    """Write the report into the first study's folder, and return the page's path or URI."""
     for study in studies:
         study.parts.check_none_missing()
     rule = rule or ConvergenceRule()
@@ -95,7 +98,7 @@ def write_report(
         title=" · ".join(names),
         sections=sections,
         font_note=next(filter(None, (section.font_note for section in sections)), ""),
-        study_warnings=list(_study_warnings(studies, cells, rule)),
+        study_warnings=[*_study_warnings(studies, cells, rule), *code_warnings(cells_by_study)],
         runs=sum(len(results.runs) for results in studies),
         trials=sum(len(cell.trials) for cell in cells),
         cells=len(cells),
@@ -115,8 +118,10 @@ def _sections(laws_by_task: Mapping[str, TaskLaws], folder: Folder, out: str) ->
     palette = Palette(cells)
     sections = []
     with style(common_font_only=True):
-        if shared := shared_measure(cells):
-            sections.append(cross_task_section(shared, palette, Files(folder, out, "across")))
+        described = [cell for cell in cells if cell.task.data and cell.finished]
+        if measures := shared_measures(described):
+            files = Files(folder, out, "across")
+            sections.append(cross_task_section(described, measures, palette, files))
         for task, task_laws in laws_by_task.items():
             sections.append(task_section(task, task_laws, palette, Files(folder, out, task)))
     return sections

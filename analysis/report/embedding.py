@@ -18,7 +18,7 @@ _GROUP = re.compile(r'<g id="(?:(series|key)-(\d+)-\d+|[\w.]+)"')
 
 
 class Embedding:
-    """Make it before the figure's texts are changed, since it finds series by their labels."""
+    """Turns a figure into SVG. Make it before `fit_fonts`, which may change the series' labels."""
 
     def __init__(self, figure: Figure) -> None:
         self._figure = figure
@@ -39,7 +39,7 @@ class Embedding:
                     text.set_gid(f"key-{self._series[text.get_text()]}-{index}")
 
     def svg(self, png: bytes, missing: set[str]) -> Markup:
-        """The content of an `svg` element, in points. A figure without lines is shown as its PNG.
+        """Return the content of an `svg` element, in points. A figure without lines is its PNG.
 
         Args:
             missing: Characters that the figure spells as code points. A browser may have them.
@@ -63,7 +63,7 @@ class Embedding:
         return re.sub(r">\s+<", "><", _GROUP.sub(_group_tag, drawing))
 
     def _targets(self) -> Iterator[str]:
-        """An invisible circle on each point that has a text."""
+        """Yield an invisible circle for each point that has a text."""
         scale, height = 72 / self._figure.dpi, 72 * self._figure.get_figheight()
         for artist, (series, tips) in self._described:
             if not tips or artist.axes is None:
@@ -79,6 +79,6 @@ class Embedding:
 
 
 def _group_tag(match: re.Match[str]) -> str:
-    """Ids would clash between figures, so the few that mean something become attributes."""
+    """Drop a group's id, which would clash between figures. One of ours becomes an attribute."""
     kind, number = match.groups()
     return f'<g data-{kind}="{number}"' if kind else "<g"

@@ -1,6 +1,13 @@
-"""The terms of a report, each of which is explained below the part that first uses it."""
+"""The words of a report: its terms with their meanings, and prose for the names of columns."""
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.labels import capitalise, words
+from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.tables.table import Table
 
 _TERMS = {
     "[a, b]": (r"\d%? +\[|\[95%\]", "a 95% interval"),
@@ -50,19 +57,19 @@ _SETTINGS_OF_SCMS = {
     "evidence": (r"evidence per sample", "the mean Δ of one sample"),
     "signal to noise": (r"signal to noise", "the mean of Δ over its standard deviation"),
 }
-"""Words that may mean something else in a user's own task."""
+"""These words may mean something else in a user's own task, so only a study of SCMs has them."""
 _TAGS = re.compile(r"<[^>]*>")
 
 
 class Glossary:
-    """Remembers which terms a page has explained so far."""
+    """Explains each term below the part of a page that first uses it."""
 
     def __init__(self, has_scms: bool) -> None:
         self._terms = _TERMS | (_SETTINGS_OF_SCMS if has_scms else {})
         self._explained: list[str] = []
 
     def new_in(self, html: str) -> list[tuple[str, str]]:
-        """The terms that this part of the page is the first to use, with their meanings."""
+        """Return the terms that this part of the page is the first to use, with their meanings."""
         text = _TAGS.sub(" ", html)
         terms = [
             term
@@ -74,3 +81,47 @@ class Glossary:
 
     def explained(self) -> list[tuple[str, str]]:
         return [(term, self._terms[term][1]) for term in sorted(self._explained, key=str.casefold)]
+
+
+class Wording:
+    """Writes settings and measures as prose for the page, but not the user's names or `code`.
+
+    The terminal and the CSV files show the same texts with the names that a user types. Where no
+    task draws an SCM, the page says "replicate" instead.
+    """
+
+    def __init__(self, cells: Sequence[CellResults]) -> None:
+        manifests = {id(cell.results): cell.results.manifest for cell in cells}.values()
+        columns = {name for manifest in manifests for name in manifest.tables["runs"]}
+        columns |= {f"best_{name}" for name in columns} | {f"{name}_share" for name in OUTCOMES}
+        own_names = {name for cell in cells for name in (cell.study, cell.record.arm) if name}
+        self._words = {name: words(name) for name in columns - own_names if words(name) != name}
+        self.has_scms = "scm" in columns
+        if not self.has_scms:
+            self._words |= {"SCM": "replicate", "SCMs": "replicates"}
+        names = sorted([*own_names, *self._words], key=len, reverse=True)
+        any_name = "|".join(map(re.escape, names))
+        self._pattern = re.compile(rf"`[^`]*`|(?<![\w.-])(?:{any_name})(?!\w|\.\w)")
+
+    def text(self, text: str) -> str:
+        return self._pattern.sub(lambda match: self._words.get(match[0], match[0]), text)
+
+    def sentence(self, text: str) -> str:
+        return capitalise(self.text(text))
+
+    def figure(self, saved: Mapping[str, object]) -> dict[str, object]:
+        return {**saved, "caption": self.text(str(saved["caption"]))}
+
+    def table(self, table: Table) -> Table:
+        header = {name: self.text(name) for name in table.rows[0]}
+        if len(set(header.values())) < len(header):
+            header = {name: name for name in header}
+        rows = [
+            {
+                header[name]: self.text(entry) if isinstance(entry, str) else entry
+                for name, entry in row.items()
+            }
+            for row in table.rows
+        ]
+        notes = list(map(self.text, table.notes))
+        return replace(table, title=self.text(table.title), rows=rows, notes=notes)

@@ -8,10 +8,16 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults, by_task
+from metatransfer.analysis.cells.series import all_series
 from metatransfer.analysis.figures.fonts import fit_fonts
+from metatransfer.analysis.figures.kinds.dots import EachCell
+from metatransfer.analysis.figures.kinds.scaling import ObjectiveLaws
+from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import style
-from metatransfer.analysis.report.figures import main_figure
+from metatransfer.analysis.laws.fitting.law import law_of
+from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES, TaskLaws
 from metatransfer.analysis.report.pages import render
+from metatransfer.analysis.report.sections import draw_figures
 from metatransfer.analysis.tables.overview import overview
 from metatransfer.analysis.tables.table import Table
 
@@ -22,7 +28,7 @@ _DPI, _SCREEN_DPI = 200, 110
 def notebook_html(
     sentences: Sequence[str], tables: Sequence[Table], figures: Mapping[str, Figure]
 ) -> str:
-    """`figures` are by their descriptions. The notebook's own style sheet applies."""
+    """Render a result in the notebook's own style. Each of `figures` is under its description."""
     images = [
         {
             "description": description,
@@ -37,14 +43,23 @@ def notebook_html(
 
 
 def cells_html(sentences: Sequence[str], cells: Sequence[CellResults]) -> str:
-    """Each task's main figure and its table of cells."""
+    """Render some sentences, and then each task's main figure and its table of cells."""
     tables, figures = [], {}
     for task, members in by_task(cells).items():
         tables.append(replace(overview(members, _MAX_ROWS), title=task))
         with style():
-            if figure := main_figure(members):
+            if figure := _main_figure(members):
                 figures[f"The results of the task {task}"] = figure
     return notebook_html(sentences, tables, figures)
+
+
+def _main_figure(cells: Sequence[CellResults]) -> Figure | None:
+    """Draw the first figure of one task's report, fitting only the laws that it shows."""
+    measure, candidates = cells[0].task.headline, list(all_series(cells))[:MAX_SERIES]
+    laws = [law_of(series, measure) for series in candidates if series.axes == candidates[0].axes]
+    task_laws = TaskLaws(cells, [measure], laws, [], 0)
+    drawn = draw_figures(kind(task_laws, Palette(cells)) for kind in (ObjectiveLaws, EachCell))
+    return next((each.figure for each in drawn), None)
 
 
 def _base64_png(figure: Figure) -> str:

@@ -8,8 +8,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.files import encoded
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
+from metatransfer.analysis.figures.style import encode_figure
 from metatransfer.analysis.report.embedding import Embedding
 from metatransfer.analysis.results.folder import Folder
 
@@ -38,7 +38,7 @@ _TEMPLATES.filters |= {"quiet_intervals": _quiet_intervals, "with_code": _with_c
 
 
 class ReportFigure(NamedTuple):
-    """A captioned figure. `name` goes into the names of its files."""
+    """Holds a figure with its title and caption. `name` goes into the names of its files."""
 
     name: str
     title: str
@@ -51,7 +51,7 @@ def render(template: str, **values: object) -> str:
 
 
 def save_figure(report_figure: ReportFigure, folder: Folder, stem: str) -> dict[str, object]:
-    """Write a figure as PDF and PNG. Returns what a page needs to show it."""
+    """Write a figure as PDF and PNG, and return what a page needs to show it."""
     figure = report_figure.figure
     embedding = Embedding(figure)
     missing = fit_fonts(figure)
@@ -59,10 +59,10 @@ def save_figure(report_figure: ReportFigure, folder: Folder, stem: str) -> dict[
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)
-    png = encoded(figure, "png", _DPI)
+    png = encode_figure(figure, "png", _DPI)
     _pin_labels(figure)
     folder.write(f"{stem}.png", png)
-    folder.write(f"{stem}.pdf", encoded(figure, "pdf", _DPI))
+    folder.write(f"{stem}.pdf", encode_figure(figure, "pdf", _DPI))
     return {
         "title": report_figure.title,
         "caption": report_figure.caption,

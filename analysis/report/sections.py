@@ -1,38 +1,49 @@
 """The parts of a report: for each task an opening that answers, and folded details."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from metatransfer.analysis.cells.groups import Palette
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.groups import Contests
+from metatransfer.analysis.cells.labels import sentence
+from metatransfer.analysis.figures.kind import LAWS, OPENING, RUNS, SEARCHES, FigureKind
+from metatransfer.analysis.figures.kinds.dots import EachCell
+from metatransfer.analysis.figures.kinds.registry import KINDS
+from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
-from metatransfer.analysis.report import figures
-from metatransfer.analysis.report.findings.answer import answer, question
-from metatransfer.analysis.report.findings.findings import (
-    Finding,
+from metatransfer.analysis.report.findings.answer import (
+    answer,
     beside_answer,
-    findings,
-    task_warnings,
+    cell_findings,
+    question,
 )
+from metatransfer.analysis.report.findings.laws import law_findings, law_warnings
+from metatransfer.analysis.report.findings.phrases import Finding
+from metatransfer.analysis.report.findings.searches import search_findings
+from metatransfer.analysis.report.findings.warnings import task_warnings
 from metatransfer.analysis.report.pages import ReportFigure, save_figure
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.tables import laws as tables
-from metatransfer.analysis.tables.cell_table import cell_table
-from metatransfer.analysis.tables.contests import Contests
-from metatransfer.analysis.tables.cross_task import CAVEAT, SharedMeasure
-from metatransfer.analysis.tables.overview import overview
+from metatransfer.analysis.tables.contests import differences, head_to_head
+from metatransfer.analysis.tables.laws import law_tables
+from metatransfer.analysis.tables.overview import brief_table, cross_task_table, overview
 from metatransfer.analysis.tables.searches import search_tables
 from metatransfer.analysis.tables.table import Table
 from metatransfer.errors import InputError
 
 PAGE = "index.html"
+_ACROSS_TASKS = (
+    "Tasks share their graphs but not their mechanisms, so a difference is not due to the kind of "
+    "data alone."
+)
 _Saved = dict[str, object]
 """A figure as a page takes it."""
 
 
 @dataclass(frozen=True)
 class Fold:
-    """A part of the page that is closed until a reader opens it."""
+    """Holds a part of the page that is closed until a reader opens it."""
 
     title: str
     about: str
@@ -43,12 +54,12 @@ class Fold:
 
 @dataclass(frozen=True)
 class Section:
-    """What a report says of one task, or across tasks.
+    """Holds what a report says of one task, or across tasks.
 
     Attributes:
-        name: The task's, which starts the names of its files.
+        name: The task's name, which starts the names of its files.
         notes: Sentences that stand beside the answer.
-        figures: The main one comes first.
+        figures: The unfolded figures, with the main one first.
     """
 
     name: str
@@ -62,7 +73,7 @@ class Section:
 
     @property
     def font_note(self) -> str:
-        """On the characters that no font has, if a figure met any."""
+        """Return the note on characters that no font has, if a figure met any."""
         drawn = [*self.figures, *(figure for fold in self.folds for figure in fold.figures)]
         return str(max((figure["font_note"] for figure in drawn), key=bool, default=""))
 
@@ -73,7 +84,7 @@ class Files:
     def __init__(self, folder: Folder, out: str, prefix: str) -> None:
         self._folder, self._out, self._prefix = folder, out, prefix
         self._list = f"{out}/.{prefix}.json"
-        """Names the files that were written, so that no file of the user's is removed."""
+        """This file lists those that were written, so that none of the user's is removed."""
         self._written: list[str] = []
         self._is_unlisted = not folder.has(self._list) and folder.has(f"{out}/{PAGE}")
         """Whether an earlier report left no list, so that the files under our names are its own."""
@@ -83,16 +94,16 @@ class Files:
                 if json.dumps(f"{kind}/{name}") in listed:
                     folder.remove(f"{out}/{kind}/{name}")
 
-    def figures(self, drawn: Iterable[ReportFigure]) -> list[_Saved]:
+    def figures(self, kinds: Iterable[FigureKind[Any]]) -> list[_Saved]:
         saved = []
-        for figure in drawn:
+        for figure in draw_figures(kinds):
             stem = f"figures/{self._prefix}-{figure.name}"
             self._claim(f"{stem}.png", f"{stem}.pdf")
             saved.append(save_figure(figure, self._folder, f"{self._out}/{stem}"))
         return saved
 
     def tables(self, *made: Table) -> list[Table]:
-        """Returns those that have rows."""
+        """Write the tables that have rows, and return them."""
         filled = [table for table in made if table.rows]
         for table in filled:
             stem = f"tables/{self._prefix}-{table.name}"
@@ -110,6 +121,13 @@ class Files:
         self._folder.write(self._list, json.dumps(self._written).encode())
 
 
+def draw_figures(kinds: Iterable[FigureKind[Any]]) -> Iterator[ReportFigure]:
+    for kind in kinds:
+        for name, subject in kind.applies().items():
+            if figure := kind.draw(subject):
+                yield ReportFigure(name, *kind.caption(subject), figure)
+
+
 def not_ours(folder: Folder, name: str) -> InputError:
     return InputError(
         f"{folder.location(name)} exists already, and no report wrote it. Move it, and then run "
@@ -119,31 +137,23 @@ def not_ours(folder: Folder, name: str) -> InputError:
 
 def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files) -> Section:
     cells, measure = task_laws.cells, task_laws.measures[0]
-    contests = Contests(cells, measure, palette)
+    contests = Contests(cells, measure)
+    kinds = [kind(task_laws, palette) for kind in KINDS]
+
+    def figures(part: str) -> list[_Saved]:
+        return files.figures(kind for kind in kinds if kind.part == part)
+
+    findings: list[Finding] = []
+    if any(cell.finished for cell in cells):
+        findings += [*cell_findings(cells), *law_findings(task_laws), *search_findings(cells)]
+    comparisons = files.tables(head_to_head(contests), differences(task_laws))
+    laws, searches = files.tables(*law_tables(task_laws)), files.tables(*search_tables(cells))
     folds = [
-        Fold("Findings", "the results in sentences", findings=list(findings(task_laws))),
-        Fold(
-            "Comparisons",
-            "paired ratios, and how often one beats another",
-            files.tables(contests.table(), tables.differences(task_laws)),
-        ),
-        Fold(
-            "Laws",
-            "exponents, rival forms, and other measures",
-            files.tables(*tables.law_tables(task_laws)),
-            files.figures(figures.law_figures(task_laws, palette)),
-        ),
-        Fold(
-            "Runs",
-            "how they went, and how they ended",
-            figures=files.figures(figures.run_figures(cells, palette)),
-        ),
-        Fold(
-            "Searches",
-            "what was tried, and which settings mattered",
-            files.tables(*search_tables(cells), tables.searches(cells)),
-            files.figures(figures.search_figures(cells, palette)),
-        ),
+        Fold("Findings", "the results in sentences", findings=findings),
+        Fold("Comparisons", "paired ratios, and how often one beats another", comparisons),
+        Fold(LAWS, "exponents, rival forms, and other measures", laws, figures(LAWS)),
+        Fold(RUNS, "how they went, and how they ended", figures=figures(RUNS)),
+        Fold(SEARCHES, "what was tried, and which settings mattered", searches, figures(SEARCHES)),
         Fold("All cells", "with every column", files.tables(overview(cells))),
     ]
     return Section(
@@ -151,27 +161,28 @@ def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files)
         question(contests),
         answer(contests, next(iter(task_laws.by_axis(measure.name).values()), [])),
         list(beside_answer(cells)),
-        list(task_warnings(task_laws)),
-        files.figures(figures.headline_figures(task_laws, palette))
-        + files.figures(figures.front_figures(cells, palette)),
-        cell_table(cells, measure),
+        list(task_warnings(cells, law_warnings(task_laws))),
+        figures(OPENING),
+        brief_table(cells),
         [fold for fold in folds if fold.tables or fold.figures or fold.findings],
     )
 
 
-def cross_task_section(shared: SharedMeasure, palette: Palette, files: Files) -> Section:
-    contests = Contests(shared.cells, shared.measure, palette)
-    name = shared.measure.name
-    figure = figures.cells_figure(name, shared.cells, shared.measure, palette, with_errors=False)
-    comparisons = files.tables(contests.table())
+def cross_task_section(
+    cells: Sequence[CellResults], measures: Sequence[str], palette: Palette, files: Files
+) -> Section:
+    """Set tasks side by side in the measures that they share, and say what data each saw."""
+    contests = Contests(cells, cells[0].task.measure(measures[0]))
+    comparisons = files.tables(head_to_head(contests))
     fold = Fold("Comparisons", "paired differences, and how often one beats another", comparisons)
+    seen = {cell.record.task: cell.task.data for cell in cells}
     return Section(
         "across",
         question(contests),
         answer(contests, []),
-        shared.data,
-        [Finding(CAVEAT)],
-        files.figures([figure]),
-        files.tables(shared.table)[0],
+        [sentence(f"the task {name} saw {data}") for name, data in seen.items()],
+        [Finding(_ACROSS_TASKS)],
+        files.figures([EachCell(TaskLaws(cells, [contests.measure], [], [], 0), palette)]),
+        files.tables(cross_task_table(cells, measures))[0],
         [fold] if comparisons else [],
     )

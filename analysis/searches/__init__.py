@@ -1,1 +1,1 @@
-"""What the stored trials of a search say: its winner, its edges and what mattered."""
+"""What the stored trials of a search say: which one wins, and whether it lies on an edge."""

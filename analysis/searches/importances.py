@@ -9,15 +9,17 @@ import pandas as pd
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.results.manifest import Choices, Range
+from metatransfer.analysis.searches.edges import length_settings
 from metatransfer.analysis.stats.estimates import Estimate
 from metatransfer.analysis.stats.log_moments import means
 from metatransfer.schema import Measure, TaskDescription
 
 _TRIALS_FOR_EACH_TERM = 3
+"""Importances need this many trials for each coefficient of their model. Chosen by hand."""
 
 
 class Gap(NamedTuple):
-    """The winners' mean score on the tuning SCMs, and the same score on the fresh ones.
+    """Sets the winners' mean score on the tuning SCMs beside the same score on the fresh ones.
 
     For a time both are geometric means, with the search's penalty for not converging, and `change`
     is the fresh score over the tuning score. Otherwise it is their difference.
@@ -29,7 +31,7 @@ class Gap(NamedTuple):
 
 
 def tuning_gap(cell: CellResults) -> Gap | None:
-    """None if the cell is unfinished, has failed runs or no best trial, or was decided again."""
+    """Return the gap of a finished cell that has a winner, no failed run and its own rule."""
     search = cell.record.search
     if not search or cell.stored or cell.finished < cell.planned_runs or cell.is_tuning:
         return None
@@ -50,7 +52,7 @@ def tuning_gap(cell: CellResults) -> Gap | None:
 
 
 def importances(cell: CellResults) -> dict[str, float]:
-    """The share of the variance in the trials' ranks that is lost without each searched setting.
+    """Return the share of the variance in the trials' ranks that only each setting explains.
 
     The model adds a parabola for each range and a level for each choice, and its shares are
     adjusted for its size. It is empty with too few trials. Refused points are no trials here.
@@ -82,7 +84,7 @@ def _terms(values: "pd.Series[float]", span: Range | Choices) -> np.ndarray:
 
 
 def _unexplained(ranks: np.ndarray, terms: Sequence[np.ndarray]) -> float:
-    """1 less the adjusted R², capped at 1: the adjustment makes useless terms worse than none."""
+    """Return 1 less the adjusted R². The cap at 1 keeps useless terms from doing harm."""
     basis = np.column_stack([np.ones(len(ranks)), *terms])
     solution, _, rank, _ = np.linalg.lstsq(basis, ranks)
     variance = ((ranks - basis @ solution) ** 2).sum() / (len(ranks) - rank)
@@ -90,24 +92,22 @@ def _unexplained(ranks: np.ndarray, terms: Sequence[np.ndarray]) -> float:
 
 
 def time_measures(task: TaskDescription) -> tuple[Measure, Measure] | None:
-    """A time in steps, such as episodes, and the same time in what they use, such as samples."""
+    """Return a task's time in steps, such as episodes, and in what they use, such as samples."""
     times = task.decision.times if task.decision else ()
     return (task.measure(times[0]), task.measure(times[1])) if len(times) > 1 else None
 
 
 def trade_off(cell: CellResults, clocks: tuple[Measure, Measure]) -> pd.DataFrame:
-    """Both times, as `steps` and `spent`, of the trials in which every run converged.
+    """Return both times, as `steps` and `spent`, of the trials in which every run converged.
 
-    `front` marks the Pareto front: those that no other trial beats in both.
+    `front` marks the Pareto front: the trials that no other trial beats in both.
     """
-    steps, spent = clocks
     search = cell.record.search
     assert search is not None
     trials = cell.trials[cell.trials["converged"] == search.replicates]
-    factors = [name for name in spent.budget if name not in steps.budget]
-    spent_per_step = trials[factors].astype(float).prod(axis=1)
+    spent_per_step = trials[length_settings(cell.task)].astype(float).prod(axis=1)
     step_counts = np.exp(trials["score"].astype(float))
-    if search.objective == spent.name:
+    if search.objective == clocks[1].name:
         step_counts /= spent_per_step
     points = pd.DataFrame({"steps": step_counts, "spent": step_counts * spent_per_step})
     points = points.sort_values(["steps", "spent"])

@@ -1,7 +1,8 @@
 """Which trials win a search. The driver and the report both read it off the stored scores.
 
 The leading trials race: each stage runs them on twice as many new tuning SCMs as the last, and
-keeps the better half by all their SCMs so far. Stage 0 is the trial itself.
+keeps the better half by all their SCMs so far. Stage 0 is the trial itself. The sizes and distances
+below were chosen by hand.
 """
 
 import json
@@ -21,7 +22,7 @@ from metatransfer.schema import TaskDescription, Value
 
 STAGES = 3
 MAX_FRONT = 16
-"""So many points of a Pareto front are run on fresh SCMs, at most."""
+"""At most this many points of a Pareto front are run on fresh SCMs."""
 FAR = 0.3
 """Optima are far apart if a setting differs by this share of its range."""
 _NEAR = 0.06
@@ -29,7 +30,7 @@ _NEAR = 0.06
 _MAX_FINALISTS = 8
 _TRIALS_FOR_A_FINALIST = 8
 _MAX_REPLACED = 24
-"""So many trials that turn out to break a constraint are replaced in the race."""
+"""At most this many trials that turn out to break a constraint are replaced in the race."""
 _BETWEEN = 0.75
 """A trial lies between two others if it is within this share of their distance from both."""
 _CLOSE_RATIO = 1.15
@@ -38,12 +39,12 @@ _ROUNDING = 1e-9
 
 
 class Trial(NamedTuple):
-    """A trial's scores on the SCMs of one stage.
+    """Holds a trial's scores on the SCMs of one stage.
 
     Attributes:
-        first_score: In a search that prunes, its score on the first SCMs.
-        metrics: Those of `SearchRecord.metrics`, each in its own unit. None is no value.
-        failed: How many of its runs diverged, failed or timed out. With any, `score` is the worst.
+        first_score: The score on the first SCMs, by which a search prunes.
+        metrics: The value of each of `SearchRecord.metrics` in its own unit, or None.
+        failed: How many of its runs diverged, failed or timed out. Any makes `score` the worst.
         finished_score: The score of its other runs, if it has both kinds. It only breaks ties.
         failure: The error of its first run that failed or timed out.
         refused: Why the settings refuse its point, if they do. It then has no runs.
@@ -62,7 +63,7 @@ class Trial(NamedTuple):
 
     @property
     def ranked_score(self) -> float | None:
-        """What ranks it among the trials with as many failed runs. None if it has no value."""
+        """Return the score that ranks it among trials with as many failed runs, if it has one."""
         return self.score if math.isfinite(self.score) else self.finished_score
 
 
@@ -71,14 +72,14 @@ STORED_FIELDS = tuple(name for name in Trial._fields if name not in ("params", "
 
 
 class Outcome(NamedTuple):
-    """The winning trials, best first, or else the (trial, stage) pairs that must run next."""
+    """Names the winning trials, best first, or else the (trial, stage) pairs that run next."""
 
     winners: Sequence[int] = ()
     pending: Sequence[tuple[int, int]] = ()
 
 
 def read_trials(columns: Mapping[str, Sequence[Any]], metrics_column: str | None) -> list[Trial]:
-    """Trials from stored columns, which may lack some. A null may be None, NaN or pandas' NA."""
+    """Make trials from stored columns. A column may be absent, and a null None, NaN or NA."""
     trials = []
     names = [name for name in STORED_FIELDS if name in columns]
     for row, params in enumerate(json.loads(f"[{','.join(columns['params'])}]")):
@@ -90,7 +91,7 @@ def read_trials(columns: Mapping[str, Sequence[Any]], metrics_column: str | None
 
 
 def mean_score(values: Sequence[Value], penalty: float | None) -> float | None:
-    """The mean, which is None if a value is missing. With `penalty`, the mean log of a time."""
+    """Return the mean, or None if a value is missing. With `penalty`, average a time's logs."""
     if not values:
         return None
     if penalty:
@@ -101,20 +102,20 @@ def mean_score(values: Sequence[Value], penalty: float | None) -> float | None:
 
 
 def metric(values: Sequence[Value], penalty: float | None) -> float | None:
-    """The same in the measure's own unit, so the geometric mean of a time."""
+    """Return the mean score in the measure's own unit, which for a time is the geometric mean."""
     mean = mean_score(values, penalty)
     return math.exp(mean) if penalty and mean is not None else mean
 
 
 def stage_replicates(search: SearchRecord, repeat: int, stage: int) -> range:
-    """The tuning SCMs of a stage, which no other stage or repeat has."""
+    """Return the numbers of a stage's tuning SCMs, which no other stage or repeat has."""
     count = search.replicates << stage
     start = search.repeats * (count - search.replicates) + repeat * count
     return range(start, start + count)
 
 
 def race_sizes(search: SearchRecord) -> list[int]:
-    """How many trials run in each stage from 1 on, unless some break a constraint."""
+    """Return how many trials run in each stage from 1 on, unless some break a constraint."""
     is_short = search.trials < _TRIALS_FOR_A_FINALIST and not search.constraints
     if not search.race or is_short or search.trials < 2:
         return []
@@ -126,7 +127,7 @@ def race_sizes(search: SearchRecord) -> list[int]:
 
 
 def distance(search: SearchRecord, a: Mapping[str, Value], b: Mapping[str, Value]) -> float:
-    """The largest difference in any setting that both use, as a share of its range."""
+    """Return two points' largest difference in a setting that both use, as a share of its range."""
     shared = search.effective(a).keys() & search.effective(b).keys()
     return max((_difference(search.space[name], a[name], b[name]) for name in shared), default=0.0)
 
@@ -141,7 +142,11 @@ def _difference(domain: Range | Choices, a: Value, b: Value) -> float:
 
 @dataclass(frozen=True)
 class Selection:
-    """The choice among all the trials of one search. `races` are by trial and stage."""
+    """Chooses among the trials of one search, from their scores and those of their races.
+
+    Read `outcome`. While it has `pending` stages, run them, and make a new selection whose `races`
+    hold their scores by trial and stage. Once it has winners, `winner` and `rival` can be read.
+    """
 
     search: SearchRecord
     task: TaskDescription
@@ -150,7 +155,7 @@ class Selection:
 
     @cached_property
     def outcome(self) -> Outcome:
-        """A finalist that turns out to break a constraint gives its place to the next trial."""
+        """Race as far as scores allow. A finalist that breaks a constraint is replaced."""
         sizes = [] if self.is_flat else race_sizes(self.search)
         excluded: set[int] = set()
         finishers: set[int] = set()
@@ -172,28 +177,28 @@ class Selection:
 
     @property
     def winner(self) -> int:
-        """Of a front, the best in the first objective."""
+        """Return the winning trial, which on a Pareto front is the best in the first objective."""
         return self.outcome.winners[0]
 
     @property
     def ranking(self) -> list[int]:
-        """All trials before the race, best first."""
+        """Return all trials as they ranked before the race, best first."""
         return sorted(self.trials, key=lambda number: self._rank(number, 0))
 
     @cached_property
     def is_flat(self) -> bool:
-        """Whether no trial differs from another in any score."""
+        """Tell whether all trials tie in every score."""
         first, *others = ((t.ranked_score, t.failed, t.metrics) for t in self.trials.values())
         return all(scores == first for scores in others)
 
     @cached_property
     def has_score(self) -> bool:
-        """Whether any trial has a value of the objective."""
+        """Tell whether any trial has a value of the objective."""
         return any(trial.ranked_score is not None for trial in self.trials.values())
 
     @cached_property
     def has_converged(self) -> bool:
-        """False if the objective is a time, and no tuning run converged."""
+        """Tell whether any tuning run converged. Always true unless the objective is a time."""
         if not self.search.penalty:
             return True
         worst = math.log(self.search.penalty) - _ROUNDING
@@ -201,38 +206,38 @@ class Selection:
 
     @cached_property
     def has_best(self) -> bool:
-        """Whether the scores say anything for the winner. If not, it is just one of the trials."""
+        """Tell whether the scores favour the winner. If not, it is an arbitrary trial."""
         is_tied = self.is_flat and len(self.trials) > 1
         return self.has_score and self.has_converged and not is_tied
 
     def last_stage(self, number: int) -> int:
-        """The last stage that a trial has run."""
+        """Return the last stage that a trial has run."""
         stages = range(1, len(race_sizes(self.search)) + 1)
         return max((stage for stage in stages if (number, stage) in self.races), default=0)
 
     def score(self, number: int, stage: int) -> float:
-        """A trial's score over the SCMs of all stages up to `stage`."""
-        return _pooled([result.score for result in self._results(number, stage)])
+        """Return a trial's score over the SCMs of all stages up to `stage`."""
+        return _pool([result.score for result in self._results(number, stage)])
 
     def failed(self, number: int, stage: int) -> int:
-        """How many of a trial's runs have failed, in all stages up to `stage`."""
+        """Count a trial's failed runs in all stages up to `stage`."""
         return sum(result.failed for result in self._results(number, stage))
 
     def final_score(self, number: int) -> float:
         return self.score(number, self.last_stage(number))
 
     def metric(self, name: str, number: int, stage: int) -> float | None:
-        """The same for one of the search's metrics."""
+        """Return one of a trial's metrics over the SCMs of all stages up to `stage`."""
         results = self._results(number, stage)
         values = [value for result in results if (value := result.metrics[name]) is not None]
         if len(values) < len(results):
             return None
         if name in self.search.penalties and stage:
-            return math.exp(_pooled(list(map(math.log, values))))
-        return _pooled(values)
+            return math.exp(_pool(list(map(math.log, values))))
+        return _pool(values)
 
     def violation(self, number: int, stage: int) -> float:
-        """How far a trial is past the constraints in all. 0 if it meets them.
+        """Return how far a trial is past the constraints in all, which is 0 if it meets them.
 
         After the last stage a share must be a standard error inside its bound. Else the winner
         would be whichever trial is just at the bound, and break it on half of all fresh samples.
@@ -248,14 +253,14 @@ class Selection:
 
     @cached_property
     def runner_up(self) -> int | None:
-        """The best trial far from the winner, preferring those that came furthest in the race."""
+        """Return the best trial far from the winner, preferring those that raced furthest."""
         winner = self.winner
         stages = {n: self.last_stage(n) for n in self.trials if self._distance(n, winner) >= FAR}
         return min(stages, key=lambda n: (-stages[n], self._rank(n, stages[n])), default=None)
 
     @cached_property
     def rival(self) -> int | None:
-        """The runner-up, if it scores nearly as well as the winner, and all between do worse."""
+        """Return the runner-up if it is nearly as good as the winner, and all between do worse."""
         if self.search.second_objective or not self.has_best or self.runner_up is None:
             return None
         winner, other = self.winner, self.runner_up
@@ -275,7 +280,7 @@ class Selection:
         return other if is_apart else None
 
     def _tolerance(self, winner: int) -> float:
-        """How much worse a score may be, and still be close to the winner's."""
+        """Return how much worse a score may be, and still be close to the winner's."""
         if self.search.penalty:
             return math.log(_CLOSE_RATIO)
         losses = [loss for n in self.trials if math.isfinite(loss := self._losses(n, 0)[0])]
@@ -290,10 +295,10 @@ class Selection:
         return [self.trials[number], *(self.races[number, s] for s in range(1, stage + 1))]
 
     def _losses(self, number: int, stage: int) -> list[float]:
-        """Each objective over the runs that finished, signed so that lower is better."""
+        """Return each objective over a trial's finished runs, signed so that lower is better."""
         results = self._results(number, stage)
         means = [mean for result in results if (mean := result.ranked_score) is not None]
-        scores = {self.search.objective: _pooled(means) if len(means) == len(results) else None}
+        scores = {self.search.objective: _pool(means) if len(means) == len(results) else None}
         if name := self.search.second_objective:
             scores[name] = self.metric(name, number, stage)
         return [
@@ -303,10 +308,10 @@ class Selection:
 
     @cached_property
     def _signs(self) -> dict[str, int]:
-        return {m.name: -1 if m.better == "higher" else 1 for m in self.task.measures}
+        return {measure.name: measure.sign for measure in self.task.measures}
 
     def _rank(self, number: int, stage: int) -> tuple[float, ...]:
-        """A score counts first, then fewer failed runs, the constraints, and the objectives.
+        """Return a trial's sort key: having a score, fewer failed runs, constraints, objectives.
 
         A refused point comes last, and the earliest trial wins a tie.
         """
@@ -318,7 +323,7 @@ class Selection:
         return distance(self.search, self.trials[a].params, self.trials[b].params)
 
     def _leaders(self, field: Iterable[int], count: int, stage: int) -> list[int]:
-        """The best `count` of `field` after a stage. If none is eligible, the nearest to it."""
+        """Return the best `count` eligible trials of `field`, or the nearest to being eligible."""
         ranks = {number: self._rank(number, stage) for number in field}
         ranked = sorted(ranks, key=ranks.__getitem__)
         fewest_failed = ranks[ranked[0]][1]
@@ -328,7 +333,7 @@ class Selection:
         return self._spread(eligible, count) if stage == 0 else eligible[:count]
 
     def _spread(self, ranked: Sequence[int], count: int) -> list[int]:
-        """The best trial, the best far from it, and the next best that are not near one another."""
+        """Pick the best trial, the best far from it, and the next best that are not neighbours."""
         chosen = [ranked[0]]
         for gap, places in ((FAR, min(count, 1 + count // 4)), (_NEAR, count), (0, count)):
             for number in ranked:
@@ -339,7 +344,7 @@ class Selection:
         return chosen
 
     def _front(self, ranked: Sequence[int], count: int, stage: int) -> list[int]:
-        """Those that no other beats in both objectives, thinned evenly to `count`."""
+        """Return the trials that no other beats in both objectives, thinned evenly to `count`."""
         front = [ranked[0]]
         for number in ranked[1:]:
             if self._losses(number, stage)[1] < self._losses(front[-1], stage)[1]:
@@ -351,7 +356,7 @@ class Selection:
 def stored_selections(
     results: Results, cell: CellRecord, trials: pd.DataFrame
 ) -> dict[int, Selection]:
-    """By repeat, those of a cell's searches that have named their winners."""
+    """Return the selection of each of a cell's searches that has its winners, by repeat."""
     search, task = cell.search, results.manifest.tasks[cell.task]
     assert search
     by_repeat: dict[int, Selection] = {}
@@ -381,8 +386,8 @@ def _by_repeat(
     return grouped
 
 
-def _pooled(means: Sequence[float]) -> float:
-    """The mean over stages, each of which has twice the SCMs of the one before."""
+def _pool(means: Sequence[float]) -> float:
+    """Average the means of stages, each of which has twice the SCMs of the one before."""
     if len(set(means)) == 1:
         return means[0]
     return fmean(means, [2**stage for stage in range(len(means))])

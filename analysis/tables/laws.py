@@ -1,18 +1,15 @@
-"""The tables of one task's laws, differences and searches."""
+"""The tables of one task's laws."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from metatransfer.analysis.cells.caveats import with_caveat
-from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.labels import sentence
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.export import SHARES
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.task_laws import THRESHOLDS, TaskLaws
-from metatransfer.analysis.searches.importances import importances, tuning_gap
-from metatransfer.analysis.tables.table import Entry, Table, sentence
+from metatransfer.analysis.tables.table import Row, Table
 
-_Row = dict[str, Entry]
-MAX_SEARCHES = 500
 _RARE = ("failed", "timed_out")
 """The statuses whose shares get a column only if some run has them."""
 
@@ -28,18 +25,18 @@ def law_tables(task_laws: TaskLaws) -> list[Table]:
     ]
 
 
-def _law_columns(law: Law) -> _Row:
+def _law_columns(law: Law) -> Row:
     axis = ", fitted with ".join(law.series.axes)
-    return {"axis": axis, "group": _group(law.series)}
+    return {"axis": axis, "group": group_label(law.series)}
 
 
-def _group(series: Series) -> str:
+def group_label(series: Series) -> str:
     return with_caveat(series.label or "all", series.cells)
 
 
 def _laws(laws: Sequence[Law]) -> Table:
     shares = [n for n in SHARES if n not in _RARE or any(law.share(n) for law in laws)]
-    rows: list[_Row] = [
+    rows: list[Row] = [
         {
             "measure": law.measure,
             **_law_columns(law),
@@ -59,7 +56,7 @@ def _laws(laws: Sequence[Law]) -> Table:
 
 
 def _bends(laws: Sequence[Law]) -> Table:
-    rows: list[_Row] = [
+    rows: list[Row] = [
         {
             "measure": law.measure,
             **_law_columns(law),
@@ -81,10 +78,10 @@ def _bends(laws: Sequence[Law]) -> Table:
 
 
 def _robustness(laws: Sequence[Law], measure: str) -> Table:
-    """How the exponent changes with the sizes that are fitted, and with the threshold."""
+    """Tabulate how the exponent changes with the sizes that are fitted, and with the threshold."""
     thresholds = THRESHOLDS if any(law.by_threshold for law in laws) else ()
     prediction_columns = ("largest size, predicted", "measured", "ratio")
-    rows: list[_Row] = [
+    rows: list[Row] = [
         {
             **_law_columns(law),
             "exponent": law.exponent,
@@ -107,7 +104,7 @@ def _robustness(laws: Sequence[Law], measure: str) -> Table:
 
 
 def _forms(laws: Sequence[Law], measure: str) -> Table:
-    rows: list[_Row] = []
+    rows: list[Row] = []
     names = dict.fromkeys(name for law in laws if law.fit for name in law.fit.models)
     for law in laws:
         if law.fit and (models := law.fit.models):
@@ -121,53 +118,3 @@ def _forms(laws: Sequence[Law], measure: str) -> Table:
         "The broken law and the sum are fitted only where the power law is in doubt."
     ]
     return Table("forms", f"Rival forms for {measure}", rows, notes)
-
-
-def differences(task_laws: TaskLaws) -> Table:
-    measure = task_laws.measures[0]
-    level = "ratio of typical times" if measure.budget else "difference of means"
-    has_failed = any(cell.failed.any() for cell in task_laws.cells) and not measure.budget
-    statistic = "result in every run" if has_failed else measure.statistic
-    has_axis = any(contrast.series.axes for contrast in task_laws.contrasts)
-    rows = []
-    for contrast in task_laws.contrasts:
-        row: _Row = {"group": _group(contrast.series), "against": _group(contrast.reference)}
-        row[level] = contrast.level
-        if has_axis:
-            row |= {"sizes": contrast.sizes, "difference of exponents": contrast.exponent}
-        rows.append(row)
-    notes = [
-        f"Of {measure.name}, averaged over the sizes at which both have a {statistic}. "
-        "Shared SCMs are paired. The intervals are not adjusted for the number of comparisons."
-    ]
-    return Table("differences", "Differences", rows, notes)
-
-
-def searches(cells: Sequence[CellResults]) -> Table:
-    cells = [cell for cell in cells if cell.winners]
-    names = dict.fromkeys(name for cell in cells for name in cell.winners[0])
-    rows = [_search_row(cell, names) for cell in cells[:MAX_SEARCHES]]
-    notes = [
-        "A score is the objective's mean, or for a time its geometric mean with the search's "
-        "penalty for not converging. The tuning score flatters the winner; the fresh one does not. "
-        "The gap is their ratio for a time, and otherwise their difference.",
-        "An importance is the share of the variance in the trials' ranks that only this setting "
-        "explains. It holds for the region that the search explored, and ignores interactions. "
-        "It needs about six trials for each setting.",
-    ]
-    if len(cells) > MAX_SEARCHES:
-        notes.append(f"Only the first {MAX_SEARCHES} cells are listed.")
-    return Table("searches", "Tuning against fresh SCMs", rows, notes)
-
-
-def _search_row(cell: CellResults, settings: Iterable[str]) -> _Row:
-    tuning, fresh, gap = tuning_gap(cell) or (None, None, None)
-    shares = importances(cell)
-    return {
-        "cell": with_caveat(cell.label() or "all", [cell]),
-        "searches": len(cell.winners),
-        "tuning score": tuning,
-        "fresh score": fresh,
-        "gap": gap,
-        **{f"importance of {name}": shares.get(name) for name in settings},
-    }

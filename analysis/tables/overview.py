@@ -1,60 +1,38 @@
-"""The summary table of one task's cells, as the terminal and the report both show it."""
+"""The tables of cells that the report and the terminal show, each a view of `Columns`."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 
-import numpy as np
-from scipy.special import bdtrc
-
-from metatransfer.analysis.cells.caveats import caveat_column, failures, first_few
-from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.yardstick import multiples
-from metatransfer.analysis.report.findings.searches import search_checks, search_warnings
+from metatransfer.analysis.cells.cells import CellResults, by_task
+from metatransfer.analysis.cells.comparisons import Bound
+from metatransfer.analysis.cells.groups import varying_keys
+from metatransfer.analysis.cells.labels import setting_label, words
+from metatransfer.analysis.cells.quantities import controls_of, median_of
+from metatransfer.analysis.report.findings.searches import search_checks
+from metatransfer.analysis.report.findings.warnings import ORACLE_NOTE, cell_warnings
 from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.stats.estimates import Percent, format_number
-from metatransfer.analysis.tables.table import Entry, Table
-from metatransfer.schema import FAILED_STATUSES, FlagWarning
+from metatransfer.analysis.tables.columns import Columns, rows_of
+from metatransfer.analysis.tables.table import Entry, Table, drop_empty_columns
+from metatransfer.schema import FAILED_STATUSES, Measure
 
+warnings = cell_warnings
 EDGE_NOTE = "* On the edge of its range: a wider range may hold a better value."
-ORACLE_NOTE = "An oracle was tuned on the truth or on a test environment, which flatters it."
 CONTROL_NOTE = "False: the share of false decisions when the same settings run under that control."
-_RANKING = (
-    "They rank below every finished run, so a cell in which most fail has no median. A measure "
-    "with no better direction is of the runs that have it."
-)
-_SIGNIFICANCE = 0.001
-"""Strict, since every cell is tested."""
+_BRIEF_ROWS, _BRIEF_MEASURES = 40, 3
 
 
 def overview(all_cells: Sequence[CellResults], max_rows: int | None = None) -> Table:
-    """One row for each cell, up to `max_rows`. The warnings are of all cells."""
+    """Tabulate one task's cells with every column, up to `max_rows`. The warnings cover all."""
     cells = all_cells[:max_rows]
-    task = cells[0].task
+    task, of = cells[0].task, Columns(cells)
     measure = task.headline
     shown = [n for n in task.shown if n != measure.name and any(c.estimate(n) for c in cells)]
-    outcomes = finished_outcomes(cells)
-    searches = [cell.record.search for cell in cells if cell.record.search]
-    tuned = list(dict.fromkeys(name for search in searches for name in search.space))
-    has_floor = any(cell.floors for cell in cells)
-    rows = []
-    controls = list(dict.fromkeys(name for cell in cells for name in cell.false_decisions))
-    ratios = multiples(cells)
-    caveats = caveat_column(cells, measure.name, *shown)
-    for cell, ratio, caveat in zip(cells, ratios, caveats, strict=True):
-        row: dict[str, Entry] = {"cell": cell.label() or "all", "runs": _progress(cell)}
-        row |= {name: cell.outcomes[name] for name in outcomes}
-        row[measure.statistic] = cell.headline
-        row |= caveat
-        if any(ratios):
-            row["× yardstick"] = ratio
-        row |= {f"false, {name}": Percent.of(cell.false_decisions.get(name)) for name in controls}
-        if has_floor:
-            row["floor"] = _floors(cell)
-        for name in shown:
-            estimate = cell.estimate(name)
-            row[name] = estimate.value if estimate else None
-        rows.append(row | {name: cell.tuned(name) or None for name in tuned})
-    unit = f" ({measure.unit})" if measure.unit else ""
-    notes = [f"The {measure.statistic} is of {measure.name}{unit}, over fresh SCMs."]
+    multiples = of.multiples(cells)
+    columns = of.labels("cell") | of.progress() | of.outcome_counts(finished_outcomes(cells))
+    columns |= of.each(measure.statistic, lambda cell: cell.headline)
+    columns |= of.caveats(measure.name, *shown) | multiples | of.false_decisions("false, {}".format)
+    columns |= of.floors() | of.centres(shown) | of.tuned()
+    notes = [measure_note(measure)]
     if len(cells) < len(all_cells):
         notes.insert(0, f"Only the first {len(cells)} of {len(all_cells):,} cells are listed.")
     if measure.budget and any(cell.finished and not cell.headline for cell in cells):
@@ -62,94 +40,74 @@ def overview(all_cells: Sequence[CellResults], max_rows: int | None = None) -> T
     for statistic in ("median", "share"):
         if names := [name for name in shown if task.measure(name).statistic == statistic]:
             notes.append(f"{statistic.capitalize()}s: {', '.join(names)}.")
-    if task.yardstick and any(ratios):
+    if task.yardstick and multiples:
         notes.append(f"The yardstick is the median of {task.yardstick.method} on the same problem.")
-    if controls:
+    if controls_of(cells):
         notes.append(CONTROL_NOTE)
-    notes += [f"{lead} {detail}" for lead, detail in warnings(all_cells)]
-    notes += [f"{lead} {detail}" for lead, detail in search_checks(all_cells)]
+    notes += map(str, [*cell_warnings(all_cells), *search_checks(all_cells)])
     if any(cell.is_oracle for cell in cells):
         notes.append(ORACLE_NOTE)
-    if has_floor:
+    if any(cell.floors for cell in cells):
         notes.append("The floor is what the meta-optimiser needs under perfect evidence.")
     if any(len(set(cell.floors)) > 1 for cell in cells):
         notes.append("Where a cell's searches have different floors, each is listed.")
     if any(cell.edges for cell in cells):
         notes.append(EDGE_NOTE)
-    return Table("cells", "Cells", rows, notes)
+    return Table("cells", "Cells", rows_of(columns, len(cells)), notes)
+
+
+def brief_table(all_cells: Sequence[CellResults]) -> Table:
+    """Tabulate one task's first cells for below the answer, without any empty column."""
+    cells = all_cells[:_BRIEF_ROWS]
+    task, of = cells[0].task, Columns(cells)
+    quantity = median_of(task.headline)
+    shown = [name for name in task.shown if name != task.headline.name][:_BRIEF_MEASURES]
+
+    def estimate(cell: CellResults) -> Entry:
+        budget = quantity.beyond_budget(cell)
+        return quantity.of(cell) or (Bound(budget, budget, math.inf) if budget else None)
+
+    def label(name: str) -> str:
+        measure = task.measure(name)
+        return words(name) if measure.kind == "bool" else median_of(measure).label
+
+    columns = of.keys(varying_keys(all_cells)) | of.each(quantity.label, estimate)
+    columns |= of.caveats(task.headline.name, *shown) | of.multiples(all_cells)
+    columns |= of.centres(shown, label) | of.runs() | of.outcome_counts(("wrong", "censored"))
+    columns |= of.false_decisions("false decisions, {}".format)
+    columns |= of.tuned(lambda name: f"best {setting_label(name)}")
+    notes = [EDGE_NOTE] if any(cell.edges for cell in cells) else []
+    if (total := len(all_cells)) > len(cells):
+        notes.append(f"These are the first {len(cells)} of {total:,}. See “All cells” below.")
+    return Table("cells", "Cells", drop_empty_columns(rows_of(columns, len(cells)), "runs"), notes)
+
+
+def shared_measures(cells: Sequence[CellResults]) -> list[str]:
+    """Return the measures that the tasks of all cells show, and then their counts of samples."""
+    tasks = [members[0].task for members in by_task(cells).values()]
+    shown = [[task.headline.name, *task.shown] for task in tasks]
+    names = [n for n in shown[0] if all(n in each for each in shown)] if len(tasks) > 1 else []
+    if not names:
+        return []
+    measured = set.intersection(*({measure.name for measure in task.measures} for task in tasks))
+    return names + sorted((name for name in measured if name.endswith("_samples")), reverse=True)
+
+
+def cross_task_table(cells: Sequence[CellResults], measures: Sequence[str]) -> Table:
+    """Tabulate the cells of several tasks. Only the first measure has its interval."""
+    of = Columns(cells)
+    columns = of.each("cell", CellResults.label) | of.each("task", lambda cell: cell.record.task)
+    columns |= of.estimates(measures[0], measures[0]) | of.centres(measures[1:], words)
+    rows = rows_of(columns | of.caveats(*measures), len(cells))
+    return Table("cells", "What each saw, and found", rows, ["The entries are medians."])
+
+
+def measure_note(measure: Measure) -> str:
+    unit = f" ({measure.unit})" if measure.unit else ""
+    return f"The {measure.statistic} is of {measure.name}{unit}, over fresh SCMs."
 
 
 def finished_outcomes(cells: Sequence[CellResults]) -> list[str]:
     """List the statuses that some runs have, but for those that a caveat counts."""
     statuses = (name for name in OUTCOMES if name not in FAILED_STATUSES)
     return [name for name in statuses if any(cell.outcomes[name] for cell in cells)]
-
-
-def warnings(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
-    """What a reader must be told of one task's cells: a sentence, and the smaller print."""
-    yield from _failure_warning(cells)
-    yield from search_warnings(cells)
-    yield from _flag_warnings(cells)
-
-
-def _failure_warning(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
-    controls = [control for cell in cells for control in cell.controls.values()]
-    named = [
-        " in ".join(filter(None, [failures([cell]), cell.label()]))
-        + (f" with “{cell.record.control}”" if cell.record.control else "")
-        for cell in (*cells, *controls)
-        if cell.failed.any()
-    ]
-    if named:
-        has_controls = any(control.failed.any() for control in controls)
-        as_false = " Under a control they count as false decisions." if has_controls else ""
-        yield f"Some runs gave no result: {first_few(named)}.", _RANKING + as_false
-
-
-def _flag_warnings(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
-    """The warning of each flag that some runs raise, and which runs those are. Null is false."""
-    for measure in cells[0].task.measures:
-        if not measure.warning:
-            continue
-        counts = [_flagged_runs(cell, measure.name, measure.warning) for cell in cells]
-        if not any(counts):
-            continue
-        if sum(counts) == sum(cell.finished for cell in cells):
-            yield f"{measure.warning.text}.", "That is so in every run."
-            continue
-        arms = [cell.record.arm for cell in cells]
-        spared = {arm for arm, count in zip(arms, counts, strict=True) if not count}
-        names = dict.fromkeys(
-            cell.label() if cell.record.arm in spared else cell.label(without=cell.record.swept)
-            for cell, count in zip(cells, counts, strict=True)
-            if count
-        )
-        listed = first_few(list(names))
-        runs = f"{sum(counts):,} of {sum(cell.finished for cell in cells):,} runs"
-        where = f"{runs}, in: {listed}" if listed else runs
-        yield f"{measure.warning.text}.", f"That is so in {where}."
-
-
-def _flagged_runs(cell: CellResults, flag: str, warning: FlagWarning) -> int:
-    """How many of a cell's runs raise a warning, or 0 if chance explains that many."""
-    count = int((np.nan_to_num(cell.column(flag))[~cell.failed] == warning.value).sum())
-    if count and warning.confidence:
-        chance = 1 - cell.column(warning.confidence).min()
-        if bdtrc(count - 1, cell.finished, chance) > _SIGNIFICANCE:
-            return 0
-    return count
-
-
-def _floors(cell: CellResults) -> Entry:
-    if len(set(cell.floors)) > 1:
-        return "; ".join(map(format_number, cell.floors))
-    return next(iter(cell.floors), None)
-
-
-def _progress(cell: CellResults) -> int | str:
-    if len(cell.trials) < cell.planned_trials:
-        return f"trial {len(cell.trials)} of {cell.planned_trials}"
-    if cell.is_tuning:
-        return "racing"
-    done = cell.finished
-    return done if done == cell.planned_runs else f"{done} of {cell.planned_runs}"

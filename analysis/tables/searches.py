@@ -1,16 +1,22 @@
-"""The tables of one task's constraints, Pareto fronts and close optima."""
+"""The tables of one task's constraints, Pareto fronts, close optima and tuning gaps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from metatransfer.analysis.cells.caveats import CAVEATS, caveat_column
+from metatransfer.analysis.cells.caveats import with_caveat
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.report.findings.searches import bounds_text, runs_label, score_in_units
-from metatransfer.analysis.searches.fresh_scores import constraint_checks, front_points
+from metatransfer.analysis.cells.fresh_scores import constraint_checks, front_points
+from metatransfer.analysis.report.findings.searches import (
+    MAX_SEARCHES,
+    bounds_text,
+    runs_label,
+    score_in_units,
+)
+from metatransfer.analysis.searches.importances import importances, tuning_gap
 from metatransfer.analysis.searches.selection import stage_replicates
-from metatransfer.analysis.tables.table import Entry, Table
+from metatransfer.analysis.tables.columns import CAVEATS, Columns, rows_of
+from metatransfer.analysis.tables.table import Row, Table, align_rows
 from metatransfer.schema import Value
 
-_Row = dict[str, Entry]
 _SCORES = (
     "These are scored as in the search: by a share, by a mean, or for a time by the geometric mean "
     "with the search's penalty for not converging. A run that diverged, failed or timed out leaves "
@@ -19,13 +25,13 @@ _SCORES = (
 
 
 def search_tables(cells: Sequence[CellResults]) -> list[Table]:
-    """Those that have any rows."""
-    return [table for table in (_constraints(cells), _fronts(cells), _optima(cells)) if table.rows]
+    return [_constraints(cells), _fronts(cells), _optima(cells), _gaps(cells)]
 
 
 def _constraints(cells: Sequence[CellResults]) -> Table:
     checks = [check for cell in cells for check in constraint_checks(cell)]
-    rows: list[_Row] = [
+    columns = Columns([check.runs for check in checks]).caveats()
+    rows: list[Row] = [
         {
             "cell": runs_label(check.runs) or "all",
             "constraint": bounds_text(check.name, check.constraint),
@@ -34,30 +40,29 @@ def _constraints(cells: Sequence[CellResults]) -> Table:
             + ("" if check.is_clear else ", but the interval spans the bound"),
             **caveats,
         }
-        for check, caveats in zip(checks, caveat_column([c.runs for c in checks]), strict=True)
+        for check, caveats in zip(checks, rows_of(columns, len(checks)), strict=True)
     ]
     return Table("constraints", "Constraints on fresh SCMs", rows, [_SCORES])
 
 
 def _fronts(cells: Sequence[CellResults]) -> Table:
-    rows: list[_Row] = []
+    rows: list[Row] = []
     for cell in cells:
         search = cell.record.search
         for point in front_points(cell):
-            assert search and search.second_objective
-            row: _Row = {"cell": cell.label() or "all"}
-            row |= {"search number": point.repeat} if search.repeats > 1 else {}
+            assert search
+            row = _search_ids(cell, point.repeat)
             row |= {"front point": point.number, "fresh runs": point.runs}
-            row |= zip((search.objective, search.second_objective), point.scores, strict=True)
+            row |= zip(search.objectives, point.scores, strict=True)
             row["on the front"] = "no" if point.is_dominated else "yes"
             row |= {CAVEATS: point.caveat} if point.caveat else {}
-            rows.append(row | _entries(point.params.items()))
+            rows.append(row | _tuned_values(point.params))
     notes = [_SCORES, "A point is on the front if no other beats it there in both objectives."]
-    return Table("front", "The Pareto front on fresh SCMs", _with_all_columns(rows), notes)
+    return Table("front", "The Pareto front on fresh SCMs", align_rows(rows), notes)
 
 
 def _optima(cells: Sequence[CellResults]) -> Table:
-    rows: list[_Row] = []
+    rows: list[Row] = []
     for cell in cells:
         for repeat, selection in cell.selections.items():
             if selection.rival is None:
@@ -65,23 +70,50 @@ def _optima(cells: Sequence[CellResults]) -> Table:
             search, stage = selection.search, selection.last_stage(selection.rival)
             scms = sum(len(stage_replicates(search, repeat, s)) for s in range(stage + 1))
             for role, number in (("winner", selection.winner), ("rival", selection.rival)):
-                row: _Row = {"cell": cell.label() or "all"}
-                row |= {"search number": repeat} if search.repeats > 1 else {}
+                row = _search_ids(cell, repeat)
                 row |= {"the optimum": role, "tuning SCMs": scms}
                 row["tuning score"] = score_in_units(selection, number, stage)
-                rows.append(row | _entries(selection.trials[number].params.items()))
+                rows.append(row | _tuned_values(selection.trials[number].params))
     notes = [
         "Both are scored on the tuning SCMs that both have met. Worse trials lie between them."
     ]
-    return Table(
-        "optima", "Far-apart optima that are close in score", _with_all_columns(rows), notes
-    )
+    return Table("optima", "Far-apart optima that are close in score", align_rows(rows), notes)
 
 
-def _entries(params: Iterable[tuple[str, Value]]) -> _Row:
-    return {f"tuned {name}": value for name, value in params}
+def _search_ids(cell: CellResults, repeat: int) -> Row:
+    has_repeats = cell.record.search and cell.record.search.repeats > 1
+    return {"cell": cell.label() or "all", **({"search number": repeat} if has_repeats else {})}
 
 
-def _with_all_columns(rows: Sequence[_Row]) -> list[_Row]:
-    columns = dict.fromkeys(column for row in rows for column in row)
-    return [{column: row.get(column) for column in columns} for row in rows]
+def _tuned_values(params: Mapping[str, Value]) -> Row:
+    return {f"tuned {name}": value for name, value in params.items()}
+
+
+def _gaps(cells: Sequence[CellResults]) -> Table:
+    cells = [cell for cell in cells if cell.winners]
+    names = dict.fromkeys(name for cell in cells for name in cell.winners[0])
+    rows = [_search_row(cell, names) for cell in cells[:MAX_SEARCHES]]
+    notes = [
+        "A score is the objective's mean, or for a time its geometric mean with the search's "
+        "penalty for not converging. The tuning score flatters the winner; the fresh one does not. "
+        "The gap is their ratio for a time, and otherwise their difference.",
+        "An importance is the share of the variance in the trials' ranks that only this setting "
+        "explains. It holds for the region that the search explored, and ignores interactions. "
+        "It needs about six trials for each setting.",
+    ]
+    if len(cells) > MAX_SEARCHES:
+        notes.append(f"Only the first {MAX_SEARCHES} cells are listed.")
+    return Table("searches", "Tuning against fresh SCMs", rows, notes)
+
+
+def _search_row(cell: CellResults, settings: Iterable[str]) -> Row:
+    tuning, fresh, gap = tuning_gap(cell) or (None, None, None)
+    shares = importances(cell)
+    return {
+        "cell": with_caveat(cell.label() or "all", [cell]),
+        "searches": len(cell.winners),
+        "tuning score": tuning,
+        "fresh score": fresh,
+        "gap": gap,
+        **{f"importance of {name}": shares.get(name) for name in settings},
+    }

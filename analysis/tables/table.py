@@ -6,9 +6,11 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from metatransfer.analysis.cells.labels import sentence as sentence
 from metatransfer.analysis.stats.estimates import Estimate, Undetermined, format_number
 
 Entry = str | int | float | Estimate | None
+Row = dict[str, Entry]
 _SUFFIXES = ("", " low", " high")
 _LATEX = str.maketrans(
     {
@@ -30,7 +32,7 @@ _MARKDOWN = str.maketrans({mark: "\\" + mark for mark in "\\`*_<>|~&$"})
 
 @dataclass(frozen=True)
 class Table:
-    """Every row has the same keys, which are the header.
+    """Holds rows that all have the same keys, which are the header, and writes them in any format.
 
     Attributes:
         bold: The row number and the key of each entry that LaTeX and Markdown set in bold.
@@ -54,7 +56,7 @@ class Table:
         return [[_text(entry) for entry in row.values()] for row in self.rows[:max_rows]]
 
     def csv(self) -> str:
-        """An estimate takes three columns. Text that a spreadsheet would run gets an apostrophe."""
+        """Write CSV, with three columns for an estimate, and an apostrophe before any formula."""
         widths = {name: 3 if self._has_intervals(name) else 1 for name in self.rows[0]}
         out = io.StringIO()
         writer = csv.writer(out)
@@ -64,26 +66,26 @@ class Table:
         return out.getvalue()
 
     def latex(self) -> str:
-        """A `tabular` for the package booktabs."""
-        rows = self._escaped(_latex_text, r"\textbf{{{}}}")
+        """Write a `tabular` for the package booktabs."""
+        rows = self._escape(_latex_text, r"\textbf{{{}}}")
         head, *body = (" & ".join(row) + r" \\" for row in rows)
         columns = "".join("l" if is_text else "r" for is_text in self.is_text)
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
     def latex_notes(self) -> str:
-        """The notes as comments, from which to write a caption."""
+        """Write the notes as LaTeX comments, from which a user can make a caption."""
         return "".join(f"% {_latex_text(note)}\n" for note in self.notes)
 
     def markdown(self) -> str:
-        """The table, with its notes below."""
-        head, *body = self._escaped(_markdown_text, "**{}**")
+        """Write the table as Markdown, with its notes below."""
+        head, *body = self._escape(_markdown_text, "**{}**")
         rule = ["---" if is_text else "--:" for is_text in self.is_text]
         lines = [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
         return "\n".join([*lines, "", *map(_markdown_text, self.notes), ""])
 
-    def _escaped(self, escape: Callable[[str], str], bold_template: str) -> list[list[str]]:
-        """The header and the rows."""
+    def _escape(self, escape: Callable[[str], str], bold_template: str) -> list[list[str]]:
+        """Return the header and the rows as escaped text, with the bold entries marked."""
         rows = [[escape(text) for text in row] for row in self.texts()]
         for number, key in self.bold:
             column = list(self.rows[number]).index(key)
@@ -94,8 +96,20 @@ class Table:
         return any(isinstance(row[name], Estimate) for row in self.rows)
 
 
+def align_rows(rows: Sequence[Mapping[str, Entry]]) -> list[Row]:
+    """Give every row all columns, in the order in which they first appear."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [{name: row.get(name) for name in names} for row in rows]
+
+
+def drop_empty_columns(rows: Sequence[Row], keep: str = "") -> list[Row]:
+    """Remove the columns that hold only blanks and zeros, but for the one named `keep`."""
+    names = [name for name in (rows or [{}])[0] if name == keep or any(row[name] for row in rows)]
+    return [{name: row[name] for name in names} for row in rows]
+
+
 def markdown(rows: Sequence[Mapping[str, str]]) -> str:
-    """A Markdown table of trusted text: only `*` is escaped. A row may lack columns."""
+    """Write a Markdown table of trusted text, escaping only `*`. A row may lack columns."""
     if not rows:
         return ""
     header = list(dict.fromkeys(column for row in rows for column in row))
@@ -104,26 +118,17 @@ def markdown(rows: Sequence[Mapping[str, str]]) -> str:
 
 
 def _latex_text(text: str) -> str:
-    """Braces keep hyphens apart, and a leading `[` or `*` from joining the last row's end."""
+    """Escape text. Braces keep hyphens apart, and a first `[` or `*` off the last row's end."""
     return re.sub(r"^[\[*]|-(?=-)", r"{\g<0>}", " ".join(text.split()).translate(_LATEX))
 
 
 def _markdown_text(text: str) -> str:
-    """Square brackets stay, for intervals. They make a link only with a round one after them."""
+    """Escape text. Square brackets stay, for intervals, unless a round one would make a link."""
     return " ".join(text.split()).translate(_MARKDOWN).replace("](", r"]\(")
 
 
 def _text(entry: Entry) -> str:
     return "–" if entry is None else format_number(entry)
-
-
-def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, this keeps later capitals."""
-    return text[:1].upper() + text[1:]
-
-
-def sentence(clause: str) -> str:
-    return f"{capitalised(clause)}."
 
 
 def _fields(entry: Entry, count: int) -> list[Entry]:

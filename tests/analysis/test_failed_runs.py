@@ -18,6 +18,7 @@ from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.cells.comparisons import clear_best, compare
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
 from metatransfer.analysis.cells.curves import quartiles
+from metatransfer.analysis.cells.fresh_scores import fresh_score
 from metatransfer.analysis.cells.series import law_series
 from metatransfer.analysis.laws.fitting import screening
 from metatransfer.analysis.laws.fitting.contrasts import contrasts
@@ -26,12 +27,11 @@ from metatransfer.analysis.laws.predicting.allocation import best_design
 from metatransfer.analysis.laws.predicting.costs import mean_seconds
 from metatransfer.analysis.papers.claims import check_outcome
 from metatransfer.analysis.report.findings.searches import search_checks
+from metatransfer.analysis.report.findings.warnings import cell_warnings
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import Constraint, SearchRecord
 from metatransfer.analysis.results.reader import OUTCOMES, Results
-from metatransfer.analysis.searches.fresh_scores import fresh_score
 from metatransfer.analysis.stats.precision import replicates_wanted
-from metatransfer.analysis.tables.overview import warnings
 from metatransfer.schema import FAILED_STATUSES, Measure
 from metatransfer.study.cli.app import app
 from metatransfer.study.storage.store import Store
@@ -288,7 +288,7 @@ def test_a_cell_in_which_most_fail_has_no_curve_and_raises_no_flag(timed, tmp_pa
     cells = plant(timed, tmp_path, first(7))
     sound, broken = quartiles([cells[0], cells[4]], cells[0].task.curve("belief"))
     assert broken.empty and not sound.empty
-    [unguaranteed] = [detail for lead, detail in warnings(cells[4:]) if "guaranteed" in lead]
+    [unguaranteed] = [detail for lead, detail in cell_warnings(cells[4:]) if "guaranteed" in lead]
     assert unguaranteed.startswith("That is so in 20 of 48 runs")
 
 
@@ -354,7 +354,7 @@ def test_failing_and_refused_trials_are_named(tmp_path):
     search = {"sampler": "grid", "replicates": 1, "race": False, "space": {"k": list(range(8))}}
     study = {"replicates": 2, "settings": {"task": f"{tmp_path}/picky.py:Picky"}, "search": search}
     cells = run(study, tmp_path / "out")._cells
-    notes = dict([*warnings(cells), *search_checks(cells)])
+    notes = dict([*cell_warnings(cells), *search_checks(cells)])
     failing = metatransfer.load(tmp_path / "out", "trials").query("0 < k < 7").sort_values("trial")
     named = [f"k = {k} ({'ValueError: boom' if k > 1 else 'diverged'})" for k in failing["k"]]
     lead = "6 of 8 trials had runs that gave no result."

@@ -11,50 +11,78 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import cell_name
-from metatransfer.analysis.cells.labels import words
+from metatransfer.analysis.cells.labels import short, words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.style import bar_chart, ramp, shared_legend
+from metatransfer.analysis.figures.kind import RUNS, SEARCHES, FigureKind
+from metatransfer.analysis.figures.layout import note_undrawn
+from metatransfer.analysis.figures.style import TWO_COLUMNS, StyledFigure, ramp, shared_legend
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.searches.importances import importances
 from metatransfer.analysis.stats.estimates import percent
 
+_MAX_BARS = 40
 _FAILED = ("#222222", "#6b5d4f", "#c2a878")
 _OUTCOME_COLOURS = dict(
     zip(OUTCOMES, ("#88a8b8", "#7a1030", "#e2e2e2", "#88a8b8", *_FAILED), strict=True)
 )
-"""None of them is an arm's colour, and they differ in grey too."""
+"""No outcome has an arm's colour, and the colours differ in grey too."""
 
 
-def draw_outcomes(cells: Sequence[CellResults]) -> Figure:
-    counts = pd.DataFrame([cell.outcomes for cell in cells], list(map(cell_name, cells)))
-    counts = counts.loc[:, counts.any()]
-    colours = [_OUTCOME_COLOURS[outcome] for outcome in counts.columns]
-    figure = _draw_stacks(counts.rename(columns=words), colours, "{:,.0f} runs".format)
-    figure.axes[0].set_xlabel("runs")
-    figure.axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    return figure
+class Outcomes(FigureKind[Sequence[CellResults]]):
+    """Shows how each cell's runs ended."""
+
+    part = RUNS
+
+    def applies(self) -> dict[str, Sequence[CellResults]]:
+        return {"outcomes": self.cells[:_MAX_BARS]} if self.started else {}
+
+    def draw(self, cells: Sequence[CellResults]) -> Figure:
+        counts = pd.DataFrame([cell.outcomes for cell in cells], list(map(cell_name, cells)))
+        counts = counts.loc[:, counts.any()]
+        colours = [_OUTCOME_COLOURS[outcome] for outcome in counts.columns]
+        figure = _draw_stacks(counts.rename(columns=words), colours, "{:,.0f} runs".format)
+        figure.axes[0].set_xlabel("runs")
+        figure.axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        return figure
+
+    def caption(self, cells: Sequence[CellResults]) -> tuple[str, str]:
+        return "Outcomes", "How the runs ended." + note_undrawn(_MAX_BARS, self.cells, "cells")
 
 
-def draw_importances(cells: Sequence[CellResults]) -> Figure | None:
-    """None if no cell has enough trials."""
-    by_cell = {cell_name(cell): found for cell in cells if (found := importances(cell))}
-    if not by_cell:
-        return None
-    shares = pd.DataFrame(by_cell).T.fillna(0).rename(columns=words)
-    figure = _draw_stacks(shares, ramp(len(shares.columns)), percent)
-    panel = figure.axes[0]
-    panel.set_xlabel("share of the variance in the trials' ranks")
-    panel.set_xlim(0, max(1, *shares.sum(axis=1)))
-    panel.xaxis.set_major_formatter(PercentFormatter(1))
-    return figure
+class Importances(FigureKind[pd.DataFrame]):
+    """Shows which searched settings mattered, in the cells that have enough trials."""
+
+    part = SEARCHES
+
+    def applies(self) -> dict[str, pd.DataFrame]:
+        shares = {cell_name(c): s for c in self.searched[:_MAX_BARS] if (s := importances(c))}
+        return {"importances": pd.DataFrame(shares).T.fillna(0)} if shares else {}
+
+    def draw(self, shares: pd.DataFrame) -> Figure:
+        figure = _draw_stacks(shares.rename(columns=words), ramp(len(shares.columns)), percent)
+        panel = figure.axes[0]
+        panel.set_xlabel("share of the variance in the trials' ranks")
+        panel.set_xlim(0, max(1, *shares.sum(axis=1)))
+        panel.xaxis.set_major_formatter(PercentFormatter(1))
+        return figure
+
+    def caption(self, shares: pd.DataFrame) -> tuple[str, str]:
+        text = "The rest of the variance is noise, interaction, or shared between settings."
+        text += note_undrawn(_MAX_BARS, self.searched, "searched cells")
+        return "Which settings matter", text
 
 
 def _draw_stacks(
     widths: pd.DataFrame, colours: Sequence[Any], as_text: Callable[[float], str]
 ) -> Figure:
-    """A bar for each row, with a part for each column."""
+    """Draw a horizontal bar for each row, with a part for each column."""
     names = [name or "all" for name in widths.index]
-    figure, panel = bar_chart(names, margin=0.55)
+    labels = [short(name, 50) for name in names]
+    bar_height = 0.17 + 0.12 * max(label.count("\n") for label in labels)
+    figure = StyledFigure((TWO_COLUMNS, 0.55 + bar_height * len(labels)), layout="constrained")
+    panel = figure.add_subplot()
+    panel.set_yticks(range(len(labels)), labels)
+    panel.set_ylim(len(labels) - 0.5, -0.5)
     starts = np.zeros(len(widths))
     for (part, column), colour in zip(widths.items(), colours, strict=True):
         spans = list(zip(starts, starts + column.to_numpy(float), strict=True))

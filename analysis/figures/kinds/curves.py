@@ -1,6 +1,8 @@
 """Median curves with quartile bands, such as the paper's Figure 2."""
 
+import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,83 +11,128 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.curves import quartiles
-from metatransfer.analysis.cells.groups import Layout, Line, cell_name
-from metatransfer.analysis.cells.labels import short, words
+from metatransfer.analysis.cells.curves import has_samples, lengths_differ, quartiles, runs_drawn
+from metatransfer.analysis.cells.groups import cell_name
+from metatransfer.analysis.cells.labels import capitalise, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
+from metatransfer.analysis.figures.kind import RUNS, FigureKind
+from metatransfer.analysis.figures.layout import Line, lay_out, note_undrawn
 from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats, add_key
-from metatransfer.analysis.figures.style import GREY, colours_for, grid, shared_legend
+from metatransfer.analysis.figures.request import Request, unknown_name
+from metatransfer.analysis.figures.style import COLOURS, GREY, ramp
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.estimates import format_number
-from metatransfer.schema import Curve
+from metatransfer.errors import InputError
+from metatransfer.schema import Curve, Decision
 
-SAMPLES = "transfer samples"
 _MAX_LINEAR_POINTS = 30
 _MAX_TIPS = 14
 
 
-def draw_curves(layout: Layout, curve: Curve, in_samples: bool) -> Figure | None:
-    """Each line of the layout is one cell. None if no rows were kept."""
-    bands = dict(
-        zip(map(id, layout.cells), quartiles(layout.cells, curve, in_samples), strict=True)
-    )
-    if all(band.empty for band in bands.values()):
-        return None
-    figure, stacks = grid(list(layout.panels))
-    is_log = _is_long(list(bands.values()))
-    for [panel], lines in zip(stacks, layout.panels.values(), strict=True):
-        line_bands = [bands[id(line.cells[0])] for line in lines]
-        _draw_quartiles(panel, lines, line_bands, curve, in_samples, is_log)
-    shared_legend(figure)
-    return figure
+class Curves(FigureKind[Curve]):
+    """Draws each of a task's curves, with a line for each cell."""
+
+    part = RUNS
+
+    def applies(self) -> dict[str, Curve]:
+        return {curve.y: curve for curve in self.task.curves if self.started}
+
+    def draw(self, curve: Curve) -> Figure | None:
+        layout, in_samples = lay_out(self.started, self.palette), _in_samples(self.started, curve)
+        bands = _bands(layout.cells, curve, in_samples)
+        if all(band.empty for band in bands.values()):
+            return None
+        return layout.draw(partial(_draw_quartiles, bands, curve, in_samples))
+
+    def caption(self, curve: Curve) -> tuple[str, str]:
+        cells, layout = self.started, lay_out(self.started, self.palette)
+        text = "Medians over SCMs, with bands from the first to the third quartile."
+        if _in_samples(cells, curve):
+            text += " Episodes differ in length, so the x axis counts their samples."
+        if curve.level and self.task.decision and not all(cell.has_hold for cell in cells):
+            text += (
+                " A sequential test is traced only at the end of each episode, so it decides "
+                "earlier than its curve shows."
+            )
+        runs = range(max(cell.finished for cell in cells))
+        text += layout.omitted + note_undrawn(runs_drawn(len(layout.cells)), runs, "SCMs")
+        return capitalise(curve.label), text
+
+    @staticmethod
+    def plot(request: Request, panel: Axes) -> bool:
+        """Draw a curve. If a measure has the same name, `x` must name one of the curve's axes."""
+        y, x = request.y, request.x
+        cells = [cell for cell in request.cells if any(c.y == y for c in cell.task.curves)]
+        if not cells:
+            return False
+        curve = cells[0].task.curve(y)
+        axes = [curve.x, "samples"] if has_samples(cells, curve) else [curve.x]
+        if x not in axes and any(y in cell.numeric_measures for cell in request.cells):
+            return False
+        if x and x not in axes:
+            raise unknown_name(f"axis for the curve {y} called", x, axes)
+        in_samples = x in axes[1:] if x else _in_samples(cells, curve)
+        is_drawn = _plot_lines(panel, request.lines(cells), curve, in_samples)
+        if not is_drawn and not any(cell.failed.mean() > 0.5 for cell in cells if cell.finished):
+            thinning = (cells[0].task.decision or Decision).thinning
+            raise InputError(f"These cells kept no rows of {y}. See the setting {thinning}.")
+        return True
 
 
-def plot_curves(panel: Axes, lines: Sequence[Line], curve: Curve, in_samples: bool) -> bool:
-    """Each line is one cell. Returns whether any of them kept rows."""
-    bands = quartiles([line.cells[0] for line in lines], curve, in_samples)
-    _draw_quartiles(panel, lines, bands, curve, in_samples, _is_long(bands))
-    return not all(band.empty for band in bands)
+def _in_samples(cells: Sequence[CellResults], curve: Curve) -> bool:
+    return has_samples(cells, curve) and lengths_differ(cells)
+
+
+def _bands(cells: Sequence[CellResults], curve: Curve, in_samples: bool) -> dict[int, pd.DataFrame]:
+    """Return each cell's quartiles by its `id`, from one pass over the table."""
+    return dict(zip(map(id, cells), quartiles(cells, curve, in_samples), strict=True))
+
+
+def _plot_lines(panel: Axes, lines: Sequence[Line], curve: Curve, in_samples: bool) -> bool:
+    """Draw lines of one cell each, and return whether any of them kept rows."""
+    bands = _bands([line.cells[0] for line in lines], curve, in_samples)
+    _draw_quartiles(bands, curve, in_samples, panel, lines)
+    return not all(band.empty for band in bands.values())
 
 
 def draw_bands(
     panel: Axes, cells: Mapping[str, CellResults], curve: Curve, legend: str | None = None
 ) -> None:
-    """Each labelled cell's curve as a plain line, as the papers draw them."""
+    """Draw each labelled cell's curve as a plain line, as the papers do."""
+    are_numbers = all(re.fullmatch(r"[\d.,e+-]+", label) for label in cells)
+    colours = COLOURS if len(cells) <= (3 if are_numbers else len(COLOURS)) else ramp(len(cells))
     lines = [
         Line(label, [cell], colour, "", "full", "-")
-        for (label, cell), colour in zip(cells.items(), colours_for(cells), strict=True)
+        for (label, cell), colour in zip(cells.items(), colours, strict=False)
     ]
-    if plot_curves(panel, lines, curve, in_samples=False) and any(cells):
+    if _plot_lines(panel, lines, curve, in_samples=False) and any(cells):
         many_short_labels = len(cells) > 6 and max(map(len, cells)) < 12
         panel.legend(title=legend, ncols=2 if many_short_labels else 1)
 
 
-def _is_long(bands: Sequence[pd.DataFrame]) -> bool:
-    return any(len(band) > _MAX_LINEAR_POINTS for band in bands)
-
-
 def _draw_quartiles(
-    panel: Axes,
-    lines: Sequence[Line],
-    bands: Sequence[pd.DataFrame],
+    bands: Mapping[int, pd.DataFrame],
     curve: Curve,
     in_samples: bool,
-    is_log: bool,
+    panel: Axes,
+    lines: Sequence[Line],
 ) -> None:
-    x_label = SAMPLES if in_samples else words(curve.x)
+    x_label = "transfer samples" if in_samples else words(curve.x)
+    is_log = any(len(band) > _MAX_LINEAR_POINTS for band in bands.values())
     if is_log:
         log_scale(panel.xaxis)
-    for line, band in zip(lines, bands, strict=True):
+    for line in lines:
         add_caveats(panel, line, opening="left out: ")
+        band = bands[id(line.cells[0])]
         band = band[band.index > 0] if is_log else band
         if band.empty:
             continue
         x, (low, median, high) = band.index.to_numpy(float), band.to_numpy().T
         texts = [
             (index, f"{x_label} {format_number(x[index])}: median {format_number(median[index])}")
-            for index in spaced(x, is_log)
+            for index in spaced_indices(x, is_log)
         ]
-        trace(panel, line, x, median, texts)
+        draw_trace(panel, line, x, median, texts)
         area = panel.fill_between(x, low, high, color=line.colour, alpha=0.18, linewidth=0)
         describe(area, short(line.label))
     levels = {line.cells[0].record.settings.get(curve.level or "") for line in lines}
@@ -95,7 +142,7 @@ def _draw_quartiles(
     panel.set(xlabel=x_label, ylabel=short(curve.label, 24))
 
 
-def trace(
+def draw_trace(
     panel: Axes,
     line: Line,
     x: np.ndarray,
@@ -103,7 +150,7 @@ def trace(
     texts: Sequence[tuple[int, str]],
     **look: Any,
 ) -> None:
-    """One cell's curve. `texts` are what the points at some indices say on hover."""
+    """Draw one cell's curve. `texts` are what the points at some indices say on hover."""
     label, name = short(line.label), cell_name(line.cells[0])
     marked = [index for index, _ in texts][1::3]
     look |= {"linestyle": line.dashes, "markevery": marked or None, **line.markers}
@@ -111,7 +158,7 @@ def trace(
     describe(artist, label, [Tip(x[i], y[i], f"{name}\n{text}".strip()) for i, text in texts])
 
 
-def spaced(x: np.ndarray, is_log: bool) -> list[int]:
-    """The indices of a few points that lie evenly along an axis."""
+def spaced_indices(x: np.ndarray, is_log: bool) -> list[int]:
+    """Return the indices of a few points that lie evenly along an axis."""
     targets = (np.geomspace if is_log else np.linspace)(x[0], x[-1], _MAX_TIPS)
     return np.unique(x.searchsorted(targets).clip(max=len(x) - 1)).tolist()

@@ -8,33 +8,55 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.groups import Layout, Line, cell_name
+from metatransfer.analysis.cells.fresh_scores import FrontPoint, front_points
+from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import measure_label, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
+from metatransfer.analysis.figures.kind import OPENING, FigureKind
+from metatransfer.analysis.figures.layout import Layout, Line, lay_out
 from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats
-from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale
-from metatransfer.analysis.searches.fresh_scores import FrontPoint, front_points
 from metatransfer.analysis.stats.estimates import format_number
 
 
-def scored_points(cell: CellResults) -> list[FrontPoint]:
-    """There are none without two objectives."""
+class Fronts(FigureKind[Layout]):
+    """Draws a figure for each pair of objectives, with a line for each cell."""
+
+    part = OPENING
+
+    def applies(self) -> dict[str, Layout]:
+        by_objectives: dict[tuple[str, ...], list[CellResults]] = {}
+        for cell in self.cells:
+            if (search := cell.record.search) and _scored_points(cell):
+                by_objectives.setdefault(search.objectives, []).append(cell)
+        return {
+            f"front-{number}" if number > 1 else "front": lay_out(members, self.palette)
+            for number, members in enumerate(by_objectives.values(), start=1)
+        }
+
+    def draw(self, layout: Layout) -> Figure:
+        return layout.draw(_draw_lines)
+
+    def caption(self, layout: Layout) -> tuple[str, str]:
+        text = (
+            "The trials of the Pareto front, run again on fresh SCMs, with 95% intervals. A hollow "
+            "point is beaten there in both objectives. Each is a mean or, for a time, a geometric "
+            "mean."
+        )
+        return "The Pareto front", text + layout.omitted
+
+
+def _scored_points(cell: CellResults) -> list[FrontPoint]:
     return [point for point in front_points(cell) if all(point.scores)]
 
 
-def draw_front(layout: Layout) -> Figure:
-    """Each line of the layout is one cell, and all have the same two objectives."""
-    figure, stacks = grid(list(layout.panels))
-    for [panel], lines in zip(stacks, layout.panels.values(), strict=True):
-        for line in lines:
-            points = scored_points(line.cells[0])
-            add_caveats(panel, replace(line, cells=[*line.cells, *line.cells[0].front]))
-            for repeat in dict.fromkeys(point.repeat for point in points):
-                _draw_points(panel, line, [point for point in points if point.repeat == repeat])
-        _label_axes(panel, lines[0].cells[0])
-    shared_legend(figure)
-    return figure
+def _draw_lines(panel: Axes, lines: Sequence[Line]) -> None:
+    for line in lines:
+        points = _scored_points(line.cells[0])
+        add_caveats(panel, replace(line, cells=[*line.cells, *line.cells[0].front]))
+        for repeat in dict.fromkeys(point.repeat for point in points):
+            _draw_points(panel, line, [point for point in points if point.repeat == repeat])
+    _label_axes(panel, lines[0].cells[0])
 
 
 def _draw_points(panel: Axes, line: Line, points: Sequence[FrontPoint]) -> None:
@@ -57,15 +79,13 @@ def _draw_points(panel: Axes, line: Line, points: Sequence[FrontPoint]) -> None:
 
 def _text(line: Line, point: FrontPoint) -> str:
     tuned = ", ".join(f"{words(name)} = {format_number(v)}" for name, v in point.params.items())
-    return "\n".join(
-        [cell_name(line.cells[0]), tuned, " and ".join(map(str, point.scores))]
-    ).strip()
+    return f"{cell_name(line.cells[0])}\n{tuned}\n{' and '.join(map(str, point.scores))}".strip()
 
 
 def _label_axes(panel: Axes, cell: CellResults) -> None:
     search = cell.record.search
-    assert search and search.second_objective
-    for axis, name in ((panel.xaxis, search.objective), (panel.yaxis, search.second_objective)):
+    assert search
+    for axis, name in zip((panel.xaxis, panel.yaxis), search.objectives, strict=True):
         measure = cell.task.measure(name)
         axis.set_label_text(f"{short(measure_label(measure), 30)}\n({measure.better} is better)")
         if search.penalty_of(name):

@@ -1,18 +1,21 @@
 """The share of runs that have converged, against time."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from metatransfer.analysis.cells.groups import Layout, Line
 from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.figures.hover import describe
-from metatransfer.analysis.figures.kinds.curves import spaced, trace
+from metatransfer.analysis.figures.kind import RUNS, FigureKind
+from metatransfer.analysis.figures.kinds.curves import draw_trace, spaced_indices
+from metatransfer.analysis.figures.layout import Layout, Line, lay_out
 from metatransfer.analysis.figures.points import add_caveats
-from metatransfer.analysis.figures.style import GREY, grid, shared_legend
+from metatransfer.analysis.figures.request import Request, setting_names, unknown_name
+from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.estimates import format_number, percent
 from metatransfer.schema import Measure
@@ -20,16 +23,43 @@ from metatransfer.schema import Measure
 _MAX_STEPS = 400
 
 
-def draw_incidence(layout: Layout, measure: Measure) -> Figure:
-    figure, stacks = grid(list(layout.panels))
-    for [panel], lines in zip(stacks, layout.panels.values(), strict=True):
-        plot_incidence(panel, lines, measure)
-    shared_legend(figure)
-    return figure
+class Incidence(FigureKind[Layout]):
+    """Draws the cumulative incidence of converging, with a line for each cell."""
+
+    part = RUNS
+
+    def applies(self) -> dict[str, Layout]:
+        is_timed = self.started and self.measure.budget
+        return {"incidence": lay_out(self.started, self.palette)} if is_timed else {}
+
+    def draw(self, layout: Layout) -> Figure:
+        return layout.draw(partial(_draw_lines, self.measure))
+
+    def caption(self, layout: Layout) -> tuple[str, str]:
+        text = (
+            "Cumulative incidence, by Kaplan and Meier's product. Wrong and failed runs never "
+            "converge, so they lower the level at which a curve ends. A tick marks censored runs."
+        )
+        return "Time to converge", text + layout.omitted
+
+    @staticmethod
+    def plot(request: Request, panel: Axes) -> bool:
+        """Draw `converged` against a time, which `x` may name by its first word."""
+        if request.y != "converged" or request.x in setting_names(request.cells):
+            return False
+        task = request.cells[0].task
+        times = {measure.name: measure for measure in task.measures if measure.budget}
+        for measure in list(times.values()):
+            times.setdefault(measure.name.partition("_")[0], measure)
+        name = request.x or task.headline.name
+        if name not in times:
+            raise unknown_name("time to converge called", name, times)
+        timed = [cell for cell in request.cells if times[name].name in cell.numeric_measures]
+        _draw_lines(times[name], panel, request.lines(timed))
+        return True
 
 
-def plot_incidence(panel: Axes, lines: Sequence[Line], measure: Measure) -> None:
-    """Cumulative incidence. Each line is one cell."""
+def _draw_lines(measure: Measure, panel: Axes, lines: Sequence[Line]) -> None:
     for line in lines:
         if line.cells[0].finished:
             _draw_steps(panel, line, measure)
@@ -41,7 +71,7 @@ def plot_incidence(panel: Axes, lines: Sequence[Line], measure: Measure) -> None
 
 
 def _draw_steps(panel: Axes, line: Line, measure: Measure) -> None:
-    """One curve, up to its last step or to a budget that censored a run. It may be thinned."""
+    """Draw one curve, perhaps thinned, up to its last step or to a budget that censored a run."""
     runs = line.cells[0].times(measure.name)
     times, shares, _ = runs.incidence()
     stride = 1 + len(times) // _MAX_STEPS
@@ -53,9 +83,9 @@ def _draw_steps(panel: Axes, line: Line, measure: Measure) -> None:
     y = np.append(y, y[-1])
     texts = [
         (index, f"{percent(y[index])} converged by {format_number(x[index])} {measure.unit}")
-        for index in spaced(x, is_log=True)
+        for index in spaced_indices(x, is_log=True)
     ]
-    trace(panel, line, x, y, texts, drawstyle="steps-post")
+    draw_trace(panel, line, x, y, texts, drawstyle="steps-post")
     if runs.censored.any():
         [tick] = panel.plot(x[-1], y[-1], "|", color=line.colour, markersize=7)
         describe(tick, short(line.label))

@@ -12,21 +12,44 @@ from matplotlib.image import AxesImage
 
 from metatransfer.analysis.cells.caveats import with_caveat
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.labels import short, words
+from metatransfer.analysis.cells.groups import cell_name
+from metatransfer.analysis.cells.labels import heading, short, words
+from metatransfer.analysis.figures.kind import RUNS, FigureKind
+from metatransfer.analysis.figures.layout import note_undrawn
 from metatransfer.analysis.figures.style import COLOURS, StyledFigure
 from metatransfer.schema import Matrix
 
-MAX_ROWS = 8
-MAX_SQUARES = 200
-"""Along a side. More would be smaller than a pixel, so a square shows the largest of a block."""
+_MAX_ROWS = 8
+_MAX_SQUARES = 200
+"""A side has at most this many squares. Beyond that, each shows the largest value of a block."""
 _MAX_NAMES = 12
 _INCHES_A_LETTER = 0.06
 
 
+class Matrices(FigureKind[Matrix]):
+    """Gives a row of panels to the first run of each cell."""
+
+    part = RUNS
+
+    def applies(self) -> dict[str, Matrix]:
+        return {matrix.table: matrix for matrix in self.task.matrices if self.pictured}
+
+    def draw(self, matrix: Matrix) -> Figure:
+        return draw_matrices({cell_name(cell): cell for cell in self.pictured}, matrix)
+
+    def caption(self, matrix: Matrix) -> tuple[str, str]:
+        return f"{heading(matrix.value)}s" + (" at three stages" if matrix.stage else ""), (
+            f"Each cell's first SCM. The square in a {words(matrix.row)}'s row and a "
+            f"{words(matrix.column)}'s column is dark where an edge is believed. Orange dots mark "
+            f"the squares that are wrong. Beyond {_MAX_SQUARES} variables, a square has the "
+            "highest value of a block."
+        ) + note_undrawn(min(_MAX_ROWS, len(self.pictured)), self.started, "cells")
+
+
 def draw_matrices(cells: Mapping[str, CellResults], matrix: Matrix) -> Figure:
-    """A row of panels for the first run of each labelled cell."""
+    """Draw a row of panels for the first run of each labelled cell."""
     tables = {
-        label: first_run_rows(cell, matrix.table) for label, cell in list(cells.items())[:MAX_ROWS]
+        label: first_run_rows(cell, matrix.table) for label, cell in list(cells.items())[:_MAX_ROWS]
     }
     stages = {label: _stages(table, matrix) for label, table in tables.items()}
     panels_per_cell = 1 + max(map(len, stages.values()))
@@ -74,7 +97,7 @@ def _stages(table: pd.DataFrame, matrix: Matrix) -> dict[str, pd.DataFrame]:
 
 
 def _square(rows: pd.DataFrame, matrix: Matrix, column: str, names: list[str]) -> np.ndarray:
-    """A pair that a large graph's table leaves out is 0."""
+    """Return one column as a square matrix, with 0 for a pair that the table leaves out."""
     square = np.where(np.eye(len(names)), np.nan, 0)
     y, x = (pd.Categorical(rows[axis], names).codes for axis in (matrix.row, matrix.column))
     square[y, x] = rows[column]
@@ -86,7 +109,7 @@ def _tick_labels(names: list[str]) -> list[str]:
 
 
 def _draw_heatmap(panel: Axes, values: np.ndarray, names: list[str], title: str) -> AxesImage:
-    starts = np.arange(0, len(values), math.ceil(len(values) / MAX_SQUARES))
+    starts = np.arange(0, len(values), math.ceil(len(values) / _MAX_SQUARES))
     squares = np.fmax.reduceat(np.fmax.reduceat(values, starts, axis=0), starts, axis=1)
     extent = -0.5, len(values) - 0.5, len(values) - 0.5, -0.5
     image = panel.imshow(squares, "Blues", vmin=0, vmax=1, interpolation="nearest", extent=extent)

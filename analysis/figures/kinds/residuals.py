@@ -6,8 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.cells.groups import Palette, cell_name, keys_of, own_label
+from metatransfer.analysis.cells.groups import cell_name, keys_of, own_label
+from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.figures.hover import Tip, describe
+from metatransfer.analysis.figures.kind import LAWS, FigureKind
+from metatransfer.analysis.figures.kinds.scaling import laws_by_figure
+from metatransfer.analysis.figures.layout import MAX_FACETS, Palette, note_undrawn
 from metatransfer.analysis.figures.points import add_caveats, error_bars
 from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import label_axis, log_scale
@@ -20,8 +24,30 @@ _DASHES = (":", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (2, 3)), (0, (8, 2)))
 _SHADES = ("#555555", "#999999")
 
 
-def draw_residuals(laws: Sequence[Law], palette: Palette) -> Figure:
-    """Each cell, and each rival form, as a multiple of the power law. All laws have models."""
+class Residuals(FigureKind[Sequence[Law]]):
+    """Draws a panel for each of the objective's laws that has rival forms, by axis."""
+
+    part = LAWS
+
+    def applies(self) -> dict[str, Sequence[Law]]:
+        return {
+            name: compared
+            for name, laws in laws_by_figure(self.task_laws, self.measure.name, "residuals")
+            if (compared := [law for law in laws if law.fit and law.fit.models])
+        }
+
+    def draw(self, laws: Sequence[Law]) -> Figure:
+        return _draw_panels(laws[:MAX_FACETS], self.palette)
+
+    def caption(self, laws: Sequence[Law]) -> tuple[str, str]:
+        return f"Residuals against {words(laws[0].axis)}", (
+            "Each cell's own fitted value, with its 95% interval, and each rival form at its best. "
+            "Under a power law the cells scatter about 1 with no trend."
+        ) + note_undrawn(MAX_FACETS, laws, "lines")
+
+
+def _draw_panels(laws: Sequence[Law], palette: Palette) -> Figure:
+    """Draw each cell, and each rival form, as a multiple of the power law."""
     fits = [law.fit for law in laws if law.fit]
     rivals = list(dict.fromkeys(name for fit in fits for name in fit.models if name != POWER))
     firsts = [law.series.cells[0] for law in laws]
@@ -64,7 +90,7 @@ def _draw_forms(panel: Axes, fit: Fit, rivals: Sequence[str]) -> None:
 
 
 def _ratios(fit: Fit) -> list[Estimate | None]:
-    """Each cell's own fitted value over the power law's."""
+    """Return each cell's own fitted value over the power law's."""
     design = fit.sample.design.local
     log_ratios = fit.saturated.centres - fit.models[POWER].centres
     return [design.exp_estimate(draws) if np.isfinite(draws[0]) else None for draws in log_ratios.T]

@@ -1,23 +1,29 @@
 """A quantity against a swept number, with each line's law and its rate of wrong decisions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.cells.groups import Layout, Line
-from metatransfer.analysis.cells.labels import short
-from metatransfer.analysis.cells.quantities import Quantity, mean_of, median_of, share_of
+from metatransfer.analysis.cells.caveats import failures
+from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.comparisons import MIN_SCMS
+from metatransfer.analysis.cells.labels import heading, sentence, short, words
+from metatransfer.analysis.cells.quantities import Quantity, optimum_of, share_of
 from metatransfer.analysis.cells.series import position
 from metatransfer.analysis.figures.hover import Tip, describe
+from metatransfer.analysis.figures.kind import LAWS, OPENING, FigureKind
+from metatransfer.analysis.figures.layout import Line, Palette, lay_out
 from metatransfer.analysis.figures.points import Pen, add_key, scale_values
 from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import label_axis
 from metatransfer.analysis.laws.fitting.law import NOT_FINAL, Law
+from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
 from metatransfer.analysis.laws.fitting.verdict import FEW_RUNS, FEW_SIZES, UNDECIDED
-from metatransfer.analysis.tables.table import sentence
+from metatransfer.analysis.report.findings.laws import is_drawn, quantity_for
 from metatransfer.schema import Measure
 
 _UNTESTED = (UNDECIDED, FEW_SIZES, FEW_RUNS, NOT_FINAL)
@@ -28,92 +34,159 @@ _NUDGE_POINTS = 2.5
 _MARGIN = 1.05
 
 
-def quantity_for(measure: Measure, laws: Sequence[Law]) -> Quantity:
-    """Medians, unless laws are drawn that pass through means, and failed runs leave every mean."""
-    mean, median = mean_of(measure), median_of(measure)
-    if measure.budget or measure.kind == "bool" or not any(map(_is_drawn, laws)):
-        return median
-    failing = (c for law in laws for c in law.series.cells if c.lost(measure.name).any())
-    return median if any(median.of(cell) and not mean.of(cell) for cell in failing) else mean
+@dataclass(frozen=True)
+class Scaling:
+    """Draws a quantity of some cells against a swept number, with any laws that they have.
 
+    Attributes:
+        with_errors: Whether a strip below each panel has the rate of wrong decisions.
+    """
 
-def draw_scaling(
-    layout: Layout, quantity: Quantity, axis: str, laws: Sequence[Law], with_errors: bool = False
-) -> Figure:
-    """With `with_errors`, a strip below each panel has the rate of wrong decisions."""
-    figure, stacks = grid(list(layout.panels), (1.7, 0.55) if with_errors else (1.9,))
-    for (panel, *strips), lines in zip(stacks, layout.panels.values(), strict=True):
-        _draw_lines(panel, lines, quantity, axis, laws)
-        for strip in strips:
-            for pen in _pens(strip, lines, axis):
-                pen.errors()
-            scale_values(strip.yaxis, share_of("wrong"), [], log=False)
-            strip.set_xmargin(0.07)
-            strip.set_ylabel("wrong\ndecisions")
-    all_lines = [line for lines in layout.panels.values() for line in lines]
-    _scale([panel for panel, *_ in stacks], all_lines, quantity, axis, laws)
-    for *_, lowest in stacks:
-        lowest.set_xlabel(stacks[0][0].get_xlabel())
-    figure.align_ylabels()
-    shared_legend(figure)
-    return figure
+    cells: Sequence[CellResults]
+    quantity: Quantity
+    axis: str
+    laws: Sequence[Law] = ()
+    with_errors: bool = False
 
+    def draw(self, palette: Palette) -> Figure:
+        layout = lay_out(self.cells, palette, self.axis)
+        figure, stacks = grid(list(layout.panels), (1.7, 0.55) if self.with_errors else (1.9,))
+        for (panel, *strips), lines in zip(stacks, layout.panels.values(), strict=True):
+            self.draw_lines(panel, lines)
+            for strip in strips:
+                for pen in self._pens(strip, lines):
+                    pen.draw_errors()
+                scale_values(strip.yaxis, share_of("wrong"), [], log=False)
+                strip.set_xmargin(0.07)
+                strip.set_ylabel("wrong\ndecisions")
+        for panel, *_ in stacks:
+            self.scale(panel, layout.cells)
+        for *_, lowest in stacks:
+            lowest.set_xlabel(stacks[0][0].get_xlabel())
+        figure.align_ylabels()
+        shared_legend(figure)
+        return figure
 
-def plot_scaling(
-    panel: Axes, lines: Sequence[Line], quantity: Quantity, axis: str, laws: Sequence[Law]
-) -> None:
-    _draw_lines(panel, lines, quantity, axis, laws)
-    _scale([panel], lines, quantity, axis, laws)
+    def draw_lines(self, panel: Axes, lines: Sequence[Line]) -> None:
+        for pen in self._pens(panel, lines):
+            pen.draw(self.quantity)
+            law = self._law_of(pen.line)
+            if not _may_hold(law):
+                pen.join(self.quantity)
+            if law and (_may_hold(law) or len(lines) <= _MAX_REJECTED_LAWS):
+                _draw_law(panel, pen.line, law)
 
-
-def _scale(
-    axes: Sequence[Axes], lines: Sequence[Line], quantity: Quantity, axis: str, laws: Sequence[Law]
-) -> None:
-    cells = [cell for line in lines for cell in line.cells]
-    estimates = list(filter(None, map(quantity.of, cells)))
-    has_law = any(map(_is_drawn, laws))
-    for panel in axes:
+    def scale(self, panel: Axes, cells: Sequence[CellResults]) -> None:
+        """Label and scale both axes of a panel, for all `cells` of its figure."""
+        has_law = any(map(is_drawn, self.laws))
         panel.set_xmargin(0.07)
-        label_axis(panel, axis, [position(cell, axis) for cell in cells], log=has_law)
-        scale_values(panel.yaxis, quantity, estimates, log=has_law)
+        label_axis(panel, self.axis, [position(cell, self.axis) for cell in cells], log=has_law)
+        scale_values(panel.yaxis, self.quantity, cells, log=has_law)
+
+    def is_dotted(self, line: Line) -> bool:
+        """Tell whether a line's points are merely joined, for want of a law that may hold."""
+        points = sum(bool(self.quantity.of(cell)) for cell in line.cells)
+        return points > 1 and not _may_hold(self._law_of(line))
+
+    def _law_of(self, line: Line) -> Law | None:
+        """Return the law to draw through a line. One of means does not suit medians."""
+        if self.quantity.statistic == "median" and not self.quantity.is_time:
+            return None
+        drawn = filter(is_drawn, self.laws)
+        return next((law for law in drawn if id(line.cells[0]) in map(id, law.series.cells)), None)
+
+    def _pens(self, panel: Axes, lines: Sequence[Line]) -> Iterator[Pen]:
+        is_roomy = max(len(line.cells) for line in lines) <= 3
+        step = min(_NUDGE_POINTS, 10 / len(lines)) * (2 if is_roomy else 1)
+        for index, line in enumerate(lines):
+            positions = [position(cell, self.axis) for cell in line.cells]
+            yield Pen(panel, line, positions, nudge=step * (index - (len(lines) - 1) / 2))
 
 
-def _pens(panel: Axes, lines: Sequence[Line], axis: str) -> list[Pen]:
-    is_roomy = max(len(line.cells) for line in lines) <= 3
-    step = min(_NUDGE_POINTS, 10 / len(lines)) * (2 if is_roomy else 1)
-    return [
-        Pen(
-            panel,
-            line,
-            [position(cell, axis) for cell in line.cells],
-            nudge=step * (index - (len(lines) - 1) / 2),
+class ObjectiveLaws(FigureKind[Scaling]):
+    """Draws the objective against each axis that has laws."""
+
+    part = OPENING
+
+    def applies(self) -> dict[str, Scaling]:
+        if not has_marks(self.cells, self.measure):
+            return {}
+        return {
+            name: _scaling(laws, quantity_for(self.measure, laws), bool(self.task.decision))
+            for name, laws in laws_by_figure(self.task_laws, self.measure.name)
+        }
+
+    def draw(self, scaling: Scaling) -> Figure:
+        return scaling.draw(self.palette)
+
+    def caption(self, scaling: Scaling) -> tuple[str, str]:
+        layout = lay_out(scaling.cells, self.palette, scaling.axis)
+        text = describe_marks(scaling.quantity, layout.cells, scaling.with_errors)
+        if any(scaling.is_dotted(line) for lines in layout.panels.values() for line in lines):
+            text += " Dotted lines only join the points."
+        title = f"{heading(scaling.laws[0].measure)} against {words(scaling.axis)}"
+        return title, text + layout.omitted
+
+
+class OtherLaws(ObjectiveLaws):
+    """Draws the fitted laws of the other measures, and of the tuned settings."""
+
+    part = LAWS
+
+    def applies(self) -> dict[str, Scaling]:
+        measures = {measure.name: measure for measure in self.task_laws.measures}
+        subjects = {}
+        for measure in dict.fromkeys(law.measure for law in self.task_laws.laws):
+            for name, laws in laws_by_figure(self.task_laws, measure):
+                if measure == self.measure.name or not any(law.fit for law in laws):
+                    continue
+                if measure in measures:
+                    subjects[name] = _scaling(laws, quantity_for(measures[measure], laws))
+                else:
+                    subjects[name] = _scaling(laws, optimum_of(measure.removeprefix("best_")))
+        return subjects
+
+
+def laws_by_figure(laws: TaskLaws, measure: str, stem: str = "") -> Iterator[tuple[str, list[Law]]]:
+    """Yield a figure's name and a measure's laws for each axis. The first axis is not named."""
+    for index, (axis, along) in enumerate(laws.by_axis(measure).items()):
+        yield (stem or measure) + (f"-{axis}" if index else ""), along
+
+
+def has_marks(cells: Sequence[CellResults], measure: Measure) -> bool:
+    """Tell whether any run has a value of a measure, or has failed, so that a figure shows it."""
+    return any(len(cell.values(measure.name)) or cell.failed.any() for cell in cells)
+
+
+def describe_marks(quantity: Quantity, cells: Sequence[CellResults], with_errors: bool) -> str:
+    """Say in a caption what the points, bars, crosses and the strip stand for."""
+    if quantity.measure is None:
+        return "The winner of each search. Of several, the geometric mean and the range are drawn."
+    caption = f"{quantity.statistic.capitalize()}s over SCMs, with 95% intervals."
+    if quantity.statistic == "median" and any(0 < cell.finished < MIN_SCMS for cell in cells):
+        caption += f" With under {MIN_SCMS} SCMs, a bar spans the runs instead."
+    if any(failures([cell], *quantity.names) for cell in cells):
+        caption += " A cross on the edge marks a cell in which runs gave no result"
+        caption += (
+            ". Its mean, if drawn, is of the others." if quantity.statistic == "mean" else "."
         )
-        for index, line in enumerate(lines)
-    ]
+    if with_errors:
+        caption += " The strip has the share of runs that end wrong"
+        caption += ", which count against the median." if quantity.is_time else "."
+    return caption
 
 
-def _draw_lines(
-    panel: Axes, lines: Sequence[Line], quantity: Quantity, axis: str, laws: Sequence[Law]
-) -> None:
-    law_of_cell = {id(cell): law for law in laws for cell in law.series.cells}
-    if quantity.statistic == "median" and not quantity.is_time:
-        law_of_cell = {}  # They pass through means.
-    for pen in _pens(panel, lines, axis):
-        pen.draw(quantity)
-        law = law_of_cell.get(id(pen.line.cells[0]))
-        may_hold = law and _is_drawn(law) and (law.verdict.form or law.verdict.text in _UNTESTED)
-        if not may_hold:
-            pen.join(quantity)
-        if law and _is_drawn(law) and (may_hold or len(lines) <= _MAX_REJECTED_LAWS):
-            _draw_law(panel, pen.line, law)
+def _scaling(laws: Sequence[Law], quantity: Quantity, with_errors: bool = False) -> Scaling:
+    cells = [cell for law in laws for cell in law.series.cells]
+    return Scaling(cells, quantity, laws[0].axis, laws, with_errors)
 
 
-def _is_drawn(law: Law) -> bool:
-    return len(law.fitted) > 2 and law.curve is not None
+def _may_hold(law: Law | None) -> bool:
+    return law is not None and bool(law.verdict.form or law.verdict.text in _UNTESTED)
 
 
 def _draw_law(panel: Axes, line: Line, law: Law) -> None:
-    """Only over the sizes at which enough runs were observed."""
+    """Draw a law and its band, over only the sizes at which enough runs were observed."""
     curve = law.curve
     assert curve is not None
     holds = law.verdict.form is not None

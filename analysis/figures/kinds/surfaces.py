@@ -15,13 +15,17 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.tri import Triangulation
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.groups import Palette, cell_name
+from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import measure_label, setting_label, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.style import GREY, TWO_COLUMNS, StyledFigure
+from metatransfer.analysis.figures.kind import SEARCHES, FigureKind
+from metatransfer.analysis.figures.layout import Palette, note_undrawn
+from metatransfer.analysis.figures.request import Request
+from metatransfer.analysis.figures.style import GREY, MAX_PANELS, TWO_COLUMNS, StyledFigure
 from metatransfer.analysis.figures.ticks import log_scale, plain_log_ticks
 from metatransfer.analysis.results.manifest import Choices, Range, SearchRecord
 from metatransfer.analysis.stats.estimates import format_number
+from metatransfer.errors import InputError
 from metatransfer.schema import Measure, Value
 
 _WINNER: dict[str, Any] = {"marker": "*", "ms": 10, "c": "#D55E00", "mec": "white", "mew": 0.6}
@@ -31,7 +35,7 @@ _WIDEST_SHADING = 30
 
 
 class Trials:
-    """A cell's trials. A time's score is given as a geometric mean, and NaN stands for none."""
+    """Holds a cell's trials. A time's score is a geometric mean, and NaN stands for no score."""
 
     def __init__(self, cell: CellResults) -> None:
         assert cell.record.search is not None
@@ -45,18 +49,17 @@ class Trials:
 
     @property
     def label(self) -> str:
-        return (
-            f"{'geometric ' if self.objective.budget else ''}mean {measure_label(self.objective)}"
-        )
+        mean = "geometric mean" if self.objective.budget else "mean"
+        return f"{mean} {measure_label(self.objective)}"
 
     @property
     def first_settings(self) -> list[str]:
-        """Up to two, with ranges before choices."""
+        """Return the one or two searched settings to draw, with ranges before choices."""
         space = self.search.space
         return sorted(space, key=lambda name: isinstance(space[name], Choices))[:2]
 
     def coordinates(self, name: str, points: Sequence[dict[str, Value]]) -> np.ndarray:
-        """The points' values of a setting, with each choice replaced by its index."""
+        """Return the points' values of a setting, with each choice replaced by its index."""
         span = self.search.space[name]
         values = [point.get(name) for point in points]
         if isinstance(span, Choices):
@@ -72,8 +75,54 @@ class Trials:
         return tips
 
 
-def draw_surfaces(cells: Sequence[CellResults], palette: Palette) -> Figure:
-    """A panel for each cell, over its first two settings. A row holds searches of one kind."""
+class Surfaces(FigureKind[Sequence[CellResults]]):
+    """Gives each searched cell a panel, over its first two settings."""
+
+    part = SEARCHES
+
+    def applies(self) -> dict[str, Sequence[CellResults]]:
+        return {"search": self.searched} if self.searched else {}
+
+    def draw(self, cells: Sequence[CellResults]) -> Figure:
+        return _draw_rows(cells[:MAX_PANELS], self.palette)
+
+    def caption(self, cells: Sequence[CellResults]) -> tuple[str, str]:
+        text = (
+            "Each dot is a trial, scored on the tuning SCMs, and a star or a dashed line marks the "
+            "winner. Shading interpolates between trials. Where the objective is a time, a run "
+            "that did not converge counts as ten times the largest budget. A cross is a trial that "
+            "was pruned or refused, or in which a run gave no result."
+        ) + note_undrawn(MAX_PANELS, cells, "searched cells")
+        if any(len(cell.space) > 2 for cell in cells):
+            text += " Only two of a search's settings are drawn."
+        return "The searches", text
+
+    @staticmethod
+    def plot(request: Request, panel: Axes) -> bool:
+        """Draw one cell's trials over a searched `x`, and either their score or a searched `y`."""
+        x, y = request.x or "", request.y
+        searches = [(c, c.record.search) for c in request.cells if c.record.search and x in c.space]
+        if not any(y in ("score", search.objective, *search.space) for _, search in searches):
+            return False
+        with_both = [cell for cell, _ in searches if y in cell.space]
+        cells = with_both or [cell for cell, _ in searches]
+        if len(cells) > 1:
+            raise InputError(
+                f"A search's surface is of one cell, and {len(cells):,} are chosen. Pick one with "
+                f"`where`, such as: {cell_name(cells[0])}."
+            )
+        if not len(cells[0].trials):
+            raise InputError("No trial of this search has finished yet.")
+        trials = Trials(cells[0])
+        shading = _shading([trials])
+        _draw(panel, trials, [x, y] if with_both else [x], shading, request.palette)
+        if with_both:
+            _add_colour_bar(panel, trials, shading)
+        return True
+
+
+def _draw_rows(cells: Sequence[CellResults], palette: Palette) -> Figure:
+    """Draw a panel for each cell, in rows of searches with the same objective and ranges."""
     kinds: dict[str, list[Trials]] = {}
     for trials in map(Trials, cells):
         space = {name: trials.search.space[name] for name in trials.first_settings}
@@ -103,17 +152,8 @@ def draw_surfaces(cells: Sequence[CellResults], palette: Palette) -> Figure:
     return figure
 
 
-def plot_surface(panel: Axes, cell: CellResults, settings: Sequence[str], palette: Palette) -> None:
-    """With one setting, the scores are on the y axis."""
-    trials = Trials(cell)
-    shading = _shading([trials])
-    _draw(panel, trials, settings, shading, palette)
-    if len(settings) > 1:
-        _add_colour_bar(panel, trials, shading)
-
-
 def _shading(searches: Sequence[Trials]) -> ScalarMappable:
-    """One scale for several searches, on which better is lighter."""
+    """Return one scale of colours for several searches, on which better is lighter."""
     objective = searches[0].objective
     scores = np.concatenate([trials.scores for trials in searches])
     scores = scores[np.isfinite(scores)]

@@ -1,81 +1,91 @@
 """What fewer episodes cost in samples."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
-import pandas as pd
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.groups import Line, Palette, varying
+from metatransfer.analysis.cells.groups import varying_keys
 from metatransfer.analysis.cells.labels import measure_label, short
 from metatransfer.analysis.figures.hover import Tip, describe
+from metatransfer.analysis.figures.kind import SEARCHES, FigureKind
+from metatransfer.analysis.figures.layout import MAX_LINES, Line, note_undrawn
 from metatransfer.analysis.figures.points import add_caveats
 from metatransfer.analysis.figures.style import StyledFigure, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale
-from metatransfer.analysis.searches.importances import trade_off
+from metatransfer.analysis.searches.edges import length_settings
+from metatransfer.analysis.searches.importances import time_measures, trade_off
 from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.schema import Measure
 
-_Times = tuple[Measure, Measure]
 
+class TradeOff(FigureKind[Sequence[Line]]):
+    """Draws the time to converge in episodes against that in samples."""
 
-def trade_off_lines(cells: Sequence[CellResults], times: _Times, palette: Palette) -> list[Line]:
-    """One for each cell that searched an episode's length, and for each series that swept it."""
-    in_steps, in_samples = times
-    lengths = {name for name in in_samples.budget if name not in in_steps.budget}
-    relevant = [
-        cell
-        for cell in cells
-        if cell.has_hold and lengths & {*cell.record.swept, *_searched_for(cell, times)}
-    ]
-    keys = varying(relevant, without=lengths)
-    return palette.lines(relevant, keys, by=next(iter(keys), None))
+    part = SEARCHES
 
+    @cached_property
+    def _times(self) -> tuple[Measure, Measure]:
+        times = time_measures(self.task)
+        assert times
+        return times
 
-def _searched_for(cell: CellResults, times: _Times) -> list[str]:
-    """The settings that a cell searched, if its objective was one of the times."""
-    search = cell.record.search
-    is_timed = search and search.objective in [time.name for time in times]
-    return list(search.space) if search and is_timed else []
+    def applies(self) -> dict[str, Sequence[Line]]:
+        """Make a line for each cell that searched an episode's length, and each sweep of it."""
+        if not (lengths := set(length_settings(self.task))):
+            return {}
+        cells = [cell for cell in self.cells if cell.has_hold and lengths & self._varied(cell)]
+        keys = varying_keys(cells, without=lengths)
+        return {"trade-off": self.palette.lines(cells, keys, by=next(iter(keys), None))}
 
+    def draw(self, lines: Sequence[Line]) -> Figure | None:
+        lines = lines[:MAX_LINES]
+        figure = StyledFigure((5.2, 2.9), layout="constrained")
+        arms = {cell.record.arm for line in lines for cell in line.cells}
+        panel = figure.add_subplot(title=short(arms.pop() or "") if len(arms) == 1 else "")
+        for line in lines:
+            self._draw_line(panel, line)
+        if not panel.lines:
+            return None
+        for line in lines:
+            add_caveats(panel, line)
+        for axis, time in zip((panel.xaxis, panel.yaxis), self._times, strict=True):
+            axis.set_label_text(measure_label(time))
+            log_scale(axis)
+        shared_legend(figure)
+        return figure
 
-def draw_trade_off(lines: Sequence[Line], times: _Times) -> Figure | None:
-    """The time to converge in episodes against that in samples, with each line's Pareto front."""
-    figure = StyledFigure((5.2, 2.9), layout="constrained")
-    arms = {cell.record.arm for line in lines for cell in line.cells}
-    panel = figure.add_subplot(title=short(arms.pop() or "") if len(arms) == 1 else "")
-    for line in lines:
-        _draw_front(panel, line, _points(line.cells, times), times)
-    if not panel.lines:
-        return None
-    for line in lines:
-        add_caveats(panel, line)
-    panel.set(xlabel=measure_label(times[0]), ylabel=measure_label(times[1]))
-    log_scale(panel.xaxis)
-    log_scale(panel.yaxis)
-    shared_legend(figure)
-    return figure
+    def caption(self, lines: Sequence[Line]) -> tuple[str, str]:
+        return f"{self._times[0].unit.capitalize()} against {self._times[1].unit}", (
+            "Longer episodes mean fewer of them, but often more samples. From a search, a line "
+            "joins the trials that no other beats in both, of those in which every tuning run "
+            "converged. From a sweep, it joins the cells' medians."
+        ) + note_undrawn(MAX_LINES, lines, "lines")
 
+    def _varied(self, cell: CellResults) -> set[str]:
+        """Return a cell's swept settings, and those that it searched for one of the times."""
+        search = cell.record.search
+        is_timed = search and search.objective in [time.name for time in self._times]
+        return {*cell.record.swept, *(cell.space if is_timed else ())}
 
-def _points(cells: Sequence[CellResults], times: _Times) -> pd.DataFrame:
-    """The front of one cell's trials, or the medians of several cells."""
-    if len(cells) == 1 and cells[0].record.search:
-        trials = trade_off(cells[0], times)
-        return trials.loc[trials["front"].astype(bool), ["steps", "spent"]]
-    medians = [[cell.estimate(time.name) for time in times] for cell in cells]
-    rows = [(steps.value, spent.value) for steps, spent in medians if steps and spent]
-    return pd.DataFrame(sorted(rows), columns=["steps", "spent"])
+    def _points(self, cells: Sequence[CellResults]) -> np.ndarray:
+        """Return both times [points, 2] of one cell's Pareto front, or of each cell's medians."""
+        if len(cells) == 1 and cells[0].record.search:
+            trials = trade_off(cells[0], self._times)
+            return trials.loc[trials["front"].astype(bool), ["steps", "spent"]].to_numpy(float)
+        medians = [[cell.estimate(time.name) for time in self._times] for cell in cells]
+        return np.array(sorted((x.value, y.value) for x, y in medians if x and y))
 
-
-def _draw_front(panel: Axes, line: Line, points: pd.DataFrame, times: _Times) -> None:
-    if points.empty:
-        return
-    label = short(line.label)
-    steps, spent = points.to_numpy(float).T
-    [artist] = panel.plot(steps, spent, ls=line.dashes, lw=0.9, label=label, **line.markers)
-    tips = []
-    for x, y in zip(steps, spent, strict=True):
-        text = f"{format_number(x)} {times[0].unit}, {format_number(y)} {times[1].unit}"
-        tips.append(Tip(x, y, f"{line.label}\n{text}".strip()))
-    describe(artist, label, tips)
+    def _draw_line(self, panel: Axes, line: Line) -> None:
+        if not len(points := self._points(line.cells)):
+            return
+        label, (steps, spent) = short(line.label), self._times
+        [artist] = panel.plot(*points.T, ls=line.dashes, lw=0.9, label=label, **line.markers)
+        tips = []
+        for x, y in points:
+            text = f"{format_number(x)} {steps.unit}, {format_number(y)} {spent.unit}"
+            tips.append(Tip(x, y, f"{line.label}\n{text}".strip()))
+        describe(artist, label, tips)

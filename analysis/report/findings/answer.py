@@ -1,53 +1,67 @@
-"""A study's question, and its answer in at most three sentences."""
+"""A study's question, its answer in at most three sentences, and what stands beside them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from metatransfer.analysis.cells.caveats import caveat, failures
+from metatransfer.analysis.cells.caveats import caveat, control_failures, failures
 from metatransfer.analysis.cells.cells import CellResults, format_setting
-from metatransfer.analysis.cells.groups import ARM, STUDY, cell_name, keys_of, own_label, varying
-from metatransfer.analysis.cells.labels import measure_label, words
+from metatransfer.analysis.cells.comparisons import yardstick_multiples
+from metatransfer.analysis.cells.groups import (
+    ARM,
+    STUDY,
+    Contests,
+    cell_name,
+    keys_of,
+    own_label,
+    varying_keys,
+)
+from metatransfer.analysis.cells.labels import capitalise, measure_label, words
 from metatransfer.analysis.cells.quantities import median_of
-from metatransfer.analysis.cells.series import plot_axis, plot_series
+from metatransfer.analysis.cells.series import partition, plot_axis
 from metatransfer.analysis.laws.fitting.law import Law
-from metatransfer.analysis.report.findings.phrases import listed, quoted, rounded
+from metatransfer.analysis.report.findings.phrases import Finding, abridge, limit_findings, quote
+from metatransfer.analysis.report.findings.searches import search_checks
 from metatransfer.analysis.report.findings.winners import winners_sentence
-from metatransfer.analysis.stats.estimates import format_number
-from metatransfer.analysis.tables.contests import Contests
-from metatransfer.analysis.tables.table import capitalised
+from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.stats.estimates import format_number, rough_percent
+from metatransfer.names import list_in_words
 from metatransfer.schema import Measure
 
 _MAX_NAMED = 3
+_MAX_BESIDE_ANSWER = 2
 
 
 def question(contests: Contests) -> str:
+    """Ask what a study is about: how its measure depends on its settings, and who is best."""
     measure, names = contests.measure, contests.names
     subject = f"the number of {measure_label(measure)}" if measure.budget else words(measure.name)
     is_race = len(names) > 1 and measure.better is not None
-    factors = varying(contests.cells, without=[ARM, STUDY, *(contests.keys if is_race else ())])
+    factors = varying_keys(
+        contests.cells, without=[ARM, STUDY, *(contests.keys if is_race else ())]
+    )
     clauses = []
     if factors:
-        clauses.append(f"how does {subject} depend on {listed(list(map(words, factors)))}")
+        clauses.append(f"how does {subject} depend on {list_in_words(map(words, factors))}")
     if is_race:
-        rivals = f"of {listed(list(map(quoted, names)))}"
+        rivals = f"of {list_in_words(map(quote, names))}"
         rivals = rivals if len(names) == 2 else words(contests.keys[-1])
         outcome = "is better" if len(names) == 2 else "is best"
         if measure.budget:
             outcome = "needs fewer" if len(names) == 2 else "needs fewest"
         ending = f" {measure_label(measure)}" if measure.budget else f" in {subject}"
         clauses.append(f"which {rivals} {outcome}{'' if factors else ending}")
-    return capitalised(", and ".join(clauses) or f"how large is {subject}") + "?"
+    return capitalise(", and ".join(clauses) or f"how large is {subject}") + "?"
 
 
 def answer(contests: Contests, laws: Sequence[Law]) -> list[str]:
-    """Which rival wins, how large the measure is, and how it grows. `laws` are of one axis."""
+    """Say which rival wins, how large the measure is, and how it grows along the axis of `laws`."""
     if not any(cell.finished for cell in contests.cells):
         return ["No run on a fresh SCM has finished yet."]
-    level = _two_lines(contests) or span(contests.cells, contests.measure)
+    level = _two_lines(contests) or _span(contests.cells, contests.measure)
     return list(filter(None, [winners_sentence(contests), level, _growth(laws, contests.measure)]))
 
 
-def span(cells: Sequence[CellResults], measure: Measure) -> str:
-    """The lowest and the highest cell."""
+def _span(cells: Sequence[CellResults], measure: Measure) -> str:
+    """Say which cells have the lowest and the highest median or share."""
     quantity = median_of(measure)
     ranked = [(estimate, cell) for cell in cells if (estimate := quantity.of(cell))]
     ranked.sort(key=lambda pair: pair[0].value)
@@ -57,7 +71,7 @@ def span(cells: Sequence[CellResults], measure: Measure) -> str:
             why = f"{why} ({counts})" if measure.budget else counts
         return f"No cell has a {measure.statistic}: {why}."
     ends = [
-        _qualified(rounded(estimate), cell, measure, is_named=len(cells) > 1)
+        _qualify(abridge(estimate), cell, measure, is_named=len(cells) > 1)
         for estimate, cell in ranked[:1] + ranked[1:][-1:]
     ]
     budgets = [(budget, cell_name(c)) for c in cells if (budget := quantity.beyond_budget(c))]
@@ -73,7 +87,7 @@ def span(cells: Sequence[CellResults], measure: Measure) -> str:
     return f"The {_subject(measure)} {extent}."
 
 
-def _qualified(number: str, cell: CellResults, measure: Measure, is_named: bool = False) -> str:
+def _qualify(number: str, cell: CellResults, measure: Measure, is_named: bool = False) -> str:
     notes = "; ".join(
         filter(None, [cell_name(cell) if is_named else "", caveat([cell], measure.name)])
     )
@@ -85,9 +99,9 @@ def _subject(measure: Measure) -> str:
 
 
 def _two_lines(contests: Contests) -> str | None:
-    """Both ends of each line, if there are just two along one axis."""
+    """Give both ends of each line, if there are just two lines along one axis."""
     axis = plot_axis(contests.cells)
-    lines = list(plot_series(contests.cells, axis).values())
+    lines = [series.cells for series in partition(contests.cells, (axis,))] if axis else []
     if axis is None or len(lines) != 2:
         return None
     ends = [(cells[0], cells[-1]) for cells in lines]
@@ -97,8 +111,8 @@ def _two_lines(contests: Contests) -> str | None:
         return None
     [(smallest, largest)] = sizes
     parts = [
-        f"from {_qualified(rounded(first), start, contests.measure)} "
-        f"to {_qualified(rounded(last), end, contests.measure)} for {_line_of(start, axis)}"
+        f"from {_qualify(abridge(first), start, contests.measure)} "
+        f"to {_qualify(abridge(last), end, contests.measure)} for {_line_of(start, axis)}"
         for (start, end), (first, last) in zip(ends, estimates, strict=True)
     ]
     return (
@@ -108,7 +122,7 @@ def _two_lines(contests: Contests) -> str | None:
 
 
 def _growth(laws: Sequence[Law], measure: Measure) -> str | None:
-    """What the laws along one axis say. Two sizes make no law."""
+    """Say what the laws along one axis show. Two sizes make no law."""
     slopes = [(law.exponent, law) for law in laws if law.exponent and len(law.fitted) > 2]
     if not slopes:
         return None
@@ -118,14 +132,14 @@ def _growth(laws: Sequence[Law], measure: Measure) -> str | None:
     if len(laws) == 1:
         [(slope, law)] = slopes
         if holding:
-            return f"Against {axis}, {law.statement.replace(str(slope), rounded(slope))}."
+            return f"Against {axis}, {law.statement.replace(str(slope), abridge(slope))}."
         verdict = law.verdict.text
         verdict = f"a law is not established: {verdict}" if "law" not in verdict else verdict
-        return f"The {subject} against {axis} is {rounded(slope)}, but {verdict}."
+        return f"The {subject} against {axis} is {abridge(slope)}, but {verdict}."
     is_many = len(slopes) > _MAX_NAMED
     if is_many:
         slopes = [pick(slopes, key=lambda pair: pair[0].value) for pick in (min, max)]
-    named = listed([f"{rounded(slope)} for {_line_name(law)}" for slope, law in slopes])
+    named = list_in_words(f"{abridge(slope)} for {_line_name(law)}" for slope, law in slopes)
     verdict = f"a law holds for {len(holding)} of the {len(laws)} lines"
     if not holding:
         verdict = "no law is established"
@@ -139,4 +153,58 @@ def _line_name(law: Law) -> str:
 
 
 def _line_of(cell: CellResults, axis: str) -> str:
-    return quoted(own_label(cell, [key for key in keys_of([cell]) if key != axis]))
+    return quote(own_label(cell, [key for key in keys_of([cell]) if key != axis]))
+
+
+def beside_answer(cells: Sequence[CellResults]) -> Iterator[str]:
+    """Yield sentences on false decisions, on the yardstick, and on the constraints that held."""
+    by_arm = [finding.lead for finding in _controls(cells)]
+    if len(by_arm) > _MAX_BESIDE_ANSWER:
+        by_arm = [f"False decisions: {_false_rates(cells)}."]
+    yield from by_arm
+    multiples = yardstick_multiples(cells)
+    ratios = [(ratio, cell) for ratio, cell in zip(multiples, cells, strict=True) if ratio]
+    ratios.sort(key=lambda pair: pair[0].value)
+    ends = [f"{abridge(ratio)} ({cell_name(cell)})" for ratio, cell in ratios[:1] + ratios[1:][-1:]]
+    if ends:
+        yield f"As a multiple of the yardstick's, the median is {' to '.join(ends)}."
+    yield from (finding.lead for finding in search_checks(cells, with_dropped=False))
+
+
+def cell_findings(cells: Sequence[CellResults]) -> Iterator[Finding]:
+    """Yield the range of the medians, the outcomes of all runs, and the false decisions."""
+    counts = {name: sum(cell.outcomes[name] for cell in cells) for name in OUTCOMES}
+    outcomes = ", ".join(f"{count:,} {words(name)}" for name, count in counts.items() if count)
+    detail = f"Of {sum(counts.values()):,} runs: {outcomes}."
+    yield Finding(_span(cells, cells[0].task.headline), detail)
+    yield from limit_findings(list(_controls(cells)), "cells")
+
+
+def _controls(cells: Sequence[CellResults]) -> Iterator[Finding]:
+    """Give the range of the rates of false decisions, for each arm that has controls."""
+    arms: dict[str, list[CellResults]] = {}
+    for cell in cells:
+        if any(cell.false_decisions.values()):
+            method = cell.task.method_setting
+            arm = cell.label(without=[name for name in cell.record.swept if name != method])
+            arms.setdefault(arm, []).append(cell)
+    for arm, members in arms.items():
+        yield Finding(
+            f"False decisions{f' of “{arm}”' if arm else ''}: {_false_rates(members)}.",
+            "The winning settings were run again under each control. The table of cells has the "
+            "intervals.",
+        )
+
+
+def _false_rates(cells: Sequence[CellResults]) -> str:
+    rates: dict[str, list[float]] = {}
+    for cell in cells:
+        for control, rate in cell.false_decisions.items():
+            if rate:
+                rates.setdefault(control, []).append(rate.value)
+    text = ", and ".join(
+        " to ".join(dict.fromkeys(map(rough_percent, (min(shares), max(shares)))))
+        + f" with “{control}”"
+        for control, shares in rates.items()
+    )
+    return f"{text} ({counts})" if (counts := control_failures(cells)) else text

@@ -1,23 +1,39 @@
-"""The small parts of the answer's sentences: names, lists, and numbers with few digits."""
+"""What the sentences of a report are made of: findings, names, and numbers with few digits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from metatransfer.analysis.stats.estimates import Estimate, format_number
 
+MAX_FINDINGS = 24
+"""A report lists this many findings of one kind, and then says where the others are."""
 _MAX_DECIMALS = 5
 
 
-def quoted(name: str) -> str:
+class Finding(NamedTuple):
+    """Holds one sentence, and the smaller print that follows it."""
+
+    lead: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.lead} {self.detail}".strip()
+
+
+def limit_findings(findings: Sequence[Finding], table: str) -> Iterator[Finding]:
+    """Yield the findings that have room, and then point to the table that has the others."""
+    yield from findings[:MAX_FINDINGS]
+    if len(findings) > MAX_FINDINGS:
+        yield Finding(f"The table of {table} has {len(findings) - MAX_FINDINGS:,} more of these.")
+
+
+def quote(name: str) -> str:
     return f"“{name}”"
 
 
-def listed(parts: Sequence[str], last: str = " and ") -> str:
-    return last.join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
-def rounded(estimate: Estimate) -> str:
-    """With the digits that its interval supports, and without an interval that has no end.
+def abridge(estimate: Estimate) -> str:
+    """Write an estimate with the digits that its interval supports, and no endless interval.
 
     No end is rounded to 0 or 1, where a slope, a difference or a ratio changes its meaning.
     """

@@ -1,4 +1,7 @@
-"""What a reader must be told of one task's searches, in plain sentences."""
+"""What a reader must be told of one task's searches, in plain sentences.
+
+The levels from which a warning is given were chosen by hand.
+"""
 
 import json
 import math
@@ -12,70 +15,83 @@ import pandas as pd
 
 from metatransfer.analysis.cells.caveats import failures, first_few, with_caveat
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.results.manifest import CellRecord, Constraint
-from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.searches.fresh_scores import (
+from metatransfer.analysis.cells.fresh_scores import (
     ConstraintCheck,
     constraint_checks,
     front_points,
     mean_estimate,
     scored_values,
 )
+from metatransfer.analysis.report.findings.phrases import Finding
+from metatransfer.analysis.results.manifest import CellRecord, Constraint
+from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.searches.importances import importances
 from metatransfer.analysis.searches.selection import Selection
 from metatransfer.analysis.stats.estimates import format_number, percent, share
 from metatransfer.analysis.stats.precision import is_precise
 from metatransfer.schema import Value
 
-Note = tuple[str, str]
-"""A sentence, and the smaller print below it."""
-_Check = Callable[[CellResults], str | None]
-"""What there is to say of a cell, which may be empty. None if the note does not apply to it."""
+MAX_SEARCHES = 500
+"""A report sets the tuning score beside the fresh one for at most this many cells."""
 _MAX_NAMED = 4
 _MAX_LETTERS = 120
 _MAX_WEIGHED = 200
 _OFTEN_WRONG = 0.05
 _FLAT_SHARE = 0.05
-"""Of the standard deviation between SCMs. Scores within this of each other count as flat."""
+"""Scores count as flat if they lie within this share of the standard deviation between SCMs."""
 _MUCH_SLOWER = 1.5
 _MUCH_WORSE_DEVIATIONS = 0.5
 _ROUNDING = 1e-9
 _MATTERS = 0.05
-
-
-def search_warnings(cells: Sequence[CellResults]) -> Iterator[Note]:
-    """Each way in which a search, or a precision, has gone wrong in some of the cells."""
-    checks: list[tuple[_Check, str, str]] = [
-        (_provisional, "The search is unfinished, so these runs are of an interim winner.", _GO_ON),
-        (_all_raised, "Every trial failed with an error.", "The table `failures` has the errors."),
-        (_all_unscored, "Every trial failed: none has a score, so there is no best value.", _ANY),
-        (_none_converged, "No tuning run converged, so there is no best value.", _ANY + _LONGER),
-        (_tied, "The objective is flat: all trials tie, so there is no best value.", _ANY),
-        (_nearly_flat, "The objective is nearly flat, so the tuned values mean little.", ""),
-        (_infeasible, "No trial met the constraints in tuning.", "The nearest one was run."),
-        (_broken, "A constraint did not hold on fresh SCMs.", _MORE_SCMS),
-        (_often_wrong, "The tuned settings are often wrong.", _CONSTRAIN),
-        (_much_worse, "Fresh SCMs did much worse than tuning ones.", _MORE_SCMS),
-        (_two_optima, "Two far-apart optima are close in score.", "Another seed may name either."),
-        (_imprecise, "The precision was not reached.", "More `replicates` would allow it."),
-    ]
-    for check, lead, advice in checks:
-        found = [(cell, text) for cell in cells if (text := check(cell)) is not None]
-        if found:
-            entries = [(cell.label() if len(cells) > 1 else "", text) for cell, text in found]
-            yield lead, f"{_listed(entries)} {advice}".strip()
-    yield from _troubled_trials(cells, _failing, "trials had runs that gave no result")
-
-
+_UNFINISHED = "The search is unfinished, so these runs are of an interim winner."
+_SEE_FAILURES = "The table `failures` has the errors."
 _ANY = "The fresh runs are of an arbitrary trial."
 _LONGER = " Try a larger budget, or another range."
 _MORE_SCMS = "More `search.replicates` would help."
 _CONSTRAIN = "`search.constraints: {wrong_share: {max: 0.05}}` would forbid that."
-_GO_ON = "Run the study again to go on."
+_OTHER_SEED = "Another seed may name either."
+_UNSURE = " An interval reaches past the bound: more `replicates` would settle it."
 
 
-def search_checks(cells: Sequence[CellResults]) -> Iterator[Note]:
-    """The constraints that held, the fronts, the refused points, and the dropped settings."""
+def search_warnings(cells: Sequence[CellResults]) -> Iterator[Finding]:
+    """Warn of each way in which a search, or a precision, has gone wrong in some of the cells."""
+    by_cell = list(map(_troubles, cells))
+    for lead, advice in by_cell[0] if cells else ():
+        entries = [
+            (cell.label() if len(cells) > 1 else "", found if isinstance(found, str) else "")
+            for cell, troubles in zip(cells, by_cell, strict=True)
+            if (found := troubles[lead, advice])
+        ]
+        if entries:
+            yield Finding(lead, f"{_list_cells(entries)} {advice}".strip())
+    yield from _troubled_trials(cells, _failing, "trials had runs that gave no result")
+
+
+def _troubles(cell: CellResults) -> dict[tuple[str, str], str | bool | None]:
+    """Map each warning, with its advice, to whether it applies to a cell, or to what was found."""
+    searches = cell.selections.values()
+    is_unscored = any(not s.has_score for s in searches)
+    is_starved = any(s.has_score and not s.has_converged for s in searches)
+    is_tied = any(s.has_score and s.has_converged and not s.has_best for s in searches)
+    is_infeasible = any(s.violation(s.winner, s.last_stage(s.winner)) > 0 for s in searches)
+    return {
+        (_UNFINISHED, "Run the study again to go on."): cell.is_interim,
+        ("Every trial failed with an error.", _SEE_FAILURES): _all_raised(cell),
+        ("Every trial failed: none has a score, so there is no best value.", _ANY): is_unscored,
+        ("No tuning run converged, so there is no best value.", _ANY + _LONGER): is_starved,
+        ("The objective is flat: all trials tie, so there is no best value.", _ANY): is_tied,
+        ("The objective is nearly flat, so the tuned values mean little.", ""): _nearly_flat(cell),
+        ("No trial met the constraints in tuning.", "The nearest one was run."): is_infeasible,
+        ("A constraint did not hold on fresh SCMs.", _MORE_SCMS): _broken(cell),
+        ("The tuned settings are often wrong.", _CONSTRAIN): _often_wrong(cell),
+        ("Fresh SCMs did much worse than tuning ones.", _MORE_SCMS): _much_worse(cell),
+        ("Two far-apart optima are close in score.", _OTHER_SEED): _two_optima(cell),
+        ("The precision was not reached.", "More `replicates` would allow it."): _imprecise(cell),
+    }
+
+
+def search_checks(cells: Sequence[CellResults], with_dropped: bool = True) -> Iterator[Finding]:
+    """Report the constraints that held, the fronts, the refused points and the dropped settings."""
     checks = [check for cell in cells for check in constraint_checks(cell)]
     for rule in dict.fromkeys(bounds_text(check.name, check.constraint) for check in checks):
         same = [check for check in checks if bounds_text(check.name, check.constraint) == rule]
@@ -83,23 +99,22 @@ def search_checks(cells: Sequence[CellResults]) -> Iterator[Note]:
             where = "" if len(held) == len(same) else f", in {len(held):,} of {len(same):,} cells"
             entries = [(runs_label(c.runs) if len(same) > 1 else "", _measured(c)) for c in held]
             unsure = "" if all(check.is_clear for check in held) else _UNSURE
-            yield f"The constraint {rule} held on fresh SCMs{where}.", _listed(entries) + unsure
+            lead = f"The constraint {rule} held on fresh SCMs{where}."
+            yield Finding(lead, _list_cells(entries) + unsure)
     if fronts := [points for cell in cells if (points := front_points(cell))]:
         kept = sum(not point.is_dominated for points in fronts for point in points)
         total = sum(map(len, fronts))
-        yield (
+        yield Finding(
             f"Of {total:,} trials on the Pareto front, {kept:,} stay on it on fresh SCMs.",
             "A cell's own row is the end of its front that is best in the first objective.",
         )
     yield from _troubled_trials(cells, _refused, "trials were skipped, as the settings refuse them")
-    yield from dropped_settings([(cell.record, cell.label()) for cell in cells])
+    if with_dropped:
+        yield from dropped_settings([(cell.record, cell.label()) for cell in cells])
 
 
-_UNSURE = " An interval reaches past the bound: more `replicates` would settle it."
-
-
-def search_findings(cells: Sequence[CellResults]) -> Iterator[Note]:
-    """All that is no warning: `search_checks`, the settings that mattered, and the precision."""
+def search_findings(cells: Sequence[CellResults]) -> Iterator[Finding]:
+    """Yield all that is no warning: `search_checks`, what mattered, and the precision reached."""
     yield from search_checks(cells)
     yield from _what_mattered(cells)
     if not (precision := cells[0].results.manifest.precision):
@@ -107,35 +122,30 @@ def search_findings(cells: Sequence[CellResults]) -> Iterator[Note]:
     if counts := sorted(cell.finished for cell in cells if is_precise(cell.headline, precision)):
         span = " to ".join(dict.fromkeys(f"{count:,}" for count in (counts[0], counts[-1])))
         where = f"{len(counts):,} of {len(cells):,} cells"
-        yield (
-            f"The interval is within {percent(precision)} in {where}.",
-            f"They took {span} replicates.",
-        )
+        lead = f"The interval is within {percent(precision)} in {where}."
+        yield Finding(lead, f"They took {span} replicates.")
 
 
-def dropped_settings(cells: Sequence[tuple[CellRecord, str]]) -> Iterator[Note]:
-    """A note for each searched setting that some cells ignore. Each cell comes with its label."""
+def dropped_settings(cells: Sequence[tuple[CellRecord, str]]) -> Iterator[Finding]:
+    """Name each searched setting that some cells ignore. Each cell comes with its label."""
     for name in dict.fromkeys(name for record, _ in cells for name in record.dropped):
         entries = [(label, "") for record, label in cells if name in record.dropped]
-        where = "That is so in every cell." if len(entries) == len(cells) else _listed(entries)
-        yield f"{name} was dropped from the search where it has no effect.", where
+        where = "That is so in every cell." if len(entries) == len(cells) else _list_cells(entries)
+        yield Finding(f"{name} was dropped from the search where it has no effect.", where)
 
 
 def bounds_text(name: str, constraint: Constraint) -> str:
-    """As in `wrong_share ≤ 0.05`."""
+    """Write a constraint as in `wrong_share ≤ 0.05`."""
     if constraint.max is None:
         return f"{name} ≥ {constraint.min:g}"
-    return (
-        f"{'' if constraint.min is None else f'{constraint.min:g} ≤ '}{name} ≤ {constraint.max:g}"
-    )
+    lower = "" if constraint.min is None else f"{constraint.min:g} ≤ "
+    return f"{lower}{name} ≤ {constraint.max:g}"
 
 
 def runs_label(runs: CellResults) -> str:
-    """A cell's label, with its place on a front."""
+    """Return a cell's label, with its place on a front."""
     point = runs.record.front_point
-    return ", ".join(
-        filter(None, [runs.label(), None if point is None else f"front point {point}"])
-    )
+    return ", ".join(filter(None, [runs.label(), "" if point is None else f"front point {point}"]))
 
 
 def point_text(params: Mapping[str, Value]) -> str:
@@ -147,31 +157,30 @@ def score_in_units(selection: Selection, number: int, stage: int) -> float:
     return math.exp(score) if selection.search.penalty else score
 
 
-def _listed(entries: Sequence[tuple[str, str]]) -> str:
-    """A sentence of the first few (label, text) pairs. Either may be empty."""
+def _list_cells(entries: Sequence[tuple[str, str]]) -> str:
+    """Make a sentence of the first few pairs of a cell's label and a text. Either may be empty."""
     parts = [f"{text} in {label}" if text and label else text or label for label, text in entries]
-    parts = list(filter(None, parts))
     opening = "Found: " if any(text for _, text in entries) else "That is so in: "
-    return f"{opening}{first_few(parts)}." if parts else ""
+    return f"{opening}{first_few(filter(None, parts))}." if any(parts) else ""
 
 
 def _troubled_trials(
     cells: Sequence[CellResults],
     troubles: Callable[[CellResults], Iterable[tuple[str, str]]],
     what: str,
-) -> Iterator[Note]:
+) -> Iterator[Finding]:
     """Count the trials whose `params` and error `troubles` gives, and name the first few."""
     named = [
         point_text(json.loads(params))
         + (f" in {cell.label()}" if len(cells) > 1 else "")
         + f" ({textwrap.shorten(text, _MAX_LETTERS, placeholder='…').removesuffix('.')})"
         for cell in cells
-        if len(cell.trials) and "refused" in cell.trials  # which older folders lack
+        if len(cell.trials) and "refused" in cell.trials  # An old folder may lack it.
         for params, text in troubles(cell)
     ]
     if named:
         total = sum(len(cell.trials) for cell in cells)
-        yield f"{len(named):,} of {total:,} {what}.", f"They are: {first_few(named)}."
+        yield Finding(f"{len(named):,} of {total:,} {what}.", f"They are: {first_few(named)}.")
 
 
 def _failing(cell: CellResults) -> Iterable[tuple[str, str]]:
@@ -189,28 +198,10 @@ def _refused(cell: CellResults) -> Iterable[tuple[str, str]]:
     return ((params, reason) for params, reason in pairs if isinstance(reason, str))
 
 
-def _if_any(conditions: Iterable[bool]) -> str | None:
-    return "" if any(conditions) else None
-
-
-def _all_raised(cell: CellResults) -> str | None:
-    """A class that fails everywhere stops its study before the search has ended."""
-    if not cell.is_tuning or cell.record.cell_id not in cell.results.failed_cells:
-        return None
-    return _if_any([not np.isfinite(cell.trials["score"].to_numpy(float)).any()])
-
-
-def _all_unscored(cell: CellResults) -> str | None:
-    return _if_any(not s.has_score for s in cell.selections.values())
-
-
-def _none_converged(cell: CellResults) -> str | None:
-    return _if_any(s.has_score and not s.has_converged for s in cell.selections.values())
-
-
-def _tied(cell: CellResults) -> str | None:
-    selections = cell.selections.values()
-    return _if_any(s.has_score and s.has_converged and not s.has_best for s in selections)
+def _all_raised(cell: CellResults) -> bool:
+    """Tell whether every trial so far has raised an error, which stops a search before its end."""
+    has_raised = cell.is_tuning and cell.record.cell_id in cell.results.failed_cells
+    return has_raised and not np.isfinite(cell.trials["score"].to_numpy(float)).any()
 
 
 def _nearly_flat(cell: CellResults) -> str | None:
@@ -221,11 +212,6 @@ def _nearly_flat(cell: CellResults) -> str | None:
     scores = [[t.score for t in s.trials.values()] for s in cell.selections.values()]
     is_flat = all(max(each) - min(each) <= _FLAT_SHARE * noise for each in scores)
     return "trials differ far less than SCMs do" if is_flat else None
-
-
-def _infeasible(cell: CellResults) -> str | None:
-    selections = cell.selections.values()
-    return _if_any(s.violation(s.winner, s.last_stage(s.winner)) > 0 for s in selections)
 
 
 def _broken(cell: CellResults) -> str | None:
@@ -257,7 +243,7 @@ def _often_wrong(cell: CellResults) -> str | None:
 
 
 def _much_worse(cell: CellResults) -> str | None:
-    """By half as much again for a time, else by half a standard deviation, and beyond chance."""
+    """Say if fresh runs are clearly worse: by half for a time, else by half a deviation."""
     search = cell.record.search
     if not search or not cell.winners or cell.is_tuning or cell.finished < 2:
         return None
@@ -268,8 +254,7 @@ def _much_worse(cell: CellResults) -> str | None:
     values = values[~np.isnan(values)]
     if len(values) < 2:
         return f"only {len(values)} of {cell.finished:,} fresh runs with a value"
-    sign = -1 if cell.task.measure(search.objective).better == "higher" else 1
-    loss = mean_estimate(sign * (values - tuning))
+    loss = mean_estimate(cell.task.measure(search.objective).sign * (values - tuning))
     much = math.log(_MUCH_SLOWER) if search.penalty else _MUCH_WORSE_DEVIATIONS * values.std()
     if loss.value < much or loss.low <= _ROUNDING * abs(tuning):
         return None
@@ -289,18 +274,14 @@ def _two_optima(cell: CellResults) -> str | None:
     return None
 
 
-def _provisional(cell: CellResults) -> str | None:
-    return _if_any([cell.is_interim])
-
-
-def _imprecise(cell: CellResults) -> str | None:
+def _imprecise(cell: CellResults) -> bool:
     manifest = cell.results.manifest
     if not manifest.precision or cell.finished < manifest.replicates:
-        return None
-    return _if_any([not is_precise((cell.stored or cell).headline, manifest.precision)])
+        return False
+    return not is_precise((cell.stored or cell).headline, manifest.precision)
 
 
-def _what_mattered(cells: Sequence[CellResults]) -> Iterator[Note]:
+def _what_mattered(cells: Sequence[CellResults]) -> Iterator[Finding]:
     weighed = [cell for cell in cells if cell.winners][:_MAX_WEIGHED]
     by_cell = [shares for cell in weighed if (shares := importances(cell))]
     counts = Counter(name for shares in by_cell for name in shares)
@@ -312,4 +293,5 @@ def _what_mattered(cells: Sequence[CellResults]) -> Iterator[Note]:
     if means[ranked[0]] < _MATTERS:
         lead = "No searched setting clearly mattered on its own."
     listed = ", ".join(f"{name} {means[name]:.0%}" for name in ranked)
-    yield lead, f"The share of the variance in the trials' ranks that only it explains: {listed}."
+    detail = f"The share of the variance in the trials' ranks that only it explains: {listed}."
+    yield Finding(lead, detail)

@@ -6,11 +6,12 @@ from itertools import groupby
 
 from metatransfer.analysis.cells.caveats import with_caveat
 from metatransfer.analysis.cells.cells import CellResults, format_setting
-from metatransfer.analysis.cells.comparisons import Comparison, clear_best, leaders, ranked
+from metatransfer.analysis.cells.comparisons import Comparison, clear_best, leaders, rank_cells
+from metatransfer.analysis.cells.groups import Contests
 from metatransfer.analysis.cells.labels import words
-from metatransfer.analysis.report.findings.phrases import listed, quoted, rounded
+from metatransfer.analysis.report.findings.phrases import abridge, quote
 from metatransfer.analysis.stats.estimates import Percent
-from metatransfer.analysis.tables.contests import Contests
+from metatransfer.names import list_in_words
 
 _MAX_NAMED = 3
 _MAX_MEASURED = 24
@@ -32,7 +33,7 @@ def winners_sentence(contests: Contests) -> str | None:
     if len(contests.names) > 2 or len(settings) > _MAX_MEASURED:
         return f"{verdict}."
     first = next(iter(winners.values()), contests.names[1])
-    subject = "it" if len(set(winners.values())) == 1 else quoted(first)
+    subject = "it" if len(set(winners.values())) == 1 else quote(first)
     return "; ".join(filter(None, [verdict, _range_of_amounts(contests, first, subject)])) + "."
 
 
@@ -43,8 +44,8 @@ def _superior(contests: Contests) -> str:
 
 
 def _in_one_setting(contests: Contests, setting: str, rivals: Sequence[CellResults]) -> str | None:
-    """The leader against the next, or against one that it does not clearly beat."""
-    order = ranked(rivals, contests.measure)
+    """Set the leader against the next best, or against a rival that it does not clearly beat."""
+    order = rank_cells(rivals, contests.measure)
     if not order:
         return None
     leader = clear_best(rivals, contests.measure.name) or order[0]
@@ -55,7 +56,7 @@ def _in_one_setting(contests: Contests, setting: str, rivals: Sequence[CellResul
     if not (chance := Percent.of(comparison.win_probability)):
         return None
     ours, theirs = (
-        with_caveat(quoted(contests.name(cell)), [cell], contests.measure.name)
+        with_caveat(quote(contests.name(cell)), [cell], contests.measure.name)
         for cell in (leader, comparison.reference)
     )
     superior = _superior(contests) + (f" at {setting}" if setting else "")
@@ -67,9 +68,9 @@ def _in_one_setting(contests: Contests, setting: str, rivals: Sequence[CellResul
         verdict = f"{ours} is {superior}: it beats {following}{theirs}{',' if following else ''}"
     amount = ""
     if ratio := contests.measure.budget and comparison.ratio:
-        amount = f", and needs {rounded(ratio)} times as many"
+        amount = f", and needs {abridge(ratio)} times as many"
     elif difference := comparison.difference:
-        amount = f", and their means differ by {rounded(difference)}"
+        amount = f", and their means differ by {abridge(difference)}"
     return f"{verdict} with probability {chance}{amount}."
 
 
@@ -81,17 +82,17 @@ def _who_wins_where(contests: Contests, winners: Mapping[str, str]) -> str:
     for name in names:
         won = [setting for setting, winner in winners.items() if winner == name]
         verb = "" if parts else f" is clearly {_superior(contests)}"
-        parts.append(f"{quoted(name)}{verb} {_where(contests, won, in_full=not parts)}")
+        parts.append(f"{quote(name)}{verb} {_where(contests, won, in_full=not parts)}")
     if rest := len(winners) - sum(wins[name] for name in names):
         parts.append(f"others in {rest:,} settings")
     unclear = [setting for setting in contests.by_setting if setting not in winners]
     if unclear and len(contests.names) > 2:
         parts.append(f"none {_where(contests, unclear, in_full=False)}")
-    return listed(parts, ", and ")
+    return list_in_words(parts, last=", and ")
 
 
 def _where(contests: Contests, won: Sequence[str], in_full: bool) -> str:
-    """Some settings: as stretches of the axis if there is one, or else by their number."""
+    """Name some settings as stretches of the axis if there is one, or else count them."""
     settings = contests.by_setting
     if contests.axis and len(settings) <= _MAX_MEASURED:
         stretches = [
@@ -101,7 +102,7 @@ def _where(contests: Contests, won: Sequence[str], in_full: bool) -> str:
             " to ".join(dict.fromkeys(_place(contests, each) for each in (stretch[0], stretch[-1])))
             for stretch in stretches
         ]
-        return f"at {f'{words(contests.axis)} = ' if in_full else ''}{listed(spans)}"
+        return f"at {f'{words(contests.axis)} = ' if in_full else ''}{list_in_words(spans)}"
     if len(won) == 1 and len(settings) == 2:
         return f"at {won[0]}"
     if not in_full:
@@ -110,7 +111,7 @@ def _where(contests: Contests, won: Sequence[str], in_full: bool) -> str:
 
 
 def _all(contests: Contests) -> str:
-    factors = listed(list(map(words, contests.factors)))
+    factors = list_in_words(map(words, contests.factors))
     return f"the {len(contests.by_setting):,} settings of {factors}"
 
 
@@ -132,11 +133,11 @@ def _no_winner(contests: Contests) -> str:
         return verdict
     [(name, count)] = leads.most_common(1)
     statistic = contests.measure.statistic
-    return f"{verdict}; {quoted(name)} has the best {statistic}, alone or in a tie, in {count:,}"
+    return f"{verdict}; {quote(name)} has the best {statistic}, alone or in a tie, in {count:,}"
 
 
 def _range_of_amounts(contests: Contests, name: str, subject: str) -> str | None:
-    """One of two rivals against the other, where it does best and where it does worst."""
+    """Say by how much one of two rivals differs from the other, at its best and at its worst."""
     comparisons = {}
     for setting, rivals in contests.by_setting.items():
         ours, theirs = sorted(rivals, key=lambda cell: contests.name(cell) != name)
@@ -151,9 +152,9 @@ def _range_of_amounts(contests: Contests, name: str, subject: str) -> str | None
         return None
     extremes = [pick(amounts, key=lambda pair: pair[0].value) for pick in (min, max)]
     (first, place), *others = (pair for pair in amounts if pair in extremes)
-    rest = "".join(f", and {rounded(amount)} at {where}" for amount, where in others)
+    rest = "".join(f", and {abridge(amount)} at {where}" for amount, where in others)
     if contests.measure.budget:
-        return f"{subject} needs {rounded(first)} times as many at {place}{rest}"
+        return f"{subject} needs {abridge(first)} times as many at {place}{rest}"
     if in_ratios:
-        return f"{subject} has {rounded(first)} times the other's median at {place}{rest}"
-    return f"{subject} differs from the other by {rounded(first)} on average at {place}{rest}"
+        return f"{subject} has {abridge(first)} times the other's median at {place}{rest}"
+    return f"{subject} differs from the other by {abridge(first)} on average at {place}{rest}"

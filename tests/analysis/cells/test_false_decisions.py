@@ -5,9 +5,10 @@ import pytest
 import metatransfer
 from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
+from metatransfer.analysis.report.findings.warnings import cell_warnings
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.tables.overview import overview, warnings
+from metatransfer.analysis.tables.overview import overview
 from tests.study.helpers import run
 
 STUDY = {
@@ -70,8 +71,8 @@ def test_rejecting_both_directions_is_a_warning_only_beyond_the_error_rate(tmp_p
     }
     sound, mistaken = run(study, tmp_path)._cells
     assert sound.column("both_rejected").any()
-    assert list(warnings([sound])) == []
-    assert any("An assumption fails" in text for text, _ in warnings([mistaken]))
+    assert list(cell_warnings([sound])) == []
+    assert any("An assumption fails" in text for text, _ in cell_warnings([mistaken]))
 
 
 def test_another_threshold_moves_a_score_and_its_controls_but_no_test(folder, tmp_path):

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import metatransfer
-from metatransfer.analysis.report.findings.phrases import rounded
+from metatransfer.analysis.report.findings.phrases import abridge
 from metatransfer.analysis.stats.estimates import Estimate, Percent
 from tests.study.helpers import run, small
 
@@ -138,4 +138,4 @@ def test_a_users_measure_shares_the_column_of_a_built_in_count(planted, tmp_path
     ],
 )
 def test_an_estimate_keeps_the_digits_that_its_interval_supports(estimate, text):
-    assert rounded(estimate) == text
+    assert abridge(estimate) == text

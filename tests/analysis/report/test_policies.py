@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.cells.groups import Palette
+from metatransfer.analysis.cells.groups import Contests
+from metatransfer.analysis.figures.kinds.choices import ChoicesMade
 from metatransfer.analysis.figures.kinds.matrices import _draw_heatmap, _square
-from metatransfer.analysis.report.figures import run_figures
-from metatransfer.analysis.tables.contests import Contests
+from metatransfer.analysis.figures.layout import Palette
+from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
+from metatransfer.analysis.tables.contests import head_to_head
 from metatransfer.schema import Matrix
 from tests.study.helpers import finished_cells
 
@@ -16,11 +18,12 @@ def test_policies_are_paired_rivals_whose_targets_are_drawn(tmp_path):
     settings = {"task": "graph", "variables": 4, "episodes": 12, "hold": 1, "pretrain_steps": 30}
     sweep = {"graph": ["chain", "tree"], "policy": ["round_robin", "adaptive"]}
     cells = finished_cells({"replicates": 2, "settings": settings, "sweep": sweep}, tmp_path)
-    palette = Palette(cells)
-    rows = Contests(cells, cells[0].task.headline, palette).table().rows
+    measure = cells[0].task.headline
+    rows = head_to_head(Contests(cells, measure)).rows
     pairs = [(row["this"], row["against"], row["SCMs"]) for row in rows]
     assert pairs == [("adaptive", "round_robin", "the same")] * 2
-    [figure] = [found.figure for found in run_figures(cells, palette) if found.name == "choices"]
+    kind = ChoicesMade(TaskLaws(cells, [measure], [], [], 0), Palette(cells))
+    figure = kind.draw(kind.applies()["choices"])
     in_turn, _ = (panel.collections[0].get_offsets() for panel in figure.axes)
     assert in_turn[:, 0].tolist() == list(range(1, 13))
     assert sorted(in_turn[:4, 1]) == [0, 1, 2, 3] and (in_turn[4:, 1] == in_turn[:-4, 1]).all()

@@ -1,16 +1,16 @@
-"""The files that a figure or a table of a results folder must not replace."""
+"""Writing a figure or a table of a results folder, but never over the results or their study."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from metatransfer.analysis.results.manifest import INPUTS, MANIFEST, SPARE_MANIFEST
+from metatransfer.analysis.results.manifest import INPUTS, MANIFEST, SPARE_MANIFEST, SUPERSEDED
 from metatransfer.analysis.results.reader import Results
-from metatransfer.errors import InputError
+from metatransfer.errors import InputError, WriteError
 from metatransfer.outputs import check_not_input
 
 _STUDY_SUFFIXES = (".yaml", ".yml", ".py")
-_KEPT_FOLDERS = (INPUTS, "superseded", "search")
-"""Those that hold results, besides the tables."""
+_KEPT_FOLDERS = (INPUTS, SUPERSEDED, "search")
+"""These folders hold results, besides those of the tables."""
 
 
 def check_output(path: Path, results: Results) -> None:
@@ -28,6 +28,14 @@ def check_output(path: Path, results: Results) -> None:
         folder.read(copy) == target.read_bytes() for copy in copies
     ):
         raise InputError(f"Writing {path} would replace a file of a study. Write somewhere else.")
+
+
+def write_output(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _inputs(results: Results) -> Iterator[Path]:

@@ -1,6 +1,6 @@
 """What a search scored and constrained, measured again on the fresh SCMs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from metatransfer.schema import FAILED_STATUSES, Value
 
 
 def scored_values(search: SearchRecord, runs: CellResults, name: str) -> Floats:
-    """What a search averages in each run: a measure, the log of a time, or 1 for an outcome.
+    """Return what a search averages in each run: a measure, a time's log, or 1 for an outcome.
 
     A failed run has no value of a measure, and counts against a bound on a share of finished runs.
     """
@@ -35,7 +35,7 @@ def scored_values(search: SearchRecord, runs: CellResults, name: str) -> Floats:
 def fresh_score(
     search: SearchRecord, runs: CellResults, name: str, repeat: int | None = None
 ) -> Estimate | None:
-    """A mean, a geometric mean or a share, for the winners as they are. None if a value is null."""
+    """Score the winners' fresh runs as the search would. Return None if a run has no value."""
     values = scored_values(search, runs, name)
     if repeat is not None:
         values = values[runs.units.searches == repeat]
@@ -52,7 +52,7 @@ def fresh_score(
 
 
 def mean_estimate(values: Floats) -> Estimate:
-    """The mean, with Student's interval."""
+    """Return the mean, with Student's interval."""
     count, mean = len(values), float(values.mean())
     reach = stdtrit(count - 1, 0.975) * values.std(ddof=1) / count**0.5 if count > 1 else np.inf
     return Estimate(mean, float(mean - reach), float(mean + reach))
@@ -60,7 +60,7 @@ def mean_estimate(values: Floats) -> Estimate:
 
 @dataclass(frozen=True)
 class ConstraintCheck:
-    """One constraint on the fresh runs of a cell, or of a point of its front."""
+    """Checks one constraint on the fresh runs of a cell, or of a point of its front."""
 
     runs: CellResults
     name: str
@@ -73,7 +73,7 @@ class ConstraintCheck:
 
     @property
     def is_clear(self) -> bool:
-        """Whether the whole interval agrees with `held`."""
+        """Tell whether the whole interval lies on one side of each bound."""
         if self.fresh is None:
             return True
         bounds = (
@@ -83,7 +83,7 @@ class ConstraintCheck:
 
 
 def constraint_checks(cell: CellResults) -> list[ConstraintCheck]:
-    """Empty until the cell's search has ended, and its winners have runs."""
+    """Check each of a cell's constraints, once its search has ended and its winners have runs."""
     search = cell.record.search
     if not search or cell.is_tuning:
         return []
@@ -97,30 +97,29 @@ def constraint_checks(cell: CellResults) -> list[ConstraintCheck]:
 
 @dataclass(frozen=True)
 class FrontPoint:
-    """A trial of one search's Pareto front, with both objectives on the fresh SCMs."""
+    """Holds a trial of one search's Pareto front, with both objectives on the fresh SCMs."""
 
     repeat: int
     number: int
     params: Mapping[str, Value]
     runs: int
     caveat: str
-    scores: tuple[Estimate | None, Estimate | None]
+    scores: Sequence[Estimate | None]
     is_dominated: bool
-    """Whether another point of its front beats it there, in one objective and at no cost."""
+    """Whether another point is better in one objective on the fresh SCMs, and no worse in both."""
 
 
 def front_points(cell: CellResults) -> list[FrontPoint]:
-    """Empty unless the cell has two objectives."""
+    """Return the points of a cell's Pareto fronts. There are none without two objectives."""
     search = cell.record.search
     if not search or not search.second_objective:
         return []
-    first, second = search.objective, search.second_objective
-    signs = [-1 if cell.task.measure(name).better == "higher" else 1 for name in (first, second)]
+    signs = [cell.task.measure(name).sign for name in search.objectives]
     points = []
     for repeat, selection in cell.selections.items():
         members = list(zip((cell, *cell.front), selection.outcome.winners, strict=False))
         scores = [
-            (fresh_score(search, runs, first, repeat), fresh_score(search, runs, second, repeat))
+            [fresh_score(search, runs, name, repeat) for name in search.objectives]
             for runs, _ in members
         ]
         values = np.array([[s.value if s else np.nan for s in pair] for pair in scores])
