@@ -73,7 +73,7 @@ class Comparison:
             return None
         if self.measure.budget:
             times = [cell.times(self.measure.name) for cell in (self.cell, self.reference)]
-            signs = _judge_pairs(_subset(times[0], ours), _subset(times[1], theirs))
+            signs = judge_pairs(_subset(times[0], ours), _subset(times[1], theirs))
         else:
             name = self.measure.name
             first, second = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
@@ -169,7 +169,7 @@ def yardstick_multiples(cells: Sequence[CellResults]) -> list[Estimate | None]:
     return [compare(c, r).ratio if r else None for c, r in zip(cells, references, strict=True)]
 
 
-def _judge_pairs(ours: Times, theirs: Times) -> Floats:
+def judge_pairs(ours: Times, theirs: Times) -> Floats:
     """Judge each pair of runs: 1 if ours is known to be quicker, -1 if theirs is, and else 0."""
 
     def beats(first: Times, second: Times) -> Floats:

@@ -1,6 +1,8 @@
 import pytest
 from matplotlib.text import Text
 
+from metatransfer.analysis.report import sections
+
 
 @pytest.fixture(autouse=True)
 def plain_labels(monkeypatch):
@@ -12,3 +14,14 @@ def plain_labels(monkeypatch):
         draw(self, renderer)
 
     monkeypatch.setattr(Text, "draw", checked)
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """A report keeps its captions but renders no figure, which is most of its time."""
+
+    def blank(figure, folder, stem):
+        texts = {"title": figure.title, "caption": figure.caption, "svg": "", "font_note": ""}
+        return texts | {"width": 1, "height": 1}
+
+    monkeypatch.setattr(sections, "save_figure", blank)

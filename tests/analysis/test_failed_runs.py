@@ -298,9 +298,8 @@ def test_a_fresh_score_is_withheld_and_a_share_counts_them_against_its_bound(tim
         "wrong_share": Constraint(max=0.1, status="wrong"),
         "converged_share": Constraint(min=0.9, status="converged"),
     }
-    search = SearchRecord(
-        trials=1, replicates=1, repeats=1, objective=TIME, space={}, penalty=1e5, constraints=bounds
-    )
+    sizes = {"trials": 1, "replicates": 1, "repeats": 1, "sampler": "grid", "race": False}
+    search = SearchRecord(**sizes, objective=TIME, space={}, penalty=1e5, constraints=bounds)
     assert fresh_score(search, cell, TIME) is None
     assert fresh_score(search, cell, "wrong_share").value == (4 + cell.outcomes["wrong"]) / 12
     assert fresh_score(search, cell, "converged_share").value == cell.outcomes["converged"] / 12
@@ -310,7 +309,7 @@ def test_a_fresh_score_is_withheld_and_a_share_counts_them_against_its_bound(tim
 def test_the_survivors_reach_no_precision(better):
     tasks = {"task": SimpleNamespace(headline=Measure("m", "float", "", better))}
     manifest = SimpleNamespace(precision=0.1, replicates=99, tasks=tasks)
-    cell, replicates = SimpleNamespace(task="task", search=None), np.arange(20)
+    cell, replicates = SimpleNamespace(task="task", search=None, replicates=None), np.arange(20)
     assert replicates_wanted(manifest, cell, replicates, np.ones(20)) == 20
     assert replicates_wanted(manifest, cell, replicates, np.where(replicates % 3, np.nan, 1)) == 25
 

@@ -7,7 +7,7 @@ from scipy.stats import binomtest, norm
 from metatransfer.analysis.cells.comparisons import (
     clear_best,
     compare,
-    quicker,
+    judge_pairs,
     ratio_of_medians,
     win_probability,
 )
@@ -68,7 +68,7 @@ def test_a_median_beyond_the_budget_bounds_the_ratio():
 def test_censoring_hides_the_winner_only_where_it_must():
     ours = times([5, 5, 5, 50, 5, 500, 500, 5], 100, [False] * 7 + [True])
     theirs = times([6, 5, 50, 50, 1, 50, 7, 7], 10, [False] * 4 + [True] + [False] * 3)
-    assert quicker(ours, theirs).tolist() == [1, 0, 1, 0, 1, 0, -1, -1]
+    assert judge_pairs(ours, theirs).tolist() == [1, 0, 1, 0, 1, 0, -1, -1]
 
 
 def test_the_win_probability_covers_the_truth_and_agrees_with_the_sign_test():
@@ -76,7 +76,7 @@ def test_the_win_probability_covers_the_truth_and_agrees_with_the_sign_test():
     covered = []
     for seed in range(200):
         ours, our_units, theirs, _ = pair(seed)
-        estimate = win_probability(quicker(ours, theirs), our_units)
+        estimate = win_probability(judge_pairs(ours, theirs), our_units)
         covered.append(estimate.low <= truth <= estimate.high)
     assert np.mean(covered) >= 0.95
     for wins in range(21):

@@ -10,6 +10,7 @@ from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
 from metatransfer.analysis.results import traces
 from metatransfer.analysis.results.folder import Folder
+from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.analysis.results.reader import Results
 from tests.study.helpers import finished_cells, run, small
 
@@ -61,6 +62,7 @@ def test_it_equals_a_new_run(tmp_path, monkeypatch, study):
         assert "diverged" in statuses
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_report_says_so_and_changes_no_table(tmp_path):
     run(small(), tmp_path)
     before = pd.read_parquet(tmp_path / "runs")
@@ -87,3 +89,25 @@ def test_what_cannot_be_done_is_refused(tmp_path, settings, options, message):
     run(small(settings={"episodes": 20, **settings}), tmp_path)
     with pytest.raises(InputError, match=message):
         metatransfer.report(tmp_path, **options)
+
+
+def test_a_task_may_have_its_own_names_for_the_threshold_and_the_hold(tmp_path):
+    cells = finished_cells(small(), tmp_path)
+    rule = ConvergenceRule(threshold=0.8, hold=3)
+
+    def decide(cells):
+        recomputed = RecomputedConvergence(cells, cells[0].task.decision, [rule])
+        return recomputed.under(cells[0], rule)
+
+    results, names = cells[0].results, {"threshold": "level", "hold": "stay"}
+    expected = decide(cells)
+    text = results.manifest.model_dump_json()
+    text = text.replace('"threshold":"threshold","hold":"hold"', "DECISION")
+    for old, new in names.items():
+        text = text.replace(f'"{old}"', f'"{new}"')
+    text = text.replace("DECISION", '"threshold":"level","hold":"stay"')
+    renamed = Results(results.folder, Manifest.model_validate_json(text))
+    renamed.runs, renamed.trials = results.runs.rename(columns=names), results.trials
+    cell = decide(cells_of(renamed))
+    assert cell.record.settings["level"] == 0.8 and "threshold" not in cell.record.settings
+    assert cell.headline == expected.headline != cells[0].headline

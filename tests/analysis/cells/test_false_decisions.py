@@ -56,6 +56,7 @@ def test_medians_are_multiples_of_the_yardstick_on_the_same_problem(rows):
     assert rows["other"]["× yardstick"] is rows["yardstick"]["× yardstick"] is None
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_report_names_the_arms_without_a_guarantee(folder):
     page = metatransfer.report(folder).read_text()
     assert "not guaranteed. That is so in 48 of 120 runs, in: score; yardstick." in page

@@ -11,6 +11,7 @@ from metatransfer.analysis.report.findings.phrases import abridge
 from metatransfer.analysis.stats.estimates import Estimate, Percent
 from tests.study.helpers import run, small
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 TASK = """
 import metatransfer
 

@@ -90,7 +90,9 @@ def test_folders_are_compared_without_torch_ray_or_the_tasks(tmp_path):
     run(small(name="first"), tmp_path / "a")
     run(small(name="second", seed=1), tmp_path / "b")
     script = (
-        "import sys, metatransfer; print(metatransfer.report('a', 'b').read_text()); "
+        "import sys; sys.modules['metatransfer.tasks'] = sys.modules['metatransfer.study'] = None; "
+        "import metatransfer as m; m.load('a'); m.summary('a'); m.plot('a'); "
+        "print(m.report('a', 'b').read_text()); "
         "assert not {'torch', 'ray', 'optuna', 'numba'} & set(sys.modules)"
     )
     page = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
@@ -110,6 +112,7 @@ def test_damage_and_newer_formats_are_named(tmp_path):
         metatransfer.status(tmp_path)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_no_arm_is_cut_from_the_findings(tmp_path):
     rates = [0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1]
     arms = [{"name": f"rate{n}", "settings": {"inner_lr": r}} for n, r in enumerate(rates, 1)]
@@ -121,6 +124,7 @@ def test_no_arm_is_cut_from_the_findings(tmp_path):
     assert len(re.findall(r"<li>[^<]* against categories", page)) + int(more) == len(laws)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_what_has_no_room_is_counted(tmp_path):
     sweep = {"inner_lr": [step / 10 for step in range(14)], "hold": [1, 2, 3]}
     page = page_of(small(replicates=1, settings={"episodes": 5}, sweep=sweep), tmp_path)
