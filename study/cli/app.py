@@ -467,9 +467,6 @@ def discover(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the learner's setting.")
     ] = None,
-    resamples: Annotated[
-        int | None, Option(metavar="K", help="Use mechanism_shift, on so many halves of the rows.")
-    ] = None,
     seed: Annotated[int, Option(metavar="K", help="Fixes all random draws.")] = 0,
 ) -> None:
     """Find the causal edges in a table of observations and experiments."""
@@ -495,7 +492,6 @@ def discover(
             truth=truth,
             method=method,
             settings=_overrides(assignments, of_study=False),
-            resamples=resamples,
             seed=seed,
         )
     terminal.show_discovery(discovery)

@@ -55,7 +55,6 @@ def discover(
     truth: _Path | Iterable[tuple[str, str]] | None = None,
     method: str | None = None,
     settings: Mapping[str, Value] | None = None,
-    resamples: int | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Discovery:
@@ -77,9 +76,8 @@ def discover(
         knowledge: A YAML file with more of the last three, under their names.
         truth: A reference graph, as a file or as pairs. It gives scores, and changes no belief.
         method: The learner: a built-in one, or your own as `path/to/file.py:Class`. The default is
-            `model_averaging`, or `mechanism_shift` if `resamples` is given.
+            `model_averaging`.
         settings: Values in place of that learner's defaults.
-        resamples: The setting of `mechanism_shift`: how many random halves of the rows it judges.
         seed: Fixes all random draws.
         progress: Whether to show how the table was read, and the progress.
 
@@ -101,9 +99,7 @@ def discover(
     if seed < 0:
         raise InputError("seed must be 0 or more.")
     given = {canonical_name(name): value for name, value in (settings or {}).items()}
-    if resamples is not None:
-        given["resamples"] = resamples
-    method = method or ("mechanism_shift" if "resamples" in given else learning.DEFAULT_METHOD)
+    method = method or learning.DEFAULT_METHOD
     words = None if missing is None else [str(word).strip() for word in _as_list(missing)]
     columns = [str(name) for name in _as_list(env)]
     options = TableOptions(columns, target_column, baseline, types or {}, targets or {}, words)
@@ -118,7 +114,7 @@ def discover(
         outputs.check(FILES)
     chosen = _learner_settings(method, given)
 
-    dataset = _read_dataset(data, options, chosen, seed)
+    dataset = _read_dataset(data, options, seed)
     learning.check_learner(chosen, dataset)
     dataset = add_knowledge(dataset, known)
     reference = None if truth is None else read_truth(dataset, truth)
@@ -181,9 +177,7 @@ def _learner_settings(method: str, given: Values) -> Values:
         raise InputError(describe_errors(error)) from error
 
 
-def _read_dataset(
-    data: pd.DataFrame | _Path, options: TableOptions, chosen: Values, seed: int
-) -> Dataset:
+def _read_dataset(data: pd.DataFrame | _Path, options: TableOptions, seed: int) -> Dataset:
     """Read the table into a `Dataset`, whose last note names the encoding if it is not UTF-8."""
     notes: list[str] = []
     if isinstance(data, pd.DataFrame):
@@ -191,9 +185,7 @@ def _read_dataset(
     else:
         expected = list(filter(None, [*options.env, options.target_column]))
         table = read_table(Path(data), expected, notes)
-    dataset = prepare_dataset(
-        table, options, load_learner(chosen).min_rows, np.random.default_rng(seed)
-    )
+    dataset = prepare_dataset(table, options, np.random.default_rng(seed))
     return replace(dataset, notes=dataset.notes + notes)
 
 

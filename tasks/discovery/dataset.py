@@ -71,9 +71,9 @@ class Dataset:
 
 
 def prepare_dataset(
-    table: UserTable, options: TableOptions, min_rows: int, random: np.random.Generator
+    table: UserTable, options: TableOptions, random: np.random.Generator
 ) -> Dataset:
-    """`min_rows` is what the learner needs of each environment. `random` fills gaps."""
+    """Find the environments, parse the columns, and drop or fill gaps with draws from `random`."""
     cells, names = _drop_blank_rows(table.cells), list(table.cells.columns)
     if len(cells) < MIN_ROWS:
         raise SettingError(f"The table has {len(cells)} rows, and {MIN_ROWS} are needed.")
@@ -114,7 +114,7 @@ def prepare_dataset(
         count := environments.sizes[environments.names.index(BLANK)]
     ):
         notes.append(f"The {count:,} rows with a blank environment are kept, as '{BLANK}'.")
-    environments = arrange_environments(environments, options.baseline, min_rows, notes)
+    environments = arrange_environments(environments, options.baseline, notes)
 
     rows = [
         (name, role, int(as_text(cells[name]).isna().sum()), "") for name, role in roles.items()

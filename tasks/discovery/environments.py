@@ -157,30 +157,24 @@ def add_targets(
 
 
 def arrange_environments(
-    environments: TableEnvironments, baseline: object, min_rows: int, notes: list[str]
+    environments: TableEnvironments, baseline: object, notes: list[str]
 ) -> TableEnvironments:
-    """Put the baseline first, pool small environments, and drop those under `min_rows` rows."""
+    """Put the baseline first, pool small environments, and drop those without rows."""
     sizes, names, targets = environments.sizes, environments.names, environments.targets
     if baseline is None:
-        is_usable = sizes >= min_rows
-        first = max(range(len(names)), key=lambda e: (is_usable[e], not targets[e], sizes[e]))
+        first = max(np.flatnonzero(sizes).tolist(), key=lambda e: (not targets[e], sizes[e]))
     else:
         first = _index_of(baseline, environments)
-        if sizes[first] < min_rows:
-            raise SettingError(f"The baseline '{names[first]}' has {sizes[first]} complete rows.")
+        if not sizes[first]:
+            raise SettingError(f"The baseline '{names[first]}' has no complete rows.")
     pools: dict[object, list[int]] = {}
     for index in dict.fromkeys([first, *np.flatnonzero(sizes).tolist()]):
         is_poolable = sizes[index] < SMALL and targets[index] is not None
         pools.setdefault(targets[index] if is_poolable else index, []).append(index)
-    groups = [group for group in pools.values() if sizes[group].sum() >= min_rows]
+    groups = list(pools.values())
     labels = [list_in_words((names[e] for e in group), limit=1) for group in groups]
     if pooled := sum(len(group) for group in groups if len(group) > 1):
         notes.append(f"Pooled {pooled:,} small environments with others of the same targets.")
-    if rest := [names[e] for g in pools.values() if sizes[g].sum() < min_rows for e in g]:
-        notes.append(
-            f"Left out {quoted_list(rest)}: this learner needs {min_rows} rows of an environment. "
-            "The default learner uses all."
-        )
     if len(groups) > MAX_ENVIRONMENTS:
         raise SettingError(
             f"There are {len(groups):,} environments, and the limit is {MAX_ENVIRONMENTS:,}."

@@ -101,10 +101,10 @@ def check_learner(chosen: Values, dataset: Dataset) -> None:
         is_unsuited = (states > 0) != ("categorical" in learner.variable_types)
         names = np.array(dataset.variables)[is_unsuited]
         raise SettingError(f"{error} Or give {quoted_list(names)} another --type.") from error
-    if len(dataset.environments) < (2 if learner.interventions == "required" else 1):
-        found = f"only {quoted_list(dataset.environments)}" if dataset.environments else "none"
+    if learner.interventions == "required" and len(dataset.environments) == 1:
         raise SettingError(
-            f"{method} needs two environments, and there is {found}. {' '.join(dataset.notes)}"
+            f"{method} needs two environments, and there is only "
+            f"{quoted_list(dataset.environments)}. {' '.join(dataset.notes)}"
         )
     if learner.needs_targets and not dataset.data.targets.any():
         raise SettingError(f"{method} must be told the targets. Use --target or --target-column.")

@@ -35,7 +35,7 @@ def prepared(data, *env):
     """Return the dataset that `discover` would hand to its learner."""
     env = list(env or ["site"])
     table = read_table(data, env) if isinstance(data, Path) else table_from_frame(data)
-    return prepare_dataset(table, TableOptions(env), 1, np.random.default_rng(0))
+    return prepare_dataset(table, TableOptions(env), np.random.default_rng(0))
 
 
 def assert_same_rows(found, expected):

@@ -175,3 +175,23 @@ def test_names_that_look_like_gaps_or_formulas_survive_our_own_edges_file(tmp_pa
     discover(table, out=tmp_path, method="order_search")
     again = discover(table, truth=tmp_path / "edges.csv", method="order_search")
     assert again.scores["shd"].tolist() == [0, 0, 2]
+
+
+def test_only_a_built_in_learner_states_assumptions(scripted, tmp_path):
+    table = garden("rain", "soil")
+    assert discover(table).assumptions[1][0] == "Few mechanisms change."
+    method = scripted(*CHAIN)
+    with (tmp_path / "mine.py").open("a") as file:
+        file.write("    assumptions = 'a name of my own'\n")
+    discovery = discover(table, method=method)
+    assert not discovery.assumptions and discovery.verdict.startswith("Decided, if")
+
+
+@pytest.mark.filterwarnings("error::metatransfer.errors.InputWarning")
+def test_the_notes_name_each_file_that_is_not_utf_8(scripted, tmp_path):
+    garden("rain").to_csv(tmp_path / "t.csv", index=False, encoding="utf-16")
+    for name in ("forbid.csv", "truth.csv"):
+        (tmp_path / name).write_text("source,target\nrain,crop\n", "utf-16")
+    found = discover("t.csv", method=scripted(*CHAIN), forbid="forbid.csv", truth="truth.csv")
+    named = [note.split()[1] for note in found.notes if "as UTF-16" in note]
+    assert named == ["t.csv", "forbid.csv", "truth.csv"]

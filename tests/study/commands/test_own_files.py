@@ -12,8 +12,8 @@ from metatransfer import InputError
 from metatransfer.analysis.discovery.page import FILES
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.outputs import OwnFiles
-from metatransfer.study.commands import discover as discover_module
 from metatransfer.study.commands import reproduce as reproduce_module
+from metatransfer.tasks.discovery import learning
 from tests.study.commands.test_discover import chain, discover
 
 REPRODUCED = [
@@ -23,7 +23,7 @@ REPRODUCED = [
     "figures/figure-d1.png",
 ]
 COMMANDS = {
-    "discover": lambda out: discover(chain(), out=out, method="random", resamples=None),
+    "discover": lambda out: discover(chain(), out=out, method="random"),
     "reproduce": lambda out: metatransfer.reproduce("figure-d1", out=out, workers=0),
 }
 WRITTEN = [("discover", name) for name in FILES] + [("reproduce", name) for name in REPRODUCED]
@@ -50,7 +50,7 @@ def out(earlier, tmp_path, monkeypatch):
 @pytest.fixture
 def refused(tmp_path, monkeypatch):
     """Check that a call is refused before its work starts, and changes nothing."""
-    monkeypatch.delattr(discover_module, "_fitted")
+    monkeypatch.delattr(learning, "learn")
     monkeypatch.delattr(reproduce_module, "Studies")
 
     def check(call, message):
@@ -119,7 +119,7 @@ def test_our_own_output_is_replaced(out, monkeypatch, has_checksums):
         shutil.rmtree(out / ".written")
     for column in "first", "second":
         table = chain().rename(columns={"dose": column})
-        discover(table, out=out, method="random", resamples=None)
+        discover(table, out=out, method="random")
         assert column in (out / "edges.csv").read_text()
         figure = COMMANDS["reproduce"](out).figures["figure-d1"]
         assert figure.read_bytes() == b"another figure"

@@ -22,7 +22,7 @@ def read(tmp_path):
     def read(table, env=("site",), **options):
         table.to_csv(tmp_path / "t.csv", index=False)
         cells = read_table(tmp_path / "t.csv")
-        return prepare_dataset(cells, TableOptions(env, **options), 1, np.random.default_rng(0))
+        return prepare_dataset(cells, TableOptions(env, **options), np.random.default_rng(0))
 
     return read
 
