@@ -1,19 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 INSTALLED := .venv/installed
 DEVELOPING := .venv/installed-extras
 
 # The install compiles no bytecode, so each module must keep its own when it is first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test lint wheel-test chaos lowest-test dist benchmarks replication reference docs install
+.PHONY: quickstart test test-slow lint wheel-test chaos lowest-test dist benchmarks replication reference docs install
 
 quickstart: $(INSTALLED)
 	$(BIN)/metatransfer run quickstart
 
 test: $(DEVELOPING)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(DEVELOPING)
+	$(PYTEST) -m slow
 
 lint: $(DEVELOPING)
 	$(BIN)/ruff check .

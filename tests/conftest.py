@@ -9,10 +9,24 @@ import torch
 from metatransfer.study.workers.worker import Worker
 from metatransfer.tasks.core.backend import Backend
 
+CLUSTER_TESTS = "tests/study/workers/ray/cluster/"
+
 torch.set_num_threads(1)
 os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))
 # No S3 client of a test may look for credentials or buckets beyond this machine.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Give each file to one process, and all the files that share a Ray cluster to the same one."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return CLUSTER_TESTS if nodeid.startswith(CLUSTER_TESTS) else nodeid.partition("::")[0]
+
+    return Scheduling(config, log)
 
 
 @pytest.fixture(params=["compiled", "torch", "cuda"])

@@ -16,12 +16,21 @@ from metatransfer.study.workers.ray.local_cluster import private_ray
 
 ROOT = Path(__file__).parents[1]
 SACHS = ROOT.parent / "shared/data/sachs"
+SMALLER = [
+    ("replicates: 8", "replicates: 1"),
+    ("replicates: 32", "replicates: 8"),
+    ("trials: 16", "trials: 3"),
+    (" --address auto --set replicates=64", ""),
+]
 
 
-def follow(page):
-    """Returns what each command printed. Downloads are left out."""
+def follow(page, edits=()):
+    """Return what each command printed. Downloads are left out, and `edits` change the text."""
     printed = {}
     text = (ROOT / "docs/tutorials" / page).read_text()
+    for old, new in edits:
+        assert old in text
+        text = text.replace(old, new)
     for lead, language, block in re.findall(r"([^\n]*)\n\n```(\w+)\n(.*?)```", text, re.S):
         if saved := re.search(r"(as|to the end of) `(\w+\.\w+)`:$", lead):
             with Path(saved[2]).open("w" if saved[1] == "as" else "a") as file:
@@ -37,15 +46,26 @@ def follow(page):
 def command(line):
     program, *words = shlex.split(line)
     assert program == "metatransfer"
+    if words[0] == "run":  # No report is looked at here.
+        words.append("--no-report")
     if "--address" in words:
         with private_ray(cpus=1, gpus=0):
-            shown = CliRunner().invoke(app, [*words, "--no-report"])
+            shown = CliRunner().invoke(app, words)
     else:  # Starting actors for each would only make this slower.
         shown = CliRunner().invoke(app, words + ["--workers", "0"] * (words[0] == "run"))
     assert shown.exit_code == 0, (line, shown.output, shown.exception)
     return shown.output
 
 
+def test_the_first_tutorial_runs_at_a_small_size(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = follow("first-study.md", SMALLER)
+    assert " paper, categories = 80  " in printed["metatransfer run check.yaml"]
+    assert {"samples.pdf", "cells.tex"} <= {path.name for path in tmp_path.iterdir()}
+    assert set(metatransfer.summary("results/tutorial")["arm"]) == {"paper", "rates", "certified"}
+
+
+@pytest.mark.slow
 def test_the_first_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = follow("first-study.md")

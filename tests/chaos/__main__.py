@@ -1,4 +1,4 @@
-"""`make chaos`: all the studies in turn, until so many faults have struck."""
+"""`make chaos`: all the studies in turn, until `--faults` faults have struck."""
 
 import argparse
 import itertools

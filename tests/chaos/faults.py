@@ -18,7 +18,7 @@ import metatransfer
 from metatransfer.study.workers.ray.local_cluster import confinement
 from tests.chaos.driver import DISK_FULL, drive
 from tests.chaos.studies import STUDIES
-from tests.study.workers.ray.conftest import free_port, join_node
+from tests.study.workers.ray.helpers import free_port, join_node
 
 WEIGHTS = {"driver": 15, "disk": 13, "actor": 2, "node": 1, "driver of actors": 1}
 """How often each fault is drawn. The last three need actors, which take seconds to start."""

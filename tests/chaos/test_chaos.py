@@ -7,6 +7,7 @@ import pytest
 from tests.chaos.faults import chaos
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process's files")
 def test_each_kind_of_fault_leaves_the_tables_of_an_undisturbed_run(tmp_path):
     with chaos(tmp_path, 0, ["tpe and controls", "adaptation"]) as run:

@@ -63,7 +63,8 @@ def test_intervals_cover_after_stopping_at_a_precision(kind):
     time = Measure(name="t", kind="float", unit="", better="lower", budget=("b",), floor=None)
     tasks = {"task": SimpleNamespace(headline=time)}
     manifest = SimpleNamespace(precision=0.1, replicates=1000, tasks=tasks)
-    cell, random = SimpleNamespace(task="task", search=None), np.random.default_rng(0)
+    cell = SimpleNamespace(task="task", search=None, replicates=None)
+    random = np.random.default_rng(0)
     truth = 20 if kind == "whole episodes" else 100
     covered, counts = [], []
     for _ in range(500):

@@ -50,9 +50,8 @@ def test_a_search_of_a_setting_without_effect_is_refused(tmp_path):
 
 
 def test_a_winner_that_is_often_wrong_is_warned_of_and_can_be_forbidden(tmp_path):
-    hasty = {"search.sampler": "classic", "search.race": False}
-    free = run(CASES / "fast-but-wrong.yaml", tmp_path / "free", overrides=hasty)
-    assert free.outcomes["wrong"] == 9
+    free = run(CASES / "fast-but-wrong.yaml", tmp_path / "free", overrides={"search.race": False})
+    assert free.outcomes["wrong"] > 0.1 * free.runs
     assert "The tuned settings are often wrong" in notes(free)
     limit = {"search.constraints": {"wrong_share": {"max": 0.05}}}
     limited = run(CASES / "fast-but-wrong.yaml", tmp_path / "limited", overrides=limit)

@@ -13,8 +13,10 @@ LINE = {"x": UNIT | {"step": 0.05}}
 
 
 def test_the_race_names_better_winners_than_the_best_trial(tmp_path):
+    """Means of 12 searches give ratios from 0.4 to 1, so it takes many more to tell."""
+
     def regret(race):
-        study = toy({"noise": 0.1}, fresh=12, repeats=12, sampler="random", trials=32, race=race)
+        study = toy({"noise": 0.1}, fresh=120, repeats=120, sampler="random", trials=32, race=race)
         runs = table(run(study, tmp_path / str(race)).folder, "runs")
         return ((runs["x"] - 0.3) ** 2 + (runs["y"] - 0.6) ** 2).mean()
 

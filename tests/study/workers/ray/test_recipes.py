@@ -26,7 +26,9 @@ from ray.scripts import scripts, symmetric_run
 from metatransfer.study.config.yaml_reader import read_document
 from metatransfer.study.workers.ray.local_cluster import confinement
 from tests.study.helpers import assert_same_results, run, small
-from tests.study.workers.ray.conftest import eventually, free_port
+from tests.study.workers.ray.helpers import eventually, free_port
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[4]
 BIN = Path(sys.executable).parent
@@ -133,6 +135,20 @@ def test_machines_that_you_have(head, checkout):
     command = recipe("Machines that you have").splitlines()[-1].split("#")[0]
     subprocess.run([*command.split(), "--no-report"], check=True)
     assert_same_results(checkout / "results/small", run(STUDY, checkout / "expected").folder)
+
+
+def test_the_same_file_runs_as_a_ray_job(head, checkout):
+    def count_actors():
+        listing = ["ray", "list", "actors", "--address", head, "--format", "json"]
+        return subprocess.check_output(listing, text=True).count('"class_name": "Actor"')
+
+    before = count_actors()
+    command = ["metatransfer", "run", "study.yaml", "--out", checkout / "out", "--no-report"]
+    submit = ["ray", "job", "submit", "--address", head, "--working-dir", ".", "--"]
+    done = subprocess.run([*submit, *command], capture_output=True, text=True)
+    assert "small is finished" in done.stdout, done.stdout + done.stderr
+    assert count_actors() > before
+    assert_same_results(checkout / "out", run(STUDY, checkout / "expected").folder)
 
 
 def test_aws_from_nothing(head, checkout, monkeypatch):

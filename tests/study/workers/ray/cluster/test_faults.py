@@ -17,13 +17,15 @@ from metatransfer.study.scheduler.progress import Progress
 from metatransfer.study.workers.ray.pool import Watchdog
 from tests.study.failures.helpers import HARD, SEARCH, arm, attempts, unreliable
 from tests.study.helpers import assert_same_results, run, small
-from tests.study.workers.ray.conftest import eventually, join_node
-from tests.study.workers.ray.saboteur import batches
+from tests.study.workers.ray.cluster.saboteur import batches
+from tests.study.workers.ray.helpers import eventually, join_node
 
 
 @pytest.fixture(scope="module", autouse=True)
 def node(cluster):
-    join_node(cluster, cpus=2, gpus=2)
+    node = join_node(cluster, cpus=2, gpus=2)
+    yield
+    cluster.remove_node(node)
 
 
 @pytest.fixture

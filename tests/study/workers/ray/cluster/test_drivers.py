@@ -1,4 +1,4 @@
-"""Drivers as processes of their own: joined, submitted, stopped and killed."""
+"""Drivers as processes of their own: joined, stopped and killed."""
 
 import json
 import signal
@@ -13,9 +13,8 @@ import ray
 import metatransfer
 from metatransfer import InputError
 from tests.study.helpers import assert_same_results, run, small
-from tests.study.workers.ray.conftest import eventually, free_port, join_node
+from tests.study.workers.ray.helpers import eventually, free_port, join_node
 
-DASHBOARD = True
 BIN = Path(sys.executable).parent
 DYING_DRIVER = """
 import os, signal, sys, metatransfer
@@ -58,26 +57,15 @@ main()
 
 @pytest.fixture(scope="module", autouse=True)
 def node(cluster):
-    join_node(cluster, cpus=2, gpus=0)
+    node = join_node(cluster, cpus=2, gpus=0)
+    yield
+    cluster.remove_node(node)
 
 
 @pytest.fixture
 def home(tmp_path):
     (tmp_path / "study.yaml").write_text(json.dumps(small(trials=27)))
     return tmp_path
-
-
-def test_the_same_file_runs_as_a_ray_job(cluster, home, undisturbed):
-    command = [BIN / "metatransfer", "run", "study.yaml", "--out", home / "out", "--no-report"]
-    before = len(ray._private.state.actors())
-    submit = [BIN / "ray", "job", "submit", "--address", f"http://{cluster.webui_url}"]
-    done = subprocess.run(
-        [*submit, "--working-dir", ".", "--", *command], cwd=home, capture_output=True, text=True
-    )
-    assert "small is finished" in done.stdout, done.stdout + done.stderr
-    actors = list(ray._private.state.actors().values())
-    assert len(actors) > before and any(actor["ActorClassName"] == "Actor" for actor in actors)
-    assert_same_results(home / "out", undisturbed)
 
 
 def test_a_driver_killed_in_writes_and_in_a_merge_loses_nothing(cluster, home, undisturbed):

@@ -13,8 +13,8 @@ from ray._private.state import actors
 from metatransfer import InputError
 from metatransfer.study.workers.ray.actor import Code
 from tests.study.helpers import assert_same_results, run, small, table
-from tests.study.workers.ray.conftest import eventually
-from tests.study.workers.ray.saboteur import batches
+from tests.study.workers.ray.cluster.saboteur import batches
+from tests.study.workers.ray.helpers import eventually
 
 
 def count_actors(state):
@@ -22,10 +22,11 @@ def count_actors(state):
 
 
 def test_resources_that_never_come_give_an_error_and_leave_no_demand(cluster, tmp_path):
+    before = len(actors())
     wanted = "wanted 3 with 0.5 GPU and 1 CPU each, and the cluster has 0 of 0 GPUs"
     with pytest.raises(InputError, match=f"No worker for 1 s: {wanted}"):
         run(small(), tmp_path, workers=3, device="cuda", gpu_fraction=0.5, wait=1)
-    eventually(lambda: count_actors("DEAD") == len(actors()) == 3)
+    eventually(lambda: count_actors("DEAD") == len(actors()) == before + 3)
 
 
 def test_the_pool_grows_from_nothing_and_releases_idle_actors(add_node, sabotage, monkeypatch):

@@ -9,7 +9,7 @@ import metatransfer
 from metatransfer.study.scheduler.driver import Driver
 from tests.study.helpers import run
 
-EXAMPLES = Path(__file__).parents[4] / "docs" / "examples"
+EXAMPLES = Path(__file__).parents[5] / "docs" / "examples"
 SMALLER = {"replicates": 3, "episodes": 40, "pretrain_steps": 80, "sweep.noise": [0.3, 1]}
 SMALLER |= {"search.trials": 2, "search.replicates": 2}
 
