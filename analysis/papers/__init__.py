@@ -1,1 +1,1 @@
-"""Published claims and figures, judged and redrawn from stored results."""
+"""Published claims are judged, and published figures are redrawn, from stored results."""

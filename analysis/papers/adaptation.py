@@ -1,4 +1,4 @@
-"""Figure 1, and the parameter counting of section 2.2."""
+"""Figure 1 and the parameter counting of section 2.2 say how fast each model adapts."""
 
 from collections.abc import Iterator
 
@@ -13,20 +13,13 @@ from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.points import error_bars
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks
 from metatransfer.analysis.laws.fitting.law import law_of
-from metatransfer.analysis.papers.claims import (
-    Check,
-    Claim,
-    Reproduction,
-    Studies,
-    failed_runs,
-    text,
-)
+from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, bootstrap, text
 from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, count_failures
-from metatransfer.analysis.stats.estimates import bootstrap, median
+from metatransfer.analysis.stats.estimates import median
 
 _CURVES, _SCALING = "adaptation-curves", "adaptation-scaling"
 _CLAIMED_EXPONENTS = {"causal": 1, "anti-causal": 2}
-"""The exponent of N that section 2.2 gives each model."""
+"""Section 2.2 gives each model this exponent of N."""
 
 
 def _learning_rates(studies: Studies) -> list[str]:
@@ -61,8 +54,8 @@ def _draw(studies: Studies) -> Figure:
     return figure
 
 
-def _test_log_likelihoods(cell: CellResults) -> pd.DataFrame:
-    """The curves, with a row for each replicate and a column for each number of samples."""
+def _read_curves(cell: CellResults) -> pd.DataFrame:
+    """Read the test log-likelihoods, with a row for each run and a column for each sample count."""
     rows = cell.results.read("curves", where=pc.field("run_id").isin(list(cell.runs["run_id"])))
     rows = rows.merge(cell.runs[["run_id", "replicate"]])
     curves = rows.pivot(index="replicate", columns="samples", values="log_likelihood")
@@ -75,17 +68,15 @@ def _claims(studies: Studies) -> Iterator[Claim]:
     leads, peaks = [], []
     for rate in _learning_rates(studies):
         cells = studies.cells(_CURVES, inner_lr=float(rate))
-        causal, anticausal = map(_test_log_likelihoods, cells)
+        causal, anticausal = map(_read_curves, cells)
         gaps = (causal - anticausal).fillna(0)
         samples = causal.columns.to_numpy()
         lead = median(gaps[20])
         peak = bootstrap(lambda rows, at=samples: at[np.median(rows, axis=0).argmax()], gaps)
         condition = f"SGD at {rate}"
-        measured = {"lead, nats": text(lead)} | failed_runs(*cells)
-        leads.append(Check(condition, measured, bool(lead and lead.low > 0)))
+        leads.append(Check.of(condition, {"lead, nats": lead}, bool(lead and lead.low > 0), *cells))
         in_range = bool(peak and peak.low <= 30 and peak.high >= 10)
-        measured = {"samples at the largest lead": text(peak)} | failed_runs(*cells)
-        peaks.append(Check(condition, measured, in_range))
+        peaks.append(Check.of(condition, {"samples at the largest lead": peak}, in_range, *cells))
     yield Claim(
         "The causal model adapts faster (Figure 1).",
         "after 20 samples, the interval of its median lead in test log-likelihood is above 0",
@@ -102,13 +93,13 @@ def _claims(studies: Studies) -> Iterator[Claim]:
         [series] = law_series(cells, ("categories",))
         exponent = law_of(series, cells[0].task.headline).exponent
         measured = {
-            "exponent": text(exponent),
+            "exponent": exponent,
             "N": ", ".join(by_setting("categories", cells)),
             "median samples": "; ".join(text(cell.headline) for cell in cells),
             "best rates": ", ".join(cell.tuned("inner_lr") for cell in cells),
         }
         close = bool(exponent and claimed - 0.5 < exponent.low and exponent.high < claimed + 0.5)
-        checks.append(Check(arm, measured | failed_runs(*cells), close))
+        checks.append(Check.of(arm, measured, close, *cells))
     yield Claim(
         "Adapting takes O(N) samples for the causal model and O(N²) for the other (section 2.2).",
         "the interval of the exponent of N, by censored likelihood, is within 0.5 of 1, and of 2",

@@ -1,27 +1,31 @@
-"""Claims, the measurements that test them, and their verdicts."""
+"""A claim is checked under several conditions, and its verdict sums up those checks."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from metatransfer.analysis.cells.caveats import failures
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.stats.estimates import Estimate, share
+from metatransfer.analysis.stats.estimates import Estimate, format_number, share
 from metatransfer.analysis.tables.overview import finished_outcomes
 from metatransfer.schema import Value
 
+_RESAMPLES = 2000
 NOT_TESTED = "not tested at the published size"
 REQUIRED_SHARE = 0.9
-"""The share of SCMs on which something must happen for a claim about all of them to hold."""
+"""A claim about all SCMs holds if it is true of this share of them. It was chosen by hand."""
 
 
 @dataclass(frozen=True)
 class Check:
-    """A claim under one condition.
+    """A check holds a claim's measurements under one condition, and whether they meet it.
 
     Attributes:
         passed: None for a control, which is no part of the verdict.
@@ -34,10 +38,23 @@ class Check:
     passed: bool | None
     majority: float | None = None
 
+    @classmethod
+    def of(
+        cls,
+        condition: str,
+        measured: Mapping[str, object],
+        passed: bool | None,
+        *cells: CellResults,
+    ) -> "Check":
+        """Write measurements as text, and count the runs of `cells` that gave no result."""
+        columns = {name: text(value) for name, value in measured.items()}
+        counts = failures(cells)
+        return cls(condition, columns | {"no result": counts} if counts else columns, passed)
+
 
 @dataclass(frozen=True)
 class Claim:
-    """A statement, the criterion by which it is judged, and a check for each condition.
+    """A claim has a statement, the criterion that judges it, and a check for each condition.
 
     Attributes:
         is_smaller: Whether it was tried on less than the published size, where it may yet hold.
@@ -66,7 +83,7 @@ class Claim:
 
 
 class Studies:
-    """The cells of a reproduction's finished studies, by preset."""
+    """A reproduction finds the cells of its finished studies here, by preset, arm and settings."""
 
     def __init__(self, cells: Mapping[str, Sequence[CellResults]]) -> None:
         self._cells = cells
@@ -91,16 +108,18 @@ class Studies:
 
 @dataclass(frozen=True)
 class Reproduction:
-    """One figure or result.
+    """A reproduction says how to run, draw and judge one published figure or result.
+
+    `reproduce` runs the `presets`, and then passes their cells to `claims` and to `draw`.
 
     Attributes:
         presets: The studies to run, each with the overrides that give the paper's full size.
         choices: What the paper leaves open, and how it was settled.
-        basis: What its verdicts are about.
-        differences: Ours from the authors' code.
-        data_folder: For one that needs outside data, their subfolder.
-        with_data: The overrides that point into that.
-        untested: Its claims and their verdicts for as long as it has not been run.
+        basis: What its verdicts are about, such as the authors' code or the paper's description.
+        differences: How our code differs from the authors'.
+        data_folder: The subfolder of `--data` that holds its outside data, if it needs any.
+        with_data: Returns the overrides that point the presets to that subfolder.
+        untested: The claims and verdicts to list for as long as it has not been run.
     """
 
     title: str
@@ -115,19 +134,35 @@ class Reproduction:
     untested: Sequence[tuple[str, str]] = ()
 
 
-def text(estimate: Estimate | None) -> str:
-    return str(estimate or "–")
+def bootstrap(statistic: Callable[..., float], *groups: ArrayLike) -> Estimate | None:
+    """Estimate a statistic of independent groups of SCMs, with a seeded percentile interval.
+
+    Each group has one SCM along its first axis. A resample whose statistic is NaN counts against
+    both ends of the interval, and there is no estimate if the statistic itself is not finite.
+    """
+    arrays = [np.asarray(group, float) for group in groups]
+    # Failed runs can make a ratio NaN, after which `scipy.stats.bootstrap` gives no interval.
+    random = np.random.default_rng(0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        value = statistic(*arrays) if all(map(len, arrays)) else math.nan
+        if not math.isfinite(value):
+            return None
+        draws = np.array(
+            [statistic(*(random.choice(a, len(a)) for a in arrays)) for _ in range(_RESAMPLES)]
+        )
+    rank = int(0.025 * _RESAMPLES)
+    lows, highs = (np.sort(np.where(np.isnan(draws), end, draws)) for end in (-math.inf, math.inf))
+    return Estimate(float(value), float(lows[rank]), float(highs[-1 - rank]))
+
+
+def text(value: object) -> str:
+    return "–" if value is None else format_number(value)
 
 
 def tuned_values(cell: CellResults) -> dict[str, str]:
-    """A column for a check's table, with the optima of the cell's search if it has one."""
+    """Return a column for a check's table, with the optima of the cell's search if it has one."""
     space = cell.record.search.space if cell.record.search else {}
     return {"tuned to": ", ".join(f"{name} {cell.tuned(name)}" for name in space)} if space else {}
-
-
-def failed_runs(*cells: CellResults) -> dict[str, str]:
-    """A column for a check's table, if any run that it rests on gave no result."""
-    return {"no result": counts} if (counts := failures(cells)) else {}
 
 
 def check_outcome(
@@ -136,20 +171,21 @@ def check_outcome(
     min_share: float = REQUIRED_SHARE,
     control: bool = False,
 ) -> Check:
-    """Whether at least `min_share` of a cell's runs ends in `status`."""
+    """Check whether at least `min_share` of a cell's runs ends in `status`."""
     rate = share(cell.column("status") == OUTCOMES.index(status))
     others = [f"{cell.outcomes[n]} {n}" for n in finished_outcomes([cell]) if n != status]
     others += filter(None, [failures([cell])])
     measured = {
-        f"share {status}": text(rate),
+        f"share {status}": rate,
         "other runs": ", ".join(others) or "none",
-        "median final belief": text(cell.estimate("final_belief")),
+        "median final belief": cell.estimate("final_belief"),
     }
     if status == "converged":
-        measured["median episodes"] = text(cell.estimate("episodes_to_converge"))
+        measured["median episodes"] = cell.estimate("episodes_to_converge")
     passed = None if control else bool(rate and rate.value >= min_share)
     majority = rate.value if passed is False and rate and rate.low > 0.5 else None
-    return Check(cell.label(), measured | tuned_values(cell), passed, majority)
+    check = Check.of(cell.label(), measured | tuned_values(cell), passed)
+    return replace(check, majority=majority)
 
 
 def convergence_claim(statement: str, checks: Iterable[Check]) -> Claim:

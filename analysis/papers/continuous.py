@@ -1,8 +1,7 @@
-"""Figures D.1, D.2 and D.3."""
+"""Figures D.2 and D.3 find the direction between two continuous variables."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,28 +16,30 @@ from metatransfer.analysis.papers.claims import (
     Studies,
     check_outcome,
     convergence_claim,
-    failed_runs,
     text,
 )
 from metatransfer.analysis.papers.drawing import by_setting, draw_beliefs
-from metatransfer.analysis.stats.estimates import format_number, median, share
+from metatransfer.analysis.stats.estimates import median, share
 
 _SPLINE, _AUTHORS, _GAUSSIAN = "direction-spline", "direction-spline-authors", "direction-gaussian"
 _THEIRS = ("adapting", "losses")
 
 
-def _draw_splines(preset: str, studies: Studies) -> Figure:
+def _draw_splines(studies: Studies) -> Figure:
     groups = {
-        arm: {label_of(cell, cell.record.swept): cell for cell in studies.cells(preset, arm)}
-        for arm in studies.arms(preset)
+        arm: {label_of(cell, cell.record.swept): cell for cell in studies.cells(_SPLINE, arm)}
+        for arm in studies.arms(_SPLINE)
     }
     return draw_beliefs(groups)
 
 
-def _spline_claims(preset: str, statement: str, studies: Studies) -> Iterator[Claim]:
-    cells = studies.cells(preset)
+def _spline_claims(studies: Studies) -> Iterator[Claim]:
+    cells = studies.cells(_SPLINE)
     checks = [check_outcome(cell, control=cell.record.arm == "frozen") for cell in cells]
-    yield convergence_claim(statement, checks)
+    yield convergence_claim(
+        "With MDNs on the spline SCM the belief converges to the true direction (Figure D.2).",
+        checks,
+    )
 
 
 def _draw_authors(studies: Studies) -> Figure:
@@ -57,12 +58,10 @@ def _authors_claims(studies: Studies) -> Iterator[Claim]:
     checks = []
     for cell in studies.cells(_AUTHORS, "no intervention"):
         decided = share(cell.runs["status"].isin(["converged", "wrong"]) | cell.failed)
-        measured = {"share decided": text(decided), "wrong": str(cell.outcomes["wrong"])}
+        measured = {"share decided": decided, "wrong": cell.outcomes["wrong"]}
         is_theirs = cell.record.settings["mixture"] == "losses"
         is_rare = bool(decided and decided.value <= 1 - REQUIRED_SHARE)
-        checks.append(
-            Check(cell.label(), measured | failed_runs(cell), is_rare if is_theirs else None)
-        )
+        checks.append(Check.of(cell.label(), measured, is_rare if is_theirs else None, cell))
     yield Claim(
         "With the authors' settings, the belief stays undecided if nothing is intervened on.",
         "at most 10% of the runs decide. The paper does not claim this; it is the control of its "
@@ -74,12 +73,8 @@ def _authors_claims(studies: Studies) -> Iterator[Claim]:
 FIGURE_D2 = Reproduction(
     "Figure D.2: multimodal variables",
     {_SPLINE: {"replicates": 100, "search.trials": 160, "search.replicates": 16}},
-    partial(_draw_splines, _SPLINE),
-    partial(
-        _spline_claims,
-        _SPLINE,
-        "With MDNs on the spline SCM the belief converges to the true direction (Figure D.2).",
-    ),
+    _draw_splines,
+    _spline_claims,
     (
         "The text gives a quadratic spline through 8 knots and shifts within ±1, but no T, rate "
         "or activation. We use T = 20, SGD at 0.01, tanh, and SGD at 1 on γ. Its count of 2,110 "
@@ -143,12 +138,11 @@ def _compare_gains(studies: Studies, coupling: str) -> Check:
         gains = pd.DataFrame(by_rate, rates).T.sort_index(axis=1).fillna(-np.inf)
         rate = gains.median().idxmax()
         best_gains.append(gains[rate])
-        measured[f"{model} gain"] = f"{text(median(gains[rate]))} at {format_number(rate)}"
+        measured[f"{model} gain"] = f"{text(median(gains[rate]))} at {text(rate)}"
     causal, anticausal = best_gains
     lead = median((causal - anticausal).fillna(0))
     passed = bool(lead and lead.low > 0 and anticausal.median() > 0)
-    measured |= {"lead": text(lead)} | failed_runs(*cells)
-    return Check(f"coupling = {coupling}", measured, passed)
+    return Check.of(f"coupling = {coupling}", measured | {"lead": lead}, passed, *cells)
 
 
 def _gaussian_claims(studies: Studies) -> Iterator[Claim]:

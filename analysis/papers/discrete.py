@@ -1,4 +1,4 @@
-"""Figures 2 and B.1, and Proposition 3."""
+"""Figures 2 and B.1, and Proposition 3, are about the direction between two discrete variables."""
 
 from collections.abc import Iterator
 
@@ -14,28 +14,22 @@ from metatransfer.analysis.papers.claims import (
     Claim,
     Reproduction,
     Studies,
+    bootstrap,
     check_outcome,
     convergence_claim,
-    failed_runs,
-    text,
 )
 from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, draw_beliefs
-from metatransfer.analysis.stats.estimates import bootstrap, median, share
+from metatransfer.analysis.stats.estimates import median, share
 
 _TABULAR, _MLP = "direction-tabular", "direction-mlp"
 _IDENTIFIABILITY, _FIXED_POINT = "identifiability", "resting-point"
 
 
 def _draw_figure_2(studies: Studies) -> Figure:
-    shown = [
-        ("tabular", _TABULAR, "paper's text"),
-        ("MLP", _MLP, "paper's text"),
-        ("tabular", _TABULAR, "authors' code"),
-        ("MLP", _MLP, "authors' code"),
-    ]
     groups = {
         f"{cpd}, {arm}": by_setting("categories", studies.cells(preset, arm))
-        for cpd, preset, arm in shown
+        for arm in ("paper's text", "authors' code")
+        for cpd, preset in (("tabular", _TABULAR), ("MLP", _MLP))
     }
     return draw_beliefs(groups, "N")
 
@@ -46,11 +40,11 @@ def _larger_is_faster(arm: str, small: CellResults, large: CellResults) -> Check
         lambda a, b: np.median(b) / np.median(a), small.values(name), large.values(name)
     )
     measured = {
-        "median samples, N = 10": text(small.estimate(name)),
-        "N = 100": text(large.estimate(name)),
-        "ratio": text(ratio),
+        "median samples, N = 10": small.estimate(name),
+        "N = 100": large.estimate(name),
+        "ratio": ratio,
     }
-    return Check(arm, measured | failed_runs(small, large), bool(ratio and ratio.high < 1))
+    return Check.of(arm, measured, bool(ratio and ratio.high < 1), small, large)
 
 
 def _belief_claims(studies: Studies) -> Iterator[Claim]:
@@ -124,10 +118,9 @@ def _gap_claims(studies: Studies) -> Iterator[Claim]:
     for cell in studies.cells(_IDENTIFIABILITY):
         peak = median(np.where(cell.failed, -np.inf, cell.column("peak_gap")))
         final = cell.estimate("absolute_gap")
-        measured = {"largest gap": text(peak)} | failed_runs(cell)
-        early.append(Check(cell.label(), measured, bool(peak and peak.low > 0)))
-        measured = {"final gap": text(final)} | failed_runs(cell)
-        late.append(Check(cell.label(), measured, bool(final and final.high < 0.01)))
+        is_faster, is_alike = bool(peak and peak.low > 0), bool(final and final.high < 0.01)
+        early.append(Check.of(cell.label(), {"largest gap": peak}, is_faster, cell))
+        late.append(Check.of(cell.label(), {"final gap": final}, is_alike, cell))
     yield Claim(
         "The causal model fits observational data faster (Figure B.1).",
         "the interval of the median of each run's largest test gap, in nats a sample, is above 0",
@@ -159,12 +152,12 @@ def _fixed_point_claims(studies: Studies) -> Iterator[Claim]:
         beliefs = cell.values("resting_belief")
         extreme = share(np.isfinite(beliefs) & (abs(beliefs - 0.5) > 0.49))
         measured = {
-            "share resting at 0 or 1": text(extreme),
-            "median resting point": text(cell.estimate("resting_belief")),
-            "median final belief": text(cell.estimate("final_belief")),
+            "share resting at 0 or 1": extreme,
+            "median resting point": cell.estimate("resting_belief"),
+            "median final belief": cell.estimate("final_belief"),
         }
         passed = bool(extreme and extreme.value >= REQUIRED_SHARE)
-        checks.append(Check(cell.label(), measured | failed_runs(cell), passed))
+        checks.append(Check.of(cell.label(), measured, passed, cell))
     yield Claim(
         "Under a decreasing rate, the belief goes to 0 or 1 (Proposition 3).",
         f"on at least {REQUIRED_SHARE:.0%} of the SCMs, the resting point is within 0.01 of 0 or 1",

@@ -1,4 +1,4 @@
-"""What the reproduced figures share."""
+"""The reproduced figures share these ways of drawing curves and counting failed runs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,11 +13,11 @@ from metatransfer.analysis.figures.style import panels, shared_legend, short
 
 PANEL_SIZE = (4.0, 2.8)
 PanelCells = Mapping[str, Mapping[str, CellResults]]
-"""A figure's cells, by the title of their panel and then by the label of their line."""
+"""A figure's cells are kept by the title of their panel, and then by the label of their line."""
 
 
 def draw_panels(groups: PanelCells, curve_name: str, legend: str | None = None) -> Figure:
-    """One panel for each group, with a curve's median and quartiles in each labelled cell."""
+    """Draw a panel for each group, with a curve's median and quartiles in each labelled cell."""
     figure, axes = panels(list(groups), PANEL_SIZE)
     for panel, lines in zip(axes, groups.values(), strict=True):
         task = next(iter(lines.values())).task

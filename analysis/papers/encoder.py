@@ -1,4 +1,4 @@
-"""Figure 4."""
+"""Figure 4 learns the causal variables together with their direction."""
 
 import math
 from collections.abc import Iterator
@@ -15,11 +15,8 @@ from metatransfer.analysis.papers.claims import (
     Claim,
     Reproduction,
     Studies,
-    failed_runs,
-    text,
     tuned_values,
 )
-from metatransfer.analysis.stats.estimates import format_number
 
 
 def _draw(preset: str, studies: Studies) -> Figure:
@@ -46,21 +43,17 @@ def _claims(preset: str, where: str, studies: Studies) -> Iterator[Claim]:
     checks, above_chance = [], []
     for cell in studies.cells(preset):
         success = cell.estimate("success")
-        condition = cell.label()
         measured = {
-            "share of successes": text(success),
-            "median angle error": text(cell.estimate("angle_error")),
-            "median final belief": text(cell.estimate("final_belief")),
+            "share of successes": success,
+            "median angle error": cell.estimate("angle_error"),
+            "median final belief": cell.estimate("final_belief"),
         }
-        control = cell.record.settings.get("inner_lr") == 0
-        nearly_always = bool(success and success.value >= REQUIRED_SHARE)
-        measured |= tuned_values(cell) | failed_runs(cell)
-        checks.append(Check(condition, measured, None if control else nearly_always))
+        is_control = cell.record.settings.get("inner_lr") == 0
+        passed = None if is_control else bool(success and success.value >= REQUIRED_SHARE)
+        checks.append(Check.of(cell.label(), measured | tuned_values(cell), passed, cell))
         chance = float(cell.record.settings["angle_tolerance"] or 0) / (math.pi / 4)
-        beats_chance = bool(success and success.low > chance)
-        passed = None if control else beats_chance
-        measured = {"chance": format_number(chance)} | failed_runs(cell)
-        above_chance.append(Check(condition, measured, passed))
+        passed = None if is_control else bool(success and success.low > chance)
+        above_chance.append(Check.of(cell.label(), {"chance": chance}, passed, cell))
     yield Claim(
         f"The regret recovers the causal variables and their direction{where} (Figure 4).",
         f"at least {REQUIRED_SHARE:.0%} of the runs end within 0.1 radians of a solution, with "

@@ -1,4 +1,4 @@
-"""Beyond the paper: a score for unknown interventions, and scores that do not adapt."""
+"""Our own claims are about a score for unknown interventions, and scores that do not adapt."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The published results of IRM, risk extrapolation and separating sets."""
+"""The published results of IRM, risk extrapolation and separating sets are checked here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,12 +24,12 @@ from metatransfer.analysis.papers.claims import (
     Claim,
     Reproduction,
     Studies,
-    failed_runs,
+    bootstrap,
     text,
     tuned_values,
 )
 from metatransfer.analysis.papers.drawing import count_failures
-from metatransfer.analysis.stats.estimates import Estimate, bootstrap, format_number
+from metatransfer.analysis.stats.estimates import Estimate
 
 _ERRORS = ("causal_error", "noncausal_error")
 _PUBLISHED_ERRORS = {
@@ -38,7 +38,7 @@ _PUBLISHED_ERRORS = {
     (True, "homoskedastic"): {"ERM": (0.019, 0.018), "ICP": (0.97, 0), "IRM": (0.015, 0.014)},
     (True, "heteroskedastic"): {"ERM": (0.77, 0.77), "ICP": (1, 0), "IRM": (0.21, 0.34)},
 }
-"""Both errors, as means of the 200 runs in the results file of Arjovsky et al. (2019)."""
+"""Each pair of errors is a mean of the 200 runs in the results file of Arjovsky et al. (2019)."""
 _PUBLISHED_ACCURACIES = {
     "erm": 0.171,
     "irm": 0.669,
@@ -46,7 +46,7 @@ _PUBLISHED_ACCURACIES = {
     "v_rex": 0.687,
     "oracle": 0.73,
 }
-"""In the test environment, from Table 2 of Krueger et al. (2021), who tuned on it."""
+"""These test accuracies are from Table 2 of Krueger et al. (2021), who tuned on the test."""
 _PASS_ACCURACY = 0.6
 _AS_PUBLISHED = "On Colored MNIST, IRM, V-REx and ERM reach their published test accuracies."
 _RISK_TERMS = ("test_risk", "transfer_bias", "information_bias")
@@ -57,7 +57,7 @@ def _mean(cell: CellResults, measure: str) -> Estimate | None:
 
 
 def _ratio_of_means(pairs: np.ndarray) -> Estimate | None:
-    """The mean of the first column of paired values [SCMs, 2], over that of the second."""
+    """Estimate the mean of the first column of paired values [SCMs, 2] over that of the second."""
     if not np.isfinite(pairs).all():
         return None
     return bootstrap(lambda rows: float(rows[:, 0].mean() / rows[:, 1].mean()), pairs)
@@ -117,15 +117,15 @@ def _linear_claims(studies: Studies) -> Iterator[Claim]:
         for arm, cell in cells.items():
             means = [_mean(cell, name) for name in _ERRORS]
             published_means = published.get(arm, ())
-            measured = {"causal": text(means[0]), "non-causal": text(means[1])}
-            measured["published"] = " / ".join(f"{value:g}" for value in published_means)
+            listed = " / ".join(f"{value:g}" for value in published_means)
+            measured = {"causal": means[0], "non-causal": means[1], "published": listed}
             passed = all(map(_is_near, means, published_means)) if published_means else None
-            measured |= tuned_values(cell) | failed_runs(cell)
-            alike.append(Check(f"{arm}, {condition}", measured, passed))
-        noncausal_errors = [cells[arm].ranked("noncausal_error") for arm in ("IRM", "ERM")]
-        ratio = _ratio_of_means(np.transpose(noncausal_errors))
-        measured = {"IRM over ERM": text(ratio)} | failed_runs(cells["IRM"], cells["ERM"])
-        better.append(Check(condition, measured, bool(ratio and ratio.high < 1)))
+            measured |= tuned_values(cell)
+            alike.append(Check.of(f"{arm}, {condition}", measured, passed, cell))
+        pair = cells["IRM"], cells["ERM"]
+        ratio = _ratio_of_means(np.transpose([cell.ranked("noncausal_error") for cell in pair]))
+        is_lower = bool(ratio and ratio.high < 1)
+        better.append(Check.of(condition, {"IRM over ERM": ratio}, is_lower, *pair))
     yield Claim(
         "The weight errors of ERM, ICP and IRM are the published ones.",
         "the interval of each mean comes within a quarter of the published value, plus 0.005",
@@ -159,9 +159,7 @@ def _draw_digits(studies: Studies) -> Figure:
             _draw_points(panel, positions, means, COLOURS[side], part)
         count_failures(panel, {cell.label(): [cell] for cell in cells})
         if cells[0].is_oracle:
-            _draw_published(
-                panel, positions, [_PUBLISHED_ACCURACIES[_method(cell)] for cell in cells]
-            )
+            _draw_published(panel, positions, [_PUBLISHED_ACCURACIES[_method(c)] for c in cells])
         panel.axhline(0.5, c="black", lw=0.8, ls=":", label="chance")
         panel.set_xticks(range(len(cells)), [_method_label(cell) for cell in cells])
         panel.set(ylabel="mean accuracy", ylim=(0, 1), xlim=(-0.5, len(cells) - 0.5))
@@ -172,11 +170,12 @@ def _draw_digits(studies: Studies) -> Figure:
 def _accuracy_check(cell: CellResults, passed: bool | None) -> Check:
     settings = cell.record.settings
     measured = {
-        f"{part} accuracy": text(_mean(cell, f"{part}_accuracy")) for part in ("train", "test")
+        "train accuracy": _mean(cell, "train_accuracy"),
+        "test accuracy": _mean(cell, "test_accuracy"),
+        "published": _PUBLISHED_ACCURACIES[_method(cell)] if cell.is_oracle else "",
+        "digits": f"{settings['digit_count']:,} from {settings['digits']}",
     }
-    measured["published"] = str(_PUBLISHED_ACCURACIES[_method(cell)]) if cell.is_oracle else ""
-    measured["digits"] = f"{settings['digit_count']:,} from {settings['digits']}"
-    return Check(_method_label(cell), measured | tuned_values(cell) | failed_runs(cell), passed)
+    return Check.of(_method_label(cell), measured | tuned_values(cell), passed, cell)
 
 
 def _accuracy_claim(
@@ -213,8 +212,7 @@ def _authors_claims(studies: Studies) -> Iterator[Claim]:
             for part, values in (("train", cell.values("train_accuracy")), ("test", accuracies))
         }
         is_near = bool(abs(accuracies.mean() - published) <= 0.05)
-        measured |= {"published": str(published)} | failed_runs(cell)
-        checks.append(Check(_method(cell), measured, is_near))
+        checks.append(Check.of(_method(cell), measured | {"published": published}, is_near, cell))
     yield Claim(_AS_PUBLISHED, "the mean test accuracy is within 0.05 of the published one", checks)
 
 
@@ -241,15 +239,15 @@ def _redrawn_claims(studies: Studies) -> Iterator[Claim]:
 
 
 def _pairs_by_shift(studies: Studies) -> Mapping[float, tuple[CellResults, CellResults]]:
-    """For each size of shift, the cell of the separating set and that of feature selection."""
+    """Pair the cell of the separating set with that of feature selection, at each size of shift."""
     separating = studies.cells("separating-sets", method="separating_set")
     selecting = studies.cells("separating-sets", method="feature_selection")
     pairs = zip(separating, selecting, strict=True)
     return {position(pair[0], "shift"): pair for pair in pairs}
 
 
-def _answered(pair: tuple[CellResults, CellResults], measure: str) -> np.ndarray:
-    """Both methods' values [SCMs, 2], where the first did not abstain."""
+def _paired_values(pair: tuple[CellResults, CellResults], measure: str) -> np.ndarray:
+    """Return both methods' values [SCMs, 2] on the SCMs where the first did not abstain."""
     return np.transpose([cell.ranked(measure) for cell in pair])[pair[0].column("abstained") != 1]
 
 
@@ -258,7 +256,7 @@ def _draw_separation(studies: Studies) -> Figure:
     figure, axes = panels([words(measure) for measure in _RISK_TERMS], (3.2, 2.8))
     for panel, measure in zip(axes, _RISK_TERMS, strict=True):
         for side, name in enumerate(("separating set", "feature selection")):
-            values = [_answered(pair, measure)[:, side] for pair in pairs.values()]
+            values = [_paired_values(pair, measure)[:, side] for pair in pairs.values()]
             means = [bootstrap(np.mean, sample) for sample in values]
             positions = [shift * 1.06 ** (2 * side - 1) for shift in pairs]
             _draw_points(panel, positions, means, COLOURS[side], name)
@@ -274,16 +272,14 @@ def _draw_separation(studies: Studies) -> Figure:
 def _separation_claims(studies: Studies) -> Iterator[Claim]:
     checks = []
     for shift, pair in _pairs_by_shift(studies).items():
-        ratio = _ratio_of_means(_answered(pair, "test_risk"))
-        measured = {
-            "abstains": text(pair[0].estimate("abstained")),
-            "ratio of test risks": text(ratio),
+        ratio = _ratio_of_means(_paired_values(pair, "test_risk"))
+        measured = {"abstains": pair[0].estimate("abstained"), "ratio of test risks": ratio}
+        terms = {
+            words(measure): " / ".join(map(text, _paired_values(pair, measure).mean(axis=0)))
+            for measure in _RISK_TERMS
         }
-        for measure in _RISK_TERMS:
-            means = _answered(pair, measure).mean(axis=0)
-            measured[words(measure)] = " / ".join(format_number(float(mean)) for mean in means)
-        measured |= failed_runs(*pair)
-        checks.append(Check(f"shift = {shift:g}", measured, bool(ratio and ratio.high < 1)))
+        is_lower = bool(ratio and ratio.high < 1)
+        checks.append(Check.of(f"shift = {shift:g}", measured | terms, is_lower, *pair))
     yield Claim(
         "A separating set predicts better than the best set of the source domains.",
         "where it does not abstain, its mean test risk is clearly the lower. Pairs of figures are "

@@ -1,6 +1,6 @@
-"""The slides' tables of observational learners, which are those of Lachapelle et al. (2020)."""
+"""Observational learners are held against the slides' tables, from Lachapelle et al. (2020)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,85 +11,41 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.figures.kinds.matrices import first_run_rows
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels, shared_legend
-from metatransfer.analysis.papers.claims import (
-    Check,
-    Claim,
-    Reproduction,
-    Studies,
-    failed_runs,
-    text,
-)
+from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies
 from metatransfer.analysis.papers.drawing import count_failures
 
 _FAMILIES = ("er1", "er4", "sf1", "sf4")
-_Published = Mapping[str, Sequence[str]]
-"""For each method and family: the mean ± deviation of SHD, then that of SID or of its bounds."""
-_TEN_NODES: _Published = {
-    "gran_dag": ("1.7±2.5 1.7±3.1", "8.3±2.8 21.8±8.9", "1.2±1.1 4.1±6.1", "9.9±4.0 16.4±6.0"),
-    "dag_gnn": (
-        "11.4±3.1 37.6±14.4",
-        "35.1±1.5 81.9±4.7",
-        "9.9±1.1 29.7±15.8",
-        "20.8±1.9 48.4±15.6",
-    ),
-    "notears": (
-        "12.2±2.9 36.6±13.1",
-        "32.6±3.2 79.0±4.1",
-        "10.7±2.2 32.0±15.3",
-        "20.8±2.7 49.8±15.6",
-    ),
-    "cam": ("1.1±1.1 1.1±2.4", "12.2±2.7 30.9±13.2", "1.4±1.6 5.4±6.1", "9.8±4.3 19.3±7.5"),
-    "gsf": (
-        "6.5±2.6 6.2±10.8 17.7±12.3",
-        "21.7±8.4 37.2±19.2 62.7±14.9",
-        "1.8±1.7 2.0±5.1 6.9±6.2",
-        "8.5±4.2 13.2±6.8 20.6±12.1",
-    ),
-    "random": (
-        "26.3±9.8 25.8±10.4",
-        "31.8±5.0 76.6±7.0",
-        "25.1±10.2 24.5±10.5",
-        "28.5±4.0 47.2±12.2",
-    ),
-}
-_FIFTY_NODES: _Published = {
-    "gran_dag": (
-        "5.1±2.8 22.4±17.8",
-        "102.6±21.2 1060.1±109.4",
-        "25.5±6.2 90.0±18.9",
-        "111.3±12.3 271.2±65.4",
-    ),
-    "dag_gnn": (
-        "49.2±7.9 304.4±105.1",
-        "191.9±15.2 2146.2±64",
-        "49.8±1.3 182.8±42.9",
-        "144.9±13.3 540.8±151.1",
-    ),
-    "notears": (
-        "62.8±9.2 327.3±119.9",
-        "202.3±14.3 2149.1±76.3",
-        "57.7±3.5 195.7±54.9",
-        "153.7±11.8 558.4±153.5",
-    ),
-    "cam": (
-        "4.3±1.9 22.0±17.9",
-        "98.8±20.7 1197.2±125.9",
-        "24.1±6.2 85.7±31.9",
-        "111.2±13.3 320.7±152.6",
-    ),
-    "gsf": (
-        "25.6±5.1 21.1±23.1 79.2±33.5",
-        "81.8±18.8 906.6±214.7 1030.2±172.6",
-        "31.6±6.7 85.8±29.9 147.3±49.9",
-        "120.2±10.9 284.7±80.2 379.9±98.3",
-    ),
-    "random": (
-        "535.7±401.2 272.3±125.5",
-        "708.4±234.4 1921.3±203.5",
-        "514.0±360.0 381.3±190.3",
-        "660.6±194.9 1198.9±304.6",
-    ),
-}
+# Each published row has a method, a measure, and its mean ± deviation in each of `_FAMILIES`.
+_TEN_NODES = """
+gran_dag shd             1.7±2.5       8.3±2.8       1.2±1.1       9.9±4.0
+gran_dag sid             1.7±3.1      21.8±8.9       4.1±6.1      16.4±6.0
+dag_gnn  shd            11.4±3.1      35.1±1.5       9.9±1.1      20.8±1.9
+dag_gnn  sid           37.6±14.4      81.9±4.7     29.7±15.8     48.4±15.6
+notears  shd            12.2±2.9      32.6±3.2      10.7±2.2      20.8±2.7
+notears  sid           36.6±13.1      79.0±4.1     32.0±15.3     49.8±15.6
+cam      shd             1.1±1.1      12.2±2.7       1.4±1.6       9.8±4.3
+cam      sid             1.1±2.4     30.9±13.2       5.4±6.1      19.3±7.5
+gsf      shd             6.5±2.6      21.7±8.4       1.8±1.7       8.5±4.2
+gsf      sid_best       6.2±10.8     37.2±19.2       2.0±5.1      13.2±6.8
+gsf      sid           17.7±12.3     62.7±14.9       6.9±6.2     20.6±12.1
+random   shd            26.3±9.8      31.8±5.0     25.1±10.2      28.5±4.0
+random   sid           25.8±10.4      76.6±7.0     24.5±10.5     47.2±12.2
+"""
+_FIFTY_NODES = """
+gran_dag shd             5.1±2.8    102.6±21.2      25.5±6.2    111.3±12.3
+gran_dag sid           22.4±17.8  1060.1±109.4     90.0±18.9    271.2±65.4
+dag_gnn  shd            49.2±7.9    191.9±15.2      49.8±1.3    144.9±13.3
+dag_gnn  sid         304.4±105.1     2146.2±64    182.8±42.9   540.8±151.1
+notears  shd            62.8±9.2    202.3±14.3      57.7±3.5    153.7±11.8
+notears  sid         327.3±119.9   2149.1±76.3    195.7±54.9   558.4±153.5
+cam      shd             4.3±1.9     98.8±20.7      24.1±6.2    111.2±13.3
+cam      sid           22.0±17.9  1197.2±125.9     85.7±31.9   320.7±152.6
+gsf      shd            25.6±5.1     81.8±18.8      31.6±6.7    120.2±10.9
+gsf      sid_best      21.1±23.1   906.6±214.7     85.8±29.9    284.7±80.2
+gsf      sid           79.2±33.5  1030.2±172.6    147.3±49.9    379.9±98.3
+random   shd         535.7±401.2   708.4±234.4   514.0±360.0   660.6±194.9
+random   sid         272.3±125.5  1921.3±203.5   381.3±190.3  1198.9±304.6
+"""
 _DIFFERENCES = (
     "The graphs and rows come from our generator, which follows theirs, and are not their "
     "data sets. [On their own data](#table-1-authors) each of our copies is as good as "
@@ -112,8 +68,8 @@ _CHOICES = (
 )
 
 
-def _cell(studies: Studies, method: str, family: str) -> CellResults | None:
-    """By the family of its generated graphs, or by the one that its data file is named after."""
+def _find_cell(studies: Studies, method: str, family: str) -> CellResults | None:
+    """Find a method's cell by the family of its graphs, or by the name of its data file."""
     for cell in studies.all_cells():
         settings = cell.record.settings
         own = str(settings.get("graph") or Path(str(settings["data"])).stem)
@@ -122,7 +78,7 @@ def _cell(studies: Studies, method: str, family: str) -> CellResults | None:
     return None
 
 
-def _summary(cell: CellResults, measure: str) -> str:
+def _summarise(cell: CellResults, measure: str) -> str:
     values = cell.values(measure)
     if np.isinf(values).any():
         return "–"
@@ -131,35 +87,37 @@ def _summary(cell: CellResults, measure: str) -> str:
     return f"{values.mean():.1f}±{values.std(ddof=1):.1f}"
 
 
-def _published_shd(entry: str) -> tuple[float, float]:
-    mean, deviation = entry.split()[0].split("±")
-    return float(mean), float(deviation)
+def _read_published(table: str) -> dict[str, dict[str, dict[str, str]]]:
+    """Return a published table's entries by method, family and measure."""
+    entries: dict[str, dict[str, dict[str, str]]] = {}
+    for method, measure, *columns in map(str.split, table.strip().splitlines()):
+        for family, entry in zip(_FAMILIES, columns, strict=True):
+            entries.setdefault(method, {}).setdefault(family, {})[measure] = entry
+    return entries
 
 
-def _claims(published: _Published, where: str, studies: Studies) -> Iterator[Claim]:
-    for method, entries in published.items():
+def _claims(table: str, where: str, studies: Studies) -> Iterator[Claim]:
+    for method, entries in _read_published(table).items():
         checks = []
-        for family, entry in zip(_FAMILIES, entries, strict=True):
-            cell = _cell(studies, method, family)
-            empty = _cell(studies, "empty", family)
+        for family, published in entries.items():
+            cell = _find_cell(studies, method, family)
+            empty = _find_cell(studies, "empty", family)
             if cell is None or empty is None:
                 continue
-            shd, *sids = entry.split()
-            sid_measures = ["sid_best", "sid"] if len(sids) == 2 else ["sid"]
+            sids = [measure for measure in published if measure != "shd"]
             measured = {
                 "graphs": str(len(cell.values("shd"))),
-                "SHD": _summary(cell, "shd"),
-                "published": shd,
-                "empty graph": _summary(empty, "shd"),
-                "SID": " to ".join(_summary(cell, name) for name in sid_measures),
-                "published SID": " to ".join(sids),
-                "empty graph's SID": _summary(empty, "sid"),
+                "SHD": _summarise(cell, "shd"),
+                "published": published["shd"],
+                "empty graph": _summarise(empty, "shd"),
+                "SID": " to ".join(_summarise(cell, name) for name in sids),
+                "published SID": " to ".join(published[name] for name in sids),
+                "empty graph's SID": _summarise(empty, "sid"),
             }
-            measured |= failed_runs(cell)
-            mean, deviation = _published_shd(entry)
+            mean, deviation = map(float, published["shd"].split("±"))
             passed = bool(cell.values("shd").mean() <= mean + deviation)
             is_our_rule = cell.record.settings.get("graph") in ("sf1", "sf4")
-            checks.append(Check(family.upper(), measured, None if is_our_rule else passed))
+            checks.append(Check.of(family.upper(), measured, None if is_our_rule else passed, cell))
         yield Claim(
             f"`{method}` is as good as published, {where}.",
             "the mean SHD is at most the published mean plus one published standard deviation",
@@ -167,18 +125,19 @@ def _claims(published: _Published, where: str, studies: Studies) -> Iterator[Cla
         )
 
 
-def _draw(published: _Published, studies: Studies) -> Figure:
-    families = [family for family in _FAMILIES if _cell(studies, "empty", family)]
+def _draw(table: str, studies: Studies) -> Figure:
+    families = [family for family in _FAMILIES if _find_cell(studies, "empty", family)]
     figure, axes = panels([family.upper() for family in families], (4.0, 2.4))
+    published = _read_published(table)
     methods = [method for method in published if method != "random"]
     positions = np.arange(len(methods))
     for panel, family in zip(axes, families, strict=True):
-        entries = [published[method][_FAMILIES.index(family)] for method in methods]
-        means, spreads = np.transpose([_published_shd(entry) for entry in entries])
+        entries = [published[method][family]["shd"].split("±") for method in methods]
+        means, spreads = np.array(entries, float).T
         panel.errorbar(
             positions + 0.15, means, spreads, fmt="s", c=COLOURS[1], label="published, ± SD"
         )
-        cells = [_cell(studies, method, family) for method in (*methods, "empty")]
+        cells = [_find_cell(studies, method, family) for method in (*methods, "empty")]
         *ours, of_empty = [cell.values("shd") for cell in cells if cell]
         x = (positions - 0.3).repeat(list(map(len, ours)))
         panel.plot(x, np.concatenate(ours), "o", c=GREY, ms=3, mew=0, alpha=0.4, label="one graph")
@@ -212,12 +171,12 @@ def _draw_weights(studies: Studies) -> Figure:
 
 def _weight_claims(studies: Studies) -> Iterator[Claim]:
     cell = studies.cell("notears-weights")
-    measured = {name: text(cell.estimate(name)) for name in ("shd", "true_edges", "varsortability")}
+    measured = {name: cell.estimate(name) for name in ("shd", "true_edges", "varsortability")}
     is_close = np.median(cell.values("shd")) <= 0.1 * np.median(cell.values("true_edges"))
     yield Claim(
         "NOTEARS recovers a linear SCM from raw rows.",
         "the median SHD is at most a tenth of the median number of edges",
-        [Check("`er2`, 20 variables", measured | failed_runs(cell), bool(is_close))],
+        [Check.of("`er2`, 20 variables", measured, bool(is_close), cell)],
     )
 
 

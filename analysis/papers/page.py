@@ -1,4 +1,4 @@
-"""`replication.md` and a page for each paper, from the findings that reproductions have left."""
+"""The reproductions' saved findings become `replication.md` and a page for each paper."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -43,12 +43,12 @@ Catalogue = Mapping[Paper, Mapping[str, Reproduction]]
 
 
 def files_of(name: str) -> tuple[str, str]:
-    """A reproduction's findings and its figure."""
+    """Return the names of a reproduction's findings and of its figure."""
     return f"findings/{name}.json", f"figures/{name}.png"
 
 
 def gathered_files(folder: Folder, catalogue: Catalogue, coming: Collection[str] = ()) -> list[str]:
-    """The pages, and the findings that they are made from, once `coming` have been run too."""
+    """List the pages, and the findings that they are made from, once `coming` have run too."""
     files = [PAGE]
     for paper, names in catalogue.items():
         held = [files_of(n)[0] for n in names if n in coming or folder.has(files_of(n)[0])]
@@ -57,7 +57,7 @@ def gathered_files(folder: Folder, catalogue: Catalogue, coming: Collection[str]
 
 
 def looks_ours(folder: Folder, file: str) -> bool:
-    """Whether a page or findings have our words. A figure goes by its findings."""
+    """Tell whether a page or findings have our words. A figure is judged by its findings."""
     if file.endswith(".md"):
         words = "`metatransfer reproduce` writes these pages" if file == PAGE else _LINK_BACK
         return words.encode() in folder.read(file)

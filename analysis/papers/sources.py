@@ -1,10 +1,10 @@
-"""The papers whose claims are judged."""
+"""The claims that are judged come from these papers."""
 
 from typing import NamedTuple
 
 
 class Paper(NamedTuple):
-    """`page` is the name of its page's file, and `short` is how the table of verdicts cites it."""
+    """A paper has its own `page`, and the table of verdicts cites it as `short`."""
 
     page: str
     short: str

@@ -1,7 +1,6 @@
 """Every estimate comes with its interval. The unit of sampling is the SCM."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr, betaincinv
 
-_RESAMPLES = 2000
 WIDEST_RATIO = 1000
 """An interval whose ends differ by a larger factor determines nothing. It was chosen by hand."""
 
@@ -96,26 +94,6 @@ def share(flags: ArrayLike) -> Estimate | None:
     low = float(betaincinv(hits, misses + 1, 0.025)) if hits else 0.0
     high = float(betaincinv(hits + 1, misses, 0.975)) if misses else 1.0
     return Estimate(hits / len(values), low, high)
-
-
-def bootstrap(statistic: Callable[..., float], *groups: ArrayLike) -> Estimate | None:
-    """A statistic of independent groups of SCMs, with a seeded percentile interval.
-
-    Each group has one SCM along its first axis. A resample whose statistic is NaN counts against
-    both ends of the interval, and there is no estimate if the statistic itself is not finite.
-    """
-    arrays = [np.asarray(group, float) for group in groups]
-    random = np.random.default_rng(0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        value = statistic(*arrays) if all(map(len, arrays)) else math.nan
-        if not math.isfinite(value):
-            return None
-        draws = np.array(
-            [statistic(*(random.choice(a, len(a)) for a in arrays)) for _ in range(_RESAMPLES)]
-        )
-    rank = int(0.025 * _RESAMPLES)
-    lows, highs = (np.sort(np.where(np.isnan(draws), end, draws)) for end in (-math.inf, math.inf))
-    return Estimate(float(value), float(lows[rank]), float(highs[-1 - rank]))
 
 
 def format_number(value: object) -> str:

@@ -1,6 +1,7 @@
-"""The published figures and claims, each from presets run as ordinary studies."""
+"""`reproduce` runs presets as ordinary studies, to redraw published figures and judge claims."""
 
 import io
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -8,14 +9,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure
+
 from metatransfer.analysis.cells.cells import cells_of
-from metatransfer.analysis.figures.style import style
+from metatransfer.analysis.figures.style import COLOURS, panels, style
 from metatransfer.analysis.papers import (
     adaptation,
     continuous,
     discrete,
-    edges,
-    enco,
     encoder,
     extensions,
     graphs,
@@ -36,11 +37,47 @@ from metatransfer.analysis.papers.page import (
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
-from metatransfer.names import closest_name
+from metatransfer.names import canonical_name, suggest
 from metatransfer.outputs import OwnFiles
-from metatransfer.study.commands.figure_d1 import FIGURE_D1
 from metatransfer.study.commands.run import run
+from metatransfer.study.config.load import load_study
+from metatransfer.study.config.resolve import Resolver
+from metatransfer.study.planning.sweep import expand
+from metatransfer.tasks.core.random_streams import ReplicateId
 
+_OPTIONAL = re.compile(r"^fig(ure)?|[\W_]")
+"""A reproduction's name may be typed with or without these parts."""
+_SPLINE = "direction-spline"
+
+
+def _draw_samples(studies: Studies) -> Figure:
+    """Draw Figure D.1. It alone samples an SCM, which nothing in `analysis` may do."""
+    from metatransfer.tasks.bivariate.scms.spline import SplinePair
+
+    study = load_study(_SPLINE)
+    settings = expand(study, Resolver())[0].corners[0].values
+    figure, axes = panels([f"replicate {replicate}" for replicate in range(3)], (3.2, 2.8))
+    for replicate, panel in enumerate(axes):
+        scm = SplinePair(settings, ReplicateId(study.seed, "evaluation", replicate))
+        for mean, colour in zip((-4, 4, 0), (*COLOURS[1:3], COLOURS[0]), strict=True):
+            label = f"transfer, μ = {mean}" if mean else "training, μ = 0"
+            cause, effect = scm.at_mean(mean, 1000).numpy()
+            panel.scatter(cause, effect, s=4, color=colour, alpha=0.5, linewidths=0, label=label)
+        panel.set(xlabel="A, the cause", ylabel="B", xlim=(-10, 10), ylim=(-15, 15))
+    handles, labels = axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=3, markerscale=3)
+    return figure
+
+
+FIGURE_D1 = Reproduction(
+    "Figure D.1: samples from the spline SCM",
+    {},
+    _draw_samples,
+    choices=(
+        f"These are the first three reported SCMs of `{_SPLINE}`. Beyond the outer knots, which "
+        "the paper leaves open, the spline's first and last polynomials go on.",
+    ),
+)
 BY_PAPER: Catalogue = {
     sources.META_TRANSFER: {
         "figure-1": adaptation.FIGURE_1,
@@ -53,14 +90,14 @@ BY_PAPER: Catalogue = {
         "figure-d2": continuous.FIGURE_D2,
         "figure-d2-authors": continuous.FIGURE_D2_AUTHORS,
         "figure-d3": continuous.FIGURE_D3,
-        "appendix-e": edges.APPENDIX_E,
+        "appendix-e": graphs.APPENDIX_E,
     },
     sources.SDI: {
-        "slides-2": edges.SLIDES_2,
-        "slides-3": edges.SLIDES_3,
-        "slides-4": edges.SLIDES_4,
+        "slides-2": graphs.SLIDES_2,
+        "slides-3": graphs.SLIDES_3,
+        "slides-4": graphs.SLIDES_4,
     },
-    sources.ENCO: {"enco": enco.ENCO},
+    sources.ENCO: {"enco": graphs.ENCO},
     sources.GRAN_DAG: {
         "table-1": observational.TABLE_1,
         "table-1-authors": observational.TABLE_1_AUTHORS,
@@ -89,7 +126,7 @@ CATALOGUE = {name: entry for entries in BY_PAPER.values() for name, entry in ent
 
 @dataclass(frozen=True)
 class Reproduced:
-    """What `reproduce` found.
+    """`reproduce` returns where its page and figures are, and what it found.
 
     Attributes:
         verdicts: The verdict on each claim, by its statement.
@@ -121,6 +158,11 @@ def reproduce(
         data: The folder of outside data. "All" leaves out what needs data that are not there.
 
     The other arguments are those of `run`.
+
+    Example:
+        >>> reproduced = metatransfer.reproduce("figure-d1", progress=False)
+        >>> reproduced.figures["figure-d1"].name, reproduced.page.name
+        ('figure-d1.png', 'replication.md')
     """
     possible = [name for name, entry in CATALOGUE.items() if _has_data(entry, data)]
     chosen = list(dict.fromkeys(map(_catalogue_name, names or possible)))
@@ -185,16 +227,9 @@ def _png(reproduction: Reproduction, studies: Studies) -> bytes:
 
 
 def _catalogue_name(name: str) -> str:
-    """A reproduction's name, also when typed as `D.2` or `Figure 2`."""
+    """Return the catalogue's name for a reproduction, also if typed as `D.2` or `Figure 2`."""
 
-    def normalised(text: str) -> str:
-        alphanumeric = "".join(filter(str.isalnum, text.casefold()))
-        return alphanumeric.removeprefix("figure").removeprefix("fig")
-
-    for candidate in CATALOGUE:
-        if normalised(candidate) == normalised(name):
-            return candidate
-    raise InputError(
-        f"There is nothing called '{name}' to reproduce. Did you mean "
-        f"'{closest_name(name, CATALOGUE)}'? The choices are {', '.join(CATALOGUE)}."
-    )
+    typed, *known = (_OPTIONAL.sub("", canonical_name(text)) for text in (name, *CATALOGUE))
+    if typed in known:
+        return list(CATALOGUE)[known.index(typed)]
+    raise InputError(f"There is nothing called '{name}' to reproduce. {suggest(name, CATALOGUE)}")

@@ -1,5 +1,6 @@
 """Each claim's verdict follows results that are planted for it and against it. Nothing is run."""
 
+import math
 import re
 from functools import cache
 
@@ -10,7 +11,7 @@ import pytest
 from scipy.special import ndtri
 
 from metatransfer.analysis.cells.cells import cells_of
-from metatransfer.analysis.papers.claims import NOT_TESTED, Check, Claim, Studies
+from metatransfer.analysis.papers.claims import NOT_TESTED, Check, Claim, Studies, bootstrap
 from metatransfer.analysis.papers.invariance import _PUBLISHED_ERRORS
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
@@ -259,3 +260,12 @@ def test_a_clear_majority_short_of_the_criterion_is_told_from_a_failure(tmp_path
 def test_a_verdict_names_the_conditions_that_decide_it(passed, verdict):
     checks = [Check(name, {}, ok) for name, ok in zip("abcdef", passed, strict=False)]
     assert Claim("", "", checks).verdict == verdict
+
+
+def test_the_bootstrap_gives_the_normal_interval_of_a_difference_of_means():
+    a, b = np.random.default_rng(0).normal(size=(2, 400))
+    estimate = bootstrap(lambda x, y: x.mean() - y.mean(), a, b)
+    assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * math.sqrt(2 / 400), rel=0.1)
+    assert estimate.low < estimate.value == a.mean() - b.mean() < estimate.high
+    assert bootstrap(np.median, [1, math.inf, math.inf]) is None
+    assert bootstrap(np.median, [1, 2, 3, math.inf, math.inf]).high == math.inf

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from metatransfer.analysis.results.manifest import Range
-from metatransfer.analysis.stats.estimates import Estimate, bootstrap, median, share
+from metatransfer.analysis.stats.estimates import Estimate, median, share
 
 
 def test_runs_that_never_converged_count_as_slowest():
@@ -36,12 +36,3 @@ def test_a_share_has_the_exact_interval(hits):
     expected = stats.binomtest(hits, 20).proportion_ci()
     estimate = share([True] * hits + [False] * (20 - hits))
     assert (estimate.value, estimate.low, estimate.high) == pytest.approx((hits / 20, *expected))
-
-
-def test_the_bootstrap_gives_the_normal_interval_of_a_difference_of_means():
-    a, b = np.random.default_rng(0).normal(size=(2, 400))
-    estimate = bootstrap(lambda x, y: x.mean() - y.mean(), a, b)
-    assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * math.sqrt(2 / 400), rel=0.1)
-    assert estimate.low < estimate.value == a.mean() - b.mean() < estimate.high
-    assert bootstrap(np.median, [1, math.inf, math.inf]) is None
-    assert bootstrap(np.median, [1, 2, 3, math.inf, math.inf]).high == math.inf
