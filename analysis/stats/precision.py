@@ -9,8 +9,8 @@ from metatransfer.analysis.stats.estimates import Estimate, median, share
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Measure
 
-_FIRST_LOOK = 16
-_GROWTH = 1.25
+_FIRST_LOOK, _GROWTH = 16, 1.25
+"""The first number of replicates to look at, and its growth, were chosen by hand."""
 
 
 def replicates_wanted(

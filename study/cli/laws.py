@@ -6,12 +6,12 @@ from itertools import groupby
 
 import pandas as pd
 
+from metatransfer.analysis.cells.labels import sentence
 from metatransfer.analysis.cells.series import format_group
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.screening import describe_sizes
 from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
 from metatransfer.analysis.stats.estimates import format_number, from_ends
-from metatransfer.analysis.tables.table import sentence
 from metatransfer.errors import InputError
 from metatransfer.study.cli.messages import print_escaped
 from metatransfer.study.commands.console import print_table, print_text

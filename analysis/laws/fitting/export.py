@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from metatransfer.analysis.cells.labels import sentence
 from metatransfer.analysis.laws.fitting.forms import POWER
 from metatransfer.analysis.laws.fitting.law import Law
-from metatransfer.analysis.laws.fitting.parameters import Parameters
+from metatransfer.analysis.laws.fitting.models import Parameters
 from metatransfer.analysis.stats.estimates import Estimate, Undetermined
-from metatransfer.analysis.tables.table import sentence
 from metatransfer.schema import FAILED_STATUSES
 
 SHARES = ("wrong", *FAILED_STATUSES, "censored")

@@ -12,7 +12,7 @@ from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.series import Series, axis_positions
 from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, WITH_FLOOR
-from metatransfer.analysis.laws.fitting.parameters import Parameters, parameters_of
+from metatransfer.analysis.laws.fitting.models import Parameters, parameters_of
 from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
 from metatransfer.analysis.laws.fitting.verdict import (
     FEW_RUNS,
@@ -200,7 +200,7 @@ def law_of(series: Series, measure: Measure) -> Law:
     law = Law(name, series, overruled=screening.overruled)
     if not screening.overruled:
         kept = list(compress(started, ~screening.omitted))
-        law = (_of_times if measure.budget else _of_means)(series, kept, measure)
+        law = (_fit_times if measure.budget else _fit_means)(series, kept, measure)
     caveats = [INTERIM_RUNS] if law.is_interim else []
     caveats += [*screening.caveats, *law.caveats]
     if any(cell.finished < cell.planned_runs for cell in series.cells):
@@ -216,7 +216,7 @@ def time_sample(cell: CellResults, measure: str) -> LogMoments:
     return log_moments.of_times(replace(times, failed=times.failed & ~cell.failed), cell.units)
 
 
-def _of_times(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
+def _fit_times(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
     caveats, overruled = [], None
     at_floor = [cell for cell in cells if cell.is_at_floor(measure)]
     where = _where(series, at_floor)
@@ -233,7 +233,7 @@ def _leaves_floor(fit: Fit | None, cells_above: int) -> bool:
     return fit is not None and cells_above > 1 and verdict_of(fit).form in (WITH_FLOOR, BROKEN)
 
 
-def _of_means(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
+def _fit_means(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
     known = [cell for cell in cells if np.isfinite(cell.values(measure.name)).any()]
     if cells and not known:
         return Law(measure.name, series, overruled=Verdict(FEW_RUNS, "no run has a value"))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metatransfer.analysis.cells.labels import sentence
 from metatransfer.analysis.laws.fitting.verdict import Verdict
 from metatransfer.analysis.stats.estimates import format_number, percent
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.analysis.tables.table import sentence
 from metatransfer.names import list_in_words
 
 MOST_FAIL = "most runs end wrong or fail"

@@ -60,7 +60,7 @@ def table_law(measure: str, series: Series, runs: Runs, form: str | None = None)
     if any(len(set(axis)) < 2 for axis in sizes.T):
         return replace(law, overruled=Verdict(FEW_SIZES, "an axis has only one size"))
     if counts.min() >= MIN_SCMS and len(sizes) <= MAX_CELLS:
-        if sample := _of_cells(runs, cells):
+        if sample := _summarise_cells(runs, cells):
             return replace(law, fit=Fit.of(sample, sizes, "runs")).with_form(form)
         reason = "the mean is not clearly above 0 at every size"
         return replace(law, overruled=Verdict(UNSUPPORTED, reason))
@@ -123,7 +123,7 @@ def _fill_limits(runs: Runs) -> tuple[Runs, list[str]]:
     return runs.select(~np.isnan(runs.values)), caveats
 
 
-def _of_cells(runs: Runs, cells: Ints) -> LogMoments | None:
+def _summarise_cells(runs: Runs, cells: Ints) -> LogMoments | None:
     """Summarise the runs of each size. Return None if a needed mean is not clearly above 0."""
     if runs.replicates is not None:
         runs = replace(runs, replicates=np.unique(runs.replicates, return_inverse=True)[1])

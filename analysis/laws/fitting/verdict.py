@@ -11,7 +11,7 @@ from metatransfer.analysis.laws.fitting.forms import (
     WITH_FLOOR,
     Broken,
 )
-from metatransfer.analysis.laws.fitting.parameters import parameters_of
+from metatransfer.analysis.laws.fitting.models import parameters_of
 from metatransfer.analysis.stats.estimates import Undetermined
 from metatransfer.names import list_in_words
 

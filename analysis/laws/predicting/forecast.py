@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from metatransfer.analysis.cells.labels import sentence
 from metatransfer.analysis.laws.fitting.law import BEST, ONE_SEARCH, Law
 from metatransfer.analysis.laws.fitting.table_laws import FROM_SCATTER
 from metatransfer.analysis.laws.predicting.costs import run_seconds, search_seconds, time_limits
@@ -13,10 +14,10 @@ from metatransfer.analysis.laws.predicting.prediction import MIN_SIZES, BackTest
 from metatransfer.analysis.laws.predicting.tuned import BestSetting, best_settings
 from metatransfer.analysis.stats.estimates import Estimate, Undetermined, format_number, percent
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.analysis.tables.table import sentence
 from metatransfer.errors import InputError
 
 _OFTEN_WRONG = 0.05
+"""This share of wrong runs, chosen by hand, earns a prediction a caveat."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from metatransfer.analysis.laws.predicting.extrapolation import (
 from metatransfer.analysis.stats.estimates import Estimate
 from metatransfer.analysis.stats.survival import Floats
 
+# These limits were chosen by hand.
 MIN_SIZES = 3
 _LEAST_WEIGHT = 0.1
 _NEWTON_STEPS = 2

@@ -21,7 +21,7 @@ from metatransfer.study.config.yaml_reader import MAX_BYTES
 from metatransfer.study.search.samplers import SAMPLERS
 
 _HEADROOM = 2
-"""A run that checks a prediction may take this many times the top of its interval."""
+"""A checking run may take this many times the top of its interval. It was chosen by hand."""
 Study = dict[str, Any]
 """This holds the content of a study file, or of one of its arms."""
 

@@ -8,7 +8,7 @@ from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting import verdict
 from metatransfer.analysis.laws.fitting.forms import Broken, Sum, WithFloor
 from metatransfer.analysis.laws.fitting.law import Law
-from metatransfer.analysis.laws.fitting.parameters import parameters_of
+from metatransfer.analysis.laws.fitting.models import parameters_of
 from metatransfer.analysis.laws.fitting.verdict import verdict_of
 from metatransfer.analysis.stats.estimates import Undetermined
 from tests.analysis.planted import GRID, SIZES, WIDE, broken, fit_of, planted, summed
