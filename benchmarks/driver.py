@@ -1,4 +1,4 @@
-"""How many actors one driver keeps busy: `python -m benchmarks.driver [WORD]...`.
+"""Measures how many actors one driver keeps busy: `python -m benchmarks.driver [WORD]...`.
 
 The real driver, store and Ray serve a pool of 1,000 workers. One actor stands behind them all, and
 answers with results that it computed before. The figure is the time that the batches would have
@@ -92,7 +92,7 @@ class Replayer(Worker):
 
 
 class SharedActorPool(ray_pool.ActorPool):
-    """One real actor, entered under `WORKERS` numbers."""
+    """Enters one real actor under `WORKERS` numbers."""
 
     def _spawn(self, device: str) -> None:
         if not self._actors:
@@ -112,7 +112,7 @@ class SharedActorPool(ray_pool.ActorPool):
 
 
 def measure(study: dict[str, Any]) -> tuple[int, float, float, float]:
-    """The number of batches, their seconds in all and in the runs alone, and the driver's."""
+    """Return the number of batches, their seconds in all and in runs alone, and the driver's."""
     work: list[tuple[float, float]] = []
     started: list[float] = []
     record, submit = Scheduler.record, SharedActorPool.submit

@@ -1,4 +1,4 @@
-"""A study of many cells, by the default command: `python -m benchmarks.scale`."""
+"""Times a study of many cells, by the default command: `python -m benchmarks.scale`."""
 
 import multiprocessing
 import resource
@@ -17,15 +17,15 @@ REPLICATES = 100
 
 
 def study(cells: int, replicates: int) -> dict[str, Any]:
-    """Runs so short that the platform's own work shows."""
+    """Return a study of runs so short that the platform's own work shows."""
     rates = np.geomspace(0.01, 1, cells // 100).round(5).tolist()
     sweep = {"inner_lr": rates, "meta_lr": np.geomspace(0.1, 4, 100).round(4).tolist()}
     return {"replicates": replicates, "settings": {"episodes": 12}, "sweep": sweep}
 
 
 def measure(cells: int, replicates: int, folder: Path, launched: float) -> tuple[float, ...]:
-    """Seconds from the process's launch to its first batch and to its end, and its peak MB."""
-    from metatransfer.study.workers.starting_pool import StartingPool
+    """Return the seconds from a process's launch to its first batch and end, and its peak MB."""
+    from metatransfer.study.scheduler.pools import StartingPool
 
     submit = StartingPool.submit
     submit_times = []

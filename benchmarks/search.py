@@ -1,7 +1,7 @@
-"""Whole commands on two cores: `python -m benchmarks.search`. It needs `pip install tensorboardX`.
+"""Times whole commands on two cores: `python -m benchmarks.search`, which needs `tensorboardX`.
 
-A search beside Ray Tune's, two actors beside one, and a tiny study. Every time is that of a fresh
-process, from its launch to its end, so Ray's start is in it.
+It sets a search beside Ray Tune's and two actors beside one, and runs a tiny study. Every time is
+that of a fresh process, from its launch to its end, so Ray's start is in it.
 """
 
 import json
@@ -31,7 +31,7 @@ def _context() -> Any:
 
 
 def objective(params: dict[str, Any], seed: int, phase: Any = "tuning", count: int = SCMS) -> float:
-    """Our own score on our own engine, with prepared SCMs kept, and runs that stop once decided."""
+    """Score a trial as we do: prepared SCMs are kept, and runs stop once they are decided."""
     from benchmarks.runs import run_inputs
     from metatransfer.tasks.bivariate.direction.task import DirectionTask
     from metatransfer.tasks.core.random_streams import ReplicateId
@@ -68,7 +68,7 @@ def with_tune(seed: int, folder: str) -> dict[str, Any]:
 
 
 def with_ours(seed: int, prune: bool, *options: str) -> tuple[float, dict[str, Any]]:
-    """The seconds of the command, and its winner."""
+    """Return the seconds of our command, and its winner."""
     import metatransfer
 
     spans = {"inner_lr": RATES, "episode_length": LENGTHS}
@@ -90,7 +90,7 @@ def _tune_in_process(seed: int) -> tuple[float, dict[str, Any]]:
 
 
 def timed(*arguments: object, folder: str | None = None) -> tuple[float, str]:
-    """The seconds and the output of a Python process, whose last argument is a new folder."""
+    """Return the seconds and the output of a Python process. Its last argument is a new folder."""
     with tempfile.TemporaryDirectory() as scratch:
         command, started = (
             [sys.executable, *map(str, arguments), f"{folder or scratch}/out"],

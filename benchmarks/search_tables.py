@@ -1,4 +1,4 @@
-"""Our samplers beside plain Optuna's: `python -m benchmarks.search_tables CSV SAMPLER SEARCHES`.
+"""Compares our samplers with Optuna's: `python -m benchmarks.search_tables CSV SAMPLER SEARCHES`.
 
 CSV has the runs of Li et al., "Predictable Scale: Part I" (2025). Each model and data size is a
 table of losses by learning rate and batch size, and a trial gets the loss of the nearest run.
@@ -25,7 +25,7 @@ def tables(path: str) -> list[pd.DataFrame]:
 
 
 def regret(table: pd.DataFrame, rate: float, batch: int) -> float:
-    """In per cent of the table's lowest loss."""
+    """Return the regrets, in per cent of the table's lowest loss."""
     rates, batches, losses = (
         table[name].to_numpy() for name in ("learning_rate", "batch_size", "smooth_loss")
     )
@@ -54,7 +54,7 @@ def space_of(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
 
 
 def ours(path: str, sampler: str, searches: int) -> list[list[float]]:
-    """The regrets of each search's trials. Each table is an arm, and its searches are repeats."""
+    """Return the regrets of each search's trials. A table is an arm, and its searches repeats."""
     arms = []
     for number, table in enumerate(tables(path)[:searches]):
         repeats = len(range(number, searches, len(tables(path))))
@@ -70,7 +70,7 @@ def ours(path: str, sampler: str, searches: int) -> list[list[float]]:
 
 
 def plain(path: str, sampler: str, seed: int) -> list[float]:
-    """Optuna with its defaults, told each score before it is asked again."""
+    """Search by Optuna with its defaults, told each score before it is asked again."""
     table = tables(path)[seed % len(tables(path))]
     space = space_of(table)
     kind = {"tpe": optuna.samplers.TPESampler, "gp": optuna.samplers.GPSampler}[sampler]

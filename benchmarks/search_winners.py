@@ -1,4 +1,4 @@
-"""How good the winners of searches are: `python -m benchmarks.search_winners PART FOLDER`.
+"""Measures how good searches' winners are: `python -m benchmarks.search_winners PART FOLDER`.
 
 PART is `optima` or `sharing`. FOLDER keeps each finished search, so the benchmark can be resumed.
 """
@@ -35,14 +35,14 @@ _PENALTY = 10 * SETTINGS["episodes"] * RANGES["episode_length"][1]
 
 
 def kept(path: Path, compute: Callable[..., Any], *arguments: Any) -> Any:
-    """What `compute` returns, from `path` if it has been computed before."""
+    """Return the result of `compute`, from `path` if it has been computed before."""
     if not path.exists():
         path.write_text(json.dumps(compute(*arguments)))
     return json.loads(path.read_text())
 
 
 def scores(size: int, points: Sequence[Point], scms: range) -> np.ndarray:
-    """Each point's mean log samples, on SCMs that no search has met."""
+    """Return each point's mean log samples, on SCMs that no search has met."""
     settings = [run_inputs(1, categories=size, **SETTINGS, **point)[0].settings for point in points]
     total = np.zeros(len(points))
     for scm in scms:
@@ -56,7 +56,7 @@ def scores(size: int, points: Sequence[Point], scms: range) -> np.ndarray:
 
 
 def grid_leaders(size: int) -> list[Point]:
-    """The best points of a dense grid, on a few SCMs of their own."""
+    """Return the best points of a dense grid, on a few SCMs of their own."""
     rates = np.geomspace(*RANGES["inner_lr"], _GRID_RATES).tolist()
     lengths = np.unique(np.geomspace(*RANGES["episode_length"], _GRID_LENGTHS).round()).tolist()
     grid = [{"inner_lr": r, "episode_length": int(t)} for r, t in itertools.product(rates, lengths)]
@@ -65,14 +65,14 @@ def grid_leaders(size: int) -> list[Point]:
 
 
 def over_grid(size: int, winners: Sequence[Point], folder: Path) -> np.ndarray:
-    """Each winner's samples over those of the grid's best, on the same fresh SCMs."""
+    """Return each winner's samples over those of the grid's best, on the same fresh SCMs."""
     leaders = kept(folder / f"grid-{size}.json", grid_leaders, size)
     fresh = scores(size, [*leaders, *winners], range(FRESH_SCMS[size]))
     return np.exp(fresh[len(leaders) :] - fresh[: len(leaders)].min())
 
 
 def search(seed: int, sizes: Sequence[int], keys: dict[str, Any]) -> dict[str, Any]:
-    """The winner at each size, and the CPU seconds of the whole study."""
+    """Return the winner at each size, and the CPU seconds of the whole study."""
     space = {name: {"low": low, "high": high, "log": True} for name, (low, high) in RANGES.items()}
     study = {"seed": seed, "replicates": 1, "settings": SETTINGS, "sweep": {"categories": sizes}}
     study["search"] = {"trials": TRIALS, "space": space, **keys}
@@ -93,7 +93,7 @@ def optima(folder: Path, seeds: int) -> None:
 
 
 def sharing(folder: Path, seeds: int, unshared_seeds: int) -> None:
-    """With 8 tuning SCMs, which a worker can keep prepared even at N = 1000."""
+    """Measure sharing on 8 tuning SCMs, which a worker can keep prepared even at N = 1000."""
     found = {
         share: [
             kept(

@@ -1,4 +1,4 @@
-"""Tables from known graphs, with several environments."""
+"""These functions simulate tables from known graphs, with several environments."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ KINDS = ("linear", "nonlinear", "categorical", "mixed")
 
 @dataclass(frozen=True)
 class Mechanism:
-    """A random function of the parents, which gives the mean of a number or a category's logits."""
+    """Return a random function of the parents: a number's mean, or a category's logits."""
 
     kind: str
     states: int
@@ -43,7 +43,7 @@ class Mechanism:
 def simulate(
     seed: int, kind: str, variables: int, environments: int, rows: int, is_rough: bool = False
 ) -> tuple[pd.DataFrame, set[tuple[str, str]], dict[str, str]]:
-    """A table with the column `env`, its true edges, and each environment's target.
+    """Return a table with the column `env`, its true edges, and each environment's target.
 
     The graph has about 1.3 edges for each variable. Every environment but `e0` redraws one random
     mechanism, which in a third of the cases loses its parents. A rough table breaks the learners'

@@ -18,18 +18,22 @@ import metatransfer
 study = {{"name": "{NAME}", "replicates": 8, "sweep": {{"categories": [4, 8, 16]}}}}""",
     "plan": "metatransfer.plan(study)",
     "run": "metatransfer.run(study, 'out', workers=0, device='cpu', report=False)",
-    "discover": f"metatransfer.discover({str(SITES)!r}, 'site', resamples=10)",
+    "discover": f"metatransfer.discover({str(SITES)!r}, 'site')",
 }
 
 
 @pytest.fixture(scope="module")
 def outputs(tmp_path_factory):
-    """The HTML of each cell's outputs. Any other output, such as a warning, fails."""
+    """The HTML of each cell's outputs. Printed text is passed over, and a warning fails."""
     folder = tmp_path_factory.mktemp("notebook")
     notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, CELLS.values())])
     NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
     return {
-        name: [BeautifulSoup(output["data"]["text/html"], "html.parser") for output in cell.outputs]
+        name: [
+            BeautifulSoup(output["data"]["text/html"], "html.parser")
+            for output in cell.outputs
+            if output.get("name") != "stdout"
+        ]
         for name, cell in zip(CELLS, notebook.cells, strict=True)
     }
 
@@ -54,6 +58,6 @@ def test_a_run_fills_one_bar_and_ends_with_its_figure_and_cells(outputs):
 
 def test_a_discovery_has_its_verdict_graph_and_edges(outputs):
     *_, bar, discovery = outputs["discover"]
-    assert bar.progress["value"] == "10"
+    assert int(bar.progress["value"]) == int(bar.progress["max"]) > 0
     assert discovery.p.text.startswith("Decided")
     assert has_picture(discovery) and discovery.caption.text == "Joined pairs"

@@ -71,16 +71,10 @@ def show_replay(replay: Replay) -> None:
 def show_diagnosis(diagnosis: Diagnosis) -> None:
     show_pairs(diagnosis.machine)
     checks = diagnosis.checks.fillna({"fault": ""})
-    rows = [
-        [
-            path,
-            device,
-            f"{difference:.0e}",
-            f"{float(f'{speed:.3g}'):,.0f}",
-            "FAILED" if fault else "passed",
-        ]
-        for path, device, difference, speed, fault in checks.itertuples(index=False)
-    ]
+    rows = []
+    for path, device, difference, speed, fault in checks.itertuples(index=False):
+        figures = f"{difference:.0e}", f"{float(f'{speed:.3g}'):,.0f}"
+        rows.append([path, device, *figures, "FAILED" if fault else "passed"])
     print_table(["fast path", "device", "difference", "episodes a second", "check"], rows)
     for path, device, *_, fault in checks[checks["fault"] != ""].itertuples(index=False):
         print_text(f"{path}, on {device}: {fault}")

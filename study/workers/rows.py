@@ -28,11 +28,9 @@ def evaluation_rows(
     for spec, replicate, result in runs:
         run_id = spec.run_id(replicate)
         ids: Row = {"run_id": run_id, "scm_id": result.scm_id, "replicate": replicate}
+        ids |= {**spec.key_columns, CONTROL: spec.control, FRONT_POINT: spec.front_point}
         outcome: Row = {"status": result.status, "device": device, "seconds": result.seconds}
-        labels = {CONTROL: spec.control, FRONT_POINT: spec.front_point}
-        rows.append(
-            {**ids, **spec.key_columns, **labels, **spec.settings, **outcome, **result.measures}
-        )
+        rows.append({**ids, **spec.settings, **outcome, **result.measures})
         for table, columns in result.tables.items():
             runs_by_layout[table, *columns].append((run_id, columns))
     tables = defaultdict(list)

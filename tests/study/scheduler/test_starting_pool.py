@@ -9,7 +9,6 @@ import pytest
 
 from metatransfer.study.scheduler import pools
 from metatransfer.study.scheduler.progress import Progress
-from metatransfer.study.workers import starting_pool
 from metatransfer.study.workers.pool import LocalPool
 from metatransfer.study.workers.worker import Worker
 from tests.study.helpers import assert_same_results, run, small, table
@@ -46,7 +45,7 @@ def actor_batches(monkeypatch):
 
 
 def test_a_short_study_starts_no_ray(tmp_path, monkeypatch, actor_batches, undisturbed):
-    monkeypatch.setattr(starting_pool, "_WORTHWHILE_SECONDS", 1e9)
+    monkeypatch.setattr(pools, "_WORTHWHILE_SECONDS", 1e9)
     run(small(trials=27), tmp_path, workers=None)
     assert actor_batches == []
     assert_same_results(tmp_path, undisturbed)
@@ -55,8 +54,8 @@ def test_a_short_study_starts_no_ray(tmp_path, monkeypatch, actor_batches, undis
 def test_a_long_study_moves_to_the_actors(
     tmp_path, monkeypatch, actor_batches, undisturbed, computed
 ):
-    monkeypatch.setattr(starting_pool, "_WORTHWHILE_SECONDS", 0)
-    monkeypatch.setattr(starting_pool, "_MEASURED_SECONDS", 0)
+    monkeypatch.setattr(pools, "_WORTHWHILE_SECONDS", 0)
+    monkeypatch.setattr(pools, "_MEASURED_SECONDS", 0)
     monkeypatch.setattr(Worker, "run", lambda *args, run=Worker.run: time.sleep(0.02) or run(*args))
     run(small(trials=27), tmp_path, workers=None)
     start, *batches, end = actor_batches
