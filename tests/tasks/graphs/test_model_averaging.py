@@ -1,51 +1,62 @@
 """`model_averaging`: each part against a literal version, and the whole on planted graphs."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import log_expit, logsumexp
+from scipy.special import log_expit, logsumexp, softmax
 
-from metatransfer.tasks.core.graph_data import Data
+from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.threads import using_threads
 from metatransfer.tasks.graphs.learners.model_averaging import learner
 from metatransfer.tasks.graphs.learners.model_averaging.categorical import fit_categorical
 from metatransfer.tasks.graphs.learners.model_averaging.continuous import fit_continuous
-from metatransfer.tasks.graphs.learners.model_averaging.environments import Environments
-from metatransfer.tasks.graphs.learners.model_averaging.families import Family
+from metatransfer.tasks.graphs.learners.model_averaging.families import ParentSets
 from metatransfer.tasks.graphs.learners.model_averaging.mechanisms import (
     CHANGED,
     UNCHANGED,
-    Variable,
+    VariableTerms,
     ratios_for_dropping,
 )
+from metatransfer.tasks.graphs.learners.model_averaging.posterior import Posterior
 from metatransfer.tasks.graphs.learners.model_averaging.sampling import OrderSampler
 from metatransfer.tasks.graphs.learners.order_search.learner import OrderSearchSettings
+from metatransfer.tasks.graphs.learners.regression.environments import EnvironmentRows
 
 NEVER_CHANGES = np.log([[1, 1e-30, 1e-30]])
 
 
+def grouped(environment, *max_count, sort=False):
+    targets = np.zeros((environment.max() + 1, 0), bool)
+    data = Data(np.zeros((len(environment), 0)), np.zeros(0, int), environment, targets)
+    return EnvironmentRows(data, *max_count, sort=sort)
+
+
 def one_environment(rows):
-    return Environments(np.zeros(rows, int), 1, np.inf)
+    return grouped(np.zeros(rows, int))
 
 
 def straight(values):
-    return Variable.of(values, False).straight()
+    return VariableTerms.of(values, False).drop_curves()
 
 
-def test_moments_are_those_of_each_environments_rows():
+@pytest.mark.parametrize("sort", [False, True])
+def test_moments_are_those_of_each_environments_rows(sort):
     random = np.random.default_rng(0)
     environment = random.permutation(np.repeat([0, 1, 2, 4, 5], [9, 1, 4, 9, 4]))
     values, coefficients = random.normal(size=(3, 27)), random.normal(size=(6, 3))
-    environments = Environments(environment, 6, max_count=8)
+    environments = grouped(environment, 8, sort=sort)
     means, products = environments.moments(values[:, environments.rows])
+    variances = environments.variances(values.T[environments.rows])
     for index in np.unique(environment):
         rows = values[:, environment == index]
         worth = rows.shape[1] / (1 + (rows.shape[1] - 1) / 8)
         np.testing.assert_allclose(means[index], rows.mean(axis=1))
+        np.testing.assert_allclose(variances[index], rows.var(axis=1), atol=1e-12)
         np.testing.assert_allclose(products[index], worth * np.cov(rows, ddof=0), atol=1e-12)
-    combined = environments.combined(values[:, environments.rows], coefficients)
+    combined = environments.combine(values[:, environments.rows], coefficients)
     literal = (coefficients[environment] * values.T).sum(axis=1)
     np.testing.assert_allclose(combined, literal[environments.rows])
 
@@ -71,11 +82,9 @@ def test_a_continuous_bayes_factor_is_the_integral(slope):
     y = child.linear[0]
 
     def integral(covariance):
-        variances = np.exp(np.linspace(-2.5, 1, 60))
-        densities = [
-            stats.multivariate_normal.logpdf(y, cov=covariance + v * np.eye(200)) for v in variances
-        ]
-        return logsumexp(densities)
+        eigenvalues, axes = np.linalg.eigh(covariance)
+        variances = eigenvalues + np.exp(np.linspace(-2.5, 1, 60))[:, None]
+        return logsumexp(stats.norm.logpdf(y @ axes, scale=np.sqrt(variances)).sum(axis=1))
 
     intercept = np.ones((200, 200))
     literal = integral(intercept + parent.linear.T @ parent.linear) - integral(intercept)
@@ -94,7 +103,7 @@ def test_a_tables_evidence_is_that_of_predicting_row_by_row():
     for cell, category in zip(x, y, strict=True):
         literal += np.log(counts[cell, category] / counts[cell].sum())
         counts[cell, category] += 1
-    child, parent = Variable.of(y, True), Variable.of(x, True)
+    child, parent = VariableTerms.of(y, True), VariableTerms.of(x, True)
     fit = fit_categorical(child, [parent], one_environment(60), NEVER_CHANGES)
     assert fit.evidence == pytest.approx(literal)
 
@@ -107,7 +116,7 @@ def test_a_logistic_evidence_is_the_integral():
     logits = 2 * (grid[:, None, None] + grid[:, None] * parent.linear[0])
     priors = stats.norm.logpdf(grid) + np.log(grid[1] - grid[0])
     literal = logsumexp(log_expit(np.where(y, logits, -logits)).sum(2) + priors + priors[:, None])
-    fit = fit_categorical(Variable.of(y, True), [parent], one_environment(300), NEVER_CHANGES)
+    fit = fit_categorical(VariableTerms.of(y, True), [parent], one_environment(300), NEVER_CHANGES)
     assert fit.evidence == pytest.approx(literal, abs=0.1)
 
 
@@ -122,9 +131,9 @@ def test_one_changed_environment_does_not_spoil_the_others(change, is_categorica
     environment = np.arange(800) // 200
     y = np.where(environment == 2, change(x, noise), np.tanh(x) + 1e-2 * noise)
     model = fit_categorical if is_categorical else fit_continuous
-    child = Variable.of(y + 0.3 * noise > 0 if is_categorical else y, is_categorical)
+    child = VariableTerms.of(y + 0.3 * noise > 0 if is_categorical else y, is_categorical)
     priors = np.log(np.tile([0.85, 0.05, 0.1], (4, 1)))
-    fit = model(child, [Variable.of(x, False)], Environments(environment, 4, 2000), priors)
+    fit = model(child, [VariableTerms.of(x, False)], grouped(environment, 2000), priors)
     assert fit.states.argmax(axis=1).tolist() == [UNCHANGED, UNCHANGED, CHANGED, UNCHANGED]
 
 
@@ -134,7 +143,7 @@ def test_orders_are_drawn_with_their_weights(required):
     values = random.normal(size=(40, 4)) @ np.triu(np.full((4, 4), 0.5) + np.eye(4))
     model = list(map(straight, values.T)), one_environment(40), NEVER_CHANGES, np.zeros(4)
     families = [
-        Family(child, *model, required if child == 1 else frozenset()) for child in range(4)
+        ParentSets(child, *model, required if child == 1 else frozenset()) for child in range(4)
     ]
     candidates = ~np.eye(4, dtype=bool)
     candidates[0, 3] = candidates[3, 0] = candidates[2, 1] = False
@@ -177,6 +186,64 @@ def fitted(data):
 
 
 CHAIN = 0.8 * np.eye(4, k=1)
+
+
+def posterior_of(data, start):
+    """Return a `Posterior` without networks, which begins at the graph `start`."""
+    settings, random = OrderSearchSettings(hidden_units=0), np.random.default_rng(0)
+    return Posterior(data, EdgeBeliefs(start), settings, random, lambda items, *_: items)
+
+
+@pytest.mark.parametrize("forbidden", [[], [(1, 2)]])
+def test_the_posterior_is_the_literal_sum_over_orders_and_dags(forbidden):
+    edges = list(itertools.permutations(range(3), 2))
+    data = planted(0.5 * CHAIN[:3, :3], [30, 8], [-1, 0], told=True)
+    is_forbidden = np.array([[(i, j) in forbidden for j in range(3)] for i in range(3)])
+    data = replace(data, forbidden=is_forbidden)
+    posterior = posterior_of(data, np.tri(3, k=-1))
+    found, families = posterior.edge_beliefs().probability, posterior._families
+
+    fits = {}
+    for family, size in itertools.product(families, range(3)):
+        for parents in map(frozenset, itertools.combinations({0, 1, 2} - {family.child}, size)):
+            changes = family.fit(parents).states[:, CHANGED] @ family.change_costs
+            fits[family.child, parents] = family.score(parents), changes + 3 * size
+    count = 30 / (1 + 29 / 2000) + 8 / (1 + 7 / 2000)
+    power, weights, means = 200 / (200 + count), [], []
+    for order in itertools.permutations(range(3)):
+        forward = [e for e in edges if order.index(e[0]) < order.index(e[1]) and e not in forbidden]
+        dags = [dag for size in range(4) for dag in itertools.combinations(forward, size)]
+        scores, costs = np.transpose(
+            [
+                np.sum([fits[j, frozenset(i for i, k in dag if k == j)] for j in range(3)], axis=0)
+                for dag in dags
+            ]
+        )
+        bonus = 6 * sum(e[::-1] in forbidden and posterior._likely[e] for e in forward)
+        weights.append(power * logsumexp(scores) - (1 - power) * softmax(scores) @ costs + bonus)
+        matrices = [[[(i, j) in dag for j in range(3)] for i in range(3)] for dag in dags]
+        means.append(np.average(matrices, 0, softmax(scores)))
+    literal = np.average(means, 0, softmax(weights))
+    odds = min(posterior._edge_odds(), 1) * 3 / np.sqrt(count)
+    unseen = (1 - literal - literal.T) * odds / (1 + odds) / 2
+    literal += unseen * ~is_forbidden * ~np.eye(3, dtype=bool)
+    assert ((literal > 0.1) & (literal < 0.9)).sum() >= 2
+    np.testing.assert_allclose(found, literal, atol=0.03)
+
+
+@pytest.mark.parametrize("start", [np.zeros((4, 4)), CHAIN.T, np.tri(4, k=-1)])
+def test_the_posterior_leaves_a_wrong_first_graph(start):
+    data = planted(CHAIN, [200] * 5, [-1, *range(4)], told=True)
+    beliefs = posterior_of(data, 1.0 * (start > 0)).edge_beliefs()
+    np.testing.assert_array_equal(beliefs.probability > 0.5, CHAIN > 0)
+
+
+def test_a_collider_is_not_sure_where_environments_fail_to_differ():
+    weights = [[0, 0, 0.8], [0, 0, 0.8], [0, 0, 0]]
+    alone, labelled = (fitted(planted(weights, n, [-1] * len(n))) for n in ([600], [300, 300]))
+    assert alone.probability[0, 2] > 0.9
+    assert labelled.probability[0, 2] == pytest.approx(0.8)
+    np.testing.assert_array_equal(labelled.graph, alone.graph)
 
 
 def test_a_dense_graph_and_its_targets_are_found_on_any_threads():

@@ -9,16 +9,12 @@ from scipy.stats import chi2_contingency
 
 from metatransfer import Data
 from metatransfer.tasks.graphs.learners.order_search import shifts
-from metatransfer.tasks.graphs.learners.order_search.features import piecewise_linear
 from metatransfer.tasks.graphs.learners.order_search.learner import OrderSearch
-from metatransfer.tasks.graphs.learners.order_search.likelihoods import Softmax, StudentNoise
-from metatransfer.tasks.graphs.learners.order_search.network import Network
-from metatransfer.tasks.graphs.learners.order_search.orders import OrderScore
-from metatransfer.tasks.graphs.learners.order_search.regression import (
-    Moments,
-    Regression,
-    parent_scores,
-)
+from metatransfer.tasks.graphs.learners.order_search.orders import OrderScore, parent_scores
+from metatransfer.tasks.graphs.learners.regression.features import piecewise_linear
+from metatransfer.tasks.graphs.learners.regression.least_squares import Moments, Regression
+from metatransfer.tasks.graphs.learners.regression.likelihoods import Softmax, StudentNoise
+from metatransfer.tasks.graphs.learners.regression.network import Network
 
 EDGES = [(0, 2), (1, 2), (2, 3), (1, 4), (3, 4)]
 EACH_ONCE = [(), (0,), (1,), (2,), (3,), (4,)]
@@ -74,7 +70,7 @@ def test_scores_and_gains_are_those_of_separate_regressions(child, parents):
     data, _ = planted(INTERACTING, rows=50, categorical=(1, 2))
     features = piecewise_linear(data, 4)
     padded = np.vstack([features.values, 5 + features.values[:7]])
-    moments = Moments.of(padded).without(Moments.of(padded[-7:]))
+    moments = Moments.of(padded).subtract(Moments.of(padded[-7:]))
     regression = Regression(features.used, child, features.responses[child], moments, 2)
     score, gains = regression.neighbourhood(frozenset(parents))
     assert score == pytest.approx(literal_score(features, child, parents, 2), abs=1e-4)
@@ -135,11 +131,11 @@ def test_a_networks_gradient_is_that_of_its_loss(is_categorical):
     outputs = likelihood.outputs
     network = Network(random.normal(size=(4, 4)), random.normal(size=(outputs, 8)))
     forward = network.forward(inputs)
-    likelihood = likelihood.adjusted(forward.outputs)
+    likelihood = likelihood.adjust(forward.outputs)
     slopes, _ = likelihood.slopes(forward.outputs)
 
     def loss(step):
-        return likelihood.loss(network.moved(step, 0).forward(inputs).outputs)
+        return likelihood.loss(network.move(step, 0).forward(inputs).outputs)
 
     differences = [(loss(-step) - loss(step)) / 0.02 for step in 0.01 * np.eye(network.parameters)]
     gradient = network.gradient(forward, slopes)
@@ -154,7 +150,7 @@ def test_dropping_an_input_that_the_others_determine_changes_nothing():
     inputs = np.array([a, 2 * a - b + 1, b, np.ones(30)])
     network = Network(random.normal(size=(4, 4)), random.normal(size=(1, 8)))
     kept = np.array([True, False, True, True])
-    smaller = network.restricted(kept, inputs @ inputs.T / 30)
+    smaller = network.restrict(kept, inputs @ inputs.T / 30)
     expected = network.forward(inputs).outputs
     assert smaller.forward(inputs[kept]).outputs == pytest.approx(expected, abs=1e-4)
 

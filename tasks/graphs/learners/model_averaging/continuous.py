@@ -10,46 +10,41 @@ import numpy as np
 from scipy.special import gammaln
 
 from metatransfer.tasks.core.backend import Floats
-from metatransfer.tasks.graphs.learners.model_averaging.environments import Environments
 from metatransfer.tasks.graphs.learners.model_averaging.mechanisms import (
     CHANGED,
     DRIFTED,
     UNCHANGED,
-    Fit,
-    Variable,
+    MechanismFit,
+    VariableTerms,
     gain_from_dropping,
     inverse_cholesky,
     is_given_target,
     ratios_for_dropping,
     terms_of,
 )
+from metatransfer.tasks.graphs.learners.model_averaging.tuning import TUNING
+from metatransfer.tasks.graphs.learners.regression.environments import EnvironmentRows
 
 _SAME, _DRIFT, _SHIFT, _RESCALED, _NO_PARENTS, _OWN_SLOPES, _OWN_CURVES = range(7)
-"""How an environment may differ. In the first four ways it keeps the shared coefficients."""
+"""An environment differs in one of these ways. The first four keep the shared coefficients."""
 _STATE_OF_WAY = np.array([UNCHANGED, DRIFTED, *[CHANGED] * 5])
 _WAYS_OF_STATE = np.eye(3)[_STATE_OF_WAY]
-_DRIFT_VARIANCE = 0.1
-"""Of a drifted mean, as a share of the noise's variance."""
-_DRIFT_DEGREES = 20
-"""A drifted variance is as near to the shared one as an estimate from so many rows."""
-_LOG_VARIANCE_RANGE = 8
 _LEAST_VARIANCE = 1e-9
 _ROUGH_STEPS, _STEPS = 4, 6
 _HOPELESS_RATIO = 1
-"""Terms with more evidence against them in a rough fit are left out of the careful one."""
-_LEAST_SHAPE_ROWS = 10
+"""Terms with more nats of evidence against them in a rough fit are left out of the careful one."""
 
 
-class _Shared(NamedTuple):
-    """The mechanism that the environments share.
+class _SharedFit(NamedTuple):
+    """This is one estimate of the mechanism that the environments share.
 
     Attributes:
-        coefficients: Those of the terms, and then -1 for the response.
-        covariance: Of the terms' coefficients.
-        variance: Of the noise.
+        coefficients: The terms' coefficients, followed by -1 for the response.
+        covariance: The posterior covariance of the terms' coefficients.
+        variance: The variance of the noise.
         squares: [environments]. The sum of the squared errors, around their mean.
         offsets: [environments]. The mean of the prediction less the response.
-        ways: [environments, ways]. The probability of each.
+        ways: [environments, ways]. The probability that an environment differs in each way.
     """
 
     coefficients: Floats
@@ -62,10 +57,13 @@ class _Shared(NamedTuple):
 
 
 def fit_continuous(
-    child: Variable, parents: Sequence[Variable], environments: Environments, log_priors: Floats
-) -> Fit:
-    """`log_priors` [environments, 3] are those of the mechanism's states."""
-    linear, nonlinear = terms_of(parents, len(environments.rows))
+    child: VariableTerms,
+    parents: Sequence[VariableTerms],
+    environments: EnvironmentRows,
+    log_priors: Floats,
+) -> MechanismFit:
+    """Fit a number on its parents. `log_priors` [environments, 3] are those of the states."""
+    linear, nonlinear = terms_of(parents, len(child.codes))
     columns = np.concatenate([*linear, *nonlinear, child.linear], dtype=float)
     means, products = environments.moments(columns)
     products[:, -1, -1] += _LEAST_VARIANCE * np.maximum(environments.counts, 1)
@@ -75,22 +73,23 @@ def fit_continuous(
     is_promising = ratios < _HOPELESS_RATIO
     kept = np.flatnonzero([*[True] * linear_terms, *is_promising.repeat(lengths), True])
     products = products[:, kept[:, None], kept]
-    model = _Model(means[:, kept], products, environments, linear_terms, log_priors, rough)
+    model = _ChangingRegression(
+        means[:, kept], products, environments, linear_terms, log_priors, rough
+    )
 
-    shared = model.fitted(_SAME)
+    shared = model.fit(_SAME)
     if (shared.ways[~is_given_target(log_priors), _SHIFT:].sum(axis=1) > 0.1).any():
-        shared = max(shared, model.fitted(_RESCALED), key=lambda fit: fit.evidence)
+        shared = max(shared, model.fit(_RESCALED), key=lambda fit: fit.evidence)
     ratios = ratios_for_dropping(shared.coefficients[:-1], shared.covariance, lengths[is_promising])
     errors, deviations = model.errors(shared, columns[kept])
     residuals = errors / deviations[environments.of_rows]
-    evidence = (
-        shared.evidence + gain_from_dropping(ratios) + _shape_evidence(residuals, environments)
-    )
-    return Fit(evidence, shared.ways @ _WAYS_OF_STATE, residuals)
+    evidence = shared.evidence + gain_from_dropping(ratios)
+    evidence += _shape_evidence(residuals, environments)
+    return MechanismFit(evidence, shared.ways @ _WAYS_OF_STATE, residuals)
 
 
 class _RoughFit(NamedTuple):
-    """As in `_Shared`, but `squares` include a little of the offset."""
+    """The fields are as in `_SharedFit`, but `squares` includes a little of the offset."""
 
     coefficients: Floats
     covariance: Floats
@@ -99,27 +98,27 @@ class _RoughFit(NamedTuple):
 
 
 def _rough_fit(means: Floats, products: Floats, counts: Floats) -> _RoughFit:
-    """One regression, in which a badly fitted environment counts less.
+    """Fit one regression, in which a badly fitted environment counts less.
 
     `counts` are 0 for the environments that should be left out.
     """
     is_used = counts > 0 if counts.any() else np.ones(len(counts), bool)
-    counts = counts.clip(min=1)
-    mean_rows, weights = counts.clip(max=1 / _DRIFT_VARIANCE), 1.0 * is_used
+    counts, prior = counts.clip(min=1), TUNING.drift_degrees
+    mean_rows, weights = counts.clip(max=1 / TUNING.drift_variance), 1.0 * is_used
     for _ in range(_ROUGH_STEPS):
         centred = means - np.average(means, axis=0, weights=weights * mean_rows)
         coefficients, inverse_root = _regression(products, weights, centred, weights * mean_rows)
         squares = abs(products @ coefficients @ coefficients)
         squares += mean_rows * (centred @ coefficients) ** 2
         variance = _weighted_median(squares / counts, counts * is_used) + _LEAST_VARIANCE
-        weights = is_used * (counts + _DRIFT_DEGREES) / (squares + _DRIFT_DEGREES * variance)
+        weights = is_used * (counts + prior) / (squares + prior * variance)
     return _RoughFit(coefficients, inverse_root.T @ inverse_root, variance, squares)
 
 
 def _regression(
     products: Floats, within: Floats, means: Floats, between: Floats
 ) -> tuple[Floats, Floats]:
-    """The coefficients, and their `inverse_cholesky`, from the environments' weighted moments."""
+    """Regress on weighted moments. Return the coefficients and their `inverse_cholesky`."""
     size = means.shape[1]
     pooled = (within @ products.reshape(-1, size * size)).reshape(size, size)
     pooled += means.T * between @ means
@@ -127,14 +126,14 @@ def _regression(
     return np.append(inverse_root.T @ (inverse_root @ pooled[:-1, -1]), -1), inverse_root
 
 
-class _Model:
-    """A regression in which each environment differs in one of the ways, fitted by EM."""
+class _ChangingRegression:
+    """This fits a regression by EM, while each environment may differ in one of the ways."""
 
     def __init__(
         self,
         means: Floats,
         products: Floats,
-        environments: Environments,
+        environments: EnvironmentRows,
         linear_terms: int,
         log_priors: Floats,
         rough: _RoughFit,
@@ -142,40 +141,42 @@ class _Model:
         self._means, self._products, self._environments = means, products, environments
         self._counts = np.maximum(environments.counts, 1)
         self._degrees = self._counts - 1
-        self._mean_variances = 1 / self._counts[:, None] + [0, _DRIFT_VARIANCE]
+        self._mean_variances = 1 / self._counts[:, None] + [0, TUNING.drift_variance]
         self._terms = means.shape[1] - 1
         self._log_priors = (log_priors - np.log(_WAYS_OF_STATE.sum(axis=0)))[:, _STATE_OF_WAY]
+        # Started at the mean of all environments, EM often finds that none has the usual mean.
         self._starts_at_baseline = not is_given_target(log_priors)[0] and environments.sizes[0] > 0
-        """From the mean of all environments, EM would often find that none has the usual mean."""
         self._first_variance, self._first_squares = rough.variance, rough.squares
         self._own_terms = np.array([0, linear_terms, self._terms])
         self._ridged = products + np.diag([*[self._first_variance] * self._terms, 0])
         self._own = self._own_likelihoods()
 
     def _own_likelihoods(self) -> Floats:
-        """[environments, 3]. With no parents, with its own slopes, and with its own curves too."""
+        """Return log-likelihoods [environments, 3]: no parents, own slopes, own curves too."""
         roots = np.linalg.cholesky(self._ridged)
         later_squares = (roots[:, -1, ::-1] ** 2).cumsum(axis=1)[:, ::-1]
         diagonal = roots.diagonal(axis1=1, axis2=2)[:, :-1] / np.sqrt(self._first_variance)
         complexity = np.pad(np.log(diagonal).cumsum(axis=1), [(0, 0), (1, 0)])
-        deviations = _with_any_variance(later_squares[:, self._own_terms], self._degrees[:, None])
-        return deviations - complexity[:, self._own_terms] + _with_any_mean(self._means[:, -1:])
+        terms = self._own_terms
+        deviations = _any_variance_density(later_squares[:, terms], self._degrees[:, None])
+        return deviations - complexity[:, terms] + _any_mean_density(self._means[:, -1:])
 
-    def fitted(self, first_way: int) -> _Shared:
-        """From a start at which the environments differ in that way, unless they must change."""
+    def fit(self, first_way: int) -> _SharedFit:
+        """Run EM. At its start the environments differ in `first_way`, unless they must change."""
         variance, squares, none = self._first_variance, self._first_squares, np.zeros(0)
         ways = np.zeros(self._log_priors.shape)
         ways[:, first_way] = np.exp(self._log_priors[:, :_SHIFT]).sum(axis=1)
         if first_way == _SAME:
-            ways[:, _SAME] /= np.maximum(squares / (variance * (self._counts + _DRIFT_DEGREES)), 1)
-        shared = _Shared(none, none, variance, squares, np.zeros(len(ways)), ways, -np.inf)
+            expected = variance * (self._counts + TUNING.drift_degrees)
+            ways[:, _SAME] /= np.maximum(squares / expected, 1)
+        shared = _SharedFit(none, none, variance, squares, np.zeros(len(ways)), ways, -np.inf)
         for _ in range(_STEPS):
             previous, shared = shared, self._step(shared)
             if abs(shared.evidence - previous.evidence) < 0.1:
                 break
         return shared
 
-    def _step(self, last: _Shared) -> _Shared:
+    def _step(self, last: _SharedFit) -> _SharedFit:
         """Fit with the weights that the last ways give, and then weigh the ways again."""
         within, between = self._precisions(last)
         centred = self._means - between @ self._means / (between.sum() + 1e-2)
@@ -194,14 +195,15 @@ class _Model:
         # Laplace's approximation, for the coefficients, the intercept and the variance.
         complexity = (coefficients @ coefficients - 1) / 2 - np.log(inverse_root.diagonal()).sum()
         complexity += np.log1p(between.sum()) / 2
-        complexity += np.log1p(rows * _LOG_VARIANCE_RANGE**2 / (4 * np.pi)) / 2
+        complexity += np.log1p(rows * TUNING.log_variance_range**2 / (4 * np.pi)) / 2
         evidence = (largest + np.log(sums)).sum() - complexity
-        return _Shared(coefficients, covariance, variance, squares, offsets, ways / sums, evidence)
+        ways /= sums
+        return _SharedFit(coefficients, covariance, variance, squares, offsets, ways, evidence)
 
-    def _precisions(self, last: _Shared) -> tuple[Floats, Floats]:
-        """The expected ones of each environment's deviations, and of its mean."""
+    def _precisions(self, last: _SharedFit) -> tuple[Floats, Floats]:
+        """Return the expected precisions of each environment's deviations, and of its mean."""
         ways, variance, degrees = last.ways, last.variance, self._degrees
-        near = (degrees + _DRIFT_DEGREES) / (last.squares + _DRIFT_DEGREES * variance)
+        near = (degrees + TUNING.drift_degrees) / (last.squares + TUNING.drift_degrees * variance)
         free = (degrees + 1) / (last.squares + variance)
         within = ways[:, _SAME] / variance + (ways[:, _DRIFT] + ways[:, _SHIFT]) * near
         between = (ways[:, :_SHIFT] / self._mean_variances).sum(axis=1) / variance
@@ -209,11 +211,12 @@ class _Model:
         return within + ways[:, _RESCALED] * free, between
 
     def _variance(
-        self, last: _Shared, squares: Floats, offsets: Floats, fitted_terms: float
+        self, last: _SharedFit, squares: Floats, offsets: Floats, fitted_terms: float
     ) -> tuple[float, float]:
-        """That of the noise, and the rows that it rests on. A first estimate is a median."""
+        """Return the noise's variance, at first a median, and the rows that it rests on."""
         ways, degrees, same = last.ways, self._degrees, last.ways[:, _SAME]
-        near = (ways[:, _DRIFT] + ways[:, _SHIFT]) * _DRIFT_DEGREES / (degrees + _DRIFT_DEGREES)
+        prior = TUNING.drift_degrees
+        near = (ways[:, _DRIFT] + ways[:, _SHIFT]) * prior / (degrees + prior)
         rows = (same + near) @ degrees + same.sum()
         sharing = ways[:, :_NO_PARENTS].sum(axis=1) * degrees
         usual = last.variance
@@ -226,18 +229,18 @@ class _Model:
         return (errors + 0.1 * usual) / (unfitted * rows + 0.1), rows
 
     def _likelihoods(self, variance: float, squares: Floats, offsets: Floats) -> Floats:
-        """[environments, ways], as logarithms."""
+        """Return the log-likelihood [environments, ways] of each way to differ."""
         same = -(self._degrees * np.log(2 * np.pi * variance) + squares / variance) / 2
-        near = _with_near_variance(squares, self._degrees, variance)
+        near = _near_variance_density(squares, self._degrees, variance)
         of_means = variance * self._mean_variances
         means = -(np.log(2 * np.pi * of_means) + offsets[:, None] ** 2 / of_means) / 2
-        any_mean = _with_any_mean(offsets)
-        rescaled = _with_any_variance(squares, self._degrees) + any_mean
+        any_mean = _any_mean_density(offsets)
+        rescaled = _any_variance_density(squares, self._degrees) + any_mean
         ways = [same + means[:, 0], near + means[:, 1], near + any_mean, rescaled, self._own]
         return np.column_stack(ways) * (self._environments.sizes > 0)[:, None]
 
-    def errors(self, shared: _Shared, columns: Floats) -> tuple[Floats, Floats]:
-        """Each row's under its environment's likeliest way, and each environment's deviation."""
+    def errors(self, shared: _SharedFit, columns: Floats) -> tuple[Floats, Floats]:
+        """Return the rows' errors, and each environment's noise level, under its likeliest way."""
         ways, environments = shared.ways.argmax(axis=1), self._environments
         coefficients = np.tile(shared.coefficients, (len(ways), 1))
         coefficients[ways >= _NO_PARENTS, :-1] = 0
@@ -246,7 +249,7 @@ class _Model:
             solutions = np.linalg.solve(own[..., :terms], own[..., -1:])
             coefficients[ways == way, :terms] = solutions[..., 0]
         centres = (coefficients * self._means).sum(axis=1) - shared.offsets * (ways == _SAME)
-        errors = centres[environments.of_rows] - environments.combined(columns, coefficients)
+        errors = centres[environments.of_rows] - environments.combine(columns, coefficients)
         own_variances = (environments.sums(errors**2) + shared.variance) / (environments.sizes + 1)
         variances = np.where(ways == _SAME, shared.variance, own_variances)
         return errors, np.sqrt(variances)
@@ -258,29 +261,29 @@ def _weighted_median(values: Floats, weights: Floats) -> float:
     return float(values[order[cumulative.searchsorted(cumulative[-1] / 2)]])
 
 
-def _with_any_mean(offsets: Floats) -> Floats:
-    """Cauchy's log-density, in units of the variable's standard deviation over all rows."""
+def _any_mean_density(offsets: Floats) -> Floats:
+    """Return Cauchy's log-density, in units of the variable's standard deviation over all rows."""
     return -np.log(np.pi * (1 + offsets**2))
 
 
-def _with_any_variance(squares: Floats, degrees: Floats) -> Floats:
-    """The log-likelihood of deviations whose log-variance has a flat prior."""
+def _any_variance_density(squares: Floats, degrees: Floats) -> Floats:
+    """Return the log-likelihood of deviations whose log-variance has a flat prior."""
     halves = np.maximum(degrees, 1e-3) / 2
     integral = gammaln(halves) - halves * np.log(np.pi * squares)
-    return (integral - np.log(_LOG_VARIANCE_RANGE)) * (degrees > 0)
+    return (integral - np.log(TUNING.log_variance_range)) * (degrees > 0)
 
 
-def _with_near_variance(squares: Floats, degrees: Floats, variance: float) -> Floats:
-    """The same under an inverse gamma prior around `variance`."""
-    prior, posterior = _DRIFT_DEGREES / 2, (_DRIFT_DEGREES + degrees) / 2
-    scale = _DRIFT_DEGREES * variance
+def _near_variance_density(squares: Floats, degrees: Floats, variance: float) -> Floats:
+    """Return the log-likelihood of deviations under an inverse gamma prior around `variance`."""
+    prior, posterior = TUNING.drift_degrees / 2, (TUNING.drift_degrees + degrees) / 2
+    scale = TUNING.drift_degrees * variance
     constant = gammaln(posterior) - gammaln(prior) - degrees / 2 * np.log(np.pi * scale)
     return constant - posterior * np.log1p(squares / scale)
 
 
-def _shape_evidence(residuals: Floats, environments: Environments) -> float:
-    """What the likelihood gains if the noise need not be Gaussian: about its negentropy a row."""
-    is_large = environments.sizes >= _LEAST_SHAPE_ROWS
+def _shape_evidence(residuals: Floats, environments: EnvironmentRows) -> float:
+    """Return the nats gained if the noise need not be Gaussian, from Hyvärinen's negentropy."""
+    is_large = environments.sizes >= TUNING.least_shape_rows
     weights = (environments.weights * is_large)[environments.of_rows]
     count = weights.sum()
     if not count:

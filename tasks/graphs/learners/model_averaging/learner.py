@@ -13,15 +13,17 @@ from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.base import BuiltinLearner
 from metatransfer.tasks.graphs.learners.model_averaging.posterior import Posterior
+from metatransfer.tasks.graphs.learners.model_averaging.tuning import TUNING
 from metatransfer.tasks.graphs.learners.order_search.learner import OrderSearch, OrderSearchSettings
 
 _MAX_START_VALUES = 2_000_000
-"""`order_search` gets about so many values at most. The averaging then uses all."""
+"""`order_search` gets about this many values at most. The averaging then uses all rows."""
 _LEAST_START_ROWS = 50
-_STRONG_SKEW = 2
 
 
 class ModelAveraging(BuiltinLearner):
+    """This learner runs `order_search`, and then averages over nearby graphs in `Posterior`."""
+
     revision = 2
     Settings = OrderSearchSettings
     settings: OrderSearchSettings
@@ -54,18 +56,18 @@ class ModelAveraging(BuiltinLearner):
         return Cost(seconds=seconds, memory=start.memory + 48 * rows * variables)
 
     def fit(self, data: Data, random: Generator) -> None:
-        data = _with_logarithms(data)
+        data = _take_logarithms(data)
         # The extended BIC, or a few rows of many columns would give a dense first graph.
         extended = 1 + 2 * np.log(len(data.states)) / np.log(max(len(data.values), 2))
         bic_factor = max(self.settings.bic_factor, extended)
         start = OrderSearch(self.settings.model_copy(update={"bic_factor": bic_factor}))
-        start.fit(_sampled(data, random), random)
+        start.fit(_sample_rows(data, random), random)
         posterior = Posterior(data, start.edge_beliefs(), self.settings, random, self.track)
         self.beliefs = posterior.edge_beliefs()
 
 
-def _with_logarithms(data: Data) -> Data:
-    """Amounts such as counts and concentrations, whose noise grows with them, go on a log scale."""
+def _take_logarithms(data: Data) -> Data:
+    """Put amounts whose noise grows with them, such as counts, on a log scale."""
     logarithms = {
         index: logarithm
         for index in np.flatnonzero(data.states == 0)
@@ -80,15 +82,15 @@ def _with_logarithms(data: Data) -> Data:
 
 
 def _logarithm(column: Floats) -> Floats | None:
-    """None unless the numbers are never negative, and this takes away most of a strong skew."""
-    if column.min() < 0 or not np.ptp(column) or (before := skew(column)) < _STRONG_SKEW:
+    """Return the logarithm of an amount if that removes most of a strong skew, or else None."""
+    if column.min() < 0 or not np.ptp(column) or (before := skew(column)) < TUNING.strong_skew:
         return None
     logarithm = np.log(column + (0 if column.all() else column[column > 0].min()))
     return logarithm if abs(float(skew(logarithm))) < float(before) / 2 else None
 
 
-def _sampled(data: Data, random: Generator) -> Data:
-    """The same share of each environment's rows, but all of a small one's."""
+def _sample_rows(data: Data, random: Generator) -> Data:
+    """Thin a large table to one share of each environment's rows, but keep small ones whole."""
     if data.values.size <= _MAX_START_VALUES:
         return data
     sizes = np.bincount(data.environment)[data.environment]

@@ -1,4 +1,4 @@
-"""What the models of continuous and of categorical mechanisms share."""
+"""What the models of continuous and categorical mechanisms share: terms, states and priors."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,28 +9,21 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
+from metatransfer.tasks.graphs.learners.model_averaging.tuning import TUNING
 
 UNCHANGED, DRIFTED, CHANGED = range(3)
-"""The states of a mechanism in an environment. A drift is slight, as between batches."""
-_KNOTS = np.array([0.08, 0.29, 0.5, 0.71, 0.92])
-_BINS = 3
-_PRODUCT_SCALE = 0.3
-_BLOCK_ODDS = 0.3
-"""The prior odds of a parent's curves, or of two parents' interaction."""
-_CLIP = 3
-_MAX_TERMS = 80
-_ROWS_PER_TERM = 10
-_MAX_INTERACTING = 6
+"""A mechanism is in one of these states in an environment. A drift is slight, as among batches."""
+_MAX_TERMS, _MAX_INTERACTING = 80, 6
 
 
 @dataclass(frozen=True)
-class Variable:
-    """A variable's terms in a regression, each [terms, rows]. Their coefficients are N(0, 1).
+class VariableTerms:
+    """These terms [terms, rows] stand for a variable. Their coefficients have the prior N(0, 1).
 
     Attributes:
         linear: The standardised number, or the indicators of all categories but the first.
         curves: Smooth hinges, which let the effect of a number bend.
-        codes: [rows]. The category, or which third of the numbers this one is in.
+        codes: [rows]. The category, or the number's bin.
     """
 
     linear: Floats
@@ -39,43 +32,38 @@ class Variable:
     is_categorical: bool
 
     @classmethod
-    def of(cls, values: Floats, is_categorical: bool) -> "Variable":
+    def of(cls, values: Floats, is_categorical: bool) -> "VariableTerms":
         if is_categorical:
             levels, codes = np.unique(values, return_inverse=True)
-            indicators = codes == np.arange(1, max(2, len(levels)))[:, None]
-            return cls(
-                indicators.astype(np.float32),
-                np.empty((0, len(values))),
-                codes.astype(np.int16),
-                True,
-            )
+            indicators = (codes == np.arange(1, max(2, len(levels)))[:, None]).astype(np.float32)
+            return cls(indicators, np.empty((0, len(values))), codes.astype(np.int16), True)
         standard = (values - values.mean()) / (values.std() or 1)
-        thirds = np.quantile(standard, np.arange(1, _BINS) / _BINS).searchsorted(standard)
-        return cls(standard[None], _hinges(standard), thirds.astype(np.int8), False)
+        bins = np.quantile(standard, np.arange(1, TUNING.bins) / TUNING.bins).searchsorted(standard)
+        return cls(standard[None], _hinges(standard), bins.astype(np.int8), False)
 
-    def straight(self) -> "Variable":
-        """Without curves, and so without interactions if it is a number."""
+    def drop_curves(self) -> "VariableTerms":
+        """Return the linear terms alone. A number then takes part in no interaction either."""
         return replace(self, curves=self.curves[:0])
 
 
 def _hinges(standard: Floats) -> Floats:
-    """Rounded absolute values around some quantiles. Mirroring the numbers leaves them alone."""
-    knots = np.quantile(standard, _KNOTS)
+    """Return rounded absolute values around some quantiles, which a change of sign leaves alone."""
+    knots = np.quantile(standard, TUNING.knots)
     width = max(np.ptp(knots) / len(knots), 1e-3)
     hinges = np.hypot(standard - knots[:, None], width) / 2
     return (hinges - hinges.mean(axis=1, keepdims=True)).astype(np.float32)
 
 
 def is_given_target(state_priors: Floats) -> Flags:
-    """[environments], from the logarithms of the priors [environments, 3]."""
+    """Flag the environments that give the variable as a target, from the log-priors of states."""
     return state_priors[:, CHANGED] > np.log(0.9)
 
 
-def terms_of(parents: Sequence[Variable], rows: int) -> tuple[list[Floats], list[Floats]]:
-    """The linear terms, and as many blocks of curves and interactions as so many rows allow."""
+def terms_of(parents: Sequence[VariableTerms], rows: int) -> tuple[list[Floats], list[Floats]]:
+    """Return the linear terms, and the blocks of curves and interactions that `rows` rows allow."""
     linear = [parent.linear for parent in parents]
     curves = [parent.curves for parent in parents if len(parent.curves)]
-    room = min(_MAX_TERMS, rows // _ROWS_PER_TERM) - sum(map(len, linear))
+    room = min(_MAX_TERMS, rows // TUNING.rows_per_term) - sum(map(len, linear))
     if sum(map(len, curves)) > room:
         return linear, []
     nonlinear = [p.linear for p in parents if p.is_categorical or len(p.curves)]
@@ -87,12 +75,12 @@ def terms_of(parents: Sequence[Variable], rows: int) -> tuple[list[Floats], list
 
 
 def _products(a: Floats, b: Floats) -> Floats:
-    products = a.clip(-_CLIP, _CLIP)[:, None] * b.clip(-_CLIP, _CLIP)
-    return _PRODUCT_SCALE * products.reshape(-1, a.shape[1])
+    a, b = (factor.clip(-TUNING.product_clip, TUNING.product_clip) for factor in (a, b))
+    return TUNING.product_scale * (a[:, None] * b).reshape(-1, a.shape[1])
 
 
 def ratios_for_dropping(mean: Floats, covariance: Floats, blocks: Sequence[int] | Ints) -> Floats:
-    """For each block of terms, the logarithm of the Bayes factor for its being absent.
+    """Return the logarithm of the Bayes factor for the absence of each block of terms.
 
     The blocks, of these lengths, are the last of coefficients whose posterior is this Gaussian.
     Each factor is Savage and Dickey's ratio, given that the later blocks which it disfavours are 0.
@@ -103,7 +91,7 @@ def ratios_for_dropping(mean: Floats, covariance: Floats, blocks: Sequence[int] 
         inverse_root = inverse_cholesky(covariance[start:end, start:end])
         whitened = inverse_root @ mean[start:end]
         ratios[index] = np.log(inverse_root.diagonal()).sum() - whitened @ whitened / 2
-        if ratios[index] > np.log(_BLOCK_ODDS):
+        if ratios[index] > np.log(TUNING.block_odds):
             slopes = covariance[:start, start:end] @ inverse_root.T
             mean = mean[:start] - slopes @ whitened
             covariance = covariance[:start, :start] - slopes @ slopes.T
@@ -112,24 +100,81 @@ def ratios_for_dropping(mean: Floats, covariance: Floats, blocks: Sequence[int] 
 
 
 def gain_from_dropping(ratios: Floats) -> float:
-    """What the evidence gains if each block may be absent."""
-    return float(np.logaddexp(np.log(_BLOCK_ODDS), ratios).sum())
+    """Return what the log-evidence gains if each block may be absent."""
+    return float(np.logaddexp(np.log(TUNING.block_odds), ratios).sum())
 
 
 def inverse_cholesky(matrix: Floats) -> Floats:
-    """The lower triangular W for which the inverse of `matrix` is W' W."""
+    """Return the lower triangular W for which the inverse of `matrix` is W' W."""
     return dtrtri(np.linalg.cholesky(matrix), lower=True)[0] if len(matrix) else matrix
 
 
-class Fit(NamedTuple):
-    """A variable's mechanism, fitted on some parents.
+class MechanismFit(NamedTuple):
+    """This is the result of fitting a variable's mechanism on some parents.
 
     Attributes:
         evidence: The logarithm of the marginal likelihood, up to a constant for each variable.
         states: [environments, 3]. The probability of each state of the mechanism.
-        residuals: [rows], around 0 in each environment.
+        residuals: [rows]. The errors, which lie around 0 in each environment.
     """
 
     evidence: float
     states: Floats
     residuals: Floats
+
+
+@dataclass(frozen=True)
+class ChangeRates:
+    """These rates give the priors of the mechanisms' states.
+
+    Attributes:
+        changed: [environments, d]. The chance of a change.
+        drifted: The chance of a drift, where there is no change.
+        in_orders: [environments, d]. The chance of a change by which orders are judged.
+    """
+
+    changed: Floats
+    drifted: float
+    in_orders: Floats
+
+    @classmethod
+    def initial(cls, targets: Flags) -> "ChangeRates":
+        changed = np.full(targets.shape, 1 / (targets.shape[1] + 1))
+        return cls(changed, TUNING.first_drift, changed)
+
+    @classmethod
+    def estimate(cls, states: Floats, targets: Flags) -> "ChangeRates":
+        """Estimate the rates from the probabilities of the `states` [environments, d, 3].
+
+        An environment is expected to change one mechanism. Further changes are as likely as they
+        are common, in that environment and in all. No mechanism's prior rests on its own change.
+        """
+        size = targets.shape[1]
+        changes = states[..., CHANGED] * ~targets
+        changes[0] = 0
+        expected = ~targets.any(axis=1, keepdims=True)
+        totals = changes.sum(axis=1, keepdims=True)
+        further = (totals - changes - expected).clip(min=0)
+        in_all = (totals - expected).clip(min=0)
+        usual = (in_all.sum() - in_all + further + 0.1) / (changes.size + 1)
+        rates = (further + size * usual) / (2 * size)
+        first = (expected - (totals - changes)).clip(min=0) / size
+        counts = (states * ~targets[..., None]).sum(axis=(0, 1))
+        drifted = (counts[DRIFTED] + 0.1) / (counts[:CHANGED].sum() + 1)
+        changed = (rates + first).clip(max=TUNING.max_change)
+        # A sure change is one that every order needs somewhere. If it were cheaper where the
+        # present graph has it, that graph would confirm itself.
+        is_sure = changes.max(axis=1, keepdims=True) > TUNING.sure_change
+        return cls(changed, drifted, np.where(is_sure, rates, changed))
+
+    def costs(self, variable: int, targets: Flags) -> Floats:
+        """Return the nats [environments] that an order loses if it needs `variable` to change."""
+        chances = np.append(TUNING.baseline_change, self.in_orders[1:, variable])
+        return np.clip(-np.log(chances), *TUNING.change_costs) * ~targets[:, variable]
+
+    def log_priors(self, variable: int, targets: Flags) -> Floats:
+        """Return the states' log-priors [environments, 3], given `targets` [environments, d]."""
+        unknown = [TUNING.baseline_change, *self.changed[1:, variable]]
+        changed = np.where(targets[:, variable], TUNING.given_target, unknown)
+        same = 1 - changed
+        return np.log(np.column_stack([same * (1 - self.drifted), same * self.drifted, changed]))

@@ -14,50 +14,47 @@ from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.threads import in_threads, shares
 from metatransfer.tasks.graphs.learners.base import Track
-from metatransfer.tasks.graphs.learners.model_averaging import networks
-from metatransfer.tasks.graphs.learners.model_averaging.environments import Environments
-from metatransfer.tasks.graphs.learners.model_averaging.families import Family
+from metatransfer.tasks.graphs.learners.model_averaging.families import NetworkTerm, ParentSets
 from metatransfer.tasks.graphs.learners.model_averaging.interventions import (
-    Shifts,
+    PairShifts,
     hidden_cause_probability,
 )
 from metatransfer.tasks.graphs.learners.model_averaging.mechanisms import (
     CHANGED,
     DRIFTED,
     UNCHANGED,
-    Fit,
-    Variable,
+    ChangeRates,
+    VariableTerms,
 )
-from metatransfer.tasks.graphs.learners.model_averaging.priors import ChangeRates, edge_odds
 from metatransfer.tasks.graphs.learners.model_averaging.sampling import OrderSampler
+from metatransfer.tasks.graphs.learners.model_averaging.tuning import TUNING
 from metatransfer.tasks.graphs.learners.order_search.learner import OrderSearchSettings
 from metatransfer.tasks.graphs.learners.order_search.orders import OrderedGraph
-from metatransfer.tasks.graphs.learners.order_search.regression import Parents
+from metatransfer.tasks.graphs.learners.regression.environments import EnvironmentRows
+from metatransfer.tasks.graphs.learners.regression.least_squares import Parents
 
-_MAX_COUNT = 2000
-"""What the rows of one environment are worth at most."""
-_START_PAIR, _START_DIRECTION = 1.0, 0.3
-"""What the first graph adds to the log-odds of the pairs that it joins, and of its directions."""
-_NETWORK_MARGIN = 0.02
-"""The nats a row by which a network must beat the curves and products."""
-_ONE_WAY_BONUS = 6
-"""For an order that allows a likely edge whose reverse is ruled out. Else an order that left the
-pair apart would save the edge's cost."""
-_CANDIDATE, _MAX_ADDED = 0.02, 3
 _FITS_PER_VARIABLE, _LEAST_FITS = 50, 4000
-"""Sampling ends early once it has fitted so many sets of parents."""
-_LEAST_TRIED, _TRIED_PER_VARIABLE = 300, 4
+"""Sampling ends early once it has fitted this many sets of parents."""
+_TRIED_PER_VARIABLE, _LEAST_TRIED = 4, 300
+"""This many pairs that the first graph does not join are tried as edges."""
 _SWEEPS, _LEAST_SWEEPS, _MAX_SWEEPS = 6000, 100, 1000
-"""The first is shared among the variables."""
-_UNSEEN = 3
-"""So many edges, over the root of the rows, are taken to be too weak to show for each that does."""
-_OPEN = 0.98
-_WITHOUT_CHANGE = 0.8
+"""The sampler makes `_SWEEPS` / d sweeps, within these limits."""
 Result = TypeVar("Result")
 
 
 class Posterior:
-    """Its state is the likeliest graph so far, as `_order` and `_parents`."""
+    """This averages over the graphs near a first one. Build it, then call `edge_beliefs` once.
+
+    That call takes these steps, and keeps the likeliest graph so far in `_order` and `_parents`:
+
+    1. `_test_for_hidden_cause` drops the first graph's edges that interventions contradict.
+    2. `_fit_network` adds a network's prediction for each variable that needs one.
+    3. `_update_priors` estimates the rates of edges and changes, and a short `_sample` of orders
+       among the first graph's pairs improves the graph.
+    4. The rates are estimated again, and `_add_candidates` adds pairs whose residuals are related.
+    5. A long `_sample` averages the edges and changes over the orders.
+    6. `_finish` takes back unfounded directions, and allows for edges too weak to show.
+    """
 
     def __init__(
         self,
@@ -74,13 +71,13 @@ class Posterior:
         forbidden = nothing if data.forbidden is None else data.forbidden
         self._start = without_cycles(start.graph | self._required, 1.0 * self._required)
         self._targets = data.targets if start.targets is None else start.targets > 0.5
-        self._environments = Environments(data.environment, len(data.targets), _MAX_COUNT)
+        self._environments = EnvironmentRows(data, TUNING.max_count, sort=True)
         self._count = self._environments.counts.sum()
         self._variables = [
-            Variable.of(column[self._environments.rows].astype(float), bool(states))
+            VariableTerms.of(column[self._environments.rows].astype(float), bool(states))
             for column, states in zip(data.values.T, data.states, strict=True)
         ]
-        self._shifts = Shifts(data, self._targets)
+        self._shifts = PairShifts(data, self._targets)
         # What the user knows overrules what the shifts suggest.
         self._allowed = ~(forbidden | (self._shifts.ruled_out & ~forbidden.T))
         self._confounded = np.zeros(nothing.shape)
@@ -96,19 +93,19 @@ class Posterior:
             for parent in sorted(self._parents[child]):
                 self._test_for_hidden_cause(parent, child)
         generators = self._random.spawn(self._size)
-        self._predictions = self._for_each(lambda child: self._prediction(child, generators[child]))
+        self._predictions = self._for_each(lambda c: self._fit_network(c, generators[c]))
         sweeps = int(np.clip(_SWEEPS / self._size, _LEAST_SWEEPS, _MAX_SWEEPS))
         self._update_priors()
         self._sample(sweeps // 3, "Searching orders")
         weak = self._add_candidates(self._update_priors())
         probability, changed = self._sample(sweeps, "Sampling orders")
-        return self._finished(probability, weak, changed)
+        return self._finish(probability, weak, changed)
 
     def _graph(self) -> Flags:
         return OrderedGraph(self._order, self._parents).edges()
 
     def _for_each(self, function: Callable[[int], Result]) -> list[Result]:
-        """The result for each variable, on all threads."""
+        """Call `function` for each variable, on all threads."""
         children = range(self._size)
         parts = in_threads(lambda share: list(map(function, children[share])), shares(self._size))
         return [result for part in parts for result in part]
@@ -123,7 +120,7 @@ class Posterior:
             self._targets[:, pair],
             self._environments,
         )
-        if probability > _CANDIDATE and not self._needs_a_change(parent, child):
+        if probability > TUNING.candidate and not self._needs_a_change(parent, child):
             return
         self._confounded[pair, pair[::-1]] = probability
         if probability > 0.5:
@@ -131,60 +128,58 @@ class Posterior:
             self._parents[child] -= {parent}
 
     def _needs_a_change(self, parent: int, child: int) -> bool:
-        """Whether the edge makes the child's mechanism differ more where the parent is a target."""
+        """Say whether the edge makes the child's mechanism change where the parent is a target."""
         family, parents = self._plain_family(child), self._parents[child]
         states = [family.fit(p).states for p in (parents | {parent}, parents - {parent})]
         rise = (states[0] - states[1])[self._targets[:, parent]] @ [UNCHANGED, DRIFTED, CHANGED]
         return bool(rise.mean() > 0.5)
 
-    def _plain_family(self, child: int) -> Family:
-        """With the inferred targets as given, no network and no prior on edges."""
+    def _plain_family(self, child: int) -> ParentSets:
+        """Score parents with the inferred targets as given, no network and no prior on edges."""
         state_priors = self._rates.log_priors(child, self._targets)
-        return Family(
-            child, self._variables, self._environments, state_priors, np.zeros(self._size)
-        )
+        log_odds = np.zeros(self._size)
+        return ParentSets(child, self._variables, self._environments, state_priors, log_odds)
 
-    def _prediction(self, child: int, random: np.random.Generator) -> networks.Prediction | None:
-        """A network on the child's present parents, if it fits clearly better."""
-        parents, is_target = self._parents[child], self._targets[:, child]
-        if not (parents and self._settings.hidden_units):
+    def _fit_network(self, child: int, random: np.random.Generator) -> NetworkTerm | None:
+        """Fit a network on the child's present parents, and return it if it is clearly better."""
+        parents, units = self._parents[child], self._settings.hidden_units
+        if not (parents and units):
             return None
-        model = child, self._variables, self._environments
-        prediction = networks.predict(
-            *model, parents, is_target, self._settings.hidden_units, random
-        )
         plain = self._plain_family(child)
+        prediction = plain.fit_network(parents, self._targets[:, child], units, random)
         gain = replace(plain, prediction=prediction).score(parents) - plain.score(parents)
-        return prediction if gain > _NETWORK_MARGIN * self._count else None
+        return prediction if gain > TUNING.network_margin * self._count else None
 
     def _update_priors(self) -> list[Floats]:
-        """Estimate the rates on the present graph. Returns its residuals."""
+        """Estimate the rates on the present graph, and return that graph's residuals."""
         for _ in range(2):
             self._families = list(map(self._family, range(self._size)))
-            fits: list[Fit] = self._for_each(lambda c: self._families[c].fit(self._parents[c]))
+            fits = self._for_each(lambda c: self._families[c].fit(self._parents[c]))
             states = np.stack([fit.states for fit in fits], axis=1)
-            self._rates = ChangeRates.estimated(states, self._data.targets)
+            self._rates = ChangeRates.estimate(states, self._data.targets)
         self._families = list(map(self._family, range(self._size)))
         return [fit.residuals for fit in fits]
 
-    def _family(self, child: int) -> Family:
-        """Where the model is seen to be inexact, an edge must be worth `sparsity` nats a row."""
+    def _family(self, child: int) -> ParentSets:
+        """Score parents with the priors. Where the model is inexact, an edge pays `sparsity`."""
         is_joined = (self._start | self._start.T)[:, child]
-        log_odds = np.log(self._edge_odds()) + _START_PAIR * is_joined
-        log_odds += _START_DIRECTION * self._start[:, child]
+        log_odds = np.log(self._edge_odds()) + TUNING.start_pair * is_joined
+        log_odds += TUNING.start_direction * self._start[:, child]
         misfit = self._rates.drifted + ~is_joined * (self._predictions[child] is not None)
         log_odds -= misfit * self._settings.sparsity * self._count
         state_priors = self._rates.log_priors(child, self._data.targets)
         required, prediction = _indices(self._required[:, child]), self._predictions[child]
         model = child, self._variables, self._environments
         change_costs = self._rates.costs(child, self._data.targets)
-        return Family(*model, state_priors, log_odds, required, prediction, change_costs)
+        return ParentSets(*model, state_priors, log_odds, required, prediction, change_costs)
 
     def _edge_odds(self) -> float:
-        return edge_odds(sum(map(len, self._parents)), self._size)
+        """Return the prior odds of one more edge, from the density of the present graph."""
+        edges, pairs = sum(map(len, self._parents)), self._size * (self._size - 1) / 2
+        return (edges + 2) / (pairs - edges + 2)
 
     def _add_candidates(self, residuals: list[Floats]) -> Floats:
-        """Try the pairs whose residuals are most related. Returns their probabilities [d, d]."""
+        """Try the pairs whose residuals are most related. Return the rejected ones' chances."""
         sources, targets = np.nonzero(self._graph())
         makes_cycle = reachable(sources, targets, self._size).T
         is_open = self._allowed & ~self._candidates & ~makes_cycle
@@ -202,16 +197,17 @@ class Posterior:
 
         weak = np.transpose(self._for_each(probabilities))
         ranks = np.argsort(-weak, axis=0, kind="stable").argsort(axis=0)
-        for parent, child in np.argwhere((weak > _CANDIDATE) & (ranks < _MAX_ADDED)).tolist():
+        is_added = (weak > TUNING.candidate) & (ranks < TUNING.added_candidates)
+        for parent, child in np.argwhere(is_added).tolist():
             self._candidates[parent, child] = self._candidates[child, parent] = True
             self._test_for_hidden_cause(parent, child)
         self._likely = self._graph() | self._graph().T | (weak > 0.5)
         return weak * ~self._candidates
 
     def _sample(self, sweeps: int, label: str) -> tuple[Floats, Floats]:
-        """The mean probabilities of the edges [d, d], and of the changes [environments, d]."""
+        """Sample orders. Return the chances of edges [d, d] and of changes [environments, d]."""
         candidates = self._candidates & self._allowed | self._required
-        bonuses = _ONE_WAY_BONUS * (self._likely & candidates & ~candidates.T)
+        bonuses = TUNING.one_way_bonus * (self._likely & candidates & ~candidates.T)
         sampler = OrderSampler(self._families, candidates, bonuses, self._order)
         self._for_each(sampler.prepare)
         edges, changed = np.zeros(candidates.shape), np.zeros(self._data.targets.shape)
@@ -226,11 +222,11 @@ class Posterior:
             if (score := sampler.score()) > best_score:
                 best_score, self._order = score, sampler.order
                 self._parents = [average.best for average in averages]
-            if sum(family.fits for family in self._families) > budget and done >= sweeps // 10:
+            if sum(family.fit_count for family in self._families) > budget and done >= sweeps // 10:
                 break
         return edges / done, changed / done
 
-    def _finished(self, probability: Floats, weak: Floats, changed: Floats) -> EdgeBeliefs:
+    def _finish(self, probability: Floats, weak: Floats, changed: Floats) -> EdgeBeliefs:
         # A network's misfit far from its rows would be taken for a change.
         has_network = [prediction is not None for prediction in self._predictions]
         changed = np.where(has_network, self._targets, changed)
@@ -239,20 +235,20 @@ class Posterior:
         is_told = self._data.required is not None or self._data.forbidden is not None
         if not (changed > 0.5).any():
             if not is_told:
-                probability = self._with_open_directions(probability)
+                probability = self._open_directions(probability)
             if np.count_nonzero(self._environments.sizes) > 1:
                 probability = self._limit_directions(probability)
-        odds = min(self._edge_odds(), 1) * _UNSEEN / np.sqrt(self._count)
+        odds = min(self._edge_odds(), 1) * TUNING.unseen_edges / np.sqrt(self._count)
         unseen = (1 - probability - probability.T) * (odds / (1 + odds) + weak) / 2
         probability += unseen * self._allowed * ~np.eye(self._size, dtype=bool)
         probability = (probability * (1 - self._confounded)).clip(0, 1)
         return EdgeBeliefs(probability, targets=changed, confounded=self._confounded)
 
-    def _with_open_directions(self, probability: Floats) -> Floats:
-        """Without a change, only clear evidence orients an edge within its equivalence class."""
+    def _open_directions(self, probability: Floats) -> Floats:
+        """Split each edge evenly that neither its equivalence class nor clear evidence orients."""
         cpdag, joined = cpdag_of(self._graph()), probability + probability.T
-        is_open = cpdag & cpdag.T & (np.maximum(probability, probability.T) < _OPEN * joined)
-        return np.where(is_open, joined / 2, probability)
+        is_unclear = np.maximum(probability, probability.T) < TUNING.clear_direction * joined
+        return np.where(cpdag & cpdag.T & is_unclear, joined / 2, probability)
 
     def _limit_directions(self, probability: Floats) -> Floats:
         """Keep the directions unsure, for environments that were meant to differ and do not.
@@ -261,16 +257,16 @@ class Posterior:
         common cause, which feigns colliders and shapes of noise.
         """
         joined, is_free = probability + probability.T, self._allowed & ~self._required
-        limited = probability.clip((1 - _WITHOUT_CHANGE) * joined, _WITHOUT_CHANGE * joined)
-        return np.where(is_free & is_free.T, limited, probability)
+        most = TUNING.unchanged_direction * joined
+        return np.where(is_free & is_free.T, probability.clip(joined - most, most), probability)
 
 
 def _indices(flags: Flags) -> Parents:
     return Parents(np.flatnonzero(flags).tolist())
 
 
-def _relatedness(variables: list[Variable], residuals: list[Floats]) -> Floats:
-    """[d, d]. How far the residuals of j go with those of i, with i, or with a bend in i."""
+def _relatedness(variables: list[VariableTerms], residuals: list[Floats]) -> Floats:
+    """Return how far j's residuals correlate with i, its residuals or its bends, as [d, d]."""
     errors = _unit_rows(residuals)
     first_terms = [variable.linear[0] for variable in variables]
     bends = [(v.curves if len(v.curves) else v.linear).sum(axis=0) for v in variables]

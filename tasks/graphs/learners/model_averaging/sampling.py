@@ -5,19 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from metatransfer.tasks.core.backend import Flags, Floats
-from metatransfer.tasks.graphs.learners.model_averaging.families import Average, Family
-from metatransfer.tasks.graphs.learners.order_search.regression import Parents
+from metatransfer.tasks.graphs.learners.model_averaging.families import ParentAverage, ParentSets
+from metatransfer.tasks.graphs.learners.regression.least_squares import Parents
 
-_FEW_NEIGHBOURS = 6
-_HOPELESS = 30
-"""A variable with more neighbours goes no further once its move has lost so many nats."""
+_FEW_NEIGHBOURS, _HOPELESS = 6, 30
+"""A variable with more than a few neighbours moves no further once it has lost `_HOPELESS` nats."""
 
 
 class OrderSampler:
-    """An order is a position from 0 to 1 for each variable. Its weight is a product of averages."""
+    """This draws orders, as a position from 0 to 1 for each variable, by their parents' scores."""
 
     def __init__(
-        self, families: Sequence[Family], candidates: Flags, bonuses: Floats, order: Sequence[int]
+        self,
+        families: Sequence[ParentSets],
+        candidates: Flags,
+        bonuses: Floats,
+        order: Sequence[int],
     ) -> None:
         """`candidates` [d, d] are the possible edges, and the `order` allows all required ones.
 
@@ -33,18 +36,18 @@ class OrderSampler:
     def order(self) -> list[int]:
         return np.argsort(self._positions).tolist()
 
-    def averages(self) -> list[Average]:
+    def averages(self) -> list[ParentAverage]:
         return [f.average(self._allowed(f.child)) for f in self._families]
 
     def score(self) -> float:
-        """The logarithm of the present order's weight."""
+        """Return the logarithm of the present order's weight."""
         return sum(self._score(f.child, self._allowed(f.child)) for f in self._families)
 
     def prepare(self, child: int) -> None:
         """Fit what the first sweep is sure to need. Threads may do so for different children."""
         allowed = self._allowed(child)
         for parent in sorted(self._candidates[child]):
-            self._toggled(child, allowed, parent)
+            self._toggle(child, allowed, parent)
 
     def sweep(self, random: np.random.Generator) -> None:
         """Draw each position anew, given all others."""
@@ -67,7 +70,7 @@ class OrderSampler:
         return self._scores[child, allowed]
 
     def _slots(self, variable: int) -> tuple[list[float], Floats]:
-        """Where the stretches between its neighbours end, and what a move to each would gain."""
+        """Return the ends of the gaps between its neighbours, and the gain of a move to each."""
         neighbours = sorted(self._neighbours[variable], key=self._positions.__getitem__)
         ends = [self._positions[neighbour] for neighbour in neighbours]
         slot = sum(end < self._positions[variable] for end in ends)
@@ -76,19 +79,19 @@ class OrderSampler:
         return [0, *ends, 1], np.array([*earlier[::-1], 0, *later])
 
     def _gains(self, variable: int, passed: list[int]) -> list[float]:
-        """After it passes each of these in turn."""
+        """Return the total gain after `variable` has moved past each of `passed` in turn."""
         gains, gain, own = [-np.inf] * len(passed), 0.0, self._allowed(variable)
         is_cheap = len(self._neighbours[variable]) <= _FEW_NEIGHBOURS
         for step, other in enumerate(passed):
-            own_gain, own = self._toggled(variable, own, other)
-            gain += own_gain + self._toggled(other, self._allowed(other), variable)[0]
+            own_gain, own = self._toggle(variable, own, other)
+            gain += own_gain + self._toggle(other, self._allowed(other), variable)[0]
             gains[step] = gain
             if gain == -np.inf or (gain < -_HOPELESS and not is_cheap):
                 break
         return gains
 
-    def _toggled(self, child: int, allowed: Parents, parent: int) -> tuple[float, Parents]:
-        """What the child gains as `parent` changes sides, and who is then allowed."""
+    def _toggle(self, child: int, allowed: Parents, parent: int) -> tuple[float, Parents]:
+        """Return what the child gains as `parent` changes sides, and the parents then allowed."""
         if parent in self._families[child].required:
             return -np.inf, allowed
         if parent not in self._candidates[child]:

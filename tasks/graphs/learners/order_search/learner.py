@@ -9,28 +9,27 @@ from pydantic import Field
 from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
+from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.threads import in_threads, shares
 from metatransfer.tasks.graphs.learners.base import BuiltinLearner
-from metatransfer.tasks.graphs.learners.order_search import shifts, targets
-from metatransfer.tasks.graphs.learners.order_search.features import Features, piecewise_linear
-from metatransfer.tasks.graphs.learners.order_search.likelihoods import Softmax, StudentNoise
-from metatransfer.tasks.graphs.learners.order_search.orders import OrderedGraph, OrderScore
-from metatransfer.tasks.graphs.learners.order_search.pruning import ParentSelection
-from metatransfer.tasks.graphs.learners.order_search.regression import (
-    Parents,
+from metatransfer.tasks.graphs.learners.order_search import shifts
+from metatransfer.tasks.graphs.learners.order_search.orders import (
+    OrderedGraph,
+    OrderScore,
     ParentScores,
     parent_scores,
 )
-from metatransfer.tasks.graphs.learners.order_search.screening import screen
+from metatransfer.tasks.graphs.learners.order_search.pruning import ParentSelection
+from metatransfer.tasks.graphs.learners.order_search.tuning import TUNING
+from metatransfer.tasks.graphs.learners.regression.environments import EnvironmentRows
+from metatransfer.tasks.graphs.learners.regression.features import Features, piecewise_linear
+from metatransfer.tasks.graphs.learners.regression.least_squares import Moments, Parents, Regression
+from metatransfer.tasks.graphs.learners.regression.likelihoods import Softmax, StudentNoise
 
-_PIECES = 4
-_ROUNDS = 3
 _NODES_PER_PART = 100
 _USUAL_CANDIDATES = 30
-_PRECEDENCE_WEIGHT = 30
-"""An additive model's misfit counts in all rows, and a marginal shift only in one environment's."""
-_LEAST_UNCHANGED_ROWS = 10
+"""The cost is estimated as if screening left this many candidate parents for a variable."""
 
 
 class OrderSearchSettings(Settings):
@@ -38,50 +37,47 @@ class OrderSearchSettings(Settings):
         2.0, gt=0, le=1e6, description="multiplies the BIC's penalty for a parameter"
     )
     max_targets: int = Field(
-        1,
-        ge=1,
-        le=1000,
-        description="the most targets that are inferred for an environment, besides the known ones",
+        1, ge=1, le=1000, description="the most targets in an environment, unless more are given"
     )
     hidden_units: int = Field(
-        24,
-        ge=0,
-        le=256,
-        description="in each hidden layer; for `sdi`, 0 means 4 max(d, N), and for "
-        "`order_search` no network. In masked MLPs it is a multiple of 8, and so is "
-        "`fit_batch`",
+        24, ge=0, le=256, description="the size of a variable's network; 0 uses no network"
     )
-    sparsity: float = Field(0.015, ge=0, le=1e6, description="the price of an edge")
+    sparsity: float = Field(0.015, ge=0, le=1e6, description="the price of an edge, in nats a row")
     screen_above: int = Field(
         100,
         ge=0,
         le=1_000_000,
-        description="with more variables than this, `order_search` [screens the "
-        "pairs](order-search.md#large-graphs)",
+        description="with more variables than this, only [screened "
+        "pairs](order-search.md#large-graphs) can become edges",
     )
-    """With more variables than this, only some pairs are candidates for an edge."""
 
 
 class _Interventions(NamedTuple):
-    """`targets` is [environments, d]."""
+    """This holds the `targets` [environments, d], and whether they lose their parents."""
 
     targets: Flags
     is_hard: bool
 
     def changed(self, data: Data) -> Flags:
-        """[rows, d]. A variable that is nearly always a target is learnt from all rows."""
+        """Flag the rows [rows, d] that intervene on a variable, unless nearly all of them do."""
         changed = self.targets[data.environment]
-        return changed & ((~changed).sum(axis=0) >= _LEAST_UNCHANGED_ROWS)
+        return changed & ((~changed).sum(axis=0) >= TUNING.least_unchanged_rows)
 
 
 class OrderSearch(BuiltinLearner):
+    """This learner finds one acyclic graph, and each environment's targets.
+
+    `fit` screens the pairs of a large graph, finds the targets, searches for an order with them,
+    and prunes the parents with networks if the data are not linear. See `docs/order-search.md`.
+    """
+
     Settings = OrderSearchSettings
     settings: OrderSearchSettings
     variable_types = ("continuous", "categorical")
 
     @classmethod
     def cost(cls, settings: Values, rows: int, variables: int) -> Cost:
-        width = max(_PIECES, int(settings.get("categories") or 0))
+        width = max(TUNING.pieces, int(settings.get("categories") or 0))
         is_screened = variables > OrderSearchSettings.of(settings).screen_above
         candidates = min(variables, _USUAL_CANDIDATES) if is_screened else variables
         covariances = 16 * variables * (candidates * width) ** 2 + 32 * (variables * width) ** 2
@@ -91,19 +87,19 @@ class OrderSearch(BuiltinLearner):
         )
 
     def fit(self, data: Data, random: Generator) -> None:
-        additive, linear = piecewise_linear(data, _PIECES), piecewise_linear(data, 1)
+        additive, linear = piecewise_linear(data, TUNING.pieces), piecewise_linear(data, 1)
         is_screened = len(data.states) > self.settings.screen_above
-        self._candidates = screen(additive) | screen(linear) if is_screened else None
+        self._candidates = _screen(additive) | _screen(linear) if is_screened else None
         interventions, graph = self._find_targets(data, additive, random)
         if self._candidates is not None:
-            self._candidates |= screen(additive, graph) | screen(linear, graph)
+            self._candidates |= _screen(additive, graph) | _screen(linear, graph)
         additive_scores = self._scores(data, additive, interventions)
         linear_scores = self._scores(data, linear, interventions)
         if data.states.any() or _is_nonlinear(graph, additive_scores, linear_scores):
-            precedence = _PRECEDENCE_WEIGHT * shifts.precedence(data, interventions.targets)
+            precedence = TUNING.precedence_weight * shifts.precedence(data, interventions.targets)
             graph = OrderScore(additive_scores, precedence).search(graph.order, random)
             if self.settings.hidden_units:
-                graph = self._pruned(graph, data, linear, linear_scores, interventions, random)
+                graph = self._prune(graph, data, linear, linear_scores, interventions, random)
         else:
             graph = OrderScore(linear_scores).search(graph.order, random)
         self.beliefs = EdgeBeliefs(
@@ -123,26 +119,24 @@ class OrderSearch(BuiltinLearner):
         self, data: Data, features: Features, random: Generator
     ) -> tuple[_Interventions, OrderedGraph]:
         """Find the graph from the targets, and the targets from the graph, in turn."""
-        environments = shifts.Environments(data)
-        marginal_shifts = shifts.marginal_shifts(data, data.environment, len(data.targets))
-        guess = _Interventions(targets.first_guess(data, marginal_shifts), is_hard=True)
+        environments = EnvironmentRows(data)
+        marginal = shifts.marginal_shifts(data, data.environment, len(data.targets))
+        guess = _Interventions(shifts.guess_targets(data, marginal), is_hard=True)
         precedence = shifts.precedence(data, guess.targets)
         order = np.sign(precedence.T - precedence).sum(axis=1).argsort(stable=True).tolist()
-        for _ in range(_ROUNDS):
+        for _ in range(TUNING.rounds):
             graph = OrderScore(self._scores(data, features, guess)).search(order, random)
             is_hard = not shifts.still_depend(features, environments, graph.parents, guess.targets)
-            mechanism_shifts = shifts.mechanism_shifts(
-                features, environments, graph.parents, guess.changed(data), is_hard
+            mechanism = shifts.mechanism_shifts(
+                features, environments, graph.parents, guess.changed(data), is_hard, data.states > 0
             )
-            found = targets.from_mechanisms(
-                data, marginal_shifts, mechanism_shifts, self.settings.max_targets
-            )
+            found = shifts.choose_targets(data, marginal, mechanism, self.settings.max_targets)
             if is_hard == guess.is_hard and np.array_equal(found, guess.targets):
                 break
             guess, order = _Interventions(found, is_hard), graph.order
         return guess, graph
 
-    def _pruned(
+    def _prune(
         self,
         graph: OrderedGraph,
         data: Data,
@@ -151,7 +145,7 @@ class OrderSearch(BuiltinLearner):
         interventions: _Interventions,
         random: Generator,
     ) -> OrderedGraph:
-        """The parents that a network needs, or the linear model's where that fits as well."""
+        """Keep the parents that a network needs, or the linear model's where that fits as well."""
         changed = interventions.changed(data)
 
         def parents_of(child: int, random: Generator) -> Parents:
@@ -187,10 +181,34 @@ class OrderSearch(BuiltinLearner):
         return OrderedGraph(graph.order, parents)
 
 
+def _screen(features: Features, graph: OrderedGraph | None = None) -> Flags:
+    """Return the pairs [d, d] that forward selection on all rows joins, in both directions.
+
+    Without a `graph`, a variable chooses among all others. That can miss a parent whose effect is
+    cancelled by a common child's. With one, it adds to its parents from its predecessors alone.
+    """
+    pooled, size = Moments.of(features.values), len(features.used)
+    joined = np.zeros((size, size), bool)
+    for child in range(size):
+        heartbeat()
+        layout = features.used, child, features.responses[child]
+        regression = Regression(*layout, pooled, TUNING.screening_penalty)
+        chosen = graph.parents[child] if graph else Parents()
+        is_open = graph.positions < graph.positions[child] if graph else np.ones(size, bool)
+        for _ in range(TUNING.screened_parents):
+            is_open[list(chosen)] = False
+            gains = np.where(is_open, regression.neighbourhood(chosen).gains, 0)
+            if gains.max() <= 0:
+                break
+            chosen |= {int(gains.argmax())}
+        joined[list(chosen), child] = True
+    return joined | joined.T
+
+
 def _is_nonlinear(
     graph: OrderedGraph, additive: list[ParentScores], linear: list[ParentScores]
 ) -> bool:
-    """Whether hinges are worth their penalty for any variable."""
+    """Say whether hinges are worth their penalty for any variable."""
     for child, parents in enumerate(graph.parents):
         of_linear = linear[child].best(parents, graph.predecessors(child, linear[child].variables))
         if parents and additive[child].score(parents) > linear[child].score(of_linear):

@@ -6,37 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
-from metatransfer.tasks.graphs.learners.order_search.features import Features
-from metatransfer.tasks.graphs.learners.order_search.likelihoods import Likelihood
-from metatransfer.tasks.graphs.learners.order_search.network import Network, fitted
-from metatransfer.tasks.graphs.learners.order_search.regression import Parents
-
-_FIRST_STEPS, _LATER_STEPS = 80, 30
-_CERTAIN = 0.8
-"""A parent without which the network loses so many nats a row is kept, with no new fit."""
-_MAX_ADDED = 3
-_ROWS_PER_PARAMETER = 8
+from metatransfer.tasks.graphs.learners.order_search.tuning import TUNING
+from metatransfer.tasks.graphs.learners.regression.features import Features
+from metatransfer.tasks.graphs.learners.regression.least_squares import Parents
+from metatransfer.tasks.graphs.learners.regression.likelihoods import Likelihood
+from metatransfer.tasks.graphs.learners.regression.network import Network, fit_network, new_network
 
 
-class Fit(NamedTuple):
+class NetworkFit(NamedTuple):
     parents: Parents
     network: Network
     loss: float
 
 
-def new_network(
-    inputs: Floats, likelihood: Likelihood, units: int, random: np.random.Generator
-) -> Network:
-    """Fitted from random weights, with fewer units if the rows are too few for so many."""
-    (columns, rows), outputs = inputs.shape, likelihood.outputs
-    units = min(units, max(2, rows // (_ROWS_PER_PARAMETER * (columns + outputs))))
-    return fitted(
-        Network.initial(columns, units, outputs, random), inputs, likelihood, _FIRST_STEPS
-    )
-
-
 class ParentSelection:
-    """Networks for one variable. A parent's price is `sparsity` a row, and 1 for each parameter."""
+    """This chooses a variable's parents. Each costs `sparsity` nats a row, and 1 nat a weight."""
 
     def __init__(
         self,
@@ -55,36 +39,35 @@ class ParentSelection:
         self._likelihood, self._sparsity = likelihood, sparsity
         self._rows, self._random = len(rows), random
 
-    def beats_linear(self, fit: Fit, parents: Parents) -> bool:
-        """Whether `fit` is better than a linear model on `parents`, by Akaike's criterion."""
-        linear = self._new_fit(parents, units=0)
-        return self._akaike(fit) < self._akaike(linear)
+    def beats_linear(self, fit: NetworkFit, parents: Parents) -> bool:
+        """Say whether `fit` beats a linear model on `parents`, by Akaike's criterion."""
+        return self._akaike(fit) < self._akaike(self._new_fit(parents, units=0))
 
-    def select(self, start: Parents, allowed: Collection[int], units: int) -> Fit:
+    def select(self, start: Parents, allowed: Collection[int], units: int) -> NetworkFit:
         """Fit on `start`, drop what is not needed, and then try what the residuals point to."""
-        fit = self._pruned(self._new_fit(start, units))
+        fit = self._prune(self._new_fit(start, units))
         untried = set(allowed) - fit.parents
-        while promising := self._promising(fit, untried):
+        while promising := self._promising_parents(fit, untried):
             untried -= promising
             wider = fit.parents | promising
             kept = self._is_input(fit.parents)[self._is_input(wider)]
-            network = fit.network.substituted(np.eye(len(kept))[kept])
-            trial = self._pruned(self._fit(wider, network, _LATER_STEPS))
-            if self._penalised(trial) >= self._penalised(fit):
+            network = fit.network.substitute(np.eye(len(kept))[kept])
+            trial = self._prune(self._fit(wider, network, TUNING.refit_steps))
+            if self._penalised_loss(trial) >= self._penalised_loss(fit):
                 break
             fit = trial
         return fit
 
-    def _akaike(self, fit: Fit) -> float:
+    def _akaike(self, fit: NetworkFit) -> float:
         return fit.loss + fit.network.parameters / self._rows
 
-    def _penalised(self, fit: Fit) -> float:
+    def _penalised_loss(self, fit: NetworkFit) -> float:
         return self._akaike(fit) + self._sparsity * len(fit.parents)
 
-    def _new_fit(self, parents: Parents, units: int) -> Fit:
+    def _new_fit(self, parents: Parents, units: int) -> NetworkFit:
         inputs = self._inputs(parents)
         network = new_network(inputs, self._likelihood, units, self._random)
-        return Fit(parents, network, network.loss(inputs, self._likelihood))
+        return NetworkFit(parents, network, network.loss(inputs, self._likelihood))
 
     def _is_input(self, parents: Parents) -> Flags:
         return np.append(np.isin(self._variable_of, list(parents)), True)
@@ -92,46 +75,46 @@ class ParentSelection:
     def _inputs(self, parents: Parents) -> Floats:
         return self._columns[self._is_input(parents)]
 
-    def _fit(self, parents: Parents, network: Network, steps: int) -> Fit:
+    def _fit(self, parents: Parents, network: Network, steps: int) -> NetworkFit:
         inputs = self._inputs(parents)
-        network = fitted(network, inputs, self._likelihood, steps)
-        return Fit(parents, network, network.loss(inputs, self._likelihood))
+        network = fit_network(network, inputs, self._likelihood, steps)
+        return NetworkFit(parents, network, network.loss(inputs, self._likelihood))
 
-    def _without_each(self, fit: Fit, parents: Collection[int]) -> dict[int, Fit]:
+    def _drop_each(self, fit: NetworkFit, parents: Collection[int]) -> dict[int, NetworkFit]:
         inputs = self._inputs(fit.parents)
         gram = inputs.astype(float) @ inputs.T / self._rows
         fits = {}
         for parent in sorted(parents):
             others = fit.parents - {parent}
             kept = self._is_input(others)[self._is_input(fit.parents)]
-            network = fit.network.restricted(kept, gram)
-            fits[parent] = Fit(others, network, network.loss(inputs[kept], self._likelihood))
+            network = fit.network.restrict(kept, gram)
+            fits[parent] = NetworkFit(others, network, network.loss(inputs[kept], self._likelihood))
         return fits
 
-    def _pruned(self, fit: Fit) -> Fit:
+    def _prune(self, fit: NetworkFit) -> NetworkFit:
         """Try to drop each parent once, the least useful first."""
         untried = set(fit.parents)
         while untried:
-            smaller = self._without_each(fit, untried)
+            smaller = self._drop_each(fit, untried)
             parent = min(smaller, key=lambda parent: smaller[parent].loss)
             trial = smaller[parent]
             untried.remove(parent)
-            price = self._penalised(fit) - fit.loss - self._penalised(trial) + trial.loss
-            if trial.loss - fit.loss > _CERTAIN:
+            price = self._penalised_loss(fit) - fit.loss - self._penalised_loss(trial) + trial.loss
+            if trial.loss - fit.loss > TUNING.certain_parent:
                 break
             if trial.loss - fit.loss > price / 2:
-                trial = self._fit(trial.parents, trial.network, _LATER_STEPS)
+                trial = self._fit(trial.parents, trial.network, TUNING.refit_steps)
             if trial.loss - fit.loss < price:
                 fit = trial
         return fit
 
-    def _promising(self, fit: Fit, candidates: Collection[int]) -> set[int]:
-        """Those whose score test, as one more input of each unit, promises half of their price."""
+    def _promising_parents(self, fit: NetworkFit, candidates: Collection[int]) -> set[int]:
+        """Return the candidates whose score test, as a new input, promises a clear gain."""
         inputs = self._inputs(fit.parents)
         forward = fit.network.forward(inputs)
-        slopes, roots = self._likelihood.adjusted(forward.outputs).slopes(forward.outputs)
-        gradients = np.vstack([fit.network.back(forward.derivatives, slopes), slopes])
-        curvatures = np.vstack([fit.network.back(forward.derivatives, roots), roots])
+        slopes, roots = self._likelihood.adjust(forward.outputs).slopes(forward.outputs)
+        gradients = np.vstack([fit.network.backpropagate(forward.derivatives, slopes), slopes])
+        curvatures = np.vstack([fit.network.backpropagate(forward.derivatives, roots), roots])
         is_candidate = np.append(np.isin(self._variable_of, list(candidates)), False)
         columns = self._columns[is_candidate]
         weighted = (inputs * (roots**2).sum(axis=0)).astype(float)
@@ -142,5 +125,5 @@ class ParentSelection:
             gradient, jacobian = gradients @ residual, curvatures * residual
             step = np.linalg.lstsq(jacobian @ jacobian.T, gradient, rcond=1e-5)[0]
             gains[variable] += (gradient @ step - 2 * len(gradient)) / (2 * self._rows)
-        best = np.argsort(-gains)[:_MAX_ADDED]
+        best = np.argsort(-gains)[: TUNING.tried_parents]
         return set(best[gains[best] > self._sparsity / 4].tolist())

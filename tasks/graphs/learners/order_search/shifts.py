@@ -1,27 +1,24 @@
-"""How far each environment moves each variable's distribution, and its mechanism. All in nats."""
+"""How far each environment moves each variable, in nats, and which targets that points to."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import xlogy
 from scipy.stats import rankdata
 
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.graph_data import Data
-from metatransfer.tasks.graphs.learners.order_search.features import Features
-from metatransfer.tasks.graphs.learners.order_search.regression import Parents
+from metatransfer.tasks.graphs.learners.order_search.tuning import TUNING
+from metatransfer.tasks.graphs.learners.regression.environments import EnvironmentRows
+from metatransfer.tasks.graphs.learners.regression.features import Features
+from metatransfer.tasks.graphs.learners.regression.least_squares import Parents, solve_ridge
 
 _RIDGE = 1e-8
-_CHANCE_DEVIATIONS = 3
-_NOISE_RATIO = 2
-"""An environment may have so many times the usual noise variance and count as unchanged."""
-_INDICATOR_NOISE = 0.1
-"""Added to an indicator's variance, or a category that an environment lacks would outweigh all."""
+Environments = EnvironmentRows  # `tasks/discovery` imports this name from here.
 
 
 def marginal_shifts(data: Data, group: Ints, groups: int, unmoved: Flags | None = None) -> Floats:
-    """[groups, d]. The log-likelihood ratio of each group's histogram against a baseline's.
+    """Return the log-likelihood ratio [groups, d] of each histogram against a baseline's.
 
     A variable's baseline is group 0, and the other groups in which it is `unmoved`, [groups, d].
     What chance could give is subtracted, down to 0.
@@ -39,12 +36,12 @@ def marginal_shifts(data: Data, group: Ints, groups: int, unmoved: Flags | None 
         others = baseline_counts.sum(axis=0) - baseline_counts
         ratio = _entropy(counts + others) - _entropy(counts) - _entropy(others)
         by_chance = (len(levels) - 1) / 2
-        shifts[:, variable] = ratio - by_chance - _CHANCE_DEVIATIONS * np.sqrt(by_chance)
+        shifts[:, variable] = ratio - by_chance - TUNING.chance_deviations * np.sqrt(by_chance)
     return np.maximum(shifts, 0)
 
 
 def precedence(data: Data, targets: Flags) -> Floats:
-    """[d, d]. How far j has moved where i is the only target. Only a descendant of i can move.
+    """Return how far j has moved where i is the only target, [d, d]. Only descendants can move.
 
     All are 0 if the baseline has a target too, since its descendants would seem to move everywhere.
     """
@@ -62,72 +59,51 @@ def precedence(data: Data, targets: Flags) -> Floats:
 
 
 def _usual_rows(group: Ints) -> float:
-    """The median size of the groups that have rows."""
+    """Return the median size of the groups that have rows."""
     return float(np.median(np.unique(group, return_counts=True)[1]))
 
 
 def _entropy(counts: Floats) -> Floats:
-    """Minus the log-likelihood of each row of counts under its own shares."""
+    """Return minus the log-likelihood of each row of counts under its own shares."""
     totals = counts.sum(axis=1)
     return xlogy(totals, totals) - xlogy(counts, counts).sum(axis=1)
 
 
-class Environments:
-    """Means over the rows of each environment."""
-
-    def __init__(self, data: Data) -> None:
-        self.of_rows: Ints = data.environment
-        self.sizes = np.bincount(data.environment, minlength=len(data.targets))
-        self._is_categorical = data.states > 0
-        rows = np.arange(len(data.environment))
-        shares = 1 / self.sizes[data.environment]
-        self._averaging = csr_array((shares, (self.of_rows, rows)), (len(self.sizes), len(rows)))
-
-    def means(self, columns: Floats) -> Floats:
-        return self._averaging @ columns
-
-    def variances(self, columns: Floats) -> Floats:
-        return self.means((columns - self.means(columns)[self.of_rows]) ** 2)
-
-    def gains(self, variable: int, shared_errors: Floats, own_variances: Floats) -> Floats:
-        """What each environment gains from a Gaussian with its own variance, for each column."""
-        floor = _INDICATOR_NOISE if self._is_categorical[variable] else _RIDGE
-        errors = self.means(shared_errors**2) + floor
-        usual = np.median(errors[self.of_rows], axis=0)
-        noise = np.minimum(errors, _NOISE_RATIO * usual)
-        per_row = np.log(noise) + errors / noise - 1 - np.log(own_variances + floor)
-        return self.sizes / 2 * per_row.sum(axis=1)
-
-
 def mechanism_shifts(
     features: Features,
-    environments: Environments,
+    environments: EnvironmentRows,
     parents: Sequence[Parents],
     changed: Flags,
     is_hard: bool,
+    is_categorical: Flags,
 ) -> Floats:
-    """[environments, d]. What a mechanism of its own gains over the one of the unchanged rows.
+    """Return what each environment gains [environments, d] from a mechanism of its own.
 
-    It has no parents if `is_hard`, and is else linear in them.
+    The shared mechanism is fitted to the rows that are not `changed`. An environment's own is a
+    Gaussian that has no parents if `is_hard`, and is otherwise linear in them.
     """
     shifts = []
     for child, rows in enumerate(changed.T):
         response = features.response(child)
         inputs = np.column_stack([features.inputs(parents[child]), np.ones(len(rows))])
         kept = inputs[~rows]
-        gram = kept.T @ kept + _RIDGE * len(kept) * np.eye(kept.shape[1])
-        errors = response - inputs @ np.linalg.solve(gram, kept.T @ response[~rows])
+        slopes = solve_ridge(kept.T @ kept, kept.T @ response[~rows], _RIDGE * len(kept))
         own = environments.variances(response)
         if not is_hard:
             own = np.minimum(own, _own_variances(features, environments, child, parents[child]))
-        shifts.append(environments.gains(child, errors, own))
+        floor = TUNING.indicator_noise if is_categorical[child] else _RIDGE
+        errors = environments.means((response - inputs @ slopes) ** 2) + floor
+        usual = np.median(errors[environments.of_rows], axis=0)
+        noise = np.minimum(errors, TUNING.noise_ratio * usual)
+        per_row = np.log(noise) + errors / noise - 1 - np.log(own + floor)
+        shifts.append(environments.sizes / 2 * per_row.sum(axis=1))
     return np.transpose(shifts)
 
 
 def still_depend(
-    features: Features, environments: Environments, parents: Sequence[Parents], targets: Flags
+    features: Features, environments: EnvironmentRows, parents: Sequence[Parents], targets: Flags
 ) -> bool:
-    """Whether most targets that have parents still depend on them, so interventions are soft."""
+    """Say whether most targets that have parents still depend on them, as if changed softly."""
     votes: list[bool] = []
     for child, is_target in enumerate(targets.T):
         if parents[child] and is_target.any():
@@ -138,17 +114,41 @@ def still_depend(
 
 
 def _own_variances(
-    features: Features, environments: Environments, child: int, parents: Parents
+    features: Features, environments: EnvironmentRows, child: int, parents: Parents
 ) -> Floats:
-    """The residual variances of a linear regression in each environment, raised by its BIC."""
+    """Return the residual variances of a linear regression in each environment, raised by a BIC."""
     blocks = [features.response(variable) for variable in (*sorted(parents), child)]
-    columns = np.column_stack(blocks)
-    columns -= environments.means(columns)[environments.of_rows]
-    covariances = np.stack([environments.means(columns * c[:, None]) for c in columns.T], axis=1)
-    count = columns.shape[1] - features.responses[child]
+    columns, sizes = np.column_stack(blocks).T, environments.sizes[:, None]
+    covariances = environments.moments(columns)[1] / np.maximum(sizes, 1)[:, None]
+    count = len(columns) - features.responses[child]
     gram, cross = covariances[:, :count, :count], covariances[:, :count, count:]
-    explained = (cross * np.linalg.solve(gram + _RIDGE * np.eye(count), cross)).sum(axis=1)
+    explained = (cross * solve_ridge(gram, cross, _RIDGE)).sum(axis=1)
     residual = covariances.diagonal(axis1=1, axis2=2)[:, count:] - explained
-    sizes = environments.sizes[:, None]
     raised = np.maximum(residual, 0) * np.maximum(sizes, 1) ** (count / np.maximum(sizes, 1))
     return np.where(sizes > 3 * count, raised, np.inf)
+
+
+def guess_targets(data: Data, marginal: Floats) -> Flags:
+    """Guess, without a graph, that a target is the shifted variable that others shift least.
+
+    Whatever shifts a variable also tends to shift its descendants, but not the reverse.
+    """
+    totals = marginal.sum(axis=0)
+    shares = marginal / np.where(totals > 0, totals, 1)
+    return _leading_targets(data, shares * np.sqrt(marginal), 1, np.zeros(len(data.targets)))
+
+
+def choose_targets(data: Data, marginal: Floats, mechanism: Floats, max_targets: int) -> Flags:
+    """Choose as targets the variables whose histogram and mechanism have both shifted most."""
+    sizes = np.bincount(data.environment, minlength=len(data.targets))
+    scores = np.minimum(marginal, mechanism)
+    return _leading_targets(data, scores, max_targets, TUNING.further_target * sizes)
+
+
+def _leading_targets(data: Data, scores: Floats, count: int, further_score: Floats) -> Flags:
+    """Return the known targets, then the highest positive scores, up to `count` an environment."""
+    if data.has_all_targets:
+        return data.targets
+    ranks = np.where(data.targets, -np.inf, -scores).argsort(axis=1, stable=True).argsort(axis=1)
+    least = np.where(ranks == 0, 0, further_score[:, None])
+    return data.targets | ((ranks < count) & (scores > least))

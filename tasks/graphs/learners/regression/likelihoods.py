@@ -7,9 +7,9 @@ from scipy.special import log_softmax, softmax
 
 from metatransfer.tasks.core.backend import Floats, Ints
 
-_DEGREES = 8
-_PRIOR_ROWS = 10
-"""An environment's noise is drawn towards the others' as if by so many rows."""
+_DEGREES, _PRIOR_ROWS = 8, 10
+"""The noise has this many degrees of freedom, and an environment's scale is drawn towards the
+others' as if by this many rows. Both were chosen by hand."""
 _LEAST_VARIANCE = 1e-13
 
 
@@ -17,20 +17,20 @@ class Likelihood(ABC):
     outputs: int
 
     @abstractmethod
-    def adjusted(self, outputs: Floats) -> "Likelihood":
-        """With any parameters of its own fitted to these outputs."""
+    def adjust(self, outputs: Floats) -> "Likelihood":
+        """Return this likelihood with its own parameters, if any, fitted to `outputs`."""
 
     @abstractmethod
     def loss(self, outputs: Floats) -> float:
-        """Minus the mean log-likelihood, up to a constant."""
+        """Return minus the mean log-likelihood, up to a constant."""
 
     @abstractmethod
     def slopes(self, outputs: Floats) -> tuple[Floats, Floats]:
-        """Each row's gradient of the log-likelihood, and a vector whose square is its curvature."""
+        """Return each row's gradient of the log-likelihood, and a root of its curvature."""
 
 
 class StudentNoise(Likelihood):
-    """Student's t, with a scale for each environment. So no few rows decide a fit."""
+    """The noise is Student's t with a scale for each environment, so outliers decide no fit."""
 
     outputs = 1
 
@@ -38,7 +38,7 @@ class StudentNoise(Likelihood):
         self._values, self._environment = values.astype(np.float32), environment
         self._variances = np.ones_like(self._values) if variances is None else variances
 
-    def adjusted(self, outputs: Floats) -> "StudentNoise":
+    def adjust(self, outputs: Floats) -> "StudentNoise":
         squares = (self._values - outputs[0]).astype(float) ** 2 + _LEAST_VARIANCE
         sizes = np.bincount(self._environment)
         variances = np.bincount(self._environment, squares) / np.maximum(sizes, 1)
@@ -64,19 +64,19 @@ class StudentNoise(Likelihood):
 
 
 class Softmax(Likelihood):
-    """Categories, whose logits are the outputs."""
+    """The variable is a category, and the outputs are its logits."""
 
     def __init__(self, values: Floats) -> None:
         self._indicators = np.unique(values)[:, None] == values
         self.outputs = len(self._indicators)
 
-    def adjusted(self, outputs: Floats) -> "Softmax":
+    def adjust(self, outputs: Floats) -> "Softmax":
         return self
 
     def loss(self, outputs: Floats) -> float:
         return -float(log_softmax(outputs, axis=0)[self._indicators].mean(dtype=float))
 
     def slopes(self, outputs: Floats) -> tuple[Floats, Floats]:
-        """The square of a gradient has the curvature as its mean."""
+        """Return the gradient twice, since the mean of its square is the curvature."""
         gradients = self._indicators - softmax(outputs, axis=0)
         return gradients, gradients
