@@ -8,9 +8,9 @@ from pydantic import Field, StringConstraints
 Value = bool | int | float | str | None
 Kind = Literal["bool", "int", "float", "str"]
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
-"""The name of a table or a column."""
+"""The name of a table or a column has this form."""
 FAILED_STATUSES = ("diverged", "failed", "timed_out")
-"""The statuses of runs that gave no result. They rank below every run that finished."""
+"""Runs with these statuses gave no result. They rank below every run that finished."""
 _NOT_STORED = Field(exclude=True)
 
 

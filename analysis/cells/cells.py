@@ -21,7 +21,7 @@ from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.schema import FAILED_STATUSES, Measure, TaskDescription, Value
 
 SECONDS = Measure("seconds", "float", "seconds", "lower")
-"""The measure that every task has."""
+"""Every task has this measure, besides its own."""
 _NEAR_FLOOR = 1.5
 """A run is near its floor if it takes at most this many times as long. Chosen by hand."""
 _FAILED_CODES = [OUTCOMES.index(status) for status in FAILED_STATUSES]

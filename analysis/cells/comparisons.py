@@ -18,7 +18,7 @@ from metatransfer.schema import Measure
 MIN_SCMS = 6
 """A median needs this many SCMs to have a 95% interval."""
 _LEVELS = 0.5 + 0.5 * np.linspace(-1, 1, 129) ** 3
-"""The quantiles that stand for a large cell's values. They are densest about the median."""
+"""These quantiles stand for a large cell's values. They are densest about the median."""
 
 
 @dataclass(frozen=True)

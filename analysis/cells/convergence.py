@@ -16,7 +16,7 @@ _CONVERGED, _WRONG, _CENSORED, _DIVERGED = map(
 )
 _UNKNOWN = -1
 _Outcomes = tuple[np.ndarray, np.ndarray]
-"""The code of each run's status, and its time in steps."""
+"""This pair holds the code of each run's status, and its time in steps."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ _EPISODE, _LENGTH = "episode", "episode_length"
 _LEVELS = [0.25, 0.5, 0.75]
 _MAX_RUNS = 20_000
 _POINTS = np.union1d(np.arange(128), 128 * 1.025 ** np.arange(700)).astype(int)
-"""The indices in a run's curve that are kept, besides the last."""
+"""A run's curve is kept at these indices, and at its last."""
 
 
 def runs_drawn(cells: int) -> int:

@@ -14,15 +14,15 @@ from matplotlib.transforms import blended_transform_factory
 from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.cells.quantities import summary_quantities
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
-from metatransfer.analysis.figures.kinds.registry import KINDS
-from metatransfer.analysis.figures.layout import Palette
-from metatransfer.analysis.figures.request import (
+from metatransfer.analysis.figures.kind import (
     Request,
     column_name,
     select,
     setting_names,
     unknown_name,
 )
+from metatransfer.analysis.figures.kinds.registry import KINDS
+from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import (
     CREATOR,
     METADATA,
@@ -40,7 +40,7 @@ from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 
 _LEGEND_ROW, _DOT_ROW = 0.15, 0.085
-"""The heights of a row of a legend and of a dot plot, in inches."""
+"""A row of a legend and a row of a dot plot are this high, in inches."""
 _SIZES = {1: (ONE_COLUMN, 2.3), 2: (TWO_COLUMNS, 2.9)}
 _PRINT_DPI = 300
 

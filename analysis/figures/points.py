@@ -26,7 +26,7 @@ from metatransfer.analysis.stats.estimates import Estimate, format_number
 _CONTROL_MARKERS = "x+12"
 _FAILURE_MARK: dict[str, Any] = {"linestyle": "", "marker": "X", "markersize": 5, "mew": 0}
 SERIES_ORDER = 4
-"""The `zorder` of a line's own marks. They lie on top, and come first in a legend."""
+"""A line's own marks have this `zorder`, so they lie on top and come first in a legend."""
 
 
 @dataclass(frozen=True)

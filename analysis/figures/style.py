@@ -20,7 +20,7 @@ from metatransfer.analysis.figures.ticks import plain_log_ticks as plain_log_tic
 
 MAX_PANELS = 12
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.75
-"""The widths of a column and of the page in a two-column paper, in inches."""
+"""A column and the page of a two-column paper are this wide, in inches."""
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's palette, which colour-blind readers can tell apart."""
 GREY = "#666666"
@@ -30,7 +30,7 @@ METADATA: dict[str, dict[str, str | None]] = {
     "svg": {"Date": None},
     "png": {},
 }
-"""The formats of files, with the metadata that keep a file the same whenever it is drawn."""
+"""Each format has metadata that keep a file the same whenever it is drawn."""
 _SINGLE_PANEL = 4.5
 _INCHES_A_LETTER = 0.064
 

@@ -13,7 +13,7 @@ from metatransfer.names import list_in_words
 
 _MAX_LISTED = 20
 _OUR_CODE = ("metatransfer", "sources")
-"""The keys of an entry of `Manifest.versions` that tell our own code apart."""
+"""These keys of an entry of `Manifest.versions` tell our own code apart."""
 _join = partial(list_in_words, limit=_MAX_LISTED, last=", ")
 
 

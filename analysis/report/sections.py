@@ -38,7 +38,7 @@ _ACROSS_TASKS = (
     "data alone."
 )
 _Saved = dict[str, object]
-"""A figure as a page takes it."""
+"""A page takes a figure in this form, which `save_figure` returns."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Files:
         """This file lists those that were written, so that none of the user's is removed."""
         self._written: list[str] = []
         self._is_unlisted = not folder.has(self._list) and folder.has(f"{out}/{PAGE}")
-        """Whether an earlier report left no list, so that the files under our names are its own."""
+        """If an earlier report left no list, the files under our names count as its own."""
         listed = folder.read(self._list).decode(errors="replace") if folder.has(self._list) else ""
         for kind in ("figures", "tables"):
             for name in folder.entries(f"{out}/{kind}"):

@@ -68,7 +68,7 @@ class Trial(NamedTuple):
 
 
 STORED_FIELDS = tuple(name for name in Trial._fields if name not in ("params", "metrics"))
-"""The fields of a trial that are stored as they are, each in a column of its name."""
+"""These fields of a trial are stored as they are, each in a column of its name."""
 
 
 class Outcome(NamedTuple):
@@ -359,30 +359,28 @@ def stored_selections(
     """Return the selection of each of a cell's searches that has its winners, by repeat."""
     search, task = cell.search, results.manifest.tasks[cell.task]
     assert search
-    by_repeat: dict[int, Selection] = {}
-    scored = _by_repeat(trials, results.manifest.metrics_column, [trials["trial"]])
-    races = results.races_of(cell.cell_id)
-    raced = {} if races is None else _by_repeat(races, METRICS, [races["trial"], races["stage"]])
-    for repeat, by_number in scored.items():
-        numbered = {number: trial for (number,), trial in by_number.items()}
-        stages = {
-            (number, stage): trial for (number, stage), trial in raced.get(repeat, {}).items()
-        }
-        selection = Selection(search, task, numbered, stages)
-        if len(numbered) == search.trials and selection.outcome.winners:
-            by_repeat[repeat] = selection
-    return by_repeat
+    scored = _by_repeat(trials, results.manifest.metrics_column, trials["trial"].tolist())
+    raced = {}
+    if (races := results.races_of(cell.cell_id)) is not None:
+        keys = zip(races["trial"].tolist(), races["stage"].tolist(), strict=True)
+        raced = _by_repeat(races, METRICS, keys)
+    selections = {r: Selection(search, task, scored[r], raced.get(r, {})) for r in scored}
+    return {
+        repeat: selection
+        for repeat, selection in selections.items()
+        if len(selection.trials) == search.trials and selection.outcome.winners
+    }
 
 
 def _by_repeat(
-    rows: pd.DataFrame, metrics_column: str | None, keys: Sequence["pd.Series[int]"]
-) -> dict[int, dict[tuple[int, ...], Trial]]:
+    rows: pd.DataFrame, metrics_column: str | None, keys: Iterable[Any]
+) -> dict[int, dict[Any, Trial]]:
+    """Read each row as a trial, and file it under its repeat and its key."""
     names = [name for name in ("params", *STORED_FIELDS, metrics_column) if name and name in rows]
     trials = read_trials({name: rows[name].tolist() for name in names}, metrics_column)
-    grouped: dict[int, dict[tuple[int, ...], Trial]] = {}
-    columns = (column.tolist() for column in (rows["repeat"], *keys))
-    for trial, repeat, *key in zip(trials, *columns, strict=True):
-        grouped.setdefault(repeat, {})[tuple(key)] = trial
+    grouped: dict[int, dict[Any, Trial]] = {}
+    for trial, repeat, key in zip(trials, rows["repeat"].tolist(), keys, strict=True):
+        grouped.setdefault(repeat, {})[key] = trial
     return grouped
 
 

@@ -16,9 +16,9 @@ from metatransfer.analysis.tables.table import Entry, Row
 from metatransfer.schema import Value
 
 CAVEATS = "caveats"
-"""The column that a table has if any of its cells needs it."""
+"""A table has this column if any of its cells has a caveat."""
 Named = dict[str, list[Entry]]
-"""Columns by their headings. A table joins several with `|`, and passes them to `rows_of`."""
+"""This maps headings to columns. A table joins several with `|`, and passes them to `rows_of`."""
 
 
 def rows_of(columns: Named, count: int) -> list[Row]:

@@ -13,7 +13,7 @@ from metatransfer.analysis.tables.laws import group_label
 from metatransfer.analysis.tables.table import Row, Table, drop_empty_columns
 
 _MAX_ALL_PAIRS = 4
-"""With more rivals than this, each is compared with the first alone."""
+"""Up to this many rivals are compared in all pairs. More are each compared with the first."""
 _MAX_COMPARISONS = 200
 
 

@@ -11,7 +11,7 @@ from metatransfer.analysis.laws.fitting.task_laws import THRESHOLDS, TaskLaws
 from metatransfer.analysis.tables.table import Row, Table
 
 _RARE = ("failed", "timed_out")
-"""The statuses whose shares get a column only if some run has them."""
+"""The shares of these statuses get a column only if some run has them."""
 
 
 def law_tables(task_laws: TaskLaws) -> list[Table]:

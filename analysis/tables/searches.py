@@ -4,14 +4,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from metatransfer.analysis.cells.caveats import with_caveat
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.fresh_scores import constraint_checks, front_points
+from metatransfer.analysis.cells.tuning import (
+    constraint_checks,
+    front_points,
+    importances,
+    tuning_gap,
+)
 from metatransfer.analysis.report.findings.searches import (
     MAX_SEARCHES,
     bounds_text,
     runs_label,
     score_in_units,
 )
-from metatransfer.analysis.searches.importances import importances, tuning_gap
 from metatransfer.analysis.searches.selection import stage_replicates
 from metatransfer.analysis.tables.columns import CAVEATS, Columns, rows_of
 from metatransfer.analysis.tables.table import Row, Table, align_rows

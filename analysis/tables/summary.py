@@ -30,7 +30,7 @@ from metatransfer.errors import InputError
 from metatransfer.schema import Measure, Value
 
 FORMATS = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
-"""The format that each suffix of a file stands for."""
+"""The suffix of a file's name chooses its format."""
 _BOLD_NOTE = "Bold: the best of its row, where a sign test at 5% puts it ahead of each other one."
 
 

@@ -12,12 +12,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import short, words
+from metatransfer.analysis.cells.tuning import importances
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.kind import RUNS, SEARCHES, FigureKind
 from metatransfer.analysis.figures.layout import note_undrawn
 from metatransfer.analysis.figures.style import TWO_COLUMNS, StyledFigure, ramp, shared_legend
 from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.searches.importances import importances
 from metatransfer.analysis.stats.estimates import percent
 
 _MAX_BARS = 40

@@ -15,10 +15,9 @@ from metatransfer.analysis.cells.curves import has_samples, lengths_differ, quar
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import capitalise, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import RUNS, FigureKind
+from metatransfer.analysis.figures.kind import RUNS, FigureKind, Request, unknown_name
 from metatransfer.analysis.figures.layout import Line, lay_out, note_undrawn
 from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats, add_key
-from metatransfer.analysis.figures.request import Request, unknown_name
 from metatransfer.analysis.figures.style import COLOURS, GREY, ramp
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.estimates import format_number

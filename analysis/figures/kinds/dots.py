@@ -19,11 +19,16 @@ from metatransfer.analysis.cells.groups import (
 from metatransfer.analysis.cells.labels import heading, setting_label, short, words
 from metatransfer.analysis.cells.quantities import Quantity, median_of, share_of, summary_quantities
 from metatransfer.analysis.cells.series import Series, plot_axis, position
-from metatransfer.analysis.figures.kind import OPENING, FigureKind
+from metatransfer.analysis.figures.kind import (
+    OPENING,
+    FigureKind,
+    Request,
+    setting_names,
+    unknown_name,
+)
 from metatransfer.analysis.figures.kinds.scaling import Scaling, describe_marks, has_marks
 from metatransfer.analysis.figures.layout import Line, lay_out, note_undrawn
 from metatransfer.analysis.figures.points import Pen, label_along, scale_values
-from metatransfer.analysis.figures.request import Request, setting_names, unknown_name
 from metatransfer.analysis.figures.style import StyledFigure, letters_along, shared_legend
 from metatransfer.analysis.laws.fitting.law import law_of, laws_of_optima
 from metatransfer.analysis.report.findings.laws import quantity_for
@@ -31,7 +36,7 @@ from metatransfer.errors import InputError
 
 _MAX_CELLS = 40
 _GAP = 1.2
-"""The gap between two rows, on a scale on which the cells within a row stand 1 apart."""
+"""Rows stand this far apart, on a scale on which the cells within a row stand 1 apart."""
 
 
 class Rows(NamedTuple):

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.fresh_scores import FrontPoint, front_points
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import measure_label, short, words
+from metatransfer.analysis.cells.tuning import FrontPoint, front_points
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.kind import OPENING, FigureKind
 from metatransfer.analysis.figures.layout import Layout, Line, lay_out

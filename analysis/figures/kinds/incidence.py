@@ -10,11 +10,16 @@ from matplotlib.ticker import PercentFormatter
 
 from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.figures.hover import describe
-from metatransfer.analysis.figures.kind import RUNS, FigureKind
+from metatransfer.analysis.figures.kind import (
+    RUNS,
+    FigureKind,
+    Request,
+    setting_names,
+    unknown_name,
+)
 from metatransfer.analysis.figures.kinds.curves import draw_trace, spaced_indices
 from metatransfer.analysis.figures.layout import Layout, Line, lay_out
 from metatransfer.analysis.figures.points import add_caveats
-from metatransfer.analysis.figures.request import Request, setting_names, unknown_name
 from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.estimates import format_number, percent

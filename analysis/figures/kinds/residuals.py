@@ -11,7 +11,7 @@ from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.kind import LAWS, FigureKind
 from metatransfer.analysis.figures.kinds.scaling import laws_by_figure
-from metatransfer.analysis.figures.layout import MAX_FACETS, Palette, note_undrawn
+from metatransfer.analysis.figures.layout import MAX_FACETS, note_undrawn
 from metatransfer.analysis.figures.points import add_caveats, error_bars
 from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import label_axis, log_scale
@@ -37,46 +37,43 @@ class Residuals(FigureKind[Sequence[Law]]):
         }
 
     def draw(self, laws: Sequence[Law]) -> Figure:
-        return _draw_panels(laws[:MAX_FACETS], self.palette)
+        """Draw each cell, and each rival form, as a multiple of the power law."""
+        laws = laws[:MAX_FACETS]
+        fits = [law.fit for law in laws if law.fit]
+        rivals = list(dict.fromkeys(name for fit in fits for name in fit.models if name != POWER))
+        firsts = [law.series.cells[0] for law in laws]
+        keys = [key for key in keys_of(firsts) if key != laws[0].axis]
+        figure, stacks = grid([own_label(cell, keys) for cell in firsts], (1.6,))
+        sizes = [size for fit in fits for size in fit.sizes.tolist()]
+        largest_factor = 1.0
+        for [panel], law, fit in zip(stacks, laws, fits, strict=True):
+            _draw_forms(panel, fit, rivals)
+            ratios = _ratios(fit)
+            x, values, lows, highs = error_bars(fit.sizes.tolist(), ratios)
+            [line] = self.palette.lines(law.series.cells, [])
+            [points] = panel.plot(x, values, linestyle="", zorder=4, **line.markers)
+            panel.vlines(x, lows, highs, line.colour, linewidth=0.8)
+            tips = [
+                Tip(size, ratio.value, f"{cell_name(cell)}\n{ratio} times the power law")
+                for cell, size, ratio in zip(law.fitted, fit.sizes, ratios, strict=True)
+                if ratio
+            ]
+            describe(points, tips=tips)
+            add_caveats(panel, line)
+            largest_factor = max(largest_factor, *highs, *(1 / np.maximum(lows, 1e-9)))
+            label_axis(panel, law.axis, sizes, log=True)
+            log_scale(panel.yaxis)
+            panel.set_ylabel("multiple of the\npower law")
+        limit = np.clip(largest_factor**1.2, 1.1, 100)
+        stacks[0][0].set_ylim(1 / limit, limit)
+        shared_legend(figure)
+        return figure
 
     def caption(self, laws: Sequence[Law]) -> tuple[str, str]:
         return f"Residuals against {words(laws[0].axis)}", (
             "Each cell's own fitted value, with its 95% interval, and each rival form at its best. "
             "Under a power law the cells scatter about 1 with no trend."
         ) + note_undrawn(MAX_FACETS, laws, "lines")
-
-
-def _draw_panels(laws: Sequence[Law], palette: Palette) -> Figure:
-    """Draw each cell, and each rival form, as a multiple of the power law."""
-    fits = [law.fit for law in laws if law.fit]
-    rivals = list(dict.fromkeys(name for fit in fits for name in fit.models if name != POWER))
-    firsts = [law.series.cells[0] for law in laws]
-    keys = [key for key in keys_of(firsts) if key != laws[0].axis]
-    figure, stacks = grid([own_label(cell, keys) for cell in firsts], (1.6,))
-    sizes = [size for fit in fits for size in fit.sizes.tolist()]
-    largest_factor = 1.0
-    for [panel], law, fit in zip(stacks, laws, fits, strict=True):
-        _draw_forms(panel, fit, rivals)
-        ratios = _ratios(fit)
-        x, values, lows, highs = error_bars(fit.sizes.tolist(), ratios)
-        [line] = palette.lines(law.series.cells, [])
-        [points] = panel.plot(x, values, linestyle="", zorder=4, **line.markers)
-        panel.vlines(x, lows, highs, line.colour, linewidth=0.8)
-        tips = [
-            Tip(size, ratio.value, f"{cell_name(cell)}\n{ratio} times the power law")
-            for cell, size, ratio in zip(law.fitted, fit.sizes, ratios, strict=True)
-            if ratio
-        ]
-        describe(points, tips=tips)
-        add_caveats(panel, line)
-        largest_factor = max(largest_factor, *highs, *(1 / np.maximum(lows, 1e-9)))
-        label_axis(panel, law.axis, sizes, log=True)
-        log_scale(panel.yaxis)
-        panel.set_ylabel("multiple of the\npower law")
-    limit = np.clip(largest_factor**1.2, 1.1, 100)
-    stacks[0][0].set_ylim(1 / limit, limit)
-    shared_legend(figure)
-    return figure
 
 
 def _draw_forms(panel: Axes, fit: Fit, rivals: Sequence[str]) -> None:

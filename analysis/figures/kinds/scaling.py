@@ -27,7 +27,7 @@ from metatransfer.analysis.report.findings.laws import is_drawn, quantity_for
 from metatransfer.schema import Measure
 
 _UNTESTED = (UNDECIDED, FEW_SIZES, FEW_RUNS, NOT_FINAL)
-"""The verdicts under which a power law may hold, though the data do not show it."""
+"""Under these verdicts a power law may hold, though the data do not show it."""
 _MAX_REJECTED_LAWS = 3
 """Among more lines than this, a law that does not fit would only hide the points."""
 _NUDGE_POINTS = 2.5

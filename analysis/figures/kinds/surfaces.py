@@ -18,9 +18,8 @@ from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import measure_label, setting_label, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import SEARCHES, FigureKind
+from metatransfer.analysis.figures.kind import SEARCHES, FigureKind, Request
 from metatransfer.analysis.figures.layout import Palette, note_undrawn
-from metatransfer.analysis.figures.request import Request
 from metatransfer.analysis.figures.style import GREY, MAX_PANELS, TWO_COLUMNS, StyledFigure
 from metatransfer.analysis.figures.ticks import log_scale, plain_log_ticks
 from metatransfer.analysis.results.manifest import Choices, Range, SearchRecord
@@ -84,7 +83,34 @@ class Surfaces(FigureKind[Sequence[CellResults]]):
         return {"search": self.searched} if self.searched else {}
 
     def draw(self, cells: Sequence[CellResults]) -> Figure:
-        return _draw_rows(cells[:MAX_PANELS], self.palette)
+        """Draw a panel for each cell, in rows of searches with the same objective and ranges."""
+        groups: dict[str, list[Trials]] = {}
+        for trials in map(Trials, cells[:MAX_PANELS]):
+            space = {name: trials.search.space[name] for name in trials.first_settings}
+            groups.setdefault(repr((trials.objective, space)), []).append(trials)
+        longest = max(map(len, groups.values()))
+        columns = math.ceil(longest / math.ceil(longest / 5))
+        rows = [g[i : i + columns] for g in groups.values() for i in range(0, len(g), columns)]
+        width, row_height = (TWO_COLUMNS, 1.85) if columns > 1 else (4.5, 2.6)
+        figure = StyledFigure((width, row_height * len(rows)), layout="constrained")
+        slots = figure.add_gridspec(len(rows), columns)
+        for row, members in enumerate(rows):
+            axes: list[Axes] = []
+            shading = _shading(members)
+            for column, trials in enumerate(members):
+                first = axes[0] if axes else None
+                panel = figure.add_subplot(slots[row, column], sharex=first, sharey=first)
+                panel.set_title(short(cell_name(trials.cell), int(80 / columns)))
+                _draw(panel, trials, trials.first_settings, shading, self.palette)
+                if axes:
+                    panel.tick_params(labelleft=False)
+                    panel.set_ylabel("")
+                if column != (len(members) - 1) // 2:
+                    panel.set_xlabel("")
+                axes.append(panel)
+            if len(members[0].first_settings) > 1:
+                _add_colour_bar(axes[-1], members[0], shading)
+        return figure
 
     def caption(self, cells: Sequence[CellResults]) -> tuple[str, str]:
         text = (
@@ -119,37 +145,6 @@ class Surfaces(FigureKind[Sequence[CellResults]]):
         if with_both:
             _add_colour_bar(panel, trials, shading)
         return True
-
-
-def _draw_rows(cells: Sequence[CellResults], palette: Palette) -> Figure:
-    """Draw a panel for each cell, in rows of searches with the same objective and ranges."""
-    kinds: dict[str, list[Trials]] = {}
-    for trials in map(Trials, cells):
-        space = {name: trials.search.space[name] for name in trials.first_settings}
-        kinds.setdefault(repr((trials.objective, space)), []).append(trials)
-    longest = max(map(len, kinds.values()))
-    columns = math.ceil(longest / math.ceil(longest / 5))
-    rows = [kind[i : i + columns] for kind in kinds.values() for i in range(0, len(kind), columns)]
-    width, row_height = (TWO_COLUMNS, 1.85) if columns > 1 else (4.5, 2.6)
-    figure = StyledFigure((width, row_height * len(rows)), layout="constrained")
-    slots = figure.add_gridspec(len(rows), columns)
-    for row, members in enumerate(rows):
-        axes: list[Axes] = []
-        shading = _shading(members)
-        for column, trials in enumerate(members):
-            first = axes[0] if axes else None
-            panel = figure.add_subplot(slots[row, column], sharex=first, sharey=first)
-            panel.set_title(short(cell_name(trials.cell), int(80 / columns)))
-            _draw(panel, trials, trials.first_settings, shading, palette)
-            if axes:
-                panel.tick_params(labelleft=False)
-                panel.set_ylabel("")
-            if column != (len(members) - 1) // 2:
-                panel.set_xlabel("")
-            axes.append(panel)
-        if len(members[0].first_settings) > 1:
-            _add_colour_bar(axes[-1], members[0], shading)
-    return figure
 
 
 def _shading(searches: Sequence[Trials]) -> ScalarMappable:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import varying_keys
 from metatransfer.analysis.cells.labels import measure_label, short
+from metatransfer.analysis.cells.tuning import time_measures, trade_off
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.kind import SEARCHES, FigureKind
 from metatransfer.analysis.figures.layout import MAX_LINES, Line, note_undrawn
@@ -17,7 +18,6 @@ from metatransfer.analysis.figures.points import add_caveats
 from metatransfer.analysis.figures.style import StyledFigure, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.searches.edges import length_settings
-from metatransfer.analysis.searches.importances import time_measures, trade_off
 from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.schema import Measure
 

@@ -9,6 +9,7 @@ from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.labels import heading, measure_label, sentence, words
 from metatransfer.analysis.cells.quantities import Quantity, median_of
+from metatransfer.analysis.cells.tuning import tuning_gap
 from metatransfer.analysis.laws.fitting.contrasts import Contrast
 from metatransfer.analysis.laws.fitting.export import SHARES
 from metatransfer.analysis.laws.fitting.law import AT_FLOOR, ONE_SEARCH, Law
@@ -16,7 +17,6 @@ from metatransfer.analysis.laws.fitting.screening import MAX_LOST
 from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES, TaskLaws
 from metatransfer.analysis.report.findings.phrases import MAX_FINDINGS, Finding, limit_findings
 from metatransfer.analysis.report.findings.searches import MAX_SEARCHES
-from metatransfer.analysis.searches.importances import tuning_gap
 from metatransfer.analysis.stats.estimates import Estimate, format_number, rough_percent
 from metatransfer.analysis.stats.log_moments import means, of_means
 from metatransfer.schema import Measure

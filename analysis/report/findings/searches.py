@@ -15,17 +15,17 @@ import pandas as pd
 
 from metatransfer.analysis.cells.caveats import failures, first_few, with_caveat
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.fresh_scores import (
+from metatransfer.analysis.cells.tuning import (
     ConstraintCheck,
     constraint_checks,
     front_points,
+    importances,
     mean_estimate,
     scored_values,
 )
 from metatransfer.analysis.report.findings.phrases import Finding
 from metatransfer.analysis.results.manifest import CellRecord, Constraint
 from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.searches.importances import importances
 from metatransfer.analysis.searches.selection import Selection
 from metatransfer.analysis.stats.estimates import format_number, percent, share
 from metatransfer.analysis.stats.precision import is_precise

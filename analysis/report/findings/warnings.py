@@ -20,7 +20,7 @@ _RANKING = (
     "with no better direction is of the runs that have it."
 )
 _SIGNIFICANCE = 0.001
-"""The level is strict because every cell is tested. It was chosen by hand, as was the next."""
+"""This level is strict because every cell is tested. Both numbers here were chosen by hand."""
 _OFTEN_WRONG = 0.1
 
 

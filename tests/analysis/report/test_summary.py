@@ -1,4 +1,3 @@
-import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -46,14 +45,25 @@ def toy(folder, *arms):
     return run(study | {"sweep": {"low": [1, 2]}, "arms": list(arms)}, folder / "out").folder
 
 
+def literal_median(runs):
+    """Kaplan and Meier's, since repeated searches give a cell's runs different budgets."""
+    limits = runs["episode_length"] * (runs["episodes"] - runs["hold"] + 1)
+    exits = runs["samples_to_converge"].fillna(limits)
+    surviving = 1.0
+    for time, count in runs["samples_to_converge"].value_counts().sort_index().items():
+        surviving *= 1 - count / (exits >= time).sum()
+        if surviving <= 0.5 + 1e-9:
+            return time
+    return None
+
+
 def test_each_row_agrees_with_the_stored_runs_and_trials(tuned):
     summary = metatransfer.summary(tuned)
     runs = metatransfer.load(tuned)
     assert summary["categories"].tolist() == [4, 9]
     for row in summary.itertuples():
         cell = runs[runs["cell_id"] == row.cell_id]
-        times = np.sort(cell["samples_to_converge"].to_numpy(float, na_value=np.inf))
-        assert row.runs == 12 and row.low <= row.median == times[5] <= row.high
+        assert row.runs == 12 and row.low <= row.median == literal_median(cell) <= row.high
         assert row.converged_share == (cell["status"] == "converged").mean()
         tried = set(zip(cell["inner_lr"], cell["episode_length"], strict=True))
         assert (row.best_inner_lr, row.best_episode_length) in tried
