@@ -74,7 +74,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Names the columns of a task's table that hold a learnt matrix at each stage, and the truth."""
+    """Names the columns of a task's table that hold a matrix at each stage, and the true one."""
 
     table: Name
     stage: Name | None
@@ -131,7 +131,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Control:
-    """Names changes to a cell's settings under which runs with some statuses are false decisions."""
+    """Names changes to a cell's settings, and the statuses that are then false decisions."""
 
     name: str
     settings: dict[Name, Value]

@@ -18,8 +18,8 @@ from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.cells.comparisons import clear_best, compare
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
 from metatransfer.analysis.cells.curves import quartiles
-from metatransfer.analysis.cells.tuning import fresh_score
 from metatransfer.analysis.cells.series import law_series
+from metatransfer.analysis.cells.tuning import fresh_score
 from metatransfer.analysis.laws.fitting import screening
 from metatransfer.analysis.laws.fitting.contrasts import contrasts
 from metatransfer.analysis.laws.fitting.law import law_of
