@@ -1,1 +1,1 @@
-"""Two variables: the tasks on them, with their SCMs, CPDs and methods."""
+"""Holds the tasks on two variables, with their SCMs, CPDs and methods."""

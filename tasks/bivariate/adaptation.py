@@ -1,4 +1,4 @@
-"""Figure 1 and section 2.2: how many samples one model needs to adapt to an intervention."""
+"""Measures how many samples one model needs to adapt to an intervention (Figure 1, section 2.2)."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _SAMPLES_TO_ADAPT = "samples_to_adapt"
 
 
 class CausalAdaptation(Versioned):
-    """Adapts the true factorisation. The task picks it for the model, which is not told."""
+    """Adapts the true factorisation. The task picks it, and does not tell the model."""
 
     reverse: ClassVar[int] = 0
 
@@ -44,16 +44,24 @@ class AnticausalAdaptation(CausalAdaptation):
 
 
 class AdaptationSettings(Settings):
-    episodes: int = Field(16, ge=1, le=100_000, description="interventions on each SCM")
-    """Interventions on each SCM. A run follows the median over them."""
+    episodes: int = Field(
+        16,
+        ge=1,
+        le=100_000,
+        description="interventions on each SCM; a run reports the median over them",
+    )
     episode_length: int = Field(1000, ge=1, le=1_000_000, description="the budget, in samples")
     test_samples: int = Field(
-        1000, ge=1, le=1_000_000, description="held out from each intervention"
+        1000, ge=1, le=1_000_000, description="samples held out from each intervention"
     )
 
 
 class AdaptationTask(BivariateTask):
-    """Counts the samples that halve a model's KL divergence from the transfer distribution."""
+    """Counts the transfer samples that one pretrained model needs to adapt to an intervention.
+
+    The model is the causal or the anticausal factorisation. It has adapted once its KL divergence
+    from the transfer distribution has halved.
+    """
 
     choices = (SCMS, CPDS, ADAPTATION_METHODS)
     per_run = frozenset({"inner_lr", "method"})
@@ -68,24 +76,23 @@ class AdaptationTask(BivariateTask):
                 meaning="samples that halve the median KL divergence; null unless converged",
             ),
             Measure(
-                "initial_kl",
-                "float",
-                "nats",
-                meaning="the median KL divergence from the transfer distribution, before adapting",
+                "initial_kl", "float", "nats", meaning="the median KL divergence before adapting"
             ),
-            Measure("final_kl", "float", "nats", "lower", meaning="the same at the end"),
+            Measure(
+                "final_kl", "float", "nats", "lower", meaning="the median KL divergence at the end"
+            ),
             Measure(
                 "true_log_likelihood",
                 "float",
                 "nats",
-                meaning="the median of the transfer distribution's own, a sample",
+                meaning="a test sample's median log-likelihood under the transfer distribution",
             ),
         ),
         objective=_SAMPLES_TO_ADAPT,
         tables={"curves": {"samples": "int", "kl": "float", "log_likelihood": "float"}},
         meanings={
-            "samples": "seen so far",
-            "kl": "the median KL divergence there",
+            "samples": "transfer samples seen so far",
+            "kl": "the median KL divergence from the transfer distribution",
             "log_likelihood": "the median of the test samples' mean log-likelihood",
         },
         curves=(
@@ -180,7 +187,7 @@ def _learning_curves(
 
 
 def _is_settled(initial_kl: Floats, kl: Floats) -> NDArray[np.bool]:
-    """Whether the KL has halved or is not finite. One that starts at 0 cannot be halved."""
+    """Return whether the KL has halved or is not finite. One that starts at 0 cannot halve."""
     return ((kl <= initial_kl / 2) & (initial_kl > 1e-9)) | ~np.isfinite(kl)
 
 

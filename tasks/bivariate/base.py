@@ -1,4 +1,4 @@
-"""What `direction` and `adaptation` share: an SCM with its pretrained models."""
+"""Prepares an SCM with its pretrained models, for the tasks `direction` and `adaptation`."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from metatransfer.tasks.core.task import Composition, RunContext, RunInput
 
 @dataclass(frozen=True)
 class PreparedPair:
-    """One replicate's SCM and pretrained models, with their key and bytes in the cache."""
+    """Holds one replicate's SCM and pretrained models, with their key and size in the cache."""
 
     key: Hashable
     scm: BatchedSCM
@@ -26,7 +26,7 @@ class PreparedPair:
 
 
 class BivariateTask(GroupedTask):
-    """A task on pretrained pairs, which a worker keeps for later batches."""
+    """Runs on pretrained pairs of models, which a worker keeps for later batches."""
 
     def compose_pair(self, settings: Values) -> Composition:
         """Choose an SCM and a CPD that can model it."""
@@ -49,7 +49,7 @@ class BivariateTask(GroupedTask):
         return self.cost(settings).on_gpu()
 
     def prepare(self, runs: Sequence[RunInput], context: RunContext) -> list[PreparedPair]:
-        """Each run's pair. Those that the cache lacks are pretrained together."""
+        """Return each run's pair. The pairs that the cache lacks are pretrained together."""
         settings, backend = runs[0].settings, context.backend
         key = self.preparation(settings)
         pairs = {run.replicate_id: context.cache.get((key, run.replicate_id)) for run in runs}
@@ -77,7 +77,7 @@ def pretrained_models(
 
 
 def training_data(scm: BatchedSCM, settings: Values, backend: Backend) -> TrainingData:
-    """What a learner may know about `scm`."""
+    """Return all that a learner may know about `scm`: its distribution, or samples of it."""
     size = CPDS.load(settings).settings_model.of(settings).pretrain_samples
     key = scm.key("pretraining", "learner")
     if size is None:

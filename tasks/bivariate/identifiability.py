@@ -1,4 +1,4 @@
-"""Figure B.1: trained from scratch on observational data, both models end up fitting alike."""
+"""Shows that both models fit observational data alike, once trained from scratch (Figure B.1)."""
 
 import itertools
 import math
@@ -32,18 +32,20 @@ from metatransfer.tasks.core.task import (
 class IdentifiabilitySettings(InnerLoopSettings):
     scm: Literal["categorical"] = "categorical"
     cpd: Literal["tabular"] = "tabular"
-    inner_lr: float = Field(1.0, ge=0, le=MAX_LEARNING_RATE, description="the rate of training")
+    inner_lr: float = Field(1.0, ge=0, le=MAX_LEARNING_RATE, description="the learning rate")
     batch_size: int = Field(100, ge=1, le=1_000_000, description="samples in a training step")
-    steps: int = Field(5000, ge=1, le=100_000_000, description="of training")
+    steps: int = Field(5000, ge=1, le=100_000_000, description="training steps")
     pretrain_samples: int = Field(
-        100_000, ge=1, le=100_000_000, description="the training set, through which batches cycle"
+        100_000, ge=1, le=100_000_000, description="training samples, through which batches cycle"
     )
-    """The training set, through which the batches cycle."""
-    test_samples: int = Field(100_000, ge=1, le=100_000_000, description="the test set")
+    test_samples: int = Field(100_000, ge=1, le=100_000_000, description="test samples")
 
 
 class IdentifiabilityTask(GroupedTask):
-    """Trains both factorisations from uniform tables, and records their log-likelihood gap."""
+    """Trains both factorisations on observational data alone, and records how their fits differ.
+
+    The gap in log-likelihood closes, so the fit alone cannot tell which variable is the cause.
+    """
 
     choices = ()
     per_run = frozenset({"inner_lr"})
@@ -56,9 +58,9 @@ class IdentifiabilityTask(GroupedTask):
                 "train_gap",
                 "float",
                 "nats a sample",
-                meaning="the true minus the reversed model's log-likelihood, a training sample",
+                meaning="the true minus the reversed model's final training log-likelihood",
             ),
-            Measure("test_gap", "float", "nats a sample", meaning="the same on the test set"),
+            Measure("test_gap", "float", "nats a sample", meaning="`train_gap` on the test set"),
             Measure(
                 "peak_gap",
                 "float",
@@ -70,15 +72,15 @@ class IdentifiabilityTask(GroupedTask):
                 "float",
                 "nats a sample",
                 "higher",
-                meaning="the two models' mean at the end",
+                meaning="the two models' mean final log-likelihood on the test set",
             ),
         ),
         objective="absolute_gap",
         tables={"curves": {"step": "int", "train_gap": "float", "test_gap": "float"}},
         meanings={
-            "step": "of training",
-            "train_gap": "the true minus the reversed model's log-likelihood, a training sample",
-            "test_gap": "the same on the test set",
+            "step": "training steps so far",
+            "train_gap": "the true minus the reversed model's mean training log-likelihood",
+            "test_gap": "`train_gap` on the test set",
         },
         curves=(
             Curve("curves", "step", "train_gap", "true minus reversed, on training data (nats)"),
@@ -120,7 +122,7 @@ class IdentifiabilityTask(GroupedTask):
 def _train(
     runs: Sequence[RunInput], scms: Sequence[CategoricalPair], backend: Backend
 ) -> tuple[list[int], Floats]:
-    """The measured steps, and mean log-likelihoods [steps, runs, hypothesis, train or test]."""
+    """Return the measured steps, and mean log-likelihoods [steps, runs, hypothesis, train/test]."""
     import torch
 
     training = IdentifiabilitySettings.of(runs[0].settings)
@@ -150,7 +152,7 @@ def _train(
 
 
 def _cell_frequencies(samples: Floats, size: int) -> Floats:
-    """The share of samples [runs, 2, n] in each cell of each hypothesis: [runs, 2, N²]."""
+    """Return the share of samples [runs, 2, n] in each cell of each hypothesis: [runs, 2, N²]."""
     cells = samples * size + samples[:, ::-1]
     return np.apply_along_axis(np.bincount, 2, cells, minlength=size**2) / samples.shape[2]
 

@@ -1,1 +1,1 @@
-"""What the task families share: random draws, optimisers, DAG families and graph metrics."""
+"""Holds what the task families share: random draws, optimisers, DAG families and graph metrics."""

@@ -1,4 +1,4 @@
-"""Counter-based random draws as NumPy arrays, for code that runs without PyTorch.
+"""Draws counter-based random numbers as NumPy arrays, for code that runs without PyTorch.
 
 A draw depends only on its key, episode, index and `purpose`, a number that tells uses apart.
 """
@@ -14,7 +14,7 @@ from metatransfer.tasks.kernels.cpu.draws.philox import fill_uniforms, philox
 
 
 def uniforms(key: Key, episodes: range, shape: tuple[int, ...], purpose: int) -> Floats:
-    """[episodes, *shape], strictly inside (0, 1). A shorter first axis of `shape` is a prefix."""
+    """Draw [episodes, *shape] strictly inside (0, 1). A shorter first axis gives a prefix."""
     size = math.prod(shape)
     out = np.empty((len(episodes), size + -size % 4))
     fill_uniforms(key, episodes.start, purpose, out)
@@ -22,7 +22,7 @@ def uniforms(key: Key, episodes: range, shape: tuple[int, ...], purpose: int) ->
 
 
 def uniform(key: Key, shape: tuple[int, ...], purpose: int) -> Floats:
-    """Uniforms that belong to no episode."""
+    """Draw uniforms that belong to no episode."""
     return uniforms(key, range(1), shape, purpose)[0]
 
 
@@ -31,5 +31,5 @@ def normal(key: Key, shape: tuple[int, ...], purpose: int) -> Floats:
 
 
 def branch(key: Key, index: int) -> Key:
-    """An independent stream for each index."""
+    """Return the key of an independent stream, a different one for each `index`."""
     return philox(key, index, 0, 0, 1)[:2]

@@ -1,4 +1,4 @@
-"""The counter-based random draws of `draws_numpy`, as tensors on a backend's device."""
+"""Makes the counter-based random draws of `draws_numpy` as tensors on a backend's device."""
 
 import math
 
@@ -13,11 +13,11 @@ from metatransfer.tasks.kernels.cpu.draws.philox import philox, to_uniform
 from metatransfer.tasks.kernels.gpu.fallback import run_with_fallback
 
 NO_EPISODE = range(1)
-"""The episodes to ask for when a draw belongs to no episode."""
+"""Pass these episodes for a draw that belongs to no episode."""
 
 
 def philox_words(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
-    """Philox's four 32-bit words at each index below `size`: int64 [4, episodes, size]."""
+    """Return Philox's four 32-bit words at each index below `size`: int64 [4, episodes, size]."""
 
     def with_triton(subset: slice) -> Tensor:
         from metatransfer.tasks.kernels.gpu.philox import words
@@ -25,12 +25,9 @@ def philox_words(key: Key, episodes: range, size: int, purpose: int, backend: Ba
         return words(key, episodes[subset], size, purpose, backend.device)
 
     def with_torch(subset: slice) -> Tensor:
-        index, episode = torch.broadcast_tensors(
-            torch.arange(size, device=backend.device),
-            torch.arange(episodes[subset].start, episodes[subset].stop, device=backend.device)[
-                :, None
-            ],
-        )
+        numbers = torch.arange(episodes[subset].start, episodes[subset].stop, device=backend.device)
+        indices = torch.arange(size, device=backend.device)
+        index, episode = torch.broadcast_tensors(indices, numbers[:, None])
         return torch.stack(philox(key, index, episode, purpose, 0))
 
     if backend.triton:
@@ -39,7 +36,7 @@ def philox_words(key: Key, episodes: range, size: int, purpose: int, backend: Ba
 
 
 def uniforms(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
-    """Float64 [episodes, size], strictly inside (0, 1). A smaller size gives a prefix."""
+    """Draw float64 [episodes, size] strictly inside (0, 1). A smaller size gives a prefix."""
     if backend.compiled:
         return torch.from_numpy(draws_numpy.uniforms(key, episodes, (size,), purpose))
     bits = philox_words(key, episodes, math.ceil(size / 4), purpose, backend)
@@ -47,7 +44,7 @@ def uniforms(key: Key, episodes: range, size: int, purpose: int, backend: Backen
 
 
 def normals(key: Key, episodes: range, size: int, purpose: int, backend: Backend) -> Tensor:
-    """Standard normal float64 [episodes, size], by Box and Muller. Smaller sizes are prefixes."""
+    """Draw standard normal float64 [episodes, size]. A smaller size gives a prefix."""
     if backend.compiled:
         return torch.from_numpy(normal.normals(key, episodes, size, purpose))
     first, second = uniforms(key, episodes, size + size % 2, purpose, backend).reshape(-1, 2).T

@@ -1,4 +1,4 @@
-"""SGD, RMSprop and Adam on batched tensors."""
+"""Runs SGD, RMSprop and Adam on batched tensors."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from metatransfer.tasks.kernels.cpu.networks import optimizers
 
 
 class Optimizer:
-    """Gradient ascent on tensors whose first axis is the batch."""
+    """Ascends the gradient of tensors whose first axis is the batch."""
 
     def __init__(self, parameters: Sequence[Tensor], optimizer: str) -> None:
         self.parameters = parameters
@@ -24,7 +24,7 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], learning_rates: Tensor) -> None:
-        """One step, at a learning rate for each batch element. In place, for CUDA graphs."""
+        """Take a step at each batch element's learning rate, in place as CUDA graphs need."""
         heartbeat()
         is_adam = self._code == optimizers.ADAM
         correction = optimizers.corrections(self._steps.add_(1)) if is_adam else (1.0, 1.0)

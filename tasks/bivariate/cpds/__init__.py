@@ -1,1 +1,1 @@
-"""Learners: conditional probability distributions, and how they adapt."""
+"""Holds the learners' conditional probability distributions (CPDs), and how they adapt."""

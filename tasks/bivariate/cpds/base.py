@@ -1,4 +1,4 @@
-"""The contract of a family of CPDs for two variables.
+"""Defines a family of CPDs for two variables, and scores any such family with PyTorch.
 
 Hypothesis h says that variable h is the cause. It has two modules: module 0 is the marginal of
 variable h, and module 1 the other variable's conditional given it. Arrays of shape [..., 2, 2] are
@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 
+import numpy as np
 from pydantic import Field
 
 from metatransfer.tasks.bivariate.scms.base import Domain
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.backend import Array, Backend, Floats, Ints
 from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key
@@ -24,35 +25,36 @@ from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.kernels.cpu.networks.optimizers import CODES, StepRule
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from metatransfer.tasks.bivariate.cpds.modules import Module
 
 Model = TypeVar("Model", covariant=True)
 
 
 class PretrainingSettings(Settings):
-    """What the models are fitted on. A CPD subclasses this to add its own settings."""
+    """Says what the models are fitted on. A CPD subclasses this to add its own settings."""
 
     pretrain_samples: int | None = Field(
         None,
         ge=1,
         le=100_000_000,
-        description="observational samples; unset means the exact distribution",
+        description="training samples; unset means the exact distribution",
     )
 
 
 class EpochSettings(Settings):
     inner_epochs: int = Field(
-        1, ge=1, le=1000, description="how often the T samples are presented; every pass is scored"
+        1, ge=1, le=1000, description="passes over an episode's samples; every pass is scored"
     )
-    """How often an episode's samples are presented. Every pass counts in the score."""
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """All that a learner knows before the first episode: an exact distribution, or samples.
+    """Holds all that a learner knows before the first episode: an exact distribution, or samples.
 
     Attributes:
-        key: A stream for the learner's own draws, such as initial weights.
+        key: The stream for the learner's own draws, such as initial weights.
     """
 
     key: Key
@@ -62,7 +64,7 @@ class TrainingData:
 
 @dataclass(frozen=True)
 class AdaptationStart(Generic[Model]):
-    """One hypothesis of a model, and the learning rate at which it is to adapt."""
+    """Names one hypothesis of a model, and the learning rate at which it is to adapt."""
 
     model: Model
     hypothesis: int
@@ -70,7 +72,11 @@ class AdaptationStart(Generic[Model]):
 
 
 class BatchedCPD(Versioned, ABC):
-    """Both hypotheses' models for one replicate, pretrained and never changed afterwards.
+    """Holds both hypotheses' models for one replicate, pretrained and never changed afterwards.
+
+    A task asks for the `cost`, and calls `pretrain` once for each replicate. On every slice of the
+    episodes, a method then calls `gains`, `frozen_log_ratio` or `online_logits`. By default these
+    work on fresh copies from `modules`. A family with a kernel overrides them.
 
     Class methods work on many replicates at once. They take one array of samples
     [episodes, 2, T, ...] for each model, and no replicate may affect another's values.
@@ -79,15 +85,16 @@ class BatchedCPD(Versioned, ABC):
     settings_model: ClassVar[type[PretrainingSettings]]
     inner_model: ClassVar[type[InnerLoopSettings]] = InnerLoopSettings
     domain: ClassVar[Domain]
+    has_logit_kernel: ClassVar[bool] = False
     categories: int
-    """N, in the domain of categories."""
+    """This is N, the number of values of each variable, if they are categorical."""
     entropies: Sequence[float]
-    """Of the two variables under the training distribution, in nats."""
+    """These are the two variables' entropies under the training distribution, in nats."""
 
     @classmethod
     @abstractmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
-        """The cost of pretraining, and of adapting to one episode."""
+        """Estimate the cost of pretraining, and of adapting to one episode."""
 
     @classmethod
     @abstractmethod
@@ -101,7 +108,7 @@ class BatchedCPD(Versioned, ABC):
     def modules(
         cls, starts: Sequence[AdaptationStart[Self]], copies: int, optimizer: str, backend: Backend
     ) -> list[Module]:
-        """A marginal and a conditional that can adapt, with `copies` batch elements a start."""
+        """Return a marginal and a conditional that can adapt, with `copies` of each start."""
 
     @classmethod
     def gains(
@@ -112,35 +119,39 @@ class BatchedCPD(Versioned, ABC):
         inner: InnerLoopSettings,
         backend: Backend,
     ) -> Floats:
-        """Each module's online minus frozen log-likelihood in nats: [models, episodes, 2, 2].
+        """Return each module's online minus frozen log-likelihood: [models, episodes, 2, 2].
 
         Every episode starts from the pretrained parameters.
         `learning_rates` has one for each model, and replaces `inner.inner_lr`.
         """
-        from metatransfer.tasks.bivariate.cpds import batched
+        import torch
 
-        return backend.to_numpy(batched.gains(models, samples, learning_rates, inner, backend))
+        modules, parents, children = _adapting(models, samples, learning_rates, inner, backend)
+        scores = torch.stack([m.online(parents, children, inner.batch_size) for m in modules], 1)
+        online = scores.view(len(models), 2, len(samples[0]), 2, -1).transpose(1, 2)
+        frozen = frozen_log_likelihoods(models, samples, backend)
+        return backend.to_numpy((online - frozen).sum(dim=-1))
 
     @classmethod
     def frozen_log_ratio(
         cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
     ) -> Floats:
-        """The frozen log-likelihood of hypothesis 0 minus that of 1: [models, episodes]."""
-        from metatransfer.tasks.bivariate.cpds import batched
-
-        totals = batched.frozen_log_likelihoods(models, samples, backend).sum(dim=(3, 4))
+        """Return hypothesis 0's frozen log-likelihood minus hypothesis 1's: [models, episodes]."""
+        totals = frozen_log_likelihoods(models, samples, backend).sum(dim=(3, 4))
         return backend.to_numpy(totals[..., 0] - totals[..., 1])
 
     @classmethod
     def is_exact(cls, settings: Values) -> bool:
-        """Whether the frozen modules are the training distribution's own."""
+        """Return whether the frozen modules are exactly those of the training distribution."""
         return False
 
     def frozen_log_tables(self, backend: Backend) -> Floats:
-        """For categories: each hypothesis's marginal and conditional's rows, [2, N + 1, N]."""
-        from metatransfer.tasks.bivariate.cpds import batched
-
-        return backend.to_numpy(batched.frozen_log_tables(self, backend))
+        """Return the log-probabilities of a categorical marginal and conditional: [2, N + 1, N]."""
+        starts = [AdaptationStart(self, hypothesis, 0.0) for hypothesis in (0, 1)]
+        marginal, conditional = self.modules(starts, 1, "sgd", backend)
+        values = backend.tensor(np.arange(self.categories)).expand(2, -1)
+        rows = marginal.score(values, values)[:, None], _rows_given(conditional, values, values)
+        return np.concatenate([backend.to_numpy(part) for part in rows], axis=1, dtype=float)
 
     @classmethod
     def online_logits(
@@ -152,25 +163,42 @@ class BatchedCPD(Versioned, ABC):
         backend: Backend,
         out: Floats,
     ) -> None:
-        """For categories, write the logits that each sample is scored with as the modules adapt.
+        """Write the logits that score each categorical sample while the modules adapt.
 
         `out` is float32 [models, 2, 2, episodes, T, W], where W is N padded to whole SIMD vectors.
         """
-        from metatransfer.tasks.bivariate.cpds import batched
+        if backend.compiled and cls.has_logit_kernel:
+            for model, data, rate, own in zip(models, samples, learning_rates, out, strict=True):
+                model.fill_logits(backend.to_numpy(data), step_rule(inner, rate), own)
+            return
+        import torch
 
-        logits = batched.online_logits(models, samples, learning_rates, inner, backend)
-        out[..., : logits.shape[-1]] = backend.to_numpy(logits)
+        modules, parents, children = _adapting(models, samples, learning_rates, inner, backend)
+        (marginal, conditional), size = modules, models[0].categories
+        values = backend.tensor(np.arange(size)).expand(len(parents), -1)
+        logits = torch.empty(2, *parents.shape, size, device=backend.device)
+        for first in range(0, parents.shape[1], inner.batch_size):
+            minibatch = slice(first, first + inner.batch_size)
+            logits[0, :, minibatch] = marginal.score(values, values)[:, None]
+            logits[1, :, minibatch] = _rows_given(conditional, parents[:, minibatch], values)
+            for module in modules:
+                module.step(parents[:, minibatch], children[:, minibatch])
+        out[..., :size] = backend.to_numpy(logits.unflatten(1, (len(models), 2, -1)).movedim(0, 2))
+
+    def fill_logits(self, samples: Ints, rule: StepRule, out: Floats) -> None:
+        """Write one model's `online_logits` with its CPU kernel, if it `has_logit_kernel`."""
+        raise NotImplementedError
 
 
 class Refittable(BatchedCPD):
-    """A family whose marginals can be fitted to an episode outright, instead of adapting."""
+    """Marks a family whose marginals can be fitted to an episode outright, instead of adapting."""
 
     @classmethod
     @abstractmethod
     def refit_gains(
         cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
     ) -> Floats:
-        """Each marginal's refitted minus frozen log-likelihood: [models, episodes, 2].
+        """Return each marginal's refitted minus frozen log-likelihood: [models, episodes, 2].
 
         A marginal is scored on the very samples that it was fitted to.
         """
@@ -179,3 +207,39 @@ class Refittable(BatchedCPD):
 def step_rule(inner: InnerLoopSettings, learning_rate: float) -> StepRule:
     """Return the inner loop at one learning rate, in the form that the CPU's kernels take."""
     return StepRule(CODES[inner.inner_optimizer], float(learning_rate), inner.batch_size)
+
+
+def frozen_log_likelihoods(
+    models: Sequence[BatchedCPD], samples: Sequence[Array], backend: Backend
+) -> Tensor:
+    """Return each sample's pretrained log-likelihood: float64 [models, episodes, 2, 2, T]."""
+    import torch
+
+    data = backend.stack(samples).transpose(1, 2)
+    starts = [AdaptationStart(model, hypothesis, 0.0) for model in models for hypothesis in (0, 1)]
+    parents, children = (side.flatten(2, 3).flatten(0, 1) for side in (data, data.flip(1)))
+    modules = models[0].modules(starts, 1, "sgd", backend)
+    scores = torch.stack([module.score(parents, children) for module in modules], dim=1)
+    return scores.view(len(models), 2, 2, *data.shape[2:4]).permute(0, 3, 1, 2, 4).double()
+
+
+def _adapting(
+    models: Sequence[BatchedCPD],
+    samples: Sequence[Array],
+    learning_rates: Sequence[float],
+    inner: InnerLoopSettings,
+    backend: Backend,
+) -> tuple[list[Module], Tensor, Tensor]:
+    """Return fresh modules, parents and children, batched over models, hypotheses and episodes."""
+    data = backend.stack(samples).transpose(1, 2)
+    pairs = zip(models, learning_rates, strict=True)
+    starts = [AdaptationStart(model, h, rate) for model, rate in pairs for h in (0, 1)]
+    modules = models[0].modules(starts, data.shape[2], inner.inner_optimizer, backend)
+    return modules, data.flatten(0, 2), data.flip(1).flatten(0, 2)
+
+
+def _rows_given(conditional: Module, parents: Tensor, values: Tensor) -> Tensor:
+    """Return log-probabilities [batch, n, N] of `values` [batch, N] given `parents` [batch, n]."""
+    count, size = parents.shape[1], values.shape[1]
+    scores = conditional.score(parents.repeat_interleave(size, dim=1), values.repeat(1, count))
+    return scores.view(-1, count, size)

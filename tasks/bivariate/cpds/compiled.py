@@ -1,4 +1,4 @@
-"""Parametric CPDs that have a CPU kernel for their inner loop, and use PyTorch for the rest."""
+"""Runs the inner loop of a parametric CPD in a CPU kernel, and leaves the rest to PyTorch."""
 
 import weakref
 from abc import abstractmethod
@@ -24,18 +24,18 @@ class Compiled(Parametric):
 
     @abstractmethod
     def has_kernel(self, inner: InnerLoopSettings) -> bool:
-        """Whether `likelihoods` can run this inner loop."""
+        """Return whether `likelihoods` can run this inner loop."""
 
     @abstractmethod
     def pack(self, module: int, parameters: Sequence[Floats]) -> Any:
-        """One hypothesis's module as its kernel takes it."""
+        """Lay out one hypothesis's module as its kernel takes it."""
 
     @abstractmethod
     def likelihoods(self, packed: Any, parents: Floats, children: Floats, rule: StepRule) -> Floats:
-        """A module's online log-likelihood [episodes]. A marginal's children are its parents."""
+        """Return a module's online log-likelihood [episodes]. A marginal has children = parents."""
 
     def frozen(self, samples: Floats) -> Floats:
-        """Each module's log-likelihood without adaptation: [episodes, 2, 2]."""
+        """Return each module's log-likelihood without adaptation: [episodes, 2, 2]."""
         return self._online(samples, StepRule(SGD, 0.0, 1))
 
     @classmethod
@@ -79,7 +79,7 @@ class Compiled(Parametric):
         return {}
 
     def _cached_frozen(self, samples: Array) -> Floats:
-        """Kept while `samples` live, since every learning rate that is tried on them needs it."""
+        """Return `frozen`, and keep it while `samples` live, since every learning rate needs it."""
         cache = self._frozen_by_samples_id
         if id(samples) not in cache:
             cache[id(samples)] = self.frozen(Backend.to_numpy(samples))
@@ -97,7 +97,7 @@ class Compiled(Parametric):
 
 
 def train(trainer: Trainer, steps: int, learning_rate: float) -> list[Floats]:
-    """The matrices of a network after its training."""
+    """Train a network, and return its matrices."""
     for first in range(0, steps, _STEPS_PER_HEARTBEAT):
         heartbeat()
         trainer.advance(

@@ -1,4 +1,4 @@
-"""The CPDs of Appendix D.4: linear Gaussians whose parameter is the Cholesky factor itself."""
+"""Implements the linear Gaussian CPDs of Appendix D.4, which adapt the Cholesky factor itself."""
 
 import math
 from collections.abc import Sequence
@@ -29,13 +29,11 @@ class GaussianPretrainingSettings(DimensionSettings, PretrainingSettings):
 
 
 class GaussianInnerLoopSettings(InnerLoopSettings):
-    inner_lr: float = Field(
-        0.001, ge=0, le=MAX_LEARNING_RATE, description="α, the rate of adaptation"
-    )
+    inner_lr: float = Field(0.001, ge=0, le=MAX_LEARNING_RATE, description="α, the adaptation rate")
 
 
 class LinearGaussian(Compiled):
-    """A module is a bias [1, d] and a factor [d, d], and a conditional has weights [d, d] too."""
+    """Gives each module a bias [1, d] and a factor [d, d], and a conditional weights [d, d]."""
 
     settings_model = GaussianPretrainingSettings
     inner_model = GaussianInnerLoopSettings
@@ -61,7 +59,7 @@ class LinearGaussian(Compiled):
     def pretrain(
         cls, data: Sequence[TrainingData], settings: Values, backend: Backend
     ) -> list[Self]:
-        """Both factorisations of the joint, read off its Cholesky factor in either order."""
+        """Read both factorisations off the joint's Cholesky factor, taken in either order."""
         size = DimensionSettings.of(settings).dimensions
         joints = [_joint(training, backend) for training in data]
         # Rolling by `size` swaps the two variables.

@@ -1,4 +1,4 @@
-"""The CPDs of `run_mlp.py` in the first repository of the paper's authors, in plain PyTorch."""
+"""Implements the CPDs of `run_mlp.py` in the paper's first repository, in plain PyTorch."""
 
 import math
 from collections.abc import Sequence
@@ -8,17 +8,10 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 from scipy.special import entr
-from torch import Tensor
 
 from metatransfer.tasks.bivariate.cpds.base import TrainingData
-from metatransfer.tasks.bivariate.cpds.mlp import (
-    MLP,
-    MLPSettings,
-    conditional_scores,
-    marginal_scores,
-)
+from metatransfer.tasks.bivariate.cpds.mlp import MLP, MLPSettings
 from metatransfer.tasks.bivariate.cpds.modules import Differentiable, both_hypotheses
-from metatransfer.tasks.bivariate.cpds.parametric import Parametric
 from metatransfer.tasks.bivariate.cpds.tabular import log_joint
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.common.draws_numpy import branch, normal, uniform, uniforms
@@ -28,32 +21,26 @@ from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Values
 
-_LEAK = 0.01
 _PRETRAIN_BATCH = 256
 _STEPS_AT_ONCE = 50
 
 
 class LeakyMLPSettings(MLPSettings):
-    pretrain_lr: float = Field(0.001, gt=0, le=100, description="the first rate of pretraining")
+    pretrain_lr: float = Field(0.001, gt=0, le=100, description="the constant rate of pretraining")
 
 
-class LeakyMLP(Parametric):
-    """`mlp` with leaky ReLU, other initial weights, and pretraining on sampled batches."""
+class LeakyMLP(MLP):
+    """Differs from `mlp` by its leaky ReLU, its initial weights, and pretraining on batches."""
 
     settings_model = LeakyMLPSettings
-    domain = "categories"
-
-    def __init__(self, parameters: Sequence[Sequence[Tensor]], entropies: Sequence[float]) -> None:
-        super().__init__(parameters, entropies)
-        self.categories = parameters[0][-1].shape[-1]
+    has_logit_kernel = False
+    leak = 0.01
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
         cost = MLP.cost(settings, replace(backend, compiled=False))
-        size, steps = (
-            CategorySettings.of(settings).categories,
-            MLPSettings.of(settings).pretrain_steps,
-        )
+        size = CategorySettings.of(settings).categories
+        steps = MLPSettings.of(settings).pretrain_steps
         return replace(
             cost,
             seconds=10 * cost.seconds,
@@ -65,7 +52,7 @@ class LeakyMLP(Parametric):
     def pretrain(
         cls, data: Sequence[TrainingData], settings: Values, backend: Backend
     ) -> list[Self]:
-        """Adam at a constant rate, on batches that are drawn from the exact or counted joint."""
+        """Fit by Adam at a constant rate, on batches drawn from the exact or counted joint."""
         mlp, size = LeakyMLPSettings.of(settings), CategorySettings.of(settings).categories
         joints = [np.exp(log_joint(training, settings, backend)) for training in data]
         rate = backend.tensor([mlp.pretrain_lr])
@@ -88,17 +75,9 @@ class LeakyMLP(Parametric):
         trained = [[parameter.detach() for parameter in fitted.parameters] for fitted in modules]
         return cls.unstack(trained, entr(marginals).sum(axis=1))
 
-    @staticmethod
-    def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
-        return marginal_scores(parameters, parents, _LEAK)
-
-    @staticmethod
-    def conditional(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
-        return conditional_scores(parameters, parents, children, _LEAK)
-
 
 def _initial(key: Key, size: int, hidden: int) -> list[Floats]:
-    """Both layers' weights and biases, drawn as those of the SCM `leaky_neural` are."""
+    """Draw both layers' weights and biases, as the SCM `leaky_neural` draws its own."""
     parameters = []
     for layer, (inputs, outputs) in enumerate(((size, hidden), (hidden, size))):
         parameters.append(normal(key, (inputs, outputs), 2 * layer) * math.sqrt(2 / outputs))
@@ -107,7 +86,7 @@ def _initial(key: Key, size: int, hidden: int) -> list[Floats]:
 
 
 def _draw(joint: Floats, key: Key, steps: range) -> Floats:
-    """The batches of some steps, one after the other: [2, samples]."""
+    """Draw the batches of some `steps`, one after the other: [2, samples]."""
     cumulative = joint.cumsum()
     cells = cumulative.searchsorted(uniforms(key, steps, (_PRETRAIN_BATCH,), 0) * cumulative[-1])
     return np.stack(np.divmod(cells.ravel(), len(joint)))

@@ -1,4 +1,4 @@
-"""The CPDs of Appendix D.3: mixture density networks, and Gaussian mixtures as marginals."""
+"""Implements the CPDs of Appendix D.3: mixture density networks, with mixtures as marginals."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,8 +12,12 @@ from torch import Tensor
 from metatransfer.tasks.bivariate.cpds import mixtures
 from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings, Refittable, TrainingData
 from metatransfer.tasks.bivariate.cpds.compiled import Compiled, train
-from metatransfer.tasks.bivariate.cpds.modules import both_hypotheses, cycling_minibatches, fit
-from metatransfer.tasks.bivariate.cpds.weights import initial_layers
+from metatransfer.tasks.bivariate.cpds.modules import (
+    both_hypotheses,
+    cycling_minibatches,
+    fit,
+    initial_layers,
+)
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.common.inner_loop import MAX_LEARNING_RATE, InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
@@ -25,18 +29,18 @@ from metatransfer.tasks.kernels.cpu.networks.mdn import mdn_likelihoods
 from metatransfer.tasks.kernels.cpu.networks.optimizers import StepRule
 
 _PRETRAIN_BATCH = 256
-_EM_ROUNDS = 100
+_EM_ROUNDS = 100  # chosen by hand
 _REFIT_ROUNDS = 10
 _MAX_KERNEL_PARAMETERS = 250_000
 """A larger network is left to PyTorch, since the kernel holds 32 copies."""
 
 
 class MDNShapeSettings(Settings):
-    """Two tanh layers of 32 give the 2,110 parameters of the paper's Table D.3."""
+    """Sets the networks' size. The defaults give the 2,110 parameters of the paper's Table D.3."""
 
-    hidden_layers: int = Field(2, ge=1, le=8, description="of each network")
-    hidden_units: int = Field(32, ge=1, le=4096, description="in each hidden layer")
-    components: int = Field(10, ge=1, le=1000, description="of each mixture")
+    hidden_layers: int = Field(2, ge=1, le=8, description="hidden layers in each network")
+    hidden_units: int = Field(32, ge=1, le=4096, description="units in each hidden layer")
+    components: int = Field(10, ge=1, le=1000, description="Gaussians in each mixture")
 
     @property
     def widths(self) -> list[int]:
@@ -48,24 +52,17 @@ class MDNShapeSettings(Settings):
 
 
 class MDNSettings(MDNShapeSettings, PretrainingSettings):
-    pretrain_samples: int = Field(
-        10_000,
-        ge=2,
-        le=100_000_000,
-        description="observational samples; unset means the exact distribution",
-    )
+    pretrain_samples: int = Field(10_000, ge=2, le=100_000_000, description="training samples")
     pretrain_steps: int = Field(1500, ge=0, le=10_000_000, description="Adam steps of pretraining")
-    pretrain_lr: float = Field(0.01, gt=0, le=100, description="the first rate of pretraining")
+    pretrain_lr: float = Field(0.01, gt=0, le=100, description="the initial rate of pretraining")
 
 
 class MDNInnerLoopSettings(InnerLoopSettings):
-    inner_lr: float = Field(
-        0.01, ge=0, le=MAX_LEARNING_RATE, description="α, the rate of adaptation"
-    )
+    inner_lr: float = Field(0.01, ge=0, le=MAX_LEARNING_RATE, description="α, the adaptation rate")
 
 
 class MDN(Compiled, Refittable):
-    """A marginal's parameters are a mixture's. A conditional's network outputs a mixture."""
+    """Models a marginal by a Gaussian mixture, and a conditional by a network that outputs one."""
 
     settings_model = MDNSettings
     inner_model = MDNInnerLoopSettings
@@ -92,7 +89,7 @@ class MDN(Compiled, Refittable):
     def pretrain(
         cls, data: Sequence[TrainingData], settings: Values, backend: Backend
     ) -> list[Self]:
-        """Marginals by EM, and conditionals by Adam on batches that cycle through the samples."""
+        """Fit marginals by EM, and conditionals by Adam on batches that cycle through the data."""
         mdn = MDNSettings.of(settings)
         keys = [training.key for training in data]
         samples = backend.stack([t.samples for t in data if t.samples is not None]).float()
@@ -132,7 +129,7 @@ class MDN(Compiled, Refittable):
         return sum(p[0].numel() for p in self.parameters[1]) <= _MAX_KERNEL_PARAMETERS
 
     def pack(self, module: int, parameters: Sequence[Floats]) -> DenseNetwork:
-        """A marginal is a network of biases alone."""
+        """Lay out a module as a network. A marginal becomes a network of biases alone."""
         matrices = _matrices(parameters) if module else [np.vstack(parameters).T]
         return DenseNetwork.of(matrices, BLOCK)
 
@@ -148,8 +145,8 @@ class MDN(Compiled, Refittable):
 
     @staticmethod
     def conditional(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
-        """Weights are [batch, out, in]. The outputs are logits, means and log deviations."""
-        first, bias, *rest = parameters
+        """Return the children's log-density under the mixture that the network outputs."""
+        first, bias, *rest = parameters  # weights are [batch, out, in]
         activations = torch.addcmul(bias, first, parents[:, None].to(first.dtype))
         for weight, bias in zip(rest[::2], rest[1::2], strict=True):
             activations = torch.baddbmm(bias, weight, activations.tanh())
@@ -158,7 +155,7 @@ class MDN(Compiled, Refittable):
 
 
 def _matrices(parameters: Sequence[Floats]) -> list[Floats]:
-    """Each layer as one matrix [in + 1, out], whose last row is the bias."""
+    """Return each layer as one matrix [in + 1, out], whose last row is the bias."""
     return [np.hstack(layer).T for layer in zip(parameters[::2], parameters[1::2], strict=True)]
 
 
@@ -177,7 +174,7 @@ def initial_modules(
     children: Tensor,
     backend: Backend,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Both modules before training, with their components spread over samples [batch, n]."""
+    """Return both modules before training, with components spread over the samples [batch, n]."""
     conditional = [p.mT.contiguous() for p in initial_layers(keys, shape.widths, backend)]
     conditional[-1] = torch.cat(mixtures.initial_mixture(children, shape.components), dim=1)
     return mixtures.initial_mixture(parents, shape.components), conditional

@@ -1,4 +1,4 @@
-"""Mixtures of scalar Gaussians, with the components on axis 1: [batch, components, n]."""
+"""Scores and fits mixtures of scalar Gaussians, whose parameters are [batch, components, n]."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ _NEGLIGIBLE = -40.0
 
 
 def log_density(logits: Tensor, means: Tensor, log_stds: Tensor, values: Tensor) -> Tensor:
-    """The log-density of `values` [batch, n]."""
+    """Return the mixture's log-density at `values` [batch, n]."""
     joint = _log_joint(logits, means, log_stds, values)
     return _logsumexp(joint) - _logsumexp(logits) - math.log(math.tau) / 2
 
 
 def initial_mixture(values: Tensor, components: int) -> list[Tensor]:
-    """A first mixture for `values` [batch, n]: equal weights, with the means at even quantiles."""
+    """Start a mixture for `values` [batch, n] with equal weights, and means at even quantiles."""
     ranks = ((torch.arange(components) + 0.5) * values.shape[1] / components).long()
     means = values.sort(dim=1).values[:, ranks, None]
     log_std = (values.var(dim=1, correction=0) / components + mixture_em.MIN_VARIANCE).log() / 2

@@ -1,8 +1,8 @@
-"""The CPDs of Appendix D.2: MLPs with one ReLU layer, on one-hot parents or on zeros."""
+"""Implements the CPDs of Appendix D.2: MLPs with one ReLU layer, on one-hot parents or on zeros."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -10,15 +10,14 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from metatransfer.tasks.bivariate.cpds.base import TrainingData, step_rule
+from metatransfer.tasks.bivariate.cpds.base import TrainingData
 from metatransfer.tasks.bivariate.cpds.compiled import Compiled, train
-from metatransfer.tasks.bivariate.cpds.modules import fit
+from metatransfer.tasks.bivariate.cpds.modules import fit, initial_layers
 from metatransfer.tasks.bivariate.cpds.tabular import TabularSettings, log_joint
-from metatransfer.tasks.bivariate.cpds.weights import initial_layers
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.backend import Backend, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.kernels.cpu.networks.dense import Trainer
@@ -27,16 +26,19 @@ from metatransfer.tasks.kernels.cpu.networks.optimizers import StepRule
 
 
 class MLPSettings(TabularSettings):
-    hidden_units: int = Field(8, ge=1, le=4096, description="in each hidden layer")
+    hidden_units: int = Field(8, ge=1, le=4096, description="units in each hidden layer")
     pretrain_steps: int = Field(1000, ge=0, le=10_000_000, description="Adam steps of pretraining")
-    pretrain_lr: float = Field(0.02, gt=0, le=100, description="the first rate of pretraining")
+    pretrain_lr: float = Field(0.02, gt=0, le=100, description="the initial rate of pretraining")
 
 
 class MLP(Compiled):
-    """A marginal has no first weight, since its input is zero."""
+    """Models each module by an MLP. A marginal has no first weight, since its input is zero."""
 
     settings_model = MLPSettings
     domain = "categories"
+    has_logit_kernel = True
+    leak: ClassVar[float] = 0.0
+    """This is the slope of the hidden units below 0. The kernels know only a slope of 0."""
 
     def __init__(self, parameters: Sequence[Sequence[Tensor]], entropies: Sequence[float]) -> None:
         super().__init__(parameters, entropies)
@@ -60,7 +62,7 @@ class MLP(Compiled):
     def pretrain(
         cls, data: Sequence[TrainingData], settings: Values, backend: Backend
     ) -> list[Self]:
-        """Full-batch maximum likelihood on the joint table, exact or counted."""
+        """Fit by full-batch maximum likelihood on the joint table, exact or counted."""
         mlp, size = MLPSettings.of(settings), CategorySettings.of(settings).categories
         joints = [np.exp(log_joint(training, settings, backend)) for training in data]
         joint = backend.stack([side for table in joints for side in (table, table.T)]).float()
@@ -84,7 +86,7 @@ class MLP(Compiled):
         return cls.unstack([marginal, conditional], backend.to_numpy(entropies))
 
     def has_kernel(self, inner: InnerLoopSettings) -> bool:
-        return True
+        return self.leak == 0
 
     def pack(self, module: int, parameters: Sequence[Floats]) -> PackedMLP:
         return pack_mlp(parameters)
@@ -94,25 +96,9 @@ class MLP(Compiled):
     ) -> Floats:
         return mlp_likelihoods(packed, parents, children, rule)
 
-    @classmethod
-    def online_logits(
-        cls,
-        models: Sequence[Self],
-        samples: Sequence[Array],
-        learning_rates: Sequence[float],
-        inner: InnerLoopSettings,
-        backend: Backend,
-        out: Floats,
-    ) -> None:
-        if not backend.compiled:
-            super().online_logits(models, samples, learning_rates, inner, backend, out)
-            return
-        for index, model in enumerate(models):
-            data = backend.to_numpy(samples[index])
-            rule = step_rule(inner, learning_rates[index])
-            for (h, module), packed in model._packed_modules.items():
-                parents, children = data[:, h], data[:, h ^ module]
-                mlp_likelihoods(packed, parents, children, rule, out[index, h, module])
+    def fill_logits(self, samples: Ints, rule: StepRule, out: Floats) -> None:
+        for (h, module), packed in self._packed_modules.items():
+            mlp_likelihoods(packed, samples[:, h], samples[:, h ^ module], rule, out[h, module])
 
     def frozen(self, samples: Floats) -> Floats:
         log_marginal, log_conditional = self._log_tables
@@ -126,31 +112,20 @@ class MLP(Compiled):
 
     @cached_property
     def _log_tables(self) -> tuple[Floats, Floats]:
-        """The pretrained marginals [2, 1, N] and conditionals [2, N, N] as log-probabilities."""
+        """Return the frozen log-probabilities: marginals [2, 1, N] and conditionals [2, N, N]."""
         marginal, conditional = ([p.double() for p in module] for module in self.parameters)
         rows, bias, *output = conditional
         return _output(*marginal).numpy(), _output(rows + bias, *output).numpy()
 
-    @staticmethod
-    def marginal(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
-        return marginal_scores(parameters, parents)
+    @classmethod
+    def marginal(cls, parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+        return _output(*parameters, leak=cls.leak)[:, 0].gather(1, parents.long())
 
-    @staticmethod
-    def conditional(parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
-        return conditional_scores(parameters, parents, children)
-
-
-def marginal_scores(parameters: Sequence[Tensor], parents: Tensor, leak: float = 0.0) -> Tensor:
-    hidden, weight, bias = parameters
-    return _output(hidden, weight, bias, leak=leak)[:, 0].gather(1, parents.long())
-
-
-def conditional_scores(
-    parameters: Sequence[Tensor], parents: Tensor, children: Tensor, leak: float = 0.0
-) -> Tensor:
-    rows, bias, *output = parameters
-    hidden = rows.gather(1, parents.long()[..., None].expand(-1, -1, rows.shape[2])) + bias
-    return _output(hidden, *output, leak=leak).gather(2, children.long()[..., None])[..., 0]
+    @classmethod
+    def conditional(cls, parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
+        rows, bias, *output = parameters
+        hidden = rows.gather(1, parents.long()[..., None].expand(-1, -1, rows.shape[2])) + bias
+        return _output(hidden, *output, leak=cls.leak).gather(2, children.long()[..., None])[..., 0]
 
 
 def _train(parameters: list[Floats], joint: Floats, mlp: MLPSettings) -> None:

@@ -1,4 +1,4 @@
-"""Modules that adapt in PyTorch, on any device.
+"""Initialises, fits and adapts modules in PyTorch, on any device.
 
 The first axis, `batch`, holds independent copies of a module. A minibatch is a group of samples.
 """
@@ -6,30 +6,34 @@ The first axis, `batch`, holds independent copies of a module. A minibatch is a 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from metatransfer.tasks.common.draws_torch import uniforms
 from metatransfer.tasks.common.optimizers import Optimizer
+from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
 
 LogDensity = Callable[[Sequence[Tensor], Tensor, Tensor], Tensor]
-"""From parameters [batch, ...], parents and children [batch, n, ...] to [batch, n]."""
+"""This maps parameters [batch, ...], parents and children [batch, n, ...] to scores [batch, n]."""
 
 
 class Module(ABC):
-    """A batch of marginals or of conditionals. A marginal models the parents alone."""
+    """Holds a batch of marginals or of conditionals. A marginal models the parents alone."""
 
     @abstractmethod
     def score(self, parents: Tensor, children: Tensor) -> Tensor:
-        """Log-likelihoods [batch, n]."""
+        """Return each sample's log-likelihood [batch, n], without adapting."""
 
     @abstractmethod
     def step(self, parents: Tensor, children: Tensor) -> Tensor:
         """Score a minibatch, and then take one step up its mean log-likelihood."""
 
     def online(self, parents: Tensor, children: Tensor, batch_size: int) -> Tensor:
-        """Equation 3: each sample's log-likelihood before the step that uses it, [batch, T]."""
+        """Adapt as in equation 3, and return each sample's score before its step: [batch, T]."""
         if parents.requires_grad or children.requires_grad:
             scored = map(self.step, parents.split(batch_size, 1), children.split(batch_size, 1))
             return torch.cat(list(scored), dim=1)
@@ -85,14 +89,14 @@ class Differentiable(Module):
 
 
 def both_hypotheses(samples: Tensor) -> tuple[Tensor, Tensor]:
-    """From samples [runs, 2, n], the parents and the children of each hypothesis: [2 runs, n]."""
+    """Return the parents and children [2 runs, n] of each hypothesis, for samples [runs, 2, n]."""
     return samples.flatten(0, 1), samples.flip(1).flatten(0, 1)
 
 
 def cycling_minibatches(
     parents: Tensor, children: Tensor, size: int
 ) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-    """A function from a step's number to its `size` samples, which wrap around at the end."""
+    """Return a function from a step's number to its `size` samples, which wrap around."""
     offsets = torch.arange(size, device=parents.device)
 
     def minibatch(step: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,6 +104,19 @@ def cycling_minibatches(
         return parents[:, indices], children[:, indices]
 
     return minibatch
+
+
+def initial_layers(keys: Sequence[Key], widths: Sequence[int], backend: Backend) -> list[Tensor]:
+    """Draw a weight [batch, in, out] and a bias [batch, 1, out] for each layer.
+
+    Each key gives two batch elements. Values are uniform within ±1/√in, as in `torch.nn.Linear`.
+    """
+    parameters = []
+    for layer, (inputs, outputs) in enumerate(pairwise(widths)):
+        draws = [uniforms(key, range(2), (inputs + 1) * outputs, layer, backend) for key in keys]
+        values = (2 * torch.cat(draws).float().unflatten(1, (-1, outputs)) - 1) / math.sqrt(inputs)
+        parameters += [values[:, 1:].clone(), values[:, :1].clone()]
+    return parameters
 
 
 def fit(

@@ -1,4 +1,4 @@
-"""CPDs that are two differentiable log-densities."""
+"""Defines the CPDs that are two differentiable log-densities, and so can adapt by autograd."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from metatransfer.tasks.core.backend import Backend, Floats
 
 
 class Parametric(BatchedCPD):
-    """`parameters` holds a list of tensors for each module. Their first axis is the hypothesis."""
+    """Holds a list of `parameters` for each module, whose first axis is the hypothesis."""
 
     def __init__(self, parameters: Sequence[Sequence[Tensor]], entropies: Sequence[float]) -> None:
         self.parameters = parameters
@@ -21,13 +21,13 @@ class Parametric(BatchedCPD):
 
     @abstractmethod
     def marginal(self, parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
-        """The log-density [batch, n] of the parents, who are the hypothesis's cause."""
+        """Return the log-density [batch, n] of the parents, the hypothesis's cause."""
 
     @abstractmethod
     def conditional(
         self, parameters: Sequence[Tensor], parents: Tensor, children: Tensor
     ) -> Tensor:
-        """The log-density [batch, n] of the children given the parents."""
+        """Return the log-density [batch, n] of the children given the parents."""
 
     @classmethod
     def unstack(cls, parameters: Sequence[Sequence[Tensor]], entropies: Floats) -> list[Self]:

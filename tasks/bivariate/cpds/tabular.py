@@ -1,4 +1,4 @@
-"""Tabular CPDs (equation 9): a row of logits for each value of the parent."""
+"""Implements the tabular CPDs of equation 9, with a row of logits for each value of the parent."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ from metatransfer.tasks.bivariate.cpds.base import (
 from metatransfer.tasks.bivariate.scms.base import CategoricalJoint, TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.backend import Array, Backend, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.kernels.cpu.networks.optimizers import StepRule
 from metatransfer.tasks.kernels.cpu.tabular import general, sgd
 
 if TYPE_CHECKING:
@@ -31,13 +32,12 @@ if TYPE_CHECKING:
 
 class TabularSettings(PretrainingSettings):
     pretrain_smoothing: float = Field(
-        1.0, ge=1e-9, le=1e9, description="pseudo-samples for each value of a variable"
+        1.0, ge=1e-9, le=1e9, description="pseudo-samples for each value, spread over its N cells"
     )
-    """Pseudo-samples for each value of a variable, spread evenly over its N cells of the joint."""
 
 
 class Tabular(BatchedCPD):
-    """Both factorisations of one joint table.
+    """Holds both factorisations of one joint table.
 
     Attributes:
         log_tables: [2, N + 1, N]. For each hypothesis, row 0 is the marginal and row 1 + x the
@@ -46,6 +46,7 @@ class Tabular(BatchedCPD):
 
     settings_model = TabularSettings
     domain = "categories"
+    has_logit_kernel = True
 
     def __init__(self, joint: Floats) -> None:
         size = self.categories = len(joint)
@@ -141,26 +142,11 @@ class Tabular(BatchedCPD):
     def frozen_log_tables(self, backend: Backend) -> Floats:
         return self.log_tables
 
-    @classmethod
-    def online_logits(
-        cls,
-        models: Sequence[Self],
-        samples: Sequence[Array],
-        learning_rates: Sequence[float],
-        inner: InnerLoopSettings,
-        backend: Backend,
-        out: Floats,
-    ) -> None:
-        if not backend.compiled:
-            super().online_logits(models, samples, learning_rates, inner, backend, out)
-            return
-        for index, model in enumerate(models):
-            data = np.ascontiguousarray(np.asarray(samples[index]), np.int32)
-            rule = step_rule(inner, learning_rates[index])
-            general.gains(model.log_tables, data, rule, out[index])
+    def fill_logits(self, samples: Ints, rule: StepRule, out: Floats) -> None:
+        general.gains(self.log_tables, np.ascontiguousarray(samples, np.int32), rule, out)
 
     def _tables_on(self, backend: Backend) -> Array:
-        """The tables, which stay on the device once they are there."""
+        """Return the tables on a device, where they stay for later calls."""
         if backend.device not in self._device_tables:
             self._device_tables[backend.device] = backend.tensor(self.log_tables)
         return self._device_tables[backend.device]
@@ -171,7 +157,7 @@ class Tabular(BatchedCPD):
 
 
 def log_joint(training: TrainingData, settings: Values, backend: Backend) -> Floats:
-    """The exact joint, or the smoothed counts: the maximum of the likelihood in closed form."""
+    """Return the exact joint's log-probabilities, or those of the smoothed counts."""
     if training.samples is None:
         assert isinstance(training.exact, CategoricalJoint)
         return training.exact.log_probabilities

@@ -1,4 +1,4 @@
-"""Tabular modules on any device, batched over replicates and episodes, in float64."""
+"""Adapts tabular modules on any device, batched over replicates and episodes, in float64."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from metatransfer.tasks.kernels.gpu.fallback import run_with_fallback
 
 
 class TabularModule(Module):
-    """Logits [batch, rows, N], adapted in place. No step waits for the device."""
+    """Adapts logits [batch, rows, N] in place. No step waits for the device."""
 
     def __init__(
         self, logits: Tensor, learning_rates: Tensor, optimizer: str, is_conditional: bool
@@ -42,7 +42,7 @@ class TabularModule(Module):
         return scores
 
     def _step_one_row(self, parents: Tensor, children: Tensor) -> Tensor:
-        """Plain SGD on one sample moves a single row, and costs O(N)."""
+        """Take a step of plain SGD on one sample, which moves a single row and costs O(N)."""
         outcome = (children if self._is_conditional else parents).long()
         row = (self._batch_index, parents) if self._is_conditional else (slice(None), slice(1))
         logits = self._logits[row][:, 0]
@@ -65,7 +65,7 @@ def fastest_gains(
     inner: InnerLoopSettings,
     backend: Backend,
 ) -> Tensor:
-    """`gains`, from the Triton kernel where that applies."""
+    """Return the `gains`, from the Triton kernel where that applies."""
     size, length = tables.shape[3], samples.shape[3]
     if not (inner.is_single_sample_sgd and backend.uses_triton(size, length)):
         return gains(tables, samples.long(), learning_rates, inner)
@@ -90,7 +90,7 @@ def fastest_gains(
 def gains(
     tables: Tensor, samples: Tensor, learning_rates: Sequence[float], inner: InnerLoopSettings
 ) -> Tensor:
-    """Online minus frozen log-likelihood: [replicates, episodes, 2, 2].
+    """Return online minus frozen log-likelihood: [replicates, episodes, 2, 2].
 
     An episode visits at most min(T, N) rows of a conditional, so it gets that many slots instead
     of a copy of the table.
@@ -118,7 +118,7 @@ def gains(
 
 
 def _slots(parents: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Number each episode's distinct values: a slot for each sample, and each slot's value."""
+    """Number each episode's distinct values. Return each sample's slot, and each slot's value."""
     values, order = parents.sort(dim=1)
     ranks = (values.diff(dim=1, prepend=values[:, :1]) != 0).cumsum(dim=1)
     slots = torch.empty_like(ranks).scatter_(1, order, ranks)

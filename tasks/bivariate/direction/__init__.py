@@ -1,1 +1,1 @@
-"""The `direction` task: which of two variables is the cause."""
+"""Holds the `direction` task, which finds which of two variables is the cause."""

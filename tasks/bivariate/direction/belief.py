@@ -1,8 +1,8 @@
-"""The beliefs of a group of runs, and their outcomes."""
+"""Moves the beliefs of a group of runs by their evidence, and reads off their outcomes."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Literal, Self, cast
+from functools import cache, lru_cache
+from typing import Annotated, Literal, Self, cast
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
@@ -10,7 +10,6 @@ from pydantic import Field, model_validator
 from scipy.special import expit
 
 from metatransfer.schema import Value
-from metatransfer.tasks.bivariate.direction.fixed_point import resting_belief
 from metatransfer.tasks.bivariate.direction.tracker import (
     DecisionSettings,
     Tracker,
@@ -27,19 +26,24 @@ from metatransfer.tasks.kernels.cpu.networks import optimizers
 _OPTIMIZERS = {**optimizers.CODES, "bayes": belief.BAYES}
 _FAILURES: dict[int, Status] = {belief.DIVERGED: "diverged", belief.UNDECIDED: "censored"}
 _RESTING_EPISODES = 100_000
+_MAX_GAMMA, _GAMMA_TOLERANCE = 40.0, 1e-9
 _PERFECT_DELTAS = np.full((1, 4096), 1e30)
 _NO_GAINS = np.empty((0, 0, 2))
-Mixture = Literal["likelihoods", "losses"]
-"""What the regret mixes: exp(log-likelihood) as in equation 5, or exp(loss) as in two notebooks."""
+_MIXTURE = Field(
+    description="what the regret mixes: the `likelihoods` of equation 5, or the exponentials of "
+    "the `losses`, as two of [the authors' "
+    "notebooks](replication/meta-transfer.md#figure-d2-authors) do"
+)
+Mixture = Annotated[Literal["likelihoods", "losses"], _MIXTURE]
 
 
 class OuterLoopSettings(DecisionSettings):
-    """How the belief moves, and how long it must stay past the threshold."""
+    """Says how the belief moves, and how long it must stay past the threshold."""
 
     meta_optimizer: Literal["sgd", "rmsprop", "adam", "bayes"] = Field(
-        "sgd", description="what moves γ; `bayes` adds Δ to it, and has no rate"
+        "sgd", description="the optimiser of γ; `bayes` adds Δ to γ, and has no rate"
     )
-    meta_lr: float = Field(1.0, ge=0, le=1e6, description="the rate of γ")
+    meta_lr: float = Field(1.0, ge=0, le=1e6, description="the learning rate of γ")
     meta_lr_decay: float = Field(
         0.0, ge=0, le=10, description="the rate at episode k is `meta_lr` / k to this power"
     )
@@ -49,14 +53,10 @@ class OuterLoopSettings(DecisionSettings):
         le=1e6,
         description="multiplies Δ where it moves γ; the stored Δ stays in nats",
     )
-    """Multiplies Δ where it moves γ. The stored Δ stays in nats."""
-    mixture: Mixture = Field(
-        "likelihoods",
-        description="what the regret mixes: the `likelihoods` of equation 5, or the "
-        "exponentials of the `losses`, as two of [its authors' "
-        "notebooks](replication/meta-transfer.md#figure-d2-authors) do",
+    mixture: Mixture = "likelihoods"
+    hold: int = Field(
+        10, ge=1, description="episodes for which the belief must stay past `threshold`"
     )
-    hold: int = Field(10, ge=1, description="for how many episodes a decision must stand")
 
     @property
     def mixes_losses(self) -> bool:
@@ -95,7 +95,7 @@ class DirectionBeliefs(Tracker):
         return budget if self._strides.any() else min(budget, _RESTING_EPISODES)
 
     def take_over(self, states: Floats, deltas: Floats, gammas: Floats) -> None:
-        """Take the end of a scan on a GPU, with Δ and γ in the `episodes_needed`."""
+        """Take the final states of a scan on a GPU, with Δ and γ of the `episodes_needed`."""
         self._states, self._has_gains = unstructured_to_structured(states, belief.STATE), True
         self._record(np.arange(len(states)), deltas, gammas)
 
@@ -126,7 +126,7 @@ class DirectionBeliefs(Tracker):
         self._episodes_done += deltas.shape[1]
 
     def outcomes(self) -> list[tuple[Status, int | None]]:
-        """Each status, with the first episode of the deciding stretch if the run converged."""
+        """Return each run's status, and the first episode of its deciding stretch if converged."""
         decisions, onsets = self._states["decision"].tolist(), self._states["since"].tolist()
         return [
             ("converged", onset) if decision == sign else (_FAILURES.get(decision, "wrong"), None)
@@ -134,7 +134,7 @@ class DirectionBeliefs(Tracker):
         ]
 
     def summaries(self, lengths: Ints | int) -> list[dict[str, Value]]:
-        """The final belief in the truth, and the moments of each run's finite Δ."""
+        """Return each run's final belief in the truth, and the moments of its finite Δ."""
         states, signs = self._states, self._signs
         count = states["finite_episodes"]
         nan_if_diverged = np.where(states["decision"] == belief.DIVERGED, np.nan, 1)
@@ -173,7 +173,7 @@ class DirectionBeliefs(Tracker):
         return results
 
     def resting_belief(self, run: int) -> float | None:
-        """Where a decaying `meta_lr` would take the belief in the truth, from the early Δ."""
+        """Return where a decaying `meta_lr` would take the belief in the truth, from the early Δ."""
         if self._states[run]["decision"] == belief.DIVERGED or self.outer_loops[run].mixes_losses:
             return None
         deltas = np.concatenate([part[runs.searchsorted(run)] for runs, part in self._early_deltas])
@@ -182,7 +182,7 @@ class DirectionBeliefs(Tracker):
 
 
 def _rule(outer: OuterLoopSettings) -> tuple[float, ...]:
-    """The fields of the kernel's `RULE` record."""
+    """Return the fields of the kernel's `RULE` record."""
     optimizer = _OPTIMIZERS[outer.meta_optimizer]
     # Mixing the losses takes the opposite step to the one that −Δ would give.
     sign = -1 if outer.mixes_losses else 1
@@ -192,10 +192,35 @@ def _rule(outer: OuterLoopSettings) -> tuple[float, ...]:
 
 @lru_cache(maxsize=256)
 def convergence_floor(outer: OuterLoopSettings) -> int | None:
-    """Episodes to converge under perfect evidence. None if even that exceeds the budget."""
+    """Return the episodes to converge under perfect evidence, or None if beyond the budget."""
     ideal = DirectionBeliefs([outer.model_copy(update={"trace_every": 0})], [0])
     for start in range(0, outer.episodes, _PERFECT_DELTAS.size):
         ideal.update(np.arange(1), _PERFECT_DELTAS[:, : outer.episodes - start])
         if ideal.decided[0]:
             break
     return ideal.outcomes()[0][1]
+
+
+def resting_belief(deltas: Floats) -> float | None:
+    """Return the belief p that minimises the mean regret -log(p exp(Δ) + 1 - p) over `deltas`.
+
+    The regret is convex in p. Its minimum is at 1 if the mean of exp(-Δ) is at most 1, at 0 if the
+    mean of exp(Δ) is, and strictly between otherwise. With no evidence there is none.
+    """
+    if not deltas.any():
+        return None
+    with np.errstate(over="ignore"):
+        for certain, sign in ((1.0, -1), (0.0, 1)):
+            if np.exp(sign * deltas).sum() <= len(deltas):
+                return certain
+    from scipy.optimize import brentq
+
+    @cache
+    def drift(gamma: float) -> float:
+        """Return minus the mean of equation 7, relative to the smaller of the two beliefs."""
+        side = -1 if gamma > 0 else 1
+        return side * (expit(side * (gamma + deltas)).mean() / expit(side * gamma) - 1)
+
+    if drift(_MAX_GAMMA) >= 0 or drift(-_MAX_GAMMA) <= 0:
+        return float(drift(_MAX_GAMMA) >= 0)
+    return float(expit(brentq(drift, -_MAX_GAMMA, _MAX_GAMMA, xtol=_GAMMA_TOLERANCE)))

@@ -1,4 +1,4 @@
-"""Tabular runs from their samples to their decisions on a GPU, which the host waits for once.
+"""Takes tabular runs from their samples to their decisions on a GPU. The host waits only once.
 
 The runs may differ in their rates and T. Those on one SCM share its samples, since a shorter
 episode is the start of a longer one.
@@ -18,19 +18,20 @@ from metatransfer.tasks.bivariate.direction.rejections import Rejections
 from metatransfer.tasks.bivariate.direction.tracker import DecisionSettings, Tracker
 from metatransfer.tasks.bivariate.methods.certified import assumes_cause
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
-from metatransfer.tasks.bivariate.scms.categorical import INTERVENTIONS, CategoricalPair
+from metatransfer.tasks.bivariate.scms.categorical import CategoricalPair
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.kernels.gpu import belief, betting, categorical, e_values, tabular
 
 _FIRST_EPISODES, _GROWTH = 64, 16
-"""A tuning run can stop after so many episodes, and then after so many times as many."""
+"""A tuning run can first stop after `_FIRST_EPISODES`, and then each time that their number has
+grown by the factor `_GROWTH`. Both were chosen by hand."""
 
 
 @dataclass(frozen=True)
 class _Pairs:
-    """Some SCMs and their models, stacked on the device. A search's rounds all use the same."""
+    """Holds some SCMs and their models on the device, for all the rounds of a search."""
 
     streams: Tensor
     alias: Tensor
@@ -48,7 +49,7 @@ def advance_to_end(
     may_stop: Flags,
     context: RunContext,
 ) -> None:
-    """Leave a new `tracker` as its runs' episodes would. One that `may_stop` ends once decided."""
+    """Take a new `tracker` through all episodes. A run that `may_stop` ends once it is decided."""
     shared, backend = runs[0].settings, context.backend
     transfer, budget = TransferSettings.of(shared), DecisionSettings.of(shared).episodes
     distinct = {pair.scm.id: pair for pair in pairs}
@@ -58,11 +59,8 @@ def advance_to_end(
     columns = [numbers[pair.scm.id] for pair in pairs], lengths, rates, may_stop, tracker.rules
     table = backend.tensor(np.column_stack(columns))
     stacked = _on_device(list(distinct.values()), context)
-    kind = INTERVENTIONS[transfer.intervention], transfer.intervention_kind == "hard"
-    mass = cast(CategoricalPair, pairs[0].scm).mass
-    samples = categorical.sample(
-        stacked.streams, range(budget), max(lengths), stacked.alias, mass, *kind
-    )
+    model = stacked.alias, cast(CategoricalPair, pairs[0].scm).mass, *transfer.kernel_codes
+    samples = categorical.sample(stacked.streams, range(budget), max(lengths), *model)
     slices = _slices(budget) if may_stop.any() else [range(budget)]
     kept = 0 if may_stop.all() else tracker.episodes_needed(budget)
     inputs = stacked.tables, samples, table

@@ -1,4 +1,4 @@
-"""A sequential test in a group of runs: the first rejection decides for the other hypothesis."""
+"""Runs a sequential test in a group of runs. The first rejection decides for the other side."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ class Rejections(Tracker):
         self._rejected_at = np.full((len(causes), 2), NEVER)
         self._final_beliefs = np.full(len(causes), np.nan)
         self._delta_sums = np.zeros((len(causes), 3))
-        """The sums of 1, Δ and Δ² over each run's episodes."""
+        """These are the sums of 1, Δ and Δ² over each run's episodes."""
 
     @property
     def decided(self) -> Flags:
@@ -47,7 +47,7 @@ class Rejections(Tracker):
         return np.array([[level, *self._stakes] for level in self._levels])
 
     def take_over(self, rejected_at: Floats, runs: Ints, histories: Floats) -> None:
-        """Take the end of the betting on a GPU, and what it has kept of `runs`.
+        """Take the final state of the betting on a GPU, and the histories that it kept of `runs`.
 
         `histories` [all runs, episodes, 2, 3] has the wealth, its peak and the last e-value.
         """

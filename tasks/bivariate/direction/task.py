@@ -1,4 +1,11 @@
-"""The `direction` task. Evidence does not depend on the belief, so episodes are scored in bulk."""
+"""Runs the `direction` task. Evidence does not depend on the belief, so it is computed in bulk.
+
+The calls of `DirectionTask` come in this order. A plan calls `compose` for a cell's settings, and
+`cost` and `footprint` for its price. A worker calls `run`, which hands each group of like runs to
+`run_group`. That calls `prepare` for the SCMs and pretrained models, and then draws one slice of
+episodes after another. The method scores each slice, and a `Tracker` turns the scores into
+decisions and gives the results. On a GPU, `fused.advance_to_end` may do all slices at once.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -35,9 +42,10 @@ from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunR
 
 _CONVERGENCE_TIMES = ("episodes_to_converge", "samples_to_converge")
 _FIRST_SLICE_SAMPLES = 640
-"""Samples before a tuning run first asks whether it can stop. Later slices double the total."""
+"""A tuning run may first stop after this many samples (chosen by hand), then at each doubling."""
 _RUN_SECONDS, _SCAN_SECONDS, _FUSED_SPEEDUP = 1e-4, 5e-7, 100
-"""The host's time for a run. Guesses of a GPU's for a step of γ, and of its speed beside a core."""
+"""These are the host's seconds for a run, and guesses of a GPU's seconds for a step of γ and of
+its speed relative to one core."""
 _TYPICAL_GPU = Backend("cuda", compiled=False, workspace=2**31, triton=True)
 _PROBE: Values = {"episodes": 4, "episode_length": 12, "hold": 1, "trace_every": 1, "inner_lr": 0.5}
 _Advance = Callable[[Tracker, Sequence[RunInput], Sequence[PreparedPair], Flags, RunContext], None]
@@ -48,7 +56,11 @@ _BOTH_REJECTED = FlagWarning(
 
 
 class DirectionTask(BivariateTask):
-    """Counts the episodes until the belief about which variable is the cause has converged."""
+    """Finds which of two variables is the cause, and counts the samples that the decision takes.
+
+    Each episode intervenes on the SCM and draws T samples. Two pretrained models, one for each
+    direction, are scored on them. The scores move a belief, or feed a test, until it decides.
+    """
 
     choices = (SCMS, CPDS, DIRECTION_METHODS)
     per_run = frozenset({"inner_lr", *OuterLoopSettings.model_fields}) - {"episodes"}
@@ -61,7 +73,7 @@ class DirectionTask(BivariateTask):
                 "lower",
                 ("episodes",),
                 "episodes_floor",
-                meaning="null unless converged",
+                meaning="episodes until the run decided for the truth; null unless converged",
             ),
             Measure(
                 "samples_to_converge",
@@ -85,13 +97,13 @@ class DirectionTask(BivariateTask):
                 "float",
                 "nats",
                 "higher",
-                meaning="of Δ over all finite episodes; null if diverged",
+                meaning="the mean finite Δ; null if diverged",
             ),
             Measure(
                 "delta_std",
                 "float",
                 "nats",
-                meaning="of Δ over all finite episodes; null if diverged",
+                meaning="the standard deviation of the finite Δ; null if diverged",
             ),
             Measure("evidence_per_sample", "float", "nats", "higher", meaning="`mean_delta` / T"),
             Measure(
@@ -113,18 +125,18 @@ class DirectionTask(BivariateTask):
                 "float",
                 "nats",
                 "higher",
-                meaning="the true model's [gain](method.md#methods) in an episode, for "
-                "`meta_transfer` and `counts`",
+                meaning="the true model's mean [gain](method.md#methods) in an episode; null for a "
+                "method that has none",
             ),
-            Measure("mean_rival_gain", "float", "nats", meaning="the reversed model's"),
-            Measure("nonfinite_episodes", "int", "episodes", meaning="how many had no finite Δ"),
+            Measure("mean_rival_gain", "float", "nats", meaning="the reversed model's mean gain"),
+            Measure("nonfinite_episodes", "int", "episodes", meaning="episodes with no finite Δ"),
             Measure(
                 "episodes_floor",
                 "int",
                 "episodes",
-                meaning="the time under perfect evidence; null if beyond the budget",
+                meaning="episodes to converge under perfect evidence; null if beyond the budget",
             ),
-            Measure("samples_floor", "int", "transfer samples", meaning="the same in samples"),
+            Measure("samples_floor", "int", "transfer samples", meaning="`episodes_floor` times T"),
             Measure(
                 "guaranteed",
                 "bool",
@@ -144,8 +156,8 @@ class DirectionTask(BivariateTask):
                 "observational_samples",
                 "int",
                 "samples",
-                meaning="for pretraining, and as references until the decision; null if there "
-                "were none",
+                meaning="samples used for pretraining, and as references until the decision; null "
+                "if there were none",
             ),
         ),
         objective="samples_to_converge",
@@ -170,8 +182,8 @@ class DirectionTask(BivariateTask):
         ),
         tables={"traces": {"episode": "int", "belief": "float", "delta": "float"}},
         meanings={
-            "episode": "from 1",
-            "belief": "in the truth, after that episode; under `certified`, from an "
+            "episode": "the episode's number, from 1",
+            "belief": "the belief in the truth after that episode; under `certified`, from an "
             "[anytime p-value](method.md#certified)",
             "delta": "Δ: the true model's score minus the reversed one's, in nats",
         },
@@ -188,11 +200,8 @@ class DirectionTask(BivariateTask):
         )
 
     def ignored(self, settings: Values) -> Collection[str]:
-        rates = (
-            ("meta_lr", "meta_lr_decay", "mixture")
-            if settings.get("meta_optimizer") == "bayes"
-            else ()
-        )
+        is_bayes = settings.get("meta_optimizer") == "bayes"
+        rates = ("meta_lr", "meta_lr_decay", "mixture") if is_bayes else ()
         return (*super().ignored(settings), *rates)
 
     def may_differ(self, settings: Values, backend: Backend) -> Collection[str]:
@@ -276,7 +285,7 @@ def _is_fused(settings: Values, backend: Backend) -> bool:
 
 
 def _fused_bytes(settings: Values) -> int:
-    """A fused run holds all its episodes at once, and a test holds each sample's e-values too."""
+    """Return the bytes of a fused run, which holds all its episodes, and a test's e-values too."""
     is_test = issubclass(DIRECTION_METHODS.load(settings), SequentialTest)
     episode_bytes = 48 + (32 if is_test else 8) * _length(settings)
     tables = 16 * CategorySettings.of(settings).categories ** 2
@@ -319,7 +328,7 @@ def _episode_cost(settings: Values, backend: Backend) -> Cost:
 
 
 def _tracker(runs: Sequence[RunInput], causes: Sequence[int]) -> Tracker:
-    """A tuning run keeps no trace."""
+    """Return the tracker that suits the runs' method. A tuning run keeps no trace."""
     settings = [
         {**run.settings, "trace_every": 0} if run.objective else run.settings for run in runs
     ]
@@ -332,7 +341,7 @@ def _tracker(runs: Sequence[RunInput], causes: Sequence[int]) -> Tracker:
 def _draw(
     runs: Sequence[RunInput], pairs: Sequence[PreparedPair], episodes: range, backend: Backend
 ) -> EpisodeBatch:
-    """Some episodes of each run. Runs on one SCM share their samples."""
+    """Draw some episodes for each run. Runs on one SCM share their samples."""
     shared = runs[0].settings
     scms = {pair.scm for pair in pairs}
     transfer = SCMS.load(shared).transfer_model.of(shared)
@@ -356,18 +365,15 @@ def _draw(
 def _results(runs: Sequence[RunInput], tracker: Tracker, scm_ids: list[str]) -> list[RunResult]:
     shared = runs[0].settings
     method = DIRECTION_METHODS.load(shared)
-    defaults: dict[str, Value] = {
-        measure.name: None for measure in DirectionTask.description.measures
-    }
+    defaults: dict[str, Value] = {m.name: None for m in DirectionTask.description.measures}
     defaults["guaranteed"] = method.is_guaranteed(shared)
     pretrain_samples = PretrainingSettings.of(shared).pretrain_samples or 0
     references = method.references(shared)
     lengths = np.array([run.settings["episode_length"] for run in runs])
     budgets = (DecisionSettings.of(shared).episodes * lengths).tolist()
     results = []
-    for index, (status, measures) in enumerate(
-        tracker.results(lengths, [run.objective for run in runs])
-    ):
+    outcomes = tracker.results(lengths, [run.objective for run in runs])
+    for index, (status, measures) in enumerate(outcomes):
         spent = pretrain_samples + references * (tracker.samples_used(index) or budgets[index])
         measures = defaults | measures | {"observational_samples": spent or None}
         is_traced = runs[index].settings["trace_every"] and not runs[index].objective

@@ -1,4 +1,4 @@
-"""What follows a group of runs from their evidence to their decisions."""
+"""Defines what follows a group of runs from their evidence to their decisions."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,15 +15,11 @@ from metatransfer.tasks.core.task import Status
 
 
 class DecisionSettings(Settings):
-    """A run's budget, when it has decided, and what is kept of it."""
+    """Sets a run's budget, when it has decided, and what is kept of it."""
 
-    episodes: int = Field(1000, ge=1, le=1_000_000_000, description="the budget of a run")
+    episodes: int = Field(1000, ge=1, le=1_000_000_000, description="a run's budget, in episodes")
     threshold: float = Field(
-        0.95,
-        gt=0.5,
-        lt=1,
-        description="the belief that [decides](method.md#outcomes) a run; under `certified`, 1 "
-        "minus the error rate",
+        0.95, gt=0.5, lt=1, description="the belief that [decides](method.md#outcomes) a run"
     )
     trace_every: int = Field(
         1, ge=0, le=1_000_000_000, description="keeps episodes k, 2k, ... in `traces`; 0 keeps none"
@@ -31,7 +27,7 @@ class DecisionSettings(Settings):
 
 
 class Tracker(ABC):
-    """The state of a group of runs. `causes` only orient the results towards the true direction."""
+    """Holds the state of a group of runs. `causes` only orient the results towards the truth."""
 
     def __init__(self, settings: Sequence[DecisionSettings], causes: Sequence[int]) -> None:
         self._strides = np.array([run.trace_every for run in settings])
@@ -42,15 +38,15 @@ class Tracker(ABC):
     @property
     @abstractmethod
     def decided(self) -> Flags:
-        """Whether each run has its status."""
+        """Return whether each run has its final status."""
 
     @property
     @abstractmethod
     def rules(self) -> Floats:
-        """[runs, settings]. The outer loop's, as a GPU's kernel takes them."""
+        """Return the outer loop's settings as a GPU's kernel takes them: [runs, settings]."""
 
     def episodes_needed(self, budget: int) -> int:
-        """Of how many episodes the results need more than a running summary."""
+        """Return how many of the first episodes the results need in full, and not as a summary."""
         return budget
 
     @abstractmethod
@@ -61,14 +57,14 @@ class Tracker(ABC):
     def results(
         self, lengths: Ints, objectives: Sequence[str | None]
     ) -> list[tuple[Status, dict[str, Value]]]:
-        """Each run's status and measures, for episodes of so many samples."""
+        """Return each run's status and measures. `lengths` are the samples in its episodes."""
 
     def samples_used(self, run: int) -> int | None:
-        """The transfer samples after which a run needed no more references, if it uses any."""
+        """Return the transfer samples after which a run needed no more references, or None."""
         return None
 
     def trace(self, run: int) -> dict[str, np.ndarray]:
-        """The belief in the truth and Δ in its favour, at every `trace_every`-th episode."""
+        """Return the belief in the truth and Δ in its favour, at every `trace_every`-th episode."""
         parts = self._traces[run] or [(np.empty(0), np.empty(0))]
         beliefs, deltas = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         stride = self._strides[run]
@@ -76,27 +72,22 @@ class Tracker(ABC):
         return {"episode": episodes, "belief": beliefs, "delta": deltas}
 
     def _traced_episodes(self, run: int) -> slice:
-        """Which of the next episodes a traced run keeps."""
+        """Return which of the next episodes a traced run keeps."""
         stride = int(self._strides[run])
         return slice((-self._episodes_done - 1) % stride, None, stride)
 
 
 def delta_columns(mean: Floats, std: Floats, lengths: Ints | int) -> dict[str, Floats]:
-    """The measures that follow from the mean and the standard deviation of each run's Δ."""
+    """Return the measures that follow from the mean and standard deviation of each run's Δ."""
     return {
         "mean_delta": mean,
         "delta_std": std,
         "evidence_per_sample": mean / lengths,
-        "signal_to_noise": np.where(std < np.inf, mean / std / _roots(lengths), np.nan),
+        "signal_to_noise": np.where(std < np.inf, mean / std / np.sqrt(lengths), np.nan),
     }
 
 
-def _roots(lengths: Ints | int) -> Floats:
-    """By Python's power, which stored results used, and which may round unlike a square root."""
-    return np.array([length**0.5 for length in np.ravel(lengths).tolist()])
-
-
 def as_rows(columns: Mapping[str, Floats]) -> list[dict[str, Value]]:
-    """Each run's measures, with None for those that are not finite."""
+    """Turn columns into each run's measures, with None for values that are not finite."""
     values = ([x if math.isfinite(x) else None for x in c.tolist()] for c in columns.values())
     return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]

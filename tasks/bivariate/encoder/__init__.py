@@ -1,1 +1,1 @@
-"""The `encoder` task: learning the causal variables behind a rotation."""
+"""Holds the `encoder` task, which learns the causal variables behind a rotation."""

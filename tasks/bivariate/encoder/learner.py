@@ -1,4 +1,4 @@
-"""Section 4's learner: a rotation and γ, both moved down the gradient of the regret.
+"""Implements section 4's learner, which moves a rotation and γ down the gradient of the regret.
 
 It sees rotated samples only. The gradient reaches the angle through the samples that the modules
 score, and not through the modules' earlier steps.
@@ -21,42 +21,37 @@ from metatransfer.tasks.common.optimizers import Optimizer
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import Key
 
-_EM_ROUNDS = 3
+_EM_ROUNDS = 3  # chosen by hand
 
 
 class EncoderLearnerSettings(MDNShapeSettings, EpochSettings, InnerLoopSettings):
-    hidden_layers: int = Field(1, ge=1, le=8, description="of each network")
-    inner_lr: float = Field(
-        0.001, ge=0, le=MAX_LEARNING_RATE, description="α, the rate of adaptation"
+    hidden_layers: int = Field(1, ge=1, le=8, description="hidden layers in each network")
+    inner_lr: float = Field(0.001, ge=0, le=MAX_LEARNING_RATE, description="α, the adaptation rate")
+    inner_optimizer: Literal["sgd", "rmsprop", "adam"] = Field(
+        "adam", description="the optimiser by which modules adapt"
     )
-    inner_optimizer: Literal["sgd", "rmsprop", "adam"] = Field("adam", description="what adapts")
     batch_size: int = Field(50, ge=1, le=1_000_000, description="samples in an inner step")
-    refit_steps: int = Field(5, ge=1, le=10_000, description="Adam steps before each episode")
-    """Before each episode the conditionals take this many Adam steps on new training samples."""
+    refit_steps: int = Field(
+        5, ge=1, le=10_000, description="Adam steps of the conditionals before each episode"
+    )
     refit_batch_size: int = Field(
         128, ge=2, le=100_000, description="new training samples in each of `refit_steps`"
     )
-    refit_lr: float = Field(0.01, gt=0, le=100, description="their rate")
+    refit_lr: float = Field(0.01, gt=0, le=100, description="the learning rate of `refit_steps`")
     marginals: Literal["refitted", "adapted"] = Field(
-        "refitted", description="`refitted` by EM, which gives the angle no gradient, or `adapted`"
+        "refitted",
+        description="`refitted` fits the marginals to each episode by EM, with no gradient for the "
+        "angle, as the authors' code does; `adapted` adapts them, as the paper says",
     )
-    """`refitted` fits them to the episode by EM and keeps them out of the angle's gradient, as the
-    paper's authors' code does. `adapted` treats them like the conditionals, as its text does."""
     meta_optimizer: Literal["sgd", "rmsprop", "adam"] = Field(
-        "adam", description="what moves both the angle and γ"
+        "adam", description="the optimiser of both the angle and γ"
     )
-    meta_lr: float = Field(0.02, ge=0, le=1e6, description="the rate of γ")
+    meta_lr: float = Field(0.02, ge=0, le=1e6, description="the learning rate of γ")
     evidence_scale: float = Field(
         1.0, ge=1e-12, le=1e6, description="multiplies both log-likelihoods in the regret"
     )
-    """Multiplies both log-likelihoods in the regret."""
-    mixture: Mixture = Field(
-        "likelihoods",
-        description="what the regret mixes: the `likelihoods` of equation 5, or the "
-        "exponentials of the `losses`, as two of [its authors' "
-        "notebooks](replication/meta-transfer.md#figure-d2-authors) do",
-    )
-    encoder_lr: float = Field(0.02, ge=0, le=1e6, description="the rate of the angle")
+    mixture: Mixture = "likelihoods"
+    encoder_lr: float = Field(0.02, ge=0, le=1e6, description="the learning rate of the angle")
 
 
 def rotate(points: Tensor, angles: Tensor) -> Tensor:
@@ -67,7 +62,10 @@ def rotate(points: Tensor, angles: Tensor) -> Tensor:
 
 
 class EncoderLearner:
-    """The encoders of a batch of runs, whose settings differ in the three learning rates alone."""
+    """Learns the encoders of runs that differ only in their three learning rates.
+
+    Each episode calls `refit` on training samples, and then `learn` on transfer samples.
+    """
 
     def __init__(
         self,
@@ -76,7 +74,7 @@ class EncoderLearner:
         training: Tensor,
         backend: Backend,
     ) -> None:
-        """`training` [runs, 2, n] are the samples over which the first mixtures are spread."""
+        """Start the modules, with their mixtures spread over `training` samples [runs, 2, n]."""
         self._shared = shared = settings[0]
         self._inner_lrs = training.new_tensor([s.inner_lr for s in settings]).repeat_interleave(2)
         self._encoder_lrs = training.new_tensor([s.encoder_lr for s in settings])
@@ -96,7 +94,7 @@ class EncoderLearner:
         self._marginal = mixtures.expectation_maximisation(self._marginal, parents, 1)
 
     def gradients(self, transfer: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One episode's Δ for variable 0 as the cause, and minus the regret's two gradients."""
+        """Return an episode's Δ for variable 0 as the cause, and minus the regret's gradients."""
         epochs, scale = self._shared.inner_epochs, self._shared.evidence_scale
         parents, children = both_hypotheses(rotate(transfer, self.angle))
         u, v = (side.repeat(1, epochs).requires_grad_() for side in (parents, children))

@@ -1,4 +1,4 @@
-"""Figure 4: can the regret undo an unknown rotation of the causal variables?"""
+"""Tests whether the regret can undo an unknown rotation of the causal variables (Figure 4)."""
 
 import math
 from collections.abc import Sequence
@@ -32,26 +32,22 @@ from metatransfer.tasks.kernels.cpu.draws.philox import philox, to_uniform
 
 _QUARTER_TURN = math.pi / 2
 _SLICE_EPISODES = 10
-"""Episodes whose samples are drawn at once."""
+"""The samples of this many episodes are drawn at once."""
 
 
 class EncoderSettings(ShiftSettings):
     scm: Literal["spline"] = "spline"
     cpd: Literal["mdn"] = "mdn"
-    episodes: int = Field(400, ge=1, le=10_000_000, description="the budget of a run")
-    episode_length: int = Field(200, ge=1, le=1_000_000, description="T, in samples")
+    episodes: int = Field(400, ge=1, le=10_000_000, description="a run's length, in episodes")
+    episode_length: int = Field(200, ge=1, le=1_000_000, description="T, the samples in an episode")
     shift: float = Field(
         4.0, ge=0, le=1000, description="an intervention draws the cause's mean within ± this"
     )
     decoder_angle: float | None = Field(
-        None,
-        ge=-7,
-        le=7,
-        description="in radians; unset draws it for each replicate. The encoder starts at 0",
+        None, ge=-7, le=7, description="the hidden rotation in radians; unset draws it at random"
     )
-    """In radians. Unset, it is drawn for each replicate."""
     angle_tolerance: float = Field(
-        0.1, gt=0, le=_QUARTER_TURN / 2, description="how near a solution a success must end"
+        0.1, gt=0, le=_QUARTER_TURN / 2, description="the largest `angle_error` of a success"
     )
     trace_every: int = Field(
         1, ge=0, le=1_000_000_000, description="keeps episodes k, 2k, ... in `traces`; 0 keeps none"
@@ -59,7 +55,10 @@ class EncoderSettings(ShiftSettings):
 
 
 class EncoderTask(GroupedTask):
-    """Learns a rotation of the observed variables together with the direction between them."""
+    """Learns to undo a hidden rotation of a cause and its effect, and the direction between them.
+
+    A solution leaves a whole number of quarter turns, which only changes their signs and order.
+    """
 
     choices = ()
     per_run = frozenset(
@@ -75,16 +74,27 @@ class EncoderTask(GroupedTask):
                 meaning="whether it ended at a solution, believing that solution's direction",
             ),
             Measure(
-                "angle_error", "float", "radians", "lower", meaning="from the nearest solution"
+                "angle_error",
+                "float",
+                "radians",
+                "lower",
+                meaning="the final distance from the nearest solution",
             ),
-            Measure("initial_angle_error", "float", "radians", meaning="the same at the start"),
-            Measure("final_angle", "float", "radians", meaning="the encoder's"),
+            Measure(
+                "initial_angle_error", "float", "radians", meaning="`angle_error` at the start"
+            ),
+            Measure(
+                "final_angle",
+                "float",
+                "radians",
+                meaning="the encoder's last angle; it starts at 0",
+            ),
             Measure(
                 "final_belief",
                 "float",
                 "probability",
                 "higher",
-                meaning="in that solution's direction",
+                meaning="the last belief in the nearest solution's direction",
             ),
         ),
         objective="success",
@@ -95,11 +105,11 @@ class EncoderTask(GroupedTask):
             }
         },
         meanings={
-            "episode": "from 1",
-            "angle": "the encoder's",
-            "angle_error": "from the nearest solution",
-            "belief": "in the direction of the nearest solution",
-            "delta": "that direction's score minus the other's",
+            "episode": "the episode's number, from 1",
+            "angle": "the encoder's angle",
+            "angle_error": "the distance from the nearest solution",
+            "belief": "the belief in the direction of the nearest solution",
+            "delta": "the score of the nearest solution's direction minus the other's",
         },
         curves=(
             Curve(
@@ -151,10 +161,7 @@ class EncoderTask(GroupedTask):
 
 
 def nearest_solution(rotation: Floats, cause: int) -> tuple[Floats, Floats]:
-    """How far the whole rotation is from a quarter turn, and which output is then the cause.
-
-    Every quarter turn recovers the causal variables, up to their signs and order.
-    """
+    """Return how far the whole rotation is from a solution, and which output is then the cause."""
     turns = np.round(rotation / _QUARTER_TURN)
     return np.abs(rotation - turns * _QUARTER_TURN), (turns + cause) % 2
 
@@ -172,7 +179,7 @@ def _train(
     decoder_angles: Sequence[float],
     backend: Backend,
 ) -> Floats:
-    """The angle, γ and Δ after each episode: [3, episodes, runs]."""
+    """Run all episodes, and return the angle, γ and Δ after each: [3, episodes, runs]."""
     task = EncoderSettings.of(runs[0].settings)
     settings = [EncoderLearnerSettings.of(run.settings) for run in runs]
     refit_samples = settings[0].refit_steps * settings[0].refit_batch_size

@@ -1,1 +1,1 @@
-"""The direction task's methods, which score the two hypotheses on an episode."""
+"""Holds the direction task's methods, which score the two hypotheses on an episode."""

@@ -1,4 +1,4 @@
-"""The contracts of a method: a score that moves a belief, or a sequential test."""
+"""Defines the two kinds of method: a score that moves a belief, and a sequential test."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, padded
 
 @dataclass(frozen=True)
 class EpisodeBatch:
-    """What a method scores. Each sequence has one entry for each run.
+    """Holds the episodes that a method scores. Each sequence has one entry for each run.
 
     Attributes:
         samples: Arrays [episodes, 2, T, ...].
-        settings: Of those that a method reads, only `inner_lr` differs between the runs.
+        settings: The runs' settings. A method reads none that differs, except `inner_lr`.
         references: Fresh observational samples [episodes, 2, k T], if the method asks for any.
     """
 
@@ -34,17 +34,17 @@ class EpisodeBatch:
     references: Sequence[Array] = ()
 
     def frozen_log_ratio(self) -> Floats:
-        """The frozen log-likelihood of hypothesis 0 minus that of 1: [runs, episodes]."""
+        """Return hypothesis 0's frozen log-likelihood minus hypothesis 1's: [runs, episodes]."""
         return type(self.models[0]).frozen_log_ratio(self.models, self.samples, self.backend)
 
     def adapt(self, lr_factor: float = 1.0) -> Floats:
-        """The modules' gains [runs, episodes, 2, 2] at `lr_factor` times each run's `inner_lr`."""
+        """Return the modules' gains [runs, episodes, 2, 2] at `lr_factor` times `inner_lr`."""
         learning_rates = [lr_factor * rate for rate in self.learning_rates]
         inner = InnerLoopSettings.of(self.settings[0])
         return self.models[0].gains(self.models, self.samples, learning_rates, inner, self.backend)
 
     def online_logits(self) -> Floats:
-        """The logits that each categorical sample is scored with: [runs, 2, 2, episodes, T, W]."""
+        """Return the logits that score each categorical sample: [runs, 2, 2, episodes, T, W]."""
         episodes, _, length = self.samples[0].shape
         width = padded(self.models[0].categories, WIDTH)
         logits = np.zeros((len(self.models), 2, 2, episodes, length, width), np.float32)
@@ -60,10 +60,10 @@ class EpisodeBatch:
 
 
 class Evidence(NamedTuple):
-    """A method's scores, in nats.
+    """Holds a method's scores, in nats.
 
     Attributes:
-        delta: [runs, episodes], in favour of variable 0 being the cause.
+        delta: [runs, episodes]. The evidence that variable 0 is the cause.
         gains: [runs, episodes, 2]. Each hypothesis's online minus frozen log-likelihood, for a
             method whose Δ compares those.
     """
@@ -77,37 +77,37 @@ class BatchedDirectionMethod(Versioned):
 
     @classmethod
     def parts(cls, cpd: type[BatchedCPD]) -> list[type[Settings]]:
-        """The settings that this method reads, or `SettingError` if it cannot work with `cpd`."""
+        """Return the settings that this method reads. Raise if it cannot work with `cpd`."""
         return []
 
     @classmethod
     def pair_parts(cls, pair: Composition) -> Sequence[type[Settings]]:
-        """Those settings of the SCM and the CPD that apply under this method."""
+        """Return the settings of the SCM and the CPD that apply under this method."""
         return pair.parts
 
     @classmethod
     def cost(cls, single: Cost, settings: Values, backend: Backend) -> Cost:
-        """This method's cost, from that of one inner loop an episode."""
+        """Estimate an episode's cost, from the cost of a `single` inner loop."""
         return single
 
     @classmethod
     def references(cls, settings: Values) -> int:
-        """How many fresh observational samples it needs with each transfer sample."""
+        """Return how many fresh observational samples the method needs for each transfer sample."""
         return 0
 
     @classmethod
     def uses_gpu(cls, settings: Values) -> bool:
-        """Whether most of its work is on the backend's device."""
+        """Return whether most of the method's work is on the backend's device."""
         return True
 
     @classmethod
     def is_fused(cls, settings: Values) -> bool:
-        """Whether `direction/fused.py` computes it, for tables under SGD on single samples."""
+        """Return whether `direction.fused` can run the method, for tables under plain SGD."""
         return False
 
     @classmethod
     def is_guaranteed(cls, settings: Values) -> bool:
-        """Whether the chance of ever deciding wrongly is at most 1 − `threshold`."""
+        """Return whether the chance of ever deciding wrongly is at most 1 − `threshold`."""
         return False
 
 
@@ -133,7 +133,7 @@ class SequentialTest(BatchedDirectionMethod, ABC):
     @classmethod
     @abstractmethod
     def e_values(cls, batch: EpisodeBatch) -> list[Floats]:
-        """For each run, an episode's e-value so far against each hypothesis: [episodes, 2, steps].
+        """Return each run's running e-values against each hypothesis: [episodes, 2, steps].
 
         There is a step for each sample, or a single one for the whole episode.
         """
@@ -141,21 +141,21 @@ class SequentialTest(BatchedDirectionMethod, ABC):
     @staticmethod
     @abstractmethod
     def level(threshold: float) -> float:
-        """The wealth at which a hypothesis is rejected."""
+        """Return the wealth at which a hypothesis is rejected."""
 
     @staticmethod
     @abstractmethod
     def belief(wealths: Floats, peaks: Floats) -> Floats:
-        """A belief that reaches `threshold` as the wealth, or its peak so far, reaches `level`."""
+        """Return a belief that reaches `threshold` as the wealth, or its peak, reaches `level`."""
 
     @staticmethod
     @abstractmethod
     def delta(log_e_values: Floats) -> Floats:
-        """Each episode's evidence in nats."""
+        """Return each episode's evidence, in nats."""
 
 
 def evidence_from_gains(frozen_log_ratio: Floats, gains: Floats) -> Evidence:
-    """The difference of online log-likelihoods, from the modules' gains [..., 2, 2]."""
+    """Return the difference of the online log-likelihoods, from the modules' gains [..., 2, 2]."""
     with np.errstate(invalid="ignore", over="ignore"):
         totals = gains[..., 0] + gains[..., 1]
         return Evidence(frozen_log_ratio + (totals[..., 0] - totals[..., 1]), totals)

@@ -1,10 +1,10 @@
-"""Scores that take no gradient step, to show what adapting adds."""
+"""Provides scores that take no gradient step, to show what adapting adds."""
 
 import numpy as np
 from pydantic import Field
 
 from metatransfer.errors import SettingError
-from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
+from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, frozen_log_likelihoods
 from metatransfer.tasks.bivariate.methods.base import (
     EpisodeBatch,
     Evidence,
@@ -19,7 +19,7 @@ from metatransfer.tasks.core.settings import Settings, Values
 
 
 class Frozen(ScoreMethod):
-    """The pretrained models' log-likelihoods. They differ only where the models fit differently."""
+    """Compares the pretrained models' log-likelihoods, which differ only where their fits do."""
 
     @classmethod
     def evidence(cls, batch: EpisodeBatch) -> Evidence:
@@ -45,16 +45,12 @@ class Entropy(ScoreMethod):
 
 class CountsSettings(Settings):
     count_strength: float = Field(
-        1.0,
-        ge=1e-9,
-        le=1e9,
-        description="a pretrained row is worth this many samples for each of its N values",
+        1.0, ge=1e-9, le=1e9, description="a pretrained row is worth N times this many samples"
     )
-    """A pretrained row is worth this many samples for each of its N values."""
 
 
 class Counts(ScoreMethod):
-    """Exact Bayesian updating: each row has a Dirichlet prior whose mean is the pretrained row."""
+    """Updates each row exactly, from a Dirichlet prior whose mean is the pretrained row."""
 
     @classmethod
     def parts(cls, cpd: type[BatchedCPD]) -> list[type[Settings]]:
@@ -71,7 +67,6 @@ class Counts(ScoreMethod):
     def evidence(cls, batch: EpisodeBatch) -> Evidence:
         import torch
 
-        from metatransfer.tasks.bivariate.cpds.batched import frozen_log_likelihoods
         from metatransfer.tasks.common.counting_torch import earlier_occurrences
 
         size = CategorySettings.of(batch.settings[0]).categories

@@ -1,4 +1,4 @@
-"""The yardstick for tables: the posterior of a learner that is told how the episodes are drawn.
+"""Gives the yardstick for tables: the posterior of a learner that knows how episodes are drawn.
 
 It knows the training distribution, the prior, and the target and kind of the interventions. It
 starts from even odds. Integrating over a redrawn Dirichlet row turns it into a Pólya urn.
@@ -20,13 +20,13 @@ from metatransfer.tasks.kernels.cpu.decisions.e_values import MAX_E_VALUE
 
 
 class BayesOptimal(SequentialTest):
-    """Staking everything on the Bayes factors makes the wealth the posterior odds."""
+    """Stakes everything on the Bayes factors, which makes its wealth the posterior odds."""
 
     stakes = (1.0,)
 
     @classmethod
     def pair_parts(cls, pair: Composition) -> list[type[Settings]]:
-        """The pretraining's settings do not apply, so the tables are exact."""
+        """Leave out the pretraining's settings, so that the tables are exact."""
         if (pair.chosen["scm"], pair.chosen["cpd"]) != ("categorical", "tabular"):
             raise SettingError(
                 "method: 'bayes_optimal' is told the Dirichlet prior of scm 'categorical', and "
@@ -67,7 +67,7 @@ class BayesOptimal(SequentialTest):
 
 
 def _gains(log_tables: Floats, parents: Ints, settings: Values) -> Floats:
-    """Each hypothesis's log-evidence less the frozen one, up to each sample: [episodes, 2, T]."""
+    """Return each hypothesis's running log-evidence minus the frozen one: [episodes, 2, T]."""
     prior, transfer = CategoricalSettings.of(settings), TransferSettings.of(settings)
     size, children = prior.categories, parents[:, ::-1]
     hypothesis = np.arange(2)[:, None]

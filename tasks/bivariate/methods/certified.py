@@ -1,4 +1,4 @@
-"""A test of the direction with a guaranteed error rate. docs/method.md has the construction.
+"""Tests the direction with a guaranteed error rate. docs/method.md has the construction.
 
 The modules' likelihood ratios are e-values against each factorisation, and the test bets on them.
 By Ville's inequality, the wealth against the true one ever reaches 1/α with probability at most α.
@@ -30,11 +30,8 @@ _frozen_tables: WeakKeyDictionary[BatchedCPD, e_values.FrozenTables] = WeakKeyDi
 
 class AssumptionSettings(Settings):
     assume: Literal["any", "cause"] = Field(
-        "any",
-        description="which variable an episode may intervene on; see "
-        "[`certified`](method.md#certified)",
+        "any", description="which variable [the test](method.md#certified) allows a change in"
     )
-    """Which variable an episode may intervene on."""
 
 
 class ReferenceSettings(Settings):
@@ -45,11 +42,12 @@ class ReferenceSettings(Settings):
         description="fresh observational samples for each transfer sample, unless the frozen "
         "modules are exact; 0 gives up the guarantee",
     )
-    """Fresh observational samples for each transfer sample, unless the frozen modules are exact."""
 
 
 class Certified(SequentialTest):
-    stakes = (0.95, 0.8, 0.3)
+    """Bets on the adapting modules' e-values, and rejects at a wealth of 1 / (1 − `threshold`)."""
+
+    stakes = (0.95, 0.8, 0.3)  # chosen by hand; any stakes keep the guarantee
 
     @classmethod
     def parts(cls, cpd: type[BatchedCPD]) -> list[type[Settings]]:
@@ -65,7 +63,7 @@ class Certified(SequentialTest):
 
     @classmethod
     def uses_gpu(cls, settings: Values) -> bool:
-        """Unless it `is_fused`, the e-values of categories are the CPU's work."""
+        """Return False for categories, whose e-values the CPU computes unless `is_fused`."""
         return CPDS.load(settings).domain != "categories"
 
     @classmethod
@@ -96,7 +94,7 @@ class Certified(SequentialTest):
 
     @staticmethod
     def belief(wealths: Floats, peaks: Floats) -> Floats:
-        """One minus the anytime p-value of the hypothesis that is nearer to rejection."""
+        """Return one minus the anytime p-value of the hypothesis that is nearer to rejection."""
         p_values = 1 / np.maximum(peaks, 2)
         return np.where(peaks[:, 1] >= peaks[:, 0], 1 - p_values[:, 1], p_values[:, 0])
 
@@ -121,7 +119,7 @@ def _has_own_kernel(settings: Values, backend: Backend) -> bool:
 
 
 def _after_each_episode(batch: EpisodeBatch) -> list[Floats]:
-    """A module's e-value is the exponential of its gain. One that has blown up has 0."""
+    """Return e-values from the exponentials of the modules' gains. A diverged module has 0."""
     gains = batch.adapt()
     gains = np.where(np.isfinite(gains), gains, -np.inf).clip(max=math.log(e_values.MAX_E_VALUE))
     against = gains[..., 1] if assumes_cause(batch.settings[0]) else gains.min(axis=-1)

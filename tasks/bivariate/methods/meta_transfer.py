@@ -1,4 +1,4 @@
-"""The paper's score: the difference between the online log-likelihoods of equation 3."""
+"""Implements the paper's score."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,12 +22,14 @@ from metatransfer.tasks.core.settings import Settings, Values
 class MarginalSettings(Settings):
     marginals: Literal["adapted", "refitted"] = Field(
         "adapted",
-        description="`refitted` fits them to each episode by EM, instead of adapting them",
+        description="`refitted` fits the marginals to each episode by EM, as the authors' code "
+        "does, instead of adapting them",
     )
-    """`refitted` fits them to each episode, as the paper's authors' code does with mixtures."""
 
 
 class MetaTransfer(ScoreMethod):
+    """Scores an episode by the difference of the two online log-likelihoods of equation 3."""
+
     @classmethod
     def parts(cls, cpd: type[BatchedCPD]) -> list[type[Settings]]:
         parts: list[type[Settings]] = [cpd.inner_model, EpochSettings]

@@ -1,4 +1,4 @@
-"""A score that does not depend on which variable was intervened on.
+"""Implements a score that does not depend on which variable was intervened on.
 
 One intervention changes one module of the true factorisation, and usually both of the reversed
 one. So a hypothesis loses credit only when both of its modules are found to have changed.
@@ -18,18 +18,25 @@ from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Settings, Values
 
-_GRID_RATIO = 4.0
+_GRID_RATIO = 4.0  # chosen by hand
 _TEMPERING = 0.5
-"""With no change, exp(z²/2) has no finite mean, and its rare large values would hold the belief
-back. exp(z²/4) has one: it is how the Bayes factor for a unit-variance shift of z grows."""
+"""Δ is halved because, with no change, exp(z²/2) has no finite mean, and its rare large values
+would hold the belief back. exp(z²/4) has one, and grows as the Bayes factor for a
+unit-variance shift of z does."""
 
 
 class SparseShiftSettings(Settings):
-    shift_rates: int = Field(6, ge=1, le=16, description="how many inner rates are tried")
-    """How many inner rates are tried. They lie a factor of 4 apart, around `inner_lr`."""
+    shift_rates: int = Field(
+        6,
+        ge=1,
+        le=16,
+        description="how many rates are tried, a factor of 4 apart around `inner_lr`",
+    )
 
 
 class SparseShift(ScoreMethod):
+    """Holds against each hypothesis the smaller of its two modules' best gains."""
+
     @classmethod
     def parts(cls, cpd: type[BatchedCPD]) -> list[type[Settings]]:
         return [cpd.inner_model, SparseShiftSettings]

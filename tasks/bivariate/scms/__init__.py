@@ -1,1 +1,1 @@
-"""Ground truths: the structural causal models that generate the data."""
+"""Holds the ground truths: the structural causal models (SCMs) that generate the data."""

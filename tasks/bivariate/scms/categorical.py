@@ -1,4 +1,4 @@
-"""The categorical SCM of Appendix D.1: tables drawn from a symmetric Dirichlet prior."""
+"""Implements the categorical SCM of Appendix D.1, whose tables come from a Dirichlet prior."""
 
 from __future__ import annotations
 
@@ -19,16 +19,9 @@ from metatransfer.tasks.kernels.cpu.draws.dirichlet import fill_alias, fill_log_
 if TYPE_CHECKING:
     from torch import Tensor
 
-INTERVENTIONS = {
-    "none": categorical.NONE,
-    "cause": categorical.CAUSE,
-    "effect": categorical.EFFECT,
-    "either": categorical.EITHER,
-}
-
 
 class CategorySettings(Settings):
-    """N, for every component that works on categorical variables."""
+    """Sets N for every component that works on categorical variables."""
 
     draws_depend_on: ClassVar[tuple[str, ...] | None] = ("categories",)
     categories: int = Field(10, ge=2, le=20_000, description="N, the values of each variable")
@@ -37,20 +30,19 @@ class CategorySettings(Settings):
 class CategoricalSettings(CategorySettings):
     draws_depend_on = ("categories", "prior")
     prior: Literal["dense", "sparse"] = Field(
-        "dense", description="the rows' Dirichlet concentration: `dense` is 1, and `sparse` 1/N"
+        "dense",
+        description="the conditional's Dirichlet concentration: `dense` is 1; `sparse` is 1/N, "
+        "which treats both variables alike",
     )
-    """A conditional's rows have concentration 1 or 1/N, and a marginal always has 1. `sparse` thus
-    makes the joint Dirichlet(1/N), which treats the two variables alike and hides the direction."""
 
 
 class CategoricalPair(BatchedSCM):
-    """A cause and an effect with N values each.
+    """Draws a cause and an effect with N values each.
 
     Attributes:
         log_tables: [N + 1, N]. Row 0 is the cause's marginal, and row 1 + a the effect given a.
         mass: The sum of the Dirichlet concentrations of a conditional's row.
         alias: Each row's table for the alias method of sampling.
-        device_alias: `alias` on each device that has needed it.
     """
 
     settings_model = CategoricalSettings
@@ -68,7 +60,7 @@ class CategoricalPair(BatchedSCM):
         self.log_tables = log_softmax(draws, axis=1)
         self.alias = np.empty((size + 1, size, 2), np.uint32)
         fill_alias(np.exp(self.log_tables) * size, np.empty(size, np.int64), self.alias)
-        self.device_alias: dict[str, Tensor] = {}
+        self._device_alias: dict[str, Tensor] = {}
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
@@ -91,19 +83,21 @@ class CategoricalPair(BatchedSCM):
     def sample(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> Array:
-        if not backend.compiled:
-            from metatransfer.tasks.bivariate.scms.categorical_torch import sample
+        if backend.compiled:
+            model = self.alias, self.mass, *transfer.kernel_codes, self.cause
+            return categorical.sample(key, episodes, transfer.episode_length, *model)
+        from metatransfer.tasks.bivariate.scms.categorical_torch import DeviceSampler
 
-            return sample(self, key, episodes, transfer, backend)
-        kind = INTERVENTIONS[transfer.intervention], transfer.intervention_kind == "hard"
-        length = transfer.episode_length
-        return categorical.sample(key, episodes, length, self.alias, self.mass, *kind, self.cause)
+        if backend.device not in self._device_alias:
+            self._device_alias[backend.device] = backend.tensor(self.alias.view("int32"))
+        sampler = DeviceSampler(self._device_alias[backend.device], self.mass, self.cause)
+        return sampler.sample(key, episodes, transfer, backend)
 
     def sample_with_density(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> tuple[Tensor, Tensor]:
-        """Other samples than those of `sample`, whose Pólya urns never draw the new tables."""
-        from metatransfer.tasks.bivariate.scms.tables import DirichletTables
+        """Draw explicit tables. The samples differ from those of the Pólya urns of `sample`."""
+        from metatransfer.tasks.bivariate.scms.explicit import DirichletTables
 
         size = self.alias.shape[1]
         tables = backend.tensor(self.log_tables)[None]

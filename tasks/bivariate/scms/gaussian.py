@@ -1,4 +1,4 @@
-"""The SCM of Appendix D.4: two vectors, linear and Gaussian."""
+"""Implements the linear Gaussian SCM of Appendix D.4, whose two variables are vectors."""
 
 import math
 from dataclasses import dataclass
@@ -28,22 +28,21 @@ _BLOCK_VALUES = 75_000
 
 
 class DimensionSettings(Settings):
-    """d, for every component that works on vectors."""
+    """Sets d for every component that works on vectors."""
 
-    dimensions: int = Field(100, ge=1, le=2000, description="d, of each variable")
+    dimensions: int = Field(100, ge=1, le=2000, description="d, the length of each variable")
 
 
 class GaussianSettings(DimensionSettings):
     draws_depend_on = ("dimensions", "coupling")
     coupling: float = Field(
-        1.0, ge=0, le=100, description="the weights' standard deviation, times √d"
+        1.0, ge=0, le=100, description="the standard deviation of the effect's weights, times √d"
     )
-    """The weights from cause to effect have this standard deviation, divided by √d."""
 
 
 @dataclass(frozen=True)
 class GaussianJoint:
-    """An exact joint distribution: mean [2d] and covariance [2d, 2d], variable 0 first."""
+    """Holds an exact joint distribution: mean [2d] and covariance [2d, 2d], variable 0 first."""
 
     mean: Tensor
     covariance: Tensor
@@ -59,14 +58,7 @@ class LinearMechanisms(Mechanisms):
     def __init__(self, settings: GaussianSettings) -> None:
         self._size, self._coupling = settings.dimensions, settings.coupling
 
-    def draw(
-        self,
-        kind: MechanismKind,
-        key: Key,
-        episodes: range,
-        transfer: TransferSettings,
-        backend: Backend,
-    ) -> Parameters:
+    def draw(self, kind: MechanismKind, key: Key, episodes: range, backend: Backend) -> Parameters:
         size = self._size
         purpose = NEW_CAUSE if kind == "cause" else NEW_EFFECT
         rows = [1, 2 * size + 2, 0 if kind == "cause" else size]
@@ -111,7 +103,7 @@ class GaussianPair(BatchedSCM):
         super().__init__(settings, replicate_id)
         self._size = DimensionSettings.of(settings).dimensions
         self._family = LinearMechanisms(GaussianSettings.of(settings))
-        self._trained = self._family.initial(self.key("mechanisms"), TransferSettings())
+        self._trained = self._family.initial(self.key("mechanisms"))
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
@@ -141,7 +133,7 @@ class GaussianPair(BatchedSCM):
     def sample(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> Tensor:
-        """The CPU takes a few episodes at a time, so that their mechanisms stay in its cache."""
+        """Draw samples. The CPU takes a few episodes at a time, to keep them in its cache."""
         count = 1 + _BLOCK_VALUES // self._size**2 if backend.compiled else len(episodes)
         blocks = (episodes[first : first + count] for first in range(0, len(episodes), count))
         return torch.cat([self.sample_with_density(key, b, transfer, backend)[0] for b in blocks])

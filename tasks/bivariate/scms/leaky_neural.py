@@ -1,37 +1,26 @@
-"""The ground truth of `run_mlp.py` in the first repository of the paper's authors."""
+"""Implements the ground truth of `run_mlp.py` in the first repository of the paper's authors."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from metatransfer.tasks.bivariate.scms.base import BatchedSCM, TransferSettings
 from metatransfer.tasks.bivariate.scms.explicit import MechanismKind, Parameters
 from metatransfer.tasks.bivariate.scms.neural import NeuralMechanisms, NeuralPair
 from metatransfer.tasks.common.draws_torch import NO_EPISODE
-from metatransfer.tasks.core.backend import Array, Backend
-from metatransfer.tasks.core.cost import Cost
+from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import Key
-from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.kernels.cpu.draws.neural import HIDDEN
 
 _TRAINED_BIAS, _REDRAWN_BIAS = 1.0, 0.1
-"""The bounds of the uniform biases, before an intervention and after one."""
+"""Biases are uniform within these bounds, before an intervention and after one."""
 
 
 class LeakyMechanisms(NeuralMechanisms):
     """Each layer's weights have the variance 2 / its outputs, where `neural` has 2 / its inputs."""
 
-    def draw(
-        self,
-        kind: MechanismKind,
-        key: Key,
-        episodes: range,
-        transfer: TransferSettings,
-        backend: Backend,
-    ) -> Parameters:
+    def draw(self, kind: MechanismKind, key: Key, episodes: range, backend: Backend) -> Parameters:
         bound = _TRAINED_BIAS if episodes is NO_EPISODE else _REDRAWN_BIAS
         output_layer, hidden_layer = self.layers(kind, key, episodes, backend)
         hidden = bound * _as_uniform(hidden_layer[:, :1])
@@ -43,21 +32,13 @@ class LeakyMechanisms(NeuralMechanisms):
 
 
 def _as_uniform(normals: Tensor) -> Tensor:
-    """Uniform within ±1."""
+    """Turn standard normals into uniforms within ±1."""
     return torch.erf(normals / math.sqrt(2))
 
 
 class LeakyNeuralPair(NeuralPair):
-    """It has no compiled sampler."""
+    """Draws from leaky networks in plain PyTorch, since it has no compiled sampler."""
 
     default_cpd = "leaky_mlp"
     mechanisms = LeakyMechanisms
-
-    @classmethod
-    def cost(cls, settings: Values, backend: Backend) -> Cost:
-        return super().cost(settings, replace(backend, compiled=False))
-
-    def sample(
-        self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
-    ) -> Array:
-        return BatchedSCM.sample(self, key, episodes, transfer, backend)
+    has_kernel = False

@@ -1,4 +1,4 @@
-"""The SCM of Appendix D.2: categorical variables whose mechanisms are random MLPs."""
+"""Implements the SCM of Appendix D.2: categorical variables whose mechanisms are random MLPs."""
 
 import math
 
@@ -14,9 +14,9 @@ from metatransfer.tasks.bivariate.scms.explicit import (
     NEW_EFFECT,
     MechanismKind,
     Parameters,
+    TableMechanisms,
     intervention_masks,
 )
-from metatransfer.tasks.bivariate.scms.tables import TableMechanisms
 from metatransfer.tasks.common.draws_torch import normals, uniforms
 from metatransfer.tasks.core.backend import Array, Backend
 from metatransfer.tasks.core.cost import Cost
@@ -28,7 +28,7 @@ _BLOCK_DRAWS = 2**16
 
 
 class NeuralMechanisms(TableMechanisms):
-    """The tables of He-initialised networks with one ReLU layer.
+    """Draws tables from He-initialised networks with one ReLU layer.
 
     A bias is drawn like the weights of its layer. With zero biases MLP(0) would be uniform, and an
     intervention on the cause would change nothing.
@@ -38,7 +38,7 @@ class NeuralMechanisms(TableMechanisms):
         self._size = size
 
     def weights(self, kind: MechanismKind, key: Key, episodes: range, backend: Backend) -> Tensor:
-        """Standard normals for each episode: the output layer, and then the hidden one."""
+        """Draw standard normals for each episode: the output layer, and then the hidden one."""
         inputs = self._size if kind == "effect" else 0
         count = (HIDDEN + 1) * self._size + (1 + inputs) * HIDDEN
         return normals(key, episodes, count, NEW_CAUSE if kind == "cause" else NEW_EFFECT, backend)
@@ -46,19 +46,12 @@ class NeuralMechanisms(TableMechanisms):
     def layers(
         self, kind: MechanismKind, key: Key, episodes: range, backend: Backend
     ) -> tuple[Tensor, Tensor]:
-        """`weights` as two matrices for each episode, with a layer's bias in the first row."""
+        """Draw the `weights` as two matrices for each episode, with the bias in the first row."""
         weights = self.weights(kind, key, episodes, backend)
         output_layer, hidden_layer = weights.tensor_split([(HIDDEN + 1) * self._size], dim=1)
         return output_layer.unflatten(1, (-1, self._size)), hidden_layer.unflatten(1, (-1, HIDDEN))
 
-    def draw(
-        self,
-        kind: MechanismKind,
-        key: Key,
-        episodes: range,
-        transfer: TransferSettings,
-        backend: Backend,
-    ) -> Parameters:
+    def draw(self, kind: MechanismKind, key: Key, episodes: range, backend: Backend) -> Parameters:
         output_layer, hidden_layer = self.layers(kind, key, episodes, backend)
         output_layer = output_layer * math.sqrt(2 / HIDDEN)
         hidden_layer = hidden_layer * math.sqrt(2 / self._size)
@@ -68,15 +61,18 @@ class NeuralMechanisms(TableMechanisms):
 
 
 class NeuralPair(BatchedSCM):
+    """Draws a cause and an effect with N values each, through random networks."""
+
     settings_model = CategorySettings
     domain = "categories"
     default_cpd = "mlp"
     mechanisms = NeuralMechanisms
+    has_kernel = True
 
     def __init__(self, settings: Values, replicate_id: ReplicateId) -> None:
         super().__init__(settings, replicate_id)
         self._family = self.mechanisms(CategorySettings.of(settings).categories)
-        self._trained = self._family.initial(self.key("mechanisms"), TransferSettings())
+        self._trained = self._family.initial(self.key("mechanisms"))
         self._cumulative = [table[0].exp().cumsum(dim=1).numpy() for [table] in self._trained]
 
     @classmethod
@@ -84,7 +80,7 @@ class NeuralPair(BatchedSCM):
         size, transfer = CategorySettings.of(settings).categories, TransferSettings.of(settings)
         rows = size if transfer.intervention in ("effect", "either") else 1
         values = (rows + 4 * HIDDEN) * size + 4 * transfer.episode_length
-        memory = 40 * (transfer.episode_length if backend.compiled else values)
+        memory = 40 * (transfer.episode_length if backend.compiled and cls.has_kernel else values)
         return Cost(
             preparation_seconds=1e-3 + 3e-8 * size**2,
             preparation_memory=32 * size**2,
@@ -101,7 +97,7 @@ class NeuralPair(BatchedSCM):
     def sample(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> Array:
-        if not backend.compiled:
+        if not (backend.compiled and self.has_kernel):
             return super().sample(key, episodes, transfer, backend)
         length, size = transfer.episode_length, self._cumulative[0].shape[1]
         masks = intervention_masks(key, episodes, transfer, "cpu")

@@ -1,6 +1,7 @@
-"""The SCM of Appendix D.3: A is normal, and B is a random spline of A plus unit noise."""
+"""Implements the SCM of Appendix D.3: A is normal, and B is a random spline of A plus noise."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from metatransfer.tasks.bivariate.scms.explicit import (
     Parameters,
 )
 from metatransfer.tasks.common.draws_torch import NO_EPISODE, normals, uniforms
-from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
@@ -33,14 +34,10 @@ _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 class SplineSettings(Settings):
     draws_depend_on = ("spline_knots", "spline_degree", "spline_seed")
-    spline_knots: int = Field(8, ge=2, le=100, description="of the spline, over [−8, 8]")
-    spline_degree: int = Field(2, ge=1, le=5, description="of the spline")
+    spline_knots: int = Field(8, ge=2, le=100, description="the spline's knots, over [−8, 8]")
+    spline_degree: int = Field(2, ge=1, le=5, description="the spline's degree")
     spline_seed: int | None = Field(
-        None,
-        ge=0,
-        lt=2**32,
-        description="if set, every replicate has the one spline that this seed gives in the "
-        "authors' notebooks",
+        None, ge=0, lt=2**32, description="fixes the spline, as this seed does in the authors' code"
     )
 
     @model_validator(mode="after")
@@ -57,34 +54,32 @@ class ShiftSettings(TransferSettings):
         le=1000,
         description="an intervention draws the cause's mean within ± this",
     )
-    """An intervention draws the cause's mean uniformly from [-shift, shift]."""
 
 
+@dataclass(frozen=True)
 class SplineMechanisms(Mechanisms):
     """The cause's mechanism is its mean, and the effect's is the heights of the knots."""
 
-    def __init__(self, settings: SplineSettings) -> None:
+    starts: Floats
+    basis: Floats
+    shift: float = 0.0
+
+    @classmethod
+    def of(cls, settings: SplineSettings) -> Self:
+        """Tabulate where the spline's pieces start, and each knot's polynomial on each piece."""
         knots = np.linspace(-_KNOT_RANGE, _KNOT_RANGE, settings.spline_knots)
         cardinal = [
             PPoly.from_spline(make_interp_spline(knots, heights, k=settings.spline_degree).tck)
             for heights in np.eye(len(knots))
         ]
         pieces = np.diff(cardinal[0].x) > 0
-        self._starts = cardinal[0].x[:-1][pieces]
-        self._basis = np.stack([spline.c[:, pieces] for spline in cardinal])
+        basis = np.stack([spline.c[:, pieces] for spline in cardinal])
+        return cls(cardinal[0].x[:-1][pieces], basis)
 
-    def draw(
-        self,
-        kind: MechanismKind,
-        key: Key,
-        episodes: range,
-        transfer: TransferSettings,
-        backend: Backend,
-    ) -> Parameters:
-        assert isinstance(transfer, ShiftSettings)
+    def draw(self, kind: MechanismKind, key: Key, episodes: range, backend: Backend) -> Parameters:
         if kind == "cause":
-            return [transfer.shift * (2 * uniforms(key, episodes, 1, NEW_CAUSE, backend) - 1)]
-        draws = uniforms(key, episodes, len(self._basis), NEW_EFFECT, backend)
+            return [self.shift * (2 * uniforms(key, episodes, 1, NEW_CAUSE, backend) - 1)]
+        draws = uniforms(key, episodes, len(self.basis), NEW_EFFECT, backend)
         heights = _KNOT_RANGE * (2 * draws - 1)
         return [heights[:, :1].expand_as(heights) if kind == "hard" else heights]
 
@@ -98,12 +93,12 @@ class SplineMechanisms(Mechanisms):
     def effect(
         self, mechanism: Parameters, causes: Tensor, key: Key, episodes: range, backend: Backend
     ) -> tuple[Tensor, Tensor]:
-        starts = backend.tensor(self._starts)
+        starts = backend.tensor(self.starts)
         # Beyond the knots, the first and last polynomials go on.
         piece = (torch.searchsorted(starts, causes.contiguous()) - 1).clamp(min=0)
         offset = causes - starts[piece]
         height = torch.zeros_like(causes)
-        for coefficients in torch.einsum("ek,kcp->cep", mechanism[0], backend.tensor(self._basis)):
+        for coefficients in torch.einsum("ek,kcp->cep", mechanism[0], backend.tensor(self.basis)):
             height = height * offset + coefficients.expand(len(causes), -1).gather(1, piece)
         noise = normals(key, episodes, causes.shape[1], EFFECT_NOISE, backend)
         return height + noise, -(noise**2) / 2 - _LOG_ROOT_TAU
@@ -118,8 +113,8 @@ class SplinePair(BatchedSCM):
     def __init__(self, settings: Values, replicate_id: ReplicateId) -> None:
         super().__init__(settings, replicate_id)
         spline = SplineSettings.of(settings)
-        self._family = SplineMechanisms(spline)
-        self.trained = self._family.initial(self.key("mechanisms"), ShiftSettings(shift=0))
+        self._family = SplineMechanisms.of(spline)
+        self.trained = self._family.initial(self.key("mechanisms"))
         if spline.spline_seed is not None:  # with the generator of the authors' notebooks
             random = np.random.RandomState(spline.spline_seed)
             heights = random.uniform(-_KNOT_RANGE, _KNOT_RANGE, (1, spline.spline_knots))
@@ -139,10 +134,12 @@ class SplinePair(BatchedSCM):
     def sample_with_density(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> tuple[Tensor, Tensor]:
-        return self._family.sample(self.trained, self.cause, key, episodes, transfer, backend)
+        assert isinstance(transfer, ShiftSettings)
+        family = replace(self._family, shift=transfer.shift)
+        return family.sample(self.trained, self.cause, key, episodes, transfer, backend)
 
     def at_mean(self, mean: float, size: int) -> Tensor:
-        """Samples [2, size] of the cause and then the effect, with the cause's mean given."""
+        """Draw samples [2, size] of the cause and then the effect, with the cause's mean given."""
         mechanisms = [torch.tensor([[mean]], dtype=torch.float64)], self.trained[1]
         transfer = ShiftSettings(episode_length=size, intervention="none")
         key, cpu = self.key("episodes", mean), Backend.on("cpu")

@@ -1,4 +1,4 @@
-"""Cycles and paths in a graph that is given as a list of edges, each from a tail to a head."""
+"""Finds cycles and paths in a graph that is a list of edges, each from a tail to a head."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,7 +8,7 @@ from metatransfer.tasks.core.backend import Flags, Floats, Ints
 
 
 def edges_to_drop(tails: Ints, heads: Ints, strengths: Floats) -> Flags:
-    """The weakest edge that lies on a cycle, again and again until none does."""
+    """Mark the weakest edge that lies on a cycle, again and again until no cycle is left."""
     dropped = np.zeros(len(tails), bool)
     suspects = strengths.argsort(stable=True)
     while len(suspects):
@@ -22,7 +22,7 @@ def edges_to_drop(tails: Ints, heads: Ints, strengths: Floats) -> Flags:
 
 
 def depths(tails: Ints, heads: Ints, size: int) -> Ints:
-    """The length of the longest path to each node of an acyclic graph."""
+    """Return the length of the longest path to each node of an acyclic graph."""
     depth = np.zeros(size, int)
     while (depth[heads] <= depth[tails]).any():
         np.maximum.at(depth, heads, depth[tails] + 1)
@@ -30,7 +30,7 @@ def depths(tails: Ints, heads: Ints, size: int) -> Ints:
 
 
 def reachable(tails: Ints, heads: Ints, size: int) -> Flags:
-    """[d, d]. Whether a path, perhaps of no edges, leads from i to j."""
+    """Return whether a path, perhaps of no edges, leads from i to j: [d, d]."""
     return np.isfinite(shortest_path(_matrix(tails, heads, size), "D", unweighted=True))
 
 

@@ -1,4 +1,4 @@
-"""Markov equivalence classes as CPDAGs. An undirected edge is true in both directions."""
+"""Handles Markov equivalence classes as CPDAGs. An undirected edge is true in both directions."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,20 +10,20 @@ from metatransfer.tasks.common.dags.metrics import sid
 from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.core.heartbeat import heartbeat
 
-MAX_MEMBERS = 50_000
+MAX_MEMBERS = 50_000  # chosen by hand, to bound the time of `sid_range`
 
 
 def cpdag_of(dag: Flags) -> Flags:
-    """A DAG's CPDAG: only the v-structures, and the directions that they imply, stay directed."""
+    """Return a DAG's CPDAG, in which only v-structures and the edges they force stay directed."""
     in_v_structure = dag & _compose(~_adjacent_or_same(dag), dag)
     return _apply_meek_rules((dag | dag.T) & ~in_v_structure.T)
 
 
 def consistent_extension(graph: Flags) -> Flags:
-    """A DAG with a partly directed graph's edges and no new v-structure (Dor and Tarsi).
+    """Orient a partly directed graph into a DAG with no new v-structure (Dor and Tarsi).
 
     Raises:
-        ValueError: There is none, so the graph is no equivalence class.
+        ValueError: There is no such DAG, so the graph is no equivalence class.
     """
     dag = graph & ~graph.T
     edges = graph.copy()
@@ -41,7 +41,7 @@ def consistent_extension(graph: Flags) -> Flags:
 
 
 def members(graph: Flags, within: Flags) -> Iterator[Flags]:
-    """Every way to orient a CPDAG's undirected edges among the nodes `within`."""
+    """Yield every way to orient a CPDAG's undirected edges among the nodes `within`."""
     undirected = np.argwhere(graph & graph.T & within & within[:, None])
     if not len(undirected):
         yield graph
@@ -53,7 +53,7 @@ def members(graph: Flags, within: Flags) -> Iterator[Flags]:
 
 
 def sid_range(truth: Flags, graph: Flags) -> tuple[int, int] | None:
-    """The lowest and highest SID of a CPDAG's members, or None if it has none or too many.
+    """Return the lowest and highest SID of a CPDAG's members. Give None for none or too many.
 
     SID is a sum over the nodes' parent sets, so each undirected component is oriented separately.
     """
@@ -81,7 +81,7 @@ def _adjacent_or_same(graph: Flags) -> Flags:
 
 
 def _compose(first: Flags, second: Flags) -> Flags:
-    """True at [i, j] if some k has first[i, k] and second[k, j]."""
+    """Return a matrix that is true at [i, j] if some k has first[i, k] and second[k, j]."""
     return (first.astype(np.float32) @ second) > 0
 
 

@@ -1,4 +1,4 @@
-"""The families of ground-truth graphs, each with every edge from a lower to a higher node."""
+"""Draws ground-truth graphs by family, each with every edge from a lower to a higher node."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from pydantic import Field, field_validator
 
-from metatransfer.names import canonical_name, closest_name
+from metatransfer.names import canonical_name, suggest
 from metatransfer.tasks.common.draws_numpy import uniform
 from metatransfer.tasks.core.backend import Flags, Ints
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
@@ -15,20 +15,20 @@ from metatransfer.tasks.core.settings import Settings
 MAX_VARIABLES = 1000
 MAX_STATES = 1000
 _EDGES, _ORDER = 1, 2
-Family = Callable[[int, Key], Flags]
+_DrawEdges = Callable[[int, Key], Flags]
 
 
-def _fixed_family(rule: Callable[[Ints, Ints], Flags]) -> Family:
+def _fixed_family(rule: Callable[[Ints, Ints], Flags]) -> _DrawEdges:
     return lambda size, key: np.triu(np.fromfunction(rule, (size, size), dtype=int), 1)
 
 
 def _erdos_renyi(degree: int, size: int, key: Key) -> Flags:
-    """`degree` edges for each node on average, where that many fit."""
+    """Draw independent edges, `degree` for each node on average where that many fit."""
     return np.triu(uniform(key, (size, size), _EDGES) < 2 * degree / (size - 1), 1)
 
 
 def _scale_free(picks: int, size: int, key: Key) -> Flags:
-    """Each new node picks children, with replacement, by their number of parents plus one."""
+    """Let each new node pick children, with replacement, by their number of parents plus one."""
     edges = np.zeros((size, size), bool)
     draws = uniform(key, (size, picks), _EDGES)
     weights = np.ones(size)
@@ -40,7 +40,7 @@ def _scale_free(picks: int, size: int, key: Key) -> Flags:
 
 
 def _gran_dag_scale_free(picks: int, size: int, key: Key) -> Flags:
-    """As Lachapelle et al. (2020) draw it: a child that is picked twice gains twice the weight."""
+    """Follow Lachapelle et al. (2020), where a child picked twice gains twice the weight."""
     edges = np.zeros((size, size), bool)
     edges[1, 0] = True
     draws = uniform(key, (size, picks), _EDGES)
@@ -53,7 +53,7 @@ def _gran_dag_scale_free(picks: int, size: int, key: Key) -> Flags:
     return edges[::-1, ::-1]
 
 
-FAMILIES: dict[str, Family] = {
+FAMILIES: dict[str, _DrawEdges] = {
     "chain": _fixed_family(lambda i, j: j - i == 1),
     "bidiag": _fixed_family(lambda i, j: j - i <= 2),
     "collider": _fixed_family(lambda i, j: j == len(j) - 1),
@@ -67,29 +67,24 @@ FAMILIES: dict[str, Family] = {
 
 
 class DagSettings(Settings):
-    """The family and the size of a random DAG."""
+    """Sets the family and the size of a random DAG."""
 
-    graph: str = Field("chain", description="the [family](graphs.md)")
-    variables: int = Field(
-        8, ge=2, le=MAX_VARIABLES, description="the graph's size; for `bif`, read from the network"
-    )
+    graph: str = Field("chain", description="the [family](graphs.md) of the true graph")
+    variables: int = Field(8, ge=2, le=MAX_VARIABLES, description="the graph's number of nodes")
 
     @field_validator("graph")
     @classmethod
     def _is_a_family(cls, value: str) -> str:
         if canonical_name(value) not in FAMILIES:
-            raise ValueError(
-                f"there is no such family. Did you mean '{closest_name(value, FAMILIES)}'? "
-                f"The choices are {', '.join(FAMILIES)}"
-            )
+            raise ValueError(f"there is no such family. {suggest(value, FAMILIES)}")
         return canonical_name(value)
 
     def draw(self, replicate_id: ReplicateId) -> tuple[Flags, Ints]:
-        """A replicate's edges in causal order, and the column in which each node is observed."""
+        """Draw a replicate's edges in causal order, and the column where each node is observed."""
         key = replicate_id.structure_key(self.graph, self.variables)
         return FAMILIES[self.graph](self.variables, key), random_permutation(key, self.variables)
 
 
 def random_permutation(key: Key, size: int) -> Ints:
-    """A random permutation of `range(size)`."""
+    """Draw a permutation of `range(size)`."""
     return uniform(key, (size,), _ORDER).argsort()

@@ -1,4 +1,4 @@
-"""How far a learnt graph is from the true one."""
+"""Measures how far a learnt graph is from the true one."""
 
 import gadjid
 import numpy as np
@@ -8,18 +8,18 @@ from metatransfer.tasks.core.backend import Flags, Floats
 
 
 def mistaken_pairs(truth: Flags, learnt: Flags) -> Flags:
-    """A symmetric matrix of the pairs whose edges differ. Half its sum is the SHD."""
+    """Return a symmetric matrix of the pairs whose edges differ. Half its sum is the SHD."""
     wrong = truth != learnt
     return wrong | wrong.mT
 
 
 def shd(truth: Flags, learnt: Flags) -> int:
-    """The structural Hamming distance, in which a reversed edge counts once."""
+    """Return the structural Hamming distance, in which a reversed edge counts once."""
     return int(mistaken_pairs(truth, learnt).sum()) // 2
 
 
 def accuracy(truth: Flags, learnt: Flags) -> dict[str, int | float | None]:
-    """The SHD, with the precision and recall of directed edges where those are defined."""
+    """Return the SHD, with the precision and recall of directed edges where those are defined."""
     hits = int((truth & learnt).sum())
     return {
         "shd": shd(truth, learnt),
@@ -37,13 +37,13 @@ def without_cycles(learnt: Flags, strengths: Floats) -> Flags:
 
 
 def sid(truth: Flags, acyclic: Flags) -> int:
-    """The ordered pairs whose causal effect is wrongly inferred from the learnt parents."""
+    """Count the ordered pairs whose causal effect is wrongly inferred from the learnt parents."""
     graphs = (np.ascontiguousarray(graph, np.int8) for graph in (truth, acyclic))
     return int(gadjid.sid(*graphs, edge_direction="from row to column")[1])
 
 
 def auprc(truth: Flags, strengths: Floats) -> float | None:
-    """The average precision over ordered pairs, with ties ranked together. None with no edges."""
+    """Return the average precision over ordered pairs, ties together. Give None with no edges."""
     if not truth.any():
         return None
     thresholds = np.sort(strengths[truth])
@@ -54,7 +54,7 @@ def auprc(truth: Flags, strengths: Floats) -> float | None:
 
 
 def varsortability(truth: Flags, variances: Floats) -> float | None:
-    """The share of directed paths along which the variance rises. A tie counts as a half.
+    """Return the share of directed paths along which the variance rises. A tie counts as a half.
 
     Paths of one length between the same two nodes count once, as in Reisach et al. (2021).
     """
@@ -70,7 +70,7 @@ def varsortability(truth: Flags, variances: Floats) -> float | None:
 
 
 def r2_sortability(truth: Flags, covariance: Floats) -> float | None:
-    """`varsortability` with each variable's R² on all the others (Reisach et al. 2023).
+    """Return `varsortability` for each variable's R² on all the others (Reisach et al. 2023).
 
     It is None if some variable is a linear function of the others.
     """

@@ -1,1 +1,1 @@
-"""What only a GPU uses: Triton kernels, and CUDA graphs."""
+"""Holds what only a GPU uses: Triton kernels, and CUDA graphs."""

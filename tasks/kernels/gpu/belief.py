@@ -1,4 +1,4 @@
-"""The scan over γ of `cpu.belief`, with a thread for each run.
+"""Updates γ over episodes as `cpu.decisions.belief` does, with a thread for each run.
 
 A run's `RULE` has the fields of the CPU's. Its state is `STOPPED`, then the fields of the CPU's
 `STATE`, and then Δ and γ after each of as many episodes as there is room for.
@@ -15,7 +15,10 @@ from metatransfer.tasks.kernels.cpu.networks import optimizers
 from metatransfer.tasks.kernels.gpu.runs import MAY_STOP, RULE, STOPPED, WARP, is_running
 
 HISTORY = 1 + belief.STATE.itemsize // 8
-"""The column of the state where Δ and γ begin."""
+"""Δ and γ begin at this column of the state. The columns before it are named below."""
+_GAMMA, _MEAN, _SQUARE, _EPISODES, _FINITE, _DELTA_MEAN = map(tl.constexpr, range(1, 7))
+_SCATTER, _GAIN_0, _GAIN_1, _SIDE, _SINCE, _DECISION = map(tl.constexpr, range(7, HISTORY))
+_OPTIMIZER, _LR, _LR_DECAY, _SCALE, _THRESHOLD, _HOLD = map(tl.constexpr, range(len(belief.RULE)))
 _HISTORY, _BAYES, _DIVERGED = map(tl.constexpr, (HISTORY, belief.BAYES, belief.DIVERGED))
 _RMSPROP, _ADAM, _EPSILON, _RMSPROP_DECAY, _BETA1, _BETA2 = (
     tl.constexpr(getattr(optimizers, name))
@@ -47,7 +50,7 @@ def _regret_gradient(gamma, delta):
 
 @triton.jit
 def _adaptive_move(optimizer, gradient, mean, square, step):
-    """As `optimizers.update`."""
+    """Return the move and the new moments, as `optimizers.update` does."""
     is_adam = optimizer == _ADAM
     decay = tl.where(is_adam, gradient * 0 + _BETA2, gradient * 0 + _RMSPROP_DECAY)
     mean = _BETA1 * mean + (1 - _BETA1) * gradient
@@ -67,27 +70,25 @@ def scan_kernel(gains, runs, states, first, count, run_count, episodes, run_widt
     index = tl.minimum(thread, run_count - 1).to(tl.int64)
     run, state = runs + index * run_width, states + index * state_width
     is_active = (thread < run_count) & is_running(state, first + thread * 0)
-    optimizer, lr, lr_decay = tl.load(run + RULE), tl.load(run + RULE + 1), tl.load(run + RULE + 2)
-    scale, threshold, hold = (
-        tl.load(run + RULE + 3),
-        tl.load(run + RULE + 4),
-        tl.load(run + RULE + 5),
-    )
+    rule = run + RULE
+    optimizer, hold = tl.load(rule + _OPTIMIZER), tl.load(rule + _HOLD)
+    lr, lr_decay = tl.load(rule + _LR), tl.load(rule + _LR_DECAY)
+    scale, threshold = tl.load(rule + _SCALE), tl.load(rule + _THRESHOLD)
     is_adaptive, has_decay = tl.max(optimizer) >= _RMSPROP, tl.max(lr_decay) > 0
     room = thread * 0 + (state_width - _HISTORY) // 2
     has_state = is_active & (first + thread * 0 > 0)
-    gamma = tl.load(state + 1, mask=has_state, other=0.0)
-    mean = tl.load(state + 2, mask=has_state, other=0.0)
-    square = tl.load(state + 3, mask=has_state, other=0.0)
-    done = tl.load(state + 4, mask=has_state, other=0.0)
-    finite = tl.load(state + 5, mask=has_state, other=0.0)
-    delta_mean = tl.load(state + 6, mask=has_state, other=0.0)
-    scatter = tl.load(state + 7, mask=has_state, other=0.0)
-    total_0 = tl.load(state + 8, mask=has_state, other=0.0)
-    total_1 = tl.load(state + 9, mask=has_state, other=0.0)
-    side = tl.load(state + 10, mask=has_state, other=0.0)
-    since = tl.load(state + 11, mask=has_state, other=0.0)
-    decision = tl.load(state + 12, mask=has_state, other=0.0)
+    gamma = tl.load(state + _GAMMA, mask=has_state, other=0.0)
+    mean = tl.load(state + _MEAN, mask=has_state, other=0.0)
+    square = tl.load(state + _SQUARE, mask=has_state, other=0.0)
+    done = tl.load(state + _EPISODES, mask=has_state, other=0.0)
+    finite = tl.load(state + _FINITE, mask=has_state, other=0.0)
+    delta_mean = tl.load(state + _DELTA_MEAN, mask=has_state, other=0.0)
+    scatter = tl.load(state + _SCATTER, mask=has_state, other=0.0)
+    total_0 = tl.load(state + _GAIN_0, mask=has_state, other=0.0)
+    total_1 = tl.load(state + _GAIN_1, mask=has_state, other=0.0)
+    side = tl.load(state + _SIDE, mask=has_state, other=0.0)
+    since = tl.load(state + _SINCE, mask=has_state, other=0.0)
+    decision = tl.load(state + _DECISION, mask=has_state, other=0.0)
     for episode in range(first, first + count * tl.max(is_active.to(tl.int32))):
         own = gains + 4 * (index * episodes + episode)
         gain_0 = tl.load(own).to(tl.float64) + tl.load(own + 1)
@@ -138,4 +139,4 @@ def scan_kernel(gains, runs, states, first, count, run_count, episodes, run_widt
         decision,
     )
     for field in tl.static_range(_HISTORY - 1):
-        tl.store(state + 1 + field, fields[field], mask=is_active)
+        tl.store(state + _GAMMA + field, fields[field], mask=is_active)

@@ -1,4 +1,4 @@
-"""The sampler of `cpu.categorical` as a Triton kernel, with a thread for each episode.
+"""Draws the samples of `cpu.draws.categorical` in a Triton kernel, a thread for each episode.
 
 It is apart from the episode's kernel because trials share samples, and no learner may see an SCM.
 """
@@ -22,7 +22,7 @@ _CAUSE, _EFFECT, _EITHER, _SAMPLES, _TARGET = (
 
 
 def streams(keys: Sequence[Key], causes: Sequence[int]) -> NDArray[np.int64]:
-    """[SCMs, 2]. Each one's key as one number, and the position of its cause."""
+    """Return each SCM's key as one number, and the position of its cause: [SCMs, 2]."""
     seeds = np.array([high << 32 | low for low, high in keys], np.uint64).view(np.int64)
     return np.column_stack([seeds, causes])
 
@@ -36,7 +36,7 @@ def sample(
     intervention: int,
     hard: bool,
 ) -> Tensor:
-    """Samples [SCMs, episodes, 2, T], as on the CPU. `alias` is int32, with one for each SCM."""
+    """Draw samples [SCMs, episodes, 2, T] as the CPU does. `alias` has each SCM's int32 tables."""
     out = alias.new_empty((len(alias), len(episodes), 2, length))
     programs = len(alias) * triton.cdiv(len(episodes), _BLOCK)
     model = alias.shape[2], mass, intervention, int(hard)

@@ -1,4 +1,4 @@
-"""Repeating a step without launching each of its operations from Python again."""
+"""Repeats a step without launching each of its operations from Python again."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,7 +10,7 @@ from metatransfer.tasks.kernels.gpu.fallback import fall_back
 
 Step = Callable[[], None]
 _MIN_STEPS = 8
-"""Recording costs about as much as this many steps save."""
+"""Recording is taken to cost as much as this many steps save. The number was chosen by hand."""
 
 
 def repeat(step: Step, count: int, device: torch.device) -> None:
@@ -24,18 +24,18 @@ def repeat(step: Step, count: int, device: torch.device) -> None:
 
 
 class Recordings:
-    """Steps that come again and again, between others. Each is recorded when it first comes."""
+    """Replays steps that recur between others. Each is recorded at its first call."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._replays: dict[Hashable, Step] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy records anew, since a CUDA graph is tied to its tensors' memory."""
+        """Make a copy record anew, since a CUDA graph is tied to its tensors' memory."""
         return Recordings, (self._device,)
 
     def call(self, name: Hashable, step: Step) -> None:
-        """`step` must keep all its state in tensors, and be the same for the same `name`."""
+        """Take a `step`, which must keep its state in tensors and be the same for each `name`."""
         heartbeat()
         if name in self._replays:
             self._replays[name]()

@@ -1,4 +1,4 @@
-"""The e-values of `cpu.e_values` for exact tables under SGD, with a program for each episode."""
+"""Computes `cpu.decisions.e_values` for exact tables under SGD, a program for each episode."""
 
 import math
 
@@ -32,7 +32,7 @@ def fill_e_values(
     conditional_only: bool,
     out: Tensor,
 ) -> None:
-    """Write those against each hypothesis to float64 [runs, all episodes, 2, the longest T]."""
+    """Write the e-values against each hypothesis to float64 [runs, all episodes, 2, longest T]."""
     outputs = int(conditional_only), tables.new_empty(out.shape), out
     launch_episodes(e_values_kernel, tables, samples, runs, states, episodes, *outputs)
 

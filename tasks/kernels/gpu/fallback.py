@@ -12,11 +12,11 @@ PROBE_EPISODES, TOLERANCE = 16, 1e-3
 _trusted: dict[Hashable, bool] = {}
 
 Implementation = Callable[[slice], Tensor]
-"""Computes the result for a slice of the episodes."""
+"""This computes the result for a slice of the episodes."""
 
 
 def is_trusted(name: str, variant: Hashable, check: Callable[[], None]) -> bool:
-    """Whether this variant of a fast path has passed its `check`, which runs once."""
+    """Return whether this variant of a fast path has passed its `check`, which runs once."""
     if (name, variant) not in _trusted:
         try:
             check()
@@ -32,7 +32,7 @@ def is_trusted(name: str, variant: Hashable, check: Callable[[], None]) -> bool:
 def run_with_fallback(
     name: str, variant: Hashable, fast: Implementation, plain: Implementation
 ) -> Tensor:
-    """All episodes by `fast`, if this variant of it has agreed with `plain` on the first few."""
+    """Compute all episodes by `fast` if it has agreed with `plain` on a few, or else by `plain`."""
 
     def check() -> None:
         expected = plain(slice(PROBE_EPISODES))

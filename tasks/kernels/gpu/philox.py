@@ -1,4 +1,4 @@
-"""Philox's words in one launch, where PyTorch's operations would take a hundred."""
+"""Draws Philox's words in one launch, where PyTorch's operations would take a hundred."""
 
 import torch
 import triton
@@ -11,7 +11,7 @@ _BLOCK = 256
 
 
 def words(key: Key, episodes: range, size: int, purpose: int, device: str) -> Tensor:
-    """int64 [4, episodes, size]."""
+    """Return the four random words at each index of each episode: int64 [4, episodes, size]."""
     out = torch.empty((4, len(episodes), size), dtype=torch.int64, device=device)
     # The key goes in halves of one type, since Triton would choose a whole one's by its value.
     halves = (half - 2**31 for half in key)

@@ -1,4 +1,4 @@
-"""How the tabular kernels learn what to compute: a float64 table with a row for each run.
+"""Lays out the float64 table that tells the tabular kernels what to compute, a row for each run.
 
 Runs may differ in all of its columns, so a whole round of trials shares each launch. They read
 `samples` [SCMs, episodes, 2, the longest T] and log-probabilities `tables` [SCMs, 2, N + 1, N].
@@ -9,19 +9,19 @@ import triton
 import triton.language as tl
 
 SCM, LENGTH, RATE, MAY_STOP, RULE = map(tl.constexpr, range(5))
-"""The columns. The outer loop's settings begin at `RULE`."""
+"""These are the table's columns. The outer loop's settings begin at `RULE`."""
 STOPPED = tl.constexpr(0)
-"""The first column of `states`: whether the run needs no more episodes."""
+"""This first column of `states` says whether the run needs no more episodes."""
 WARP = tl.constexpr(32)
 
 
 def row_options(size: int) -> dict[str, int]:
-    """For a kernel that holds a row of so many entries in registers."""
+    """Return the launch options of a kernel that holds a row of `size` entries in registers."""
     width = max(WARP.value, triton.next_power_of_2(size))
     return {"WIDTH": width, "num_warps": max(1, width // 512)}
 
 
 @triton.jit
 def is_running(state, first):
-    """Whether a run is to have the episodes from `first` on."""
+    """Return whether a run still needs the episodes from `first` on."""
     return tl.load(state + STOPPED, mask=first > 0, other=0.0) == 0

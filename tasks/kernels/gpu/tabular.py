@@ -1,4 +1,4 @@
-"""A tabular episode under SGD as one Triton kernel: both hypotheses, four modules, all T steps.
+"""Runs a tabular episode under SGD in one Triton kernel: both hypotheses, and all T steps.
 
 A program is one episode. It holds one row of logits at a time in registers, and follows that row
 from its first visit to its last, so nothing but the four gains is ever written.
@@ -36,12 +36,12 @@ def launch_episodes(
 
 
 SIZES = ["first", "count", "episodes", "span", "size", "run_width", "state_width"]
-"""The arguments of those kernels that change from launch to launch."""
+"""These arguments of the episodes' kernels change from launch to launch."""
 
 
 @triton.jit
 def start_row(row, size, WIDTH: tl.constexpr):
-    """A row's logits, the largest of which is 0, their exponentials, and the sum of those."""
+    """Return a row's logits, shifted to a maximum of 0, their exponentials and their sum."""
     categories = tl.arange(0, WIDTH)
     frozen = tl.load(row + categories, mask=categories < size, other=-1e30)
     frozen -= tl.max(frozen)
@@ -51,7 +51,7 @@ def start_row(row, size, WIDTH: tl.constexpr):
 
 @triton.jit
 def step_row(frozen, change, weights, mass, outcome, lr, WIDTH: tl.constexpr):
-    """The logits' `change` after one more step, the largest logit, the weights and their sum."""
+    """Take a step. Return the logits' `change`, the largest logit, the weights and their sum."""
     change += lr * ((tl.arange(0, WIDTH) == outcome).to(tl.float32) - weights / mass)
     top = tl.max(frozen + change)
     weights = tl.exp(frozen + change - top)
@@ -76,7 +76,7 @@ def _next_visit(parents, value, after, length):
 
 @triton.jit
 def _row_gain(row, parents, value, visits, outcomes, length, lr, size, each, WIDTH: tl.constexpr):
-    """Over a row's visits: those with the parent's `value`, or all if there are no `parents`."""
+    """Sum a row's gain over the samples with the parent's `value`, or all without `parents`."""
     frozen, weights, frozen_mass = start_row(row, size, WIDTH)
     change, mass, gain = tl.zeros((WIDTH,), tl.float32), frozen_mass, frozen_mass * 0
     t = length * 0 if parents is None else _next_visit(parents, value, length * 0 - 1, length)
@@ -93,7 +93,7 @@ def _row_gain(row, parents, value, visits, outcomes, length, lr, size, each, WID
 
 @triton.jit
 def conditional_gain(table, parents, children, length, lr, size, each, WIDTH: tl.constexpr):
-    """`each` [T], unless it is None, gets the gain on every sample that visits a row again."""
+    """Return a conditional's gain. `each` [T], if given, gets that of every repeated visit."""
     rows, visits = tl.arange(0, WIDTH), tl.zeros((WIDTH,), tl.int32)
     for t in range(length):
         visits += (rows == tl.load(parents + t)).to(tl.int32)
@@ -108,7 +108,7 @@ def conditional_gain(table, parents, children, length, lr, size, each, WIDTH: tl
 
 @triton.jit
 def read_run(run):
-    """Its SCM, T and learning rate."""
+    """Return a run's SCM, T and learning rate."""
     scm, length = tl.load(run + SCM).to(tl.int64), tl.load(run + LENGTH).to(tl.int32)
     return scm, length, tl.load(run + RATE).to(tl.float32)
 

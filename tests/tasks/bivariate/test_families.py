@@ -7,11 +7,10 @@ from scipy import stats
 from scipy.interpolate import splev, splrep
 
 from metatransfer.tasks.bivariate.cpds import mixtures
-from metatransfer.tasks.bivariate.cpds.batched import frozen_log_likelihoods
+from metatransfer.tasks.bivariate.cpds.base import frozen_log_likelihoods
 from metatransfer.tasks.bivariate.cpds.gaussian import LinearGaussian
 from metatransfer.tasks.bivariate.cpds.mdn import MDN
 from metatransfer.tasks.bivariate.cpds.modules import Differentiable
-from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.gaussian import GaussianSettings, LinearMechanisms
 from metatransfer.tasks.bivariate.scms.leaky_neural import LeakyMechanisms
 from metatransfer.tasks.common.draws_torch import normals
@@ -135,7 +134,7 @@ def test_the_effect_is_the_interpolating_spline_plus_unit_noise(knots, degree):
 
 def test_covariances_are_inverse_wishart_with_mean_one():
     family = LinearMechanisms(GaussianSettings(dimensions=4))
-    roots = family.draw("cause", (1, 2), range(4000), TransferSettings(), CPU)[1]
+    roots = family.draw("cause", (1, 2), range(4000), CPU)[1]
     variances = torch.cholesky_inverse(roots)[:, 2, 2]
     assert stats.kstest(variances, stats.invgamma(3.5, scale=2.5).cdf).pvalue > 1e-3
 
@@ -157,9 +156,9 @@ def test_em_recovers_a_mixture():
 
 
 def test_the_authors_mlps_have_their_variances_and_smaller_biases_after_an_intervention():
-    size, key, transfer = 200, (1, 2), TransferSettings()
-    [table] = LeakyMechanisms(size).initial(key, transfer)[0]
-    [redrawn] = LeakyMechanisms(size).draw("cause", key, range(50), transfer, CPU)
+    size, key = 200, (1, 2)
+    [table] = LeakyMechanisms(size).initial(key)[0]
+    [redrawn] = LeakyMechanisms(size).draw("cause", key, range(50), CPU)
     # Each spread is nearly that of the output's uniform bias: bound / sqrt(3).
     assert table.std().item() == pytest.approx(3**-0.5, rel=0.15)
     assert redrawn.std(dim=-1).mean().item() == pytest.approx(0.1 * 3**-0.5, rel=0.1)

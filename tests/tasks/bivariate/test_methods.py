@@ -5,7 +5,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import gammaln
 
 from metatransfer.tasks.bivariate.cpds.tabular import Tabular
-from metatransfer.tasks.bivariate.direction.fixed_point import resting_belief
+from metatransfer.tasks.bivariate.direction.belief import resting_belief
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, Evidence, SequentialTest
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from tests.tasks.bivariate import oracle
