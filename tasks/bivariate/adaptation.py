@@ -45,10 +45,7 @@ class AnticausalAdaptation(CausalAdaptation):
 
 class AdaptationSettings(Settings):
     episodes: int = Field(
-        16,
-        ge=1,
-        le=100_000,
-        description="interventions on each SCM; a run reports the median over them",
+        16, ge=1, le=100_000, description="interventions on each SCM; a run takes their median"
     )
     episode_length: int = Field(1000, ge=1, le=1_000_000, description="the budget, in samples")
     test_samples: int = Field(
@@ -75,12 +72,8 @@ class AdaptationTask(BivariateTask):
                 ("episode_length",),
                 meaning="samples that halve the median KL divergence; null unless converged",
             ),
-            Measure(
-                "initial_kl", "float", "nats", meaning="the median KL divergence before adapting"
-            ),
-            Measure(
-                "final_kl", "float", "nats", "lower", meaning="the median KL divergence at the end"
-            ),
+            Measure("initial_kl", "float", "nats", meaning="the median KL before adapting"),
+            Measure("final_kl", "float", "nats", "lower", meaning="the median KL at the end"),
             Measure(
                 "true_log_likelihood",
                 "float",

@@ -54,9 +54,7 @@ class OuterLoopSettings(DecisionSettings):
         description="multiplies Δ where it moves γ; the stored Δ stays in nats",
     )
     mixture: Mixture = "likelihoods"
-    hold: int = Field(
-        10, ge=1, description="episodes for which the belief must stay past `threshold`"
-    )
+    hold: int = Field(10, ge=1, description="episodes that a belief must stay past `threshold`")
 
     @property
     def mixes_losses(self) -> bool:
@@ -173,7 +171,7 @@ class DirectionBeliefs(Tracker):
         return results
 
     def resting_belief(self, run: int) -> float | None:
-        """Return where a decaying `meta_lr` would take the belief in the truth, from the early Δ."""
+        """Return where a decaying `meta_lr` would take the belief in the truth, by the early Δ."""
         if self._states[run]["decision"] == belief.DIVERGED or self.outer_loops[run].mixes_losses:
             return None
         deltas = np.concatenate([part[runs.searchsorted(run)] for runs, part in self._early_deltas])

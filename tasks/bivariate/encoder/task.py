@@ -83,12 +83,7 @@ class EncoderTask(GroupedTask):
             Measure(
                 "initial_angle_error", "float", "radians", meaning="`angle_error` at the start"
             ),
-            Measure(
-                "final_angle",
-                "float",
-                "radians",
-                meaning="the encoder's last angle; it starts at 0",
-            ),
+            Measure("final_angle", "float", "radians", meaning="the encoder's last angle, from 0"),
             Measure(
                 "final_belief",
                 "float",

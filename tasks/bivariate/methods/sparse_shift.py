@@ -27,10 +27,7 @@ unit-variance shift of z does."""
 
 class SparseShiftSettings(Settings):
     shift_rates: int = Field(
-        6,
-        ge=1,
-        le=16,
-        description="how many rates are tried, a factor of 4 apart around `inner_lr`",
+        6, ge=1, le=16, description="rates tried around `inner_lr`, a factor of 4 apart"
     )
 
 

@@ -95,6 +95,8 @@ class LinearMechanisms(Mechanisms):
 
 
 class GaussianPair(BatchedSCM):
+    """Draws a cause and an effect of d dimensions each, linear and Gaussian."""
+
     settings_model = GaussianSettings
     domain = "vectors"
     default_cpd = "gaussian"

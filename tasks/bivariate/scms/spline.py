@@ -105,6 +105,8 @@ class SplineMechanisms(Mechanisms):
 
 
 class SplinePair(BatchedSCM):
+    """Draws a normal cause, and an effect that is a spline of it plus unit noise."""
+
     settings_model = SplineSettings
     transfer_model = ShiftSettings
     domain = "scalars"

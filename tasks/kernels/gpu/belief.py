@@ -18,7 +18,7 @@ HISTORY = 1 + belief.STATE.itemsize // 8
 """Δ and γ begin at this column of the state. The columns before it are named below."""
 _GAMMA, _MEAN, _SQUARE, _EPISODES, _FINITE, _DELTA_MEAN = map(tl.constexpr, range(1, 7))
 _SCATTER, _GAIN_0, _GAIN_1, _SIDE, _SINCE, _DECISION = map(tl.constexpr, range(7, HISTORY))
-_OPTIMIZER, _LR, _LR_DECAY, _SCALE, _THRESHOLD, _HOLD = map(tl.constexpr, range(len(belief.RULE)))
+_OPTIMIZER, _LR, _LR_DECAY, _SCALE, _THRESHOLD, _HOLD = map(tl.constexpr, range(6))
 _HISTORY, _BAYES, _DIVERGED = map(tl.constexpr, (HISTORY, belief.BAYES, belief.DIVERGED))
 _RMSPROP, _ADAM, _EPSILON, _RMSPROP_DECAY, _BETA1, _BETA2 = (
     tl.constexpr(getattr(optimizers, name))

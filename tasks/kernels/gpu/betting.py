@@ -33,7 +33,7 @@ def bet(e_values: Tensor, runs: Tensor, states: Tensor, episodes: range) -> None
 
 @triton.jit
 def _peak_and_crossing(e_values, length, kept, staked, level):
-    """The largest wealth within an episode, and the first step at which it reaches `level`."""
+    """Return an episode's largest wealth, and the first step at which it reaches `level`."""
     peak, crossing = kept, length
     for start in range(0, length, _STEPS):
         steps = start + tl.arange(0, _STEPS)

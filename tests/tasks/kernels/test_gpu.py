@@ -168,6 +168,7 @@ def test_a_kernel_that_fails_its_check_gives_way_with_one_warning(
     assert results[0].measures == results[1].measures == results[2].measures
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_an_h100(fused, tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     process = subprocess.run(
@@ -272,7 +273,7 @@ def test_a_round_is_a_few_launches_and_a_graph_episode_has_no_wait():
     pytest.importorskip("triton")
     from benchmarks import launches
 
-    search = {"trials": 16, "replicates": 4, "sampler": "classic", "race": False, "space": SPACE}
+    search = {"trials": 16, "replicates": 4, "race": False, "space": SPACE}
     counts = launches.of_study({"replicates": 4, "search": search})
     # Two rounds, the fresh runs, and the check of the first use.
     assert counts["synchronisations"] == 4 and 12 <= counts["launches"] <= 20

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCRIPT = """
 import hashlib
 from metatransfer.tasks.kernels.cpu.draws.normal import normals
@@ -17,6 +19,7 @@ for size, rate in (7, 0.1), (40, 0.1), (40, 30.0):
 """
 
 
+@pytest.mark.slow
 def test_a_processor_without_wide_vectors_gives_the_same_bits():
     here, plain = (
         subprocess.run(
