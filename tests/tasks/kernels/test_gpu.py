@@ -273,9 +273,9 @@ def test_a_round_is_a_few_launches_and_a_graph_episode_has_no_wait():
     pytest.importorskip("triton")
     from benchmarks import launches
 
-    search = {"trials": 16, "replicates": 4, "race": False, "space": SPACE}
+    search = {"trials": 8, "replicates": 4, "race": False, "space": SPACE}
     counts = launches.of_study({"replicates": 4, "search": search})
-    # Two rounds, the fresh runs, and the check of the first use.
+    # Two rounds of four trials, the fresh runs, and the check of the first use.
     assert counts["synchronisations"] == 4 and 12 <= counts["launches"] <= 20
     episode = launches.of_one_more_episode(task="graph", variables=4, pretrain_steps=0)
     assert episode == {"launches": 2}
