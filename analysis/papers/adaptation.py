@@ -11,7 +11,8 @@ from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.series import law_series, position
 from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.points import error_bars
-from metatransfer.analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks
+from metatransfer.analysis.figures.style import COLOURS, GREY, panels
+from metatransfer.analysis.figures.ticks import plain_log_ticks
 from metatransfer.analysis.laws.fitting.law import law_of
 from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, bootstrap, text
 from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, count_failures

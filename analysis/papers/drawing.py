@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.caveats import failures
 from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.points import add_key
-from metatransfer.analysis.figures.style import panels, shared_legend, short
+from metatransfer.analysis.figures.style import panels, shared_legend
 
 PANEL_SIZE = (4.0, 2.8)
 PanelCells = Mapping[str, Mapping[str, CellResults]]

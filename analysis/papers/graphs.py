@@ -52,28 +52,24 @@ def _list_shds(cell: CellResults) -> str:
     return ", ".join(format_number(float(value)) for value in cell.values("shd"))
 
 
-def _check_recovery(cell: CellResults, control: bool = False) -> Check:
-    measured = {
-        "SHD of each SCM": _list_shds(cell),
-        "true edges": _median(cell, "true_edges"),
-        "learnt edges": _median(cell, "learnt_edges"),
-        "dropped to break cycles": _median(cell, "cycles"),
-        "AUPRC": _median(cell, "auprc"),
-    }
-    return Check.of(cell.label(), measured, None if control else _median(cell) == 0, cell)
-
-
 def _draw_stages(preset: str, studies: Studies) -> Figure:
     cells = studies.cells(preset)
     return draw_matrices({cell.label(): cell for cell in cells}, cells[0].task.matrices[0])
 
 
-def _slide_claims(preset: str, graphs: str, studies: Studies) -> Iterator[Claim]:
-    cells = studies.cells(preset)
-    checks = [
-        _check_recovery(cell, control=cell.record.settings["method"] != "sdi") for cell in cells
-    ]
-    yield Claim(f"SDI recovers {graphs}.", "the median SHD is 0", checks)
+def _exact_claims(preset: str, statement: str, studies: Studies) -> Iterator[Claim]:
+    checks = []
+    for cell in studies.cells(preset):
+        measured = {
+            "SHD of each SCM": _list_shds(cell),
+            "true edges": _median(cell, "true_edges"),
+            "learnt edges": _median(cell, "learnt_edges"),
+            "dropped to break cycles": _median(cell, "cycles"),
+            "AUPRC": _median(cell, "auprc"),
+        }
+        passed = None if cell.record.settings["method"] == "oriented" else _median(cell) == 0
+        checks.append(Check.of(cell.label(), measured, passed, cell))
+    yield Claim(statement, "the median SHD is 0", checks)
 
 
 def _slide(figure: int, graphs: str, differences: Sequence[str], *choices: str) -> Reproduction:
@@ -82,7 +78,7 @@ def _slide(figure: int, graphs: str, differences: Sequence[str], *choices: str) 
         f"The slides' Figure {figure}: learnt edges of {graphs}",
         {preset: {"replicates": 50}},
         partial(_draw_stages, preset),
-        partial(_slide_claims, preset, graphs),
+        partial(_exact_claims, preset, f"SDI recovers {graphs}."),
         choices,
         basis="their code",
         differences=(*differences, *_SDI_DIFFERENCES),
@@ -122,16 +118,11 @@ SLIDES_4 = _slide(
 )
 
 
-def _appendix_claims(studies: Studies) -> Iterator[Claim]:
-    checks = list(map(_check_recovery, studies.cells("appendix-e")))
-    yield Claim("Appendix E recovers a graph.", "the median SHD is 0", checks)
-
-
 APPENDIX_E = Reproduction(
     "Appendix E: more than two variables",
     {"appendix-e": {"replicates": 100}},
     partial(_draw_stages, "appendix-e"),
-    _appendix_claims,
+    partial(_exact_claims, "appendix-e", "Appendix E recovers a graph."),
     (
         "The paper reports no experiment. We use 6 variables, 20 sampled graphs, 750 episodes with "
         "T = 32, and SGD at rate 1. A known target's own term is left out of the regret.",

@@ -8,16 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.cells.series import position
 from metatransfer.analysis.figures.points import error_bars
-from metatransfer.analysis.figures.style import (
-    COLOURS,
-    panels,
-    plain_log_ticks,
-    shared_legend,
-    words,
-)
-from metatransfer.analysis.figures.ticks import label_axis
+from metatransfer.analysis.figures.style import COLOURS, panels, shared_legend
+from metatransfer.analysis.figures.ticks import label_axis, plain_log_ticks
 from metatransfer.analysis.papers.claims import (
     NOT_TESTED,
     Check,

@@ -44,6 +44,8 @@ class Form:
     """
 
     name: ClassVar[str]
+    prior: ClassVar[float]
+    """A prediction gives the form this prior weight. `extrapolation` says how it was chosen."""
     profiled: ClassVar[int | None] = None
     """The parameter at this position is profiled, being too non-linear for the delta method."""
     points: Floats
@@ -107,13 +109,13 @@ class Form:
 
 
 class Constant(Form):
-    name = CONSTANT
+    name, prior = CONSTANT, 0.05
 
 
 class Logarithmic(Form):
     """The law is a + b log x, whose parameter is the logarithm of its rise over the cells."""
 
-    name = LOGARITHMIC
+    name, prior = LOGARITHMIC, 0.02
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
         share = u / self.span + 0.5
@@ -127,7 +129,7 @@ class Logarithmic(Form):
 
 
 class Power(Form):
-    name = POWER
+    name, prior = POWER, 0.3
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
         return parameters[0] * u
@@ -139,7 +141,7 @@ class Power(Form):
 class WithFloor(Form):
     """The law is c + a x^b, whose parameters are b and the logarithm of a x^b / c in the middle."""
 
-    name = WITH_FLOOR
+    name, prior = WITH_FLOOR, 0.3
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
         slope, ratio = parameters
@@ -158,7 +160,7 @@ class WithFloor(Form):
 
 
 class Exponential(Form):
-    name = EXPONENTIAL
+    name, prior = EXPONENTIAL, 0.02
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
         return parameters[0] * self._linear(u)
@@ -173,7 +175,7 @@ class Broken(Form):
     The parameters are b, c, log d and log f, the turn's width. Two sizes lie on each side of d.
     """
 
-    name = BROKEN
+    name, prior = BROKEN, 0.3
     profiled = 4
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
@@ -215,7 +217,7 @@ class Broken(Form):
 class Sum(Form):
     """The law is E + A x^a + B y^b, whose parameters are log A, log B/A, log E/A, a and b."""
 
-    name = SUM
+    name, prior = SUM, 0.6
 
     def _logs(self, parameters: Floats, axes: Floats) -> Floats:
         level, second, floor, *slopes = parameters
@@ -238,9 +240,10 @@ class Sum(Form):
         return {1: (-_FAR, _FAR), 2: (-_FAR, _FAR)}
 
 
+FORMS = (Constant, Logarithmic, Power, WithFloor, Exponential, Broken, Sum)
+
+
 def candidate_forms(points: Floats, observed: Floats) -> list[Form]:
     """Return the forms to compare on cells at `points`, of which those at `observed` have data."""
-    kinds: list[type[Form]] = [Constant, Logarithmic, Power, WithFloor, Exponential]
-    kinds += [Broken] if len(set(observed[:, 0])) >= _MIN_SIZES_BROKEN else []
-    kinds += [Sum] if points.shape[1] > 1 else []
-    return [kind(points) for kind in kinds]
+    is_possible = {BROKEN: len(set(observed[:, 0])) >= _MIN_SIZES_BROKEN, SUM: points.shape[1] > 1}
+    return [kind(points) for kind in FORMS if is_possible.get(kind.name, True)]

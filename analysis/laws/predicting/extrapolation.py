@@ -17,31 +17,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import ndtr, softmax
 
-from metatransfer.analysis.laws.fitting.forms import (
-    Broken,
-    Constant,
-    Exponential,
-    Form,
-    Logarithmic,
-    Power,
-    Sum,
-    WithFloor,
-)
+from metatransfer.analysis.laws.fitting.forms import FORMS, Exponential, Form, Logarithmic, Sum
 from metatransfer.analysis.laws.fitting.models import minimise, squared_errors
 from metatransfer.analysis.laws.fitting.single_runs import MAX_CELLS, boxes_of
 from metatransfer.analysis.stats.estimates import Estimate, from_logarithms
 from metatransfer.analysis.stats.survival import Floats
 
-# The priors below were chosen by hand, and judged by `python -m benchmarks.laws training`.
-_FORM_PRIOR = {
-    Constant: 0.05,
-    Power: 0.3,
-    WithFloor: 0.3,
-    Broken: 0.3,
-    Logarithmic: 0.02,
-    Exponential: 0.02,
-    Sum: 0.6,
-}
+# These and the forms' priors were chosen by hand, on `python -m benchmarks.laws training`.
 _LEVEL_DEVIATION, _SLOPE_DEVIATION = 5.0, 1.5
 _DRIFTS = {0.0: 0.8, **dict.fromkeys(np.geomspace(0.002, 0.5, 8).tolist(), 0.2 / 8)}
 """The slope gains one of these deviations as the size grows e-fold. Each has its prior."""
@@ -126,14 +108,14 @@ def in_batches(targets: Floats) -> Iterator[Floats]:
 
 
 def estimates_at(
-    seen: Observations, targets: Floats, forms: Collection[type[Form]] = _FORM_PRIOR
+    seen: Observations, targets: Floats, forms: Collection[type[Form]] = FORMS
 ) -> list[Estimate]:
     mixtures = (extrapolate(seen, batch, forms) for batch in in_batches(targets))
     return [estimate for mixture in mixtures for estimate in mixture.estimates()]
 
 
 def extrapolate(
-    seen: Observations, targets: Floats, forms: Collection[type[Form]] = _FORM_PRIOR
+    seen: Observations, targets: Floats, forms: Collection[type[Form]] = FORMS
 ) -> Mixture:
     """Return the distribution of a new cell's logarithm at each of `targets` [targets, axes]."""
     if len(seen.logs) <= MAX_CELLS:
@@ -236,7 +218,7 @@ def _components(
             centres = logs + np.einsum("kp,kpn->kn", prior_means - parameters, derivatives)
             bases = np.zeros((len(starts), _MAX_PARAMETERS, len(points)))
             bases[:, : len(deviations)] = derivatives * deviations[:, None]
-            yield np.full(len(starts), np.log(_FORM_PRIOR[kind] / len(starts))), centres, bases
+            yield np.full(len(starts), np.log(kind.prior / len(starts))), centres, bases
 
 
 def _prior(form: Form, parameters: Floats, steps: dict[int, float]) -> tuple[Floats, Floats]:

@@ -63,6 +63,7 @@ def test_the_chinchilla_fit_is_within_the_published_errors():
     assert laws["floor"].tolist() == pytest.approx([1.8169] * 2, abs=0.0257)
 
 
+@pytest.mark.slow
 @needs_data
 def test_learning_curves_are_predicted_better_than_by_their_last_third():
     from benchmarks.laws import score_curves
