@@ -125,12 +125,14 @@ def test_sure_edges_are_true():
     assert len(sure) >= 10 and np.mean(sure) >= 0.9
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_shuffled_labels_give_no_sure_edge(seed):
-    table, _, _ = simulate(500 + seed, KINDS[seed % 4], 4, 4, 600)
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("is_told", [False, True])
+def test_shuffled_labels_give_no_sure_edge(is_told, seed):
+    table, _, targets = simulate(500 + seed, KINDS[seed % 4], 4, 4, 600)
     table["env"] = np.random.default_rng(seed).permutation(table["env"].tolist())
-    discovery = discover(table, "env")
-    assert discovery.verdict.startswith("Undecided: the environments do not differ")
+    discovery = discover(table, "env", targets=targets if is_told else None)
+    reason = "" if is_told else "the environments do not differ"
+    assert discovery.verdict.startswith(f"Undecided: {reason}")
     assert beliefs(discovery).max() <= 0.8
 
 

@@ -49,7 +49,7 @@ class VariableTerms:
 def _hinges(standard: Floats) -> Floats:
     """Return rounded absolute values around some quantiles, which a change of sign leaves alone."""
     knots = np.quantile(standard, TUNING.knots)
-    width = max(np.ptp(knots) / len(knots), 1e-3)
+    width = np.maximum(np.ptp(knots) / len(knots), 1e-3)
     hinges = np.hypot(standard - knots[:, None], width) / 2
     return (hinges - hinges.mean(axis=1, keepdims=True)).astype(np.float32)
 

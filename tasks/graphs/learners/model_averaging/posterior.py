@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from metatransfer.tasks.common.dags.cycles import depths, reachable
 from metatransfer.tasks.common.dags.equivalence import cpdag_of
@@ -230,19 +230,30 @@ class Posterior:
         # A network's misfit far from its rows would be taken for a change.
         has_network = [prediction is not None for prediction in self._predictions]
         changed = np.where(has_network, self._targets, changed)
+        change_shows = (changed[~self._data.targets] > TUNING.clear_change).any()
         changed = (1 - (1 - changed) * (1 - changed[0])).clip(0, 1)
         changed[0] = 0
         is_told = self._data.required is not None or self._data.forbidden is not None
-        if not (changed > 0.5).any():
-            if not is_told:
-                probability = self._open_directions(probability)
-            if np.count_nonzero(self._environments.sizes) > 1:
-                probability = self._limit_directions(probability)
+        if not (changed > 0.5).any() and not is_told:
+            probability = self._open_directions(probability)
+        is_labelled = np.count_nonzero(self._environments.sizes) > 1
+        if is_labelled and not (change_shows or self._targets_show()):
+            probability = self._limit_directions(probability)
         odds = min(self._edge_odds(), 1) * TUNING.unseen_edges / np.sqrt(self._count)
         unseen = (1 - probability - probability.T) * (odds / (1 + odds) + weak) / 2
         probability += unseen * self._allowed * ~np.eye(self._size, dtype=bool)
         probability = (probability * (1 - self._confounded)).clip(0, 1)
         return EdgeBeliefs(probability, targets=changed, confounded=self._confounded)
+
+    def _targets_show(self) -> bool:
+        """Say whether the likeliest graph confirms one given target, or all, beyond their prior."""
+        if not self._data.targets.any():
+            return False
+        states = self._for_each(lambda c: self._families[c].fit(self._parents[c]).states)
+        changed = np.stack(states, axis=1)[self._data.targets, CHANGED]
+        log_factors = logit(changed.clip(1e-9, 1 - 1e-9)) - logit(TUNING.given_target)
+        best = log_factors.max() - np.log(len(changed))
+        return bool(max(best, log_factors.sum()) > np.log(TUNING.target_factor))
 
     def _open_directions(self, probability: Floats) -> Floats:
         """Split each edge evenly that neither its equivalence class nor clear evidence orients."""

@@ -32,6 +32,8 @@ class AveragingTuning(NamedTuple):
     given_target: float = 0.99  # prior chance that a given target has changed
     baseline_change: float = 1e-4  # prior chance of a change in the baseline
     max_change: float = 0.5  # highest prior chance of any other change
+    clear_change: float = 0.9  # probability of a change that shows that environments differ
+    target_factor: float = 20  # Bayes factor by which given targets show that
     first_drift: float = 0.2  # chance of a drift, until it is estimated
     drift_variance: float = 0.1  # variance of a drifted mean, as a share of the noise's
     drift_degrees: float = 20  # a drifted variance strays like an estimate from this many rows
