@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 
 from metatransfer.analysis.cells.cells import CellResults, cells_of
 from metatransfer.analysis.cells.series import Series
-from metatransfer.analysis.figures.style import COLOURS, GREY, panels, plain_log_ticks, style
+from metatransfer.analysis.figures.style import COLOURS, GREY, panels, style
+from metatransfer.analysis.figures.ticks import plain_log_ticks
 from metatransfer.analysis.laws.fitting.law import law_of, laws_of_optima
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results

@@ -1,7 +1,7 @@
 # `__init__.py` reads these imports. Type checkers and the reference page read `__all__` too.
 from .analysis.discovery.result import Discovery
-from .analysis.figures.plot import plot
 from .analysis.report.build import report
+from .analysis.report.plot import plot
 from .analysis.results.load import load
 from .analysis.tables.summary import summary
 from .errors import InputError

@@ -155,7 +155,7 @@ def results_at(source: Source, by: _Names = ()) -> Results | None:
 
 
 def read_targets(at: Targets | None) -> tuple[list[str], Floats]:
-    """The axes, and the sizes [targets, axes]."""
+    """Read `at` into the names of the axes, and the sizes to predict [targets, axes]."""
     if not isinstance(at, Mapping | pd.DataFrame) or not len(at.keys()):
         raise InputError("Say where to predict, as in --at categories=2000.")
     axes, is_paired = _read_axes(list(map(str, at))), isinstance(at, pd.DataFrame)

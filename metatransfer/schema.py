@@ -85,7 +85,7 @@ class Matrix:
 
 
 @dataclass(frozen=True)
-class Choices:
+class ChoiceTable:
     """Names the columns of a task's table that say what a run chose at each step.
 
     Attributes:
@@ -170,7 +170,7 @@ class TaskDescription:
     meanings: Annotated[dict[Name, str], _NOT_STORED] = field(default_factory=dict)
     curves: tuple[Curve, ...] = ()
     matrices: tuple[Matrix, ...] = ()
-    choices: Choices | None = None
+    choices: ChoiceTable | None = None
     shown: tuple[Name, ...] = ()
     laws: tuple[Name, ...] = ()
     decision: Decision | None = None

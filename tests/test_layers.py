@@ -22,7 +22,7 @@ tasks/discovery
 tasks/invariance/sources tasks/invariance/methods tasks/invariance
 tasks/plugins tasks/plugins/checks
 analysis/results analysis/stats analysis/searches analysis/cells
-analysis/laws/fitting analysis/laws/predicting analysis/tables analysis/report/findings
+analysis/laws/fitting analysis/laws/predicting analysis/report/findings analysis/tables
 analysis/figures analysis/figures/kinds analysis/report analysis/discovery analysis/papers
 study/presets study/config study/search study/planning study/storage
 study/workers study/workers/ray study/scheduler study/commands study/commands/laws study/cli

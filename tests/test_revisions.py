@@ -90,7 +90,7 @@ def compute_search(chosen):
     manifest = plan_study(load_study(study)).manifest
     search = Search(manifest, manifest.cells[0].model_copy(update={"cell_id": "0"}), 0, {}, {})
     while len(search.finished) < 12:
-        for number, point in search.ask([], lambda point: None).items():
+        for number, point in search._ask([], lambda point: None).items():
             score = 1 + (point["inner_lr"] - 1) ** 2 + abs(point["episode_length"] - 5)
             search.finished[number] = Trial(point, score)
     results = {name: [trial.params[name] for trial in search.finished.values()] for name in space}

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.stats.bootstrap import DRAWS, Ints, Units, aligned
+from metatransfer.analysis.stats.bootstrap import DRAWS, Ints, Units, align_draws
 from metatransfer.analysis.stats.estimates import Estimate, format_number, share
 from metatransfer.analysis.stats.log_moments import means
 from metatransfer.analysis.stats.survival import Floats, Times
@@ -58,7 +58,7 @@ class Comparison:
             return None
         draws = [means(cell.column(name), cell.units) for cell in cells]
         design = self.cell.units.design + self.reference.units.design
-        return design.estimate(np.subtract(*aligned(*draws)))
+        return design.estimate(np.subtract(*align_draws(*draws)))
 
     @cached_property
     def win_probability(self) -> Estimate | None:
@@ -210,7 +210,7 @@ def ratio_of_medians(
     our_logs, our_open = _log_medians(ours, our_units)
     their_logs, their_open = _log_medians(theirs, their_units)
     design = our_units.design + their_units.design
-    draws = np.subtract(*aligned(our_logs, their_logs))
+    draws = np.subtract(*align_draws(our_logs, their_logs))
     ours_at_least, theirs_at_least = (
         median.value if median else float(times.limits.min())
         for median, times in zip(medians, (ours, theirs), strict=True)

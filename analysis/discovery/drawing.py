@@ -9,8 +9,9 @@ from matplotlib.patches import FancyArrowPatch
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.sparse.csgraph import shortest_path
 
+from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.discovery.graph import LIKELY, LearntGraph, adjacent_pairs, pairs_above
-from metatransfer.analysis.figures.style import COLOURS, GREY, short
+from metatransfer.analysis.figures.style import COLOURS, GREY
 from metatransfer.analysis.stats.survival import Floats
 
 _STROKES = {

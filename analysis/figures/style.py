@@ -13,10 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.cells.labels import short as short
-from metatransfer.analysis.cells.labels import words as words
+from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.figures.fonts import families
-from metatransfer.analysis.figures.ticks import plain_log_ticks as plain_log_ticks
 
 MAX_PANELS = 12
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.75

@@ -130,7 +130,7 @@ def _inflation(units: int) -> float:
     return (units + 1) / (units - 1)
 
 
-def aligned(*arrays: Floats) -> list[Floats]:
+def align_draws(*arrays: Floats) -> list[Floats]:
     """Give draws without searches the length of those with them, by repeating draw 0."""
     size = max(map(len, arrays))
     return [np.concatenate([a, a[:1].repeat(size - len(a), axis=0)]) for a in arrays]

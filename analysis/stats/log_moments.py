@@ -7,7 +7,7 @@ from operator import add
 
 import numpy as np
 
-from metatransfer.analysis.stats.bootstrap import DRAWS, BootstrapDesign, Ints, Units, aligned
+from metatransfer.analysis.stats.bootstrap import DRAWS, BootstrapDesign, Ints, Units, align_draws
 from metatransfer.analysis.stats.survival import Floats, Times
 
 _MAX_LIMITS = 64
@@ -36,7 +36,7 @@ class LogMoments:
     def join(cls, cells: Sequence["LogMoments"]) -> "LogMoments":
         """Join the samples of single cells into one."""
         counts, sums, squares, censored = (
-            np.hstack(aligned(*(getattr(cell, name) for cell in cells)))
+            np.hstack(align_draws(*(getattr(cell, name) for cell in cells)))
             for name in ("counts", "sums", "squares", "censored")
         )
         group_cells = np.repeat(np.arange(len(cells)), [len(cell.limits) for cell in cells])

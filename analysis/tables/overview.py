@@ -15,7 +15,6 @@ from metatransfer.analysis.tables.columns import Columns, rows_of
 from metatransfer.analysis.tables.table import Entry, Table, drop_empty_columns
 from metatransfer.schema import FAILED_STATUSES, Measure
 
-warnings = cell_warnings
 EDGE_NOTE = "* On the edge of its range: a wider range may hold a better value."
 CONTROL_NOTE = "False: the share of false decisions when the same settings run under that control."
 _BRIEF_ROWS, _BRIEF_MEASURES = 40, 3

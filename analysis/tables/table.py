@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from metatransfer.analysis.cells.labels import sentence as sentence
 from metatransfer.analysis.stats.estimates import Estimate, Undetermined, format_number
 
 Entry = str | int | float | Estimate | None

@@ -270,8 +270,9 @@ def fit(
     as_json: _Json = False,
 ) -> None:
     """Fit scaling laws to a results folder, or to any table of runs."""
+    from metatransfer.analysis.laws.fitting.export import laws_frame
+    from metatransfer.laws import fit_laws
     from metatransfer.study.cli import laws
-    from metatransfer.study.commands.laws.fit import fit_laws, laws_frame
 
     with exit_on_error(resumable=False):
         fitted = fit_laws(source, measure, axis, form, by or ())
@@ -293,8 +294,9 @@ def predict(
     as_json: _Json = False,
 ) -> None:
     """Predict a measure, the best settings and the time at other sizes."""
+    from metatransfer.analysis.laws.predicting.forecast import prediction_frame
+    from metatransfer.laws import make_forecasts
     from metatransfer.study.cli import laws
-    from metatransfer.study.commands.laws.predict import make_forecasts, prediction_frame
 
     with exit_on_error(resumable=False):
         sizes = laws.read_sizes(_pairs("--at", "AXIS=SIZES", at, str.rpartition))
@@ -345,7 +347,7 @@ def plot(
     ] = None,
 ) -> None:
     """Write one figure at the width of a paper's column."""
-    from metatransfer.analysis.figures.plot import default_path, request_of, write_plot
+    from metatransfer.analysis.report.plot import default_path, request_of, write_plot
 
     with exit_on_error(resumable=False):
         wanted: dict[str, list[str]] = {}

@@ -18,6 +18,7 @@ from metatransfer.tasks.files.values import (
     as_labels,
     as_numbers,
     as_text,
+    is_identifier,
     mask_words,
 )
 
@@ -27,7 +28,6 @@ MAX_CATEGORIES = 20
 FEW_VALUES = 10
 """A column of numbers with at most this many distinct values is taken for categories."""
 _MAX_NOTES, _MAX_WORDS, _MAX_COLUMNS = 10, 200, 4
-_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|row)|unnamed.*|column 1)|.*[a-z]I[dD]")
 
 
 @dataclass(frozen=True)
@@ -116,16 +116,6 @@ def _parse_cells(
         text = mask_words(text, NEVER_LABELS)
     codes, labels = pd.factorize(text)
     return Column(name, "categorical", np.where(codes < 0, np.nan, codes), labels=list(labels))
-
-
-def is_identifier(name: str, values: Floats) -> bool:
-    """Tell whether whole numbers only name their rows: by the column's name, or by counting up."""
-    if (values % 1).any():
-        return False
-    steps = np.diff(np.sort(values))
-    is_consecutive = steps.all() and np.median(steps) == 1
-    counts_up = is_consecutive or (np.diff(values) == 1).mean() > 0.9
-    return bool(_IDENTIFIER.fullmatch(name) or counts_up)
 
 
 def note_missing_words(columns: Sequence[Column]) -> Iterator[str]:

@@ -8,8 +8,8 @@ from metatransfer.tasks.common.dags.cycles import reachable
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.discovery.learning import TableBeliefs
-from metatransfer.tasks.graphs.learners.order_search.features import Features, piecewise_linear
-from metatransfer.tasks.graphs.learners.order_search.shifts import Environments
+from metatransfer.tasks.graphs.learners.regression.environments import EnvironmentRows
+from metatransfer.tasks.graphs.learners.regression.features import Features, piecewise_linear
 
 _MAX_VALUES = 2_000_000
 _PIECES = 4
@@ -45,7 +45,7 @@ def _dependent_pairs(data: Data, possible: Flags) -> Floats:
     """
     rows = slice(None, None, 1 + data.values.size // _MAX_VALUES)
     sample = Data(data.values[rows], data.states, data.environment[rows], data.targets)
-    features, environments = piecewise_linear(sample, _PIECES), Environments(sample)
+    features, environments = piecewise_linear(sample, _PIECES), EnvironmentRows(sample)
     is_joined = possible | possible.T
     correlations = np.min(
         [
@@ -60,7 +60,9 @@ def _dependent_pairs(data: Data, possible: Flags) -> Floats:
     return correlations * (is_clear & ~is_joined & ~np.eye(len(possible), dtype=bool))
 
 
-def _residual_correlations(features: Features, environments: Environments, given: Flags) -> Floats:
+def _residual_correlations(
+    features: Features, environments: EnvironmentRows, given: Flags
+) -> Floats:
     """Return each pair's largest correlation, once each variable is regressed on its `given`."""
     residuals = []
     for child, flags in enumerate(given.T):
@@ -87,7 +89,7 @@ def _shifts_without_path(data: Data, possible: Flags) -> Ints:
     sources, targets = np.nonzero(possible)
     paths = reachable(sources, targets, len(possible))
     can_move = (data.targets | data.targets[0]).astype(int) @ paths > 0
-    environments = Environments(data)
+    environments = EnvironmentRows(data)
     errors = np.sqrt(1 / environments.sizes.clip(min=1) + 1 / environments.sizes[0])
     least = np.maximum(norm.isf(_FALSE_ALARMS / data.targets.size) * errors, _LEAST_SHIFT)
     has_moved = np.zeros(data.targets.shape, bool)

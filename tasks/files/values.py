@@ -12,6 +12,7 @@ from metatransfer.names import fold_case, tidy
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.files.tables import UserTable
 
+_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|row)|unnamed.*|column 1)|.*[a-z]I[dD]")
 NEVER_LABELS = ("n/a", "#n/a", "nan", "<na>", "?")
 """These words stand for a gap in any column."""
 OFTEN_GAPS = ("na", "null")
@@ -103,3 +104,13 @@ def decimal_point(table: UserTable) -> str:
                 "separator. Save the table without thousands separators, or with more decimals."
             )
     return "."
+
+
+def is_identifier(name: str, values: Floats) -> bool:
+    """Tell whether whole numbers only name their rows: by the column's name, or by counting up."""
+    if (values % 1).any():
+        return False
+    steps = np.diff(np.sort(values))
+    is_consecutive = steps.all() and np.median(steps) == 1
+    counts_up = is_consecutive or (np.diff(values) == 1).mean() > 0.9
+    return bool(_IDENTIFIER.fullmatch(name) or counts_up)

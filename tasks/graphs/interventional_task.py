@@ -6,7 +6,7 @@ from functools import partial
 
 from metatransfer.errors import SettingError
 from metatransfer.schema import (
-    Choices,
+    ChoiceTable,
     Curve,
     Decision,
     FlagWarning,
@@ -44,7 +44,7 @@ _PARTLY_SCREENED = FlagWarning(
     "Only the larger graphs were learnt with screened candidates, which need fewer samples. For "
     "one law over all sizes, give `candidates` one value",
 )
-_CHOICES = Choices(
+_CHOICES = ChoiceTable(
     "traces",
     "episode",
     "intervened_position",
@@ -216,10 +216,6 @@ class InterventionalTask(base.GraphTask):
             raise SettingError(f"{method} must be told the targets. Set targets: known.")
         if GRAPH_SCMS.load(settings).redraw_every(settings) and not learner.reobserves:
             raise SettingError(f"{method} needs mechanisms that stay. Leave redraw_every out.")
-        if min(schedule.pretrain_samples, schedule.episode_length) < learner.min_rows:
-            raise SettingError(
-                f"{method} needs episode_length and pretrain_samples of {learner.min_rows} or more."
-            )
         if schedule.policy in FIXED_POLICIES:
             return
         if schedule.policy == "ait" and not learner.simulates:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from metatransfer.tasks.bivariate.cpds.batched import frozen_log_likelihoods
+from metatransfer.tasks.bivariate.cpds.base import frozen_log_likelihoods
 from metatransfer.tasks.bivariate.methods.base import EpisodeBatch
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core import public

@@ -7,7 +7,7 @@ import pytest
 
 import metatransfer
 from metatransfer import InputError
-from metatransfer.analysis.figures.plot import default_path, request_of, write_plot
+from metatransfer.analysis.report.plot import default_path, request_of, write_plot
 from metatransfer.analysis.tables.summary import Summary
 from tests.analysis.test_failed_runs import TASK
 from tests.study.helpers import run

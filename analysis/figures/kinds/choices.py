@@ -14,18 +14,18 @@ from metatransfer.analysis.figures.kind import RUNS, FigureKind
 from metatransfer.analysis.figures.kinds.matrices import first_run_rows
 from metatransfer.analysis.figures.layout import MAX_LINES, note_undrawn
 from metatransfer.analysis.figures.style import GREY, StyledFigure
-from metatransfer.schema import Choices
+from metatransfer.schema import ChoiceTable
 
 _COLUMNS = 3
 _VECTOR_POINTS = 2000
 
 
-class ChoicesMade(FigureKind[Choices]):
+class ChoicesMade(FigureKind[ChoiceTable]):
     """Gives a panel to the first run of each of some rivals."""
 
     part = RUNS
 
-    def applies(self) -> dict[str, Choices]:
+    def applies(self) -> dict[str, ChoiceTable]:
         return {"choices": self.task.choices} if self.task.choices and self.pictured else {}
 
     @property
@@ -35,7 +35,7 @@ class ChoicesMade(FigureKind[Choices]):
         groups = split(cells, varying_keys(cells, overlaid_keys(cells, plot_axis(cells))))
         return max(reversed(groups.values()), key=len)[:MAX_LINES]
 
-    def draw(self, choices: Choices) -> Figure | None:
+    def draw(self, choices: ChoiceTable) -> Figure | None:
         cells = {cell_name(cell): cell for cell in self._rivals}
         tables = {label: first_run_rows(cell, choices.table) for label, cell in cells.items()}
         tables = {label: table.dropna(subset=choices.position) for label, table in tables.items()}
@@ -61,6 +61,6 @@ class ChoicesMade(FigureKind[Choices]):
             panel.set_ylabel(short(choices.label, 28))
         return figure
 
-    def caption(self, choices: Choices) -> tuple[str, str]:
+    def caption(self, choices: ChoiceTable) -> tuple[str, str]:
         text = "Each cell's first SCM. A dashed line marks where the run converged."
         return choices.title, text + note_undrawn(len(self._rivals), self.pictured, "cells")

@@ -13,7 +13,7 @@ from metatransfer.analysis.cells.series import Series, position
 from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.fitting.law import Law, time_sample
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit
-from metatransfer.analysis.stats.bootstrap import BootstrapDesign, aligned
+from metatransfer.analysis.stats.bootstrap import BootstrapDesign, align_draws
 from metatransfer.analysis.stats.estimates import Estimate
 from metatransfer.analysis.stats.log_moments import means
 from metatransfer.analysis.stats.survival import Floats
@@ -65,7 +65,7 @@ def _exponent_difference(a: Fit | None, b: Fit | None) -> Estimate | None:
     if not a or not b:
         return None
     assert a.coefficients is not None and b.coefficients is not None
-    difference = np.subtract(*aligned(a.coefficients[:, 0], b.coefficients[:, 0]))
+    difference = np.subtract(*align_draws(a.coefficients[:, 0], b.coefficients[:, 0]))
     return (a.sample.design + b.sample.design).estimate(difference)
 
 
@@ -89,6 +89,6 @@ def _level_difference(pairs: Sequence[tuple[_Level, _Level]], measure: Measure) 
         return None
     designs, draws = zip(*(level for pair in pairs for level in pair), strict=True)
     design = reduce(add, designs)
-    interleaved = np.array(aligned(*draws))
+    interleaved = np.array(align_draws(*draws))
     difference = (interleaved[0::2] - interleaved[1::2]).mean(axis=0)
     return design.exp_estimate(difference) if measure.budget else design.estimate(difference)

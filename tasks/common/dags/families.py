@@ -70,7 +70,7 @@ class DagSettings(Settings):
     """Sets the family and the size of a random DAG."""
 
     graph: str = Field("chain", description="the [family](graphs.md) of the true graph")
-    variables: int = Field(8, ge=2, le=MAX_VARIABLES, description="the graph's number of nodes")
+    variables: int = Field(8, ge=2, le=MAX_VARIABLES, description="the number of variables")
 
     @field_validator("graph")
     @classmethod

@@ -37,7 +37,6 @@ class BatchedGraphLearner(Versioned, ABC):
         simulates: Whether it defines `discrepancies`.
         needs_episodes: Whether it works in the task `graph` alone, whose schedule it reads.
         uses_gpu: Whether it computes on the backend's device.
-        min_rows: The fewest rows that it needs from each environment.
         diverged: Whether each run has met a number that is not finite, which its beliefs hide.
     """
 
@@ -51,7 +50,6 @@ class BatchedGraphLearner(Versioned, ABC):
     simulates: ClassVar[bool] = False
     needs_episodes: ClassVar[bool] = False
     uses_gpu: ClassVar[bool] = False
-    min_rows: ClassVar[int] = 1
 
     def __init__(
         self, run_settings: Sequence[Values], keys: Sequence[Key], backend: Backend

@@ -80,10 +80,14 @@ def _serialise(*arrays: Any) -> bytes:
 
 def _read_table(path: Path, reference: Path) -> tuple[list[str], Floats, Flags]:
     """Return the names, rows [1, rows, d] and edges [1, d, d], like an archive of one dataset."""
-    from metatransfer.tasks.discovery.columns import is_identifier
     from metatransfer.tasks.files.reference_graph import matrix_of, read_edges
     from metatransfer.tasks.files.tables import read_table
-    from metatransfer.tasks.files.values import as_numbers, as_text_or_gap, decimal_point
+    from metatransfer.tasks.files.values import (
+        as_numbers,
+        as_text_or_gap,
+        decimal_point,
+        is_identifier,
+    )
 
     pairs = read_edges(reference).edges
     table = read_table(path, {name for pair in pairs for name in pair})

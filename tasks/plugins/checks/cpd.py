@@ -3,7 +3,7 @@
 import numpy as np
 
 from metatransfer.tasks.bivariate.base import pretrained_models
-from metatransfer.tasks.bivariate.cpds.batched import frozen_log_likelihoods
+from metatransfer.tasks.bivariate.cpds.base import frozen_log_likelihoods
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Backend

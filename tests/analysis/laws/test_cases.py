@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import metatransfer
+from metatransfer.analysis.cells.tuning import tuning_gap
 from metatransfer.analysis.laws.fitting import verdict
-from metatransfer.analysis.searches.importances import tuning_gap
 from metatransfer.analysis.stats.estimates import median
 from metatransfer.analysis.tables.overview import overview
 from metatransfer.analysis.tables.table import Table

@@ -9,17 +9,17 @@ import pytest
 
 from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule
-from metatransfer.analysis.laws.fitting import law, screening, verdict
-from metatransfer.analysis.laws.fitting.export import fits_json
-from metatransfer.analysis.laws.fitting.task_laws import fit_task_laws
-from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.searches.importances import (
+from metatransfer.analysis.cells.tuning import (
     importances,
     time_measures,
     trade_off,
     tuning_gap,
 )
+from metatransfer.analysis.laws.fitting import law, screening, verdict
+from metatransfer.analysis.laws.fitting.export import fits_json
+from metatransfer.analysis.laws.fitting.task_laws import fit_task_laws
+from metatransfer.analysis.results.folder import Folder
+from metatransfer.analysis.results.reader import Results
 from tests.study.helpers import SPACE, finished_cells, replace_runs, run, small, table
 
 SIZES = [4, 8, 16, 32, 64]

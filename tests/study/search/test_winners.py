@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from metatransfer.analysis.tables.overview import warnings
+from metatransfer.analysis.report.findings.warnings import cell_warnings
 from tests.study.helpers import run, table
 from tests.study.search.helpers import UNIT, notes, toy, winner
 
@@ -81,6 +81,6 @@ def test_a_sound_search_has_no_warning_and_names_what_mattered(tmp_path):
     space = {"x": UNIT, "size": {"low": 1, "high": 100}}
     study = toy({"noise": 0.002}, fresh=32, sampler="qmc", trials=32, replicates=4, space=space)
     status = run(study, tmp_path, report=True)
-    assert not list(warnings(status._cells))
+    assert not list(cell_warnings(status._cells))
     assert "Of the searched settings, x mattered most" in status.report.read_text()
     assert winner(study, tmp_path)["x"] == pytest.approx(0.3, abs=0.05)

@@ -14,7 +14,7 @@ import metatransfer
 from metatransfer import InputError
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.tasks.bivariate.base import pretrained_models
-from metatransfer.tasks.bivariate.cpds.batched import frozen_log_likelihoods
+from metatransfer.tasks.bivariate.cpds.base import frozen_log_likelihoods
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.plugins.checks.base import CPU
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm

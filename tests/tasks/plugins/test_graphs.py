@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import metatransfer
-from metatransfer.analysis.tables.overview import warnings
+from metatransfer.analysis.report.findings.warnings import cell_warnings
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.tasks.core import loader
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS, GRAPH_SCMS
@@ -142,7 +142,7 @@ def test_the_shd_leads_a_study_of_single_fits_and_others_warn_of_them(write, ref
     study = {"replicates": 2, "settings": FORK, "sweep": {"refits_per_doubling": refits}}
     cells = study_helpers.run(study, Path("out"))._cells
     assert cells[0].task.headline.name == headline
-    assert ("read its SHD" in str(list(warnings(cells)))) == (headline != "shd")
+    assert ("read its SHD" in str(list(cell_warnings(cells)))) == (headline != "shd")
 
 
 @pytest.mark.parametrize("method", ["Scripted", "Online"])
@@ -198,9 +198,9 @@ def test_one_class_serves_observational_and_discover(write):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "oriented"}, "only from the episodes.*mechanism_shift"),
+        ({"method": "oriented"}, "only from the episodes.*model_averaging"),
         ({"method": "notear"}, "Did you mean 'notears'"),
-        ({"method": "notears", "resamples": 20}, "no setting 'resamples'. It has sparsity"),
+        ({"method": "notears", "settings": {"hold": 2}}, "no setting 'hold'. It has sparsity"),
         ({"method": "notears", "settings": {"sparsity": -1}}, "sparsity"),
         ({"method": "cam", "types": {"dose": "categorical"}}, "only continuous.*give 'dose' an"),
         ({"method": "wrap_gies.py:Gies"}, "--target"),
@@ -222,7 +222,6 @@ def test_discover_refuses_a_learner_that_does_not_suit(examples, options, messag
         ({"task": "observational", "method": "enco"}, "needs interventions"),
         ({"scm": "gp"}, "there is no 'gp'"),
         ({"scm": "linear", "method": "wrap_gies.py:Gies"}, "Set targets: known"),
-        ({"method": "mechanism_shift", "episode_length": 5}, "30 or more"),
         ({"policy": "learner"}, "no propose_target"),
         ({"policy": "learner", "method": "mine.py:Online"}, "needs targets: known"),
         ({"episodes": 5}, r"hold \(10\) is above episodes \(5\)"),
@@ -296,7 +295,7 @@ def test_the_built_in_learners_pass_the_checks(method):
         "fit_epochs": 1,
     }
     quick |= {"graphs": 2, "hidden_units": 8}
-    quick |= {"resamples": 10, "refits_per_doubling": 0, "episodes": 2, "pretrain_samples": 100}
+    quick |= {"refits_per_doubling": 0, "episodes": 2, "pretrain_samples": 100}
     scm = SCM_FOR_TYPE[load_learner({"method": method}).variable_types[0]]
     settings = Resolver()({**SMALL_RUN, **quick, "scm": scm, "method": method}).values
     for check in CHECKS:

@@ -144,7 +144,9 @@ class CompiledMaskedMLP(MaskedMLP):
                 self.sources[r],
                 np.ascontiguousarray(samples[r]),
                 np.ascontiguousarray(masks[r]),
-                (optimizers.CODES[adaptation.optimizer], float(rate), adaptation.batch_size),
+                optimizers.StepRule(
+                    optimizers.CODES[adaptation.optimizer], float(rate), adaptation.batch_size
+                ),
                 np.empty((masks.shape[3], masks.shape[1]), np.int64),
                 out[r],
             )

@@ -14,7 +14,6 @@ from metatransfer.tasks.graphs.learners.regression.features import Features
 from metatransfer.tasks.graphs.learners.regression.least_squares import Parents, solve_ridge
 
 _RIDGE = 1e-8
-Environments = EnvironmentRows  # `tasks/discovery` imports this name from here.
 
 
 def marginal_shifts(data: Data, group: Ints, groups: int, unmoved: Flags | None = None) -> Floats:
