@@ -81,6 +81,7 @@ def test_the_first_tutorial(tmp_path, monkeypatch):
     assert false_shares["rates"] > 0.5 and false_shares["certified"] < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SACHS.exists(), reason="the cells in ../shared/data are absent")
 def test_the_second_tutorial(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -68,6 +68,7 @@ def home(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_driver_killed_in_writes_and_in_a_merge_loses_nothing(cluster, home, undisturbed):
     moments = [("move", "trials", 2), ("remove", "trials", 2), ("move", "runs", 1)]
     for moment in moments:
