@@ -89,7 +89,7 @@ class Results:
             ]
             wanted |= {name for m in measures for name in (m.name, *m.budget)}
             if task.decision:
-                wanted |= {"threshold", "hold"}
+                wanted |= {task.decision.threshold, task.decision.hold}
         pa.default_memory_pool().release_unused()
         runs = self.read("runs", [name for name in self.manifest.tables["runs"] if name in wanted])
         runs["status"] = pd.Categorical(runs["status"], OUTCOMES)

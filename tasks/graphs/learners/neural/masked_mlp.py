@@ -195,7 +195,8 @@ class CompiledMaskedMLP(MaskedMLP):
                 observed[r],
                 np.ascontiguousarray(draws[r]),
                 np.ascontiguousarray(masks[r]),
-                (float(rule.rates[0]), float(rule.weight_decay)),
+                float(rule.rates[0]),
+                float(rule.weight_decay),
                 np.zeros((4, len(tables[0]) + 1), np.int64),
                 self._scratches[0],
             )

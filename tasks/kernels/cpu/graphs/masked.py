@@ -15,7 +15,7 @@ from numba import float32, uint64
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
-from metatransfer.tasks.kernels.cpu.networks.optimizers import ADAM, SGD, Step, ascend
+from metatransfer.tasks.kernels.cpu.networks.optimizers import ADAM, SGD, Step, StepRule, ascend
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
     Width,
@@ -243,7 +243,7 @@ def score(
     sources: NDArray[Any],
     samples: NDArray[Any],
     masks: NDArray[Any],
-    rule: tuple[int, float, int],
+    rule: StepRule,
     hashes: NDArray[Any],
     out: NDArray[Any],
     nodes: NDArray[Any],
@@ -252,7 +252,6 @@ def score(
     """Fill [graphs, `nodes`] with the online log-likelihood of `samples` [T, d] under each mask.
 
     Args:
-        rule: A `StepRule`, or its three fields.
         hashes: int64 [d, graphs] scratch.
     """
     optimizer, lr, batch = rule

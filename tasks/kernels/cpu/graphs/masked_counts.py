@@ -35,7 +35,8 @@ def fit(
     observed: NDArray[Any],
     draws: NDArray[Any],
     masks: NDArray[Any],
-    rule: tuple[float, float],
+    lr: float,
+    decay: float,
     work: NDArray[Any],
     scratch: MaskedMLPScratch,
 ) -> None:
@@ -47,11 +48,11 @@ def fit(
         observed: The codes of the rows to draw from.
         draws: [steps, batch] uniforms, which choose among the observed rows.
         masks: [steps, d, d].
-        rule: The learning rate and the weight decay.
+        decay: The weight decay.
         work: int64 [4, codes + 1], all 0 in its first two rows.
     """
     (all_weights, means, squares), (rows, projections) = state, tables
-    (lr, decay), size, batch = rule, len(scratch.errors), draws.shape[1]
+    size, batch = len(scratch.errors), draws.shape[1]
     counts, node_counts, present, node_present = work[0], work[1], work[2], work[3]
     for step in range(len(draws)):
         distinct = 0
