@@ -56,7 +56,7 @@ class ChildProcess:
         with ExitStack() as stack:
             self._connection, theirs = map(stack.enter_context, Pipe())
             self._stack_file, self._output = (
-                stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0)) for _ in range(2)
+                stack.enter_context(tempfile.TemporaryFile("w+b", buffering=0)) for _ in range(2)
             )
             self._family = ProcessFamily()
             self._process = subprocess.Popen(
@@ -157,4 +157,5 @@ def _take_text(file: IO[bytes]) -> str:
     skipped = file.seek(max(0, size - _MAX_OUTPUT_BYTES))
     text = file.read().decode(errors="replace")
     file.truncate(0)
+    file.seek(0)  # The child shares this position, and would else write after a gap of zeros.
     return f"[{skipped:,} bytes are left out]\n{text}" if skipped else text
