@@ -15,7 +15,7 @@ from metatransfer.study.config.load import load_study
 from metatransfer.study.config.resolve import Resolver, compositions, revisions_of, task_of
 from metatransfer.study.planning.manifest import plan_study
 from metatransfer.study.search.samplers import SAMPLERS
-from metatransfer.study.search.search import Search
+from metatransfer.study.search.tuning import Search
 from metatransfer.tasks.bivariate.methods.meta_transfer import MetaTransfer
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import ReplicateId

@@ -13,7 +13,8 @@ from typer import Argument, Option
 
 import metatransfer
 from metatransfer.errors import InputError
-from metatransfer.study.cli.messages import EscapingGroup, exit_on_error, print_escaped
+from metatransfer.study.cli.messages import EscapingGroup, exit_on_error
+from metatransfer.study.commands.console import print_text
 from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS
 
 app = typer.Typer(
@@ -85,7 +86,7 @@ def _overrides(assignments: list[str] | None, of_study: bool = True) -> dict[str
 
 def _version(asked: bool) -> None:
     if asked:
-        print_escaped(f"metatransfer {metatransfer.__version__}")
+        print_text(f"metatransfer {metatransfer.__version__}")
         raise typer.Exit
 
 
@@ -166,7 +167,7 @@ def init(preset: Annotated[str | None, Argument(metavar="[PRESET]")] = None) -> 
         return
     with exit_on_error():
         path = metatransfer.init(preset)
-    print_escaped(f"Wrote {path}. Edit it, then: metatransfer run {path}")
+    print_text(f"Wrote {path}. Edit it, then: metatransfer run {path}")
 
 
 @app.command()
@@ -200,7 +201,7 @@ def verify(folder: _Folder) -> None:
 
     with exit_on_error(resumable=False):
         verification = metatransfer.verify(folder)
-    print_escaped("\n".join(describe_verification(verification)))
+    print_text("\n".join(describe_verification(verification)))
     raise typer.Exit(0 if verification.is_intact else 1)
 
 
@@ -224,7 +225,7 @@ def report(
         page = metatransfer.report(
             *folders, threshold=threshold, hold=hold, measures=measures or ()
         )
-    print_escaped(f"Report: {page}")
+    print_text(f"Report: {page}")
 
 
 @app.command()
@@ -249,9 +250,9 @@ def summary(
         cell_summary = Summary(folder, measure)
         if out:
             cell_summary.write(Path(out), text_format)
-            print_escaped(f"Wrote {out}")
+            print_text(f"Wrote {out}")
         elif text_format:
-            print_escaped(cell_summary.text(text_format).replace("\r\n", "\n"), end="")
+            print_text(cell_summary.text(text_format).replace("\r\n", "\n"), end="")
         else:
             terminal.show_tables(cell_summary.tables())
 
@@ -306,7 +307,7 @@ def predict(
         return
     laws.show_forecasts(made)
     if check:
-        print_escaped(f"To check it: {shlex.join(['metatransfer', 'run', check])}")
+        print_text(f"To check it: {shlex.join(['metatransfer', 'run', check])}")
 
 
 @app.command()
@@ -357,8 +358,8 @@ def plot(
         path = Path(out) if out else default_path(request)
         note = write_plot(request, columns, path)
     if note:
-        print_escaped(f"Note: {note}", file=sys.stderr)
-    print_escaped(f"Wrote {path}")
+        print_text(f"Note: {note}", file=sys.stderr)
+    print_text(f"Wrote {path}")
 
 
 @app.command()
@@ -510,7 +511,7 @@ def check(
     with exit_on_error(resumable=False):
         faults = metatransfer.check(reference, _overrides(assignments, of_study=False))
     for name, fault in faults.items():
-        print_escaped(f"FAILED  {name}: {fault}" if fault else f"passed  {name}")
+        print_text(f"FAILED  {name}: {fault}" if fault else f"passed  {name}")
     raise typer.Exit(1 if any(faults.values()) else 0)
 
 

@@ -13,7 +13,6 @@ from metatransfer.analysis.laws.fitting.screening import describe_sizes
 from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
 from metatransfer.analysis.stats.estimates import format_number, from_ends
 from metatransfer.errors import InputError
-from metatransfer.study.cli.messages import print_escaped
 from metatransfer.study.commands.console import print_table, print_text
 from metatransfer.study.commands.laws.recommend import Recommendation
 from metatransfer.study.commands.plan import format_duration
@@ -39,7 +38,7 @@ def read_sizes(pairs: Iterable[tuple[str, str]]) -> dict[str, list[float]]:
 
 def show_json(frame: pd.DataFrame) -> None:
     text = frame.to_json(orient="records", indent=1, double_precision=15, force_ascii=False)
-    print_escaped(text)
+    print_text(text)
 
 
 def show_laws(laws: Sequence[Law]) -> None:

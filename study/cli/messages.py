@@ -16,8 +16,6 @@ from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
 from metatransfer.outputs import printable
 from metatransfer.study.commands.console import print_text
 
-print_escaped = print_text
-
 
 @contextmanager
 def exit_on_error(resumable: bool = True) -> Iterator[None]:

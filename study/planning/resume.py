@@ -5,12 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import (
-    INPUTS,
-    SUPERSEDED,
-    CellRecord,
-    Manifest,
-)
+from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, CellRecord, Manifest
 from metatransfer.analysis.results.migrations import UPGRADE_STEPS, has_renamed_columns
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError

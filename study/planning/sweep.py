@@ -24,7 +24,7 @@ from metatransfer.study.config.spec import CHOICES, Arm, Layer, SearchDomain, Se
 from metatransfer.study.planning.matching import StoredCells, new_id
 from metatransfer.study.search.record import search_record, uses
 from metatransfer.study.search.samplers import SAMPLERS
-from metatransfer.study.search.sources import with_sources_and_trials
+from metatransfer.study.search.sharing import with_sources_and_trials
 from metatransfer.tasks.core.inputs import fingerprint
 from metatransfer.tasks.core.loader import split_reference
 from metatransfer.tasks.core.settings import Values, digest

@@ -15,7 +15,7 @@ from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import FAILED_STATUSES
 from metatransfer.study.search.samplers import SAMPLERS
-from metatransfer.study.search.search import Search
+from metatransfer.study.search.tuning import Search
 from metatransfer.study.storage.index import StoredRaces, StoredTrials
 from metatransfer.study.storage.store import Store, is_among
 

@@ -13,8 +13,8 @@ from metatransfer.analysis.results.encoding import decode
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.fresh_runs import FreshRuns, Ledger, Repeat, Winner
-from metatransfer.study.search.search import Scored, Search
-from metatransfer.study.search.sources import Source
+from metatransfer.study.search.sharing import Source
+from metatransfer.study.search.tuning import Scored, Search
 from metatransfer.study.storage.index import StoredRaces, StoredRuns, StoredTrials, needs_rerun
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers import rows

@@ -17,8 +17,8 @@ from metatransfer.study.config.resolve import ResolvedSettings, Resolver
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.search.samplers import round_of
 from metatransfer.study.search.scoring import TuningResult
-from metatransfer.study.search.search import Scored, Search, TrialRuns
-from metatransfer.study.search.sources import Source
+from metatransfer.study.search.sharing import Source
+from metatransfer.study.search.tuning import Scored, Search, TrialRuns
 from metatransfer.study.workers.messages import Compute, Job, RunSpec, SearchProgress
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.cost import Cost

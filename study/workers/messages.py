@@ -12,7 +12,7 @@ import pyarrow as pa
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import Value
 from metatransfer.study.search.scoring import TuningResult
-from metatransfer.study.search.search import Scored
+from metatransfer.study.search.tuning import Scored
 from metatransfer.study.workers.failures import Cause, Failure
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.cost import Cost

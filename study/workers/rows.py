@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from metatransfer.analysis.results.encoding import conform
 from metatransfer.study.planning.columns import CONTROL, FRONT_POINT
-from metatransfer.study.search.search import Row
+from metatransfer.study.search.tuning import Row
 from metatransfer.study.workers.failures import Failure
 from metatransfer.study.workers.messages import BatchResult, Job, RunSpec
 from metatransfer.tasks.core.task import RunResult, Status

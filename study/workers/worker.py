@@ -13,7 +13,7 @@ import psutil
 from metatransfer.analysis.results.encoding import encode
 from metatransfer.schema import Value
 from metatransfer.study.search.scoring import TuningResult
-from metatransfer.study.search.search import Scored
+from metatransfer.study.search.tuning import Scored
 from metatransfer.study.workers import rows
 from metatransfer.study.workers.failures import Failure, FailureError
 from metatransfer.study.workers.isolation import ChildProcess

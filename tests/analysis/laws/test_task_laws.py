@@ -9,12 +9,7 @@ import pytest
 
 from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule
-from metatransfer.analysis.cells.tuning import (
-    importances,
-    time_measures,
-    trade_off,
-    tuning_gap,
-)
+from metatransfer.analysis.cells.tuning import importances, time_measures, trade_off, tuning_gap
 from metatransfer.analysis.laws.fitting import law, screening, verdict
 from metatransfer.analysis.laws.fitting.export import fits_json
 from metatransfer.analysis.laws.fitting.task_laws import fit_task_laws

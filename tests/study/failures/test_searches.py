@@ -4,7 +4,7 @@ import pytest
 
 import metatransfer
 from metatransfer import InputError
-from metatransfer.study.search.search import Search
+from metatransfer.study.search.tuning import Search
 from tests.study.failures.helpers import SEARCH, attempts, unreliable
 from tests.study.helpers import assert_same_results, run, table
 from tests.study.search.helpers import notes

@@ -33,7 +33,7 @@ from metatransfer.study.search.scoring import (
     score_trial,
     worst_score,
 )
-from metatransfer.study.search.sources import SHARED_POINTS, Source, first_points
+from metatransfer.study.search.sharing import SHARED_POINTS, Source, first_points
 from metatransfer.study.search.space import Untried
 from metatransfer.tasks.core.settings import Values, digest
 
