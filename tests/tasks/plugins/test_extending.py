@@ -1,4 +1,4 @@
-"""Users' own classes. `tests/study/workers/ray/test_user_code.py` runs them on two nodes."""
+"""Users' own classes. `tests/study/workers/ray/cluster` runs them on two nodes."""
 
 import json
 import re
