@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated
@@ -248,6 +248,14 @@ class CellRecord(_Record):
     def follows(self) -> str | None:
         """Return the id of the cell whose winners a control or a point of a front runs."""
         return self.control_of or self.front_of
+
+
+def roots_of(cells: Iterable[CellRecord]) -> dict[str, CellRecord]:
+    """Return by id the cell whose winners each cell runs. That is itself, unless it follows one."""
+    roots: dict[str, CellRecord] = {}
+    for cell in cells:  # A cell comes before those that follow it.
+        roots[cell.cell_id] = roots[cell.follows] if cell.follows else cell
+    return roots
 
 
 class Manifest(_Record):

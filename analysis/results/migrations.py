@@ -4,7 +4,7 @@ Reading migrates a manifest in memory, and only `run` writes the result. No row 
 a format, raise `FORMAT`, add a step to `_STEPS`, and store a small folder of it among the tests.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 FORMAT = 3
@@ -21,7 +21,7 @@ UPGRADE_STEPS = {
     "the built-in one, and use a new folder.",
 }
 """What a user must do about each thing that has been removed, by the word that named it."""
-_RENAMED = "builtin_"
+RENAMED = "builtin_"
 """In format 2 a built-in column got this prefix where a user's class had taken its name."""
 
 _Json = dict[str, Any]
@@ -36,13 +36,7 @@ def migrate(manifest: _Json) -> _Json:
 
 def stored_column(name: str, columns: Collection[str]) -> str:
     """Return the one of a folder's `columns` that holds the built-in column `name`."""
-    return _RENAMED + name if _RENAMED + name in columns else name
-
-
-def has_renamed_columns(tables: Mapping[str, Collection[str]]) -> bool:
-    """Tell whether a user's class took a built-in column's name. No study can go on there."""
-    columns = {*tables["runs"], *tables["trials"]}
-    return any(_RENAMED + name in columns for name in columns)
+    return RENAMED + name if RENAMED + name in columns else name
 
 
 def _from_format_1(manifest: _Json) -> None:
@@ -55,13 +49,14 @@ def _from_format_2(manifest: _Json) -> None:
 
     A cell without revisions has the first of each component, which is right for all that remain.
     """
-    is_renamed = has_renamed_columns(manifest["tables"])
+    columns = {*manifest["tables"]["runs"], *manifest["tables"]["trials"]}
+    is_renamed = any(RENAMED + name in columns for name in columns)  # No study can go on there.
     cells = {cell["cell_id"]: cell for cell in manifest["cells"]}
     for cell in cells.values():  # A cell comes before its controls and the points of its front.
         if cell["search"]:
             cell["search"] = {"sampler": "classic", "race": False} | cell["search"]
         parent = cells.get(cell.get("control_of") or cell.get("front_of"), {})
-        removed = _RENAMED if is_renamed else parent.get("removed") or _removed_from(cell, manifest)
+        removed = RENAMED if is_renamed else parent.get("removed") or _removed_from(cell, manifest)
         if removed:
             cell |= {"removed": removed, "replicates": manifest["replicates"]}
         else:

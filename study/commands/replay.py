@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.manifest import INPUTS
+from metatransfer.analysis.results.manifest import INPUTS, roots_of
 from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError, InputWarning
@@ -63,9 +63,10 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
     if cell.removed:
         raise InputError(f"This run cannot be repeated. {UPGRADE_STEPS[cell.removed]}")
     stored = {name: value for name, value in row.items() if value is not None}
-    files = [code] if isinstance(code, str | PathLike) else code
-    needed = {name: code_hash for name, code_hash in cell.code.items() if name in row.values()}
-    _install(needed, files)
+    # The cell knows where the file of a class has moved since the row was written.
+    stored |= {name: value for name, value in cell.settings.items() if value in cell.code}
+    needed = {name: code_hash for name, code_hash in cell.code.items() if name in stored.values()}
+    _install(needed, [code] if isinstance(code, str | PathLike) else code)
     settings = stored_settings({**cell.settings, **stored})
     for name, revision in revisions_of(settings).items():
         if (then := cell.revisions.get(name, 1)) != revision:
@@ -73,10 +74,8 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
             warnings.warn(message, InputWarning, stacklevel=2)
     contents = {key: results.folder.read(f"{INPUTS}/{name}") for key, name in cell.inputs.items()}
     replicate_id = ReplicateId(manifest.seed, "evaluation", row["replicate"])
-    cells, origin = {other.cell_id: other for other in manifest.cells}, cell
-    while origin.follows:
-        origin = cells[origin.follows]
-    searched = origin.search.objectives if origin.search else ()
+    search = roots_of(manifest.cells)[cell.cell_id].search
+    searched = search.objectives if search else ()
     run_input = RunInput(settings, replicate_id, contents=contents, searched=searched)
     task = task_of(settings)
     try:

@@ -1,6 +1,7 @@
 """A study as planned for one results folder: its cells, its manifest, and what changes there."""
 
 import platform
+import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -73,7 +74,7 @@ def naming_upgrade_steps() -> Iterator[None]:
         yield
     except InputError as error:
         for word, step in UPGRADE_STEPS.items():
-            if f"'{word}" in str(error):
+            if re.search(f"(?<!arm )'{word}", str(error)):
                 raise InputError(f"{error}\n{step}") from error
         raise
 

@@ -1,11 +1,11 @@
 """Finding the stored cell that a planned one continues, and whether its code is still the same.
 
-Cells are matched by their settings and their search. A matched cell keeps the stored id, so an id
+Cells are matched by their arm, settings and search. A matched cell keeps the stored id, so an id
 is only a label, which another release need not make in the same way.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from metatransfer.analysis.results.manifest import (
@@ -26,10 +26,11 @@ _FIXED_IN_A_SEARCH = {
     *("replicates", "repeats", "objective", "second_objective", "constraints"),
     *("prune", "share", "space"),
 }
+_ByArmAndKey = dict[tuple[str | None, str], CellRecord]
 
 
-def new_id(cell: CellRecord) -> str:
-    """Make the id of a cell that continues no stored one."""
+def cell_digest(cell: CellRecord) -> str:
+    """Hash all that defines a cell. Two cells of a study repeat each other if they agree in it."""
     return digest(_settings(cell), _search_and_code(cell), cell.revisions)
 
 
@@ -62,44 +63,64 @@ class StoredCells:
     """The cells of the folder that a study goes on in.
 
     For each planned cell, `find` looks for the stored one, and `continue_cell` gives the record
-    under which that goes on. If its code has changed there is none, and `changed` says why.
+    under which that goes on. If there is none, or its code has changed, `new_id` names the cell.
 
     Attributes:
         spaces: The distinct spaces of the stored searches, which a planned one may have widened.
-        continued: The ids of the stored cells that go on.
+        continued: By id, the arm in which each stored cell goes on.
         changed: By id, why each of the others that was found must be computed again.
     """
 
     def __init__(self, cells: Sequence[CellRecord] = ()) -> None:
-        self.continued: set[str] = set()
+        self.continued: dict[str, str | None] = {}
         self.changed: dict[str, str] = {}
         spaces = (cell.search.space for cell in cells if cell.search)
         self.spaces: list[Domains] = list({repr(space): space for space in spaces}.values())
-        self._by_names: defaultdict[frozenset[str], dict[str, CellRecord]] = defaultdict(dict)
+        self._ids = {cell.cell_id for cell in cells}
+        self._by_names: defaultdict[frozenset[str], _ByArmAndKey] = defaultdict(dict)
         for cell in cells:
             if not cell.follows:
                 settings = _settings(cell)
-                self._by_names[frozenset(settings)][digest(settings, _search_and_code(cell))] = cell
+                key = digest(settings, _search_and_code(cell))
+                self._by_names[frozenset(settings)][cell.arm, key] = cell
+
+    def new_id(self, cell: CellRecord) -> str:
+        """Make an id that no stored cell has. A widened search still has that of its old space."""
+        cell_id = cell_digest(cell)
+        while cell_id in self._ids:
+            cell_id = digest(cell_id)
+        return cell_id
 
     def find(self, planned: CellRecord, is_default: Callable[[str], bool]) -> CellRecord | None:
-        """Return the stored cell with these settings and this search.
+        """Return the stored cell with this arm, these settings and this search.
 
-        It may lack settings that are newer than it, as long as they are at their defaults.
+        It may lack settings that are newer than it, as long as they are at their defaults. One
+        that was run without arms joins the first arm that continues it.
         """
         if not self._by_names:
             return None
-        settings, rest = _settings(planned), _search_and_code(planned)
+        settings, rest, arm = _settings(planned), _search_and_code(planned), planned.arm
         for names in sorted(self._by_names, key=len, reverse=True):
             if names <= settings.keys() and all(map(is_default, settings.keys() - names)):
                 key = digest({name: settings[name] for name in names}, rest)
-                if key in self._by_names[names]:
-                    return self._by_names[names][key]
+                cells = self._by_names[names]
+                found = cells.get((arm, key)) or cells.get((None, key))
+                if found and self.continued.get(found.cell_id, arm) == arm:
+                    return found
         return None
 
     def continue_cell(
-        self, stored: CellRecord, planned: CellRecord, spec: SearchSpec | None
+        self,
+        stored: CellRecord,
+        used: Collection[str],
+        planned: CellRecord,
+        spec: SearchSpec | None,
     ) -> CellRecord | None:
-        """Return `planned` with all that it must keep of `stored`. None if its code has changed."""
+        """Return `planned` with all that it must keep of `stored`. None if its code has changed.
+
+        Args:
+            used: The components of `stored`. A widened search may have more.
+        """
         changes: dict[str, Any] = {"cell_id": stored.cell_id, "removed": stored.removed}
         revisions = dict(planned.revisions)
         if stored.search and planned.search and spec:
@@ -107,7 +128,7 @@ class StoredCells:
             if stored.search.sampler != planned.search.sampler:
                 del revisions[f"sampler: {planned.search.sampler}"]
         # A cell that is stored without revisions has the first of each component.
-        before = stored.revisions or dict.fromkeys(revisions, 1)
+        before = stored.revisions or dict.fromkeys(used, 1)
         moved = [
             f"`{name}` went from revision {before[name]} to {revision}"
             for name, revision in revisions.items()
@@ -116,7 +137,7 @@ class StoredCells:
         if moved and not stored.removed:
             self.changed[stored.cell_id] = list_in_words(moved)
             return None
-        self.continued.add(stored.cell_id)
+        self.continued[stored.cell_id] = planned.arm
         return planned.model_copy(update=changes | {"revisions": revisions})
 
 

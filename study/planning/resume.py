@@ -5,8 +5,14 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, CellRecord, Manifest
-from metatransfer.analysis.results.migrations import UPGRADE_STEPS, has_renamed_columns
+from metatransfer.analysis.results.manifest import (
+    INPUTS,
+    SUPERSEDED,
+    CellRecord,
+    Manifest,
+    roots_of,
+)
+from metatransfer.analysis.results.migrations import RENAMED, UPGRADE_STEPS
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 from metatransfer.names import list_in_words
@@ -39,15 +45,12 @@ def extend(old: Manifest, new: Manifest, changed: Collection[str], folder: Folde
     ]
     superseded = {cell.cell_id: cell for cell in (*old.superseded, *replaced.values())}
     tables = {name: old.tables.get(name, {}) | columns for name, columns in new.tables.items()}
+    tasks = {cell.task: old.tasks[cell.task] for cell in frozen.values()}
     return new.model_copy(
         update={
             "cells": (*cells, *frozen.values()),
             "superseded": tuple(superseded.values()),
-            "tasks": new.tasks
-            | {
-                cell.task: new.tasks.get(cell.task, old.tasks[cell.task])
-                for cell in frozen.values()
-            },
+            "tasks": new.tasks | {name: tasks[name] for name in tasks if name not in new.tasks},
             "tables": old.tables | tables,
             "has_checksums": old.has_checksums,
             "versions": old.versions,
@@ -59,11 +62,8 @@ def extend(old: Manifest, new: Manifest, changed: Collection[str], folder: Folde
 
 def with_followers(manifest: Manifest, cell_ids: Collection[str]) -> dict[str, CellRecord]:
     """Return some cells by id, with their controls and the points of their fronts."""
-    found: dict[str, CellRecord] = {}
-    for cell in manifest.cells:  # A cell comes before those that follow it.
-        if cell.cell_id in cell_ids or cell.follows in found:
-            found[cell.cell_id] = cell
-    return found
+    roots = roots_of(manifest.cells)
+    return {c.cell_id: c for c in manifest.cells if roots[c.cell_id].cell_id in cell_ids}
 
 
 def describe_changes(old: Manifest, new: Manifest, changed: Mapping[str, str]) -> Iterator[str]:
@@ -98,8 +98,8 @@ def _needing_removed_code(
                 yield cell, cell.removed
         elif word := cell.removed or frozen.get(cell_label(cell)):
             yield cell, word  # A new cell would be taken for the stored one of its label.
-        elif has_renamed_columns(old.tables):
-            yield cell, str(old.cells[0].removed)
+        elif old.cells[0].removed == RENAMED:  # Then all are, and no new cell has its columns.
+            yield cell, RENAMED
         elif search and search.sampler not in SAMPLERS:
             if trials is None:
                 trials = Counter(Results(folder, old).arrow("trials", ["cell_id"])[0].to_pylist())
@@ -109,11 +109,6 @@ def _needing_removed_code(
 
 def _size(cell: CellRecord) -> object:
     return cell.search and (cell.search.trials, cell.search.space, cell.search.race)
-
-
-def _may_join(stored_arm: str | None, arm: str | None) -> bool:
-    """Tell whether a stored cell may be in `arm`. One that was run without arms may join any."""
-    return stored_arm in (None, arm)
 
 
 def _forbidden_change(old: Manifest, new: Manifest, replaced: Collection[str]) -> str | None:
@@ -128,7 +123,7 @@ def _forbidden_change(old: Manifest, new: Manifest, replaced: Collection[str]) -
         after = cells.get(before.cell_id)
         if before.cell_id in replaced or (before.removed and after is None):
             continue
-        if after is None or not _may_join(before.arm, after.arm):
+        if after is None:
             return _why_missing(before, new)
         if not (before.search and after.search):
             continue
@@ -143,9 +138,7 @@ def _why_missing(cell: CellRecord, new: Manifest) -> str:
     """Say why a stored cell has left the study, judging by the new cell that is most like it."""
     if cell.control:
         return "controls was true and is now false" + (f" in arm '{cell.arm}'" if cell.arm else "")
-    candidates = [
-        other for other in new.cells if _may_join(cell.arm, other.arm) and not other.follows
-    ]
+    candidates = [each for each in new.cells if cell.arm in (None, each.arm) and not each.follows]
     if not candidates:
         return f"arms no longer has '{cell.arm}'"
     for name, fingerprint in cell.code.items():

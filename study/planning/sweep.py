@@ -21,7 +21,7 @@ from metatransfer.study.config.resolve import (
     task_of,
 )
 from metatransfer.study.config.spec import CHOICES, Arm, Layer, SearchDomain, SearchSpec, StudySpec
-from metatransfer.study.planning.matching import StoredCells, new_id
+from metatransfer.study.planning.matching import StoredCells, cell_digest
 from metatransfer.study.search.record import search_record, uses
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.sharing import with_sources_and_trials
@@ -68,10 +68,10 @@ class CellPlan:
 
     def is_default(self, name: str) -> bool:
         """Tell whether the study leaves a setting at its default."""
-        fields = (fields_of(corner.parts).get(name) for corner in self.corners)
-        return name not in self.specified or all(
-            self.record.settings[name] == field.default for field in fields if field
-        )
+        if name not in self.specified:
+            return True
+        fields = filter(None, (fields_of(corner.parts).get(name) for corner in self.corners))
+        return {field.default for field in fields} == {self.record.settings[name]}
 
 
 def cell_label(record: CellRecord) -> str:
@@ -93,13 +93,14 @@ def expand(spec: StudySpec, resolve: Resolver, stored: StoredCells | None = None
     layers = layers or {None: spec}
     _check_size(list(layers.values()), spec.replicates)
     cells: dict[str, CellPlan] = {}
+    distinct: dict[str, CellPlan] = {}
     used: dict[str | None, set[str]] = {}
     for arm_name, layer in layers.items():
         used[arm_name] = set()
         try:
             for cell in _cross(layer, arm_name, spec.replicates, resolve, stored_cells):
                 # Cells of one arm coincide where a swept setting does not apply to them.
-                first = cells.setdefault(cell.id, cell)
+                first = distinct.setdefault(cell_digest(cell.record), cell)
                 if first.record.arm != arm_name:
                     raise InputError(f"it repeats the cell '{first.label}'. Keep one of the two.")
                 for member in [cell, *_front_points(cell)] if first is cell else ():
@@ -190,26 +191,25 @@ class _CellPlanner:
 
     def plan(self, stored: StoredCells) -> CellPlan:
         """Plan the cell, without the searched settings that it ignores, unless stored with them."""
-        whole = self._over(self.layer.space)
-        if cell := self._continue_stored(whole, stored):
-            return cell
-        ignored = [
-            name
-            for name in (whole.record.search.space if whole.record.search else ())
-            if not any(uses(corner, name) for corner in whole.corners)
-        ]
-        if not ignored:
-            return whole
-        cell = self._over({k: v for k, v in self.layer.space.items() if k not in ignored})
-        return self._continue_stored(cell, stored) or cell
+        cell = self._over(self.layer.space)
+        if continued := self._continue_stored(cell, stored):
+            return continued
+        searched = cell.record.search.space if cell.record.search else {}
+        if ignored := [name for name in searched if not any(uses(c, name) for c in cell.corners)]:
+            cell = self._over({k: v for k, v in self.layer.space.items() if k not in ignored})
+            if continued := self._continue_stored(cell, stored):
+                return continued
+        record = cell.record.model_copy(update={"cell_id": stored.new_id(cell.record)})
+        return replace(cell, record=record)
 
     def _continue_stored(self, cell: CellPlan, stored: StoredCells) -> CellPlan | None:
         """Return `cell` as the continuation of a stored one, whose space may have been narrower."""
-        search = cell.record.search
-        narrower = (each for each in stored.spaces if search and is_within(each, search.space))
+        space = cell.record.search.space if cell.record.search else {}
+        narrower = (each for each in stored.spaces if each != space and is_within(each, space))
         for earlier in itertools.chain([cell], filter(None, map(self._over_stored, narrower))):
             if found := stored.find(earlier.record, earlier.is_default):
-                record = stored.continue_cell(found, cell.record, self.layer.search)
+                used = earlier.record.revisions
+                record = stored.continue_cell(found, used, cell.record, self.layer.search)
                 return replace(cell, record=record) if record else None
         return None
 
@@ -273,7 +273,6 @@ class _CellPlanner:
             time_limit=self.layer.time_limit,
             revisions=revisions,
         )
-        record = record.model_copy(update={"cell_id": new_id(record)})
         objectives = search.objectives if search else ()
         return CellPlan(record, self.specified, corners, points, objectives=objectives)
 

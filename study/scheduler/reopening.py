@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from metatransfer.analysis.results.manifest import CellRecord
+from metatransfer.analysis.results.manifest import CellRecord, roots_of
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import FAILED_STATUSES
@@ -53,11 +53,14 @@ def reopen_searches(store: Store) -> int:
                 later |= {(other, key[1], number) for number in trials.of(other, key[1])}
     # The due trials go last: until then, a driver that follows a kill comes to the same result.
     columns = "cell_id", "repeat", "trial"
-    store.supersede("runs", is_among(columns, _with_followers(due | later, cells)))
+    roots, stale = roots_of(store.manifest.cells), due | later
+    followers = [(cell_id, roots[cell_id].cell_id) for cell_id in cells if cells[cell_id].follows]
+    followed = {(each, r, n) for each, root in followers for c, r, n in stale if c == root}
+    store.supersede("runs", is_among(columns, stale | followed))
     store.supersede("races", is_among(columns[:2], reopened))
     for moved in later - due, due:
         store.supersede("trials", is_among(columns, moved))
-    return len(due | later)
+    return len(stale)
 
 
 def _searches(results: Results, table: str, where: pc.Expression) -> set[_Key]:
@@ -90,14 +93,3 @@ def _dependent_cells(source: CellRecord, trial: int, cells: dict[str, CellRecord
                 found.add(cell.cell_id)
                 waiting.append((cell.cell_id, 0))
     return found - {source.cell_id}
-
-
-def _with_followers(
-    trials: set[tuple[str, int, int]], cells: dict[str, CellRecord]
-) -> set[tuple[str, int, int]]:
-    """Add each trial again under the id of every control and point of a front that runs it."""
-    trials = set(trials)
-    for cell in cells.values():
-        if cell.follows:
-            trials |= {(cell.cell_id, r, n) for parent, r, n in trials if parent == cell.follows}
-    return trials

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatransfer.analysis.results.encoding import decode
+from metatransfer.analysis.results.manifest import roots_of
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.fresh_runs import FreshRuns, Ledger, Repeat, Winner
@@ -318,12 +319,9 @@ def _drop_rows(tables: dict[str, pa.Table], jobs: Sequence[Job]) -> dict[str, pa
 
 def _families(cells: Sequence[CellPlan]) -> Iterable[list[CellPlan]]:
     """Group each cell with those that run its winners: its controls, its front, and theirs."""
-    families: dict[str, list[CellPlan]] = {}
-    roots: dict[str, str] = {}
+    families, roots = defaultdict(list), roots_of(cell.record for cell in cells)
     for cell in cells:
-        parent = cell.record.follows
-        roots[cell.id] = roots[parent] if parent else cell.id
-        families.setdefault(roots[cell.id], []).append(cell)
+        families[roots[cell.id].cell_id].append(cell)
     return families.values()
 
 

@@ -13,6 +13,7 @@ from metatransfer.analysis.results.manifest import (
     Manifest,
     holds_results,
     read_manifest,
+    roots_of,
 )
 from metatransfer.analysis.results.parts import Parts
 from metatransfer.errors import DamageError, InputError
@@ -71,7 +72,7 @@ class StoredIds:
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self._manifest, self._parts = manifest, Parts(folder, manifest)
-        self._cells = {cell.cell_id: cell for cell in manifest.cells}
+        self._roots = roots_of(manifest.cells)
         key = ["cell_id", "repeat", "trial"]
         # A driver stores a trial before its runs, so they are read in the other order.
         runs = self._read("runs", [*key, "replicate", "run_id"]).group_by(key, use_threads=False)
@@ -85,12 +86,12 @@ class StoredIds:
     def mismatch(self) -> str | None:
         """Say why the rows cannot be those of the manifest, or return None if they can."""
         stored_cells = {cell_id for cell_id, _, _ in (*self._winners, *self._params)}
-        if unknown := stored_cells - self._cells.keys():
+        if unknown := stored_cells - self._roots.keys():
             return f"{len(unknown):,} of the {len(stored_cells):,} stored cells are not in it"
         if self._has_rival_trials:
             return "some trial is stored twice, with other values"
         for cell_id, _, trial in self._params:
-            search = self._cells[cell_id].search
+            search = self._roots[cell_id].search
             if search is None or trial >= search.trials:
                 return "more trials are stored than it has"
         lists = self._runs["replicate_list"], self._runs["run_id_list"]
@@ -117,10 +118,8 @@ class StoredIds:
 
     def _tuned(self, cell_id: str, repeat: int | None, trial: int | None) -> Values | None:
         """Return the tuned values of a cell's runs. None if their trial is not stored."""
-        searched = self._cells[cell_id]
-        while searched.follows:
-            searched = self._cells[searched.follows]
-        params = "{}" if trial is None else self._params.get((searched.cell_id, repeat, trial))
+        searched = self._roots[cell_id].cell_id
+        params = "{}" if trial is None else self._params.get((searched, repeat, trial))
         return json.loads(params) if params else None
 
     def _read(self, table: str, columns: list[str]) -> pa.Table:
