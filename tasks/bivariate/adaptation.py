@@ -19,14 +19,7 @@ from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.measured_steps import measured_steps
 from metatransfer.tasks.core.registry import ADAPTATION_METHODS, CPDS, SCMS
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.core.task import (
-    Composition,
-    RunContext,
-    RunInput,
-    RunResult,
-    Status,
-    finite_or_none,
-)
+from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult, Status
 
 _SAMPLES_TO_ADAPT = "samples_to_adapt"
 
@@ -194,10 +187,9 @@ def _result(
         status = "converged" if np.isfinite(kl[settled[0]]) else "diverged"
     measures = {
         _SAMPLES_TO_ADAPT: samples[settled[0]] if status == "converged" else None,
-        "initial_kl": finite_or_none(kl[0]),
-        "final_kl": finite_or_none(kl[-1]),
+        "initial_kl": kl[0],
+        "final_kl": kl[-1],
         "true_log_likelihood": float(np.median(true_scores)),
     }
     curves = {"samples": np.array(samples), "kl": kl, "log_likelihood": np.median(scores, axis=1)}
-    tables = {} if run.objective else {"curves": curves}
-    return RunResult(pair.scm.id, status, measures, 0.0, tables)
+    return run.make_result(pair.scm.id, status, measures, {"curves": curves})

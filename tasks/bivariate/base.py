@@ -45,9 +45,6 @@ class BivariateTask(GroupedTask):
         identities = [part.of(settings).model_dump() for part in parts]
         return digest(settings["scm"], settings["cpd"], identities)
 
-    def gpu_cost(self, settings: Values) -> Cost | None:
-        return self.cost(settings).on_gpu()
-
     def prepare(self, runs: Sequence[RunInput], context: RunContext) -> list[PreparedPair]:
         """Return each run's pair. The pairs that the cache lacks are pretrained together."""
         settings, backend = runs[0].settings, context.backend

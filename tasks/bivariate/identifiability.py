@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -19,13 +20,19 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.measured_steps import measured_steps
 from metatransfer.tasks.core.settings import Values, digest
-from metatransfer.tasks.core.task import (
-    Composition,
-    RunContext,
-    RunInput,
-    RunResult,
-    Status,
-    finite_or_none,
+from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult, Status
+
+_nats = partial(Measure, kind="float", unit="nats a sample")
+_MEASURES = (
+    _nats("absolute_gap", better="lower", meaning="the size of `test_gap`"),
+    _nats("train_gap", meaning="the true minus the reversed model's final training log-likelihood"),
+    _nats("test_gap", meaning="`train_gap` on the test set"),
+    _nats("peak_gap", meaning="the test gap that is largest in size, with its sign"),
+    _nats(
+        "test_log_likelihood",
+        better="higher",
+        meaning="the two models' mean final log-likelihood on the test set",
+    ),
 )
 
 
@@ -47,34 +54,9 @@ class IdentifiabilityTask(GroupedTask):
     The gap in log-likelihood closes, so the fit alone cannot tell which variable is the cause.
     """
 
-    choices = ()
     per_run = frozenset({"inner_lr"})
     description = TaskDescription(
-        measures=(
-            Measure(
-                "absolute_gap", "float", "nats a sample", "lower", meaning="the size of `test_gap`"
-            ),
-            Measure(
-                "train_gap",
-                "float",
-                "nats a sample",
-                meaning="the true minus the reversed model's final training log-likelihood",
-            ),
-            Measure("test_gap", "float", "nats a sample", meaning="`train_gap` on the test set"),
-            Measure(
-                "peak_gap",
-                "float",
-                "nats a sample",
-                meaning="the test gap that is largest in size, with its sign",
-            ),
-            Measure(
-                "test_log_likelihood",
-                "float",
-                "nats a sample",
-                "higher",
-                meaning="the two models' mean final log-likelihood on the test set",
-            ),
-        ),
+        measures=_MEASURES,
         objective="absolute_gap",
         tables={"curves": {"step": "int", "train_gap": "float", "test_gap": "float"}},
         meanings={
@@ -109,9 +91,6 @@ class IdentifiabilityTask(GroupedTask):
             disk=20 * len(measured_steps(training.steps)),
             overhead=training.steps * 2e-4,
         )
-
-    def gpu_cost(self, settings: Values) -> Cost | None:
-        return self.cost(settings).on_gpu()
 
     def run_group(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
         scms = [CategoricalPair(run.settings, run.replicate_id) for run in runs]
@@ -160,13 +139,12 @@ def _cell_frequencies(samples: Floats, size: int) -> Floats:
 def _result(run: RunInput, scm: CategoricalPair, steps: list[int], scores: Floats) -> RunResult:
     train_gap, test_gap = (scores[:, scm.cause] - scores[:, 1 - scm.cause]).T
     measures = {
-        "absolute_gap": finite_or_none(abs(test_gap[-1])),
-        "train_gap": finite_or_none(train_gap[-1]),
-        "test_gap": finite_or_none(test_gap[-1]),
-        "peak_gap": finite_or_none(test_gap[np.abs(test_gap).argmax()]),
-        "test_log_likelihood": finite_or_none(scores[-1, :, 1].mean()),
+        "absolute_gap": abs(test_gap[-1]),
+        "train_gap": train_gap[-1],
+        "test_gap": test_gap[-1],
+        "peak_gap": test_gap[np.abs(test_gap).argmax()],
+        "test_log_likelihood": scores[-1, :, 1].mean(),
     }
     curves = {"step": np.array(steps), "train_gap": train_gap, "test_gap": test_gap}
-    tables = {} if run.objective else {"curves": curves}
     status: Status = "done" if np.isfinite(scores).all() else "diverged"
-    return RunResult(scm.id, status, measures, 0.0, tables)
+    return run.make_result(scm.id, status, measures, {"curves": curves})

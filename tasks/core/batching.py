@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import BatchedTask, RunContext, RunInput, RunResult
@@ -16,7 +17,7 @@ from metatransfer.tasks.core.task import BatchedTask, RunContext, RunInput, RunR
 class GroupedTask(BatchedTask):
     """A task that computes similar runs together, as many as the workspace holds."""
 
-    per_run: ClassVar[Collection[str]]
+    per_run: ClassVar[Collection[str]] = ()
     """The settings that may differ within a group."""
 
     @abstractmethod
@@ -30,6 +31,9 @@ class GroupedTask(BatchedTask):
     def may_differ(self, settings: Values, backend: Backend) -> Collection[str]:
         """Name the settings that may differ in a group: `per_run`, and any more on this backend."""
         return self.per_run
+
+    def gpu_cost(self, settings: Values) -> Cost | None:
+        return self.cost(settings).on_gpu()
 
     def run(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
         results: dict[int, RunResult] = {}

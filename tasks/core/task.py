@@ -17,6 +17,7 @@ from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
 
 Status = Literal["converged", "wrong", "censored", "done", "diverged", "failed", "timed_out"]
+Tables = Mapping[str, Mapping[str, NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,17 @@ class Composition:
 
     chosen: Mapping[str, str]
     parts: Sequence[type[Settings]]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """The outcome of a run. `tables` holds equally long columns under each table's name."""
+
+    scm_id: str | None
+    status: Status
+    measures: Mapping[str, Value]
+    seconds: float
+    tables: Tables = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,21 +58,15 @@ class RunInput:
     id: str = ""
     searched: tuple[str, ...] = ()
 
-
-@dataclass(frozen=True)
-class RunResult:
-    """The outcome of a run. `tables` holds equally long columns under each table's name."""
-
-    scm_id: str | None
-    status: Status
-    measures: Mapping[str, Value]
-    seconds: float
-    tables: Mapping[str, Mapping[str, NDArray[Any]]] = field(default_factory=dict)
-
-
-def finite_or_none(value: float) -> float | None:
-    """Return a measure's value, which is null rather than infinite or NaN."""
-    return float(value) if math.isfinite(value) else None
+    def make_result(
+        self, scm_id: str, status: Status, measures: Values, tables: Tables
+    ) -> RunResult:
+        """Make an untimed result, with null for what is not finite, and no tables if it tunes."""
+        values = dict(measures)
+        for name, value in measures.items():
+            if isinstance(value, float):
+                values[name] = float(value) if math.isfinite(value) else None
+        return RunResult(scm_id, status, values, 0.0, {} if self.objective else tables)
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class BatchedTask(Versioned, ABC):
     """
 
     description: ClassVar[TaskDescription]
-    choices: ClassVar[tuple[Registry[Any], ...]]
+    choices: ClassVar[tuple[Registry[Any], ...]] = ()
     """A registry for each setting that chooses one of this task's components."""
 
     @abstractmethod
@@ -105,9 +111,9 @@ class BatchedTask(Versioned, ABC):
         """Tell whether runs with these settings are computed sooner together than one by one."""
         return True
 
-    @abstractmethod
     def preparation(self, settings: Values) -> str:
         """Return a key shared by the settings that can reuse one prepared replicate."""
+        return ""
 
     @abstractmethod
     def cost(self, settings: Values) -> Cost:

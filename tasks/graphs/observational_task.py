@@ -63,7 +63,6 @@ class ObservationalTask(base.GraphTask):
     """
 
     choices = (OBSERVATIONAL_SCMS, GRAPH_LEARNERS)
-    per_run = frozenset[str]()
     description = TaskDescription(
         measures=_MEASURES,
         objective="shd",
@@ -106,9 +105,6 @@ class ObservationalTask(base.GraphTask):
                 f"There are {samples} rows of {variables} variables, so a regression on the others "
                 f"fits any one of them exactly. At least {variables + 2} rows are needed."
             )
-
-    def preparation(self, settings: Values) -> str:
-        return ""
 
     def footprint(self, settings: Values, backend: Backend) -> int:
         samples, variables = _size(settings)

@@ -120,9 +120,6 @@ class InvarianceTask(GroupedTask):
         if features > limit:
             raise SettingError(f"dimensions: {settings['method']} takes {limit} features at most.")
 
-    def preparation(self, settings: Values) -> str:
-        return ""
-
     def footprint(self, settings: Values, backend: Backend) -> int:
         environments, rows, features = _shape(settings)
         hidden_units = int(settings.get("hidden_units") or 1)

@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from metatransfer.errors import SettingError
-from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, Evidence, ScoreMethod
+from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch
+from metatransfer.tasks.bivariate.methods.base import Evidence, ScoreMethod
 from metatransfer.tasks.bivariate.scms.base import Domain, TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.core import public

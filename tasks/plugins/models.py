@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from metatransfer.tasks.bivariate.cpds.base import frozen_log_likelihoods
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch, frozen_log_likelihoods
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core import public
 from metatransfer.tasks.core.heartbeat import heartbeat
@@ -49,7 +48,7 @@ class PretrainedModels(public.Models):
             if not data.numel():
                 return self._zeros(data)
             batch = EpisodeBatch(self._models, data.unbind(), self._inner_loops, self._backend)
-            return self._backend.tensor(batch.adapt(float(lr_factor)), torch.float64)
+            return self._backend.tensor(batch.cpd.gains(batch, float(lr_factor)), torch.float64)
 
     def _zeros(self, data: Tensor, *trailing: int) -> Tensor:
         return data.new_zeros((*data.shape[:2], 2, 2, *trailing), dtype=torch.float64)

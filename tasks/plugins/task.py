@@ -4,6 +4,7 @@ import dis
 import inspect
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -15,15 +16,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.loader import NAME
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.core.task import (
-    BatchedTask,
-    Composition,
-    RunContext,
-    RunInput,
-    RunResult,
-    Status,
-    finite_or_none,
-)
+from metatransfer.tasks.core.task import BatchedTask, Composition, RunContext, RunInput, RunResult
 
 _ASSUMED_SECONDS = 0.5
 """What a run is assumed to take, until some have been timed."""
@@ -32,7 +25,6 @@ _ASSUMED_SECONDS = 0.5
 class TaskAdapter(BatchedTask):
     setting = "task"
     user_class: ClassVar[type[public.Task]]
-    choices = ()
 
     @staticmethod
     def declarations(user_class: type[public.Task]) -> dict[str, object]:
@@ -56,9 +48,6 @@ class TaskAdapter(BatchedTask):
 
     def is_vectorised(self, settings: Values) -> bool:
         return False
-
-    def preparation(self, settings: Values) -> str:
-        return ""
 
     def cost(self, settings: Values) -> Cost:
         return Cost(seconds=_ASSUMED_SECONDS, memory=2**26, disk=200)
@@ -85,8 +74,9 @@ class TaskAdapter(BatchedTask):
                 f"{self.user_class.__name__}.run must return a value for each of "
                 f"{', '.join(self.user_class.measures)}, and it returned {values!r:.200}"
             )
-        measures = {key: x if x is None else finite_or_none(float(x)) for key, x in values.items()}
-        seconds = time.perf_counter() - started
+        numbers = {key: x if x is None else float(x) for key, x in values.items()}
+        result = run.make_result(run.replicate_id.digest("own"), "done", numbers, {})
         objectives = filter(None, (self.description.objective, *run.searched))
-        status: Status = "diverged" if None in map(measures.get, objectives) else "done"
-        return RunResult(run.replicate_id.digest("own"), status, measures, seconds)
+        if None in map(result.measures.get, objectives):
+            result = replace(result, status="diverged")
+        return replace(result, seconds=time.perf_counter() - started)

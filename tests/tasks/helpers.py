@@ -1,4 +1,5 @@
 from metatransfer.tasks.bivariate.base import training_data
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.core.registry import CPDS, SCMS, TASKS
 from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.plugins.checks.base import CPU, replicate_id
@@ -31,3 +32,9 @@ def run(replicates=1, backend=CPU, **overrides):
     settings = settings_for(**overrides)
     runs = [RunInput(settings, replicate_id(replicate)) for replicate in range(replicates)]
     return TASKS.load(settings)().run(runs, RunContext(backend, {}))
+
+
+def batch_at(models, samples, rates, inner, backend):
+    """A batch whose runs share the `inner` loop, each at its own rate."""
+    settings = [inner.model_dump() | {"inner_lr": rate} for rate in rates]
+    return EpisodeBatch(models, samples, settings, backend)

@@ -23,6 +23,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.kernels.cpu.networks.optimizers import CODES, StepRule
+from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, padded
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -71,6 +72,36 @@ class AdaptationStart(Generic[Model]):
     learning_rate: float
 
 
+@dataclass(frozen=True)
+class EpisodeBatch:
+    """Holds the episodes that a method scores. Each sequence has one entry for each run.
+
+    Attributes:
+        samples: Arrays [episodes, 2, T, ...].
+        settings: The runs' settings. A method reads none that differs, except `inner_lr`.
+        references: Fresh observational samples [episodes, 2, k T], if the method asks for any.
+    """
+
+    models: Sequence[BatchedCPD]
+    samples: Sequence[Array]
+    settings: Sequence[Values]
+    backend: Backend
+    references: Sequence[Array] = ()
+
+    @property
+    def cpd(self) -> type[BatchedCPD]:
+        """Return the family of the models, whose class methods score this batch."""
+        return type(self.models[0])
+
+    @property
+    def inner(self) -> InnerLoopSettings:
+        """Return the inner loop that the runs share, apart from their `learning_rates`."""
+        return InnerLoopSettings.of(self.settings[0])
+
+    def learning_rates(self, factor: float = 1.0) -> list[float]:
+        return [factor * InnerLoopSettings.of(values).inner_lr for values in self.settings]
+
+
 class BatchedCPD(Versioned, ABC):
     """Holds both hypotheses' models for one replicate, pretrained and never changed afterwards.
 
@@ -78,14 +109,14 @@ class BatchedCPD(Versioned, ABC):
     episodes, a method then calls `gains`, `frozen_log_ratio` or `online_logits`. By default these
     work on fresh copies from `modules`. A family with a kernel overrides them.
 
-    Class methods work on many replicates at once. They take one array of samples
-    [episodes, 2, T, ...] for each model, and no replicate may affect another's values.
+    Class methods work on many replicates at once, and no replicate may affect another's values.
     """
 
     settings_model: ClassVar[type[PretrainingSettings]]
     inner_model: ClassVar[type[InnerLoopSettings]] = InnerLoopSettings
     domain: ClassVar[Domain]
     has_logit_kernel: ClassVar[bool] = False
+    can_refit: ClassVar[bool] = False
     categories: int
     """This is N, the number of values of each variable, if they are categorical."""
     entropies: Sequence[float]
@@ -111,34 +142,24 @@ class BatchedCPD(Versioned, ABC):
         """Return a marginal and a conditional that can adapt, with `copies` of each start."""
 
     @classmethod
-    def gains(
-        cls,
-        models: Sequence[Self],
-        samples: Sequence[Array],
-        learning_rates: Sequence[float],
-        inner: InnerLoopSettings,
-        backend: Backend,
-    ) -> Floats:
-        """Return each module's online minus frozen log-likelihood: [models, episodes, 2, 2].
+    def gains(cls, batch: EpisodeBatch, lr_factor: float = 1.0) -> Floats:
+        """Return each module's online minus frozen log-likelihood: [runs, episodes, 2, 2].
 
-        Every episode starts from the pretrained parameters.
-        `learning_rates` has one for each model, and replaces `inner.inner_lr`.
+        Every episode starts from the pretrained parameters, at `lr_factor` times `inner_lr`.
         """
         import torch
 
-        modules, parents, children = _adapting(models, samples, learning_rates, inner, backend)
-        scores = torch.stack([m.online(parents, children, inner.batch_size) for m in modules], 1)
-        online = scores.view(len(models), 2, len(samples[0]), 2, -1).transpose(1, 2)
-        frozen = frozen_log_likelihoods(models, samples, backend)
-        return backend.to_numpy((online - frozen).sum(dim=-1))
+        modules, parents, children = _adapting(batch, lr_factor)
+        scores = [module.online(parents, children, batch.inner.batch_size) for module in modules]
+        online = torch.stack(scores, 1).view(len(batch.models), 2, len(batch.samples[0]), 2, -1)
+        frozen = frozen_log_likelihoods(batch.models, batch.samples, batch.backend)
+        return Backend.to_numpy((online.transpose(1, 2) - frozen).sum(dim=-1))
 
     @classmethod
-    def frozen_log_ratio(
-        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
-    ) -> Floats:
-        """Return hypothesis 0's frozen log-likelihood minus hypothesis 1's: [models, episodes]."""
-        totals = frozen_log_likelihoods(models, samples, backend).sum(dim=(3, 4))
-        return backend.to_numpy(totals[..., 0] - totals[..., 1])
+    def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
+        """Return hypothesis 0's frozen log-likelihood minus hypothesis 1's: [runs, episodes]."""
+        totals = frozen_log_likelihoods(batch.models, batch.samples, batch.backend).sum(dim=(3, 4))
+        return Backend.to_numpy(totals[..., 0] - totals[..., 1])
 
     @classmethod
     def is_exact(cls, settings: Values) -> bool:
@@ -154,54 +175,45 @@ class BatchedCPD(Versioned, ABC):
         return np.concatenate([backend.to_numpy(part) for part in rows], axis=1, dtype=float)
 
     @classmethod
-    def online_logits(
-        cls,
-        models: Sequence[Self],
-        samples: Sequence[Array],
-        learning_rates: Sequence[float],
-        inner: InnerLoopSettings,
-        backend: Backend,
-        out: Floats,
-    ) -> None:
-        """Write the logits that score each categorical sample while the modules adapt.
+    def online_logits(cls, batch: EpisodeBatch) -> Floats:
+        """Return the logits that score each categorical sample while the modules adapt.
 
-        `out` is float32 [models, 2, 2, episodes, T, W], where W is N padded to whole SIMD vectors.
+        They are float32 [runs, 2, 2, episodes, T, W], where W is N padded to whole SIMD vectors.
         """
+        models, inner, backend = batch.models, batch.inner, batch.backend
+        (episodes, _, length), size = batch.samples[0].shape, models[0].categories
+        out = np.zeros((len(models), 2, 2, episodes, length, padded(size, WIDTH)), np.float32)
         if backend.compiled and cls.has_logit_kernel:
-            for model, data, rate, own in zip(models, samples, learning_rates, out, strict=True):
-                model.fill_logits(backend.to_numpy(data), step_rule(inner, rate), own)
-            return
+            for run, rate in enumerate(batch.learning_rates()):
+                samples = backend.to_numpy(batch.samples[run])
+                models[run].fill_logits(samples, step_rule(inner, rate), out[run])
+            return out
         import torch
 
-        modules, parents, children = _adapting(models, samples, learning_rates, inner, backend)
-        (marginal, conditional), size = modules, models[0].categories
+        (marginal, conditional), parents, children = _adapting(batch)
         values = backend.tensor(np.arange(size)).expand(len(parents), -1)
         logits = torch.empty(2, *parents.shape, size, device=backend.device)
         for first in range(0, parents.shape[1], inner.batch_size):
             minibatch = slice(first, first + inner.batch_size)
             logits[0, :, minibatch] = marginal.score(values, values)[:, None]
             logits[1, :, minibatch] = _rows_given(conditional, parents[:, minibatch], values)
-            for module in modules:
+            for module in (marginal, conditional):
                 module.step(parents[:, minibatch], children[:, minibatch])
         out[..., :size] = backend.to_numpy(logits.unflatten(1, (len(models), 2, -1)).movedim(0, 2))
+        return out
 
     def fill_logits(self, samples: Ints, rule: StepRule, out: Floats) -> None:
         """Write one model's `online_logits` with its CPU kernel, if it `has_logit_kernel`."""
         raise NotImplementedError
 
-
-class Refittable(BatchedCPD):
-    """Marks a family whose marginals can be fitted to an episode outright, instead of adapting."""
-
     @classmethod
-    @abstractmethod
-    def refit_gains(
-        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
-    ) -> Floats:
-        """Return each marginal's refitted minus frozen log-likelihood: [models, episodes, 2].
+    def refit_gains(cls, batch: EpisodeBatch) -> Floats:
+        """Return each marginal's refitted minus frozen log-likelihood: [runs, episodes, 2].
 
-        A marginal is scored on the very samples that it was fitted to.
+        A family that `can_refit` fits a marginal to an episode outright, instead of adapting it.
+        The marginal is scored on the very samples that it was fitted to.
         """
+        raise NotImplementedError
 
 
 def step_rule(inner: InnerLoopSettings, learning_rate: float) -> StepRule:
@@ -223,18 +235,12 @@ def frozen_log_likelihoods(
     return scores.view(len(models), 2, 2, *data.shape[2:4]).permute(0, 3, 1, 2, 4).double()
 
 
-def _adapting(
-    models: Sequence[BatchedCPD],
-    samples: Sequence[Array],
-    learning_rates: Sequence[float],
-    inner: InnerLoopSettings,
-    backend: Backend,
-) -> tuple[list[Module], Tensor, Tensor]:
-    """Return fresh modules, parents and children, batched over models, hypotheses and episodes."""
-    data = backend.stack(samples).transpose(1, 2)
-    pairs = zip(models, learning_rates, strict=True)
+def _adapting(batch: EpisodeBatch, lr_factor: float = 1.0) -> tuple[list[Module], Tensor, Tensor]:
+    """Return fresh modules, parents and children, batched over runs, hypotheses and episodes."""
+    data = batch.backend.stack(batch.samples).transpose(1, 2)
+    pairs = zip(batch.models, batch.learning_rates(lr_factor), strict=True)
     starts = [AdaptationStart(model, h, rate) for model, rate in pairs for h in (0, 1)]
-    modules = models[0].modules(starts, data.shape[2], inner.inner_optimizer, backend)
+    modules = batch.cpd.modules(starts, data.shape[2], batch.inner.inner_optimizer, batch.backend)
     return modules, data.flatten(0, 2), data.flip(1).flatten(0, 2)
 
 

@@ -4,11 +4,11 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
-from metatransfer.tasks.bivariate.cpds.base import step_rule
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch, step_rule
 from metatransfer.tasks.bivariate.cpds.parametric import Parametric
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
@@ -39,31 +39,25 @@ class Compiled(Parametric):
         return self._online(samples, StepRule(SGD, 0.0, 1))
 
     @classmethod
-    def gains(
-        cls,
-        models: Sequence[Self],
-        samples: Sequence[Array],
-        learning_rates: Sequence[float],
-        inner: InnerLoopSettings,
-        backend: Backend,
-    ) -> Floats:
-        if not (backend.compiled and models[0].has_kernel(inner)):
-            return super().gains(models, samples, learning_rates, inner, backend)
-        gains = np.zeros((len(models), len(samples[0]), 2, 2))
-        for index, (model, episodes) in enumerate(zip(models, samples, strict=True)):
-            if learning_rates[index] and inner.batch_size < episodes.shape[2]:
-                online = model._online(episodes, step_rule(inner, learning_rates[index]))
+    def gains(cls, batch: EpisodeBatch, lr_factor: float = 1.0) -> Floats:
+        models, inner = cast(Sequence[Self], batch.models), batch.inner
+        if not (batch.backend.compiled and models[0].has_kernel(inner)):
+            return super().gains(batch, lr_factor)
+        gains = np.zeros((len(models), len(batch.samples[0]), 2, 2))
+        for run, rate in enumerate(batch.learning_rates(lr_factor)):
+            model, episodes = models[run], batch.samples[run]
+            if rate and inner.batch_size < episodes.shape[2]:
+                online = model._online(episodes, step_rule(inner, rate))
                 with np.errstate(invalid="ignore"):
-                    gains[index] = online - model._cached_frozen(episodes)
+                    gains[run] = online - model._cached_frozen(episodes)
         return gains
 
     @classmethod
-    def frozen_log_ratio(
-        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
-    ) -> Floats:
-        if not (backend.compiled and models[0].has_kernel(InnerLoopSettings.of({}))):
-            return super().frozen_log_ratio(models, samples, backend)
-        scores = [model._cached_frozen(x) for model, x in zip(models, samples, strict=True)]
+    def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
+        models = cast(Sequence[Self], batch.models)
+        if not (batch.backend.compiled and models[0].has_kernel(InnerLoopSettings.of({}))):
+            return super().frozen_log_ratio(batch)
+        scores = [model._cached_frozen(x) for model, x in zip(models, batch.samples, strict=True)]
         totals = np.stack(scores).sum(axis=3)
         return totals[..., 0] - totals[..., 1]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from metatransfer.tasks.bivariate.cpds import mixtures
-from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings, Refittable, TrainingData
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch, PretrainingSettings, TrainingData
 from metatransfer.tasks.bivariate.cpds.compiled import Compiled, train
 from metatransfer.tasks.bivariate.cpds.modules import (
     both_hypotheses,
@@ -20,7 +20,7 @@ from metatransfer.tasks.bivariate.cpds.modules import (
 )
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.common.inner_loop import MAX_LEARNING_RATE, InnerLoopSettings
-from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.core.settings import Settings, Values
@@ -61,12 +61,13 @@ class MDNInnerLoopSettings(InnerLoopSettings):
     inner_lr: float = Field(0.01, ge=0, le=MAX_LEARNING_RATE, description="α, the adaptation rate")
 
 
-class MDN(Compiled, Refittable):
+class MDN(Compiled):
     """Models a marginal by a Gaussian mixture, and a conditional by a network that outputs one."""
 
     settings_model = MDNSettings
     inner_model = MDNInnerLoopSettings
     domain = "scalars"
+    can_refit = True
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
@@ -110,11 +111,9 @@ class MDN(Compiled, Refittable):
         return cls.unstack([marginal, conditional], backend.to_numpy(entropies))
 
     @classmethod
-    def refit_gains(
-        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
-    ) -> Floats:
-        episode_gains = []
-        for model, episodes in zip(models, samples, strict=True):
+    def refit_gains(cls, batch: EpisodeBatch) -> Floats:
+        backend, episode_gains = batch.backend, []
+        for model, episodes in zip(cast(Sequence[Self], batch.models), batch.samples, strict=True):
             values = backend.tensor(episodes).flatten(0, 1).float()
             before = [p.repeat(len(episodes), 1, 1) for p in model.parameters[0]]
             start = mixtures.initial_mixture(values, before[0].shape[1])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 from pydantic import Field
@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 from metatransfer.tasks.bivariate.cpds.base import (
     AdaptationStart,
     BatchedCPD,
+    EpisodeBatch,
     PretrainingSettings,
     TrainingData,
     step_rule,
@@ -104,14 +105,9 @@ class Tabular(BatchedCPD):
         ]
 
     @classmethod
-    def gains(
-        cls,
-        models: Sequence[Self],
-        samples: Sequence[Array],
-        learning_rates: Sequence[float],
-        inner: InnerLoopSettings,
-        backend: Backend,
-    ) -> Floats:
+    def gains(cls, batch: EpisodeBatch, lr_factor: float = 1.0) -> Floats:
+        models, samples, backend = cast(Sequence[Self], batch.models), batch.samples, batch.backend
+        inner, learning_rates = batch.inner, batch.learning_rates(lr_factor)
         if not backend.compiled:
             from metatransfer.tasks.bivariate.cpds.tabular_torch import fastest_gains
 
@@ -129,11 +125,9 @@ class Tabular(BatchedCPD):
         return gains
 
     @classmethod
-    def frozen_log_ratio(
-        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
-    ) -> Floats:
+    def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
         # Two factorisations of one joint give every sample the same probability (Appendix B).
-        return np.zeros((len(models), len(samples[0])))
+        return np.zeros((len(batch.models), len(batch.samples[0])))
 
     @classmethod
     def is_exact(cls, settings: Values) -> bool:

@@ -10,13 +10,14 @@ from pydantic import Field, model_validator
 from scipy.special import expit
 
 from metatransfer.schema import Value
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.direction.tracker import (
     DecisionSettings,
     Tracker,
     as_rows,
     delta_columns,
 )
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, ScoreMethod
+from metatransfer.tasks.bivariate.methods.base import ScoreMethod
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from metatransfer.tasks.core.task import Status

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from metatransfer.schema import Value
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.direction.tracker import (
     DecisionSettings,
     Tracker,
     as_rows,
     delta_columns,
 )
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, SequentialTest
+from metatransfer.tasks.bivariate.methods.base import SequentialTest
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.task import Status
 from metatransfer.tasks.kernels.cpu.decisions.betting import NEVER, bet

@@ -25,11 +25,11 @@ from metatransfer.schema import (
     Yardstick,
 )
 from metatransfer.tasks.bivariate.base import BivariateTask, PreparedPair, pair_cost
-from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch, PretrainingSettings
 from metatransfer.tasks.bivariate.direction.belief import DirectionBeliefs, OuterLoopSettings
 from metatransfer.tasks.bivariate.direction.rejections import Rejections
 from metatransfer.tasks.bivariate.direction.tracker import DecisionSettings, Tracker
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, SequentialTest
+from metatransfer.tasks.bivariate.methods.base import SequentialTest
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
@@ -53,6 +53,67 @@ _NO_GUARANTEE = FlagWarning(False, "The rate of wrong decisions is not guarantee
 _BOTH_REJECTED = FlagWarning(
     True, "An assumption fails: both directions were rejected more often than chance", "threshold"
 )
+_episodes = partial(Measure, kind="int", unit="episodes")
+_samples = partial(Measure, kind="int", unit="transfer samples")
+_belief = partial(Measure, kind="float", unit="probability", better="higher")
+_nats = partial(Measure, kind="float", unit="nats")
+_evidence = partial(_nats, better="higher")
+_flag = partial(Measure, kind="bool", unit="runs")
+_MEASURES = (
+    _episodes(
+        "episodes_to_converge",
+        better="lower",
+        budget=("episodes",),
+        floor="episodes_floor",
+        meaning="episodes until the run decided for the truth; null unless converged",
+    ),
+    _samples(
+        "samples_to_converge",
+        better="lower",
+        budget=("episodes", "episode_length"),
+        floor="samples_floor",
+        meaning="episodes times T, or the very sample at which a sequential test decided; null "
+        "unless converged",
+    ),
+    _belief("final_belief", meaning="the last belief in the truth; null if diverged"),
+    _evidence("mean_delta", meaning="the mean finite Δ; null if diverged"),
+    _nats("delta_std", meaning="the standard deviation of the finite Δ; null if diverged"),
+    _evidence("evidence_per_sample", meaning="`mean_delta` / T"),
+    _evidence("signal_to_noise", unit="of one sample", meaning="`mean_delta` / (`delta_std` · √T)"),
+    _belief(
+        "resting_belief",
+        meaning="the [resting point](method.md#the-resting-point); null if every Δ is 0",
+    ),
+    _evidence(
+        "mean_gain",
+        meaning="the true model's mean [gain](method.md#methods) in an episode; null for a method "
+        "that has none",
+    ),
+    _nats("mean_rival_gain", meaning="the reversed model's mean gain"),
+    _episodes("nonfinite_episodes", meaning="episodes with no finite Δ"),
+    _episodes(
+        "episodes_floor",
+        meaning="episodes to converge under perfect evidence; null if beyond the budget",
+    ),
+    _samples("samples_floor", meaning="`episodes_floor` times T"),
+    _flag(
+        "guaranteed",
+        warning=_NO_GUARANTEE,
+        meaning="whether the chance of a wrong decision is at most 1 − `threshold`",
+    ),
+    _flag(
+        "both_rejected",
+        warning=_BOTH_REJECTED,
+        meaning="whether a sequential test rejected both directions within the budget; null for a "
+        "score",
+    ),
+    _samples(
+        "observational_samples",
+        unit="samples",
+        meaning="samples used for pretraining, and as references until the decision; null if there "
+        "were none",
+    ),
+)
 
 
 class DirectionTask(BivariateTask):
@@ -65,101 +126,7 @@ class DirectionTask(BivariateTask):
     choices = (SCMS, CPDS, DIRECTION_METHODS)
     per_run = frozenset({"inner_lr", *OuterLoopSettings.model_fields}) - {"episodes"}
     description = TaskDescription(
-        measures=(
-            Measure(
-                "episodes_to_converge",
-                "int",
-                "episodes",
-                "lower",
-                ("episodes",),
-                "episodes_floor",
-                meaning="episodes until the run decided for the truth; null unless converged",
-            ),
-            Measure(
-                "samples_to_converge",
-                "int",
-                "transfer samples",
-                "lower",
-                ("episodes", "episode_length"),
-                "samples_floor",
-                meaning="episodes times T, or the very sample at which a sequential test "
-                "decided; null unless converged",
-            ),
-            Measure(
-                "final_belief",
-                "float",
-                "probability",
-                "higher",
-                meaning="the last belief in the truth; null if diverged",
-            ),
-            Measure(
-                "mean_delta",
-                "float",
-                "nats",
-                "higher",
-                meaning="the mean finite Δ; null if diverged",
-            ),
-            Measure(
-                "delta_std",
-                "float",
-                "nats",
-                meaning="the standard deviation of the finite Δ; null if diverged",
-            ),
-            Measure("evidence_per_sample", "float", "nats", "higher", meaning="`mean_delta` / T"),
-            Measure(
-                "signal_to_noise",
-                "float",
-                "of one sample",
-                "higher",
-                meaning="`mean_delta` / (`delta_std` · √T)",
-            ),
-            Measure(
-                "resting_belief",
-                "float",
-                "probability",
-                "higher",
-                meaning="the [resting point](method.md#the-resting-point); null if every Δ is 0",
-            ),
-            Measure(
-                "mean_gain",
-                "float",
-                "nats",
-                "higher",
-                meaning="the true model's mean [gain](method.md#methods) in an episode; null for a "
-                "method that has none",
-            ),
-            Measure("mean_rival_gain", "float", "nats", meaning="the reversed model's mean gain"),
-            Measure("nonfinite_episodes", "int", "episodes", meaning="episodes with no finite Δ"),
-            Measure(
-                "episodes_floor",
-                "int",
-                "episodes",
-                meaning="episodes to converge under perfect evidence; null if beyond the budget",
-            ),
-            Measure("samples_floor", "int", "transfer samples", meaning="`episodes_floor` times T"),
-            Measure(
-                "guaranteed",
-                "bool",
-                "runs",
-                warning=_NO_GUARANTEE,
-                meaning="whether the chance of a wrong decision is at most 1 − `threshold`",
-            ),
-            Measure(
-                "both_rejected",
-                "bool",
-                "runs",
-                warning=_BOTH_REJECTED,
-                meaning="whether a sequential test rejected both directions within the "
-                "budget; null for a score",
-            ),
-            Measure(
-                "observational_samples",
-                "int",
-                "samples",
-                meaning="samples used for pretraining, and as references until the decision; null "
-                "if there were none",
-            ),
-        ),
+        measures=_MEASURES,
         objective="samples_to_converge",
         shown=("observational_samples",),
         controls=(
@@ -201,8 +168,7 @@ class DirectionTask(BivariateTask):
 
     def ignored(self, settings: Values) -> Collection[str]:
         is_bayes = settings.get("meta_optimizer") == "bayes"
-        rates = ("meta_lr", "meta_lr_decay", "mixture") if is_bayes else ()
-        return (*super().ignored(settings), *rates)
+        return ("meta_lr", "meta_lr_decay", "mixture") if is_bayes else ()
 
     def may_differ(self, settings: Values, backend: Backend) -> Collection[str]:
         return {*self.per_run, "episode_length"} if _is_fused(settings, backend) else self.per_run
@@ -365,7 +331,7 @@ def _draw(
 def _results(runs: Sequence[RunInput], tracker: Tracker, scm_ids: list[str]) -> list[RunResult]:
     shared = runs[0].settings
     method = DIRECTION_METHODS.load(shared)
-    defaults: dict[str, Value] = {m.name: None for m in DirectionTask.description.measures}
+    defaults: dict[str, Value] = {m.name: None for m in _MEASURES}
     defaults["guaranteed"] = method.is_guaranteed(shared)
     pretrain_samples = PretrainingSettings.of(shared).pretrain_samples or 0
     references = method.references(shared)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from metatransfer.schema import Value
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.settings import Settings
 from metatransfer.tasks.core.task import Status

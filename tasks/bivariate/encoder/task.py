@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -20,19 +21,24 @@ from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.batching import GroupedTask
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values, digest
-from metatransfer.tasks.core.task import (
-    Composition,
-    RunContext,
-    RunInput,
-    RunResult,
-    Status,
-    finite_or_none,
-)
+from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult, Status
 from metatransfer.tasks.kernels.cpu.draws.philox import philox, to_uniform
 
 _QUARTER_TURN = math.pi / 2
 _SLICE_EPISODES = 10
 """The samples of this many episodes are drawn at once."""
+_angle = partial(Measure, kind="float", unit="radians")
+_share = partial(Measure, kind="bool", unit="share of runs", better="higher")
+_belief = partial(Measure, kind="float", unit="probability", better="higher")
+_MEASURES = (
+    _share(
+        "success", meaning="whether it ended at a solution, believing that solution's direction"
+    ),
+    _angle("angle_error", better="lower", meaning="the final distance from the nearest solution"),
+    _angle("initial_angle_error", meaning="`angle_error` at the start"),
+    _angle("final_angle", meaning="the encoder's last angle, from 0"),
+    _belief("final_belief", meaning="the last belief in the nearest solution's direction"),
+)
 
 
 class EncoderSettings(ShiftSettings):
@@ -60,38 +66,11 @@ class EncoderTask(GroupedTask):
     A solution leaves a whole number of quarter turns, which only changes their signs and order.
     """
 
-    choices = ()
     per_run = frozenset(
         {"inner_lr", "meta_lr", "encoder_lr", "decoder_angle", "angle_tolerance", "trace_every"}
     )
     description = TaskDescription(
-        measures=(
-            Measure(
-                "success",
-                "bool",
-                "share of runs",
-                "higher",
-                meaning="whether it ended at a solution, believing that solution's direction",
-            ),
-            Measure(
-                "angle_error",
-                "float",
-                "radians",
-                "lower",
-                meaning="the final distance from the nearest solution",
-            ),
-            Measure(
-                "initial_angle_error", "float", "radians", meaning="`angle_error` at the start"
-            ),
-            Measure("final_angle", "float", "radians", meaning="the encoder's last angle, from 0"),
-            Measure(
-                "final_belief",
-                "float",
-                "probability",
-                "higher",
-                meaning="the last belief in the nearest solution's direction",
-            ),
-        ),
+        measures=_MEASURES,
         objective="success",
         tables={
             "traces": {
@@ -144,9 +123,6 @@ class EncoderTask(GroupedTask):
             disk=200 + 30 * trace_rows,
             overhead=task.episodes * steps * 7e-4,
         )
-
-    def gpu_cost(self, settings: Values) -> Cost | None:
-        return self.cost(settings).on_gpu()
 
     def run_group(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
         scms = [SplinePair(run.settings, run.replicate_id) for run in runs]
@@ -208,16 +184,16 @@ def _result(run: RunInput, scm: SplinePair, decoder_angle: float, history: Float
     beliefs = expit(signs * gammas)
     measures = {
         "success": bool(errors[-1] <= task.angle_tolerance and beliefs[-1] > 0.5),
-        "angle_error": finite_or_none(errors[-1]),
+        "angle_error": errors[-1],
         "initial_angle_error": float(nearest_solution(np.array(decoder_angle), scm.cause)[0]),
-        "final_angle": finite_or_none(angles[-1]),
-        "final_belief": finite_or_none(beliefs[-1]),
+        "final_angle": angles[-1],
+        "final_belief": beliefs[-1],
     }
     tables = {}
-    if task.trace_every and not run.objective:
+    if task.trace_every:
         columns = {"episode": np.arange(1, task.episodes + 1), "angle": angles}
         columns |= {"angle_error": errors, "belief": beliefs, "delta": signs * deltas}
         kept = slice(task.trace_every - 1, None, task.trace_every)
         tables["traces"] = {name: np.ascontiguousarray(v[kept]) for name, v in columns.items()}
     status: Status = "done" if np.isfinite(history).all() else "diverged"
-    return RunResult(scm.id, status, measures, 0.0, tables)
+    return run.make_result(scm.id, status, measures, tables)

@@ -2,61 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
-from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch
+from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Composition
-from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, padded
-
-
-@dataclass(frozen=True)
-class EpisodeBatch:
-    """Holds the episodes that a method scores. Each sequence has one entry for each run.
-
-    Attributes:
-        samples: Arrays [episodes, 2, T, ...].
-        settings: The runs' settings. A method reads none that differs, except `inner_lr`.
-        references: Fresh observational samples [episodes, 2, k T], if the method asks for any.
-    """
-
-    models: Sequence[BatchedCPD]
-    samples: Sequence[Array]
-    settings: Sequence[Values]
-    backend: Backend
-    references: Sequence[Array] = ()
-
-    def frozen_log_ratio(self) -> Floats:
-        """Return hypothesis 0's frozen log-likelihood minus hypothesis 1's: [runs, episodes]."""
-        return type(self.models[0]).frozen_log_ratio(self.models, self.samples, self.backend)
-
-    def adapt(self, lr_factor: float = 1.0) -> Floats:
-        """Return the modules' gains [runs, episodes, 2, 2] at `lr_factor` times `inner_lr`."""
-        learning_rates = [lr_factor * rate for rate in self.learning_rates]
-        inner = InnerLoopSettings.of(self.settings[0])
-        return self.models[0].gains(self.models, self.samples, learning_rates, inner, self.backend)
-
-    def online_logits(self) -> Floats:
-        """Return the logits that score each categorical sample: [runs, 2, 2, episodes, T, W]."""
-        episodes, _, length = self.samples[0].shape
-        width = padded(self.models[0].categories, WIDTH)
-        logits = np.zeros((len(self.models), 2, 2, episodes, length, width), np.float32)
-        inner = InnerLoopSettings.of(self.settings[0])
-        self.models[0].online_logits(
-            self.models, self.samples, self.learning_rates, inner, self.backend, logits
-        )
-        return logits
-
-    @property
-    def learning_rates(self) -> list[float]:
-        return [InnerLoopSettings.of(values).inner_lr for values in self.settings]
 
 
 class Evidence(NamedTuple):

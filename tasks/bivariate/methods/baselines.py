@@ -4,13 +4,8 @@ import numpy as np
 from pydantic import Field
 
 from metatransfer.errors import SettingError
-from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, frozen_log_likelihoods
-from metatransfer.tasks.bivariate.methods.base import (
-    EpisodeBatch,
-    Evidence,
-    ScoreMethod,
-    evidence_from_gains,
-)
+from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch, frozen_log_likelihoods
+from metatransfer.tasks.bivariate.methods.base import Evidence, ScoreMethod, evidence_from_gains
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.core.backend import Backend
@@ -23,7 +18,7 @@ class Frozen(ScoreMethod):
 
     @classmethod
     def evidence(cls, batch: EpisodeBatch) -> Evidence:
-        return Evidence(batch.frozen_log_ratio())
+        return Evidence(batch.cpd.frozen_log_ratio(batch))
 
 
 class Entropy(ScoreMethod):
@@ -82,4 +77,4 @@ class Counts(ScoreMethod):
         log_ratio = cell_counts.log() - log_p
         log_numerator = torch.zeros_like(log_ratio).logaddexp(log_ratio)
         gains = batch.backend.to_numpy(log_numerator - row_counts.log1p()).sum(axis=-1)
-        return evidence_from_gains(batch.frozen_log_ratio(), gains)
+        return evidence_from_gains(batch.cpd.frozen_log_ratio(batch), gains)

@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from metatransfer.errors import SettingError
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, SequentialTest
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
+from metatransfer.tasks.bivariate.methods.base import SequentialTest
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategoricalSettings
 from metatransfer.tasks.core.backend import Backend, Floats, Ints

@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pydantic import Field
 
-from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
+from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch
 from metatransfer.tasks.bivariate.cpds.tabular import Tabular
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, SequentialTest
+from metatransfer.tasks.bivariate.methods.base import SequentialTest
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
@@ -104,7 +104,7 @@ class Certified(SequentialTest):
 
     @classmethod
     def e_values(cls, batch: EpisodeBatch) -> list[Floats]:
-        if batch.models[0].domain == "categories":
+        if batch.cpd.domain == "categories":
             return _after_each_sample(batch)
         return _after_each_episode(batch)
 
@@ -120,7 +120,7 @@ def _has_own_kernel(settings: Values, backend: Backend) -> bool:
 
 def _after_each_episode(batch: EpisodeBatch) -> list[Floats]:
     """Return e-values from the exponentials of the modules' gains. A diverged module has 0."""
-    gains = batch.adapt()
+    gains = batch.cpd.gains(batch)
     gains = np.where(np.isfinite(gains), gains, -np.inf).clip(max=math.log(e_values.MAX_E_VALUE))
     against = gains[..., 1] if assumes_cause(batch.settings[0]) else gains.min(axis=-1)
     return list(np.exp(against)[..., None])
@@ -128,8 +128,8 @@ def _after_each_episode(batch: EpisodeBatch) -> list[Floats]:
 
 def _after_each_sample(batch: EpisodeBatch) -> list[Floats]:
     shared, backend = batch.settings[0], batch.backend
-    conditional_only, learning_rates = assumes_cause(shared), batch.learning_rates
-    logits = None if _has_own_kernel(shared, backend) else batch.online_logits()
+    conditional_only, learning_rates = assumes_cause(shared), batch.learning_rates()
+    logits = None if _has_own_kernel(shared, backend) else batch.cpd.online_logits(batch)
     results = []
     for run, model in enumerate(batch.models):
         heartbeat()

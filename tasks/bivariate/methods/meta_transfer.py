@@ -1,19 +1,13 @@
 """Implements the paper's score."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpochSettings, Refittable
-from metatransfer.tasks.bivariate.methods.base import (
-    EpisodeBatch,
-    Evidence,
-    ScoreMethod,
-    evidence_from_gains,
-)
+from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch, EpochSettings
+from metatransfer.tasks.bivariate.methods.base import Evidence, ScoreMethod, evidence_from_gains
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Settings, Values
@@ -33,9 +27,7 @@ class MetaTransfer(ScoreMethod):
     @classmethod
     def parts(cls, cpd: type[BatchedCPD]) -> list[type[Settings]]:
         parts: list[type[Settings]] = [cpd.inner_model, EpochSettings]
-        if issubclass(cpd, Refittable):
-            parts.append(MarginalSettings)
-        return parts
+        return [*parts, MarginalSettings] if cpd.can_refit else parts
 
     @classmethod
     def cost(cls, single: Cost, settings: Values, backend: Backend) -> Cost:
@@ -53,8 +45,7 @@ class MetaTransfer(ScoreMethod):
         if epochs > 1:
             indices = np.tile(np.arange(batch.samples[0].shape[2]), epochs)
             repeated = replace(batch, samples=[samples[:, :, indices] for samples in batch.samples])
-        gains = repeated.adapt()
+        gains = batch.cpd.gains(repeated)
         if MarginalSettings.of(batch.settings[0]).marginals == "refitted":
-            models = cast(Sequence[Refittable], batch.models)
-            gains[..., 0] = epochs * models[0].refit_gains(models, batch.samples, batch.backend)
-        return evidence_from_gains(epochs * batch.frozen_log_ratio(), gains)
+            gains[..., 0] = epochs * batch.cpd.refit_gains(batch)
+        return evidence_from_gains(epochs * batch.cpd.frozen_log_ratio(batch), gains)

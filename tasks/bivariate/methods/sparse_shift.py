@@ -12,8 +12,8 @@ score is balanced, without a calibration on unshifted data.
 import numpy as np
 from pydantic import Field
 
-from metatransfer.tasks.bivariate.cpds.base import BatchedCPD
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, Evidence, ScoreMethod
+from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch
+from metatransfer.tasks.bivariate.methods.base import Evidence, ScoreMethod
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Settings, Values
@@ -46,7 +46,7 @@ class SparseShift(ScoreMethod):
     def evidence(cls, batch: EpisodeBatch) -> Evidence:
         grid_size = SparseShiftSettings.of(batch.settings[0]).shift_rates
         lr_factors = _GRID_RATIO ** (np.arange(grid_size) - (grid_size - 1) / 2)
-        gains = np.stack([batch.adapt(lr_factor) for lr_factor in lr_factors])
+        gains = np.stack([batch.cpd.gains(batch, lr_factor) for lr_factor in lr_factors])
         # A learning rate that diverged has gained nothing. Only if all did is the score NaN.
         is_finite = np.isfinite(gains)
         best_gains = np.where(is_finite, gains, 0).max(axis=0, initial=0)

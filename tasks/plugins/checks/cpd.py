@@ -3,9 +3,8 @@
 import numpy as np
 
 from metatransfer.tasks.bivariate.base import pretrained_models
-from metatransfer.tasks.bivariate.cpds.base import frozen_log_likelihoods
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch, frozen_log_likelihoods
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
-from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import RunContext, RunInput
@@ -33,8 +32,8 @@ def both_modules_adapt_unless_the_rate_is_zero(settings: Values, backend: Backen
     scm = make_scm(settings)
     [model] = pretrained_models([scm], settings, backend)
     samples = draw(scm, settings, 3)
-    inner = InnerLoopSettings.of(settings)
-    frozen, adapted = type(model).gains([model] * 2, [samples] * 2, [0.0, 1e-3], inner, backend)
+    at_rates = [{**settings, "inner_lr": rate} for rate in (0.0, 1e-3)]
+    frozen, adapted = model.gains(EpisodeBatch([model] * 2, [samples] * 2, at_rates, backend))
     require(np.allclose(frozen, 0, atol=1e-3), "scores change without a step")
     require(np.isfinite(adapted).all(), "a small step gives scores that are not finite")
     for module, name in enumerate(("marginal", "conditional")):

@@ -7,13 +7,14 @@ from typing import cast
 import numpy as np
 
 from metatransfer.tasks.bivariate.base import pretrained_models
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, ScoreMethod
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
+from metatransfer.tasks.bivariate.methods.base import ScoreMethod
 from metatransfer.tasks.core import loader
 from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.plugins.checks.base import Check, require
-from metatransfer.tasks.plugins.checks.mirror import mirror_model
+from metatransfer.tasks.plugins.checks.mirror import mirror_batch
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
 
 # Unlike each other and the axes of size 2, so that a mistaken axis shows.
@@ -99,7 +100,7 @@ def no_episode_affects_another(settings: Values, backend: Backend) -> None:
 def swapping_the_variables_changes_the_sign(settings: Values, backend: Backend) -> None:
     batch = _batch(settings, backend)
     require(
-        _agree(_scores(mirror_model(batch)), -_scores(batch)),
+        _agree(_scores(mirror_batch(batch)), -_scores(batch)),
         "the score favours a place. Compute the same for both hypotheses, and subtract",
     )
 

@@ -2,26 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
-from metatransfer.tasks.bivariate.cpds.base import AdaptationStart, BatchedCPD, TrainingData
+from metatransfer.tasks.bivariate.cpds.base import (
+    AdaptationStart,
+    BatchedCPD,
+    EpisodeBatch,
+    TrainingData,
+)
 from metatransfer.tasks.bivariate.cpds.modules import Module
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch
-from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
 
 
-def mirror_model(batch: EpisodeBatch) -> EpisodeBatch:
-    """Exchange a model's hypotheses. Pretraining on swapped data would start from other weights."""
-    family = type("Mirrored", (_Mirrored,), {"domain": batch.models[0].domain})
-    models = [family(model) for model in batch.models]
-    return replace(batch, models=models, samples=_swapped(batch.samples, batch.backend))
+def mirror_batch(batch: EpisodeBatch) -> EpisodeBatch:
+    """Swap the variables in samples and models. Pretraining anew would start from other weights."""
+    family = type("Mirrored", (_Mirrored,), {"domain": batch.cpd.domain})
+    return _swap_samples(batch, [family(model) for model in batch.models])
 
 
-def _swapped(samples: Sequence[Array], backend: Backend) -> list[Array]:
-    return [backend.tensor(episodes).flip(1) for episodes in samples]
+def _swap_samples(batch: EpisodeBatch, models: Sequence[BatchedCPD]) -> EpisodeBatch:
+    samples = [batch.backend.tensor(episodes).flip(1) for episodes in batch.samples]
+    return replace(batch, models=models, samples=samples)
+
+
+def _unmirror(batch: EpisodeBatch) -> EpisodeBatch:
+    return _swap_samples(batch, [cast(_Mirrored, model).original for model in batch.models])
 
 
 class _Mirrored(BatchedCPD):
@@ -54,21 +61,11 @@ class _Mirrored(BatchedCPD):
         return originals[0].model.modules(originals, copies, optimizer, backend)
 
     @classmethod
-    def gains(
-        cls,
-        models: Sequence[Self],
-        samples: Sequence[Array],
-        learning_rates: Sequence[float],
-        inner: InnerLoopSettings,
-        backend: Backend,
-    ) -> Floats:
-        originals, data = [model.original for model in models], _swapped(samples, backend)
-        gains = originals[0].gains(originals, data, learning_rates, inner, backend)
-        return gains[:, :, [1, 0]]
+    def gains(cls, batch: EpisodeBatch, lr_factor: float = 1.0) -> Floats:
+        original = _unmirror(batch)
+        return original.cpd.gains(original, lr_factor)[:, :, [1, 0]]
 
     @classmethod
-    def frozen_log_ratio(
-        cls, models: Sequence[Self], samples: Sequence[Array], backend: Backend
-    ) -> Floats:
-        originals = [model.original for model in models]
-        return -originals[0].frozen_log_ratio(originals, _swapped(samples, backend), backend)
+    def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
+        original = _unmirror(batch)
+        return -original.cpd.frozen_log_ratio(original)

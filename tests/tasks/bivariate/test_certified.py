@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch
 from metatransfer.tasks.bivariate.methods.certified import Certified
 from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.kernels.cpu.decisions.betting import NEVER, bet
@@ -83,7 +83,7 @@ def test_e_values_are_those_of_the_literal_construction(backend, settings):
 def test_continuous_e_values_are_the_modules_likelihood_ratios(assume):
     scm, settings = make_scm(method="certified", scm="gaussian", dimensions=2, assume=assume)
     batch = EpisodeBatch([make_model(scm, settings)], [draw(scm, settings, 4)], [settings], CPU)
-    ratios = np.exp(batch.adapt()[0])
+    ratios = np.exp(batch.cpd.gains(batch)[0])
     expected = ratios[..., 1] if assume == "cause" else ratios.min(axis=-1)
     np.testing.assert_allclose(Certified.e_values(batch)[0][..., 0], expected)
 

@@ -10,7 +10,7 @@ from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.registry import CPDS, SCMS
 from metatransfer.tasks.plugins.checks.cpd import CHECKS
 from tests.tasks.bivariate import oracle
-from tests.tasks.helpers import CPU, draw, make_model, make_scm, run, settings_for
+from tests.tasks.helpers import CPU, batch_at, draw, make_model, make_scm, run, settings_for
 
 SMALL = {
     "tabular": {"categories": 4},
@@ -43,8 +43,8 @@ def test_online_likelihoods_agree_with_the_oracle(overrides, backend, optimizer,
     rates = [0.004, 0.001]
     cpd = type(models[0])
     inner = InnerLoopSettings(inner_optimizer=optimizer, batch_size=batch)
-    gains = cpd.gains(models, samples, rates, inner, backend)
-    frozen_log_ratios = cpd.frozen_log_ratio(models, samples, backend)
+    gains = cpd.gains(batch_at(models, samples, rates, inner, backend))
+    frozen_log_ratios = cpd.frozen_log_ratio(batch_at(models, samples, rates, inner, backend))
     tolerance = 1e-8 if overrides["cpd"] == "gaussian" else 1e-4
     for index, episode in np.ndindex(2, 2):
         online, frozen = (
@@ -132,7 +132,7 @@ def test_the_kernels_agree_with_the_oracle_at_awkward_sizes_and_rates(overrides)
     model = make_model(scm, settings)
     samples = draw(scm, settings, 11)
     inner = InnerLoopSettings.of(settings)
-    gains = type(model).gains([model], [samples], [inner.inner_lr], inner, CPU)[0]
+    gains = type(model).gains(batch_at([model], [samples], [inner.inner_lr], inner, CPU))[0]
     for episode in (0, 7, 10):
         online, frozen = (
             oracle.model_online(settings["cpd"], model, samples[episode], rate).sum(axis=2)

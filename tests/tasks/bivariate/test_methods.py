@@ -4,9 +4,10 @@ from scipy import stats
 from scipy.optimize import minimize_scalar
 from scipy.special import gammaln
 
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.cpds.tabular import Tabular
 from metatransfer.tasks.bivariate.direction.belief import resting_belief
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, Evidence, SequentialTest
+from metatransfer.tasks.bivariate.methods.base import Evidence, SequentialTest
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from tests.tasks.bivariate import oracle
 from tests.tasks.helpers import CPU, draw, make_model, make_scm, run

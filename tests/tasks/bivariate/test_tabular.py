@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.cpds.tabular import Tabular
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch
 from metatransfer.tasks.bivariate.methods.meta_transfer import MetaTransfer
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.kernels.cpu.decisions.belief import regret_gradient
 from tests.tasks.bivariate import oracle
-from tests.tasks.helpers import CPU, draw, make_model, make_scm
+from tests.tasks.helpers import CPU, batch_at, draw, make_model, make_scm
 
 CASES = [
     {"categories": 2, "inner_lr": 0.5},
@@ -48,7 +48,7 @@ def test_gains_agree_with_the_oracle(backend, overrides):
     rates = [inner.inner_lr, inner.inner_lr / 2]
     samples = [draw(scm, settings[0], 3) for scm in scms]
     models = [make_model(scm, settings[0]) for scm in scms]
-    all_gains = Tabular.gains(models, samples, rates, inner, backend)
+    all_gains = Tabular.gains(batch_at(models, samples, rates, inner, backend))
     is_float32 = backend.compiled and (inner.inner_optimizer, inner.batch_size) == ("sgd", 1)
     for scm, data, rate, gains in zip(scms, samples, rates, all_gains, strict=True):
         joint = scm.exact().log_probabilities
@@ -69,7 +69,7 @@ def test_an_episode_is_the_same_to_the_bit_at_any_position_in_any_batch(rate, ca
     model, samples = make_model(scm, settings), draw(scm, settings, 150)
     pieces = [samples, *np.split(samples, [1, 4, 21, 90])]
     whole, *parts = (
-        Tabular.gains([model], [x], [rate], InnerLoopSettings(), CPU)[0] for x in pieces
+        Tabular.gains(batch_at([model], [x], [rate], InnerLoopSettings(), CPU))[0] for x in pieces
     )
     np.testing.assert_array_equal(np.concatenate(parts), whole)
 
@@ -88,7 +88,9 @@ def check_reference(case, backend):
     tolerance = 2e-5 if backend.compiled else 1e-9
     for length in range(1, samples.shape[1] + 1):
         prefix = samples[:, :length]
-        gains = Tabular.gains([model], [prefix[None]], [inner.inner_lr], inner, backend)[0, 0]
+        gains = Tabular.gains(batch_at([model], [prefix[None]], [inner.inner_lr], inner, backend))[
+            0, 0
+        ]
         totals = joint[tuple(prefix)].sum() + gains.sum(axis=1)
         np.testing.assert_allclose(totals, expected[:, :length].sum(axis=1), atol=tolerance, rtol=0)
     delta = meta_transfer_delta(model, samples[None], case, backend).item()

@@ -22,7 +22,16 @@ from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.kernels.gpu import cuda_graphs, fallback
 from tests.study.helpers import SPACE
 from tests.tasks.bivariate import oracle
-from tests.tasks.helpers import CPU, draw, make_model, make_scm, replicate_id, run, settings_for
+from tests.tasks.helpers import (
+    CPU,
+    batch_at,
+    draw,
+    make_model,
+    make_scm,
+    replicate_id,
+    run,
+    settings_for,
+)
 
 PLAIN = Backend("cuda" if torch.cuda.is_available() else "cpu", False, 2**25)
 COMPILE = """
@@ -88,7 +97,7 @@ def test_the_episode_agrees_with_the_oracle(fused, overrides):
     models = [make_model(s, settings) for s in scms]
     samples = [draw(s, settings, 2) for s in scms]
     rates = [settings["inner_lr"], 0.0]
-    run_gains = Tabular.gains(models, samples, rates, InnerLoopSettings(), fused)
+    run_gains = Tabular.gains(batch_at(models, samples, rates, InnerLoopSettings(), fused))
     assert list(fallback._trusted.values()) == [True]
     assert not run_gains[1].any()
     for episode, gains in zip(samples[0], run_gains[0], strict=True):

@@ -19,6 +19,7 @@ from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.plugins.checks.base import CPU
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
 from tests.study.helpers import run
+from tests.tasks.helpers import batch_at
 
 pytestmark = pytest.mark.usefixtures("without_child")
 
@@ -127,7 +128,7 @@ def test_a_users_cpd_adapts_as_a_literal_loop_does():
     scm = make_scm(settings)
     [model] = pretrained_models([scm], settings, CPU)
     samples = draw(scm, settings, 2)
-    gains = type(model).gains([model], [samples], [0.05], InnerLoopSettings(), CPU)
+    gains = type(model).gains(batch_at([model], [samples], [0.05], InnerLoopSettings(), CPU))
     frozen = frozen_log_likelihoods([model], [samples], CPU).sum(-1).numpy()
     online = (gains + frozen)[0, :, :, 0]
     for episode, hypothesis in np.ndindex(2, 2):

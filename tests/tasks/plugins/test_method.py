@@ -13,8 +13,9 @@ import metatransfer
 from metatransfer import InputError
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.tasks.bivariate.base import pretrained_models
+from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
-from metatransfer.tasks.bivariate.methods.base import EpisodeBatch, ScoreMethod
+from metatransfer.tasks.bivariate.methods.base import ScoreMethod
 from metatransfer.tasks.bivariate.scms.base import BatchedSCM
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from metatransfer.tasks.core.task import RunContext, RunInput
