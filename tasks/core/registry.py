@@ -34,7 +34,7 @@ SCMS: Registry[BatchedSCM] = Registry(
     public.SCM,
     categorical="metatransfer.tasks.bivariate.scms.categorical:CategoricalPair",
     neural="metatransfer.tasks.bivariate.scms.neural:NeuralPair",
-    leaky_neural="metatransfer.tasks.bivariate.scms.leaky_neural:LeakyNeuralPair",
+    leaky_neural="metatransfer.tasks.bivariate.scms.neural:LeakyNeuralPair",
     spline="metatransfer.tasks.bivariate.scms.spline:SplinePair",
     gaussian="metatransfer.tasks.bivariate.scms.gaussian:GaussianPair",
 )
@@ -68,7 +68,7 @@ GRAPH_SCMS: Registry[BatchedGraphSCM] = Registry(
     public.GraphSCM,
     categorical="metatransfer.tasks.graphs.scms.categorical:CategoricalGraph",
     neural="metatransfer.tasks.graphs.scms.neural:NeuralGraph",
-    sdi_neural="metatransfer.tasks.graphs.scms.sdi_neural:SDINeuralGraph",
+    sdi_neural="metatransfer.tasks.graphs.scms.neural:SDINeuralGraph",
     bif="metatransfer.tasks.graphs.scms.bif:BifGraph",
     linear="metatransfer.tasks.graphs.scms.continuous:LinearGraph",
     additive="metatransfer.tasks.graphs.scms.continuous:AdditiveGraph",

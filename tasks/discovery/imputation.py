@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
+from metatransfer.tasks.graphs.learners.regression.least_squares import solve_ridge
 
 _ROUNDS = 4
 _PREDICTORS = 12
@@ -66,9 +67,7 @@ def _predict(terms: Floats, response: Floats, is_seen: Flags, environment: Ints)
     means = np.stack([np.bincount(environment, c * is_seen) / counts for c in both.T], axis=1)
     both -= means[environment]
     products, count = both[is_seen].T @ both[is_seen], terms.shape[1]
-    slopes = np.linalg.solve(
-        products[:count, :count] + 0.1 * np.eye(count), products[:count, count:]
-    )
+    slopes = solve_ridge(products[:count, :count], products[:count, count:], 0.1)
     return both[:, :count] @ slopes + means[environment, count:] + overall[count:]
 
 

@@ -10,6 +10,7 @@ from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.discovery.learning import TableBeliefs
 from metatransfer.tasks.graphs.learners.regression.environments import EnvironmentRows
 from metatransfer.tasks.graphs.learners.regression.features import Features, piecewise_linear
+from metatransfer.tasks.graphs.learners.regression.least_squares import solve_ridge
 
 _MAX_VALUES = 2_000_000
 _PIECES = 4
@@ -71,8 +72,7 @@ def _residual_correlations(
         )
         columns -= environments.means(columns)[environments.of_rows]
         inputs, response = np.hsplit(columns, [-features.responses[child]])
-        gram = inputs.T @ inputs + 1e-6 * np.eye(inputs.shape[1])
-        errors = response - inputs @ np.linalg.solve(gram, inputs.T @ response)
+        errors = response - inputs @ solve_ridge(inputs.T @ inputs, inputs.T @ response, 1e-6)
         residuals.append(
             errors / np.sqrt(environments.variances(errors) + 1e-12)[environments.of_rows]
         )

@@ -7,8 +7,8 @@ from metatransfer.schema import Measure, TaskDescription, Value
 from metatransfer.tasks.core.batching import GroupedTask
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.graphs.learners.base import SequentialLearner
 from metatransfer.tasks.graphs.learners.choice import load_learner
-from metatransfer.tasks.graphs.learners.sequential import SequentialLearner
 
 SHD_MEANING = "the pairs that are joined wrongly; a reversed or an undirected edge counts 1"
 SHD = Measure("shd", "int", "pairs", "lower", meaning=SHD_MEANING)

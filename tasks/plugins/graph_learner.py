@@ -11,7 +11,7 @@ from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.sequential import SequentialLearner
+from metatransfer.tasks.graphs.learners.base import SequentialLearner
 from metatransfer.tasks.plugins.declarations import refuse_truth, require_option, variable_types_of
 
 _TRUTH = ("scm", "graph", "network", "reference")

@@ -25,7 +25,7 @@ from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, Node, Sampler, ScaleSettings
 from metatransfer.tasks.plugins.declarations import variable_types_of
-from metatransfer.tasks.plugins.distributions import inverse_cdf, require_icdf
+from metatransfer.tasks.plugins.scm import inverse_cdf, require_icdf
 
 
 class SizeSettings(Settings):

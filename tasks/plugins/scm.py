@@ -1,4 +1,4 @@
-"""The adapter from a user's `metatransfer.SCM` to `BatchedSCM`."""
+"""The adapter from a user's `metatransfer.SCM` to `BatchedSCM`, and how it samples."""
 
 from typing import Any, ClassVar
 
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
-from metatransfer.tasks.bivariate.scms.base import BatchedSCM, CategoricalJoint, TransferSettings
+from metatransfer.tasks.bivariate.scms.base import BatchedSCM, TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.bivariate.scms.explicit import (
     CAUSE_NOISE,
@@ -19,12 +19,11 @@ from metatransfer.tasks.bivariate.scms.explicit import (
 )
 from metatransfer.tasks.common.draws_torch import uniforms
 from metatransfer.tasks.core import public
-from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.plugins.distributions import inverse_cdf, require_icdf
 
 
 def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
@@ -65,14 +64,14 @@ class SCMAdapter(BatchedSCM):
             memory=128 * length,
         )
 
-    def exact(self) -> CategoricalJoint | None:
+    def exact(self) -> Floats | None:
         if self.domain != "categories":
             return None
         values = torch.arange(self._user_scm.settings.categories)
-        rows = self._check_samples(self._user_scm.effect(self._random(NEW_EFFECT), values))
-        marginal = self._check_samples(self._user_scm.cause(self._random(NEW_CAUSE)))
+        rows = self._check_distribution(self._user_scm.effect(self._random(NEW_EFFECT), values))
+        marginal = self._check_distribution(self._user_scm.cause(self._random(NEW_CAUSE)))
         joint = (marginal.log_prob(values) + rows.log_prob(values[:, None])).double().numpy()
-        return CategoricalJoint(np.ascontiguousarray(joint if self.cause else joint.T))
+        return np.ascontiguousarray(joint if self.cause else joint.T)
 
     def sample_with_density(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
@@ -104,7 +103,7 @@ class SCMAdapter(BatchedSCM):
         """Make a mechanism's generator. With no `seed`, it gives the training distribution's."""
         return np.random.default_rng([purpose, *self.key("mechanisms"), *seed])
 
-    def _check_samples(self, dist: Distribution) -> Any:
+    def _check_distribution(self, dist: Distribution) -> Any:
         name = self.user_class.__name__
         if self.domain == "categories":
             size = self._user_scm.settings.categories
@@ -115,4 +114,20 @@ class SCMAdapter(BatchedSCM):
         return dist
 
     def _inverse_cdf(self, dist: Distribution, quantiles: Tensor) -> Tensor:
-        return inverse_cdf(self._check_samples(dist), quantiles, self.user_class.__name__)
+        return inverse_cdf(self._check_distribution(dist), quantiles, self.user_class.__name__)
+
+
+def require_icdf(dist: object, owner: str) -> None:
+    if not isinstance(dist, Distribution) or type(dist).icdf is Distribution.icdf:
+        raise TypeError(f"{owner} must give a distribution with an icdf, not {dist}")
+
+
+def inverse_cdf(dist: Distribution, quantiles: Tensor, owner: str) -> Tensor:
+    """Return the values at `quantiles` [n]: int64 for a `Categorical`, and else float64."""
+    shape = tuple(dist.batch_shape)
+    if shape not in ((), (1,), quantiles.shape):
+        raise ValueError(f"{owner} gave a batch of shape {shape}")
+    if isinstance(dist, Categorical):
+        cumulative = dist.probs.double().cumsum(-1)
+        return (cumulative[..., :-1] < quantiles[:, None]).sum(-1)
+    return dist.icdf(quantiles).double()

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings, TrainingData
-from metatransfer.tasks.bivariate.cpds.compiled import Compiled
+from metatransfer.tasks.bivariate.cpds.parametric import Compiled
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.gaussian import DimensionSettings, GaussianJoint
 from metatransfer.tasks.common.inner_loop import MAX_LEARNING_RATE, InnerLoopSettings

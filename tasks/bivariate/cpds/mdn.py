@@ -11,13 +11,13 @@ from torch import Tensor
 
 from metatransfer.tasks.bivariate.cpds import mixtures
 from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch, PretrainingSettings, TrainingData
-from metatransfer.tasks.bivariate.cpds.compiled import Compiled, train
 from metatransfer.tasks.bivariate.cpds.modules import (
     both_hypotheses,
     cycling_minibatches,
     fit,
     initial_layers,
 )
+from metatransfer.tasks.bivariate.cpds.parametric import Compiled, train
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.common.inner_loop import MAX_LEARNING_RATE, InnerLoopSettings
 from metatransfer.tasks.core.backend import Backend, Floats

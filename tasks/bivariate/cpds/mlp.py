@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import leaky_relu
 
 from metatransfer.tasks.bivariate.cpds.base import TrainingData
-from metatransfer.tasks.bivariate.cpds.compiled import Compiled, train
 from metatransfer.tasks.bivariate.cpds.modules import fit, initial_layers
+from metatransfer.tasks.bivariate.cpds.parametric import Compiled, train
 from metatransfer.tasks.bivariate.cpds.tabular import TabularSettings, log_joint
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings

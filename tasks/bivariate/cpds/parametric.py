@@ -1,15 +1,29 @@
-"""Defines the CPDs that are two differentiable log-densities, and so can adapt by autograd."""
+"""Defines the CPDs that are two log-densities, which adapt by autograd or in a CPU kernel."""
 
+import weakref
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from functools import cached_property
+from typing import Any, Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from metatransfer.tasks.bivariate.cpds.base import AdaptationStart, BatchedCPD
+from metatransfer.tasks.bivariate.cpds.base import (
+    AdaptationStart,
+    BatchedCPD,
+    EpisodeBatch,
+    step_rule,
+)
 from metatransfer.tasks.bivariate.cpds.modules import Differentiable, Module
-from metatransfer.tasks.core.backend import Backend, Floats
+from metatransfer.tasks.common.inner_loop import InnerLoopSettings
+from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.heartbeat import heartbeat
+from metatransfer.tasks.kernels.cpu.networks.dense import Trainer
+from metatransfer.tasks.kernels.cpu.networks.optimizers import SGD, StepRule
+
+_STEPS_PER_HEARTBEAT = 200
 
 
 class Parametric(BatchedCPD):
@@ -53,3 +67,84 @@ class Parametric(BatchedCPD):
             parameters = [p.repeat_interleave(copies, 0) for p in stacked]
             modules.append(Differentiable(log_density, parameters, learning_rates, optimizer))
         return modules
+
+
+class Compiled(Parametric):
+    """Adapts with its kernel where the backend and the inner loop allow, and else by autograd."""
+
+    @abstractmethod
+    def has_kernel(self, inner: InnerLoopSettings) -> bool:
+        """Return whether `likelihoods` can run this inner loop."""
+
+    @abstractmethod
+    def pack(self, module: int, parameters: Sequence[Floats]) -> Any:
+        """Lay out one hypothesis's module as its kernel takes it."""
+
+    @abstractmethod
+    def likelihoods(self, packed: Any, parents: Floats, children: Floats, rule: StepRule) -> Floats:
+        """Return a module's online log-likelihood [episodes]. A marginal has children = parents."""
+
+    def frozen(self, samples: Floats) -> Floats:
+        """Return each module's log-likelihood without adaptation: [episodes, 2, 2]."""
+        return self._online(samples, StepRule(SGD, 0.0, 1))
+
+    @classmethod
+    def gains(cls, batch: EpisodeBatch, lr_factor: float = 1.0) -> Floats:
+        models, inner = cast(Sequence[Self], batch.models), batch.inner
+        if not (batch.backend.compiled and models[0].has_kernel(inner)):
+            return super().gains(batch, lr_factor)
+        gains = np.zeros((len(models), len(batch.samples[0]), 2, 2))
+        for run, rate in enumerate(batch.learning_rates(lr_factor)):
+            model, episodes = models[run], batch.samples[run]
+            if rate and inner.batch_size < episodes.shape[2]:
+                online = model._online(episodes, step_rule(inner, rate))
+                with np.errstate(invalid="ignore"):
+                    gains[run] = online - model._cached_frozen(episodes)
+        return gains
+
+    @classmethod
+    def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
+        models = cast(Sequence[Self], batch.models)
+        if not (batch.backend.compiled and models[0].has_kernel(InnerLoopSettings.of({}))):
+            return super().frozen_log_ratio(batch)
+        scores = [model._cached_frozen(x) for model, x in zip(models, batch.samples, strict=True)]
+        totals = np.stack(scores).sum(axis=3)
+        return totals[..., 0] - totals[..., 1]
+
+    @cached_property
+    def _packed_modules(self) -> dict[tuple[int, int], Any]:
+        return {
+            (h, module): self.pack(module, [p[h].numpy() for p in self.parameters[module]])
+            for h, module in np.ndindex(2, 2)
+        }
+
+    @cached_property
+    def _frozen_by_samples_id(self) -> dict[int, Floats]:
+        return {}
+
+    def _cached_frozen(self, samples: Array) -> Floats:
+        """Return `frozen`, and keep it while `samples` live, since every learning rate needs it."""
+        cache = self._frozen_by_samples_id
+        if id(samples) not in cache:
+            cache[id(samples)] = self.frozen(Backend.to_numpy(samples))
+            weakref.finalize(samples, cache.pop, id(samples))
+        return cache[id(samples)]
+
+    def _online(self, samples: Array, rule: StepRule) -> Floats:
+        heartbeat()
+        data = Backend.to_numpy(samples)
+        scores = np.empty((len(samples), 2, 2))
+        for (hypothesis, module), packed in self._packed_modules.items():
+            parents, children = data[:, hypothesis], data[:, hypothesis ^ module]
+            scores[:, hypothesis, module] = self.likelihoods(packed, parents, children, rule)
+        return scores
+
+
+def train(trainer: Trainer, steps: int, learning_rate: float) -> list[Floats]:
+    """Train a network, and return its matrices."""
+    for first in range(0, steps, _STEPS_PER_HEARTBEAT):
+        heartbeat()
+        trainer.advance(
+            range(first, min(first + _STEPS_PER_HEARTBEAT, steps)), steps, float(learning_rate)
+        )
+    return trainer.network.matrices()

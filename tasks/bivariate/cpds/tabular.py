@@ -18,7 +18,7 @@ from metatransfer.tasks.bivariate.cpds.base import (
     TrainingData,
     step_rule,
 )
-from metatransfer.tasks.bivariate.scms.base import CategoricalJoint, TransferSettings
+from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats, Ints
@@ -153,8 +153,8 @@ class Tabular(BatchedCPD):
 def log_joint(training: TrainingData, settings: Values, backend: Backend) -> Floats:
     """Return the exact joint's log-probabilities, or those of the smoothed counts."""
     if training.samples is None:
-        assert isinstance(training.exact, CategoricalJoint)
-        return training.exact.log_probabilities
+        assert isinstance(training.exact, np.ndarray)
+        return training.exact
     size = CategorySettings.of(settings).categories
     x, y = backend.to_numpy(training.samples)
     counts = np.bincount(x * size + y, minlength=size**2).reshape(size, size)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field
 
-from metatransfer.tasks.core.backend import Array, Backend, Floats
+from metatransfer.tasks.core.backend import Array, Backend
 from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId, Stream
@@ -41,13 +40,6 @@ class TransferSettings(Settings):
     def kernel_codes(self) -> tuple[int, bool]:
         """Return the intervention as the samplers take it: its target, and whether it is hard."""
         return _TARGET_CODES[self.intervention], self.intervention_kind == "hard"
-
-
-@dataclass(frozen=True)
-class CategoricalJoint:
-    """Holds an exact distribution of two categorical variables, as log-probabilities [N, N]."""
-
-    log_probabilities: Floats
 
 
 class BatchedSCM(Versioned, ABC):
@@ -87,7 +79,10 @@ class BatchedSCM(Versioned, ABC):
         return self.sample(self.key("pretraining"), range(1), transfer, backend)[0]
 
     def exact(self) -> object | None:
-        """Return the training distribution in observed order, or None if it has no closed form."""
+        """Return the training distribution in observed order, or None if it has no closed form.
+
+        Categories give the joint's log-probabilities [N, N], and vectors a `GaussianJoint`.
+        """
         return None
 
     def sample(

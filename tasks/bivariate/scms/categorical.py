@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 from scipy.special import log_softmax
 
-from metatransfer.tasks.bivariate.scms.base import BatchedSCM, CategoricalJoint, TransferSettings
-from metatransfer.tasks.core.backend import Array, Backend
+from metatransfer.tasks.bivariate.scms.base import BatchedSCM, TransferSettings
+from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
@@ -76,9 +76,9 @@ class CategoricalPair(BatchedSCM):
             memory=(8 if has_kernel else 160) * length,
         )
 
-    def exact(self) -> CategoricalJoint:
+    def exact(self) -> Floats:
         joint = self.log_tables[0][:, None] + self.log_tables[1:]
-        return CategoricalJoint(joint.T if self.cause else joint)
+        return joint.T if self.cause else joint
 
     def sample(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend

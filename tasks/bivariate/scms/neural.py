@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn.functional import leaky_relu
 
-from metatransfer.tasks.bivariate.scms.base import BatchedSCM, CategoricalJoint, TransferSettings
+from metatransfer.tasks.bivariate.scms.base import BatchedSCM, TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.bivariate.scms.explicit import (
     CAUSE_NOISE,
@@ -17,14 +19,16 @@ from metatransfer.tasks.bivariate.scms.explicit import (
     TableMechanisms,
     intervention_masks,
 )
-from metatransfer.tasks.common.draws_torch import normals, uniforms
-from metatransfer.tasks.core.backend import Array, Backend
+from metatransfer.tasks.common.draws_torch import NO_EPISODE, normals, uniforms
+from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.kernels.cpu.draws.neural import HIDDEN, fill_variable
 
 _BLOCK_DRAWS = 2**16
+_TRAINED_BIAS, _REDRAWN_BIAS = 1.0, 0.1
+"""Biases are uniform within these bounds, before an intervention and after one."""
 
 
 class NeuralMechanisms(TableMechanisms):
@@ -89,10 +93,10 @@ class NeuralPair(BatchedSCM):
             memory=memory,
         )
 
-    def exact(self) -> CategoricalJoint:
+    def exact(self) -> Floats:
         [marginal], [conditional] = self._trained
         joint = (marginal[0].T + conditional[0]).numpy()
-        return CategoricalJoint(joint.T if self.cause else joint)
+        return joint.T if self.cause else joint
 
     def sample(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
@@ -126,3 +130,30 @@ class NeuralPair(BatchedSCM):
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> tuple[Tensor, Tensor]:
         return self._family.sample(self._trained, self.cause, key, episodes, transfer, backend)
+
+
+class LeakyMechanisms(NeuralMechanisms):
+    """Each layer's weights have the variance 2 / its outputs, where `neural` has 2 / its inputs."""
+
+    def draw(self, kind: MechanismKind, key: Key, episodes: range, backend: Backend) -> Parameters:
+        bound = _TRAINED_BIAS if episodes is NO_EPISODE else _REDRAWN_BIAS
+        output_layer, hidden_layer = self.layers(kind, key, episodes, backend)
+        hidden = bound * _as_uniform(hidden_layer[:, :1])
+        if kind == "effect":
+            hidden = hidden + hidden_layer[:, 1:] * math.sqrt(2 / HIDDEN)
+        weights = output_layer[:, 1:] * math.sqrt(2 / output_layer.shape[2])
+        logits = leaky_relu(hidden) @ weights + bound * _as_uniform(output_layer[:, :1])
+        return [logits.log_softmax(dim=-1)]
+
+
+def _as_uniform(normals: Tensor) -> Tensor:
+    """Turn standard normals into uniforms within ±1."""
+    return torch.erf(normals / math.sqrt(2))
+
+
+class LeakyNeuralPair(NeuralPair):
+    """Draws the ground truth of `run_mlp.py` in the authors' first repository, in plain PyTorch."""
+
+    default_cpd = "leaky_mlp"
+    mechanisms = LeakyMechanisms
+    has_kernel = False

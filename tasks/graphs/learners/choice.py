@@ -10,8 +10,7 @@ from metatransfer.tasks.core.graph_data import VariableType
 from metatransfer.tasks.core.public import GraphLearner
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
-from metatransfer.tasks.graphs.learners.sequential import SequentialLearner
+from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner, SequentialLearner
 
 Design = Literal["observations", "environments", "episodes"]
 """The task `observational`, `discover` and the task `graph` offer these kinds of data, in turn."""

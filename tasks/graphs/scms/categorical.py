@@ -10,9 +10,7 @@ from scipy.special import softmax
 
 from metatransfer.tasks.common.dags.families import FAMILIES
 from metatransfer.tasks.core.backend import Floats, Ints
-from metatransfer.tasks.core.inputs import Contents
-from metatransfer.tasks.core.random_streams import Key, ReplicateId
-from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.graphs.scms.discrete import (
     GeneratedGraph,
     GeneratedGraphSettings,
@@ -54,13 +52,11 @@ def _max_in_degree(graph: str, variables: int) -> int:
 
 class CategoricalGraph(GeneratedGraph):
     settings_model = CategoricalGraphSettings
-
-    def __init__(self, settings: Values, replicate_id: ReplicateId, contents: Contents) -> None:
-        self._sparse = CategoricalGraphSettings.of(settings).prior == "sparse"
-        super().__init__(settings, replicate_id, contents)
+    settings: CategoricalGraphSettings
 
     def draw_mechanism(self, key: Key, parent_states: Sequence[int], states: int) -> Mechanism:
-        return dirichlet_table(key, states, 1 / states if self._sparse and parent_states else 1.0)
+        is_sparse = self.settings.prior == "sparse" and parent_states
+        return dirichlet_table(key, states, 1 / states if is_sparse else 1.0)
 
 
 def dirichlet_table(key: Key, states: int, concentration: float) -> Mechanism:

@@ -93,9 +93,9 @@ class GeneratedGraph(DiscreteGraph):
 
     def __init__(self, settings: Values, replicate_id: ReplicateId, contents: Contents) -> None:
         super().__init__(settings)
-        scm_settings = self.settings_model.of(settings)
-        nodes = nodes_of(*scm_settings.draw(replicate_id), scm_settings.categories)
-        self.build(("graph", settings["scm"], scm_settings.draw_key()), replicate_id, nodes)
+        self.settings = self.settings_model.of(settings)
+        nodes = nodes_of(*self.settings.draw(replicate_id), self.settings.categories)
+        self.build(("graph", settings["scm"], self.settings.draw_key()), replicate_id, nodes)
 
 
 def row_numbers(parents: Ints, sizes: Sequence[int]) -> Ints:

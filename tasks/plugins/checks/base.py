@@ -1,9 +1,11 @@
 """The contracts as checks, which the built-in classes and users' own must pass.
 
-Each check takes a run's settings and a backend, and raises if the contract is broken.
+Each check takes a run's `settings` and a `backend`, and raises if the contract is broken.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from inspect import isfunction, signature
+from typing import Any
 
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import ReplicateId
@@ -20,3 +22,9 @@ def replicate_id(replicate: int = 0) -> ReplicateId:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)
+
+
+def collect_checks(namespace: Mapping[str, Any]) -> list[Check]:
+    """List a module's checks in order: its public functions of `settings` and `backend` alone."""
+    functions = (f for name, f in namespace.items() if isfunction(f) and not name.startswith("_"))
+    return [f for f in functions if list(signature(f).parameters) == ["settings", "backend"]]

@@ -8,7 +8,7 @@ from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import RunContext, RunInput
-from metatransfer.tasks.plugins.checks.base import Check, replicate_id, require
+from metatransfer.tasks.plugins.checks.base import collect_checks, replicate_id, require
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
 
 
@@ -60,9 +60,4 @@ def entropies_are_those_of_the_marginals(settings: Values, backend: Backend) -> 
     require(np.allclose(model.entropies, entropies, atol=0.1), "a marginal fails on new samples")
 
 
-CHECKS: list[Check] = [
-    pretraining_together_is_pretraining_alone,
-    both_modules_adapt_unless_the_rate_is_zero,
-    a_blown_up_run_spoils_no_other,
-    entropies_are_those_of_the_marginals,
-]
+CHECKS = collect_checks(globals())

@@ -11,7 +11,7 @@ from metatransfer.tasks.graphs.interventional_task import InterventionalTask
 from metatransfer.tasks.graphs.learners.choice import load_learner
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
 from metatransfer.tasks.graphs.scoring import is_finite
-from metatransfer.tasks.plugins.checks.base import Check, replicate_id, require
+from metatransfer.tasks.plugins.checks.base import collect_checks, replicate_id, require
 
 SCM_FOR_TYPE = {"continuous": "linear", "categorical": "neural"}
 SMALL_RUN: Values = {
@@ -77,11 +77,4 @@ def any_target_that_it_proposes_is_a_variable(settings: Values, backend: Backend
         _require_finite({**settings, "policy": "learner", "targets": "known"}, backend)
 
 
-CHECKS: list[Check] = [
-    it_gives_a_finite_belief_in_each_edge,
-    a_run_depends_on_its_replicate_alone,
-    it_takes_the_variable_types_that_it_declares,
-    it_does_without_targets_unless_it_needs_them,
-    it_does_without_interventions_unless_it_needs_them,
-    any_target_that_it_proposes_is_a_variable,
-]
+CHECKS = collect_checks(globals())

@@ -7,7 +7,7 @@ from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.registry import GRAPH_SCMS
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
-from metatransfer.tasks.plugins.checks.base import Check, replicate_id, require
+from metatransfer.tasks.plugins.checks.base import collect_checks, replicate_id, require
 
 _ROWS, _EPISODES = 500, 5
 
@@ -71,10 +71,4 @@ def a_mechanism_reads_its_parents(settings: Values, backend: Backend) -> None:
             )
 
 
-CHECKS: list[Check] = [
-    some_variable_varies,
-    a_replicate_is_repeatable,
-    no_row_affects_another,
-    an_intervention_changes_its_target,
-    a_mechanism_reads_its_parents,
-]
+CHECKS = collect_checks(globals())

@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
 from metatransfer.tasks.bivariate.base import pretrained_models
-from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
+from metatransfer.tasks.bivariate.cpds.base import (
+    AdaptationStart,
+    BatchedCPD,
+    EpisodeBatch,
+    TrainingData,
+)
+from metatransfer.tasks.bivariate.cpds.modules import Module
 from metatransfer.tasks.bivariate.methods.base import ScoreMethod
 from metatransfer.tasks.core import loader
 from metatransfer.tasks.core.backend import Backend, Floats
+from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.plugins.checks.base import Check, require
-from metatransfer.tasks.plugins.checks.mirror import mirror_batch
+from metatransfer.tasks.plugins.checks.base import collect_checks, require
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
 
 # Unlike each other and the axes of size 2, so that a mistaken axis shows.
@@ -53,6 +59,61 @@ def _agree(scores: Floats, expected: Floats) -> bool:
     """Tell whether scores are equal but for the rounding of float32, which some CPDs compute in."""
     typical = np.median(np.abs(np.where(np.isfinite(expected), expected, 0)))
     return np.allclose(scores, expected, rtol=1e-4, atol=1e-4 * (1 + typical), equal_nan=True)
+
+
+def _mirror(batch: EpisodeBatch) -> EpisodeBatch:
+    """Swap the variables in samples and models. Pretraining anew would start from other weights."""
+    family = type("Mirrored", (_Mirrored,), {"domain": batch.cpd.domain})
+    return _swap_samples(batch, [family(model) for model in batch.models])
+
+
+def _swap_samples(batch: EpisodeBatch, models: Sequence[BatchedCPD]) -> EpisodeBatch:
+    samples = [batch.backend.tensor(episodes).flip(1) for episodes in batch.samples]
+    return replace(batch, models=models, samples=samples)
+
+
+def _unmirror(batch: EpisodeBatch) -> EpisodeBatch:
+    return _swap_samples(batch, [cast(_Mirrored, model).original for model in batch.models])
+
+
+class _Mirrored(BatchedCPD):
+    """A pretrained model with its two hypotheses exchanged."""
+
+    def __init__(self, original: BatchedCPD) -> None:
+        self.original = original
+        self.entropies = original.entropies[::-1]
+        if original.domain == "categories":
+            self.categories = original.categories
+
+    @classmethod
+    def cost(cls, settings: Values, backend: Backend) -> Cost:
+        raise TypeError("a mirrored model is in no study")
+
+    @classmethod
+    def pretrain(
+        cls, data: Sequence[TrainingData], settings: Values, backend: Backend
+    ) -> list[Self]:
+        raise TypeError("a mirrored model is made from a pretrained one")
+
+    @classmethod
+    def modules(
+        cls, starts: Sequence[AdaptationStart[Self]], copies: int, optimizer: str, backend: Backend
+    ) -> list[Module]:
+        originals = [
+            AdaptationStart(start.model.original, 1 - start.hypothesis, start.learning_rate)
+            for start in starts
+        ]
+        return originals[0].model.modules(originals, copies, optimizer, backend)
+
+    @classmethod
+    def gains(cls, batch: EpisodeBatch, lr_factor: float = 1.0) -> Floats:
+        original = _unmirror(batch)
+        return original.cpd.gains(original, lr_factor)[:, :, [1, 0]]
+
+    @classmethod
+    def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
+        original = _unmirror(batch)
+        return -original.cpd.frozen_log_ratio(original)
 
 
 def each_episode_gets_one_finite_score(settings: Values, backend: Backend) -> None:
@@ -100,15 +161,9 @@ def no_episode_affects_another(settings: Values, backend: Backend) -> None:
 def swapping_the_variables_changes_the_sign(settings: Values, backend: Backend) -> None:
     batch = _batch(settings, backend)
     require(
-        _agree(_scores(mirror_batch(batch)), -_scores(batch)),
+        _agree(_scores(_mirror(batch)), -_scores(batch)),
         "the score favours a place. Compute the same for both hypotheses, and subtract",
     )
 
 
-CHECKS: list[Check] = [
-    each_episode_gets_one_finite_score,
-    a_score_is_repeatable,
-    no_run_affects_another,
-    no_episode_affects_another,
-    swapping_the_variables_changes_the_sign,
-]
+CHECKS = collect_checks(globals())

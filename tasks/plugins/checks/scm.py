@@ -12,7 +12,7 @@ from metatransfer.tasks.bivariate.scms.base import BatchedSCM
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.registry import SCMS
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.plugins.checks.base import CPU, Check, replicate_id, require
+from metatransfer.tasks.plugins.checks.base import CPU, collect_checks, replicate_id, require
 
 _INTERVENTIONS = ("cause", "soft"), ("effect", "soft"), ("effect", "hard"), ("either", "soft")
 
@@ -147,13 +147,4 @@ def a_hard_intervention_cuts_the_effect_from_the_cause(settings: Values, backend
     require(abs(np.cov(halves)[0, 1]) < 0.0075, "the effect still depends on the cause")
 
 
-CHECKS: list[Check] = [
-    a_sample_depends_on_its_address_alone,
-    densities_are_addressed_like_their_samples,
-    observational_samples_are_a_prefix_of_more,
-    an_intervention_changes_its_own_mechanism,
-    either_is_the_cause_or_the_effect_by_a_fair_coin,
-    replicates_differ_and_hide_the_cause_in_either_place,
-    densities_are_those_of_the_samples,
-    a_hard_intervention_cuts_the_effect_from_the_cause,
-]
+CHECKS = collect_checks(globals())

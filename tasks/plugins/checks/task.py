@@ -6,7 +6,7 @@ from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import RunContext, RunInput
-from metatransfer.tasks.plugins.checks.base import Check, replicate_id, require
+from metatransfer.tasks.plugins.checks.base import collect_checks, replicate_id, require
 
 
 def _measures(settings: Values, backend: Backend, *replicates: int) -> Floats:
@@ -33,4 +33,4 @@ def replicates_differ(settings: Values, backend: Backend) -> None:
     require(np.ptp(measures, axis=0).any(), "four replicates gave the very same measures")
 
 
-CHECKS: list[Check] = [a_run_depends_on_its_replicate_alone, replicates_differ]
+CHECKS = collect_checks(globals())

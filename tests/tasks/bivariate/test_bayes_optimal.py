@@ -39,7 +39,7 @@ def test_the_belief_is_the_posterior_and_decides_at_its_first_crossing(prior, in
     given = {"method": "bayes_optimal", "categories": 4, "episodes": 25, "episode_length": 6}
     given |= {"prior": prior, "intervention": intervention, "intervention_kind": kind}
     scm, settings = make_scm(**given)
-    joint = scm.exact().log_probabilities
+    joint = scm.exact()
     log_odds = [0.0]
     for x, y in draw(scm, settings, 25):
         before = log_odds[-1]

@@ -95,4 +95,4 @@ def test_the_exact_joint_is_in_observed_order():
         )
         x, y = draw(scm, settings, 1)[0]
         frequencies = np.bincount(3 * x + y, minlength=9).reshape(3, 3) / len(x)
-        np.testing.assert_allclose(frequencies, np.exp(scm.exact().log_probabilities), atol=0.01)
+        np.testing.assert_allclose(frequencies, np.exp(scm.exact()), atol=0.01)

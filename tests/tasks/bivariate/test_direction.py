@@ -16,7 +16,7 @@ def test_a_whole_run_is_algorithm_1(backend, replicate):
     scm, settings = make_scm(replicate, **overrides, threshold=0.8)
     deltas = []
     for episode in draw(scm, settings, 15):
-        totals = np.sum(oracle.tabular_online(scm.exact().log_probabilities, episode, 0.5), (1, 2))
+        totals = np.sum(oracle.tabular_online(scm.exact(), episode, 0.5), (1, 2))
         deltas.append(totals[scm.cause] - totals[1 - scm.cause])
     beliefs = oracle.beliefs(deltas, "sgd", 1.0, 0)
     [result] = DirectionTask().run(

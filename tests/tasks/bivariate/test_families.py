@@ -12,7 +12,7 @@ from metatransfer.tasks.bivariate.cpds.gaussian import LinearGaussian
 from metatransfer.tasks.bivariate.cpds.mdn import MDN
 from metatransfer.tasks.bivariate.cpds.modules import Differentiable
 from metatransfer.tasks.bivariate.scms.gaussian import GaussianSettings, LinearMechanisms
-from metatransfer.tasks.bivariate.scms.leaky_neural import LeakyMechanisms
+from metatransfer.tasks.bivariate.scms.neural import LeakyMechanisms
 from metatransfer.tasks.common.draws_torch import normals
 from tests.tasks.bivariate import oracle
 from tests.tasks.helpers import CPU, draw, draw_with_density, make_model, make_scm

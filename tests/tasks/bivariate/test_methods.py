@@ -24,7 +24,7 @@ def evidence(model, samples, settings, backend=CPU):
 @pytest.mark.parametrize("method", DIRECTION_METHODS.paths)
 def test_no_method_favours_a_position(backend, method):
     scm, settings = make_scm(method=method)
-    joint, samples = scm.exact().log_probabilities, draw(scm, settings, 20)
+    joint, samples = scm.exact(), draw(scm, settings, 20)
     delta = evidence(Tabular(joint), samples, settings, backend).delta
     swapped = evidence(Tabular(joint.T), samples[:, ::-1].copy(), settings, backend).delta
     assert delta.shape == (1, 20)
@@ -36,7 +36,7 @@ def test_epochs_present_the_samples_again(backend):
     scm, settings = make_scm(inner_epochs=3, episode_length=4, batch_size=4, inner_lr=1)
     samples = draw(scm, settings, 1)
     totals = np.sum(
-        oracle.tabular_online(scm.exact().log_probabilities, np.tile(samples[0], 3), 1, "sgd", 4),
+        oracle.tabular_online(scm.exact(), np.tile(samples[0], 3), 1, "sgd", 4),
         (1, 2),
     )
     delta = evidence(make_model(scm, settings), samples, settings, backend).delta

@@ -51,7 +51,7 @@ def test_gains_agree_with_the_oracle(backend, overrides):
     all_gains = Tabular.gains(batch_at(models, samples, rates, inner, backend))
     is_float32 = backend.compiled and (inner.inner_optimizer, inner.batch_size) == ("sgd", 1)
     for scm, data, rate, gains in zip(scms, samples, rates, all_gains, strict=True):
-        joint = scm.exact().log_probabilities
+        joint = scm.exact()
         for episode, gain in zip(data, gains, strict=True):
             online = oracle.tabular_online(
                 joint, episode, rate, inner.inner_optimizer, inner.batch_size
@@ -149,7 +149,7 @@ def test_without_a_step_there_is_exactly_no_evidence(backend, optimizer, null, p
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_swapping_the_variables_negates_the_evidence_exactly(backend, optimizer):
     scm, settings = make_scm(inner_optimizer=optimizer)
-    joint, samples = scm.exact().log_probabilities, draw(scm, settings, 64)
+    joint, samples = scm.exact(), draw(scm, settings, 64)
     delta = meta_transfer_delta(Tabular(joint), samples, settings, backend)
     flipped = np.ascontiguousarray(samples[:, ::-1])
     swapped = meta_transfer_delta(Tabular(joint.T), flipped, settings, backend)

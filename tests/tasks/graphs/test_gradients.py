@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy.special import expit, logsumexp
 
-from metatransfer.tasks.graphs.learners.neural import enco, estimators, sdi
+from metatransfer.tasks.graphs.learners.neural import enco, meta_transfer, sdi
 from metatransfer.tasks.graphs.learners.neural.base import make_masked_mlp
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import (
     AdaptationRule,
@@ -80,7 +80,7 @@ def test_proposition_5_is_the_gradient(enumerated):
 
 
 @pytest.mark.parametrize(
-    "estimator", [estimators.weighted_gradient, estimators.rao_blackwell_gradient]
+    "estimator", [meta_transfer.weighted_gradient, meta_transfer.rao_blackwell_gradient]
 )
 def test_both_estimators_tend_to_proposition_5(enumerated, estimator):
     gamma, graphs, scores = enumerated
@@ -98,8 +98,8 @@ def test_the_estimators_survive_huge_differences_and_unanimous_graphs():
     graphs, gamma = np.zeros((1, 2, 3, 3), bool), np.zeros((1, 3, 3))
     graphs[0, 0, 0, 1] = True
     scores = np.array([[[-9e4] * 3, [-1e4] * 3]])
-    assert estimators.weighted_gradient(gamma, graphs, scores)[0, 0, 1] == 0.5
-    assert estimators.rao_blackwell_gradient(gamma, graphs, scores)[0].tolist() == [
+    assert meta_transfer.weighted_gradient(gamma, graphs, scores)[0, 0, 1] == 0.5
+    assert meta_transfer.rao_blackwell_gradient(gamma, graphs, scores)[0].tolist() == [
         [0, 0.5, 0],
         [0] * 3,
         [0] * 3,

@@ -119,7 +119,7 @@ def test_a_users_scm_gives_the_distribution_that_it_states():
     for scm in (make_scm(settings, replicate) for replicate in range(4)):
         counts = np.zeros((3, 3))
         np.add.at(counts, tuple(scm.observe(20_000, CPU)), 1)
-        expected = np.exp(scm.exact().log_probabilities).ravel() * 20_000
+        expected = np.exp(scm.exact()).ravel() * 20_000
         assert stats.chisquare(counts.ravel(), expected).pvalue > 1e-3
 
 

@@ -22,7 +22,7 @@ from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.plugins.checks.base import CPU, replicate_id
 from metatransfer.tasks.plugins.checks.method import CHECKS
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
-from metatransfer.tasks.plugins.models import PretrainedModels
+from metatransfer.tasks.plugins.method import PretrainedModels
 from tests.study.helpers import run, table
 from tests.tasks.bivariate import oracle
 from tests.tasks.helpers import settings_for
@@ -111,7 +111,7 @@ def test_rearranged_samples_are_scored_as_the_oracle_does(backend):
     online = models.online_log_likelihood(rearranged, lr_factor=2).cpu()
     frozen = models.log_likelihood(rearranged).cpu()
     for index, episode in np.ndindex(2, 2):
-        joint, data = scms[index].exact().log_probabilities, rearranged[index, episode].cpu()
+        joint, data = scms[index].exact(), rearranged[index, episode].cpu()
         adapted, unadapted = (
             oracle.tabular_online(joint, data.numpy(), rate, "sgd", 1) for rate in (1.0, 0.0)
         )

@@ -31,7 +31,7 @@ from metatransfer.tasks.graphs.learners.model_averaging.tuning import TUNING
 from metatransfer.tasks.graphs.learners.order_search.learner import OrderSearchSettings
 from metatransfer.tasks.graphs.learners.order_search.orders import OrderedGraph
 from metatransfer.tasks.graphs.learners.regression.environments import EnvironmentRows
-from metatransfer.tasks.graphs.learners.regression.least_squares import Parents
+from metatransfer.tasks.graphs.learners.regression.least_squares import flagged_nodes
 
 _FITS_PER_VARIABLE, _LEAST_FITS = 50, 4000
 """Sampling ends early once it has fitted this many sets of parents."""
@@ -85,7 +85,7 @@ class Posterior:
         self._likely = self._start | self._start.T
         sources, targets = np.nonzero(self._start)
         self._order = depths(sources, targets, self._size).argsort(stable=True).tolist()
-        self._parents = [_indices(column) for column in self._start.T]
+        self._parents = [flagged_nodes(column) for column in self._start.T]
         self._rates = ChangeRates.initial(data.targets)
 
     def edge_beliefs(self) -> EdgeBeliefs:
@@ -168,7 +168,7 @@ class Posterior:
         misfit = self._rates.drifted + ~is_joined * (self._predictions[child] is not None)
         log_odds -= misfit * self._settings.sparsity * self._count
         state_priors = self._rates.log_priors(child, self._data.targets)
-        required, prediction = _indices(self._required[:, child]), self._predictions[child]
+        required, prediction = flagged_nodes(self._required[:, child]), self._predictions[child]
         model = child, self._variables, self._environments
         change_costs = self._rates.costs(child, self._data.targets)
         return ParentSets(*model, state_priors, log_odds, required, prediction, change_costs)
@@ -191,7 +191,7 @@ class Posterior:
         def probabilities(child: int) -> Floats:
             family, parents = self._families[child], self._parents[child]
             gains = np.full(self._size, -np.inf)
-            for other in _indices(is_tried[:, child]):
+            for other in flagged_nodes(is_tried[:, child]):
                 gains[other] = family.score(parents | {other}) - family.score(parents)
             return expit(gains)
 
@@ -270,10 +270,6 @@ class Posterior:
         joined, is_free = probability + probability.T, self._allowed & ~self._required
         most = TUNING.unchanged_direction * joined
         return np.where(is_free & is_free.T, probability.clip(joined - most, most), probability)
-
-
-def _indices(flags: Flags) -> Parents:
-    return Parents(np.flatnonzero(flags).tolist())
 
 
 def _relatedness(variables: list[VariableTerms], residuals: list[Floats]) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 
 from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.graphs.learners.model_averaging.families import ParentAverage, ParentSets
-from metatransfer.tasks.graphs.learners.regression.least_squares import Parents
+from metatransfer.tasks.graphs.learners.regression.least_squares import Parents, flagged_nodes
 
 _FEW_NEIGHBOURS, _HOPELESS = 6, 30
 """A variable with more than a few neighbours moves no further once it has lost `_HOPELESS` nats."""
@@ -28,7 +28,7 @@ class OrderSampler:
         """
         self._families, self._bonuses = families, bonuses
         self._scores: dict[tuple[int, Parents], float] = {}
-        self._candidates = [Parents(np.flatnonzero(column).tolist()) for column in candidates.T]
+        self._candidates = [flagged_nodes(column) for column in candidates.T]
         self._neighbours = [np.flatnonzero(row).tolist() for row in candidates | candidates.T]
         self._positions: list[float] = ((np.argsort(order) + 0.5) / len(order)).tolist()
 

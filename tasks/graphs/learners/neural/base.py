@@ -296,3 +296,12 @@ def discrepancy(
     between = (squares - np.einsum("tjn,tjn->t", sums, sums) / graphs) / rows**2
     within = graphs * rows * (size - 1) - squares / rows
     return between / np.maximum(within, _MIN_VARIANCE)
+
+
+def split_means(graphs: Flags, values: Floats) -> tuple[Floats, Floats, Flags]:
+    """Return node j's mean value over graphs with edge (i, j) and without, and if both occur."""
+    present = graphs.sum(axis=1)
+    absent = graphs.shape[1] - present
+    mean_present = np.einsum("rkij,rkj->rij", graphs, values) / np.maximum(present, 1)
+    mean_absent = np.einsum("rkij,rkj->rij", ~graphs, values) / np.maximum(absent, 1)
+    return mean_present, mean_absent, (present > 0) & (absent > 0)

@@ -14,8 +14,12 @@ from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE, FitBatch, HiddenUnits
-from metatransfer.tasks.graphs.learners.neural.estimators import split_means
+from metatransfer.tasks.graphs.learners.neural.base import (
+    FIRST_PURPOSE,
+    FitBatch,
+    HiddenUnits,
+    split_means,
+)
 from metatransfer.tasks.graphs.learners.neural.masked_mlp import FitRule
 from metatransfer.tasks.graphs.learners.neural.rounds import Adam, AlternatingLearner, RoundSettings
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings

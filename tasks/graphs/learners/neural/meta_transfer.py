@@ -6,21 +6,16 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 from scipy.linalg import expm
-from scipy.special import expit
+from scipy.special import expit, softmax
 
-from metatransfer.tasks.core.backend import Floats, Ints
+from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.graphs.learners.neural import estimators
 from metatransfer.tasks.graphs.learners.neural.adapting import AdaptingLearner, AdaptingMLPSettings
-from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE
+from metatransfer.tasks.graphs.learners.neural.base import FIRST_PURPOSE, split_means
 from metatransfer.tasks.kernels.cpu.networks import optimizers
 
-_ESTIMATORS = {
-    "weighted": estimators.weighted_gradient,
-    "rao_blackwell": estimators.rao_blackwell_gradient,
-}
 GRAPHS = FIRST_PURPOSE
 
 
@@ -68,7 +63,8 @@ class GraphMetaTransfer(AdaptingLearner):
         beliefs = self.beliefs()
         graphs = self.draw_graphs(episode, settings.graphs, beliefs, GRAPHS)
         scores = self.score(samples, graphs, self.adaptation)
-        gradient = _ESTIMATORS[settings.estimator](self._gamma, graphs, scores)
+        estimate = weighted_gradient if settings.estimator == "weighted" else rao_blackwell_gradient
+        gradient = estimate(self._gamma, graphs, scores)
         if targets is not None:
             gradient[self.runs, :, targets] = 0
         gradient += penalty_gradient(beliefs, settings.sparsity, settings.acyclicity)
@@ -79,6 +75,20 @@ class GraphMetaTransfer(AdaptingLearner):
         )
         self._gamma -= settings.meta_lr / step**settings.meta_lr_decay * move
         self.rehearse(step, self.beliefs())
+
+
+def weighted_gradient(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
+    """Estimate the regret's gradient by Proposition 6, from drawn graphs [runs, graphs, d, d]."""
+    return expit(gamma) - (graphs * softmax(scores, axis=1)[:, :, None]).sum(axis=1)
+
+
+def rao_blackwell_gradient(gamma: Floats, graphs: Flags, scores: Floats) -> Floats:
+    """Estimate the regret's gradient by Proposition 7. It is 0 where all graphs agree."""
+    relative = scores - scores.max(axis=1, keepdims=True)
+    present, absent, both = split_means(graphs, np.exp(relative))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        delta = np.where(both, np.log(present) - np.log(absent), 0)
+    return expit(gamma) - expit(gamma + delta)
 
 
 def penalty_gradient(beliefs: Floats, sparsity: float, acyclicity: float) -> Floats:

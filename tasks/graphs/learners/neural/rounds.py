@@ -64,9 +64,9 @@ class AlternatingLearner(NeuralLearner):
         """Return how many masks each step of fitting draws."""
         return 1
 
-    @abstractmethod
     def edge_probabilities(self) -> Floats:
         """Return the probability with which each edge is drawn [runs, d, d]."""
+        return self.beliefs()
 
     @abstractmethod
     def step(self, step: int, newest: bool) -> Ints | None:

@@ -97,11 +97,8 @@ class SDI(AlternatingLearner):
         scored = steps * distinct_graphs * (_BATCHES * settings.fit_batch + settings.episode_length)
         return cls.network_cost(values, scored, fitted, inputs=settings.variables / 3)
 
-    def edge_probabilities(self) -> Floats:
-        return expit(self._gamma.values) * self.pairs
-
     def beliefs(self) -> Floats:
-        return self.edge_probabilities()
+        return expit(self._gamma.values) * self.pairs
 
     def step(self, step: int, newest: bool) -> Ints | None:
         settings = self.settings

@@ -24,6 +24,7 @@ class RunRows(NamedTuple):
 
 class BatchedObservationalLearner(BatchedGraphLearner):
     interventions = "ignored"
+    uses_gpu = True
 
     @abstractmethod
     def learn(self, data: Sequence[RunRows]) -> list[EdgeBeliefs]:

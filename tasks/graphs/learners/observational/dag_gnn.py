@@ -182,7 +182,6 @@ def _initial_parameters(nodes: int, hidden: int, random: np.random.Generator) ->
 
 class DagGnn(BatchedObservationalLearner):
     settings_model = DagGnnSettings
-    uses_gpu = True
 
     @classmethod
     def cost(cls, settings: Values, samples: int, variables: int) -> Cost:

@@ -8,6 +8,7 @@ import numpy as np
 from metatransfer.tasks.common.dags.equivalence import consistent_extension, cpdag_of
 from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.core.heartbeat import heartbeat
+from metatransfer.tasks.graphs.learners.regression.least_squares import flagged_nodes
 
 Nodes = frozenset[int]
 Score = Callable[[int, Nodes], float]
@@ -32,10 +33,6 @@ def search(size: int, score: Score) -> Flags:
             apply(graph, best)
             graph = cpdag_of(consistent_extension(graph))
     return graph
-
-
-def _nodes(flags: Flags) -> Nodes:
-    return frozenset(np.flatnonzero(flags).tolist())
 
 
 def _cliques(base: Nodes, extra: list[int], adjacent: Flags) -> Iterator[Nodes]:
@@ -65,9 +62,9 @@ def _insertions(graph: Flags, score: Score) -> Iterator[Move]:
     adjacent, undirected = graph | graph.T, graph & graph.T
     for target in range(len(graph)):
         heartbeat()
-        parents = _nodes(graph[:, target] & ~undirected[target])
-        neighbours = _nodes(undirected[target])
-        for source in _nodes(~adjacent[target]) - {target}:
+        parents = flagged_nodes(graph[:, target] & ~undirected[target])
+        neighbours = flagged_nodes(undirected[target])
+        for source in flagged_nodes(~adjacent[target]) - {target}:
             common = frozenset(node for node in neighbours if adjacent[source, node])
             if not _is_clique(common, adjacent):
                 continue
@@ -83,8 +80,8 @@ def _deletions(graph: Flags, score: Score) -> Iterator[Move]:
     adjacent, undirected = graph | graph.T, graph & graph.T
     for source, target in np.argwhere(graph).tolist():
         heartbeat()
-        parents = _nodes(graph[:, target] & ~undirected[target]) - {source}
-        common = _nodes(undirected[target] & adjacent[source])
+        parents = flagged_nodes(graph[:, target] & ~undirected[target]) - {source}
+        common = flagged_nodes(undirected[target] & adjacent[source])
         for clique in _cliques(frozenset(), sorted(common), adjacent):
             after = parents | clique
             gain = score(target, after) - score(target, after | {source})

@@ -205,7 +205,6 @@ def drop_until_acyclic(edges: Flags, scores: Floats) -> Flags:
 
 class GranDag(BatchedObservationalLearner):
     settings_model = GranDagSettings
-    uses_gpu = True
 
     @classmethod
     def cost(cls, settings: Values, samples: int, variables: int) -> Cost:

@@ -13,6 +13,7 @@ from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.learners.base import BuiltinLearner
 from metatransfer.tasks.graphs.learners.observational import ges
+from metatransfer.tasks.graphs.learners.regression.least_squares import flagged_nodes
 
 _FOLDS = 10
 _BANDWIDTH_ROWS = 1000
@@ -106,6 +107,6 @@ class Gsf(BuiltinLearner):
         dag = consistent_extension(graph)
         weights = np.zeros(graph.shape)
         for parent, child in np.argwhere(dag).tolist():
-            parents = frozenset(np.flatnonzero(dag[:, child]).tolist())
+            parents = flagged_nodes(dag[:, child])
             weights[parent, child] = score(child, parents) - score(child, parents - {parent})
         self.beliefs = EdgeBeliefs(graph, (weights + weights.T) * graph, is_cpdag=True)

@@ -14,6 +14,11 @@ _ROWS_PER_COLUMN = 3
 """A regression on fewer rows fits its noise, and the BIC does not notice. It was chosen by hand."""
 
 
+def flagged_nodes(flags: Flags) -> Parents:
+    """Return the set of the variables whose entry in `flags` [d] is true."""
+    return Parents(np.flatnonzero(flags).tolist())
+
+
 def solve_ridge(gram: Floats, cross: Floats, ridge: float) -> Floats:
     """Return the coefficients of a ridge regression, from the products X'X and X'y."""
     return np.linalg.solve(gram + ridge * np.eye(gram.shape[-1]), cross)
