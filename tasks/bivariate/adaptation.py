@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -22,6 +23,23 @@ from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult, Status
 
 _SAMPLES_TO_ADAPT = "samples_to_adapt"
+_nats = partial(Measure, kind="float", unit="nats")
+_MEASURES = (
+    Measure(
+        _SAMPLES_TO_ADAPT,
+        "int",
+        "transfer samples",
+        "lower",
+        ("episode_length",),
+        meaning="samples that halve the median KL divergence; null unless converged",
+    ),
+    _nats("initial_kl", meaning="the median KL before adapting"),
+    _nats("final_kl", better="lower", meaning="the median KL at the end"),
+    _nats(
+        "true_log_likelihood",
+        meaning="a test sample's median log-likelihood under the transfer distribution",
+    ),
+)
 
 
 class CausalAdaptation(Versioned):
@@ -56,24 +74,7 @@ class AdaptationTask(BivariateTask):
     choices = (SCMS, CPDS, ADAPTATION_METHODS)
     per_run = frozenset({"inner_lr", "method"})
     description = TaskDescription(
-        measures=(
-            Measure(
-                _SAMPLES_TO_ADAPT,
-                "int",
-                "transfer samples",
-                "lower",
-                ("episode_length",),
-                meaning="samples that halve the median KL divergence; null unless converged",
-            ),
-            Measure("initial_kl", "float", "nats", meaning="the median KL before adapting"),
-            Measure("final_kl", "float", "nats", "lower", meaning="the median KL at the end"),
-            Measure(
-                "true_log_likelihood",
-                "float",
-                "nats",
-                meaning="a test sample's median log-likelihood under the transfer distribution",
-            ),
-        ),
+        measures=_MEASURES,
         objective=_SAMPLES_TO_ADAPT,
         tables={"curves": {"samples": "int", "kl": "float", "log_likelihood": "float"}},
         meanings={

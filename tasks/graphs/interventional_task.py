@@ -55,6 +55,7 @@ _CHOICES = ChoiceTable(
 _in_episodes = partial(Measure, kind="int", unit="episodes", better="lower", budget=("episodes",))
 _in_samples = partial(_in_episodes, unit="transfer samples", budget=("episodes", "episode_length"))
 _count_of_samples = partial(Measure, kind="int", unit="samples")
+_share = partial(Measure, kind="float", unit="share", better="higher")
 _flag = partial(Measure, kind="bool", unit="share")
 _MEASURES = (
     _in_episodes(
@@ -75,20 +76,15 @@ _MEASURES = (
     Measure("mean_shd", "float", "pairs", "lower", meaning="the SHD averaged over the episodes"),
     Measure("hamming", "int", "edges", "lower", meaning="the wrong edges; a reversed one counts 2"),
     base.SID,
-    Measure(
+    _share(
         "auprc",
-        "float",
-        "area",
-        "higher",
+        unit="area",
         meaning="the average precision of the beliefs over ordered pairs; null with no true edge",
     ),
     base.CYCLES,
     base.LEARNT_EDGES,
-    Measure(
+    _share(
         "target_accuracy",
-        "float",
-        "share",
-        "higher",
         meaning="the share of episodes whose target was guessed right, and no other; null if none "
         "was guessed. A refitted learner's last guesses count",
     ),

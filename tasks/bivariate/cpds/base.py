@@ -117,6 +117,7 @@ class BatchedCPD(Versioned, ABC):
     domain: ClassVar[Domain]
     has_logit_kernel: ClassVar[bool] = False
     can_refit: ClassVar[bool] = False
+    can_be_exact: ClassVar[bool] = False
     categories: int
     """This is N, the number of values of each variable, if they are categorical."""
     entropies: Sequence[float]
@@ -164,7 +165,7 @@ class BatchedCPD(Versioned, ABC):
     @classmethod
     def is_exact(cls, settings: Values) -> bool:
         """Return whether the frozen modules are exactly those of the training distribution."""
-        return False
+        return cls.can_be_exact and PretrainingSettings.of(settings).pretrain_samples is None
 
     def frozen_log_tables(self, backend: Backend) -> Floats:
         """Return the log-probabilities of a categorical marginal and conditional: [2, N + 1, N]."""

@@ -38,6 +38,7 @@ class LinearGaussian(Compiled):
     settings_model = GaussianPretrainingSettings
     inner_model = GaussianInnerLoopSettings
     domain = "vectors"
+    can_be_exact = True
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
@@ -74,10 +75,6 @@ class LinearGaussian(Compiled):
         entropies = _log_normaliser(parent_factor)[:, 0] + size / 2
         parameters = [[parent_mean, parent_factor], [bias, noise_factor, weights]]
         return cls.unstack(parameters, backend.to_numpy(entropies))
-
-    @classmethod
-    def is_exact(cls, settings: Values) -> bool:
-        return PretrainingSettings.of(settings).pretrain_samples is None
 
     def has_kernel(self, inner: InnerLoopSettings) -> bool:
         return inner.is_single_sample_sgd

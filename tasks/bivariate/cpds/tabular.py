@@ -48,6 +48,7 @@ class Tabular(BatchedCPD):
     settings_model = TabularSettings
     domain = "categories"
     has_logit_kernel = True
+    can_be_exact = True
 
     def __init__(self, joint: Floats) -> None:
         size = self.categories = len(joint)
@@ -128,10 +129,6 @@ class Tabular(BatchedCPD):
     def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
         # Two factorisations of one joint give every sample the same probability (Appendix B).
         return np.zeros((len(batch.models), len(batch.samples[0])))
-
-    @classmethod
-    def is_exact(cls, settings: Values) -> bool:
-        return PretrainingSettings.of(settings).pretrain_samples is None
 
     def frozen_log_tables(self, backend: Backend) -> Floats:
         return self.log_tables

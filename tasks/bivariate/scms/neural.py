@@ -28,7 +28,7 @@ from metatransfer.tasks.kernels.cpu.draws.neural import HIDDEN, fill_variable
 
 _BLOCK_DRAWS = 2**16
 _TRAINED_BIAS, _REDRAWN_BIAS = 1.0, 0.1
-"""Biases are uniform within these bounds, before an intervention and after one."""
+"""A leaky network's biases are uniform within these bounds, before and after an intervention."""
 
 
 class NeuralMechanisms(TableMechanisms):

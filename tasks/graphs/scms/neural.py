@@ -13,7 +13,7 @@ from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.discrete import GeneratedGraph, Mechanism
 
 _EMBEDDING, _HIDDEN, _GAIN, _LEAK = 4, 48, 2.5, 0.1
-_BIAS = 1.1
+_SDI_BIAS = 1.1
 
 
 class NeuralGraph(GeneratedGraph):
@@ -63,7 +63,7 @@ class SDINeuralGraph(GeneratedGraph):
         hidden_units = 4 * max(self.settings.variables, states)
         first = _GAIN * orthogonal(normal(key, (self.settings.variables * states, hidden_units), 0))
         second = _GAIN * orthogonal(normal(key, (hidden_units, states), 1))
-        biases = _BIAS * (2 * uniform(key, (hidden_units + states,), 2) - 1)
+        biases = _SDI_BIAS * (2 * uniform(key, (hidden_units + states,), 2) - 1)
         offsets = states * np.arange(len(parent_states))
 
         def mechanism(values: Ints) -> Floats:

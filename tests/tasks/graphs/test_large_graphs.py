@@ -58,9 +58,9 @@ def test_slots_fit_and_score_as_the_same_inputs_do_among_all(backend):
     some, intervened = np.array([[True, False, True, True]]), np.full((1, 4, 16), -1, np.int16)
     rule, adaptation = FitRule(np.full(4, 0.02), 0.0), AdaptationRule([0.1], "sgd", 8)
     slotted = make_masked_mlp(weights.copy(), STATES, SOURCES, backend)
-    slotted.fit(samples, intervened, masks, rule, some)
+    slotted.fit((samples, intervened, masks), rule, some)
     plain = make_masked_mlp(full, STATES, all_sources(1, 4), CPU)
-    plain.fit(samples, intervened, full_masks, rule)
+    plain.fit((samples, intervened, full_masks), rule)
     expected = plain.score(samples[:, 0], full_masks[:, 0], adaptation) * some
     assert slotted.score(samples[:, 0], masks[:, 0], adaptation, some) == pytest.approx(
         expected, rel=1e-3
@@ -73,13 +73,13 @@ def test_a_new_input_starts_from_zero_at_the_rate_of_a_first_step(backend):
     model = make_masked_mlp(weights, STATES, SOURCES, backend)
     samples = np.random.default_rng(0).integers(0, STATES[0], (1, 9, 16, 4)).astype(np.int16)
     batches = samples, np.full((1, 9, 16), -1, np.int16), np.ones((1, 9, 1, 3, 4), bool)
-    model.fit(*batches, FitRule(np.full(9, 0.01), 0.0, 1))
+    model.fit(batches, FitRule(np.full(9, 0.01), 0.0, 1))
     before, sources = model.weights().copy(), SOURCES.copy()
     sources[0, 1, 0] = 3
     model.replace_sources(sources)
     before[0, 0, 1] = 0
     assert (model.weights() == before).all()
-    model.fit(*(array[:, :1] for array in batches), FitRule(np.full(1, 0.01), 0.0, 1))
+    model.fit([array[:, :1] for array in batches], FitRule(np.full(1, 0.01), 0.0, 1))
     steps = abs(model.weights() - before)[0, 0].max(axis=(1, 2))
     assert steps[1] == pytest.approx(0.01 / 2**0.5, rel=1e-2) and steps[2] < 0.005
 

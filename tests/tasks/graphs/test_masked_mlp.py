@@ -63,7 +63,9 @@ def test_fitting_matches_autograd(backend, graphs):
     )
     model = make_masked_mlp(weights.copy(), STATES, SOURCES, backend)
     for part in (slice(2), slice(2, 5)):
-        model.fit(samples[:, part], intervened[:, part], masks[:, part], FitRule(rates[part], 0.01))
+        model.fit(
+            (samples[:, part], intervened[:, part], masks[:, part]), FitRule(rates[part], 0.01)
+        )
     full = np.ones((2, 1, 3, 3), bool)
     scores = model.score(samples[:, 0], full, AdaptationRule([0, 0]))
     for run, j in np.ndindex(2, 3):

@@ -236,8 +236,8 @@ class NeuralLearner(BatchedGraphLearner):
             steps = range(self._steps_fitted, until)[:steps_at_once]
             chosen, draws = self.draw_minibatches(steps, graphs, rows)
             index, masks = (self.runs[:, None, None], chosen), draws < thresholds
-            rule = self.fit_rule(steps)
-            self.model.fit(self.buffer[index], self.intervened[index], masks, rule, nodes)
+            batches = self.buffer[index], self.intervened[index], masks
+            self.model.fit(batches, self.fit_rule(steps), nodes)
             self._steps_fitted = steps.stop
 
     def draw_minibatches(self, steps: range, graphs: int, rows: Ints | int) -> tuple[Ints, Floats]:

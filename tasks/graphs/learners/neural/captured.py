@@ -160,7 +160,7 @@ class CapturedLearner(AdaptingLearner):
                 chosen = self.device_runs[:, None], step["rows"]
                 masks = step["masks"] < self._probabilities[:, None]
                 minibatch = self.device_buffer[chosen], self.device_intervened[chosen], masks
-                self.model.fit_step(*minibatch, step["rates"], rule)
+                self.model.fit_step(minibatch, step["rates"], rule)
                 index += 1
 
         return take_steps

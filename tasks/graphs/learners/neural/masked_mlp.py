@@ -26,6 +26,8 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import aligned, width_of
 _BIAS_STD = 0.1
 _NODES_PER_THREAD = 24
 """A thread with fewer nodes costs more than it saves. The number was chosen by hand."""
+Minibatches = tuple[Ints, Ints, Flags]
+"""These are the `samples`, `intervened` and `masks` of some steps of `MaskedMLP.fit`."""
 
 
 @dataclass(frozen=True)
@@ -72,17 +74,10 @@ class MaskedMLP(ABC):
         """
 
     @abstractmethod
-    def fit(
-        self,
-        samples: Ints,
-        intervened: Ints,
-        masks: Flags,
-        rule: FitRule,
-        nodes: Flags | None = None,
-    ) -> None:
+    def fit(self, batches: Minibatches, rule: FitRule, nodes: Flags | None = None) -> None:
         """Take Adam steps. An input's weights move only in a step in which a mask lets it in.
 
-        Args:
+        The `batches` hold, in this order:
             samples: [replicates, steps, batch, d], with a multiple of 8 in a batch.
             intervened: [replicates, steps, batch]. The node that skips a sample, or -1.
             masks: [replicates, steps, graphs, K, d]. The graphs split a batch in groups of 8.
@@ -153,15 +148,9 @@ class CompiledMaskedMLP(MaskedMLP):
             self._run(kernel, None if nodes is None else nodes[r])
         return out
 
-    def fit(
-        self,
-        samples: Ints,
-        intervened: Ints,
-        masks: Flags,
-        rule: FitRule,
-        nodes: Flags | None = None,
-    ) -> None:
+    def fit(self, batches: Minibatches, rule: FitRule, nodes: Flags | None = None) -> None:
         for r, states in enumerate(self._states):
+            samples, intervened, masks = (np.ascontiguousarray(array[r]) for array in batches)
             kernel = partial(
                 masked.fit,
                 (self._weights[r], self._means[r], self._squares[r]),
@@ -169,9 +158,9 @@ class CompiledMaskedMLP(MaskedMLP):
                 self._width,
                 states,
                 self.sources[r],
-                np.ascontiguousarray(samples[r]),
-                np.ascontiguousarray(intervened[r]),
-                np.ascontiguousarray(masks[r]),
+                samples,
+                intervened,
+                masks,
                 rule.rates,
                 float(rule.slot_decay_steps),
                 float(rule.weight_decay),

@@ -1,12 +1,19 @@
 """These masked MLPs run in PyTorch, batched over replicates, graphs and nodes, without autograd."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
 from metatransfer.tasks.core.backend import Backend, Flags, Floats, Ints
-from metatransfer.tasks.graphs.learners.neural.masked_mlp import AdaptationRule, FitRule, MaskedMLP
+from metatransfer.tasks.graphs.learners.neural.masked_mlp import (
+    AdaptationRule,
+    FitRule,
+    MaskedMLP,
+    Minibatches,
+)
 from metatransfer.tasks.kernels.cpu.graphs.masked import LEAK, TILE
 from metatransfer.tasks.kernels.cpu.networks import optimizers
 from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
@@ -56,38 +63,23 @@ class TorchMaskedMLP(MaskedMLP):
                 weights = weights + rates * move
         return total
 
-    def fit(
-        self,
-        samples: Ints,
-        intervened: Ints,
-        masks: Flags,
-        rule: FitRule,
-        nodes: Flags | None = None,
-    ) -> None:
+    def fit(self, batches: Minibatches, rule: FitRule, nodes: Flags | None = None) -> None:
         tensor = self._backend.tensor
-        by_step = [
-            *(tensor(array).transpose(0, 1) for array in (samples, intervened, masks)),
-            tensor(rule.rates),
-        ]
+        by_step = [*(tensor(array).transpose(0, 1) for array in batches), tensor(rule.rates)]
         index, fitted = tensor(np.zeros(1, np.int64)), None if nodes is None else tensor(nodes)
 
         def step() -> None:
-            rows, targets, graphs, rate = (each.index_select(0, index)[0] for each in by_step)
-            self.fit_step(rows, targets, graphs, rate, rule, fitted)
+            *batch, rate = (each.index_select(0, index)[0] for each in by_step)
+            self.fit_step(batch, rate, rule, fitted)
             index.add_(1)
 
         repeat(step, len(rule.rates), index.device)
 
     def fit_step(
-        self,
-        samples: Tensor,
-        intervened: Tensor,
-        masks: Tensor,
-        rate: Tensor,
-        rule: FitRule,
-        nodes: Tensor | None = None,
+        self, batch: Sequence[Tensor], rate: Tensor, rule: FitRule, nodes: Tensor | None = None
     ) -> None:
         """Take one step of `fit` in place, at `rate` and not at the rates of the `rule`."""
+        samples, intervened, masks = batch
         _, batch_size, variables = samples.shape
         tile_starts = torch.arange(batch_size, device=samples.device) // TILE * TILE
         graph_of_sample = tile_starts * masks.shape[1] // batch_size
