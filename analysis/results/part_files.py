@@ -1,17 +1,27 @@
-"""The names of a table's Parquet files, its parts, which say which files are current.
+"""The names and the content of a table's Parquet files, its parts.
 
 The driver numbers its commits, and a part is named for the first and last commit that it holds. A
 merged part is written before its sources are removed, so a part within another's span is ignored.
 A file under any other name is not ours.
+
+A part's footer holds the CRC-32 of its name and of all its bytes but the checksum's eight digits.
+So that also shows damage to the footer, and a file that was put in another's place.
 """
 
 import re
+import zlib
 from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 SCHEMA_FILE = "schema.parquet"
 """This file holds no rows. It lets every reader open a table that has none yet."""
 _SPAN = re.compile(r"(0\d{7,})-(0\d{7,})\.parquet")
 """The leading zero tells a part from a user's file that is named for two dates."""
+_ROW_GROUP_BYTES = 2**25
+_MARK = b"metatransfer-crc32:"
+_DIGITS = 8
 
 
 def part_name(first: int, last: int) -> str:
@@ -44,3 +54,53 @@ def current_parts(names: Iterable[str]) -> list[str]:
             kept.append(name)
             last_covered = last
     return kept
+
+
+def encode(table: str, pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Buffer:
+    """Encode rows in order as one Parquet file, under `schema` and with a blank checksum."""
+    sink = pa.BufferOutputStream()
+    unique = ("run_id",) if table == "runs" else ()
+    repeating = [f.name for f in schema if f.name not in unique and f.type != pa.float64()]
+    row_group: list[pa.Table] = []
+    with pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=repeating) as writer:
+        for rows in pieces:
+            row_group.append(conform(rows, schema))
+            if sum(piece.get_total_buffer_size() for piece in row_group) > _ROW_GROUP_BYTES:
+                writer.write_table(pa.concat_tables(row_group))
+                row_group = []
+        writer.write_table(pa.concat_tables([schema.empty_table(), *row_group]))
+        writer.add_key_value_metadata({"checksum": _MARK.decode() + "0" * _DIGITS})
+    return sink.getvalue()
+
+
+def decode(part: pa.Buffer) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(part)).read(use_threads=False)
+
+
+def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Return `rows` under `schema`, with nulls in the columns that they lack."""
+    names = set(rows.column_names)
+    columns = [rows[f.name] if f.name in names else pa.nulls(len(rows), f.type) for f in schema]
+    return pa.table(columns, schema=schema)
+
+
+def with_checksum(name: str, content: bytes) -> bytes:
+    start = content.rindex(_MARK) + len(_MARK)
+    view = memoryview(content)
+    return b"".join((view[:start], _checksum(name, content, start), view[start + _DIGITS :]))
+
+
+def has_checksum(content: bytes) -> bool:
+    return content.rfind(_MARK) >= 0
+
+
+def checksum_matches(name: str, content: bytes) -> bool:
+    start = content.rfind(_MARK) + len(_MARK)
+    return content[start : start + _DIGITS] == _checksum(name, content, start)
+
+
+def _checksum(name: str, content: bytes, start: int) -> bytes:
+    view, crc = memoryview(content), zlib.crc32(name.encode())
+    for piece in (view[:start], view[start + _DIGITS :]):
+        crc = zlib.crc32(piece, crc)
+    return b"%08x" % crc

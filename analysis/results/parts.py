@@ -8,10 +8,15 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from metatransfer.analysis.results.checksums import checksum_matches, has_checksum
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import SUPERSEDED, Manifest
-from metatransfer.analysis.results.part_files import commit_span, current_parts, is_stray
+from metatransfer.analysis.results.part_files import (
+    checksum_matches,
+    commit_span,
+    current_parts,
+    has_checksum,
+    is_stray,
+)
 from metatransfer.errors import DamageError, InputError
 
 MISSING = "is missing"
@@ -27,9 +32,7 @@ class Parts:
 
     def current(self, table: str) -> list[str]:
         """List the files that hold each row once. A running driver may merge them at any time."""
-        if table.startswith(
-            f"{SUPERSEDED}/"
-        ):  # These are never merged, so their spans may overlap.
+        if table.startswith(f"{SUPERSEDED}/"):  # These are never merged, so spans may overlap.
             names = sorted(filter(commit_span, self._folder.entries(table)))
             return [f"{table}/{name}" for name in names]
         listed = "runs" if table in self._manifest.task_tables else table

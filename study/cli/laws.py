@@ -1,7 +1,7 @@
 """These functions read the options of `fit`, `predict` and `recommend`, and print the results."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 import pandas as pd
@@ -21,19 +21,19 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*")
 """This matches one number with commas, such as 2,000, that cannot be a list."""
 
 
-def read_sizes(pairs: Iterable[tuple[str, str]]) -> dict[str, list[float]]:
+def read_sizes(given: Mapping[str, Sequence[str]]) -> dict[str, list[float]]:
     """Read the sizes of each `--at AXIS=SIZE,SIZE`."""
-    at: dict[str, list[float]] = {}
-    for axis, text in pairs:
-        text = text.strip().strip("[]")
-        words = [text.replace(",", "")] if _THOUSANDS.fullmatch(text) else text.split(",")
-        try:
-            at.setdefault(axis, []).extend(map(float, words))
-        except ValueError:
-            raise InputError(
-                f"--at takes numbers, as in {axis[:60]}=500,2000, not '{text[:60]}'."
-            ) from None
-    return at
+    return {axis: [x for text in given[axis] for x in _numbers(axis, text)] for axis in given}
+
+
+def _numbers(axis: str, text: str) -> list[float]:
+    text = text.strip().strip("[]")
+    words = [text.replace(",", "")] if _THOUSANDS.fullmatch(text) else text.split(",")
+    try:
+        return list(map(float, words))
+    except ValueError:
+        example = f"{axis[:60]}=500,2000"
+        raise InputError(f"--at takes numbers, as in {example}, not '{text[:60]}'.") from None
 
 
 def show_json(frame: pd.DataFrame) -> None:

@@ -10,36 +10,42 @@ from contextlib import contextmanager
 from typing import Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
 from metatransfer.outputs import printable
 from metatransfer.study.commands.console import print_text
 
+_RESUMABLE = ("run", "reproduce", "report")
+"""These commands keep what they have written when they are stopped."""
 
-@contextmanager
-def exit_on_error(resumable: bool = True) -> Iterator[None]:
-    """Turn bad input, an interruption or a crash into a message and an exit code."""
-    try:
-        with _showing_warnings():
-            yield
-    except InputError as error:
-        print_text(f"Error: {error}", file=sys.stderr)
-        if resumable and isinstance(error, WriteError):
-            _print_resume_command("What was written before is whole")
-        raise typer.Exit(2) from None
-    except (KeyboardInterrupt, Stopped) as stop:
-        if resumable:
-            _print_resume_command("Stopped. Finished work is saved")
-        raise typer.Exit(getattr(stop, "code", 130)) from None
-    except (Exception, SystemExit) as error:
-        # Typer and Rich end quietly when the reader of a pipe, such as `head`, has had enough.
-        if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
+
+class ReportingCommand(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        """Turn bad input, an interruption or a crash into a message and an exit code."""
+        resumable = self.name in _RESUMABLE
+        try:
+            with _showing_warnings():
+                return super().invoke(ctx)
+        except typer.Exit:
             raise
-        print_text(traceback.format_exc(), end="", file=sys.stderr)
-        if isinstance(error, SystemExit):
-            print_text(f"Error: Your code called sys.exit({error.code!r}).", file=sys.stderr)
-        raise typer.Exit(1) from None
+        except InputError as error:
+            print_text(f"Error: {error}", file=sys.stderr)
+            if resumable and isinstance(error, WriteError):
+                _print_resume_command("What was written before is whole")
+            raise typer.Exit(2) from None
+        except (KeyboardInterrupt, Stopped) as stop:
+            if resumable:
+                _print_resume_command("Stopped. Finished work is saved")
+            raise typer.Exit(getattr(stop, "code", 130)) from None
+        except (Exception, SystemExit) as error:
+            # Typer and Rich end quietly when the reader of a pipe, such as `head`, has had enough.
+            if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
+                raise
+            print_text(traceback.format_exc(), end="", file=sys.stderr)
+            if isinstance(error, SystemExit):
+                print_text(f"Error: Your code called sys.exit({error.code!r}).", file=sys.stderr)
+            raise typer.Exit(1) from None
 
 
 @contextmanager

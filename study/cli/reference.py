@@ -9,6 +9,7 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from metatransfer.analysis.tables.table import markdown
+from metatransfer.study.config.names import fields_of
 from metatransfer.study.config.resolve import compositions, task_of
 from metatransfer.study.planning.columns import COMMON_COLUMNS, OPTIONAL_COLUMNS
 from metatransfer.tasks.core.registry import TASKS
@@ -47,12 +48,10 @@ def _task_settings(task_name: str) -> Iterator[str]:
     bullets = "".join(f"- `{key}`: {_names(names)}\n" for key, names in options.items())
     objective = task.description.tuned_on or task.description.objective
     yield f"{bullets}- default objective: `{objective}`\n"
-    all_choices = []
+    all_choices = [choice for choice, _ in valid]
     uses_by_setting: dict[str, list[_Use]] = {}
     for choice, parts in valid:
-        all_choices.append(choice)
-        fields = {name: field for part in parts for name, field in part.model_fields.items()}
-        for name, field in fields.items():
+        for name, field in fields_of(parts).items():
             uses_by_setting.setdefault(name, []).append((choice, field))
     rows = [
         {

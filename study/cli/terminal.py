@@ -11,13 +11,8 @@ from metatransfer.outputs import printable, printable_line
 from metatransfer.study.commands.console import plain_console, print_table, print_text
 
 if TYPE_CHECKING:
-    from metatransfer.analysis.discovery.result import Discovery
+    from metatransfer import Diagnosis, Discovery, Plan, Replay, Reproduced, Status, Verification
     from metatransfer.analysis.tables.table import Table as ResultTable
-    from metatransfer.study.commands.doctor import Diagnosis
-    from metatransfer.study.commands.plan import Plan
-    from metatransfer.study.commands.replay import Replay
-    from metatransfer.study.commands.reproduce import Reproduced
-    from metatransfer.study.commands.status import Status
 
 _MAX_ROWS = 60
 
@@ -55,6 +50,16 @@ def show_plan(plan: Plan) -> None:
     labels = map(printable_line, plan.cells[:_MAX_ROWS])
     facts["cells"] = "\n".join([facts["cells"], *labels, *ellipsis])
     show_pairs(facts)
+
+
+def show_verification(verification: Verification) -> None:
+    count = len(verification.problems)
+    state = f"has {count:,} problem{'s' * (count > 1)}" if count else "is intact"
+    for problem in verification.problems.values():
+        print_text(problem)
+    print_text(f"{verification.folder} {state}: {verification.files:,} Parquet files were read.")
+    if verification.files and not verification.has_checksums:
+        print_text("It has format 1, so a changed number would not show. `run` adds checksums.")
 
 
 def show_replay(replay: Replay) -> None:

@@ -5,7 +5,7 @@ import platform
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -83,11 +83,10 @@ def doctor(progress: bool = True) -> Diagnosis:
     import torch
 
     backends = [Backend.on("cpu"), *([] if gpu_fault() else [Backend.on("cuda")])]
-    say = (lambda text: print(text, file=sys.stderr)) if progress else lambda text: None
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        return Diagnosis(dict(_machine()), pd.DataFrame(_checks(backends, say)))
+        return Diagnosis(dict(_machine()), pd.DataFrame(_checks(backends, progress)))
     finally:
         torch.set_num_threads(threads)
 
@@ -114,9 +113,10 @@ def _machine() -> Iterator[tuple[str, str]]:
             yield library, importlib.metadata.version(library)
 
 
-def _checks(backends: list[Backend], say: Callable[[str], object]) -> Iterator[dict[str, Any]]:
+def _checks(backends: list[Backend], progress: bool) -> Iterator[dict[str, Any]]:
     for name, path in PATHS.items():
-        say(f"Checking {name}")
+        if progress:
+            print(f"Checking {name}", file=sys.stderr)
         for backend in backends:
             row = {"path": name, "device": backend.device, "difference": np.nan}
             row |= {"episodes_per_second": np.nan, "fault": None}

@@ -2,6 +2,8 @@
 
 import gc
 import re
+import signal
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,22 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from metatransfer.analysis.results.folder import Folder, Location
+from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.analysis.results.parts import Parts, describe_stray
 from metatransfer.analysis.results.reader import Results
-from metatransfer.errors import DamageError, InputError
+from metatransfer.errors import DamageError, InputError, Stopped
 from metatransfer.study.commands.plan import check_fits
 from metatransfer.study.commands.status import Status, status_of
-from metatransfer.study.config.duration import parse_budget
 from metatransfer.study.config.load import StudySource, base_folder, load_study
+from metatransfer.study.config.spec import parse_budget
 from metatransfer.study.planning.manifest import PlannedStudy, naming_upgrade_steps, plan_study
-from metatransfer.study.planning.resume import describe_changes, extend, with_followers
+from metatransfer.study.planning.resume import describe_changes, extend
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.driver import Driver
 from metatransfer.study.scheduler.pools import open_pool, runs_here, with_spare_cores
 from metatransfer.study.scheduler.progress import Progress
 from metatransfer.study.scheduler.reopening import reopen_searches
 from metatransfer.study.scheduler.scheduler import Scheduler
-from metatransfer.study.scheduler.signals import stoppable
 from metatransfer.study.storage.damage import mend
 from metatransfer.study.storage.locks import locked
 from metatransfer.study.storage.optuna_journal import write_journal
@@ -91,49 +93,76 @@ def run(
     """
     placement = Placement(workers, address, device.casefold(), gpu_fraction, wait, patience, cores)
     seconds = None if budget is None else parse_budget(budget)
-    with stoppable(), _complete(study, overrides, out, placement, progress, seconds) as store:
-        results = Results(store.folder, store.manifest, brief=not report)
-        status = replace(status_of(results), running=False)
-        if not report:
-            return status
-        from metatransfer.analysis.report.build import write_report
+    with _stoppable():
+        with naming_upgrade_steps(), _without_garbage_collection():
+            spec = load_study(study, overrides)
+            name = re.sub(r"[^\w-]+", "-", spec.name)[:60].strip("-") or "study"
+            folder = Folder(out or Path("results", name))
+            planned = plan_study(spec, base_folder(study), stored_manifest(folder))
+        shown = Progress(spec.name, progress)
+        if runs_here(placement):
+            placement = placement.on_this_machine(shown.say)
+            check_fits(planned.cells, usable_cores() if workers is None else workers or 1)
+        if folder.local and "working_dir_files" in folder.local.resolve().parts:
+            shown.say(f"{folder} is in this job's working directory, which Ray deletes. Use --out.")
+        with locked(folder):
+            manifest = _complete(folder, planned, placement, shown, seconds)
+            results = Results(folder, manifest, brief=not report)
+            status = replace(status_of(results), running=False)
+            if not report:
+                return status
+            from metatransfer.analysis.report.build import write_report
 
-        return replace(status, report=write_report([results]))
+            return replace(status, report=write_report([results]))
+
+
+def _complete(
+    folder: Folder,
+    planned: PlannedStudy,
+    placement: Placement,
+    progress: Progress,
+    budget: float | None,
+) -> Manifest:
+    """Compute and store what a locked folder lacks, and return its manifest."""
+    for _ in range(_MAX_PASSES):
+        try:
+            store = _open_store(folder, planned, progress.say)
+            _compute(store, planned, placement, progress, budget)
+        except DamageError:
+            mend(folder, progress.say)
+            continue
+        if not mend(folder, progress.say, store.manifest, store.written):
+            return store.manifest
+    raise InputError(f"Files in {folder} are damaged again and again. Use another disk.")
 
 
 @contextmanager
-def _complete(
-    study: StudySource,
-    overrides: Mapping[str, Any] | None,
-    out: Location | None,
-    placement: Placement,
-    show_progress: bool,
-    budget: float | None,
-) -> Iterator[Store]:
-    """Compute and store what the results folder lacks. It stays locked within the block."""
-    with naming_upgrade_steps(), _without_garbage_collection():
-        spec = load_study(study, overrides)
-        folder = Folder(out or Path("results", _folder_name(spec.name)))
-        planned = plan_study(spec, base_folder(study), stored_manifest(folder))
-    progress = Progress(spec.name, show_progress)
-    if runs_here(placement):
-        placement = placement.on_this_machine(progress.say)
-        workers = usable_cores() if placement.workers is None else placement.workers or 1
-        check_fits(planned.cells, workers)
-    if folder.local and "working_dir_files" in folder.local.resolve().parts:
-        progress.say(f"{folder} is in this job's working directory, which Ray deletes. Use --out.")
-    with locked(folder):
-        for _ in range(_MAX_PASSES):
-            try:
-                store = _open_store(folder, planned, progress.say)
-                _compute(store, planned, placement, progress, budget)
-            except DamageError:
-                mend(folder, progress.say)
-                continue
-            if not mend(folder, progress.say, store.manifest, store.written):
-                yield store
-                return
-    raise InputError(f"Files in {folder} are damaged again and again. Use another disk.")
+def _stoppable() -> Iterator[None]:
+    """Make SIGTERM and SIGHUP raise `Stopped`, unless the program handles or ignores them.
+
+    Within the block they are treated like Ctrl-C, so that the driver saves what is done.
+    """
+    caught: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        if not caught:
+            caught.append(number)
+            raise KeyboardInterrupt
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGHUP) if in_main_thread else ()
+    unhandled = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in unhandled:
+        signal.signal(number, stop)
+    try:
+        yield
+    except KeyboardInterrupt:
+        if caught:
+            raise Stopped(128 + caught[0]) from None
+        raise
+    finally:
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager
@@ -148,10 +177,6 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _folder_name(study_name: str) -> str:
-    return re.sub(r"[^\w-]+", "-", study_name)[:60].strip("-") or "study"
-
-
 def _open_store(folder: Folder, planned: PlannedStudy, say: Callable[[str], None]) -> Store:
     """Bring a locked folder in line with a study. Nothing changes if the study is refused."""
     stored = restore_manifest(folder, planned.manifest, say)
@@ -160,7 +185,7 @@ def _open_store(folder: Folder, planned: PlannedStudy, say: Callable[[str], None
     manifest = extend(stored, planned.manifest, planned.changed, folder)
     for stray in Parts(folder, manifest).strays():
         say(describe_stray(folder, stray))
-    replaced = with_followers(stored, planned.changed)
+    replaced = {cell.cell_id for cell in stored.cells} - {cell.cell_id for cell in manifest.cells}
     refuse_mixed_rows(folder, stored if replaced else manifest)
     for sentence in describe_changes(stored, manifest, planned.changed):
         say(sentence)
@@ -189,7 +214,7 @@ def _compute(
         with _without_garbage_collection():
             scheduler = Scheduler(cells, jobs, Results(store.folder, store.manifest), writer)
         if scheduler.unstarted:
-            store.add_versions(*planned.manifest.versions)
+            store.add_provenance("versions", planned.manifest.versions)
             placement = with_spare_cores(placement, scheduler.max_runs_left)
             pool_context = open_pool(placement, scheduler, progress.say)
             with progress.showing(scheduler), pool_context as pool:

@@ -79,13 +79,3 @@ def _leftovers(folder: Folder, manifest: Manifest, files: list[str]) -> dict[str
         for file in files
         if commit_span(file.partition("/")[2]) and file not in current
     }
-
-
-def describe_verification(verification: Verification) -> list[str]:
-    count = len(verification.problems)
-    state = f"has {count:,} problem{'s' * (count > 1)}" if count else "is intact"
-    lines = [*verification.problems.values()]
-    lines.append(f"{verification.folder} {state}: {verification.files:,} Parquet files were read.")
-    if verification.files and not verification.has_checksums:
-        lines.append("It has format 1, so a changed number would not show. `run` adds checksums.")
-    return lines

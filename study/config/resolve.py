@@ -62,7 +62,8 @@ class Resolver:
 
     def __call__(self, specified: Values, inputs: InputFiles | None = None) -> ResolvedSettings:
         """Complete and check `specified`. Files are read unless `inputs` already holds them."""
-        code = self._load_classes(specified)
+        references = filter(loader.split_reference, map(specified.get, CHOICES))
+        code = {reference: self.load_code(reference) for reference in map(str, references)}
         try:
             wanted = {**self._defaults_for(specified), **specified}
             chosen, parts = _compose(wanted)
@@ -94,11 +95,6 @@ class Resolver:
             for name, field in fields_of(_compose({**defaults, **specified})[1]).items():
                 defaults.setdefault(name, field.default)
         return defaults
-
-    def _load_classes(self, specified: Values) -> dict[str, bytes]:
-        names = [specified.get(key) for key in CHOICES]
-        references = [str(name) for name in names if loader.split_reference(name)]
-        return {reference: self.load_code(reference) for reference in references}
 
     def load_code(self, reference: str) -> bytes:
         """Install a user's class. Its file is read once, so a later edit changes nothing."""

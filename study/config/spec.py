@@ -1,7 +1,9 @@
 """The shape of a study file. What its settings mean is for `study.config.resolve` to check."""
 
+import math
 import re
 import reprlib
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
@@ -18,13 +20,29 @@ from pydantic import (
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, closest_name
 from metatransfer.schema import Value
-from metatransfer.study.config.duration import parse_budget
 
 MAX_SEARCHED = 10
 MAX_TRIALS = 100_000
 CHOICES = ("task", "scm", "cpd", "method")
 """The settings that choose a component."""
 _DECIMAL_HINT = "Write a decimal with a point, and a large number without commas"
+_UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_UNITS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
+_TERM = re.compile(rf"(\d+(?:\.\d+)?|\.\d+) *({'|'.join(sorted(_UNITS, reverse=True))})s? *")
+
+
+def parse_budget(budget: float | str, name: str = "--budget") -> float:
+    """Read seconds from a number, or from text such as `90s`, `10m` or `1h30m`."""
+    text = str(budget).strip().casefold()
+    try:
+        seconds = float(text)
+    except ValueError:
+        is_valid = not _TERM.sub("", text) and not re.search(r"(?<![a-z])ms", text)
+        terms = _TERM.findall(text) if is_valid else []
+        seconds = sum(float(count) * _UNITS[unit] for count, unit in terms)
+    if not 0 < seconds < math.inf:
+        raise InputError(f"{name} takes a time such as 90s, 10m or 1h30m, not '{text[:60]}'.")
+    return seconds
 
 
 def canonical_keys(section: Any) -> dict[str, Any]:
@@ -57,15 +75,9 @@ def _as_list(values: Any) -> Any:
     return values if isinstance(values, list | tuple | range | dict) else [values]
 
 
-def _refuse_bool(value: Any) -> Any:
+def _refuse_bool(value: Any, expected: str) -> Any:
     if isinstance(value, bool):
-        raise ValueError("expected a whole number")
-    return value
-
-
-def _refuse_bool_as_number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
+        raise ValueError(f"expected {expected}")
     return value
 
 
@@ -94,8 +106,8 @@ def _as_text(value: Any) -> Any:
 _Sampler = Literal["tpe", "gp", "qmc", "random", "grid"]
 _Scalar = Annotated[Value, PlainValidator(_check_scalar)]
 _Scalars = Annotated[list[_Scalar], BeforeValidator(_as_list), Field(min_length=1)]
-_Count = Annotated[int, BeforeValidator(_refuse_bool)]
-_Number = Annotated[float, BeforeValidator(_refuse_bool_as_number)]
+_Count = Annotated[int, BeforeValidator(lambda x: _refuse_bool(x, "a whole number"))]
+_Number = Annotated[float, BeforeValidator(lambda x: _refuse_bool(x, "a number"))]
 _Name = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_as_text)]
 
 
@@ -231,11 +243,9 @@ class StudySpec(Layer):
 
     @model_validator(mode="after")
     def _distinct_arms(self) -> Self:
-        seen = set()
-        for arm in self.arms:
-            if arm.name in seen:
-                raise ValueError(f"two arms are called '{arm.name}'")
-            seen.add(arm.name)
+        for name, count in Counter(arm.name for arm in self.arms).items():
+            if count > 1:
+                raise ValueError(f"two arms are called '{name}'")
         return self
 
 

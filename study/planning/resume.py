@@ -27,9 +27,11 @@ def extend(old: Manifest, new: Manifest, changed: Collection[str], folder: Folde
     """Return the manifest under which `new` continues `old`, or raise an error that says why not.
 
     Args:
-        changed: The ids of the stored cells whose code has changed. They become `superseded`.
+        changed: The ids of the stored cells whose code has changed. They become `superseded`,
+            with their controls and the points of their fronts.
     """
-    replaced = with_followers(old, changed)
+    roots = roots_of(old.cells)
+    replaced = {c.cell_id: c for c in old.cells if roots[c.cell_id].cell_id in changed}
     if change := _forbidden_change(old, new, replaced):
         raise InputError(
             f"{folder} holds a different study: {change}. A folder can only gain replicates, "
@@ -58,12 +60,6 @@ def extend(old: Manifest, new: Manifest, changed: Collection[str], folder: Folde
             "folder_id": old.folder_id or new.folder_id,
         }
     )
-
-
-def with_followers(manifest: Manifest, cell_ids: Collection[str]) -> dict[str, CellRecord]:
-    """Return some cells by id, with their controls and the points of their fronts."""
-    roots = roots_of(manifest.cells)
-    return {c.cell_id: c for c in manifest.cells if roots[c.cell_id].cell_id in cell_ids}
 
 
 def describe_changes(old: Manifest, new: Manifest, changed: Mapping[str, str]) -> Iterator[str]:

@@ -103,7 +103,7 @@ class Driver:
                 self._handle_outcome(worker, outcome)
         for worker in self._pool.departed():
             self._queue.forget(worker)
-        self._record_hardware()
+        self._store.add_provenance("hardware", self._pool.hardware)
         self._writer.check()
         self._progress.update(scheduler, len(self._running))
         return True
@@ -238,9 +238,3 @@ class Driver:
             self._writer.log(outcome.output)
             self._progress.say(f"What your classes print is in {self._store.folder.location(LOGS)}")
         return others
-
-    def _record_hardware(self) -> None:
-        manifest = self._store.manifest
-        if new_kinds := [kind for kind in self._pool.hardware if kind not in manifest.hardware]:
-            hardware = (*manifest.hardware, *new_kinds)
-            self._store.write_manifest(manifest.model_copy(update={"hardware": hardware}))

@@ -9,8 +9,8 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metatransfer.analysis.results.encoding import decode
 from metatransfer.analysis.results.manifest import roots_of
+from metatransfer.analysis.results.part_files import decode
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.fresh_runs import FreshRuns, Ledger, Repeat, Winner
@@ -151,7 +151,8 @@ class Scheduler:
         evaluations = [job for job in batch if not job.spec.objective]
         if unwanted := [job for job in evaluations if not self.is_wanted(job)]:
             tables |= {name: decode(part) for name, part in parts.items()}
-            tables, parts = _drop_rows(tables, unwanted), {}
+            is_wanted = ~pc.field("run_id").isin(_run_ids(unwanted))
+            tables, parts = {name: table.filter(is_wanted) for name, table in tables.items()}, {}
         wanted = [job for job in evaluations if job not in unwanted]
         self._count_evaluations(wanted, tables)
         scored, ended_steps = self._add_tuning_results(batch, outcome)
@@ -309,12 +310,6 @@ class Scheduler:
 
 def _run_ids(jobs: Iterable[Job]) -> list[str]:
     return [job.spec.run_id(number) for job in jobs for number in job.replicates.tolist()]
-
-
-def _drop_rows(tables: dict[str, pa.Table], jobs: Sequence[Job]) -> dict[str, pa.Table]:
-    """Return the tables without the rows of these jobs' runs."""
-    ids = _run_ids(jobs)
-    return {name: table.filter(~pc.field("run_id").isin(ids)) for name, table in tables.items()}
 
 
 def _families(cells: Sequence[CellPlan]) -> Iterable[list[CellPlan]]:

@@ -29,11 +29,9 @@ class _BuiltStudy(NamedTuple):
     history: list[Trial]
 
 
-def sampler_study(
-    search: SearchRecord, task: TaskDescription, history: Sequence[Trial], by_rank: bool
-) -> Study:
-    """Return a study of `history`. With `by_rank`, a list of numbers is searched by their ranks."""
-    kind = search, _are_maximised(search, task), by_rank
+def sampler_study(search: SearchRecord, task: TaskDescription, history: Sequence[Trial]) -> Study:
+    """Return a study of `history`, in which a list of numbers is searched by their ranks."""
+    kind = search, _are_maximised(search, task), bool(history)
     is_lasting = search.sampler != "gp"  # which gets ranks, and every new trial changes those
     study, known = (is_lasting and _reuse_latest(kind, history)) or (_create_study(search, task), 0)
     _latest.built = _BuiltStudy(study, kind, list(history))
@@ -44,13 +42,13 @@ def sampler_study(
     ordered = {
         name: domain.values
         for name, domain in search.space.items()
-        if by_rank and isinstance(domain, Choices) and domain.is_ordered
+        if isinstance(domain, Choices) and domain.is_ordered
     }
     trials = []
     for trial in history:
         ranks = {name: float(values.index(trial.params[name])) for name, values in ordered.items()}
         trials.append(trial._replace(params={**trial.params, **ranks}))
-    _add_trials(study, search, trials, scores, distributions(search, real=True, by_rank=by_rank))
+    _add_trials(study, search, trials, scores, distributions(search, real=True, by_rank=True))
     return study
 
 

@@ -124,7 +124,7 @@ def _optuna_proposer(round_: Round, task: TaskDescription) -> Callable[[int], Va
 
     search, is_steered = round_.search, bool(round_.history)
     space = distributions(search, real=True, by_rank=is_steered)
-    study = sampler_study(search, task, round_.history, is_steered)
+    study = sampler_study(search, task, round_.history)
     is_gaussian = is_steered and search.sampler == "gp"
     sampler = optuna.samplers.GPSampler if is_gaussian else optuna.samplers.TPESampler
 

@@ -13,8 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from metatransfer.analysis.results.checksums import has_checksum, with_checksum
-from metatransfer.analysis.results.encoding import encode
 from metatransfer.analysis.results.folder import STAGING, Folder
 from metatransfer.analysis.results.manifest import (
     INDEPENDENT_TABLES,
@@ -28,10 +26,14 @@ from metatransfer.analysis.results.part_files import (
     SCHEMA_FILE,
     commit_span,
     current_parts,
+    encode,
+    has_checksum,
     is_ours,
     part_name,
+    with_checksum,
 )
 from metatransfer.analysis.results.parts import Parts, in_threads
+from metatransfer.schema import Value
 from metatransfer.study.storage.damage import stored_files
 
 PART_BYTES = 2**23
@@ -91,11 +93,11 @@ class Store:
         for name in (MANIFEST, SPARE_MANIFEST):
             self.folder.write(name, content)
 
-    def add_versions(self, versions: dict[str, str]) -> None:
-        """Record the versions of the code that is about to compute for this folder."""
-        if versions not in self.manifest.versions:
-            every = *self.manifest.versions, versions
-            self.write_manifest(self.manifest.model_copy(update={"versions": every}))
+    def add_provenance(self, key: str, entries: Iterable[Mapping[str, Value]]) -> None:
+        """Record the versions of the code, or the kinds of worker, that compute for this folder."""
+        known = getattr(self.manifest, key)
+        if new := [entry for entry in entries if entry not in known]:
+            self.write_manifest(self.manifest.model_copy(update={key: (*known, *new)}))
 
     def keep_inputs(self, contents: Mapping[str, bytes]) -> None:
         """Keep what was read from input files, so that a replay does without them."""

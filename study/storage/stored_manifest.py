@@ -39,23 +39,19 @@ def restore_manifest(
     try:
         return read_manifest(folder)
     except DamageError as error:
-        manifest = stored_manifest(folder) or _rebuild(folder, planned)
+        manifest = stored_manifest(folder) or planned
+        if manifest is planned:  # It takes the lost one's place only if it explains all the rows.
+            stored = StoredIds(folder, planned)
+            if mismatch := stored.mismatch() or stored.doubt():
+                raise InputError(
+                    f"{folder.location(MANIFEST)} is lost or damaged, and cannot be rebuilt from "
+                    f"this study: {mismatch}. Run the study that made the folder, with the same "
+                    "--set options, or choose another folder with --out."
+                ) from error
         set_aside(folder, [MANIFEST])
         folder.write(MANIFEST, manifest.as_json())
         say(f"{folder.location(MANIFEST)} {error.fault}, and has been rebuilt.")
         return manifest
-
-
-def _rebuild(folder: Folder, planned: Manifest) -> Manifest:
-    """Return `planned` as the manifest of a folder that has none, if it explains all its rows."""
-    stored = StoredIds(folder, planned)
-    if mismatch := stored.mismatch() or stored.doubt():
-        raise InputError(
-            f"{folder.location(MANIFEST)} is lost or damaged, and cannot be rebuilt from this "
-            f"study: {mismatch}. Run the study that made the folder, with the same --set "
-            "options, or choose another folder with --out."
-        )
-    return planned
 
 
 def refuse_mixed_rows(folder: Folder, manifest: Manifest) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from metatransfer.analysis.results.encoding import conform
+from metatransfer.analysis.results.part_files import conform
 from metatransfer.study.planning.columns import CONTROL, FRONT_POINT
 from metatransfer.study.search.tuning import Row
 from metatransfer.study.workers.failures import Failure

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from metatransfer.analysis.results.encoding import encode
+from metatransfer.analysis.results.part_files import encode
 from metatransfer.schema import Value
 from metatransfer.study.search.scoring import TuningResult
 from metatransfer.study.search.tuning import Scored

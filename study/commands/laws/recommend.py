@@ -26,7 +26,7 @@ from metatransfer.errors import InputError
 from metatransfer.laws import Targets, read_targets, results_at
 from metatransfer.names import canonical_name
 from metatransfer.study.commands.laws.study_files import Study, stored_study, write_study
-from metatransfer.study.config.duration import parse_budget
+from metatransfer.study.config.spec import parse_budget
 
 _MAX_TARGETS = 20
 

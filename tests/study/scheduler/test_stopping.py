@@ -9,7 +9,7 @@ import metatransfer
 from metatransfer.analysis.stats.estimates import median
 from metatransfer.analysis.stats.precision import is_precise, replicates_wanted
 from metatransfer.schema import Measure
-from metatransfer.study.config.duration import parse_budget
+from metatransfer.study.config.spec import parse_budget
 from tests.study.helpers import assert_same_results, run, table
 from tests.study.search.helpers import notes, toy
 
