@@ -16,8 +16,8 @@ from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
 from metatransfer.outputs import printable
 from metatransfer.study.commands.console import print_text
 
-_RESUMABLE = ("run", "reproduce", "report")
-"""These commands keep what they have written when they are stopped."""
+_RESUMABLE = ("run", "init", "plan", "status", "report", "replay", "reproduce")
+"""When one of these commands is stopped, the message says how to run it again."""
 
 
 class ReportingCommand(TyperCommand):
