@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,11 @@ SECONDS = Measure("seconds", "float", "seconds", "lower")
 _NEAR_FLOOR = 1.5
 """A run is near its floor if it takes at most this many times as long. Chosen by hand."""
 _FAILED_CODES = [OUTCOMES.index(status) for status in FAILED_STATUSES]
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CellResults:
     """Holds one cell's stored runs and trials, and computes its statistics. See `cells_of`.
 
@@ -53,7 +56,7 @@ class CellResults:
     changed: Mapping[str, Floats] = field(default_factory=dict)
     controls: Mapping[str, "CellResults"] = field(default_factory=dict)
     front: Sequence["CellResults"] = ()
-    parent: "CellResults | None" = field(default=None, repr=False, compare=False)
+    parent: "CellResults | None" = field(default=None, repr=False)
 
     @property
     def finished(self) -> int:
@@ -343,5 +346,12 @@ def _rows_by_cell(table: pd.DataFrame) -> dict[object, slice]:
 
 
 def by_task(cells: Sequence[CellResults]) -> dict[str, list[CellResults]]:
-    names = dict.fromkeys(cell.record.task for cell in cells)
-    return {name: [cell for cell in cells if cell.record.task == name] for name in names}
+    return group_by(cells, lambda cell: cell.record.task)
+
+
+def group_by(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """Gather the items that have the same key, in the order in which the keys first appear."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

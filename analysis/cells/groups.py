@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from metatransfer.analysis.cells.cells import CellResults, format_setting
+from metatransfer.analysis.cells.cells import CellResults, format_setting, group_by
 from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.cells.series import plot_axis, position, swept_settings
 from metatransfer.schema import Measure, Value
@@ -70,10 +70,7 @@ def cell_name(cell: CellResults) -> str:
 
 def split(cells: Sequence[CellResults], keys: Sequence[str]) -> dict[str, list[CellResults]]:
     """Group cells by their values of some keys, under the label of each combination."""
-    groups: dict[str, list[CellResults]] = {}
-    for cell in cells:
-        groups.setdefault(label_of(cell, keys), []).append(cell)
-    return groups
+    return group_by(cells, lambda cell: label_of(cell, keys))
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,10 @@ class Quantity:
         """Return the name of its measure, if it has one, as the arguments of a caveat."""
         return [self.measure.name] if self.measure else []
 
+    def by_cell(self, cells: Sequence[CellResults]) -> dict[CellResults, Estimate]:
+        """Return the estimate of each cell that has one."""
+        return {cell: estimate for cell in cells if (estimate := self.of(cell))}
+
     def beyond_budget(self, cell: CellResults) -> float | None:
         """Return the budget if over half of a cell's runs outlast it, so that the median does."""
         if not (self.measure and self.measure.budget and cell.finished):

@@ -13,7 +13,7 @@ from metatransfer.schema import Value
 _MAX_AXES = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Series:
     """Holds cells that differ in some swept settings alone, sorted by those settings.
 

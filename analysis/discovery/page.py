@@ -10,9 +10,10 @@ from metatransfer.analysis.discovery.drawing import draw_graph
 from metatransfer.analysis.discovery.graph import LIKELY, LearntGraph, adjacent_pairs
 from metatransfer.analysis.discovery.tables import summary_tables, table_of
 from metatransfer.analysis.discovery.verdict import assumptions, sentences
+from metatransfer.analysis.figures.kind import ReportFigure
 from metatransfer.analysis.figures.style import style
 from metatransfer.analysis.report.notebook import notebook_html
-from metatransfer.analysis.report.pages import ReportFigure, render, save_figure
+from metatransfer.analysis.report.pages import render, save_figure
 from metatransfer.analysis.results.folder import Folder
 
 _PAGE = "index.html"

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.cells import CellResults, group_by
 from metatransfer.analysis.cells.groups import (
     ARM,
     overlaid_keys,
@@ -28,7 +29,7 @@ _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2, 2)), (0, 
 _FILLS = ("full", "none", "left", "right", "top", "bottom")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Line:
     """Holds cells that are drawn alike. Marker and dashes tell lines apart where colour is lost."""
 
@@ -66,9 +67,7 @@ class Palette:
         colours = self._colours(by, values)
         other_keys = [key for key in keys if key != by]
         variants = list(dict.fromkeys(own_label(cell, other_keys) for cell in cells))
-        groups: dict[tuple[Value, str], list[CellResults]] = {}
-        for cell in cells:
-            groups.setdefault((value_of(cell, by), own_label(cell, keys)), []).append(cell)
+        groups = group_by(cells, lambda cell: (value_of(cell, by), own_label(cell, keys)))
         has_variants = len(groups) > len({value_of(cell, by) for cell in cells})
         lines = []
         for (value, label), members in groups.items():
@@ -94,11 +93,10 @@ class Palette:
         ]
 
 
-def _restrict(lines: Sequence[Line], cells: Sequence[CellResults]) -> list[Line]:
+def _restrict(lines: Sequence[Line], cells: set[CellResults]) -> list[Line]:
     """Cut lines down to the cells of one panel."""
-    ids = set(map(id, cells))
-    parts = ([cell for cell in line.cells if id(cell) in ids] for line in lines)
-    return [replace(line, cells=part) for line, part in zip(lines, parts, strict=True) if part]
+    parts = {line: [cell for cell in line.cells if cell in cells] for line in lines}
+    return [replace(line, cells=part) for line, part in parts.items() if part]
 
 
 @dataclass(frozen=True)
@@ -130,18 +128,11 @@ def lay_out(cells: Sequence[CellResults], palette: Palette, axis: str | None = N
     overlaid = overlaid_keys(cells, axis)
     lines = palette.lines(cells, overlaid)
     facets = split(cells, varying_keys(cells, without=[axis, *overlaid]))
-    titles = _spread(list(facets), MAX_FACETS)
-    drawn_lines = lines[:MAX_LINES]
-    panels = {title: _restrict(drawn_lines, facets[title]) for title in titles}
+    evenly = np.linspace(0, len(facets) - 1, min(len(facets), MAX_FACETS))
+    titles = [list(facets)[round(index)] for index in evenly]
+    panels = {title: _restrict(lines[:MAX_LINES], set(facets[title])) for title in titles}
     omitted = note_undrawn(len(titles), facets, "panels") + note_undrawn(MAX_LINES, lines, "lines")
     return Layout({title: found for title, found in panels.items() if found}, omitted)
-
-
-def _spread(titles: Sequence[str], count: int) -> Sequence[str]:
-    """Pick `count` titles, evenly from the first to the last."""
-    if len(titles) <= count:
-        return titles
-    return [titles[round(step * (len(titles) - 1) / (count - 1))] for step in range(count)]
 
 
 def note_undrawn(room: int, things: Sized, noun: str) -> str:

@@ -1,6 +1,6 @@
 """Cells as points with intervals, along a numeric axis or in the rows of a dot plot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,7 +40,7 @@ class Pen:
 
     panel: Axes
     line: Line
-    positions: Sequence[float]
+    positions: Mapping[CellResults, float]
     in_rows: bool = False
     nudge: float = 0
 
@@ -54,13 +54,11 @@ class Pen:
         if not quantity.measure:
             return
         beyond, floors = [], []
-        for cell, position in zip(self.line.cells, self.positions, strict=True):
+        for cell in self.line.cells:
             if budget := quantity.beyond_budget(cell):
-                beyond.append(
-                    _point(position, budget, cell, f"median over {format_number(budget)}")
-                )
+                beyond.append(self._point(cell, budget, f"median over {format_number(budget)}"))
             for floor in cell.floors_of(quantity.measure):
-                floors.append(_point(position, floor, cell, f"floor {format_number(floor)}"))
+                floors.append(self._point(cell, floor, f"floor {format_number(floor)}"))
         arrow, dash = (">", "|") if self.in_rows else ("^", "_")
         self._plot_with_key(
             beyond, "beyond the budget", marker=arrow, markersize=6, fillstyle="none"
@@ -69,23 +67,19 @@ class Pen:
 
     def _draw_estimates(self, quantity: Quantity, **look: Any) -> None:
         points, bars = [], []
-        for cell, position in zip(self.line.cells, self.positions, strict=True):
-            if estimate := quantity.of(cell):
-                text = f"{quantity.statistic} {estimate}"
-                points.append(_point(position, estimate.value, cell, text, *quantity.names))
-                ends = quantity.extent(cell, estimate)
-                bars += [Tip(position, end, "") for end in (*ends, np.nan)]
+        for cell, estimate in quantity.by_cell(self.line.cells).items():
+            text = f"{quantity.statistic} {estimate}"
+            points.append(self._point(cell, estimate.value, text, *quantity.names))
+            ends = quantity.extent(cell, estimate)
+            bars += [Tip(self.positions[cell], end) for end in (*ends, np.nan)]
         self._plot(points, linestyle="", zorder=SERIES_ORDER, **look)
         if bars:
             self._plot(bars, linewidth=0.8, zorder=3)
 
     def join(self, quantity: Quantity) -> None:
         """Draw a dotted line through the estimates, which only guides the eye."""
-        points = [
-            Tip(position, estimate.value, "")
-            for cell, position in zip(self.line.cells, self.positions, strict=True)
-            if (estimate := quantity.of(cell))
-        ]
+        estimates = quantity.by_cell(self.line.cells)
+        points = [Tip(self.positions[cell], each.value) for cell, each in estimates.items()]
         if len(points) > 1:
             self._plot(sorted(points), linestyle=":", linewidth=1)
 
@@ -95,9 +89,8 @@ class Pen:
         for control, marker in zip(controls_of(self.line.cells), _CONTROL_MARKERS, strict=False):
             quantity = false_decisions(control)
             points = [
-                _point(position, share.value, cell, f"{quantity.statistic}: {share}")
-                for cell, position in zip(self.line.cells, self.positions, strict=True)
-                if (share := quantity.of(cell))
+                self._point(cell, share.value, f"{quantity.statistic}: {share}")
+                for cell, share in quantity.by_cell(self.line.cells).items()
             ]
             step = 0 if self.in_rows else 5 * (1 + _CONTROL_MARKERS.index(marker))
             beside = replace(self, nudge=self.nudge + step)
@@ -115,13 +108,13 @@ class Pen:
         """
         edge = 0 if quantity.measure and quantity.measure.better == "higher" else 1
         points = []
-        for cell, position in zip(self.line.cells, self.positions, strict=True):
+        for cell in self.line.cells:
             if not failures([cell], *quantity.names):
                 continue
-            points.append(_point(position, edge, cell, "", *quantity.names))
+            points.append(self._point(cell, edge, "", *quantity.names))
             estimate = quantity.of(cell)
             if estimate and np.isinf(estimate.high if edge else estimate.low):
-                ends = np.array([(position, estimate.value), (position, edge)])
+                ends = np.array([(self.positions[cell], end) for end in (estimate.value, edge)])
                 start, end = map(tuple, ends[:, ::-1] if self.in_rows else ends)
                 inner, outer = (self._transform(on_edge) + self._shift for on_edge in (False, True))
                 bar = ConnectionPatch(start, end, inner, outer, color=self.line.colour, lw=0.8)
@@ -130,6 +123,10 @@ class Pen:
         if points:
             self._plot(points, on_edge=True, clip_on=False, **_FAILURE_MARK)
         add_caveats(self.panel, self.line, *quantity.names, is_marked=bool(points))
+
+    def _point(self, cell: CellResults, value: float, text: str, *measures: str) -> Tip:
+        lines = [cell_name(cell), with_caveat(text, [cell], *measures)]
+        return Tip(self.positions[cell], value, "\n".join(filter(None, lines)))
 
     def _plot_with_key(self, points: Sequence[Tip], key: str, **look: Any) -> None:
         """Draw marks in the line's colour, with a grey key for the legend."""
@@ -140,11 +137,9 @@ class Pen:
     def _plot(self, points: Sequence[Tip], on_edge: bool = False, **look: Any) -> None:
         if self.in_rows:
             points = [Tip(point.y, point.x, point.text) for point in points]
-        coordinates, transform = (
-            np.reshape([p[:2] for p in points], (-1, 2)),
-            self._transform(on_edge),
-        )
-        artist = Line2D(*coordinates.T, transform=transform, **{"color": self.line.colour, **look})
+        x, y = [point.x for point in points], [point.y for point in points]
+        transform = self._transform(on_edge)
+        artist = Line2D(x, y, transform=transform, **{"color": self.line.colour, **look})
         self.panel.add_line(artist)
         artist.set_transform(transform + self._shift)
         artist.set_in_layout(False)
@@ -161,11 +156,6 @@ class Pen:
     @property
     def _shift(self) -> Transform:
         return ScaledTranslation(self.nudge / 72, 0, self.panel.figure.dpi_scale_trans)
-
-
-def _point(position: float, value: float, cell: CellResults, text: str, *measures: str) -> Tip:
-    lines = [cell_name(cell), with_caveat(text, [cell], *measures)]
-    return Tip(position, value, "\n".join(filter(None, lines)))
 
 
 def add_caveats(
@@ -194,7 +184,7 @@ def add_key(panel: Axes, label: str, **look: Any) -> None:
 def scale_values(axis: Axis, quantity: Quantity, cells: Sequence[CellResults], log: bool) -> None:
     """Label the axis of a quantity, and make it logarithmic if `log` or if its values need it."""
     label_along(axis, quantity.label, letters_along(axis) + 4)
-    estimates = list(filter(None, map(quantity.of, cells)))
+    estimates = quantity.by_cell(cells).values()
     values = [estimate.value for estimate in estimates]
     is_positive = all(estimate.low > 0 or estimate.low == -np.inf for estimate in estimates)
     if quantity.is_share:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.figures.kinds.matrices import draw_matrices
+from metatransfer.analysis.figures.kinds.first_runs import draw_matrices
 from metatransfer.analysis.figures.style import COLOURS, panels, shared_legend
 from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, bootstrap
 from metatransfer.analysis.papers.drawing import by_setting, count_failures, draw_panels

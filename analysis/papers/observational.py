@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.figures.kinds.matrices import first_run_rows
+from metatransfer.analysis.figures.kinds.first_runs import first_run_rows
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels, shared_legend
 from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies
 from metatransfer.analysis.papers.drawing import count_failures

@@ -4,20 +4,21 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults, by_task
 from metatransfer.analysis.cells.series import all_series
 from metatransfer.analysis.figures.fonts import fit_fonts
-from metatransfer.analysis.figures.kinds.dots import EachCell
-from metatransfer.analysis.figures.kinds.scaling import ObjectiveLaws
+from metatransfer.analysis.figures.kind import ReportData
+from metatransfer.analysis.figures.kinds.dots import draw_each_cell
+from metatransfer.analysis.figures.kinds.scaling import draw_objective_laws
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import style
 from metatransfer.analysis.laws.fitting.law import law_of
 from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES, TaskLaws
 from metatransfer.analysis.report.pages import render
-from metatransfer.analysis.report.sections import draw_figures
 from metatransfer.analysis.tables.overview import overview
 from metatransfer.analysis.tables.table import Table
 
@@ -57,8 +58,8 @@ def _main_figure(cells: Sequence[CellResults]) -> Figure | None:
     """Draw the first figure of one task's report, fitting only the laws that it shows."""
     measure, candidates = cells[0].task.headline, list(all_series(cells))[:MAX_SERIES]
     laws = [law_of(series, measure) for series in candidates if series.axes == candidates[0].axes]
-    task_laws = TaskLaws(cells, [measure], laws, [], 0)
-    drawn = draw_figures(kind(task_laws, Palette(cells)) for kind in (ObjectiveLaws, EachCell))
+    data = ReportData(TaskLaws(cells, [measure], laws), Palette(cells))
+    drawn = chain(draw_objective_laws(data), draw_each_cell(data))
     return next((each.figure for each in drawn), None)
 
 

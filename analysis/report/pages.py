@@ -2,15 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
+from metatransfer.analysis.figures.hover import Embedding
+from metatransfer.analysis.figures.kind import ReportFigure
 from metatransfer.analysis.figures.style import encode_figure
-from metatransfer.analysis.report.embedding import Embedding
 from metatransfer.analysis.results.folder import Folder
 
 _DPI = 160
@@ -35,15 +35,6 @@ def _with_code(sentence: str) -> Markup:
 
 
 _TEMPLATES.filters |= {"quiet_intervals": _quiet_intervals, "with_code": _with_code}
-
-
-class ReportFigure(NamedTuple):
-    """Holds a figure with its title and caption. `name` goes into the names of its files."""
-
-    name: str
-    title: str
-    caption: str
-    figure: Figure
 
 
 def render(template: str, **values: object) -> str:

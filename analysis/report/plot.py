@@ -2,25 +2,21 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
-from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.cells import CellResults, cells_of, format_setting
+from metatransfer.analysis.cells.groups import value_of
 from metatransfer.analysis.cells.quantities import summary_quantities
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
-from metatransfer.analysis.figures.kind import (
-    Request,
-    column_name,
-    select,
-    setting_names,
-    unknown_name,
-)
+from metatransfer.analysis.figures.kind import Request, setting_names, unknown_name
 from metatransfer.analysis.figures.kinds.registry import KINDS
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import (
@@ -38,6 +34,8 @@ from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.outputs import check_output, write_output
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
+from metatransfer.names import canonical_name
+from metatransfer.schema import Value
 
 _LEGEND_ROW, _DOT_ROW = 0.15, 0.085
 """A row of a legend and a row of a dot plot are this high, in inches."""
@@ -107,14 +105,62 @@ def request_of(
 ) -> Request:
     """Read a folder, and check the names and the choice of cells that `plot` was given."""
     every_cell = cells_of(Results(Folder(folder)))
-    cells = select(every_cell, where or {})
+    cells = _select(every_cell, where or {})
     if not cells:
         raise InputError("`where` chooses no cell.")
-    x, by = (column_name(name) if name else None for name in (x, by))
+    x, by = (_column_name(name) if name else None for name in (x, by))
     if by and by not in setting_names(every_cell):
         raise unknown_name("setting", by, setting_names(every_cell))
-    y = column_name(y) if y else cells[0].task.headline.name
+    y = _column_name(y) if y else cells[0].task.headline.name
     return Request(cells, y, x, by, Palette(every_cell))
+
+
+def _select(cells: Sequence[CellResults], where: Mapping[str, object]) -> list[CellResults]:
+    """Return the cells that have, for each key, its value or one of its list of values."""
+    if not isinstance(where, Mapping):
+        raise InputError('`where` maps settings to values, as in {"prior": "dense"}.')
+    chosen = list(cells)
+    for typed_key, wanted in where.items():
+        key = _column_name(typed_key)
+        if key not in setting_names(cells):
+            raise unknown_name("setting", key, setting_names(cells))
+        values = list(dict.fromkeys(value_of(cell, key) for cell in chosen))
+        is_several = isinstance(wanted, list | tuple | set | range | np.ndarray)
+        kept = [
+            value
+            for each in (wanted if is_several else [wanted])  # type: ignore[attr-defined]
+            for value in _matches(key, each, values)
+        ]
+        chosen = [cell for cell in chosen if value_of(cell, key) in kept]
+    return chosen
+
+
+def _matches(key: str, wanted: object, values: Sequence[Value]) -> list[Value]:
+    """Return the wanted value itself, or else the values that are written so in any letter case."""
+    text = str(wanted).strip().casefold()
+    found = [value for value in values if value == wanted]
+    found = found or [value for value in values if _is_written(value, text)]
+    if not found:
+        raise unknown_name(f"cell with {key} =", str(wanted), map(format_setting, values))
+    return found
+
+
+def _is_written(value: Value, text: str) -> bool:
+    if value is None:
+        return text in ("null", "none", "unset")
+    if isinstance(value, bool | str):
+        return str(value).casefold() == text
+    try:
+        return float(text) == value
+    except ValueError:
+        return False
+
+
+def _column_name(name: str) -> str:
+    """Spell a name as its column does, however it was typed."""
+    if not isinstance(name, str):
+        raise InputError(f"Expected the name of a measure or a setting, not {name!r:.60}.")
+    return canonical_name(name)
 
 
 def write_plot(request: Request, columns: int, path: Path) -> str | None:

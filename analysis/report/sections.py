@@ -1,15 +1,21 @@
 """The parts of a report: for each task an opening that answers, and folded details."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import Contests
 from metatransfer.analysis.cells.labels import sentence
-from metatransfer.analysis.figures.kind import LAWS, OPENING, RUNS, SEARCHES, FigureKind
-from metatransfer.analysis.figures.kinds.dots import EachCell
+from metatransfer.analysis.figures.kind import (
+    LAWS,
+    OPENING,
+    RUNS,
+    SEARCHES,
+    ReportData,
+    ReportFigure,
+)
+from metatransfer.analysis.figures.kinds.dots import draw_each_cell
 from metatransfer.analysis.figures.kinds.registry import KINDS
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
@@ -23,7 +29,7 @@ from metatransfer.analysis.report.findings.laws import law_findings, law_warning
 from metatransfer.analysis.report.findings.phrases import Finding
 from metatransfer.analysis.report.findings.searches import search_findings
 from metatransfer.analysis.report.findings.warnings import task_warnings
-from metatransfer.analysis.report.pages import ReportFigure, save_figure
+from metatransfer.analysis.report.pages import save_figure
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.tables.contests import differences, head_to_head
 from metatransfer.analysis.tables.laws import law_tables
@@ -94,9 +100,9 @@ class Files:
                 if json.dumps(f"{kind}/{name}") in listed:
                     folder.remove(f"{out}/{kind}/{name}")
 
-    def figures(self, kinds: Iterable[FigureKind[Any]]) -> list[_Saved]:
+    def figures(self, drawn: Iterable[ReportFigure]) -> list[_Saved]:
         saved = []
-        for figure in draw_figures(kinds):
+        for figure in drawn:
             stem = f"figures/{self._prefix}-{figure.name}"
             self._claim(f"{stem}.png", f"{stem}.pdf")
             saved.append(save_figure(figure, self._folder, f"{self._out}/{stem}"))
@@ -121,13 +127,6 @@ class Files:
         self._folder.write(self._list, json.dumps(self._written).encode())
 
 
-def draw_figures(kinds: Iterable[FigureKind[Any]]) -> Iterator[ReportFigure]:
-    for kind in kinds:
-        for name, subject in kind.applies().items():
-            if figure := kind.draw(subject):
-                yield ReportFigure(name, *kind.caption(subject), figure)
-
-
 def not_ours(folder: Folder, name: str) -> InputError:
     return InputError(
         f"{folder.location(name)} exists already, and no report wrote it. Move it, and then run "
@@ -138,10 +137,12 @@ def not_ours(folder: Folder, name: str) -> InputError:
 def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files) -> Section:
     cells, measure = task_laws.cells, task_laws.measures[0]
     contests = Contests(cells, measure)
-    kinds = [kind(task_laws, palette) for kind in KINDS]
+    data = ReportData(task_laws, palette)
 
     def figures(part: str) -> list[_Saved]:
-        return files.figures(kind for kind in kinds if kind.part == part)
+        return files.figures(
+            each for kind in KINDS if kind.part == part for each in kind.draw(data)
+        )
 
     findings: list[Finding] = []
     if any(cell.finished for cell in cells):
@@ -182,7 +183,7 @@ def cross_task_section(
         answer(contests, []),
         [sentence(f"the task {name} saw {data}") for name, data in seen.items()],
         [Finding(_ACROSS_TASKS)],
-        files.figures([EachCell(TaskLaws(cells, [contests.measure], [], [], 0), palette)]),
+        files.figures(draw_each_cell(ReportData(TaskLaws(cells, [contests.measure]), palette))),
         files.tables(cross_task_table(cells, measures))[0],
         [fold] if comparisons else [],
     )

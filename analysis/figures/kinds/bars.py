@@ -1,6 +1,6 @@
 """Stacked bars, one for each cell: how its runs ended, and which searched settings mattered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,11 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import short, words
 from metatransfer.analysis.cells.tuning import importances
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import RUNS, SEARCHES, FigureKind
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure
 from metatransfer.analysis.figures.layout import note_undrawn
 from metatransfer.analysis.figures.style import TWO_COLUMNS, StyledFigure, ramp, shared_legend
 from metatransfer.analysis.results.reader import OUTCOMES
@@ -28,48 +27,35 @@ _OUTCOME_COLOURS = dict(
 """No outcome has an arm's colour, and the colours differ in grey too."""
 
 
-class Outcomes(FigureKind[Sequence[CellResults]]):
-    """Shows how each cell's runs ended."""
-
-    part = RUNS
-
-    def applies(self) -> dict[str, Sequence[CellResults]]:
-        return {"outcomes": self.cells[:_MAX_BARS]} if self.started else {}
-
-    def draw(self, cells: Sequence[CellResults]) -> Figure:
-        counts = pd.DataFrame([cell.outcomes for cell in cells], list(map(cell_name, cells)))
-        counts = counts.loc[:, counts.any()]
-        colours = [_OUTCOME_COLOURS[outcome] for outcome in counts.columns]
-        figure = _draw_stacks(counts.rename(columns=words), colours, "{:,.0f} runs".format)
-        figure.axes[0].set_xlabel("runs")
-        figure.axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        return figure
-
-    def caption(self, cells: Sequence[CellResults]) -> tuple[str, str]:
-        return "Outcomes", "How the runs ended." + note_undrawn(_MAX_BARS, self.cells, "cells")
+def draw_outcomes(data: ReportData) -> Iterator[ReportFigure]:
+    """Show how each cell's runs ended."""
+    if not data.started:
+        return
+    cells = data.cells[:_MAX_BARS]
+    counts = pd.DataFrame([cell.outcomes for cell in cells], list(map(cell_name, cells)))
+    counts = counts.loc[:, counts.any()]
+    colours = [_OUTCOME_COLOURS[outcome] for outcome in counts.columns]
+    figure = _draw_stacks(counts.rename(columns=words), colours, "{:,.0f} runs".format)
+    figure.axes[0].set_xlabel("runs")
+    figure.axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    text = "How the runs ended." + note_undrawn(_MAX_BARS, data.cells, "cells")
+    yield ReportFigure("outcomes", "Outcomes", text, figure)
 
 
-class Importances(FigureKind[pd.DataFrame]):
-    """Shows which searched settings mattered, in the cells that have enough trials."""
-
-    part = SEARCHES
-
-    def applies(self) -> dict[str, pd.DataFrame]:
-        shares = {cell_name(c): s for c in self.searched[:_MAX_BARS] if (s := importances(c))}
-        return {"importances": pd.DataFrame(shares).T.fillna(0)} if shares else {}
-
-    def draw(self, shares: pd.DataFrame) -> Figure:
-        figure = _draw_stacks(shares.rename(columns=words), ramp(len(shares.columns)), percent)
-        panel = figure.axes[0]
-        panel.set_xlabel("share of the variance in the trials' ranks")
-        panel.set_xlim(0, max(1, *shares.sum(axis=1)))
-        panel.xaxis.set_major_formatter(PercentFormatter(1))
-        return figure
-
-    def caption(self, shares: pd.DataFrame) -> tuple[str, str]:
-        text = "The rest of the variance is noise, interaction, or shared between settings."
-        text += note_undrawn(_MAX_BARS, self.searched, "searched cells")
-        return "Which settings matter", text
+def draw_importances(data: ReportData) -> Iterator[ReportFigure]:
+    """Show which searched settings mattered, in the cells that have enough trials."""
+    by_cell = {cell_name(c): s for c in data.searched[:_MAX_BARS] if (s := importances(c))}
+    if not by_cell:
+        return
+    shares = pd.DataFrame(by_cell).T.fillna(0)
+    figure = _draw_stacks(shares.rename(columns=words), ramp(len(shares.columns)), percent)
+    panel = figure.axes[0]
+    panel.set_xlabel("share of the variance in the trials' ranks")
+    panel.set_xlim(0, max(1, *shares.sum(axis=1)))
+    panel.xaxis.set_major_formatter(PercentFormatter(1))
+    text = "The rest of the variance is noise, interaction, or shared between settings."
+    text += note_undrawn(_MAX_BARS, data.searched, "searched cells")
+    yield ReportFigure("importances", "Which settings matter", text, figure)
 
 
 def _draw_stacks(

@@ -1,21 +1,20 @@
 """Median curves with quartile bands, such as the paper's Figure 2."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.curves import has_samples, lengths_differ, quartiles, runs_drawn
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import capitalise, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import RUNS, FigureKind, Request, unknown_name
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request, unknown_name
 from metatransfer.analysis.figures.layout import Line, lay_out, note_undrawn
 from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats, add_key
 from metatransfer.analysis.figures.style import COLOURS, GREY, ramp
@@ -26,65 +25,60 @@ from metatransfer.schema import Curve, Decision
 
 _MAX_LINEAR_POINTS = 30
 _MAX_TIPS = 14
+_Bands = Mapping[CellResults, pd.DataFrame]
 
 
-class Curves(FigureKind[Curve]):
-    """Draws each of a task's curves, with a line for each cell."""
-
-    part = RUNS
-
-    def applies(self) -> dict[str, Curve]:
-        return {curve.y: curve for curve in self.task.curves if self.started}
-
-    def draw(self, curve: Curve) -> Figure | None:
-        layout, in_samples = lay_out(self.started, self.palette), _in_samples(self.started, curve)
+def draw_curves(data: ReportData) -> Iterator[ReportFigure]:
+    """Draw each of a task's curves, with a line for each cell."""
+    if not (cells := data.started):
+        return
+    layout = lay_out(cells, data.palette)
+    for curve in data.task.curves:
+        in_samples = _in_samples(cells, curve)
         bands = _bands(layout.cells, curve, in_samples)
         if all(band.empty for band in bands.values()):
-            return None
-        return layout.draw(partial(_draw_quartiles, bands, curve, in_samples))
-
-    def caption(self, curve: Curve) -> tuple[str, str]:
-        cells, layout = self.started, lay_out(self.started, self.palette)
+            continue
         text = "Medians over SCMs, with bands from the first to the third quartile."
-        if _in_samples(cells, curve):
+        if in_samples:
             text += " Episodes differ in length, so the x axis counts their samples."
-        if curve.level and self.task.decision and not all(cell.has_hold for cell in cells):
+        if curve.level and data.task.decision and not all(cell.has_hold for cell in cells):
             text += (
                 " A sequential test is traced only at the end of each episode, so it decides "
                 "earlier than its curve shows."
             )
         runs = range(max(cell.finished for cell in cells))
         text += layout.omitted + note_undrawn(runs_drawn(len(layout.cells)), runs, "SCMs")
-        return capitalise(curve.label), text
+        figure = layout.draw(partial(_draw_quartiles, bands, curve, in_samples))
+        yield ReportFigure(curve.y, capitalise(curve.label), text, figure)
 
-    @staticmethod
-    def plot(request: Request, panel: Axes) -> bool:
-        """Draw a curve. If a measure has the same name, `x` must name one of the curve's axes."""
-        y, x = request.y, request.x
-        cells = [cell for cell in request.cells if any(c.y == y for c in cell.task.curves)]
-        if not cells:
-            return False
-        curve = cells[0].task.curve(y)
-        axes = [curve.x, "samples"] if has_samples(cells, curve) else [curve.x]
-        if x not in axes and any(y in cell.numeric_measures for cell in request.cells):
-            return False
-        if x and x not in axes:
-            raise unknown_name(f"axis for the curve {y} called", x, axes)
-        in_samples = x in axes[1:] if x else _in_samples(cells, curve)
-        is_drawn = _plot_lines(panel, request.lines(cells), curve, in_samples)
-        if not is_drawn and not any(cell.failed.mean() > 0.5 for cell in cells if cell.finished):
-            thinning = (cells[0].task.decision or Decision).thinning
-            raise InputError(f"These cells kept no rows of {y}. See the setting {thinning}.")
-        return True
+
+def plot_curve(request: Request, panel: Axes) -> bool:
+    """Draw a curve. If a measure has the same name, `x` must name one of the curve's axes."""
+    y, x = request.y, request.x
+    cells = [cell for cell in request.cells if any(c.y == y for c in cell.task.curves)]
+    if not cells:
+        return False
+    curve = cells[0].task.curve(y)
+    axes = [curve.x, "samples"] if has_samples(cells, curve) else [curve.x]
+    if x not in axes and any(y in cell.numeric_measures for cell in request.cells):
+        return False
+    if x and x not in axes:
+        raise unknown_name(f"axis for the curve {y} called", x, axes)
+    in_samples = x in axes[1:] if x else _in_samples(cells, curve)
+    is_drawn = _plot_lines(panel, request.lines(cells), curve, in_samples)
+    if not is_drawn and not any(cell.failed.mean() > 0.5 for cell in cells if cell.finished):
+        thinning = (cells[0].task.decision or Decision).thinning
+        raise InputError(f"These cells kept no rows of {y}. See the setting {thinning}.")
+    return True
 
 
 def _in_samples(cells: Sequence[CellResults], curve: Curve) -> bool:
     return has_samples(cells, curve) and lengths_differ(cells)
 
 
-def _bands(cells: Sequence[CellResults], curve: Curve, in_samples: bool) -> dict[int, pd.DataFrame]:
-    """Return each cell's quartiles by its `id`, from one pass over the table."""
-    return dict(zip(map(id, cells), quartiles(cells, curve, in_samples), strict=True))
+def _bands(cells: Sequence[CellResults], curve: Curve, in_samples: bool) -> _Bands:
+    """Return each cell's quartiles, from one pass over the table."""
+    return dict(zip(cells, quartiles(cells, curve, in_samples), strict=True))
 
 
 def _plot_lines(panel: Axes, lines: Sequence[Line], curve: Curve, in_samples: bool) -> bool:
@@ -110,11 +104,7 @@ def draw_bands(
 
 
 def _draw_quartiles(
-    bands: Mapping[int, pd.DataFrame],
-    curve: Curve,
-    in_samples: bool,
-    panel: Axes,
-    lines: Sequence[Line],
+    bands: _Bands, curve: Curve, in_samples: bool, panel: Axes, lines: Sequence[Line]
 ) -> None:
     x_label = "transfer samples" if in_samples else words(curve.x)
     is_log = any(len(band) > _MAX_LINEAR_POINTS for band in bands.values())
@@ -122,7 +112,7 @@ def _draw_quartiles(
         log_scale(panel.xaxis)
     for line in lines:
         add_caveats(panel, line, opening="left out: ")
-        band = bands[id(line.cells[0])]
+        band = bands[line.cells[0]]
         band = band[band.index > 0] if is_log else band
         if band.empty:
             continue

@@ -1,24 +1,23 @@
 """The share of runs that have converged, against time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.figures.hover import describe
 from metatransfer.analysis.figures.kind import (
-    RUNS,
-    FigureKind,
+    ReportData,
+    ReportFigure,
     Request,
     setting_names,
     unknown_name,
 )
 from metatransfer.analysis.figures.kinds.curves import draw_trace, spaced_indices
-from metatransfer.analysis.figures.layout import Layout, Line, lay_out
+from metatransfer.analysis.figures.layout import Line, lay_out
 from metatransfer.analysis.figures.points import add_caveats
 from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import log_scale
@@ -28,40 +27,32 @@ from metatransfer.schema import Measure
 _MAX_STEPS = 400
 
 
-class Incidence(FigureKind[Layout]):
-    """Draws the cumulative incidence of converging, with a line for each cell."""
-
-    part = RUNS
-
-    def applies(self) -> dict[str, Layout]:
-        is_timed = self.started and self.measure.budget
-        return {"incidence": lay_out(self.started, self.palette)} if is_timed else {}
-
-    def draw(self, layout: Layout) -> Figure:
-        return layout.draw(partial(_draw_lines, self.measure))
-
-    def caption(self, layout: Layout) -> tuple[str, str]:
+def draw_incidence(data: ReportData) -> Iterator[ReportFigure]:
+    """Draw the cumulative incidence of converging, with a line for each cell."""
+    if data.started and data.measure.budget:
+        layout = lay_out(data.started, data.palette)
         text = (
             "Cumulative incidence, by Kaplan and Meier's product. Wrong and failed runs never "
             "converge, so they lower the level at which a curve ends. A tick marks censored runs."
         )
-        return "Time to converge", text + layout.omitted
+        figure = layout.draw(partial(_draw_lines, data.measure))
+        yield ReportFigure("incidence", "Time to converge", text + layout.omitted, figure)
 
-    @staticmethod
-    def plot(request: Request, panel: Axes) -> bool:
-        """Draw `converged` against a time, which `x` may name by its first word."""
-        if request.y != "converged" or request.x in setting_names(request.cells):
-            return False
-        task = request.cells[0].task
-        times = {measure.name: measure for measure in task.measures if measure.budget}
-        for measure in list(times.values()):
-            times.setdefault(measure.name.partition("_")[0], measure)
-        name = request.x or task.headline.name
-        if name not in times:
-            raise unknown_name("time to converge called", name, times)
-        timed = [cell for cell in request.cells if times[name].name in cell.numeric_measures]
-        _draw_lines(times[name], panel, request.lines(timed))
-        return True
+
+def plot_incidence(request: Request, panel: Axes) -> bool:
+    """Draw `converged` against a time, which `x` may name by its first word."""
+    if request.y != "converged" or request.x in setting_names(request.cells):
+        return False
+    task = request.cells[0].task
+    times = {measure.name: measure for measure in task.measures if measure.budget}
+    for measure in list(times.values()):
+        times.setdefault(measure.name.partition("_")[0], measure)
+    name = request.x or task.headline.name
+    if name not in times:
+        raise unknown_name("time to converge called", name, times)
+    timed = [cell for cell in request.cells if times[name].name in cell.numeric_measures]
+    _draw_lines(times[name], panel, request.lines(timed))
+    return True
 
 
 def _draw_lines(measure: Measure, panel: Axes, lines: Sequence[Line]) -> None:

@@ -1,32 +1,28 @@
 """Every kind of figure, in the order in which a report's parts show them and `plot` asks them."""
 
-from typing import Any
+from metatransfer.analysis.figures.kind import LAWS, OPENING, RUNS, SEARCHES, FigureKind
+from metatransfer.analysis.figures.kinds.bars import draw_importances, draw_outcomes
+from metatransfer.analysis.figures.kinds.curves import draw_curves, plot_curve
+from metatransfer.analysis.figures.kinds.dots import draw_each_cell, plot_quantity
+from metatransfer.analysis.figures.kinds.first_runs import draw_choices, draw_learnt_matrices
+from metatransfer.analysis.figures.kinds.fronts import draw_fronts, draw_trade_off
+from metatransfer.analysis.figures.kinds.incidence import draw_incidence, plot_incidence
+from metatransfer.analysis.figures.kinds.residuals import draw_residuals
+from metatransfer.analysis.figures.kinds.scaling import draw_objective_laws, draw_other_laws
+from metatransfer.analysis.figures.kinds.surfaces import draw_surfaces, plot_surface
 
-from metatransfer.analysis.figures.kind import FigureKind
-from metatransfer.analysis.figures.kinds.bars import Importances, Outcomes
-from metatransfer.analysis.figures.kinds.choices import ChoicesMade
-from metatransfer.analysis.figures.kinds.curves import Curves
-from metatransfer.analysis.figures.kinds.dots import EachCell
-from metatransfer.analysis.figures.kinds.front import Fronts
-from metatransfer.analysis.figures.kinds.incidence import Incidence
-from metatransfer.analysis.figures.kinds.matrices import Matrices
-from metatransfer.analysis.figures.kinds.residuals import Residuals
-from metatransfer.analysis.figures.kinds.scaling import ObjectiveLaws, OtherLaws
-from metatransfer.analysis.figures.kinds.surfaces import Surfaces
-from metatransfer.analysis.figures.kinds.trade_off import TradeOff
-
-KINDS: tuple[type[FigureKind[Any]], ...] = (
-    TradeOff,
-    Surfaces,
-    Importances,
-    Incidence,
-    Curves,
-    ChoicesMade,
-    Matrices,
-    Outcomes,
-    ObjectiveLaws,
-    EachCell,
-    Fronts,
-    Residuals,
-    OtherLaws,
+KINDS = (
+    FigureKind(SEARCHES, draw_trade_off),
+    FigureKind(SEARCHES, draw_surfaces, plot_surface),
+    FigureKind(SEARCHES, draw_importances),
+    FigureKind(RUNS, draw_incidence, plot_incidence),
+    FigureKind(RUNS, draw_curves, plot_curve),
+    FigureKind(RUNS, draw_choices),
+    FigureKind(RUNS, draw_learnt_matrices),
+    FigureKind(RUNS, draw_outcomes),
+    FigureKind(OPENING, draw_objective_laws),
+    FigureKind(OPENING, draw_each_cell, plot_quantity),
+    FigureKind(OPENING, draw_fronts),
+    FigureKind(LAWS, draw_residuals),
+    FigureKind(LAWS, draw_other_laws),
 )

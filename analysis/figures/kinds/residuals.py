@@ -1,6 +1,6 @@
 """How far the cells, and the rival forms, stray from a power law."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.cells.groups import cell_name, keys_of, own_label
 from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import LAWS, FigureKind
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure
 from metatransfer.analysis.figures.kinds.scaling import laws_by_figure
-from metatransfer.analysis.figures.layout import MAX_FACETS, note_undrawn
+from metatransfer.analysis.figures.layout import MAX_FACETS, Palette, note_undrawn
 from metatransfer.analysis.figures.points import add_caveats, error_bars
 from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import label_axis, log_scale
@@ -24,56 +24,49 @@ _DASHES = (":", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (2, 3)), (0, (8, 2)))
 _SHADES = ("#555555", "#999999")
 
 
-class Residuals(FigureKind[Sequence[Law]]):
-    """Draws a panel for each of the objective's laws that has rival forms, by axis."""
+def draw_residuals(data: ReportData) -> Iterator[ReportFigure]:
+    """Draw a panel for each of the objective's laws that has rival forms, by axis."""
+    for name, along in laws_by_figure(data.task_laws, data.measure.name, "residuals"):
+        if laws := [law for law in along if law.fit and law.fit.models]:
+            text = (
+                "Each cell's own fitted value, with its 95% interval, and each rival form at its "
+                "best. Under a power law the cells scatter about 1 with no trend."
+            ) + note_undrawn(MAX_FACETS, laws, "lines")
+            figure = _draw_multiples(laws[:MAX_FACETS], data.palette)
+            yield ReportFigure(name, f"Residuals against {words(laws[0].axis)}", text, figure)
 
-    part = LAWS
 
-    def applies(self) -> dict[str, Sequence[Law]]:
-        return {
-            name: compared
-            for name, laws in laws_by_figure(self.task_laws, self.measure.name, "residuals")
-            if (compared := [law for law in laws if law.fit and law.fit.models])
-        }
-
-    def draw(self, laws: Sequence[Law]) -> Figure:
-        """Draw each cell, and each rival form, as a multiple of the power law."""
-        laws = laws[:MAX_FACETS]
-        fits = [law.fit for law in laws if law.fit]
-        rivals = list(dict.fromkeys(name for fit in fits for name in fit.models if name != POWER))
-        firsts = [law.series.cells[0] for law in laws]
-        keys = [key for key in keys_of(firsts) if key != laws[0].axis]
-        figure, stacks = grid([own_label(cell, keys) for cell in firsts], (1.6,))
-        sizes = [size for fit in fits for size in fit.sizes.tolist()]
-        largest_factor = 1.0
-        for [panel], law, fit in zip(stacks, laws, fits, strict=True):
-            _draw_forms(panel, fit, rivals)
-            ratios = _ratios(fit)
-            x, values, lows, highs = error_bars(fit.sizes.tolist(), ratios)
-            [line] = self.palette.lines(law.series.cells, [])
-            [points] = panel.plot(x, values, linestyle="", zorder=4, **line.markers)
-            panel.vlines(x, lows, highs, line.colour, linewidth=0.8)
-            tips = [
-                Tip(size, ratio.value, f"{cell_name(cell)}\n{ratio} times the power law")
-                for cell, size, ratio in zip(law.fitted, fit.sizes, ratios, strict=True)
-                if ratio
-            ]
-            describe(points, tips=tips)
-            add_caveats(panel, line)
-            largest_factor = max(largest_factor, *highs, *(1 / np.maximum(lows, 1e-9)))
-            label_axis(panel, law.axis, sizes, log=True)
-            log_scale(panel.yaxis)
-            panel.set_ylabel("multiple of the\npower law")
-        limit = np.clip(largest_factor**1.2, 1.1, 100)
-        stacks[0][0].set_ylim(1 / limit, limit)
-        shared_legend(figure)
-        return figure
-
-    def caption(self, laws: Sequence[Law]) -> tuple[str, str]:
-        return f"Residuals against {words(laws[0].axis)}", (
-            "Each cell's own fitted value, with its 95% interval, and each rival form at its best. "
-            "Under a power law the cells scatter about 1 with no trend."
-        ) + note_undrawn(MAX_FACETS, laws, "lines")
+def _draw_multiples(laws: Sequence[Law], palette: Palette) -> Figure:
+    """Draw each cell, and each rival form, as a multiple of the power law."""
+    fits = [law.fit for law in laws if law.fit]
+    rivals = list(dict.fromkeys(name for fit in fits for name in fit.models if name != POWER))
+    firsts = [law.series.cells[0] for law in laws]
+    keys = [key for key in keys_of(firsts) if key != laws[0].axis]
+    figure, stacks = grid([own_label(cell, keys) for cell in firsts], (1.6,))
+    sizes = [size for fit in fits for size in fit.sizes.tolist()]
+    largest_factor = 1.0
+    for [panel], law, fit in zip(stacks, laws, fits, strict=True):
+        _draw_forms(panel, fit, rivals)
+        ratios = _ratios(fit)
+        x, values, lows, highs = error_bars(fit.sizes.tolist(), ratios)
+        [line] = palette.lines(law.series.cells, [])
+        [points] = panel.plot(x, values, linestyle="", zorder=4, **line.markers)
+        panel.vlines(x, lows, highs, line.colour, linewidth=0.8)
+        tips = [
+            Tip(size, ratio.value, f"{cell_name(cell)}\n{ratio} times the power law")
+            for cell, size, ratio in zip(law.fitted, fit.sizes, ratios, strict=True)
+            if ratio
+        ]
+        describe(points, tips=tips)
+        add_caveats(panel, line)
+        largest_factor = max(largest_factor, *highs, *(1 / np.maximum(lows, 1e-9)))
+        label_axis(panel, law.axis, sizes, log=True)
+        log_scale(panel.yaxis)
+        panel.set_ylabel("multiple of the\npower law")
+    limit = np.clip(largest_factor**1.2, 1.1, 100)
+    stacks[0][0].set_ylim(1 / limit, limit)
+    shared_legend(figure)
+    return figure
 
 
 def _draw_forms(panel: Axes, fit: Fit, rivals: Sequence[str]) -> None:

@@ -15,12 +15,12 @@ from metatransfer.analysis.cells.labels import heading, sentence, short, words
 from metatransfer.analysis.cells.quantities import Quantity, optimum_of, share_of
 from metatransfer.analysis.cells.series import position
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import LAWS, OPENING, FigureKind
-from metatransfer.analysis.figures.layout import Line, Palette, lay_out
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure
+from metatransfer.analysis.figures.layout import Layout, Line, Palette, lay_out
 from metatransfer.analysis.figures.points import Pen, add_key, scale_values
 from metatransfer.analysis.figures.style import grid, shared_legend
 from metatransfer.analysis.figures.ticks import label_axis
-from metatransfer.analysis.laws.fitting.law import NOT_FINAL, Law
+from metatransfer.analysis.laws.fitting.law import BEST, NOT_FINAL, Law
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
 from metatransfer.analysis.laws.fitting.verdict import FEW_RUNS, FEW_SIZES, UNDECIDED
 from metatransfer.analysis.report.findings.laws import is_drawn, quantity_for
@@ -36,21 +36,15 @@ _MARGIN = 1.05
 
 @dataclass(frozen=True)
 class Scaling:
-    """Draws a quantity of some cells against a swept number, with any laws that they have.
+    """Draws a quantity against a swept number, with any laws that the lines have."""
 
-    Attributes:
-        with_errors: Whether a strip below each panel has the rate of wrong decisions.
-    """
-
-    cells: Sequence[CellResults]
     quantity: Quantity
     axis: str
     laws: Sequence[Law] = ()
-    with_errors: bool = False
 
-    def draw(self, palette: Palette) -> Figure:
-        layout = lay_out(self.cells, palette, self.axis)
-        figure, stacks = grid(list(layout.panels), (1.7, 0.55) if self.with_errors else (1.9,))
+    def draw(self, layout: Layout, with_errors: bool) -> Figure:
+        """Draw the panels. `with_errors` adds strips with the rate of wrong decisions."""
+        figure, stacks = grid(list(layout.panels), (1.7, 0.55) if with_errors else (1.9,))
         for (panel, *strips), lines in zip(stacks, layout.panels.values(), strict=True):
             self.draw_lines(panel, lines)
             for strip in strips:
@@ -85,66 +79,54 @@ class Scaling:
 
     def is_dotted(self, line: Line) -> bool:
         """Tell whether a line's points are merely joined, for want of a law that may hold."""
-        points = sum(bool(self.quantity.of(cell)) for cell in line.cells)
-        return points > 1 and not _may_hold(self._law_of(line))
+        return len(self.quantity.by_cell(line.cells)) > 1 and not _may_hold(self._law_of(line))
 
     def _law_of(self, line: Line) -> Law | None:
         """Return the law to draw through a line. One of means does not suit medians."""
         if self.quantity.statistic == "median" and not self.quantity.is_time:
             return None
         drawn = filter(is_drawn, self.laws)
-        return next((law for law in drawn if id(line.cells[0]) in map(id, law.series.cells)), None)
+        return next((law for law in drawn if line.cells[0] in law.series.cells), None)
 
     def _pens(self, panel: Axes, lines: Sequence[Line]) -> Iterator[Pen]:
         is_roomy = max(len(line.cells) for line in lines) <= 3
         step = min(_NUDGE_POINTS, 10 / len(lines)) * (2 if is_roomy else 1)
         for index, line in enumerate(lines):
-            positions = [position(cell, self.axis) for cell in line.cells]
+            positions = {cell: position(cell, self.axis) for cell in line.cells}
             yield Pen(panel, line, positions, nudge=step * (index - (len(lines) - 1) / 2))
 
 
-class ObjectiveLaws(FigureKind[Scaling]):
-    """Draws the objective against each axis that has laws."""
-
-    part = OPENING
-
-    def applies(self) -> dict[str, Scaling]:
-        if not has_marks(self.cells, self.measure):
-            return {}
-        return {
-            name: _scaling(laws, quantity_for(self.measure, laws), bool(self.task.decision))
-            for name, laws in laws_by_figure(self.task_laws, self.measure.name)
-        }
-
-    def draw(self, scaling: Scaling) -> Figure:
-        return scaling.draw(self.palette)
-
-    def caption(self, scaling: Scaling) -> tuple[str, str]:
-        layout = lay_out(scaling.cells, self.palette, scaling.axis)
-        text = describe_marks(scaling.quantity, layout.cells, scaling.with_errors)
-        if any(scaling.is_dotted(line) for lines in layout.panels.values() for line in lines):
-            text += " Dotted lines only join the points."
-        title = f"{heading(scaling.laws[0].measure)} against {words(scaling.axis)}"
-        return title, text + layout.omitted
+def draw_objective_laws(data: ReportData) -> Iterator[ReportFigure]:
+    """Draw the objective against each axis that has laws."""
+    if has_marks(data.cells, data.measure):
+        for name, laws in laws_by_figure(data.task_laws, data.measure.name):
+            quantity = quantity_for(data.measure, laws)
+            yield _draw_laws(name, laws, quantity, data.palette, bool(data.task.decision))
 
 
-class OtherLaws(ObjectiveLaws):
-    """Draws the fitted laws of the other measures, and of the tuned settings."""
+def draw_other_laws(data: ReportData) -> Iterator[ReportFigure]:
+    """Draw the fitted laws of the other measures, and of the tuned settings."""
+    measures = {measure.name: measure for measure in data.task_laws.measures}
+    for measure in dict.fromkeys(law.measure for law in data.task_laws.laws):
+        for name, laws in laws_by_figure(data.task_laws, measure):
+            if measure == data.measure.name or not any(law.fit for law in laws):
+                continue
+            if measure in measures:
+                yield _draw_laws(name, laws, quantity_for(measures[measure], laws), data.palette)
+            else:
+                yield _draw_laws(name, laws, optimum_of(measure.removeprefix(BEST)), data.palette)
 
-    part = LAWS
 
-    def applies(self) -> dict[str, Scaling]:
-        measures = {measure.name: measure for measure in self.task_laws.measures}
-        subjects = {}
-        for measure in dict.fromkeys(law.measure for law in self.task_laws.laws):
-            for name, laws in laws_by_figure(self.task_laws, measure):
-                if measure == self.measure.name or not any(law.fit for law in laws):
-                    continue
-                if measure in measures:
-                    subjects[name] = _scaling(laws, quantity_for(measures[measure], laws))
-                else:
-                    subjects[name] = _scaling(laws, optimum_of(measure.removeprefix("best_")))
-        return subjects
+def _draw_laws(
+    name: str, laws: Sequence[Law], quantity: Quantity, palette: Palette, with_errors: bool = False
+) -> ReportFigure:
+    scaling = Scaling(quantity, laws[0].axis, laws)
+    layout = lay_out([cell for law in laws for cell in law.series.cells], palette, scaling.axis)
+    text = describe_marks(quantity, layout.cells, with_errors)
+    if any(scaling.is_dotted(line) for lines in layout.panels.values() for line in lines):
+        text += " Dotted lines only join the points."
+    title = f"{heading(laws[0].measure)} against {words(scaling.axis)}"
+    return ReportFigure(name, title, text + layout.omitted, scaling.draw(layout, with_errors))
 
 
 def laws_by_figure(laws: TaskLaws, measure: str, stem: str = "") -> Iterator[tuple[str, list[Law]]]:
@@ -174,11 +156,6 @@ def describe_marks(quantity: Quantity, cells: Sequence[CellResults], with_errors
         caption += " The strip has the share of runs that end wrong"
         caption += ", which count against the median." if quantity.is_time else "."
     return caption
-
-
-def _scaling(laws: Sequence[Law], quantity: Quantity, with_errors: bool = False) -> Scaling:
-    cells = [cell for law in laws for cell in law.series.cells]
-    return Scaling(cells, quantity, laws[0].axis, laws, with_errors)
 
 
 def _may_hold(law: Law | None) -> bool:

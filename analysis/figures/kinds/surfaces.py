@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.tri import Triangulation
 
@@ -18,7 +17,7 @@ from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import measure_label, setting_label, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import SEARCHES, FigureKind, Request
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request
 from metatransfer.analysis.figures.layout import Palette, note_undrawn
 from metatransfer.analysis.figures.style import GREY, MAX_PANELS, TWO_COLUMNS, StyledFigure
 from metatransfer.analysis.figures.ticks import log_scale, plain_log_ticks
@@ -74,77 +73,68 @@ class Trials:
         return tips
 
 
-class Surfaces(FigureKind[Sequence[CellResults]]):
-    """Gives each searched cell a panel, over its first two settings."""
+def draw_surfaces(data: ReportData) -> Iterator[ReportFigure]:
+    """Give each searched cell a panel, in rows of searches with the same objective and ranges."""
+    if not (cells := data.searched):
+        return
+    groups: dict[str, list[Trials]] = {}
+    for trials in map(Trials, cells[:MAX_PANELS]):
+        space = {name: trials.search.space[name] for name in trials.first_settings}
+        groups.setdefault(repr((trials.objective, space)), []).append(trials)
+    longest = max(map(len, groups.values()))
+    columns = math.ceil(longest / math.ceil(longest / 5))
+    rows = [g[i : i + columns] for g in groups.values() for i in range(0, len(g), columns)]
+    width, row_height = (TWO_COLUMNS, 1.85) if columns > 1 else (4.5, 2.6)
+    figure = StyledFigure((width, row_height * len(rows)), layout="constrained")
+    slots = figure.add_gridspec(len(rows), columns)
+    for row, members in enumerate(rows):
+        axes: list[Axes] = []
+        shading = _shading(members)
+        for column, trials in enumerate(members):
+            first = axes[0] if axes else None
+            panel = figure.add_subplot(slots[row, column], sharex=first, sharey=first)
+            panel.set_title(short(cell_name(trials.cell), int(80 / columns)))
+            _draw(panel, trials, trials.first_settings, shading, data.palette)
+            if axes:
+                panel.tick_params(labelleft=False)
+                panel.set_ylabel("")
+            if column != (len(members) - 1) // 2:
+                panel.set_xlabel("")
+            axes.append(panel)
+        if len(members[0].first_settings) > 1:
+            _add_colour_bar(axes[-1], members[0], shading)
+    text = (
+        "Each dot is a trial, scored on the tuning SCMs, and a star or a dashed line marks the "
+        "winner. Shading interpolates between trials. Where the objective is a time, a run "
+        "that did not converge counts as ten times the largest budget. A cross is a trial that "
+        "was pruned or refused, or in which a run gave no result."
+    ) + note_undrawn(MAX_PANELS, cells, "searched cells")
+    if any(len(cell.space) > 2 for cell in cells):
+        text += " Only two of a search's settings are drawn."
+    yield ReportFigure("search", "The searches", text, figure)
 
-    part = SEARCHES
 
-    def applies(self) -> dict[str, Sequence[CellResults]]:
-        return {"search": self.searched} if self.searched else {}
-
-    def draw(self, cells: Sequence[CellResults]) -> Figure:
-        """Draw a panel for each cell, in rows of searches with the same objective and ranges."""
-        groups: dict[str, list[Trials]] = {}
-        for trials in map(Trials, cells[:MAX_PANELS]):
-            space = {name: trials.search.space[name] for name in trials.first_settings}
-            groups.setdefault(repr((trials.objective, space)), []).append(trials)
-        longest = max(map(len, groups.values()))
-        columns = math.ceil(longest / math.ceil(longest / 5))
-        rows = [g[i : i + columns] for g in groups.values() for i in range(0, len(g), columns)]
-        width, row_height = (TWO_COLUMNS, 1.85) if columns > 1 else (4.5, 2.6)
-        figure = StyledFigure((width, row_height * len(rows)), layout="constrained")
-        slots = figure.add_gridspec(len(rows), columns)
-        for row, members in enumerate(rows):
-            axes: list[Axes] = []
-            shading = _shading(members)
-            for column, trials in enumerate(members):
-                first = axes[0] if axes else None
-                panel = figure.add_subplot(slots[row, column], sharex=first, sharey=first)
-                panel.set_title(short(cell_name(trials.cell), int(80 / columns)))
-                _draw(panel, trials, trials.first_settings, shading, self.palette)
-                if axes:
-                    panel.tick_params(labelleft=False)
-                    panel.set_ylabel("")
-                if column != (len(members) - 1) // 2:
-                    panel.set_xlabel("")
-                axes.append(panel)
-            if len(members[0].first_settings) > 1:
-                _add_colour_bar(axes[-1], members[0], shading)
-        return figure
-
-    def caption(self, cells: Sequence[CellResults]) -> tuple[str, str]:
-        text = (
-            "Each dot is a trial, scored on the tuning SCMs, and a star or a dashed line marks the "
-            "winner. Shading interpolates between trials. Where the objective is a time, a run "
-            "that did not converge counts as ten times the largest budget. A cross is a trial that "
-            "was pruned or refused, or in which a run gave no result."
-        ) + note_undrawn(MAX_PANELS, cells, "searched cells")
-        if any(len(cell.space) > 2 for cell in cells):
-            text += " Only two of a search's settings are drawn."
-        return "The searches", text
-
-    @staticmethod
-    def plot(request: Request, panel: Axes) -> bool:
-        """Draw one cell's trials over a searched `x`, and either their score or a searched `y`."""
-        x, y = request.x or "", request.y
-        searches = [(c, c.record.search) for c in request.cells if c.record.search and x in c.space]
-        if not any(y in ("score", search.objective, *search.space) for _, search in searches):
-            return False
-        with_both = [cell for cell, _ in searches if y in cell.space]
-        cells = with_both or [cell for cell, _ in searches]
-        if len(cells) > 1:
-            raise InputError(
-                f"A search's surface is of one cell, and {len(cells):,} are chosen. Pick one with "
-                f"`where`, such as: {cell_name(cells[0])}."
-            )
-        if not len(cells[0].trials):
-            raise InputError("No trial of this search has finished yet.")
-        trials = Trials(cells[0])
-        shading = _shading([trials])
-        _draw(panel, trials, [x, y] if with_both else [x], shading, request.palette)
-        if with_both:
-            _add_colour_bar(panel, trials, shading)
-        return True
+def plot_surface(request: Request, panel: Axes) -> bool:
+    """Draw one cell's trials over a searched `x`, and either their score or a searched `y`."""
+    x, y = request.x or "", request.y
+    searches = [(c, c.record.search) for c in request.cells if c.record.search and x in c.space]
+    if not any(y in ("score", search.objective, *search.space) for _, search in searches):
+        return False
+    with_both = [cell for cell, _ in searches if y in cell.space]
+    cells = with_both or [cell for cell, _ in searches]
+    if len(cells) > 1:
+        raise InputError(
+            f"A search's surface is of one cell, and {len(cells):,} are chosen. Pick one with "
+            f"`where`, such as: {cell_name(cells[0])}."
+        )
+    if not len(cells[0].trials):
+        raise InputError("No trial of this search has finished yet.")
+    trials = Trials(cells[0])
+    shading = _shading([trials])
+    _draw(panel, trials, [x, y] if with_both else [x], shading, request.palette)
+    if with_both:
+        _add_colour_bar(panel, trials, shading)
+    return True
 
 
 def _shading(searches: Sequence[Trials]) -> ScalarMappable:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NoReturn
 
-from metatransfer.analysis.cells.cells import SECONDS, CellResults, by_task, cells_of
+from metatransfer.analysis.cells.cells import SECONDS, CellResults, by_task, cells_of, group_by
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
 from metatransfer.analysis.cells.series import all_series, law_series
 from metatransfer.analysis.laws.fitting.contrasts import Contrast, contrasts
@@ -32,17 +32,14 @@ class TaskLaws:
 
     cells: Sequence[CellResults]
     measures: Sequence[Measure]
-    laws: Sequence[Law]
-    contrasts: Sequence[Contrast]
-    omitted: int
+    laws: Sequence[Law] = ()
+    contrasts: Sequence[Contrast] = ()
+    omitted: int = 0
 
     def by_axis(self, measure: str) -> dict[str, list[Law]]:
         """Return a measure's laws against one axis at a time, by that axis."""
-        by_axis: dict[str, list[Law]] = {}
-        for law in self.laws:
-            if law.measure == measure and len(law.series.axes) == 1:
-                by_axis.setdefault(law.axis, []).append(law)
-        return by_axis
+        laws = (law for law in self.laws if law.measure == measure and len(law.series.axes) == 1)
+        return group_by(laws, lambda law: law.axis)
 
 
 def fit_task_laws(

@@ -1,36 +1,29 @@
-"""A new kind of figure needs only its class and its place in the list."""
+"""A new kind of figure needs only its functions and its place in the list."""
 
 import sys
 
 from matplotlib.figure import Figure
 
 import metatransfer
-from metatransfer.analysis.figures.kind import RUNS, FigureKind
+from metatransfer.analysis.figures.kind import RUNS, FigureKind, ReportFigure
 from metatransfer.analysis.report import sections
 from tests.study.helpers import run, small
 
 
-class Counts(FigureKind):
-    part = RUNS
+def draw_counts(data):
+    counts = [cell.finished for cell in data.cells]
+    figure = Figure().add_subplot().bar(range(2), counts)[0].figure
+    yield ReportFigure("counts", "Runs in each cell", f"There are {sum(counts)} in all.", figure)
 
-    def applies(self):
-        return {"counts": [cell.finished for cell in self.cells], "nothing": []}
 
-    def draw(self, counts):
-        return Figure().add_subplot().bar(range(2), counts)[0].figure if counts else None
-
-    def caption(self, counts):
-        return "Runs in each cell", f"There are {sum(counts)} in all."
-
-    @staticmethod
-    def plot(request, panel):
-        panel.set_title(f"{request.y} of {len(request.cells)} cells")
-        return True
+def plot_counts(request, panel):
+    panel.set_title(f"{request.y} of {len(request.cells)} cells")
+    return True
 
 
 def test_the_report_and_plot_both_draw_a_listed_kind(tmp_path, monkeypatch):
     for module in (sections, sys.modules[metatransfer.plot.__module__]):
-        monkeypatch.setattr(module, "KINDS", [Counts])
+        monkeypatch.setattr(module, "KINDS", [FigureKind(RUNS, draw_counts, plot_counts)])
     study = small(settings={"episodes": 20, "trace_every": 0})
     page = run(study, tmp_path, report=True).report.read_text()
     assert "Runs in each cell" in page and "There are 8 in all." in page

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.groups import Contests
-from metatransfer.analysis.figures.kinds.choices import ChoicesMade
-from metatransfer.analysis.figures.kinds.matrices import _draw_heatmap, _square
+from metatransfer.analysis.figures.kind import ReportData
+from metatransfer.analysis.figures.kinds.first_runs import _draw_heatmap, _square, draw_choices
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
 from metatransfer.analysis.tables.contests import head_to_head
@@ -22,9 +22,8 @@ def test_policies_are_paired_rivals_whose_targets_are_drawn(tmp_path):
     rows = head_to_head(Contests(cells, measure)).rows
     pairs = [(row["this"], row["against"], row["SCMs"]) for row in rows]
     assert pairs == [("adaptive", "round_robin", "the same")] * 2
-    kind = ChoicesMade(TaskLaws(cells, [measure], [], [], 0), Palette(cells))
-    figure = kind.draw(kind.applies()["choices"])
-    in_turn, _ = (panel.collections[0].get_offsets() for panel in figure.axes)
+    [drawn] = draw_choices(ReportData(TaskLaws(cells, [measure]), Palette(cells)))
+    in_turn, _ = (panel.collections[0].get_offsets() for panel in drawn.figure.axes)
     assert in_turn[:, 0].tolist() == list(range(1, 13))
     assert sorted(in_turn[:4, 1]) == [0, 1, 2, 3] and (in_turn[4:, 1] == in_turn[:-4, 1]).all()
 

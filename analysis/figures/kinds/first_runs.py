@@ -1,7 +1,7 @@
-"""A learnt matrix at each stage of one run, beside the true one."""
+"""One run of each cell: what it chose at each step, and its learnt matrix beside the true one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,16 +9,20 @@ import pyarrow.compute as pc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
 
 from metatransfer.analysis.cells.caveats import with_caveat
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.groups import cell_name
+from metatransfer.analysis.cells.groups import cell_name, overlaid_keys, split, varying_keys
 from metatransfer.analysis.cells.labels import heading, short, words
-from metatransfer.analysis.figures.kind import RUNS, FigureKind
-from metatransfer.analysis.figures.layout import note_undrawn
-from metatransfer.analysis.figures.style import COLOURS, StyledFigure
+from metatransfer.analysis.cells.series import plot_axis
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure
+from metatransfer.analysis.figures.layout import MAX_LINES, note_undrawn
+from metatransfer.analysis.figures.style import COLOURS, GREY, StyledFigure
 from metatransfer.schema import Matrix
 
+_COLUMNS = 3
+_VECTOR_POINTS = 2000
 _MAX_ROWS = 8
 _MAX_SQUARES = 200
 """A side has at most this many squares. Beyond that, each shows the largest value of a block."""
@@ -26,24 +30,54 @@ _MAX_NAMES = 12
 _INCHES_A_LETTER = 0.06
 
 
-class Matrices(FigureKind[Matrix]):
-    """Gives a row of panels to the first run of each cell."""
+def draw_choices(data: ReportData) -> Iterator[ReportFigure]:
+    """Show what the first run of each of some rivals chose at each step."""
+    choices, pictured = data.task.choices, data.pictured
+    if not (choices and pictured):
+        return
+    groups = split(pictured, varying_keys(pictured, overlaid_keys(pictured, plot_axis(pictured))))
+    # The rivals are those of the last setting, among the settings that have the most.
+    rivals = max(reversed(groups.values()), key=len)[:MAX_LINES]
+    cells = {cell_name(cell): cell for cell in rivals}
+    tables = {label: first_run_rows(cell, choices.table) for label, cell in cells.items()}
+    tables = {label: table.dropna(subset=choices.position) for label, table in tables.items()}
+    tables = {label: table for label, table in tables.items() if len(table)}
+    if not tables:
+        return
+    columns, rows = min(_COLUMNS, len(tables)), math.ceil(len(tables) / _COLUMNS)
+    figure = StyledFigure((max(4.5, 2.6 * columns), 0.3 + 2.0 * rows), layout="constrained")
+    panels = figure.subplots(rows, columns, squeeze=False).ravel()
+    for panel in panels[len(tables) :]:
+        panel.remove()
+    for panel, (label, table) in zip(panels, tables.items(), strict=False):
+        points = table[choices.step], table[choices.position].astype(float)
+        colour, is_dense = data.palette.colour(cells[label]), len(table) > _VECTOR_POINTS
+        panel.scatter(*points, 1 if is_dense else 4, colour, lw=0, rasterized=is_dense)
+        converged = cells[label].column(choices.converged)[0]
+        if math.isfinite(converged):
+            panel.axvline(converged, color=GREY, linestyle="--", linewidth=0.8)
+        title = short(with_caveat(label, [cells[label]]), 36)
+        panel.set(title=title, xlabel=words(choices.step), xlim=(0, None))
+        panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    for panel in panels[::columns]:
+        panel.set_ylabel(short(choices.label, 28))
+    text = "Each cell's first SCM. A dashed line marks where the run converged."
+    text += note_undrawn(len(rivals), pictured, "cells")
+    yield ReportFigure("choices", choices.title, text, figure)
 
-    part = RUNS
 
-    def applies(self) -> dict[str, Matrix]:
-        return {matrix.table: matrix for matrix in self.task.matrices if self.pictured}
-
-    def draw(self, matrix: Matrix) -> Figure:
-        return draw_matrices({cell_name(cell): cell for cell in self.pictured}, matrix)
-
-    def caption(self, matrix: Matrix) -> tuple[str, str]:
-        return f"{heading(matrix.value)}s" + (" at three stages" if matrix.stage else ""), (
+def draw_learnt_matrices(data: ReportData) -> Iterator[ReportFigure]:
+    """Draw each of a task's matrices, with a row of panels for the first run of each cell."""
+    cells = {cell_name(cell): cell for cell in data.pictured}
+    for matrix in data.task.matrices if cells else ():
+        title = f"{heading(matrix.value)}s" + (" at three stages" if matrix.stage else "")
+        text = (
             f"Each cell's first SCM. The square in a {words(matrix.row)}'s row and a "
             f"{words(matrix.column)}'s column is dark where an edge is believed. Orange dots mark "
             f"the squares that are wrong. Beyond {_MAX_SQUARES} variables, a square has the "
             "highest value of a block."
-        ) + note_undrawn(min(_MAX_ROWS, len(self.pictured)), self.started, "cells")
+        ) + note_undrawn(min(_MAX_ROWS, len(data.pictured)), data.started, "cells")
+        yield ReportFigure(matrix.table, title, text, draw_matrices(cells, matrix))
 
 
 def draw_matrices(cells: Mapping[str, CellResults], matrix: Matrix) -> Figure:
