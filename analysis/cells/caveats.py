@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.cells import CellResults, group_by
 from metatransfer.names import list_in_words
 from metatransfer.schema import FAILED_STATUSES
 
@@ -17,10 +17,9 @@ def caveat(cells: Sequence[CellResults], *measures: str, with_controls: bool = F
 
 
 def control_failures(cells: Sequence[CellResults]) -> str:
-    names = dict.fromkeys(name for cell in cells for name in cell.controls)
-    counts = {
-        n: failures([cell.controls[n] for cell in cells if n in cell.controls]) for n in names
-    }
+    controls = (control for cell in cells for control in cell.controls.values())
+    by_name = group_by(controls, lambda control: control.record.control)
+    counts = {name: failures(members) for name, members in by_name.items()}
     return ", ".join(f"{text} with “{name}”" for name, text in counts.items() if text)
 
 

@@ -119,10 +119,14 @@ class CellResults:
         counts = np.bincount(self.column("status").astype(int), minlength=len(OUTCOMES))
         return dict(zip(OUTCOMES, counts.tolist(), strict=True))
 
+    def ended(self, *statuses: str) -> NDArray[np.bool_]:
+        """Flag each run that has one of some statuses."""
+        return np.isin(self.column("status"), list(map(OUTCOMES.index, statuses)))
+
     @cached_property
     def failed(self) -> NDArray[np.bool_]:
         """Flag each run that diverged, failed or timed out."""
-        return np.isin(self.column("status"), _FAILED_CODES)
+        return self.ended(*FAILED_STATUSES)
 
     @cached_property
     def headline(self) -> Estimate | None:
@@ -137,8 +141,7 @@ class CellResults:
         shares = {}
         for control in self.task.controls if self.controls else ():
             runs = self.controls.get(control.name, self)
-            false_codes = [OUTCOMES.index(status) for status in control.false_statuses]
-            shares[control.name] = share(np.isin(runs.column("status"), false_codes) | runs.failed)
+            shares[control.name] = share(runs.ended(*control.false_statuses) | runs.failed)
         return shares
 
     @property
@@ -241,7 +244,7 @@ class CellResults:
         if (decision := self.task.decision) and self.has_hold:
             steps = self.budgets(decision.times[0])
             limits = limits / steps * np.maximum(1, steps - self.column(decision.hold) + 1)
-        failed = self.failed | (self.column("status") == OUTCOMES.index("wrong"))
+        failed = self.failed | self.ended("wrong")
         return Times(values, limits, failed & np.isnan(values))
 
     def estimate(self, name: str) -> Estimate | None:
@@ -260,17 +263,9 @@ class CellResults:
         return stored_selections(self.results, self.record, self.trials)
 
     @cached_property
-    def winning_trials(self) -> pd.DataFrame:
-        """Return the best trial of each finished search, with its score after the race."""
-        scores = {
-            (repeat, selection.winner): selection.final_score(selection.winner)
-            for repeat, selection in self.selections.items()
-            if selection.has_best
-        }
-        is_winner = [
-            key in scores for key in zip(self.trials["repeat"], self.trials["trial"], strict=True)
-        ]
-        return self.trials.loc[is_winner].assign(score=list(scores.values()))
+    def winning_scores(self) -> list[float]:
+        """Return the tuning score of each of the `winners`, after its race."""
+        return [s.final_score(s.winner) for s in self.selections.values() if s.has_best]
 
     @cached_property
     def winners(self) -> list[dict[str, Value]]:

@@ -161,11 +161,11 @@ def yardstick_multiples(cells: Sequence[CellResults]) -> list[Estimate | None]:
     """Divide each cell's median by that of the quickest yardstick on the same problem, if any."""
     task = cells[0].task
     settings = task.yardstick.problem if task.yardstick else ()
-    problems = {id(cell): tuple(map(cell.record.settings.get, settings)) for cell in cells}
+    problems = {cell: tuple(map(cell.record.settings.get, settings)) for cell in cells}
     quickest: dict[object, CellResults] = {}
     for cell in rank_cells([cell for cell in cells if cell.is_yardstick], task.headline):
-        quickest.setdefault(problems[id(cell)], cell)
-    references = (None if c.is_yardstick else quickest.get(problems[id(c)]) for c in cells)
+        quickest.setdefault(problems[cell], cell)
+    references = (None if c.is_yardstick else quickest.get(problems[c]) for c in cells)
     return [compare(c, r).ratio if r else None for c, r in zip(cells, references, strict=True)]
 
 

@@ -51,11 +51,10 @@ class RecomputedConvergence:
         self, cells: Sequence[CellResults], decision: Decision, rules: Sequence[ConvergenceRule]
     ) -> None:
         self._decision = decision
-        folders = {id(cell.results): cell.results for cell in cells}
         self._steps_setting = cells[0].task.measure(decision.times[0]).budget[0]
         self._outcomes = {
-            key: _scan(results, decision, self._steps_setting, rules)
-            for key, results in folders.items()
+            results: _scan(results, decision, self._steps_setting, rules)
+            for results in {cell.results for cell in cells}
         }
 
     def under(self, cell: CellResults, rule: ConvergenceRule) -> CellResults | None:
@@ -66,7 +65,7 @@ class RecomputedConvergence:
         """
         if not cell.has_hold:
             return cell
-        codes, steps = (part[cell.rows] for part in self._outcomes[id(cell.results)][rule])
+        codes, steps = (part[cell.rows] for part in self._outcomes[cell.results][rule])
         stored = cell.stored or cell
         codes = np.where(stored.failed & (codes == _UNKNOWN), stored.column("status"), codes)
         if (codes == _UNKNOWN).any():

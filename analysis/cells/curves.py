@@ -29,13 +29,13 @@ def has_samples(cells: Sequence[CellResults], curve: Curve) -> bool:
     )
 
 
-def lengths_differ(cells: Sequence[CellResults]) -> bool:
+def needs_samples(cells: Sequence[CellResults], curve: Curve) -> bool:
     """Tell whether the cells' episodes differ in length, so that only samples compare fairly."""
     lengths = set()
     for cell in cells:
         tuned = [winner[_LENGTH] for winner in cell.winners if _LENGTH in winner]
         lengths |= set(tuned or [cell.record.settings.get(_LENGTH)])
-    return len(lengths - {None}) > 1
+    return has_samples(cells, curve) and len(lengths - {None}) > 1
 
 
 def quartiles(
@@ -47,7 +47,7 @@ def quartiles(
     With `in_samples`, each run's episodes are multiplied by its own episode's length.
     """
     parts = []
-    for results in {id(cell.results): cell.results for cell in cells}.values():
+    for results in dict.fromkeys(cell.results for cell in cells):
         cell_of_run = np.full(len(results.runs) + 1, -1, np.int32)
         for index, cell in enumerate(cells):
             if cell.results is results and 2 * cell.failed.sum() <= cell.finished:

@@ -79,11 +79,8 @@ def median_of(measure: Measure) -> Quantity:
 
 def share_of(outcome: str) -> Quantity:
     """Return the quantity that is the share of the runs with one outcome."""
-
-    def estimate(cell: CellResults) -> Estimate | None:
-        return Percent.of(share(cell.column("status") == OUTCOMES.index(outcome)))
-
-    return Quantity(f"runs {outcome}", f"runs {outcome}", estimate, is_share=True)
+    label = f"runs {outcome}"
+    return Quantity(label, label, lambda c: Percent.of(share(c.ended(outcome))), is_share=True)
 
 
 def false_decisions(control: str) -> Quantity:

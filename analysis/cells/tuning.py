@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from metatransfer.analysis.cells.caveats import failures
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.results.manifest import (
     Choices,
@@ -18,7 +17,6 @@ from metatransfer.analysis.results.manifest import (
     SearchRecord,
     measure_column,
 )
-from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.searches.edges import length_settings
 from metatransfer.analysis.stats.estimates import Estimate, share
 from metatransfer.analysis.stats.log_moments import means
@@ -37,7 +35,7 @@ def scored_values(search: SearchRecord, runs: CellResults, name: str) -> Floats:
     stored = runs.stored or runs
     constraint = search.constraints.get(name)
     if constraint and constraint.status:
-        flags = stored.column("status") == OUTCOMES.index(constraint.status)
+        flags = stored.ended(constraint.status)
         if constraint.max is not None and constraint.status not in FAILED_STATUSES:
             flags |= stored.failed
         return flags.astype(float)
@@ -90,10 +88,9 @@ class ConstraintCheck:
         """Tell whether the whole interval lies on one side of each bound."""
         if self.fresh is None:
             return True
-        bounds = (
-            bound for bound in (self.constraint.min, self.constraint.max) if bound is not None
-        )
-        return not any(self.fresh.low < bound < self.fresh.high for bound in bounds)
+        low, high = self.fresh.low, self.fresh.high
+        bounds = self.constraint.min, self.constraint.max
+        return not any(bound is not None and low < bound < high for bound in bounds)
 
 
 def constraint_checks(cell: CellResults) -> list[ConstraintCheck]:
@@ -116,8 +113,7 @@ class FrontPoint:
     repeat: int
     number: int
     params: Mapping[str, Value]
-    runs: int
-    caveat: str
+    runs: CellResults
     scores: Sequence[Estimate | None]
     is_dominated: bool
     """A point is dominated if another is better in one objective and no worse in the other."""
@@ -140,13 +136,8 @@ def front_points(cell: CellResults) -> list[FrontPoint]:
         losses = np.where(np.isnan(values), np.inf, values * signs)
         for number, (runs, trial) in enumerate(members if selection.has_best else ()):
             beats = (losses <= losses[number]).all(axis=1) & (losses < losses[number]).any(axis=1)
-            count = int((runs.units.searches == repeat).sum())
             params = selection.trials[trial].params
-            points.append(
-                FrontPoint(
-                    repeat, number, params, count, failures([runs]), scores[number], beats.any()
-                )
-            )
+            points.append(FrontPoint(repeat, number, params, runs, scores[number], beats.any()))
     return points
 
 
@@ -170,17 +161,15 @@ def tuning_gap(cell: CellResults) -> Gap | None:
     if not cell.winners or cell.failed.any():
         return None
     values = cell.column(search.objective)
-    tuning = float(cell.winning_trials["score"].mean())
+    tuning = float(np.mean(cell.winning_scores))
     if search.penalty:
         values = np.log(np.nan_to_num(values, nan=search.penalty))
     if not np.isfinite(np.append(values, tuning)).all():
         return None
     draws, design = means(values, cell.units), cell.units.design
-    if search.penalty:
-        return Gap(
-            float(np.exp(tuning)), design.exp_estimate(draws), design.exp_estimate(draws - tuning)
-        )
-    return Gap(tuning, design.estimate(draws), design.estimate(draws - tuning))
+    estimate = design.exp_estimate if search.penalty else design.estimate
+    score = float(np.exp(tuning)) if search.penalty else tuning
+    return Gap(score, estimate(draws), estimate(draws - tuning))
 
 
 def importances(cell: CellResults) -> dict[str, float]:

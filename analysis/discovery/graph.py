@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 DECIDED, _LEANING, LIKELY = 0.9, 2 / 3, 0.5
@@ -43,16 +44,11 @@ def pairs_above(discovery: LearntGraph, column: str) -> pd.DataFrame:
 def adjacent_pairs(discovery: LearntGraph) -> pd.DataFrame:
     """Return the joined pairs, each with its `state`: decided, leaning or undecided."""
     pairs = pairs_above(discovery, "joined")
-    return pairs.assign(state=[_state(belief) for belief in pairs["belief"]])
+    is_above = [pairs["belief"] > DECIDED, pairs["belief"] > _LEANING]
+    return pairs.assign(state=np.select(is_above, ["decided", "leaning"], "undecided"))
 
 
 def open_pairs(discovery: LearntGraph) -> pd.DataFrame:
     """Return the joined pairs whose direction is in doubt, whether or not the edge itself is."""
     pairs = pairs_above(discovery, "joined")
     return pairs[pairs["belief"] <= DECIDED * pairs["joined"]]
-
-
-def _state(belief: float) -> str:
-    if belief > DECIDED:
-        return "decided"
-    return "leaning" if belief > _LEANING else "undecided"

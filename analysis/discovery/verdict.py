@@ -3,8 +3,9 @@
 The thresholds here were chosen by hand.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.discovery.graph import (
     LIKELY,
     LearntGraph,
@@ -12,7 +13,6 @@ from metatransfer.analysis.discovery.graph import (
     open_pairs,
     pairs_above,
 )
-from metatransfer.names import list_in_words
 
 _UNSTATED = ("The beliefs rest on that learner's assumptions.", "Even a belief of 1 may be wrong.")
 _FEW_CHANGES, _FEW_OF_THE_MECHANISMS = 2, 0.2
@@ -21,7 +21,6 @@ _MANY_UNEXPLAINED, _MANY_WEAK = 0.3, 0.15
 """Unexplained findings, and expected weak edges, are many above these shares of joined pairs."""
 _AGAINST = 0.2
 """A required edge goes against the data if they give it a lower belief than this."""
-_MAX_NAMED = 4
 
 
 def assumptions(discovery: LearntGraph) -> Sequence[tuple[str, str]]:
@@ -94,7 +93,7 @@ def _required_against_data(discovery: LearntGraph) -> Iterator[str]:
 
 def _missing_edges(discovery: LearntGraph) -> Iterator[str]:
     if len(discovery.unexplained):
-        findings = _name_some(" ".join(row) for row in discovery.unexplained.to_numpy())
+        findings = first_few(" ".join(row) for row in discovery.unexplained.to_numpy())
         yield f"Edges are probably missing, for the graph does not explain that {findings}."
     joined = discovery.edges["joined"]
     expected = joined[joined <= LIKELY].sum() / 2
@@ -103,7 +102,7 @@ def _missing_edges(discovery: LearntGraph) -> Iterator[str]:
     ends = discovery.edges["source"]
     alone = sorted(set(ends) - set(ends[joined > LIKELY]))
     if alone and (joined > LIKELY).any():
-        named = _name_some(alone)
+        named = first_few(alone)
         yield f"These have no edge, or none strong enough to show in these rows: {named}."
 
 
@@ -112,7 +111,7 @@ def _confounded(discovery: LearntGraph) -> Iterator[str]:
     if len(pairs):
         yield (
             "These pairs look confounded, since intervening on either end leaves the other "
-            f"unmoved: {_name_some(' – '.join(pair) for pair in pairs)}."
+            f"unmoved: {first_few(' – '.join(pair) for pair in pairs)}."
         )
 
 
@@ -122,7 +121,3 @@ def _next_step(discovery: LearntGraph) -> Iterator[str]:
         share = f"{is_its_own.sum():,} of the {len(is_its_own):,} open directions"
         settled = share if len(is_its_own) > 1 else "the one open direction"
         yield f"Next, intervene on {variable}: that would settle {settled}."
-
-
-def _name_some(texts: Iterable[str]) -> str:
-    return list_in_words(texts, _MAX_NAMED, separator="; ", last="; ")

@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 
 from metatransfer.analysis.figures.fonts import code_point
 
+_DESCRIPTIONS: WeakKeyDictionary[Artist, tuple[str, Sequence["Tip"]]] = WeakKeyDictionary()
 _GROUP = re.compile(r'<g id="(?:(series|key)-(\d+)-\d+|[\w.]+)"')
 
 
@@ -26,18 +27,9 @@ class Tip(NamedTuple):
     text: str = ""
 
 
-class Description(NamedTuple):
-    """Holds an artist's tips, and the label in the legend that switches it on and off."""
-
-    series: str
-    tips: Sequence[Tip]
-
-
-_DESCRIPTIONS: WeakKeyDictionary[Artist, Description] = WeakKeyDictionary()
-
-
 def describe(artist: Artist, series: str = "", tips: Sequence[Tip] = ()) -> None:
-    _DESCRIPTIONS[artist] = Description(series, tips)
+    """Give an artist its tips, and the label in the legend that switches it on and off."""
+    _DESCRIPTIONS[artist] = series, tips
 
 
 class Embedding:
@@ -46,16 +38,16 @@ class Embedding:
     def __init__(self, figure: Figure) -> None:
         self._figure = figure
         self._described = [
-            (artist, _DESCRIPTIONS[artist])
+            (artist, *_DESCRIPTIONS[artist])
             for panel in figure.axes
             for artist in panel.get_children()
             if artist in _DESCRIPTIONS
         ]
-        labels = dict.fromkeys(description.series for _, description in self._described)
+        labels = dict.fromkeys(series for _, series, _ in self._described)
         self._series = {label: number for number, label in enumerate(labels) if label}
-        for index, (artist, description) in enumerate(self._described):
-            if description.series:
-                artist.set_gid(f"series-{self._series[description.series]}-{index}")
+        for index, (artist, series, _) in enumerate(self._described):
+            if series:
+                artist.set_gid(f"series-{self._series[series]}-{index}")
         for legend in figure.legends:
             for index, text in enumerate(legend.get_texts()):
                 if text.get_text() in self._series:
@@ -67,7 +59,7 @@ class Embedding:
         Args:
             missing: Characters that the figure spells as code points. A browser may have them.
         """
-        has_lines = any(isinstance(artist, Line2D) for artist, _ in self._described)
+        has_lines = any(isinstance(artist, Line2D) for artist, *_ in self._described)
         if has_lines or self._series or missing:
             drawing = self._vectors()
             for mark in filter(str.isprintable, missing):
@@ -88,7 +80,7 @@ class Embedding:
     def _targets(self) -> Iterator[str]:
         """Yield an invisible circle for each point that has a text."""
         scale, height = 72 / self._figure.dpi, 72 * self._figure.get_figheight()
-        for artist, (series, tips) in self._described:
+        for artist, series, tips in self._described:
             if not tips or artist.axes is None:
                 continue
             is_line = isinstance(artist, Line2D)

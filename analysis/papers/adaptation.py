@@ -9,30 +9,25 @@ from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.series import law_series, position
-from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.points import error_bars
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels
-from metatransfer.analysis.figures.ticks import plain_log_ticks
+from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.laws.fitting.law import law_of
-from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, bootstrap, text
-from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, count_failures
+from metatransfer.analysis.papers.claims import Check, Claim, Reproduction, Studies, bootstrap
+from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, count_failures, draw_bands
 from metatransfer.analysis.stats.estimates import median
+from metatransfer.analysis.tables.table import format_entry
 
 _CURVES, _SCALING = "adaptation-curves", "adaptation-scaling"
 _CLAIMED_EXPONENTS = {"causal": 1, "anti-causal": 2}
 """Section 2.2 gives each model this exponent of N."""
 
 
-def _learning_rates(studies: Studies) -> list[str]:
-    return list(by_setting("inner_lr", studies.cells(_CURVES)))
-
-
 def _draw(studies: Studies) -> Figure:
-    rates = _learning_rates(studies)
+    rates = studies.split(_CURVES, "inner_lr")
     titles = [*(f"N = 10, SGD at {rate}" for rate in rates), "each model at its best rate"]
     figure, axes = panels(titles, PANEL_SIZE)
-    for panel, rate in zip(axes, rates, strict=False):
-        cells = studies.cells(_CURVES, inner_lr=float(rate))
+    for panel, cells in zip(axes, rates.values(), strict=False):
         lines = dict(zip(_CLAIMED_EXPONENTS, cells, strict=True))
         draw_bands(panel, lines, cells[0].task.curve("log_likelihood"))
         true_log_likelihood = float(np.median(cells[0].values("true_log_likelihood")))
@@ -48,9 +43,9 @@ def _draw(studies: Studies) -> Figure:
         panel.plot(sizes, values, "o-", color=colour, markersize=4, label=arm)
         panel.vlines(sizes, lows, highs, colour)
         count_failures(panel, {arm: cells})
-    panel.set(xscale="log", yscale="log", xlabel="N", ylabel="samples to halve the KL")
-    plain_log_ticks(panel.xaxis)
-    plain_log_ticks(panel.yaxis)
+    panel.set(xlabel="N", ylabel="samples to halve the KL")
+    log_scale(panel.xaxis)
+    log_scale(panel.yaxis)
     panel.legend()
     return figure
 
@@ -67,8 +62,7 @@ def _read_curves(cell: CellResults) -> pd.DataFrame:
 
 def _claims(studies: Studies) -> Iterator[Claim]:
     leads, peaks = [], []
-    for rate in _learning_rates(studies):
-        cells = studies.cells(_CURVES, inner_lr=float(rate))
+    for rate, cells in studies.split(_CURVES, "inner_lr").items():
         causal, anticausal = map(_read_curves, cells)
         gaps = (causal - anticausal).fillna(0)
         samples = causal.columns.to_numpy()
@@ -96,7 +90,7 @@ def _claims(studies: Studies) -> Iterator[Claim]:
         measured = {
             "exponent": exponent,
             "N": ", ".join(by_setting("categories", cells)),
-            "median samples": "; ".join(text(cell.headline) for cell in cells),
+            "median samples": "; ".join(format_entry(cell.headline) for cell in cells),
             "best rates": ", ".join(cell.tuned("inner_lr") for cell in cells),
         }
         close = bool(exponent and claimed - 0.5 < exponent.low and exponent.high < claimed + 0.5)

@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from metatransfer.analysis.cells.caveats import failures
-from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.stats.estimates import Estimate, format_number, share
+from metatransfer.analysis.cells.cells import CellResults, group_by
+from metatransfer.analysis.cells.groups import value_of
+from metatransfer.analysis.stats.estimates import Estimate, share
 from metatransfer.analysis.tables.overview import finished_outcomes
+from metatransfer.analysis.tables.table import format_entry
 from metatransfer.schema import Value
 
 _RESAMPLES = 2000
@@ -47,7 +48,7 @@ class Check:
         *cells: CellResults,
     ) -> "Check":
         """Write measurements as text, and count the runs of `cells` that gave no result."""
-        columns = {name: text(value) for name, value in measured.items()}
+        columns = {name: format_entry(value) for name, value in measured.items()}
         counts = failures(cells)
         return cls(condition, columns | {"no result": counts} if counts else columns, passed)
 
@@ -102,8 +103,9 @@ class Studies:
     def all_cells(self) -> list[CellResults]:
         return [cell for cells in self._cells.values() for cell in cells]
 
-    def arms(self, preset: str) -> list[str]:
-        return list(dict.fromkeys(str(cell.record.arm) for cell in self._cells[preset]))
+    def split(self, preset: str, key: str, arm: str | None = None) -> dict[str, list[CellResults]]:
+        """Group a preset's cells, or one arm's, by their value of `key`: a setting, or `arm`."""
+        return group_by(self.cells(preset, arm), lambda cell: str(value_of(cell, key)))
 
 
 @dataclass(frozen=True)
@@ -155,14 +157,10 @@ def bootstrap(statistic: Callable[..., float], *groups: ArrayLike) -> Estimate |
     return Estimate(float(value), float(lows[rank]), float(highs[-1 - rank]))
 
 
-def text(value: object) -> str:
-    return "–" if value is None else format_number(value)
-
-
 def tuned_values(cell: CellResults) -> dict[str, str]:
     """Return a column for a check's table, with the optima of the cell's search if it has one."""
-    space = cell.record.search.space if cell.record.search else {}
-    return {"tuned to": ", ".join(f"{name} {cell.tuned(name)}" for name in space)} if space else {}
+    optima = ", ".join(f"{name} {cell.tuned(name)}" for name in cell.space)
+    return {"tuned to": optima} if optima else {}
 
 
 def check_outcome(
@@ -172,7 +170,7 @@ def check_outcome(
     control: bool = False,
 ) -> Check:
     """Check whether at least `min_share` of a cell's runs ends in `status`."""
-    rate = share(cell.column("status") == OUTCOMES.index(status))
+    rate = share(cell.ended(status))
     others = [f"{cell.outcomes[n]} {n}" for n in finished_outcomes([cell]) if n != status]
     others += filter(None, [failures([cell])])
     measured = {

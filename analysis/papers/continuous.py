@@ -1,12 +1,13 @@
 """Figures D.2 and D.3 find the direction between two continuous variables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import label_of
 from metatransfer.analysis.papers.claims import (
     REQUIRED_SHARE,
@@ -16,10 +17,10 @@ from metatransfer.analysis.papers.claims import (
     Studies,
     check_outcome,
     convergence_claim,
-    text,
 )
 from metatransfer.analysis.papers.drawing import by_setting, draw_beliefs
 from metatransfer.analysis.stats.estimates import median, share
+from metatransfer.analysis.tables.table import format_entry
 
 _SPLINE, _AUTHORS, _GAUSSIAN = "direction-spline", "direction-spline-authors", "direction-gaussian"
 _THEIRS = ("adapting", "losses")
@@ -27,8 +28,8 @@ _THEIRS = ("adapting", "losses")
 
 def _draw_splines(studies: Studies) -> Figure:
     groups = {
-        arm: {label_of(cell, cell.record.swept): cell for cell in studies.cells(_SPLINE, arm)}
-        for arm in studies.arms(_SPLINE)
+        arm: {label_of(cell, cell.record.swept): cell for cell in cells}
+        for arm, cells in studies.split(_SPLINE, "arm").items()
     }
     return draw_beliefs(groups)
 
@@ -43,9 +44,8 @@ def _spline_claims(studies: Studies) -> Iterator[Claim]:
 
 
 def _draw_authors(studies: Studies) -> Figure:
-    arms = studies.arms(_AUTHORS)
-    groups = {arm: by_setting("mixture", studies.cells(_AUTHORS, arm)) for arm in arms}
-    return draw_beliefs(groups, "mixture")
+    arms = studies.split(_AUTHORS, "arm")
+    return draw_beliefs({arm: by_setting("mixture", arms[arm]) for arm in arms}, "mixture")
 
 
 def _authors_claims(studies: Studies) -> Iterator[Claim]:
@@ -57,7 +57,7 @@ def _authors_claims(studies: Studies) -> Iterator[Claim]:
     yield convergence_claim("It converges there with the authors' settings (Figure D.2).", checks)
     checks = []
     for cell in studies.cells(_AUTHORS, "no intervention"):
-        decided = share(cell.runs["status"].isin(["converged", "wrong"]) | cell.failed)
+        decided = share(cell.ended("converged", "wrong") | cell.failed)
         measured = {"share decided": decided, "wrong": cell.outcomes["wrong"]}
         is_theirs = cell.record.settings["mixture"] == "losses"
         is_rare = bool(decided and decided.value <= 1 - REQUIRED_SHARE)
@@ -128,9 +128,8 @@ def _draw_gaussians(studies: Studies) -> Figure:
     return draw_beliefs({"d = 100": lines}, "rate")
 
 
-def _compare_gains(studies: Studies, coupling: str) -> Check:
+def _compare_gains(coupling: str, cells: Sequence[CellResults]) -> Check:
     """Compare the models, each at the one learning rate at which its median gain is highest."""
-    cells = studies.cells(_GAUSSIAN, "gains", coupling=float(coupling))
     rates = [cell.record.settings["inner_lr"] for cell in cells]
     best_gains, measured = [], {}
     for model, column in (("causal", "mean_gain"), ("anti-causal", "mean_rival_gain")):
@@ -138,7 +137,7 @@ def _compare_gains(studies: Studies, coupling: str) -> Check:
         gains = pd.DataFrame(by_rate, rates).T.sort_index(axis=1).fillna(-np.inf)
         rate = gains.median().idxmax()
         best_gains.append(gains[rate])
-        measured[f"{model} gain"] = f"{text(median(gains[rate]))} at {text(rate)}"
+        measured[f"{model} gain"] = f"{format_entry(median(gains[rate]))} at {format_entry(rate)}"
     causal, anticausal = best_gains
     lead = median((causal - anticausal).fillna(0))
     passed = bool(lead and lead.low > 0 and anticausal.median() > 0)
@@ -149,19 +148,19 @@ def _gaussian_claims(studies: Studies) -> Iterator[Claim]:
     checks = []
     for cell in studies.cells(_GAUSSIAN, "fixed rate") + studies.cells(_GAUSSIAN, "all tuned"):
         check = check_outcome(cell)
-        gains = [text(cell.estimate(name)) for name in ("mean_gain", "mean_rival_gain")]
+        gains = [format_entry(cell.estimate(name)) for name in ("mean_gain", "mean_rival_gain")]
         measured = {**check.measured, "causal; anti-causal gain": "; ".join(gains)}
         checks.append(replace(check, measured=measured))
     yield convergence_claim(
         "With linear Gaussians the belief converges to the true direction (Figure D.3).", checks
     )
-    couplings = by_setting("coupling", studies.cells(_GAUSSIAN, "gains"))
+    couplings = studies.split(_GAUSSIAN, "coupling", "gains")
     yield Claim(
         "There the causal model adapts faster, even with its rival at a rate that suits it.",
         "with each model at its own best SGD rate, the rival's median gain (online minus frozen "
         "log-likelihood, in nats an episode) is positive, and the interval of the causal model's "
         "median lead is above 0",
-        [_compare_gains(studies, coupling) for coupling in couplings],
+        [_compare_gains(coupling, cells) for coupling, cells in couplings.items()],
     )
 
 

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.style import panels
 from metatransfer.analysis.papers.claims import (
     REQUIRED_SHARE,
@@ -18,7 +17,7 @@ from metatransfer.analysis.papers.claims import (
     check_outcome,
     convergence_claim,
 )
-from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, draw_beliefs
+from metatransfer.analysis.papers.drawing import PANEL_SIZE, by_setting, draw_bands, draw_beliefs
 from metatransfer.analysis.stats.estimates import median, share
 
 _TABULAR, _MLP = "direction-tabular", "direction-mlp"
@@ -56,7 +55,7 @@ def _belief_claims(studies: Studies) -> Iterator[Claim]:
     yield Claim(
         "It converges faster for larger N (section 3.3).",
         "the interval of the ratio of median samples, N = 100 to N = 10, is below 1",
-        [_larger_is_faster(arm, *studies.cells(_TABULAR, arm)) for arm in studies.arms(_TABULAR)],
+        [_larger_is_faster(arm, *cells) for arm, cells in studies.split(_TABULAR, "arm").items()],
     )
     yield convergence_claim(
         "With MLP CPDs the belief converges to the true direction (Figure 2, right).",

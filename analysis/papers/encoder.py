@@ -7,7 +7,6 @@ from functools import partial
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.figures.kinds.curves import draw_bands
 from metatransfer.analysis.figures.style import COLOURS, GREY, panels
 from metatransfer.analysis.papers.claims import (
     REQUIRED_SHARE,
@@ -17,10 +16,11 @@ from metatransfer.analysis.papers.claims import (
     Studies,
     tuned_values,
 )
+from metatransfer.analysis.papers.drawing import draw_bands
 
 
-def _draw(preset: str, studies: Studies) -> Figure:
-    cells = studies.cells(preset)
+def _draw(studies: Studies) -> Figure:
+    cells = studies.all_cells()
     figure, axes = panels(["every run, with the decoder at −π/4", "", ""], (3.6, 3.4))
     first_runs = pc.field("run_id").isin(list(cells[0].runs["run_id"][:100]))
     traces = cells[0].results.read("traces", where=first_runs)
@@ -39,9 +39,9 @@ def _draw(preset: str, studies: Studies) -> Figure:
     return figure
 
 
-def _claims(preset: str, where: str, studies: Studies) -> Iterator[Claim]:
+def _claims(where: str, studies: Studies) -> Iterator[Claim]:
     checks, above_chance = [], []
-    for cell in studies.cells(preset):
+    for cell in studies.all_cells():
         success = cell.estimate("success")
         measured = {
             "share of successes": success,
@@ -78,8 +78,8 @@ FIGURE_4 = Reproduction(
             "search.replicates": 16,
         }
     },
-    partial(_draw, "encoder"),
-    partial(_claims, "encoder", ""),
+    _draw,
+    partial(_claims, ""),
     (
         "The paper shows one run, and gives only the decoder's angle. We use the spline SCM with "
         "shifts within ±4, one hidden layer, and Adam at 0.02 on the angle and on γ. Each of 400 "
@@ -101,8 +101,8 @@ FIGURE_4 = Reproduction(
 FIGURE_4_AUTHORS = Reproduction(
     "Figure 4 with the authors' settings",
     {"encoder-authors": {"replicates": 100}},
-    partial(_draw, "encoder-authors"),
-    partial(_claims, "encoder-authors", ", with the authors' settings"),
+    _draw,
+    partial(_claims, ", with the authors' settings"),
     (
         "Their notebook runs once, on one cubic spline through 8 knots. The first arm has the "
         "spline that its seed gives, and the second has a new one for each run. The notebook "

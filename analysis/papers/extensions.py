@@ -20,8 +20,7 @@ _NEARLY_ALL = 0.95
 
 def _draw_shifts(preset: str, studies: Studies) -> Figure:
     groups = {}
-    for arm in studies.arms(preset):
-        cells = studies.cells(preset, arm)
+    for arm, cells in studies.split(preset, "arm").items():
         dense = [cell for cell in cells if cell.record.settings.get("prior") != "sparse"]
         title = arm if dense == cells else f"{arm}, dense prior"
         groups[title] = by_setting("intervention", dense)
@@ -82,10 +81,9 @@ def _draw_baselines(studies: Studies) -> Figure:
 
 
 def _baseline_claims(studies: Studies) -> Iterator[Claim]:
-    for method in by_setting("method", studies.cells("baselines")):
+    for method, cells in studies.split("baselines", "method").items():
         checks = [
-            replace(check_outcome(cell), condition=cell.label(without=["method"]))
-            for cell in studies.cells("baselines", method=method)
+            replace(check_outcome(cell), condition=cell.label(without=["method"])) for cell in cells
         ]
         statement = f"`{method}` finds the direction under either prior and target."
         yield convergence_claim(statement, checks)

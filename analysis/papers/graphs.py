@@ -52,14 +52,14 @@ def _list_shds(cell: CellResults) -> str:
     return ", ".join(format_number(float(value)) for value in cell.values("shd"))
 
 
-def _draw_stages(preset: str, studies: Studies) -> Figure:
-    cells = studies.cells(preset)
+def _draw_stages(studies: Studies) -> Figure:
+    cells = studies.all_cells()
     return draw_matrices({cell.label(): cell for cell in cells}, cells[0].task.matrices[0])
 
 
-def _exact_claims(preset: str, statement: str, studies: Studies) -> Iterator[Claim]:
+def _exact_claims(statement: str, studies: Studies) -> Iterator[Claim]:
     checks = []
-    for cell in studies.cells(preset):
+    for cell in studies.all_cells():
         measured = {
             "SHD of each SCM": _list_shds(cell),
             "true edges": _median(cell, "true_edges"),
@@ -73,12 +73,11 @@ def _exact_claims(preset: str, statement: str, studies: Studies) -> Iterator[Cla
 
 
 def _slide(figure: int, graphs: str, differences: Sequence[str], *choices: str) -> Reproduction:
-    preset = f"slides-{figure}"
     return Reproduction(
         f"The slides' Figure {figure}: learnt edges of {graphs}",
-        {preset: {"replicates": 50}},
-        partial(_draw_stages, preset),
-        partial(_exact_claims, preset, f"SDI recovers {graphs}."),
+        {f"slides-{figure}": {"replicates": 50}},
+        _draw_stages,
+        partial(_exact_claims, f"SDI recovers {graphs}."),
         choices,
         basis="their code",
         differences=(*differences, *_SDI_DIFFERENCES),
@@ -121,8 +120,8 @@ SLIDES_4 = _slide(
 APPENDIX_E = Reproduction(
     "Appendix E: more than two variables",
     {"appendix-e": {"replicates": 100}},
-    partial(_draw_stages, "appendix-e"),
-    partial(_exact_claims, "appendix-e", "Appendix E recovers a graph."),
+    _draw_stages,
+    partial(_exact_claims, "Appendix E recovers a graph."),
     (
         "The paper reports no experiment. We use 6 variables, 20 sampled graphs, 750 episodes with "
         "T = 32, and SGD at rate 1. A known target's own term is left out of the regret.",

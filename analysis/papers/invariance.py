@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.cells import CellResults, group_by
 from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.cells.series import position
 from metatransfer.analysis.figures.points import error_bars
 from metatransfer.analysis.figures.style import COLOURS, panels, shared_legend
-from metatransfer.analysis.figures.ticks import label_axis, plain_log_ticks
+from metatransfer.analysis.figures.ticks import label_axis, log_scale
 from metatransfer.analysis.papers.claims import (
     NOT_TESTED,
     Check,
@@ -20,11 +20,11 @@ from metatransfer.analysis.papers.claims import (
     Reproduction,
     Studies,
     bootstrap,
-    text,
     tuned_values,
 )
 from metatransfer.analysis.papers.drawing import count_failures
 from metatransfer.analysis.stats.estimates import Estimate
+from metatransfer.analysis.tables.table import format_entry
 
 _ERRORS = ("causal_error", "noncausal_error")
 _PUBLISHED_ERRORS = {
@@ -142,10 +142,8 @@ def _method_label(cell: CellResults) -> str:
 
 
 def _draw_digits(studies: Studies) -> Figure:
-    arms: dict[str, list[CellResults]] = {}
-    for cell in studies.all_cells():
-        name = "chosen on the test (oracle)" if cell.is_oracle else "chosen honestly"
-        arms.setdefault(name, []).append(cell)
+    titles = {True: "chosen on the test (oracle)", False: "chosen honestly"}
+    arms = group_by(studies.all_cells(), lambda cell: titles[cell.is_oracle])
     figure, axes = panels(list(arms), (4.0, 2.8))
     for panel, cells in zip(axes, arms.values(), strict=True):
         for side, part in enumerate(("train", "test")):
@@ -256,8 +254,7 @@ def _draw_separation(studies: Studies) -> Figure:
             positions = [shift * 1.06 ** (2 * side - 1) for shift in pairs]
             _draw_points(panel, positions, means, COLOURS[side], name)
         label_axis(panel, "shift", list(pairs))
-        panel.set_yscale("log")
-        plain_log_ticks(panel.yaxis)
+        log_scale(panel.yaxis)
     axes[0].set_ylabel("mean squared error")
     count_failures(axes[0], {f"shift = {shift:g}": pair for shift, pair in pairs.items()})
     shared_legend(figure)
@@ -270,7 +267,9 @@ def _separation_claims(studies: Studies) -> Iterator[Claim]:
         ratio = _ratio_of_means(_paired_values(pair, "test_risk"))
         measured = {"abstains": pair[0].estimate("abstained"), "ratio of test risks": ratio}
         terms = {
-            words(measure): " / ".join(map(text, _paired_values(pair, measure).mean(axis=0)))
+            words(measure): " / ".join(
+                map(format_entry, _paired_values(pair, measure).mean(axis=0))
+            )
             for measure in _RISK_TERMS
         }
         is_lower = bool(ratio and ratio.high < 1)

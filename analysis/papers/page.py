@@ -38,6 +38,7 @@ Learning" (2019), which show the figures and tables of several of these papers.
 Rounding steers long trainings, such as GraN-DAG's, so figures may differ between processors.
 """
 _LINK_BACK = f"[All verdicts, and how they are reached](../{PAGE}).\n"
+_LISTS = {"differences": "Differences from the authors' code", "choices": "Choices"}
 _MARKS = {True: "yes", False: "no", None: "control"}
 Catalogue = Mapping[Paper, Mapping[str, Reproduction]]
 
@@ -126,9 +127,6 @@ def _section(name: str, findings: Mapping[str, Any]) -> Iterator[str]:
             for check in claim["checks"]
         ]
         yield markdown(rows)
-    for title, key in (
-        ("Differences from the authors' code", "differences"),
-        ("Choices", "choices"),
-    ):
+    for key, title in _LISTS.items():
         if entries := findings.get(key):
             yield f"{title}:\n\n" + "".join(f"- {entry}\n" for entry in entries)

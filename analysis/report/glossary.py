@@ -91,8 +91,8 @@ class Wording:
     """
 
     def __init__(self, cells: Sequence[CellResults]) -> None:
-        manifests = {id(cell.results): cell.results.manifest for cell in cells}.values()
-        columns = {name for manifest in manifests for name in manifest.tables["runs"]}
+        studies = {cell.results for cell in cells}
+        columns = {name for results in studies for name in results.manifest.tables["runs"]}
         columns |= {f"best_{name}" for name in columns} | {f"{name}_share" for name in OUTCOMES}
         own_names = {name for cell in cells for name in (cell.study, cell.record.arm) if name}
         self._words = {name: words(name) for name in columns - own_names if words(name) != name}

@@ -52,8 +52,6 @@ def is_precise(estimate: Estimate | None, precision: float) -> bool:
 
 def _estimate(values: Floats, measure: Measure) -> Estimate | None:
     if measure.better:
-        values = np.where(
-            np.isnan(values), np.inf if measure.better == "lower" else -np.inf, values
-        )
+        values = np.where(np.isnan(values), measure.sign * np.inf, values)
     known = values[~np.isnan(values)]
     return share(known > 0) if measure.kind == "bool" else median(known)

@@ -127,7 +127,7 @@ def _key(cell: CellResults, key: str) -> Entry:
 def _median_winner(cell: CellResults) -> dict[str, Value]:
     if not cell.winners:
         return {}
-    by_score = np.argsort(cell.winning_trials["score"].to_numpy(), kind="stable")
+    by_score = np.argsort(cell.winning_scores, kind="stable")
     return cell.winners[int(by_score[(len(by_score) - 1) // 2])]
 
 

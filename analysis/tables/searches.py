@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from metatransfer.analysis.cells.caveats import with_caveat
+from metatransfer.analysis.cells.caveats import failures, with_caveat
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.tuning import (
     constraint_checks,
@@ -56,10 +56,11 @@ def _fronts(cells: Sequence[CellResults]) -> Table:
         for point in front_points(cell):
             assert search
             row = _search_ids(cell, point.repeat)
-            row |= {"front point": point.number, "fresh runs": point.runs}
+            count = int((point.runs.units.searches == point.repeat).sum())
+            row |= {"front point": point.number, "fresh runs": count}
             row |= zip(search.objectives, point.scores, strict=True)
             row["on the front"] = "no" if point.is_dominated else "yes"
-            row |= {CAVEATS: point.caveat} if point.caveat else {}
+            row |= {CAVEATS: counts} if (counts := failures([point.runs])) else {}
             rows.append(row | _tuned_values(point.params))
     notes = [_SCORES, "A point is on the front if no other beats it there in both objectives."]
     return Table("front", "The Pareto front on fresh SCMs", align_rows(rows), notes)

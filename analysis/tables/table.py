@@ -52,7 +52,7 @@ class Table:
         return [any(isinstance(row[name], str) for row in self.rows) for name in self.rows[0]]
 
     def texts(self, max_rows: int | None = None) -> list[list[str]]:
-        return [[_text(entry) for entry in row.values()] for row in self.rows[:max_rows]]
+        return [[format_entry(entry) for entry in row.values()] for row in self.rows[:max_rows]]
 
     def csv(self) -> str:
         """Write CSV, with three columns for an estimate, and an apostrophe before any formula."""
@@ -126,7 +126,7 @@ def _markdown_text(text: str) -> str:
     return " ".join(text.split()).translate(_MARKDOWN).replace("](", r"]\(")
 
 
-def _text(entry: Entry) -> str:
+def format_entry(entry: object) -> str:
     return "–" if entry is None else format_number(entry)
 
 

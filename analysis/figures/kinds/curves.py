@@ -1,7 +1,6 @@
 """Median curves with quartile bands, such as the paper's Figure 2."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,21 +9,23 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.curves import has_samples, lengths_differ, quartiles, runs_drawn
+from metatransfer.analysis.cells.curves import has_samples, needs_samples, quartiles, runs_drawn
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import capitalise, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request, unknown_name
 from metatransfer.analysis.figures.layout import Line, lay_out, note_undrawn
 from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats, add_key
-from metatransfer.analysis.figures.style import COLOURS, GREY, ramp
+from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.estimates import format_number
+from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
 from metatransfer.schema import Curve, Decision
 
 _MAX_LINEAR_POINTS = 30
 _MAX_TIPS = 14
+_AsText = Callable[[float, float], str]
 _Bands = Mapping[CellResults, pd.DataFrame]
 
 
@@ -34,7 +35,7 @@ def draw_curves(data: ReportData) -> Iterator[ReportFigure]:
         return
     layout = lay_out(cells, data.palette)
     for curve in data.task.curves:
-        in_samples = _in_samples(cells, curve)
+        in_samples = needs_samples(cells, curve)
         bands = _bands(layout.cells, curve, in_samples)
         if all(band.empty for band in bands.values()):
             continue
@@ -64,16 +65,12 @@ def plot_curve(request: Request, panel: Axes) -> bool:
         return False
     if x and x not in axes:
         raise unknown_name(f"axis for the curve {y} called", x, axes)
-    in_samples = x in axes[1:] if x else _in_samples(cells, curve)
-    is_drawn = _plot_lines(panel, request.lines(cells), curve, in_samples)
+    in_samples = x in axes[1:] if x else needs_samples(cells, curve)
+    is_drawn = plot_lines(panel, request.lines(cells), curve, in_samples)
     if not is_drawn and not any(cell.failed.mean() > 0.5 for cell in cells if cell.finished):
         thinning = (cells[0].task.decision or Decision).thinning
         raise InputError(f"These cells kept no rows of {y}. See the setting {thinning}.")
     return True
-
-
-def _in_samples(cells: Sequence[CellResults], curve: Curve) -> bool:
-    return has_samples(cells, curve) and lengths_differ(cells)
 
 
 def _bands(cells: Sequence[CellResults], curve: Curve, in_samples: bool) -> _Bands:
@@ -81,26 +78,11 @@ def _bands(cells: Sequence[CellResults], curve: Curve, in_samples: bool) -> _Ban
     return dict(zip(cells, quartiles(cells, curve, in_samples), strict=True))
 
 
-def _plot_lines(panel: Axes, lines: Sequence[Line], curve: Curve, in_samples: bool) -> bool:
+def plot_lines(panel: Axes, lines: Sequence[Line], curve: Curve, in_samples: bool) -> bool:
     """Draw lines of one cell each, and return whether any of them kept rows."""
     bands = _bands([line.cells[0] for line in lines], curve, in_samples)
     _draw_quartiles(bands, curve, in_samples, panel, lines)
     return not all(band.empty for band in bands.values())
-
-
-def draw_bands(
-    panel: Axes, cells: Mapping[str, CellResults], curve: Curve, legend: str | None = None
-) -> None:
-    """Draw each labelled cell's curve as a plain line, as the papers do."""
-    are_numbers = all(re.fullmatch(r"[\d.,e+-]+", label) for label in cells)
-    colours = COLOURS if len(cells) <= (3 if are_numbers else len(COLOURS)) else ramp(len(cells))
-    lines = [
-        Line(label, [cell], colour, "", "full", "-")
-        for (label, cell), colour in zip(cells.items(), colours, strict=False)
-    ]
-    if _plot_lines(panel, lines, curve, in_samples=False) and any(cells):
-        many_short_labels = len(cells) > 6 and max(map(len, cells)) < 12
-        panel.legend(title=legend, ncols=2 if many_short_labels else 1)
 
 
 def _draw_quartiles(
@@ -110,6 +92,10 @@ def _draw_quartiles(
     is_log = any(len(band) > _MAX_LINEAR_POINTS for band in bands.values())
     if is_log:
         log_scale(panel.xaxis)
+
+    def as_text(x: float, median: float) -> str:
+        return f"{x_label} {format_number(x)}: median {format_number(median)}"
+
     for line in lines:
         add_caveats(panel, line, opening="left out: ")
         band = bands[line.cells[0]]
@@ -117,11 +103,7 @@ def _draw_quartiles(
         if band.empty:
             continue
         x, (low, median, high) = band.index.to_numpy(float), band.to_numpy().T
-        texts = [
-            (index, f"{x_label} {format_number(x[index])}: median {format_number(median[index])}")
-            for index in spaced_indices(x, is_log)
-        ]
-        draw_trace(panel, line, x, median, texts)
+        draw_trace(panel, line, x, median, is_log, as_text)
         area = panel.fill_between(x, low, high, color=line.colour, alpha=0.18, linewidth=0)
         describe(area, short(line.label))
     levels = {line.cells[0].record.settings.get(curve.level or "") for line in lines}
@@ -132,22 +114,13 @@ def _draw_quartiles(
 
 
 def draw_trace(
-    panel: Axes,
-    line: Line,
-    x: np.ndarray,
-    y: np.ndarray,
-    texts: Sequence[tuple[int, str]],
-    **look: Any,
+    panel: Axes, line: Line, x: Floats, y: Floats, is_log: bool, as_text: _AsText, **look: Any
 ) -> None:
-    """Draw one cell's curve. `texts` are what the points at some indices say on hover."""
+    """Draw one cell's curve. A few points, evenly along the axis, say `as_text(x, y)` on hover."""
     label, name = short(line.label), cell_name(line.cells[0])
-    marked = [index for index, _ in texts][1::3]
-    look |= {"linestyle": line.dashes, "markevery": marked or None, **line.markers}
-    [artist] = panel.plot(x, y, label=label, zorder=SERIES_ORDER, **look)
-    describe(artist, label, [Tip(x[i], y[i], f"{name}\n{text}".strip()) for i, text in texts])
-
-
-def spaced_indices(x: np.ndarray, is_log: bool) -> list[int]:
-    """Return the indices of a few points that lie evenly along an axis."""
     targets = (np.geomspace if is_log else np.linspace)(x[0], x[-1], _MAX_TIPS)
-    return np.unique(x.searchsorted(targets).clip(max=len(x) - 1)).tolist()
+    spaced = np.unique(x.searchsorted(targets).clip(max=len(x) - 1)).tolist()
+    look |= {"linestyle": line.dashes, "markevery": spaced[1::3] or None, **line.markers}
+    [artist] = panel.plot(x, y, label=label, zorder=SERIES_ORDER, **look)
+    tips = [Tip(x[i], y[i], f"{name}\n{as_text(x[i], y[i])}".strip()) for i in spaced]
+    describe(artist, label, tips)

@@ -16,7 +16,7 @@ from metatransfer.analysis.figures.kind import (
     setting_names,
     unknown_name,
 )
-from metatransfer.analysis.figures.kinds.curves import draw_trace, spaced_indices
+from metatransfer.analysis.figures.kinds.curves import draw_trace
 from metatransfer.analysis.figures.layout import Line, lay_out
 from metatransfer.analysis.figures.points import add_caveats
 from metatransfer.analysis.figures.style import GREY
@@ -77,11 +77,11 @@ def _draw_steps(panel: Axes, line: Line, measure: Measure) -> None:
     x = np.append(0.7 * x[0], x)
     y = np.append(0, shares[kept])
     y = np.append(y, y[-1])
-    texts = [
-        (index, f"{percent(y[index])} converged by {format_number(x[index])} {measure.unit}")
-        for index in spaced_indices(x, is_log=True)
-    ]
-    draw_trace(panel, line, x, y, texts, drawstyle="steps-post")
+
+    def as_text(time: float, share: float) -> str:
+        return f"{percent(share)} converged by {format_number(time)} {measure.unit}"
+
+    draw_trace(panel, line, x, y, is_log=True, as_text=as_text, drawstyle="steps-post")
     if runs.censored.any():
         [tick] = panel.plot(x[-1], y[-1], "|", color=line.colour, markersize=7)
         describe(tick, short(line.label))

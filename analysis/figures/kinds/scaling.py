@@ -64,7 +64,7 @@ class Scaling:
     def draw_lines(self, panel: Axes, lines: Sequence[Line]) -> None:
         for pen in self._pens(panel, lines):
             pen.draw(self.quantity)
-            law = self._law_of(pen.line)
+            law = self.law_of(pen.line)
             if not _may_hold(law):
                 pen.join(self.quantity)
             if law and (_may_hold(law) or len(lines) <= _MAX_REJECTED_LAWS):
@@ -77,11 +77,7 @@ class Scaling:
         label_axis(panel, self.axis, [position(cell, self.axis) for cell in cells], log=has_law)
         scale_values(panel.yaxis, self.quantity, cells, log=has_law)
 
-    def is_dotted(self, line: Line) -> bool:
-        """Tell whether a line's points are merely joined, for want of a law that may hold."""
-        return len(self.quantity.by_cell(line.cells)) > 1 and not _may_hold(self._law_of(line))
-
-    def _law_of(self, line: Line) -> Law | None:
+    def law_of(self, line: Line) -> Law | None:
         """Return the law to draw through a line. One of means does not suit medians."""
         if self.quantity.statistic == "median" and not self.quantity.is_time:
             return None
@@ -123,7 +119,9 @@ def _draw_laws(
     scaling = Scaling(quantity, laws[0].axis, laws)
     layout = lay_out([cell for law in laws for cell in law.series.cells], palette, scaling.axis)
     text = describe_marks(quantity, layout.cells, with_errors)
-    if any(scaling.is_dotted(line) for lines in layout.panels.values() for line in lines):
+    lines = [line for panel_lines in layout.panels.values() for line in panel_lines]
+    lawless = [line for line in lines if not _may_hold(scaling.law_of(line))]
+    if any(len(quantity.by_cell(line.cells)) > 1 for line in lawless):
         text += " Dotted lines only join the points."
     title = f"{heading(laws[0].measure)} against {words(scaling.axis)}"
     return ReportFigure(name, title, text + layout.omitted, scaling.draw(layout, with_errors))

@@ -44,8 +44,8 @@ def contrasts(
     compared: Sequence[Series], laws: Sequence[Law], measure: Measure
 ) -> Iterator[Contrast]:
     """Compare each series, for each of its keys, with the first that differs in that key alone."""
-    fits = {id(law.series): law.fit for law in laws if law.exponent}
-    levels = {id(series): _levels_by_size(series, measure) for series in compared}
+    fits = {law.series: law.fit for law in laws if law.exponent}
+    levels = {series: _levels_by_size(series, measure) for series in compared}
     references: dict[object, Series] = {}
     for series in compared:
         for key in series.group:
@@ -53,9 +53,9 @@ def contrasts(
             reference = references.setdefault((key, rest), series)
             if reference is series:
                 continue
-            ours, theirs = levels[id(series)], levels[id(reference)]
+            ours, theirs = levels[series], levels[reference]
             shared = [(ours[size], theirs[size]) for size in ours if size in theirs]
-            exponent = _exponent_difference(fits.get(id(series)), fits.get(id(reference)))
+            exponent = _exponent_difference(fits.get(series), fits.get(reference))
             if shared or exponent:
                 level = _level_difference(shared, measure)
                 yield Contrast(series, reference, len(shared), level, exponent)

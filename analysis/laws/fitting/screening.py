@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.labels import sentence
 from metatransfer.analysis.laws.fitting.verdict import Verdict
 from metatransfer.analysis.stats.estimates import format_number, percent
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.names import list_in_words
 
 MOST_FAIL = "most runs end wrong or fail"
 MANY_FAIL = "too many runs fail"
@@ -43,8 +43,7 @@ class Screening:
         omitted = lost > (0.5 if is_time else MAX_LOST)
         counted = [cell for cell, text in enumerate(counts) if text]
         named = [f"{counts[cell]} at {describe_sizes(axes, sizes[cell])}" for cell in counted]
-        listed = list_in_words(named, limit=4, separator="; ", last="; ")
-        caveats = [f"Some runs gave no result: {listed}."] if named else []
+        caveats = [f"Some runs gave no result: {first_few(named)}."] if named else []
         if omitted.any():
             where = list_sizes(axes[0], sizes[omitted, 0])
             why = (

@@ -46,9 +46,9 @@ def fit_task_laws(
     cells: Sequence[CellResults], rule: ConvergenceRule, extra: Sequence[str] = ()
 ) -> TaskLaws:
     """Fit a report's laws and contrasts, for the task's own measures and for any `extra` ones."""
-    task, by_name = cells[0].task, _measures_by_name(cells)
+    task = cells[0].task
     names = dict.fromkeys([task.headline.name, *task.laws, *extra])
-    measures = [by_name[name] for name in names if name in by_name]
+    measures = [cells[0].measure(name) for name in names if name in cells[0].numeric_measures]
     recomputed = _recompute(cells, rule)
     if recomputed and rule.changes:
         cells = [recomputed.under(cell, rule) or _refuse_thin_traces(cell) for cell in cells]
@@ -113,15 +113,11 @@ def _fit_measure(
     found = all_series(cells) if as_reported else law_series(cells, tuple(axes))
     chosen = [s for s in islice(found, MAX_SERIES) if set(s.axes[: len(axes)]) == set(axes)]
     headline = cells[0].task.headline
-    if not (measure := _measures_by_name(cells).get(name or headline.name)):
+    if name and name not in cells[0].numeric_measures:
         return [law for series in chosen for law in laws_of_optima(series) if law.measure == name]
-    rule = ConvergenceRule()
+    measure, rule = cells[0].measure(name or headline.name), ConvergenceRule()
     recomputed = _recompute(cells, rule) if chosen and as_reported and measure == headline else None
     return [_add_thresholds(law_of(series, measure), recomputed, rule) for series in chosen]
-
-
-def _measures_by_name(cells: Sequence[CellResults]) -> dict[str, Measure]:
-    return {measure.name: measure for measure in (*cells[0].task.measures, SECONDS)}
 
 
 def _recompute(cells: Sequence[CellResults], rule: ConvergenceRule) -> RecomputedConvergence | None:

@@ -13,7 +13,13 @@ import numpy as np
 from scipy.special import ndtr
 
 from metatransfer.analysis.cells.cells import CellResults, by_task
-from metatransfer.analysis.cells.series import Series, axis_positions, law_series, log_points
+from metatransfer.analysis.cells.series import (
+    Series,
+    axis_positions,
+    law_series,
+    log_points,
+    position,
+)
 from metatransfer.analysis.laws.fitting.fit import MIN_OBSERVED
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.predicting.costs import (
@@ -204,14 +210,12 @@ class _Gains:
         observed = ndtr(headroom / deviations)
         noise = float(np.median(predictor.variances))
         of_runs = min(noise, float(np.median(1 / saturated.information.clip(1e-12))))
-        cells, fitted = law.series.cells, set(map(id, law.fitted))
+        cells, fitted = law.series.cells, set(law.fitted)
         # More runs tell nothing near a size that the fit omits for its failures.
-        is_omitted = np.array([cell.failed.any() and id(cell) not in fitted for cell in cells])
+        is_omitted = np.array([cell.failed.any() and cell not in fitted for cell in cells])
         places = log_points(cells, law.series.axes)
         observed[is_omitted[[abs(places - point).sum(axis=1).argmin() for point in points]]] = 0
-        runs = {
-            tuple(axis_positions([c], a)[0] for a in law.series.axes): c.finished for c in cells
-        }
+        runs = {tuple(position(c, axis) for axis in law.series.axes): c.finished for c in cells}
         return cls(
             grid,
             mixture.covariance,

@@ -241,7 +241,7 @@ class _CellLikelihood:
         self.factor = np.linalg.cholesky(drift[:cells, :cells] + noise)
 
     def log_evidence(self, centres: Floats, bases: Floats) -> Floats:
-        residuals, whitened, precision = _whiten(self.factor, self.logs, centres, bases)
+        residuals, whitened, precision = self._whiten(centres, bases)
         coefficients = np.linalg.solve(precision, whitened @ residuals[..., None])[..., 0]
         errors = residuals - np.einsum("kp,kpn->kn", coefficients, whitened)
         misfit = (errors**2).sum(axis=1) + (coefficients**2).sum(axis=1)
@@ -254,7 +254,7 @@ class _CellLikelihood:
     ) -> tuple[Floats, Floats, Floats, Floats]:
         """Return means and variances [k, targets], and the weighted covariance and influence."""
         cells = len(self.logs)
-        residuals, whitened, precision = _whiten(self.factor, self.logs, centres, bases)
+        residuals, whitened, precision = self._whiten(centres, bases)
         links = solve_triangular(self.factor, self.drift[:cells, cells:], lower=True)
         unexplained = bases[..., cells:] - whitened @ links
         gains = np.linalg.solve(precision, unexplained)
@@ -270,14 +270,12 @@ class _CellLikelihood:
         influence = solve_triangular(self.factor, smoother, lower=True, trans="T").T
         return means, variances, covariance, influence
 
-
-def _whiten(
-    factor: Floats, logs: Floats, centres: Floats, bases: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Return residuals [k, cells] and bases [k, p, cells] in units of noise, and the precisions."""
-    cells = len(logs)
-    stacked = np.concatenate([logs - centres[:, None, :cells], bases[..., :cells]], axis=1)
-    flat = solve_triangular(factor, stacked.reshape(-1, cells).T, lower=True, check_finite=False)
-    whitened = flat.T.reshape(stacked.shape)
-    precision = np.eye(_MAX_PARAMETERS) + whitened[:, 1:] @ whitened[:, 1:].transpose(0, 2, 1)
-    return whitened[:, 0], whitened[:, 1:], precision
+    def _whiten(self, centres: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return residuals [k, cells] and bases [k, p, cells] in noise units, and precisions."""
+        cells = len(self.logs)
+        stacked = np.concatenate([self.logs - centres[:, None, :cells], bases[..., :cells]], axis=1)
+        columns = stacked.reshape(-1, cells).T
+        flat = solve_triangular(self.factor, columns, lower=True, check_finite=False)
+        whitened = flat.T.reshape(stacked.shape)
+        precision = np.eye(_MAX_PARAMETERS) + whitened[:, 1:] @ whitened[:, 1:].transpose(0, 2, 1)
+        return whitened[:, 0], whitened[:, 1:], precision

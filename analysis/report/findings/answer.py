@@ -72,28 +72,30 @@ def answer(contests: Contests, laws: Sequence[Law]) -> list[str]:
 def _span(cells: Sequence[CellResults], measure: Measure) -> str:
     """Say which cells have the lowest and the highest median or share."""
     quantity = median_of(measure)
-    ranked = [(estimate, cell) for cell in cells if (estimate := quantity.of(cell))]
-    ranked.sort(key=lambda pair: pair[0].value)
+    subject = f"{measure.statistic} of {words(measure.name)}"
+    estimates = quantity.by_cell(cells)
+    ranked = sorted(estimates, key=lambda cell: estimates[cell].value)
     if not ranked:
         why = "fewer than half of the runs converged" if measure.budget else "no run has a value"
         if counts := failures(cells, measure.name):
             why = f"{why} ({counts})" if measure.budget else counts
         return f"No cell has a {measure.statistic}: {why}."
     ends = [
-        _qualify(abridge(estimate), cell, measure, is_named=len(cells) > 1)
-        for estimate, cell in ranked[:1] + ranked[1:][-1:]
+        _qualify(abridge(estimates[cell]), cell, measure, is_named=len(cells) > 1)
+        for cell in ranked[:1] + ranked[1:][-1:]
     ]
+    lowest, highest = estimates[ranked[0]].value, estimates[ranked[-1]].value
     budgets = [(budget, cell_name(c)) for c in cells if (budget := quantity.beyond_budget(c))]
-    if budgets and max(budgets)[0] >= ranked[-1][0].value:
+    if budgets and max(budgets)[0] >= highest:
         budget, name = max(budgets)
         ends.append(f"over {format_number(budget)} ({name})")
-    elif len(ranked) > 1 and ranked[0][0].value == ranked[-1][0].value:
+    elif len(ranked) > 1 and lowest == highest:
         where = (
             "every cell" if len(ranked) == len(cells) else f"{len(ranked)} of {len(cells)} cells"
         )
-        return f"The {_subject(measure)} is {format_number(ranked[0][0].value)} in {where}."
+        return f"The {subject} is {format_number(lowest)} in {where}."
     extent = f"is {ends[0]}" if len(ends) == 1 else f"runs from {ends[0]} to {ends[-1]}"
-    return f"The {_subject(measure)} {extent}."
+    return f"The {subject} {extent}."
 
 
 def _qualify(number: str, cell: CellResults, measure: Measure, is_named: bool = False) -> str:
@@ -101,10 +103,6 @@ def _qualify(number: str, cell: CellResults, measure: Measure, is_named: bool = 
         filter(None, [cell_name(cell) if is_named else "", caveat([cell], measure.name)])
     )
     return f"{number} ({notes})" if notes else number
-
-
-def _subject(measure: Measure) -> str:
-    return f"{measure.statistic} of {words(measure.name)}"
 
 
 def _two_lines(contests: Contests) -> str | None:

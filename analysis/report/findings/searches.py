@@ -6,7 +6,6 @@ The levels from which a warning is given were chosen by hand.
 import json
 import math
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
@@ -25,7 +24,6 @@ from metatransfer.analysis.cells.tuning import (
 )
 from metatransfer.analysis.report.findings.phrases import Finding
 from metatransfer.analysis.results.manifest import CellRecord, Constraint
-from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.searches.selection import Selection
 from metatransfer.analysis.stats.estimates import format_number, percent, share
 from metatransfer.analysis.stats.precision import is_precise
@@ -236,7 +234,7 @@ def _often_wrong(cell: CellResults) -> str | None:
         return None
     if any(constraint.status == "wrong" for constraint in search.constraints.values()):
         return None
-    wrong = share(cell.column("status") == OUTCOMES.index("wrong"))
+    wrong = share(cell.ended("wrong"))
     if not wrong or wrong.low <= _OFTEN_WRONG:
         return None
     return f"{cell.outcomes['wrong']:,} of {cell.finished:,} runs"
@@ -247,7 +245,7 @@ def _much_worse(cell: CellResults) -> str | None:
     search = cell.record.search
     if not search or not cell.winners or cell.is_tuning or cell.finished < 2:
         return None
-    tuning = fmean(s.final_score(s.winner) for s in cell.selections.values() if s.has_best)
+    tuning = fmean(cell.winning_scores)
     if cell.failed.any() or not math.isfinite(tuning):
         return None
     values = scored_values(search, cell, search.objective)
@@ -284,8 +282,7 @@ def _imprecise(cell: CellResults) -> bool:
 def _what_mattered(cells: Sequence[CellResults]) -> Iterator[Finding]:
     weighed = [cell for cell in cells if cell.winners][:_MAX_WEIGHED]
     by_cell = [shares for cell in weighed if (shares := importances(cell))]
-    counts = Counter(name for shares in by_cell for name in shares)
-    means = {name: sum(shares.get(name, 0) for shares in by_cell) / counts[name] for name in counts}
+    means = pd.DataFrame(by_cell).mean().to_dict()
     ranked = sorted(means, key=lambda name: -means[name])
     if not ranked:
         return
