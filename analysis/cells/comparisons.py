@@ -68,14 +68,13 @@ class Comparison:
         failed. Where censoring hides which of two runs is quicker, they tie. None if the measure
         has no better direction.
         """
-        ours, theirs = self._pairs
+        name, (ours, theirs) = self.measure.name, self._pairs
         if self.measure.better is None or not len(ours):
             return None
         if self.measure.budget:
-            times = [cell.times(self.measure.name) for cell in (self.cell, self.reference)]
-            signs = judge_pairs(_subset(times[0], ours), _subset(times[1], theirs))
+            times = self.cell.times(name).select(ours), self.reference.times(name).select(theirs)
+            signs = judge_pairs(*times)
         else:
-            name = self.measure.name
             first, second = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
             signs = ((first < second).astype(float) - (first > second)) * self.measure.sign
         we_failed, they_failed = self.cell.failed[ours], self.reference.failed[theirs]
@@ -255,7 +254,3 @@ def _as_times(cell: CellResults, measure: Measure) -> Times | None:
         return None
     limits = np.minimum(values, values[~failed].max())
     return Times(np.where(failed, np.nan, values), limits, failed)
-
-
-def _subset(times: Times, rows: Ints) -> Times:
-    return Times(times.values[rows], times.limits[rows], times.failed[rows])

@@ -39,10 +39,6 @@ class ConvergenceRule:
         """Return the values that were given, by the names of their options."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
-    def settings(self, decision: Decision) -> dict[str, float]:
-        """Return the values that were given, by a task's names for those settings."""
-        return {getattr(decision, option): value for option, value in self.changes.items()}
-
 
 class RecomputedConvergence:
     """Decides one task's runs under several rules, in one pass over the traces."""
@@ -71,7 +67,7 @@ class RecomputedConvergence:
         if (codes == _UNKNOWN).any():
             return None
         times = np.where(codes == _CONVERGED, steps, np.nan)
-        settings = rule.settings(self._decision)
+        settings = {getattr(self._decision, name): value for name, value in rule.changes.items()}
         columns = {name: np.full(len(codes), float(value)) for name, value in settings.items()}
         columns["status"] = codes
         for name in self._decision.times:

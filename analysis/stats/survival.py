@@ -27,6 +27,9 @@ class Times:
     limits: Floats
     failed: NDArray[np.bool_]
 
+    def select(self, rows: np.ndarray) -> "Times":
+        return Times(self.values[rows], self.limits[rows], self.failed[rows])
+
     @property
     def censored(self) -> NDArray[np.bool_]:
         return np.isnan(self.values) & ~self.failed

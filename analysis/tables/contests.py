@@ -67,11 +67,8 @@ def differences(task_laws: TaskLaws) -> Table:
     has_axis = any(contrast.series.axes for contrast in task_laws.contrasts)
     rows = []
     for contrast in task_laws.contrasts:
-        row: Row = {
-            "group": group_label(contrast.series),
-            "against": group_label(contrast.reference),
-        }
-        row[level] = contrast.level
+        group, reference = group_label(contrast.series), group_label(contrast.reference)
+        row: Row = {"group": group, "against": reference, level: contrast.level}
         if has_axis:
             row |= {"sizes": contrast.sizes, "difference of exponents": contrast.exponent}
         rows.append(row)

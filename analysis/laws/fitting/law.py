@@ -239,8 +239,7 @@ def _fit_means(series: Series, cells: Sequence[CellResults], measure: Measure) -
         return Law(measure.name, series, overruled=Verdict(FEW_RUNS, "no run has a value"))
     samples = [log_moments.of_means(cell.ranked(measure.name), cell.units) for cell in known]
     if small := [cell for cell, sample in zip(known, samples, strict=True) if sample is None]:
-        where = _where(series, small)
-        reason = f"the mean is not clearly above 0 at {where}"
+        reason = f"the mean is not clearly above 0 at {_where(series, small)}"
         return Law(measure.name, series, overruled=Verdict(UNSUPPORTED, reason))
     return Law(measure.name, series, known, _fit(series, known, [s for s in samples if s]))
 
@@ -260,8 +259,7 @@ def laws_of_optima(series: Series) -> Iterator[Law]:
         caveats = [INTERIM_RUNS] if any(cell.is_interim for cell in series.cells) else []
         overruled = None
         if edges := [cell for cell in tuned if name in cell.edges]:
-            where = _where(series, edges)
-            overruled = Verdict(ON_EDGE, f"an optimum is on its edge at {where}")
+            overruled = Verdict(ON_EDGE, f"an optimum is on its edge at {_where(series, edges)}")
         if search.repeats == 1:
             caveats.append(
                 "With one search a cell, the interval is from the scatter about the line."

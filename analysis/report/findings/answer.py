@@ -24,7 +24,7 @@ from metatransfer.analysis.cells.groups import (
 )
 from metatransfer.analysis.cells.labels import capitalise, measure_label, words
 from metatransfer.analysis.cells.quantities import median_of
-from metatransfer.analysis.cells.series import partition, plot_axis
+from metatransfer.analysis.cells.series import Series, partition, plot_axis
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.report.findings.phrases import Finding, abridge, limit_findings, quote
 from metatransfer.analysis.report.findings.searches import search_checks
@@ -108,10 +108,10 @@ def _qualify(number: str, cell: CellResults, measure: Measure, is_named: bool = 
 def _two_lines(contests: Contests) -> str | None:
     """Give both ends of each line, if there are just two lines along one axis."""
     axis = plot_axis(contests.cells)
-    lines = [series.cells for series in partition(contests.cells, (axis,))] if axis else []
+    lines = list(partition(contests.cells, (axis,))) if axis else []
     if axis is None or len(lines) != 2:
         return None
-    ends = [(cells[0], cells[-1]) for cells in lines]
+    ends = [(line.cells[0], line.cells[-1]) for line in lines]
     sizes = {tuple(format_setting(cell.record.settings[axis]) for cell in pair) for pair in ends}
     estimates = [list(filter(None, map(median_of(contests.measure).of, pair))) for pair in ends]
     if len(sizes) > 1 or min(map(len, estimates)) < 2:
@@ -119,8 +119,8 @@ def _two_lines(contests: Contests) -> str | None:
     [(smallest, largest)] = sizes
     parts = [
         f"from {_qualify(abridge(first), start, contests.measure)} "
-        f"to {_qualify(abridge(last), end, contests.measure)} for {_line_of(start, axis)}"
-        for (start, end), (first, last) in zip(ends, estimates, strict=True)
+        f"to {_qualify(abridge(last), end, contests.measure)} for {_line_name(line)}"
+        for line, (start, end), (first, last) in zip(lines, ends, estimates, strict=True)
     ]
     return (
         f"Between {words(axis)} = {smallest} and {largest}, the {contests.measure.statistic} goes "
@@ -146,20 +146,17 @@ def _growth(laws: Sequence[Law], measure: Measure) -> str | None:
     is_many = len(slopes) > _MAX_NAMED
     if is_many:
         slopes = [pick(slopes, key=lambda pair: pair[0].value) for pick in (min, max)]
-    named = list_in_words(f"{abridge(slope)} for {_line_name(law)}" for slope, law in slopes)
+    named = list_in_words(f"{abridge(slope)} for {_line_name(law.series)}" for slope, law in slopes)
     verdict = f"a law holds for {len(holding)} of the {len(laws)} lines"
     if not holding:
         verdict = "no law is established"
     elif len(holding) == 1:
-        verdict = f"{holding[0].verdict.text} for {_line_name(holding[0])} alone"
+        verdict = f"{holding[0].verdict.text} for {_line_name(holding[0].series)} alone"
     return f"The {subject} against {axis} is {'between ' if is_many else ''}{named}; {verdict}."
 
 
-def _line_name(law: Law) -> str:
-    return _line_of(law.series.cells[0], law.axis)
-
-
-def _line_of(cell: CellResults, axis: str) -> str:
+def _line_name(series: Series) -> str:
+    cell, axis = series.cells[0], series.axes[0]
     return quote(own_label(cell, [key for key in keys_of([cell]) if key != axis]))
 
 
