@@ -229,9 +229,7 @@ def _winners(contests: Contests) -> str | None:
     verdict = _who_wins_where(contests, winners) if winners else _no_winner(contests)
     if len(contests.names) > 2 or len(settings) > _MAX_MEASURED:
         return f"{verdict}."
-    first = next(iter(winners.values()), contests.names[1])
-    subject = "it" if len(set(winners.values())) == 1 else quote(first)
-    return "; ".join(filter(None, [verdict, _range_of_amounts(contests, first, subject)])) + "."
+    return "; ".join(filter(None, [verdict, _range_of_amounts(contests, winners)])) + "."
 
 
 def _superior(contests: Contests) -> str:
@@ -333,10 +331,16 @@ def _no_winner(contests: Contests) -> str:
     return f"{verdict}; {quote(name)} has the best {statistic}, alone or in a tie, in {count:,}"
 
 
-def _range_of_amounts(contests: Contests, name: str, subject: str) -> str | None:
-    """Say by how much one of two rivals differs from the other, at its best and at its worst."""
+def _range_of_amounts(contests: Contests, winners: Mapping[str, str]) -> str | None:
+    """Say by how much one of two rivals differs from the other, at its best and at its worst.
+
+    If any setting has a clear winner, only such settings are quoted.
+    """
+    name = next(iter(winners.values()), contests.names[1])
+    subject = "it" if len(set(winners.values())) == 1 else quote(name)
     comparisons = {}
-    for setting, rivals in contests.by_setting.items():
+    for setting in winners or contests.by_setting:
+        rivals = contests.by_setting[setting]
         ours, theirs = sorted(rivals, key=lambda cell: contests.name(cell) != name)
         comparisons[_place(contests, setting)] = Comparison(ours, theirs, contests.measure)
     in_ratios = contests.measure.budget or all(each.ratio for each in comparisons.values())

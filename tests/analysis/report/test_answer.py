@@ -22,6 +22,7 @@ class Planted(metatransfer.Task):
         factor: float = 1.0
         power: float = 0.0
         outliers: float = 0.0
+        erratic_at: int = 0
         tag: str = ""
 
     measures = {"shd": "lower"}
@@ -29,6 +30,8 @@ class Planted(metatransfer.Task):
     def run(self, random, device):
         settings = self.settings
         noise = random.uniform(1, 2) * (1000 if random.random() < settings.outliers else 1)
+        if settings.size == settings.erratic_at:
+            noise *= random.choice([0.001, 1000])
         return {"shd": settings.factor * settings.size**settings.power * noise}
 """
 SIZES = {"size": [1, 2, 4, 8, 16]}
@@ -64,6 +67,13 @@ def test_two_lines_that_cross_each_win_their_end(opening):
     assert winners.startswith("“steep” is clearly better at size = 1 to 2, and “flat” at 8 to 16;")
     assert re.search(r"“steep” has 0\.25 .*at 1, and 4 .*at 16\.$", winners)
     assert "SCM" not in text and "over replicates" in text
+
+
+def test_a_winners_amounts_are_of_the_sizes_that_it_won(opening):
+    arms = {"erratic": {"erratic_at": 2}, "steep": {"factor": 2.0, "power": 1.0}}
+    (winners, *_), _ = opening(arms, {"size": [1, 2, 4]})
+    assert winners.startswith("“erratic” is clearly better at size = 1 and 4; it has 0.5 ")
+    assert re.findall(r" at (\d)[,.]", winners) == ["1", "4"]
 
 
 @pytest.mark.parametrize(
