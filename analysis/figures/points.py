@@ -137,7 +137,7 @@ class Pen:
     def _plot(self, points: Sequence[Tip], on_edge: bool = False, **look: Any) -> None:
         if self.in_rows:
             points = [Tip(point.y, point.x, point.text) for point in points]
-        x, y = [point.x for point in points], [point.y for point in points]
+        x, y = np.reshape([point[:2] for point in points], (-1, 2)).T
         transform = self._transform(on_edge)
         artist = Line2D(x, y, transform=transform, **{"color": self.line.colour, **look})
         self.panel.add_line(artist)
