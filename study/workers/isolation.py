@@ -37,6 +37,8 @@ from metatransfer.study.workers.child import serve
 serve(connection, *arguments)
 """
 """The child imports the very files that its parent has, and never the user's main script."""
+_START_SECONDS = 30.0
+"""A new child gets at least this long for its first pulse, however short the patience is."""
 _TICK_SECONDS = 0.05
 _MAX_TICK_SECONDS = 1.0
 """A longer wait means that the machine was suspended, which is no part of a run's time."""
@@ -95,7 +97,7 @@ class ChildProcess:
                 if pulse and _run_seconds(seconds, pulse) > limit:
                     error = f"It passed its time limit of {limit:g} s"
                     return self._stop(error, "timed_out", limit)
-                if stalled > patience and limit == math.inf:
+                if stalled > max(patience, 0 if pulse else _START_SECONDS) and limit == math.inf:
                     return self._stop(_STALLED, "died" if pulse else "lost", seconds)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
