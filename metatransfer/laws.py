@@ -56,7 +56,7 @@ def fit(
             or not it holds. A sum's exponent is the α of E + A/x^α + B/y^β.
         by: Columns of a table, each of whose combinations gets a law of its own.
 
-    Example:
+    Examples:
         >>> runs = pd.DataFrame({"size": [4, 16, 64, 256, 1024], "time": [21, 39, 82, 158, 322]})
         >>> laws = metatransfer.fit(runs, "time", "size")
         >>> laws[["exponent", "low", "high"]].round(2)
@@ -87,7 +87,7 @@ def predict(
         by: Columns of a table, each of whose combinations is predicted on its own.
         check: Where to write a study file that runs these sizes, to check the prediction.
 
-    Example:
+    Examples:
         >>> rows = metatransfer.predict("results/demo", at={"categories": [80, 160]})
         >>> rows[["categories", "measure"]]
            categories              measure

@@ -47,7 +47,7 @@ def report(
         threshold, hold: Recompute convergence from the traces with these. No stored result changes.
         measures: The columns of `runs` to fit laws to, besides those that the task names.
 
-    Example:
+    Examples:
         >>> metatransfer.report("results/demo").name
         'index.html'
     """

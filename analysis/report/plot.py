@@ -68,7 +68,7 @@ def plot(
         columns: The width of a new figure: 1 (3.25 inches) or 2 (6.75). Its text is 8 points.
         out: A `.pdf`, `.svg` or `.png` file to write too.
 
-    Example:
+    Examples:
         >>> ax = metatransfer.plot("results/demo", "samples_to_converge", out="samples.pdf")
         >>> ax.get_xlabel()
         'categories'

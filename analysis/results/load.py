@@ -20,7 +20,7 @@ def load(
             that others have replaced, such as those of a cell whose code has changed.
         columns: The columns to read. The default is all.
 
-    Example:
+    Examples:
         >>> runs = metatransfer.load("results/demo", columns=["categories", "status"])
         >>> list(runs.columns)
         ['categories', 'status']

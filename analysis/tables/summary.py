@@ -43,7 +43,7 @@ def summary(
         measure: What the median is of. The default is the task's objective.
         out: A `.csv`, `.md` or `.tex` file to write too. The last two have the arms as columns.
 
-    Example:
+    Examples:
         >>> cells = metatransfer.summary("results/demo")
         >>> cells["categories"].tolist(), cells["runs"].tolist()
         ([5, 10, 20, 40], [8, 8, 8, 8])

@@ -41,7 +41,7 @@ def check(reference: str, settings: Mapping[str, Value] | None = None) -> dict[s
     Returns:
         For each check, None if it passed, and else what went wrong.
 
-    Example:
+    Examples:
         >>> source = '''
         ... import metatransfer
         ... class Coin(metatransfer.Task):

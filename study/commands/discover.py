@@ -85,7 +85,7 @@ def discover(
         InputError: The table, an option or the folder cannot be used.
         RuntimeError: Your own learner called `sys.exit`.
 
-    Example:
+    Examples:
         >>> site = np.repeat([0, 1], 300)  # Site 1 has more rain, and the same soil.
         >>> rain, noise = np.random.default_rng(0).normal(size=(2, 600))
         >>> table = pd.DataFrame({"rain": rain + 2 * site, "site": site})

@@ -75,7 +75,7 @@ class Diagnosis:
 def doctor(progress: bool = True) -> Diagnosis:
     """Describe this machine, and check and time each fast path on one core and on its first GPU.
 
-    Example:
+    Examples:
         >>> diagnosis = metatransfer.doctor(progress=False)
         >>> diagnosis.is_healthy, diagnosis.checks["path"][0]
         (True, 'tabular, N = 10')

@@ -93,7 +93,7 @@ def plan(
             would compute again, and raises the error with which `run` would refuse the folder.
         overrides: Values by dotted key, as for `--set`.
 
-    Example:
+    Examples:
         >>> forecast = metatransfer.plan({"replicates": 4, "sweep": {"categories": [3, 5]}})
         >>> forecast.cells, forecast.runs
         (('categories = 3', 'categories = 5'), 8)

@@ -44,7 +44,7 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
     Args:
         code: The files of your own classes, if the run used any. Nothing is run unless named here.
 
-    Example:
+    Examples:
         >>> run_id = metatransfer.load("results/demo")["run_id"][0]
         >>> metatransfer.replay("results/demo", run_id).identical
         True

@@ -159,7 +159,7 @@ def reproduce(
 
     The other arguments are those of `run`.
 
-    Example:
+    Examples:
         >>> reproduced = metatransfer.reproduce("figure-d1", progress=False)
         >>> reproduced.figures["figure-d1"].name, reproduced.page.name
         ('figure-d1.png', 'replication.md')

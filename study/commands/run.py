@@ -85,7 +85,7 @@ def run(
     Raises:
         InputError: The study, an option, the cluster or the folder cannot be used.
 
-    Example:
+    Examples:
         >>> study = {"replicates": 4, "settings": {"episodes": 50}, "sweep": {"categories": [3, 5]}}
         >>> status = metatransfer.run(study, "results/small", report=False, progress=False)
         >>> status.finished, status.runs

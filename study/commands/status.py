@@ -67,7 +67,7 @@ def describe_status(status: Status) -> list[str]:
 def status(folder: Location) -> Status:
     """Return the progress, outcomes and failures of a results folder, also while a run is going.
 
-    Example:
+    Examples:
         >>> demo = metatransfer.status("results/demo")
         >>> demo.finished, demo.runs, demo.failures
         (True, 32, {})

@@ -38,7 +38,7 @@ class Verification:
 def verify(folder: Location) -> Verification:
     """Read a whole results folder, and check each file and id. It changes nothing.
 
-    Example:
+    Examples:
         >>> verification = metatransfer.verify("results/demo")
         >>> verification.is_intact, verification.problems
         (True, {})

@@ -30,7 +30,7 @@ def locate(name: str, or_file: bool = False) -> Path:
 def init(preset: str, path: str | PathLike[str] | None = None) -> Path:
     """Write a preset's commented study file, by default to `PRESET.yaml`, and return its path.
 
-    Example:
+    Examples:
         >>> metatransfer.init("quickstart", "mine.yaml").read_text().splitlines()[1]
         'name: quickstart'
     """

@@ -69,7 +69,7 @@ def recommend(
         budget: The time to spend on one worker, in seconds or as text such as `10m`.
         out: Where to write the study file that extends the folder, unless nothing would help.
 
-    Example:
+    Examples:
         >>> advice = metatransfer.recommend("results/demo", at={"categories": 80}, budget="1m")
         >>> advice.seconds <= 60
         True
