@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+# Many tests wait for other processes, so three at a time keep two cores busy.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3
 INSTALLED := .venv/installed
 DEVELOPING := .venv/installed-extras
 

@@ -32,10 +32,10 @@ def demo(tmp_path_factory):
 def test_the_example_of_a_public_function_is_true(name, demo, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / "results/demo")
     monkeypatch.chdir(tmp_path)
-    text = inspect.getdoc(getattr(metatransfer, name)).partition("\nExample:\n")[2]
+    text = inspect.getdoc(getattr(metatransfer, name)).partition("\nExamples:\n")[2]
     names = {"metatransfer": metatransfer, "np": np, "pd": pd}
     test = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
-    assert any(example.want for example in test.examples), "it has no `Example:` with any output"
+    assert any(example.want for example in test.examples), "it has no `Examples:` with any output"
     report = []
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     outcome = doctest.DocTestRunner(verbose=False, optionflags=flags).run(test, out=report.append)

@@ -154,13 +154,13 @@ class BatchedCPD(Versioned, ABC):
         scores = [module.online(parents, children, batch.inner.batch_size) for module in modules]
         online = torch.stack(scores, 1).view(len(batch.models), 2, len(batch.samples[0]), 2, -1)
         frozen = frozen_log_likelihoods(batch.models, batch.samples, batch.backend)
-        return Backend.to_numpy((online.transpose(1, 2) - frozen).sum(dim=-1))
+        return batch.backend.to_numpy((online.transpose(1, 2) - frozen).sum(dim=-1))
 
     @classmethod
     def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
         """Return hypothesis 0's frozen log-likelihood minus hypothesis 1's: [runs, episodes]."""
         totals = frozen_log_likelihoods(batch.models, batch.samples, batch.backend).sum(dim=(3, 4))
-        return Backend.to_numpy(totals[..., 0] - totals[..., 1])
+        return batch.backend.to_numpy(totals[..., 0] - totals[..., 1])
 
     @classmethod
     def is_exact(cls, settings: Values) -> bool:
