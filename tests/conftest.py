@@ -26,6 +26,11 @@ def pytest_xdist_make_scheduler(config, log):
         def _split_scope(self, nodeid):
             return CLUSTER_TESTS if nodeid.startswith(CLUSTER_TESTS) else nodeid.partition("::")[0]
 
+        def _assign_work_unit(self, node):
+            if CLUSTER_TESTS in self.workqueue:  # They take longest, so they start first.
+                self.workqueue.move_to_end(CLUSTER_TESTS, last=False)
+            super()._assign_work_unit(node)
+
     return Scheduling(config, log)
 
 
