@@ -16,6 +16,7 @@ from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError, InputWarning
 from metatransfer.schema import Value
 from metatransfer.study.config.resolve import revisions_of, stored_settings, task_of
+from metatransfer.study.planning.matching import changed_revisions
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.inputs import fingerprint
 from metatransfer.tasks.core.loader import install, read_source
@@ -68,10 +69,9 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
     needed = {name: code_hash for name, code_hash in cell.code.items() if name in stored.values()}
     _install(needed, [code] if isinstance(code, str | PathLike) else code)
     settings = stored_settings({**cell.settings, **stored})
-    for name, revision in revisions_of(settings).items():
-        if (then := cell.revisions.get(name, 1)) != revision:
-            message = f"This run may differ: `{name}` went from revision {then} to {revision}."
-            warnings.warn(message, InputWarning, stacklevel=2)
+    revisions = revisions_of(settings)
+    for change in changed_revisions(cell, revisions, revisions):
+        warnings.warn(f"This run may differ: {change}.", InputWarning, stacklevel=2)
     contents = {key: results.folder.read(f"{INPUTS}/{name}") for key, name in cell.inputs.items()}
     replicate_id = ReplicateId(manifest.seed, "evaluation", row["replicate"])
     search = roots_of(manifest.cells)[cell.cell_id].search

@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from metatransfer.study.planning.columns import tables_of
 from metatransfer.study.planning.matching import StoredCells
 from metatransfer.study.planning.sweep import CellPlan, expand
 from metatransfer.study.search.samplers import SAMPLERS
-from metatransfer.tasks.core.inputs import fingerprint
+from metatransfer.tasks.core.inputs import fingerprint_sources
 from metatransfer.tasks.core.task import BatchedTask
 
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "optuna", "ray", "pyarrow")
@@ -84,21 +83,12 @@ def _versions(cells: Sequence[CellPlan]) -> dict[str, str]:
     labels = sorted(SAMPLERS[name].label if name in SAMPLERS else name for name in used)
     return {
         "metatransfer": metatransfer.__version__,
-        "sources": _fingerprint_sources(),
+        "sources": fingerprint_sources(),
         "python": platform.python_version(),
         **{library: version(library) for library in _LIBRARIES},
         "generator": "Philox4x32-10",
         "sampler": ", ".join(labels) or "none",
     }
-
-
-@cache
-def _fingerprint_sources() -> str:
-    """Hash the code that computes results, which tells two checkouts of one version apart."""
-    root = Path(metatransfer.__file__).parent
-    folders = "tasks", "study/search", "analysis/searches"
-    files = sorted(path for folder in folders for path in (root / folder).rglob("*.py"))
-    return fingerprint(b"".join(map(Path.read_bytes, files)))[:12]
 
 
 def _task_descriptions(cells: Sequence[CellPlan]) -> dict[str, TaskDescription]:

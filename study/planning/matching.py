@@ -5,7 +5,7 @@ is only a label, which another release need not make in the same way.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from metatransfer.analysis.results.manifest import (
@@ -38,6 +38,21 @@ def search_definition(search: SearchRecord) -> dict[str, Any]:
     """Return all that must stay the same for a stored search to go on, if it is not widened."""
     sampler = search.sampler if search.sampler in SAMPLERS else SearchSpec().sampler
     return search.model_dump(include=_FIXED_IN_A_SEARCH, exclude_none=True) | {"sampler": sampler}
+
+
+def changed_revisions(
+    stored: CellRecord, used: Collection[str], revisions: Mapping[str, int]
+) -> list[str]:
+    """Say which of the components that a stored cell `used` have other `revisions` today.
+
+    A cell that is stored without revisions has the first of each component.
+    """
+    before = stored.revisions or dict.fromkeys(used, 1)
+    return [
+        f"`{name}` went from revision {before[name]} to {revision}"
+        for name, revision in revisions.items()
+        if before.get(name, revision) != revision
+    ]
 
 
 def _settings(cell: CellRecord) -> dict[str, Value]:
@@ -127,13 +142,7 @@ class StoredCells:
             changes["search"] = _continue_search(stored.search, planned.search, spec)
             if stored.search.sampler != planned.search.sampler:
                 del revisions[f"sampler: {planned.search.sampler}"]
-        # A cell that is stored without revisions has the first of each component.
-        before = stored.revisions or dict.fromkeys(used, 1)
-        moved = [
-            f"`{name}` went from revision {before[name]} to {revision}"
-            for name, revision in revisions.items()
-            if before.get(name, revision) != revision
-        ]
+        moved = changed_revisions(stored, used, revisions)
         if moved and not stored.removed:
             self.changed[stored.cell_id] = list_in_words(moved)
             return None

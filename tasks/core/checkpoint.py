@@ -9,7 +9,6 @@ import uuid
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,7 +16,7 @@ import cloudpickle
 
 from metatransfer.tasks.core.backend import FallbackWarning
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.core.inputs import fingerprint
+from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources
 from metatransfer.tasks.core.settings import digest
 from metatransfer.tasks.core.task import RunInput
 
@@ -25,7 +24,6 @@ INTERVAL_SECONDS = 60.0
 _MAX_SHARE = 0.05
 """Saving takes at most this share of a run's time."""
 _KEPT_SECONDS = 30 * 86_400
-_PACKAGE = Path(__file__).parents[1]
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _seen_modules: set[str] = set()
 _fingerprints: dict[str, str | None] = {}
@@ -58,7 +56,8 @@ class Checkpoint:
     @property
     def _path(self) -> Path:
         root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        name = digest(self._ids, self._device, _own_fingerprint())
+        # Only the code that saved a state can go on from it.
+        name = digest(self._ids, self._device, fingerprint_sources())
         return root / "metatransfer" / "checkpoints" / f"{name}.pickle"
 
     def load(self) -> Any:
@@ -118,12 +117,6 @@ def _remove_abandoned(folder: Path) -> None:
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
                 path.unlink()
-
-
-@cache
-def _own_fingerprint() -> str:
-    """Hash the sources of `tasks`, since only the code that saved a state can go on from it."""
-    return fingerprint(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))))
 
 
 def _fingerprint_modules() -> dict[str, str | None]:

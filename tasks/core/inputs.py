@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from metatransfer.tasks.core.settings import Values
@@ -29,3 +30,11 @@ class InputFiles:
 
 def fingerprint(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=16).hexdigest()
+
+
+@cache
+def fingerprint_sources() -> str:
+    """Hash our code that computes results, which tells two checkouts of one version apart."""
+    root, folders = Path(__file__).parents[2], ("tasks", "study/search", "analysis/searches")
+    files = sorted(path for folder in folders for path in (root / folder).rglob("*.py"))
+    return fingerprint(b"".join(map(Path.read_bytes, files)))[:12]

@@ -148,7 +148,7 @@ def test_a_replay_says_that_the_code_has_changed(first, mended):
 
 
 def test_other_sources_are_recorded_once_they_compute(folder, monkeypatch):
-    monkeypatch.setattr(planning, "_fingerprint_sources", lambda: "edited")
+    monkeypatch.setattr(planning, "fingerprint_sources", lambda: "edited")
     for replicates, count in ((2, 1), (3, 2)):
         run(STUDY, folder, overrides={"replicates": replicates})
         assert len({each["sources"] for each in read_manifest(Folder(folder)).versions}) == count
