@@ -18,7 +18,7 @@ from metatransfer.schema import Value
 from metatransfer.study.config.resolve import revisions_of, stored_settings, task_of
 from metatransfer.study.planning.matching import changed_revisions
 from metatransfer.tasks.core.backend import Backend
-from metatransfer.tasks.core.inputs import fingerprint
+from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources
 from metatransfer.tasks.core.loader import install, read_source
 from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.task import RunContext, RunInput
@@ -82,12 +82,13 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
         [result] = task.run([run_input], RunContext(Backend.on("cpu"), {}))
     except SystemExit as error:
         raise RuntimeError(f"The run called sys.exit({error.code!r}).") from error
+    # A built-in task may have gained a measure since other code began the folder.
+    is_older = manifest.versions[0].get("sources") != fingerprint_sources()
+    may_lack = is_older and settings["task"] not in needed
     replayed: dict[str, Value] = {"status": result.status} | {
         name: value
         for name, value in result.measures.items()
-        # A built-in task may have gained the measure since, and then the run has none.
-        if row.get(name) is not None
-        or (name in row and (value is None or settings["task"] in needed))
+        if name in row and not (may_lack and row[name] is None and value is not None)
     }
     return Replay(
         run_id=row["run_id"],

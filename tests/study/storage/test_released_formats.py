@@ -14,7 +14,7 @@ from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.migrations import FORMAT, migrate
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.config.resolve import Resolver
-from tests.study.helpers import run, table
+from tests.study.helpers import replace_runs, run, table
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 ROW_COUNTS = {
@@ -115,6 +115,23 @@ def test_the_tabular_path_gives_the_stored_bits(tmp_path):
     for run_id, stored in traces.groupby("run_id"):
         replayed = metatransfer.replay(folder, run_id).tables["traces"]
         assert (replayed["delta"] == stored["delta"].to_numpy()).all()
+
+
+def test_a_replay_excuses_a_missing_measure_only_in_a_folder_of_other_code(tmp_path):
+    study, folder = copy_of("format-1/tabular", tmp_path)
+    run_id = table(folder, "runs")["run_id"][0]
+    before = metatransfer.replay(folder, run_id)
+    run(study, folder, overrides={"controls": True})
+    after = metatransfer.replay(folder, run_id)
+    assert "guaranteed" in table(folder, "runs") and "guaranteed" not in after.stored
+    assert after.identical == before.identical
+    assert before.stored.items() <= after.stored.items()
+
+    fresh = run({"replicates": 1}, tmp_path / "fresh").folder
+    runs = metatransfer.load(fresh)
+    assert metatransfer.replay(fresh, runs["run_id"][0]).identical
+    replace_runs(fresh, runs.assign(mean_delta=None))
+    assert not metatransfer.replay(fresh, runs["run_id"][0]).identical
 
 
 def test_the_first_release_never_screened_candidates():
