@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from metatransfer.errors import InputError
 
@@ -24,6 +24,11 @@ _CONTROLS = re.compile(
 def printable(text: str) -> str:
     """Escape all that a terminal would obey, but newlines and tabs. JSON keeps its meaning."""
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def print_text(text: str, end: str = "\n", file: TextIO | None = None) -> None:
+    """Print text at once, with everything escaped that a terminal would obey."""
+    print(printable(text), end=end, file=file, flush=True)
 
 
 def printable_line(text: str) -> str:

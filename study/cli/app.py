@@ -15,10 +15,9 @@ from typer import Argument, Option
 
 import metatransfer
 from metatransfer.errors import InputError
+from metatransfer.outputs import print_text
 from metatransfer.study import presets
-from metatransfer.study.cli import terminal
 from metatransfer.study.cli.messages import EscapingGroup, ReportingCommand
-from metatransfer.study.commands.console import print_text
 from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS
 
 app = typer.Typer(
@@ -122,6 +121,8 @@ def run(
     ),
 ) -> None:
     """Run a study. Running it again resumes or extends it."""
+    from metatransfer.study.cli import terminal
+
     _collect_garbage_rarely()
     outcome = metatransfer.run(
         study,
@@ -144,6 +145,8 @@ def run(
 @_command()
 def init(preset: str | None = Argument(None, metavar="[PRESET]")) -> None:
     """Write a preset's commented study file, or list the presets."""
+    from metatransfer.study.cli import terminal
+
     if preset is None:
         terminal.show_pairs(presets.descriptions())
         return
@@ -158,18 +161,24 @@ def plan(
     out: str | None = _option("DIR", "Also say what `run` would compute again there."),
 ) -> None:
     """Check a study, and forecast its time, memory and disk."""
+    from metatransfer.study.cli import terminal
+
     terminal.show_plan(metatransfer.plan(study, out, overrides=_overrides(assignments)))
 
 
 @_command()
 def status(folder: str = _FOLDER) -> None:
     """Show progress, outcomes and failures, also during a run."""
+    from metatransfer.study.cli import terminal
+
     terminal.show_status(metatransfer.status(folder))
 
 
 @_command()
 def verify(folder: str = _FOLDER) -> None:
     """Check every file of a results folder, and change none."""
+    from metatransfer.study.cli import terminal
+
     verification = metatransfer.verify(folder)
     terminal.show_verification(verification)
     raise typer.Exit(0 if verification.is_intact else 1)
@@ -199,6 +208,7 @@ def summary(
 ) -> None:
     """Print or write each cell's median, outcomes and winning settings."""
     from metatransfer.analysis.tables.summary import Summary
+    from metatransfer.study.cli import terminal
 
     cell_summary = Summary(folder, measure)
     if out:
@@ -301,6 +311,8 @@ def replay(
     code: list[str] | None = _option("FILE", "The file of your own class that it used."),
 ) -> None:
     """Repeat one run in this process, beside what was stored."""
+    from metatransfer.study.cli import terminal
+
     terminal.show_replay(metatransfer.replay(folder, run_id, code or ()))
 
 
@@ -318,6 +330,7 @@ def reproduce(
     device: str = _DEVICE,
 ) -> None:
     """Draw the published figures, with a verdict on each claim."""
+    from metatransfer.study.cli import terminal
     from metatransfer.study.commands.reproduce import CATALOGUE
 
     if list_only:
@@ -368,6 +381,8 @@ def discover(
     seed: int = _option("K", "Fixes all random draws.", default=0),
 ) -> None:
     """Find the causal edges in a table of observations and experiments."""
+    from metatransfer.study.cli import terminal
+
     column_types = _values_by_key("--type", "COLUMN=TYPE", types, str.rpartition)
     discovery = metatransfer.discover(
         data,
@@ -405,6 +420,8 @@ def check(
 @_command()
 def doctor() -> None:
     """Describe this machine, and check and time each fast path on it."""
+    from metatransfer.study.cli import terminal
+
     diagnosis = metatransfer.doctor()
     terminal.show_diagnosis(diagnosis)
     raise typer.Exit(0 if diagnosis.is_healthy else 1)

@@ -13,7 +13,8 @@ from metatransfer.analysis.laws.fitting.screening import describe_sizes
 from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
 from metatransfer.analysis.stats.estimates import format_number, from_ends
 from metatransfer.errors import InputError
-from metatransfer.study.commands.console import print_table, print_text
+from metatransfer.outputs import print_text
+from metatransfer.study.commands.console import print_table
 from metatransfer.study.commands.laws.recommend import Recommendation
 from metatransfer.study.commands.plan import format_duration
 

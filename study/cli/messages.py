@@ -13,8 +13,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
-from metatransfer.outputs import printable
-from metatransfer.study.commands.console import print_text
+from metatransfer.outputs import print_text, printable
 
 _RESUMABLE = ("run", "init", "plan", "status", "report", "replay", "reproduce")
 """When one of these commands is stopped, the message says how to run it again."""

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
-from metatransfer.outputs import printable, printable_line
-from metatransfer.study.commands.console import plain_console, print_table, print_text
+from metatransfer.outputs import print_text, printable, printable_line
+from metatransfer.study.commands.console import plain_console, print_table
 
 if TYPE_CHECKING:
     from metatransfer import Diagnosis, Discovery, Plan, Replay, Reproduced, Status, Verification

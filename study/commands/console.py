@@ -1,14 +1,13 @@
-"""These functions print plain text and tables on the terminal."""
+"""These functions print plain tables on the terminal."""
 
 from collections.abc import Sequence
-from typing import TextIO
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console, JustifyMethod
 from rich.table import Table
 
-from metatransfer.outputs import printable, printable_line
+from metatransfer.outputs import printable_line
 
 _GAP, _MARGIN = 2, 1
 """A table has this many characters between two columns, and needs this many besides."""
@@ -19,11 +18,6 @@ def plain_console() -> Console:
     if not console.is_terminal:
         console.width = 200
     return console
-
-
-def print_text(text: str, end: str = "\n", file: TextIO | None = None) -> None:
-    """Print text at once, with everything escaped that a terminal would obey."""
-    print(printable(text), end=end, file=file, flush=True)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -15,9 +15,9 @@ from metatransfer.analysis.discovery.result import Discovery
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, match_name, quoted_list
-from metatransfer.outputs import OwnFiles, check_not_input
+from metatransfer.outputs import OwnFiles, check_not_input, print_text
 from metatransfer.schema import Value
-from metatransfer.study.commands.console import print_table, print_text
+from metatransfer.study.commands.console import print_table
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import describe_errors
 from metatransfer.study.config.yaml_reader import read_document
