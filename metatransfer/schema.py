@@ -19,11 +19,13 @@ class FlagWarning(NamedTuple):
 
     Attributes:
         confidence: A setting c, if chance alone gives the value in up to 1 − c of the runs.
+        above: For a number, the bound above which it counts as true.
     """
 
     value: bool
     text: str
     confidence: Name | None = None
+    above: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,30 @@ class Measure:
     def sign(self) -> int:
         """Return the factor that turns a value into a loss, of which lower is better."""
         return -1 if self.better == "higher" else 1
+
+
+@dataclass(frozen=True)
+class OwnMeasure:
+    """Names a user's function that fills the column `name`, and the identity of its code."""
+
+    name: Name
+    reference: str
+    identity: str
+    better: Literal["lower", "higher"] = "lower"
+
+
+@dataclass(frozen=True)
+class Lead:
+    """Names a measure that summaries lead with, in place of the task's objective.
+
+    Attributes:
+        reason: A sentence that tells the reader why.
+        flag: A true-or-false measure. If given, this holds only once some run has it true.
+    """
+
+    measure: Name
+    reason: str
+    flag: Name | None = None
 
 
 @dataclass(frozen=True)
@@ -178,6 +204,7 @@ class TaskDescription:
     controls: tuple[Control, ...] = ()
     yardstick: Yardstick | None = None
     rivals: tuple[Name, ...] = ("method", "policy")
+    lead: Lead | None = None
     tuned_on: Annotated[Name | None, _NOT_STORED] = None
 
     def measure(self, name: str) -> Measure:

@@ -14,7 +14,7 @@ from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.migrations import FORMAT, migrate, stored_column
 from metatransfer.analysis.results.part_files import is_ours
 from metatransfer.errors import DamageError, InputError
-from metatransfer.schema import Kind, Name, TaskDescription, Value
+from metatransfer.schema import Kind, Name, OwnMeasure, TaskDescription, Value
 
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = ".manifest.json"
@@ -171,6 +171,8 @@ class SearchRecord(_Record):
     prune: bool = False
     sampler: str
     race: bool
+    names_objective: bool = False
+    """Whether the study names the objective, and does not leave it to the task."""
     second_objective: Name | None = None
     constraints: dict[Name, Constraint] = {}
     penalties: dict[Name, float] = {}
@@ -214,6 +216,19 @@ class SearchRecord(_Record):
         return {name: value for name, value in point.items() if name not in unused}
 
 
+class CodeRecord(_Record):
+    """A user's class or function, as it was when it ran.
+
+    Attributes:
+        parts: What its identity is made of: a hash of its own code and of each local module, and
+            each library's version.
+        files: By name, the copy in `inputs` of each file that it needs. The first is its own.
+    """
+
+    parts: dict[str, str]
+    files: dict[str, _Fingerprint]
+
+
 class CellRecord(_Record):
     """One point of the sweep. `settings` leaves out what the search chooses."""
 
@@ -226,7 +241,11 @@ class CellRecord(_Record):
     inputs: dict[Name, _Fingerprint] = {}
     """For each setting that names a file, the copy of its content in the folder `inputs`."""
     code: dict[str, _Fingerprint] = {}
-    """For each `file.py:Class`, the copy of its file in `inputs`, which is never run."""
+    """The identity of each of the user's classes, which is a key of the manifest's `code`."""
+    measures: tuple[OwnMeasure, ...] = ()
+    """The user's measures that its runs have."""
+    lacks: tuple[Name, ...] = ()
+    """The measures that are still to be filled in for its stored runs."""
     control: str | None = None
     control_of: str | None = None
     """A control has its name in the task, and the id of the cell whose winners it runs."""
@@ -263,6 +282,7 @@ class Manifest(_Record):
 
     Attributes:
         superseded: The cells whose code has since changed. Their rows are in `superseded`.
+        code: Each of the user's classes and measures, by its identity.
         versions: Each combination of our code and its libraries that has computed for this folder.
         has_checksums: False for an old folder that `run` has not yet migrated. Its parts have no
             checksums, and a commit has no part in a table that it gave no rows.
@@ -286,6 +306,7 @@ class Manifest(_Record):
     precision: float | None = None
     folder_id: str = ""
     superseded: tuple[CellRecord, ...] = ()
+    code: dict[_Fingerprint, CodeRecord] = {}
     has_checksums: bool = True
 
     @property

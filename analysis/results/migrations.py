@@ -61,6 +61,11 @@ def _from_format_2(manifest: _Json) -> None:
             cell |= {"removed": removed, "replicates": manifest["replicates"]}
         else:
             _update_settings(cell["settings"], _space(parent or cell))
+    manifest["code"] = {  # A class counted by the bytes of its file, which had no other parts.
+        copy: {"parts": {}, "files": {reference.rpartition(":")[0]: copy}}
+        for cell in cells.values()
+        for reference, copy in cell.get("code", {}).items()
+    }
     for defaults in manifest["defaults"].values():
         _update_settings(defaults, ())
 

@@ -4,8 +4,6 @@
 import atexit
 import gc
 import shlex
-import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +12,11 @@ import typer
 from typer import Argument, Option
 
 import metatransfer
-from metatransfer.errors import InputError
 from metatransfer.outputs import print_text
 from metatransfer.study import presets
+from metatransfer.study.cli import paper
 from metatransfer.study.cli.messages import EscapingGroup, ReportingCommand
+from metatransfer.study.cli.options import FOLDER, option, values_by_key
 from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS
 
 app = typer.Typer(
@@ -33,48 +32,30 @@ app = typer.Typer(
 _command = partial(app.command, cls=ReportingCommand)
 
 
-def _option(metavar: str, text: str, flag: str | None = None, default: object = None) -> Any:
-    """Declare an option that takes a value. It is named for its parameter, unless `flag` is set."""
-    return Option(default, *filter(None, [flag]), metavar=metavar, help=text)
-
-
 _STUDY = Argument(..., metavar="STUDY", help="A study file, or the name of a preset.")
-_FOLDER = Argument(..., metavar="DIR", help="A results folder: a path or a URI.")
-_SET = _option(
+_SET = option(
     "KEY=VALUE",
     "Change the study, as in episodes=200, search.trials=80 or sweep.categories=[5,10].",
     "--set",
 )
-_WORKERS = _option("K", "The most actors; 0 runs without Ray. [default: one a core]")
-_ADDRESS = _option("ADDRESS", "Join this Ray cluster, not a private one.", "--address")
-_DEVICE = _option("auto|cpu|cuda", "What to compute on.", default="auto")
+_KEEP = Option(False, "--keep", help="Declare your edits harmless, and keep the stored results.")
+_WORKERS = option("K", "The most actors; 0 runs without Ray. [default: one a core]")
+_ADDRESS = option("ADDRESS", "Join this Ray cluster, not a private one.", "--address")
+_DEVICE = option("auto|cpu|cuda", "What to compute on.", default="auto")
 _SOURCE = Argument(
     ..., metavar="SOURCE", help="A results folder, or a CSV or Parquet file of single runs."
 )
-_MEASURE = _option("NAME", "A column. [default: a folder's objective]")
-_AT = _option("AXIS=SIZES", "As in categories=2000, or categories=500,2000.", default=...)
-_BY = _option("COLUMN", "Splits a table into groups. May be repeated.")
+_MEASURE = option("NAME", "A column. [default: a folder's objective]")
+_AT = option("AXIS=SIZES", "As in categories=2000, or categories=500,2000.", default=...)
+_BY = option("COLUMN", "Splits a table into groups. May be repeated.")
 _JSON = Option(False, "--json", help="Print every column, as JSON.")
-
-
-def _values_by_key(
-    option: str, form: str, texts: list[str] | None, split: Callable[[str, str], tuple[str, ...]]
-) -> dict[str, list[str]]:
-    """Gather the values of each `KEY=VALUE`. `split` decides which `=` separates the two."""
-    values: dict[str, list[str]] = {}
-    for assignment in texts or []:
-        key, _, value = split(assignment, "=")
-        if not (key.strip() and value.strip()):
-            raise InputError(f"{option} takes {form}, not '{assignment}'.")
-        values.setdefault(key.strip(), []).append(value)
-    return values
 
 
 def _overrides(assignments: list[str] | None, of_study: bool = True) -> dict[str, Any]:
     from metatransfer.study.config.yaml_reader import STUDY_NAMES, parse
 
     overrides = {}
-    for key, values in _values_by_key("--set", "KEY=VALUE", assignments, str.partition).items():
+    for key, values in values_by_key("--set", "KEY=VALUE", assignments, str.partition).items():
         names = {keys[1:] for keys in STUDY_NAMES if of_study and keys[0] == key.casefold()}
         overrides[key] = parse(values[-1], f"--set {key}", names)
     return overrides
@@ -102,23 +83,24 @@ def _root(
 @_command()
 def run(
     study: str = _STUDY,
-    out: str | None = _option("DIR", "A path or a URI. [default: results/NAME]"),
+    out: str | None = option("DIR", "A path or a URI. [default: results/NAME]"),
     assignments: list[str] | None = _SET,
     workers: int | None = _WORKERS,
     address: str | None = _ADDRESS,
     device: str = _DEVICE,
-    cores: int | None = _option("C", "The cores that each actor takes, for large runs."),
-    gpu_fraction: float = _option("F", "The part of a GPU that each actor takes.", default=1.0),
-    wait: float = _option(
+    cores: int | None = option("C", "The cores that each actor takes, for large runs."),
+    gpu_fraction: float = option("F", "The part of a GPU that each actor takes.", default=1.0),
+    wait: float = option(
         "SECONDS", "Give up after this time without any worker.", default=WAIT_SECONDS
     ),
-    patience: float = _option(
+    patience: float = option(
         "SECONDS", "Replace an actor after this time without progress.", default=PATIENCE_SECONDS
     ),
     no_report: bool = Option(False, "--no-report", help="Write the tables only."),
-    budget: str | None = _option(
+    budget: str | None = option(
         "TIME", "Stop after this time, such as 10m, spread over all cells."
     ),
+    keep: bool = _KEEP,
 ) -> None:
     """Run a study. Running it again resumes or extends it."""
     from metatransfer.study.cli import terminal
@@ -137,6 +119,7 @@ def run(
         patience=patience,
         report=not no_report,
         budget=budget,
+        keep=keep,
     )
     terminal.show_status(outcome)
     raise typer.Exit(1 if outcome.failures else 0)
@@ -158,16 +141,17 @@ def init(preset: str | None = Argument(None, metavar="[PRESET]")) -> None:
 def plan(
     study: str = _STUDY,
     assignments: list[str] | None = _SET,
-    out: str | None = _option("DIR", "Also say what `run` would compute again there."),
+    out: str | None = option("DIR", "Also say what `run` would compute again there."),
+    keep: bool = _KEEP,
 ) -> None:
     """Check a study, and forecast its time, memory and disk."""
     from metatransfer.study.cli import terminal
 
-    terminal.show_plan(metatransfer.plan(study, out, overrides=_overrides(assignments)))
+    terminal.show_plan(metatransfer.plan(study, out, overrides=_overrides(assignments), keep=keep))
 
 
 @_command()
-def status(folder: str = _FOLDER) -> None:
+def status(folder: str = FOLDER) -> None:
     """Show progress, outcomes and failures, also during a run."""
     from metatransfer.study.cli import terminal
 
@@ -175,7 +159,7 @@ def status(folder: str = _FOLDER) -> None:
 
 
 @_command()
-def verify(folder: str = _FOLDER) -> None:
+def verify(folder: str = FOLDER) -> None:
     """Check every file of a results folder, and change none."""
     from metatransfer.study.cli import terminal
 
@@ -187,9 +171,9 @@ def verify(folder: str = _FOLDER) -> None:
 @_command()
 def report(
     folders: list[str] = Argument(..., metavar="DIR...", help="Results folders."),
-    threshold: float | None = _option("P", "Decide the stored traces again at this belief."),
-    hold: int | None = _option("K", "Decide the traces again, held for this many episodes."),
-    measures: list[str] | None = _option("NAME", "Fit laws to this column too.", "--measure"),
+    threshold: float | None = option("P", "Decide the stored traces again at this belief."),
+    hold: int | None = option("K", "Decide the traces again, held for this many episodes."),
+    measures: list[str] | None = option("NAME", "Fit laws to this column too.", "--measure"),
 ) -> None:
     """Rebuild the report from Parquet. Several folders are compared."""
     _collect_garbage_rarely()
@@ -197,35 +181,15 @@ def report(
     print_text(f"Report: {page}")
 
 
-@_command()
-def summary(
-    folder: str = _FOLDER,
-    measure: str | None = _option("NAME", "What the median is of. [default: the objective]"),
-    text_format: str | None = _option(
-        "csv|markdown|latex", "[default: by the suffix of --out]", "--format"
-    ),
-    out: str | None = _option("FILE", "Write a .csv, .md or .tex file."),
-) -> None:
-    """Print or write each cell's median, outcomes and winning settings."""
-    from metatransfer.analysis.tables.summary import Summary
-    from metatransfer.study.cli import terminal
-
-    cell_summary = Summary(folder, measure)
-    if out:
-        cell_summary.write(Path(out), text_format)
-        print_text(f"Wrote {out}")
-    elif text_format:
-        print_text(cell_summary.text(text_format).replace("\r\n", "\n"), end="")
-    else:
-        terminal.show_tables(cell_summary.tables())
+_command()(paper.summary)
 
 
 @_command()
 def fit(
     source: str = _SOURCE,
     measure: str | None = _MEASURE,
-    axis: list[str] | None = _option("NAME", "What the law is against. Give one or two."),
-    form: str | None = _option("NAME", "power, 'power plus floor', broken or sum."),
+    axis: list[str] | None = option("NAME", "What the law is against. Give one or two."),
+    form: str | None = option("NAME", "power, 'power plus floor', broken or sum."),
     by: list[str] | None = _BY,
     as_json: bool = _JSON,
 ) -> None:
@@ -247,7 +211,7 @@ def predict(
     at: list[str] = _AT,
     measure: str | None = _MEASURE,
     by: list[str] | None = _BY,
-    check: str | None = _option("FILE", "Write a study file that checks the prediction."),
+    check: str | None = option("FILE", "Write a study file that checks the prediction."),
     as_json: bool = _JSON,
 ) -> None:
     """Predict a measure, the best settings and the time at other sizes."""
@@ -255,7 +219,7 @@ def predict(
     from metatransfer.laws import make_forecasts
     from metatransfer.study.cli import laws
 
-    sizes = laws.read_sizes(_values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
+    sizes = laws.read_sizes(values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
     made = make_forecasts(source, measure, sizes, by or (), check)
     if as_json:
         laws.show_json(prediction_frame(made))
@@ -267,48 +231,28 @@ def predict(
 
 @_command()
 def recommend(
-    folder: str = _FOLDER,
+    folder: str = FOLDER,
     at: list[str] = _AT,
-    budget: str = _option("TIME", "On one worker, as in 90s, 10m or 2h.", default=...),
+    budget: str = option("TIME", "On one worker, as in 90s, 10m or 2h.", default=...),
     measure: str | None = _MEASURE,
-    out: str = _option("FILE", "The study file to write.", default="next.yaml"),
+    out: str = option("FILE", "The study file to write.", default="next.yaml"),
 ) -> None:
     """Choose the sizes and replicates that narrow a prediction most."""
     from metatransfer.study.cli import laws
 
-    sizes = laws.read_sizes(_values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
+    sizes = laws.read_sizes(values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
     advice = metatransfer.recommend(folder, measure, sizes, budget=budget, out=out)
     laws.show_recommendation(advice, shlex.join(["metatransfer", "run", out, "--out", folder]))
 
 
-@_command()
-def plot(
-    folder: str = _FOLDER,
-    y: str | None = Argument(None, metavar="[Y]", help="A measure, a curve or a searched setting."),
-    x: str | None = Argument(
-        None, metavar="[X]", help="A setting, or for a curve episode or samples."
-    ),
-    by: str | None = _option("SETTING", "What colours stand for. [default: the arm]"),
-    where: list[str] | None = _option("KEY=VALUE", "Draw these cells. May be repeated."),
-    columns: int = _option("1|2", "The width: 3.25 or 6.75 inches.", default=1),
-    out: str | None = _option("FILE", "A .pdf, .svg or .png file. [default: Y.pdf]"),
-) -> None:
-    """Write one figure at the width of a paper's column."""
-    from metatransfer.analysis.report.plot import default_path, request_of, write_plot
-
-    wanted = _values_by_key("--where", "KEY=VALUE", where, str.partition)
-    request = request_of(folder, y, x, by, wanted)
-    path = Path(out) if out else default_path(request)
-    if note := write_plot(request, columns, path):
-        print_text(f"Note: {note}", file=sys.stderr)
-    print_text(f"Wrote {path}")
+_command()(paper.plot)
 
 
 @_command()
 def replay(
-    folder: str = _FOLDER,
+    folder: str = FOLDER,
     run_id: str = Argument(..., metavar="RUN_ID", help="A run's id, or the start of it."),
-    code: list[str] | None = _option("FILE", "The file of your own class that it used."),
+    code: list[str] | None = option("FILE", "The file of your own class that it used."),
 ) -> None:
     """Repeat one run in this process, beside what was stored."""
     from metatransfer.study.cli import terminal
@@ -323,8 +267,8 @@ def reproduce(
     ),
     list_only: bool = Option(False, "--list", help="List the names, and run nothing."),
     full: bool = Option(False, "--full", help="Use the paper's full sizes."),
-    data: str | None = _option("DIR", "Outside data, for the names that need them."),
-    out: str | None = _option("DIR", "A path or a URI. [default: results/reproduce]"),
+    data: str | None = option("DIR", "Outside data, for the names that need them."),
+    out: str | None = option("DIR", "A path or a URI. [default: results/reproduce]"),
     workers: int | None = _WORKERS,
     address: str | None = _ADDRESS,
     device: str = _DEVICE,
@@ -352,38 +296,36 @@ def reproduce(
 @_command()
 def discover(
     data: str = Argument(..., metavar="DATA", help="A CSV, TSV or Parquet file."),
-    env: list[str] | None = _option("COLUMN", "Names each row's environment. May be repeated."),
-    target_column: str | None = _option(
+    env: list[str] | None = option("COLUMN", "Names each row's environment. May be repeated."),
+    target_column: str | None = option(
         "COLUMN", "Names each row's targets, and is blank for a control."
     ),
-    out: str | None = _option("DIR", "A path or a URI. [default: results/NAME-edges]"),
-    baseline: str | None = _option(
+    out: str | None = option("DIR", "A path or a URI. [default: results/NAME-edges]"),
+    baseline: str | None = option(
         "VALUE", "The environment to compare with. [default: the largest control]"
     ),
-    types: list[str] | None = _option(
-        "COLUMN=TYPE", "continuous, categorical or ignore.", "--type"
-    ),
-    targets: list[str] | None = _option(
+    types: list[str] | None = option("COLUMN=TYPE", "continuous, categorical or ignore.", "--type"),
+    targets: list[str] | None = option(
         "VALUE=COLUMN", "An environment, and its target.", "--target"
     ),
-    missing: list[str] | None = _option(
+    missing: list[str] | None = option(
         "WORD,...", "What stands for a missing value, besides a blank."
     ),
-    require: list[str] | None = _option("A,B", "A known edge, or a file of them."),
-    forbid: list[str] | None = _option("A,B", "An impossible edge, or a file of them."),
-    tiers: list[str] | None = _option(
+    require: list[str] | None = option("A,B", "A known edge, or a file of them."),
+    forbid: list[str] | None = option("A,B", "An impossible edge, or a file of them."),
+    tiers: list[str] | None = option(
         "A,B,...", "Columns of one time. Repeat, earliest first.", "--tier"
     ),
-    knowledge: str | None = _option("FILE", "YAML with the keys require, forbid and tiers."),
-    truth: str | None = _option("FILE", "Score the result against this graph."),
-    method: str | None = _option("NAME", "A learner, or FILE.py:CLASS. [default: model_averaging]"),
-    assignments: list[str] | None = _option("KEY=VALUE", "Change the learner's setting.", "--set"),
-    seed: int = _option("K", "Fixes all random draws.", default=0),
+    knowledge: str | None = option("FILE", "YAML with the keys require, forbid and tiers."),
+    truth: str | None = option("FILE", "Score the result against this graph."),
+    method: str | None = option("NAME", "A learner, or FILE.py:CLASS. [default: model_averaging]"),
+    assignments: list[str] | None = option("KEY=VALUE", "Change the learner's setting.", "--set"),
+    seed: int = option("K", "Fixes all random draws.", default=0),
 ) -> None:
     """Find the causal edges in a table of observations and experiments."""
     from metatransfer.study.cli import terminal
 
-    column_types = _values_by_key("--type", "COLUMN=TYPE", types, str.rpartition)
+    column_types = values_by_key("--type", "COLUMN=TYPE", types, str.rpartition)
     discovery = metatransfer.discover(
         data,
         env,
@@ -391,7 +333,7 @@ def discover(
         target_column=target_column,
         baseline=baseline,
         types={column: given[-1] for column, given in column_types.items()},
-        targets=_values_by_key("--target", "VALUE=COLUMN", targets, str.rpartition),
+        targets=values_by_key("--target", "VALUE=COLUMN", targets, str.rpartition),
         missing=missing and ",".join(missing).split(","),
         require=require or (),
         forbid=forbid or (),
@@ -408,7 +350,7 @@ def discover(
 @_command()
 def check(
     reference: str = Argument(..., metavar="FILE.py:CLASS", help="Your own class."),
-    assignments: list[str] | None = _option("KEY=VALUE", "Change a setting.", "--set"),
+    assignments: list[str] | None = option("KEY=VALUE", "Change a setting.", "--set"),
 ) -> None:
     """Test your own class against its contract."""
     faults = metatransfer.check(reference, _overrides(assignments, of_study=False))

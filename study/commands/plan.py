@@ -83,7 +83,11 @@ def format_duration(seconds: float) -> str:
 
 
 def plan(
-    study: StudySource, out: Location | None = None, *, overrides: Mapping[str, Any] | None = None
+    study: StudySource,
+    out: Location | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    keep: bool = False,
 ) -> Plan:
     """Check a study and that one worker's share fits this machine, and estimate its cost.
 

@@ -18,6 +18,7 @@ from metatransfer.schema import Value
 from metatransfer.study.config.resolve import revisions_of, stored_settings, task_of
 from metatransfer.study.planning.matching import changed_revisions
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources
 from metatransfer.tasks.core.loader import install, read_source
 from metatransfer.tasks.core.random_streams import ReplicateId
@@ -66,7 +67,11 @@ def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = 
     stored = {name: value for name, value in row.items() if value is not None}
     # The cell knows where the file of a class has moved since the row was written.
     stored |= {name: value for name, value in cell.settings.items() if value in cell.code}
-    needed = {name: code_hash for name, code_hash in cell.code.items() if name in stored.values()}
+    needed = {
+        name: next(iter(manifest.code[identity].files.values()))
+        for name, identity in cell.code.items()
+        if name in stored.values()
+    }
     _install(needed, [code] if isinstance(code, str | PathLike) else code)
     settings = stored_settings({**cell.settings, **stored})
     revisions = revisions_of(settings)
@@ -108,4 +113,4 @@ def _install(needed: Mapping[str, str], files: Sequence[str | PathLike[str]]) ->
                 f"This run used {reference}. Name that file, as it was then, with --code. The "
                 f"results folder has a copy in {INPUTS}/{code_hash}, if you trust it."
             )
-        install(reference, sources[code_hash])
+        install(reference, Code({}, {reference: sources[code_hash]}))

@@ -19,7 +19,12 @@ from metatransfer.study.commands.plan import check_fits
 from metatransfer.study.commands.status import Status, status_of
 from metatransfer.study.config.load import StudySource, base_folder, load_study
 from metatransfer.study.config.spec import parse_budget
-from metatransfer.study.planning.manifest import PlannedStudy, naming_upgrade_steps, plan_study
+from metatransfer.study.planning.manifest import (
+    PlannedStudy,
+    naming_upgrade_steps,
+    plan_study,
+    used_code,
+)
 from metatransfer.study.planning.resume import describe_changes, extend
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.driver import Driver
@@ -61,6 +66,8 @@ def run(
     report: bool = True,
     progress: bool = True,
     budget: float | str | None = None,
+    keep: bool = False,
+    debug: bool = False,
 ) -> Status:
     """Run a study, or resume or extend it if `out` holds its results.
 
@@ -91,7 +98,9 @@ def run(
         >>> status.finished, status.runs
         (True, 8)
     """
-    placement = Placement(workers, address, device.casefold(), gpu_fraction, wait, patience, cores)
+    placement = Placement(
+        workers, address, device.casefold(), gpu_fraction, wait, patience, cores, debug
+    )
     seconds = None if budget is None else parse_budget(budget)
     with _stoppable():
         with naming_upgrade_steps(), _without_garbage_collection():
@@ -229,6 +238,7 @@ def _input_files(cells: Sequence[CellPlan]) -> dict[str, bytes]:
         content
         for cell in cells
         for corner in cell.corners
-        for content in (*corner.inputs.contents.values(), *corner.code.values())
+        for content in corner.inputs.contents.values()
     }
+    contents |= {content for code in used_code(cells) for content in code.files.values()}
     return {fingerprint(content): content for content in contents}

@@ -15,6 +15,7 @@ from metatransfer.schema import Value
 from metatransfer.study.config.names import Parts, fields_of, refuse_clashes
 from metatransfer.study.config.spec import CHOICES, describe_errors
 from metatransfer.tasks.core import loader
+from metatransfer.tasks.core.code import OWN_CODE, Code, hash_definition
 from metatransfer.tasks.core.inputs import InputFiles, fingerprint
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.settings import Values
@@ -32,7 +33,7 @@ class ResolvedSettings:
     values: dict[str, Value]
     parts: Parts
     inputs: InputFiles
-    code: dict[str, bytes]
+    code: dict[str, Code]
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -96,13 +97,15 @@ class Resolver:
                 defaults.setdefault(name, field.default)
         return defaults
 
-    def load_code(self, reference: str) -> bytes:
+    def load_code(self, reference: str) -> Code:
         """Install a user's class. Its file is read once, so a later edit changes nothing."""
-        file = reference.rpartition(":")[0]
+        file, _, name = reference.rpartition(":")
         if file not in self._sources:
             self._sources[file] = loader.read_source(self._locate(file))
-        loader.install(reference, self._sources[file], self.private.get(reference))
-        return self._sources[file]
+        source = self._sources[file]
+        code = Code({OWN_CODE: hash_definition(source, name)}, {file: source})
+        loader.install(reference, code, self.private.get(reference))
+        return code
 
     def _locate(self, name: str) -> Path:
         path = Path(name).expanduser()

@@ -3,14 +3,14 @@
 import platform
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import metatransfer
-from metatransfer.analysis.results.manifest import Manifest
+from metatransfer.analysis.results.manifest import CodeRecord, Manifest
 from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.errors import InputError
 from metatransfer.schema import TaskDescription
@@ -20,7 +20,8 @@ from metatransfer.study.planning.columns import tables_of
 from metatransfer.study.planning.matching import StoredCells
 from metatransfer.study.planning.sweep import CellPlan, expand
 from metatransfer.study.search.samplers import SAMPLERS
-from metatransfer.tasks.core.inputs import fingerprint_sources
+from metatransfer.tasks.core.code import Code
+from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources
 from metatransfer.tasks.core.task import BatchedTask
 
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "optuna", "ray", "pyarrow")
@@ -59,6 +60,7 @@ def plan_study(
         tables=tables_of(cells, tasks),
         defaults=resolve.defaults,
         versions=(_versions(cells),),
+        code={code.identity: _code_record(code) for code in used_code(cells)},
         precision=spec.precision,
         folder_id=secrets.token_hex(8),
     )
@@ -76,6 +78,17 @@ def naming_upgrade_steps() -> Iterator[None]:
             if re.search(f"(?<!arm )'{word}", str(error)):
                 raise InputError(f"{error}\n{step}") from error
         raise
+
+
+def used_code(cells: Sequence[CellPlan]) -> Iterable[Code]:
+    """Return each of the user's classes that the cells use."""
+    corners = (corner for cell in cells for corner in cell.corners)
+    return {code.identity: code for corner in corners for code in corner.code.values()}.values()
+
+
+def _code_record(code: Code) -> CodeRecord:
+    files = {name: fingerprint(content) for name, content in code.files.items()}
+    return CodeRecord(parts=dict(code.parts), files=files)
 
 
 def _versions(cells: Sequence[CellPlan]) -> dict[str, str]:

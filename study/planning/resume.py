@@ -54,6 +54,7 @@ def extend(old: Manifest, new: Manifest, changed: Collection[str], folder: Folde
             "superseded": tuple(superseded.values()),
             "tasks": new.tasks | {name: tasks[name] for name in tasks if name not in new.tasks},
             "tables": old.tables | tables,
+            "code": old.code | new.code,
             "has_checksums": old.has_checksums,
             "versions": old.versions,
             "hardware": old.hardware,

@@ -25,7 +25,6 @@ from metatransfer.study.planning.matching import StoredCells, cell_digest
 from metatransfer.study.search.record import search_record, uses
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.sharing import with_sources_and_trials
-from metatransfer.tasks.core.inputs import fingerprint
 from metatransfer.tasks.core.loader import split_reference
 from metatransfer.tasks.core.settings import Values, digest
 from metatransfer.tasks.core.task import BatchedTask
@@ -267,7 +266,7 @@ class _CellPlanner:
             swept=tuple(k for k in self.layer.sweep if any(k in c.values for c in corners)),
             search=search,
             inputs=corners[0].fingerprints,
-            code={name: fingerprint(code) for c in corners for name, code in c.code.items()},
+            code={name: code.identity for c in corners for name, code in c.code.items()},
             front_point=0 if search and search.second_objective else None,
             dropped=tuple(k for k in self.layer.space if not search or k not in search.space),
             time_limit=self.layer.time_limit,

@@ -65,6 +65,7 @@ def search_record(
     return SearchRecord(
         **spec.model_dump(include=_COPIED_KEYS),
         objective=first.name,
+        names_objective=bool(spec.objective),
         second_objective=others[0].name if has_two else None,
         constraints=constraints,
         space=space,

@@ -66,7 +66,8 @@ def _repeating(parts: Parts, files: list[str]) -> list[str]:
 
 def _damaged_inputs(folder: Folder, manifest: Manifest) -> Iterator[tuple[str, str]]:
     """Yield each copy of an input whose content no longer has the fingerprint that names it."""
-    names = {name for cell in manifest.cells for name in (cell.inputs | cell.code).values()}
+    names = {name for cell in manifest.cells for name in cell.inputs.values()}
+    names |= {name for code in manifest.code.values() for name in code.files.values()}
     for name in sorted(names & folder.entries(INPUTS).keys()):
         if fingerprint(folder.read(f"{INPUTS}/{name}")) != name:
             yield f"{INPUTS}/{name}", "is damaged (its checksum does not match)"

@@ -7,7 +7,8 @@ from an interrupted write, and one that is absent beside it has been lost.
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +41,8 @@ PART_BYTES = 2**23
 """Neighbouring commits are merged up to this size."""
 _SETTLED_SHARE = 1 / 8
 """A commit with this share of `PART_BYTES` is not written again."""
+
+Reader = Callable[[str], pa.Table]
 
 
 def is_among(columns: Sequence[str], keys: Collection[Sequence[object]]) -> pc.Expression | None:
@@ -154,6 +157,18 @@ class Store:
         for table in ("runs", "races", "trials", "failures"):
             if table in self.manifest.tables:
                 self.supersede(table, is_stale)
+
+    def change_runs(
+        self, cell_ids: Collection[str], change: Callable[[pa.Table, Reader], pa.Table]
+    ) -> None:
+        """Rewrite each part of `runs` that has rows of some cells, as `change` returns it.
+
+        `change` gets all of the part's rows, and a function that reads their rows in another table.
+        """
+        for name in current_parts(self._sizes["runs"]):
+            if set(self._read("runs", name, ["cell_id"])["cell_id"].to_pylist()) & set(cell_ids):
+                rows = change(self._read("runs", name), partial(self._read, name=name))
+                self._write_part("runs", name, self._encode("runs", [rows]))
 
     def _move_stale(self, table: str, name: str, is_stale: pc.Expression, keep: bool) -> None:
         """Move a file's stale rows. Doing this again after an interruption duplicates none."""

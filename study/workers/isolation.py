@@ -22,6 +22,7 @@ from metatransfer.study.workers.child import SHOW_STACK, Pulse
 from metatransfer.study.workers.failures import Cause, Failure
 from metatransfer.study.workers.processes import ProcessFamily
 from metatransfer.study.workers.runner import Attempt
+from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.task import RunInput
 
@@ -76,7 +77,7 @@ class ChildProcess:
         self.is_alive, self._is_busy = True, False
 
     def attempt(
-        self, runs: Sequence[RunInput], code: Mapping[str, bytes], limit: float, patience: float
+        self, runs: Sequence[RunInput], code: Mapping[str, Code], limit: float, patience: float
     ) -> Attempt:
         """Compute runs. Stop them after `limit` seconds, or after `patience` without progress."""
         self._is_busy, pulse = True, None

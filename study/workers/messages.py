@@ -15,6 +15,7 @@ from metatransfer.study.search.scoring import TuningResult
 from metatransfer.study.search.tuning import Scored
 from metatransfer.study.workers.failures import Cause, Failure
 from metatransfer.tasks.core.backend import Ints
+from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Phase, ReplicateId
@@ -46,7 +47,7 @@ class RunSpec:
     tuned: Values
     settings: Values
     contents: Contents
-    code: Mapping[str, bytes]
+    code: Mapping[str, Code]
     seed: int
     objective: str | None
     control: str | None = None

@@ -22,6 +22,7 @@ class Placement:
     wait: float = WAIT_SECONDS
     patience: float = PATIENCE_SECONDS
     cores: int | None = None
+    debug: bool = False
 
     def __post_init__(self) -> None:
         if self.device not in ("auto", "cpu", "cuda"):

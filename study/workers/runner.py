@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from metatransfer.study.workers.failures import Failure
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
@@ -43,15 +44,13 @@ class Runner:
         self._cores = cores
         self._reset(replace(backend, workspace=int(fraction * backend.workspace)))
 
-    def attempt(self, runs: Sequence[RunInput], code: Mapping[str, bytes]) -> Attempt:
+    def attempt(self, runs: Sequence[RunInput], code: Mapping[str, Code]) -> Attempt:
         """Compute runs of one task, with the users' classes in `code`."""
         backend, started = self._context.backend, time.perf_counter()
         outcome: list[RunResult] | Failure
         with warnings.catch_warnings(record=True) as caught, using_threads(self._cores):
             try:
-                for reference, source in code.items():
-                    install(reference, source)
-                outcome = self.compute(runs)
+                outcome = self.install_and_compute(runs, code)
             except (Exception, SystemExit) as error:
                 if isinstance(error.__cause__, KeyboardInterrupt):  # as a kernel reports it
                     raise error.__cause__ from None
@@ -61,6 +60,14 @@ class Runner:
                 if not backend.is_healthy():
                     outcome = replace(outcome, cause="lost")
         return Attempt(outcome, list({f"{w.category.__name__}: {w.message}" for w in caught}))
+
+    def install_and_compute(
+        self, runs: Sequence[RunInput], code: Mapping[str, Code]
+    ) -> list[RunResult]:
+        """Compute runs of one task with the users' `code`, and let any error be raised."""
+        for reference, each in code.items():
+            install(reference, each)
+        return self.compute(runs)
 
     def compute(self, runs: Sequence[RunInput]) -> list[RunResult]:
         """Compute runs of one task. If memory runs out, split them and halve the workspace."""

@@ -17,6 +17,7 @@ from pydantic import create_model
 from metatransfer.errors import SettingError
 from metatransfer.names import closest_name
 from metatransfer.tasks.core import public
+from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.inputs import fingerprint
 from metatransfer.tasks.core.settings import Settings, Values, kind_of
 
@@ -51,13 +52,14 @@ def read_source(path: Path) -> bytes:
         raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def install(reference: str, source: bytes, private: Values | None = None) -> None:
+def install(reference: str, code: Code, private: Values | None = None) -> None:
     """Execute `source`, and register its class under `reference` in this process.
 
     Args:
         private: Values for some of the class's settings, which are then no settings of a run.
     """
     file, _, name = reference.rpartition(":")
+    source = next(iter(code.files.values()))
     classes: dict[str, Any] = {
         key: value
         for key, value in vars(_load_module(file, source)).items()
