@@ -1,4 +1,4 @@
-"""Finds cycles and paths in a graph that is a list of edges, each from a tail to a head."""
+"""Finds cycles, paths and orders in a graph. A listed edge goes from a tail to a head."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,6 +19,22 @@ def edges_to_drop(tails: Ints, heads: Ints, strengths: Floats) -> Flags:
         dropped[suspects[weakest]] = True
         suspects = np.delete(suspects, weakest)
     return dropped
+
+
+def causal_order(graph: Flags) -> Ints:
+    """Return the nodes in an order in which parents come first.
+
+    Raises:
+        ValueError: The graph has a cycle.
+    """
+    parents_left = graph.sum(axis=0)
+    order = list(np.flatnonzero(parents_left == 0))
+    for node in order:
+        parents_left -= graph[node]
+        order.extend(np.flatnonzero(graph[node] & (parents_left == 0)))
+    if len(order) < len(graph):
+        raise ValueError("the graph has a cycle")
+    return np.array(order)
 
 
 def depths(tails: Ints, heads: Ints, size: int) -> Ints:

@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from metatransfer.tasks.common.dags.metrics import sid
+from metatransfer.tasks.common.dags.cycles import causal_order
+from metatransfer.tasks.common.dags.metrics import shd, sid
 from metatransfer.tasks.core.backend import Flags
 from metatransfer.tasks.core.heartbeat import heartbeat
 
@@ -14,9 +16,34 @@ MAX_MEMBERS = 50_000  # chosen by hand, to bound the time of `sid_range`
 
 
 def cpdag_of(dag: Flags) -> Flags:
-    """Return a DAG's CPDAG, in which only v-structures and the edges they force stay directed."""
-    in_v_structure = dag & _compose(~_adjacent_or_same(dag), dag)
-    return _apply_meek_rules((dag | dag.T) & ~in_v_structure.T)
+    """Return a DAG's CPDAG, in which only v-structures and the edges they force stay directed.
+
+    This is the algorithm of Chickering (1995), which labels the edges into each node in turn.
+
+    Raises:
+        ValueError: The graph has a cycle.
+    """
+    order = causal_order(dag)
+    position = order.argsort()
+    parents = np.ascontiguousarray(dag.T)
+    compelled = parents.copy()
+    for node in order[parents.any(axis=1)[order]]:
+        last = np.where(parents[node], position, -1).argmax()
+        has_v_structure = np.count_nonzero(parents[node] & ~parents[last]) > 1
+        if not has_v_structure and not (compelled[last] & ~parents[node]).any():
+            compelled[node] = compelled[last]
+    return dag | (parents & ~compelled)
+
+
+def shd_cpdag(truth: Flags, learnt: Flags, is_cpdag: bool) -> int:
+    """Return the SHD between the class of the true DAG and that of the learnt graph.
+
+    A partly directed graph stands for the class of the DAGs that extend it. A graph with a cycle,
+    or one that no DAG extends, has no class and is compared as it stands.
+    """
+    with suppress(ValueError):
+        learnt = cpdag_of(consistent_extension(learnt) if is_cpdag else learnt)
+    return shd(cpdag_of(truth), learnt)
 
 
 def consistent_extension(graph: Flags) -> Flags:
@@ -26,17 +53,19 @@ def consistent_extension(graph: Flags) -> Flags:
         ValueError: There is no such DAG, so the graph is no equivalence class.
     """
     dag = graph & ~graph.T
-    edges = graph.copy()
-    nodes = list(range(len(graph)))
-    while nodes:
-        adjacent = _adjacent_or_same(edges)
-        sinks = (n for n in nodes if not (edges[n] & ~edges[:, n]).any())
-        sink = next((n for n in sinks if adjacent[np.ix_(edges[n], adjacent[n])].all()), None)
-        if sink is None:
-            raise ValueError("no DAG has these edges without a new v-structure")
-        dag[:, sink] |= edges[:, sink]
-        edges[sink] = edges[:, sink] = False
-        nodes.remove(sink)
+    edges, adjacent = graph.copy(), _adjacent_or_same(graph)
+    children = dag.sum(axis=1)
+    untried = np.ones(len(graph), bool)  # A node is tried again once it has lost a neighbour.
+    while len(sinks := np.flatnonzero(untried & (children == 0))):
+        sink = sinks[0]
+        if (adjacent[edges[sink]] | ~adjacent[sink]).all():
+            children -= edges[:, sink] & ~edges[sink]
+            dag[:, sink] |= edges[:, sink]
+            untried |= adjacent[sink]
+            edges[sink] = edges[:, sink] = adjacent[sink] = adjacent[:, sink] = False
+        untried[sink] = False
+    if adjacent.any():
+        raise ValueError("no DAG has these edges without a new v-structure")
     return dag
 
 

@@ -28,6 +28,20 @@ def accuracy(truth: Flags, learnt: Flags) -> dict[str, int | float | None]:
     }
 
 
+def f1(truth: Flags, learnt: Flags) -> float | None:
+    """Return the harmonic mean of precision and recall. Give None if neither graph has an edge.
+
+    As in those two, an undirected edge counts as two directed ones, of which at most one is right.
+    """
+    edges = int(truth.sum() + learnt.sum())
+    return 2 * int((truth & learnt).sum()) / edges if edges else None
+
+
+def skeleton_f1(truth: Flags, learnt: Flags) -> float | None:
+    """Return the F1 score of the pairs that are joined, in whichever direction."""
+    return f1(truth | truth.T, learnt | learnt.T)
+
+
 def without_cycles(learnt: Flags, strengths: Floats) -> Flags:
     """Drop the weakest edge that lies on a cycle, until none does."""
     edges = learnt.copy()
@@ -51,6 +65,19 @@ def auprc(truth: Flags, strengths: Floats) -> float | None:
     hits = len(thresholds) - thresholds.searchsorted(thresholds)
     predicted = len(ranked) - ranked.searchsorted(thresholds)
     return float((hits / predicted).mean())
+
+
+def auroc(truth: Flags, strengths: Floats) -> float | None:
+    """Return the chance that a true edge outranks another ordered pair. A tie counts as a half.
+
+    It is None if there is no true edge.
+    """
+    edges = np.sort(strengths[truth])
+    others = np.sort(strengths[~truth & ~np.eye(len(truth), dtype=bool)])
+    if not len(edges) or not len(others):
+        return None
+    outranked = (others.searchsorted(edges, "left") + others.searchsorted(edges, "right")) / 2
+    return float(outranked.mean() / len(others))
 
 
 def varsortability(truth: Flags, variances: Floats) -> float | None:
