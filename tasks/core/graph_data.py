@@ -1,4 +1,4 @@
-"""What a graph learner is given, and what it returns. Both types are public."""
+"""What a graph learner is given, and what it returns. These types are public."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -65,6 +65,24 @@ class EdgeBeliefs:
     @property
     def graph(self) -> Flags:
         return self.probability > 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What a run was given, the right answer, and its own. All have the learner's order of columns.
+
+    Attributes:
+        data: The rows that the learner saw.
+        truth: [d, d]. True at [i, j] if the true graph has the edge from i to j.
+        beliefs: The learner's last `probability`, `weights` and `is_cpdag`. None if the run
+            failed, timed out or diverged.
+        names: Each column's name in the table `edges`.
+    """
+
+    data: Data
+    truth: Flags
+    beliefs: EdgeBeliefs | None
+    names: tuple[str, ...]
 
 
 def single_environment(values: NDArray[Any], states: Ints, targets: Flags | None) -> Data:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
-from metatransfer.schema import TaskDescription, Value
+from metatransfer.schema import OwnMeasure, TaskDescription, Value
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.components import Registry, Versioned
 from metatransfer.tasks.core.cost import Cost
@@ -49,6 +49,7 @@ class RunInput:
         contents: What `BatchedTask.load` read for these settings.
         id: The ids of its results folder and of the run, which name its checkpoint.
         searched: The objectives of its cell's search, also for a run that is reported.
+        own_measures: The user's measures to compute, whose functions have been installed.
     """
 
     settings: Values
@@ -57,6 +58,7 @@ class RunInput:
     contents: Contents = field(default_factory=dict)
     id: str = ""
     searched: tuple[str, ...] = ()
+    own_measures: tuple[OwnMeasure, ...] = ()
 
     def make_result(
         self, scm_id: str, status: Status, measures: Values, tables: Tables
@@ -71,10 +73,15 @@ class RunInput:
 
 @dataclass(frozen=True)
 class RunContext:
-    """A worker's backend and cache. Cached values have `nbytes` and may be evicted at any time."""
+    """A worker's backend and cache. Cached values have `nbytes` and may be evicted at any time.
+
+    Attributes:
+        debug: Whether a fault in a user's measure is raised. If not, it gives a warning and null.
+    """
 
     backend: Backend
     cache: MutableMapping[Hashable, Any]
+    debug: bool = False
 
 
 class BatchedTask(Versioned, ABC):
@@ -87,13 +94,20 @@ class BatchedTask(Versioned, ABC):
     description: ClassVar[TaskDescription]
     choices: ClassVar[tuple[Registry[Any], ...]] = ()
     """A registry for each setting that chooses one of this task's components."""
+    takes_own_measures: ClassVar[bool] = False
+    """Whether its runs compute the functions that a study lists under `measures`."""
 
     @abstractmethod
     def compose(self, settings: Values) -> Composition:
         """Choose the components for possibly incomplete settings, or raise `SettingError`."""
 
-    def describe(self, runs: Sequence[Values]) -> TaskDescription:
-        """Return the `description`, with what is worth showing of runs that have these settings."""
+    def describe(
+        self, runs: Sequence[Values], own_measures: Sequence[OwnMeasure] = ()
+    ) -> TaskDescription:
+        """Return the `description`, with what is worth showing of runs that have these settings.
+
+        If the task `takes_own_measures`, the user's are among its measures.
+        """
         return self.description
 
     def load(self, settings: Values, locate: Locate) -> InputFiles:

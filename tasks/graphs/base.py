@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from metatransfer.schema import Measure, TaskDescription, Value
+from metatransfer.schema import Measure, OwnMeasure, TaskDescription, Value
 from metatransfer.tasks.core.batching import GroupedTask
 from metatransfer.tasks.core.cost import Cost
+from metatransfer.tasks.core.graph_data import Problem
 from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.core.task import RunInput, Tables
 from metatransfer.tasks.graphs.learners.base import SequentialLearner
 from metatransfer.tasks.graphs.learners.choice import load_learner
 
@@ -51,7 +53,24 @@ _ADJECTIVES = {"categorical": "categorical", "continuous": "real-valued"}
 class GraphTask(GroupedTask):
     """A subclass is a task whose `method` is a graph learner. Its first choice is the SCM."""
 
-    def describe(self, runs: Sequence[Values]) -> TaskDescription:
+    takes_own_measures = True
+
+    def describe(
+        self, runs: Sequence[Values], own_measures: Sequence[OwnMeasure] = ()
+    ) -> TaskDescription:
+        description = self.describe_builtin(runs)
+        own = {each.name: Measure(each.name, "float", "", each.better) for each in own_measures}
+        measures, shown = (*description.measures, *own.values()), (*description.shown, *own)
+        return replace(description, measures=measures, shown=shown)
+
+    def problem(self, run: RunInput, row: Values, tables: Tables) -> Problem:
+        """Rebuild a stored run's problem, from its `row` of `runs` and its rows in other tables.
+
+        The SCM is drawn again, so it must be installed if it is a user's. The learner need not be.
+        """
+        raise NotImplementedError
+
+    def describe_builtin(self, runs: Sequence[Values]) -> TaskDescription:
         """Return the description, whose `data` begins with the types of the SCMs' variables."""
         scms = [self.choices[0].load({"scm": name}) for name in {run["scm"] for run in runs}]
         types = {kind for scm in scms for kind in scm.variable_types}

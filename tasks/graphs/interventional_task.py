@@ -175,9 +175,9 @@ class InterventionalTask(base.GraphTask):
         refitting = [] if learner.updates else [RefitSettings]
         return Composition(chosen, [ScheduleSettings, *models, *refitting])
 
-    def describe(self, runs: Sequence[Values]) -> TaskDescription:
+    def describe_builtin(self, runs: Sequence[Values]) -> TaskDescription:
         """Fit the description to the runs. If all are fitted once, the SHD replaces the times."""
-        description = super().describe(runs)
+        description = super().describe_builtin(runs)
         if any(ScheduleSettings.of(run).policy != "random" for run in runs):
             shown = ("shd", "samples_at_stop", "right_at_stop")
             description = replace(description, choices=_CHOICES, shown=shown)
