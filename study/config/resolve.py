@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from pydantic import ValidationError
 
 from metatransfer.errors import CombinationError, InputError, SettingError
 from metatransfer.names import canonical_name
-from metatransfer.schema import Value
+from metatransfer.schema import OwnMeasure, Value
 from metatransfer.study.config.names import Parts, fields_of, refuse_clashes
 from metatransfer.study.config.spec import CHOICES, describe_errors
 from metatransfer.tasks.core import loader
@@ -28,12 +29,16 @@ class ResolvedSettings:
 
     Attributes:
         code: The source of each class that a setting names as `file.py:Class`.
+        measures: The user's measures, if the run's task takes them.
+        measure_code: The source of each of those, by its reference.
     """
 
     values: dict[str, Value]
     parts: Parts
     inputs: InputFiles
     code: dict[str, Code]
+    measures: tuple[OwnMeasure, ...]
+    measure_code: dict[str, Code]
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -51,15 +56,25 @@ class Resolver:
         defaults: The default values for each choice of components seen so far.
         private: By class, the values of settings that are kept out of the run's, so that they meet
             no built-in name. Only `check` has any.
+        measures: The user's measures that the study names.
     """
 
-    def __init__(self, stored: Mapping[str, Values] | None = None, home: Path = Path()) -> None:
+    def __init__(
+        self,
+        stored: Mapping[str, Values] | None = None,
+        home: Path = Path(),
+        measures: Mapping[str, Literal["lower", "higher"]] | None = None,
+    ) -> None:
         """Start from `stored` defaults. A path is looked for in `home`, and then where we run."""
         self.defaults = {choice: dict(values) for choice, values in (stored or {}).items()}
         self.private: dict[str, Values] = {}
         self._completed: set[str] = set()
         self._home = home
         self._sources: dict[str, bytes] = {}
+        self._measure_code: dict[str, Code] = {}
+        self.measures: tuple[OwnMeasure, ...] = ()
+        for reference, better in (measures or {}).items():
+            self._add_measure(reference, better)
 
     def __call__(self, specified: Values, inputs: InputFiles | None = None) -> ResolvedSettings:
         """Complete and check `specified`. Files are read unless `inputs` already holds them."""
@@ -79,7 +94,29 @@ class Resolver:
             is_of_one = any(problem["loc"] for problem in error.errors())
             raise (InputError if is_of_one else CombinationError)(describe_errors(error)) from error
         used = {name: source for name, source in code.items() if name in values.values()}
-        return ResolvedSettings(values, parts, inputs, used)
+        if getattr(task_of(chosen), "takes_own_measures", False):
+            return ResolvedSettings(values, parts, inputs, used, self.measures, self._measure_code)
+        return ResolvedSettings(values, parts, inputs, used, (), {})
+
+    def _add_measure(self, reference: str, better: Literal["lower", "higher"]) -> None:
+        if not loader.split_reference(reference):
+            raise SettingError(f"measures: name a function as file.py:function, not '{reference}'.")
+        name = reference.rpartition(":")[2].lower()
+        if not loader.NAME.fullmatch(name):
+            raise SettingError(
+                f"measures: the name of {reference} becomes that of a column, so it must start "
+                "with a letter, and have only the letters a to z, digits and underscores."
+            )
+        for other in self.measures:
+            if other.name == name:
+                raise SettingError(
+                    f"measures: {other.reference} and {reference} would both fill the column "
+                    f"'{name}'. Rename one."
+                )
+        code = self._measure_code[reference] = self.load_code(reference)
+        if isinstance(loader.installed(reference), type):
+            raise SettingError(f"measures: {reference} is a class, and a measure is a function.")
+        self.measures += (OwnMeasure(name, reference, code.identity, better),)
 
     def _defaults_for(self, specified: Values) -> Values:
         """Return the defaults first seen for these components, however the study names them."""
@@ -98,7 +135,7 @@ class Resolver:
         return defaults
 
     def load_code(self, reference: str) -> Code:
-        """Install a user's class. Its file is read once, so a later edit changes nothing."""
+        """Install a user's class or function. Its file is read once, so a later edit changes nothing."""
         file, _, name = reference.rpartition(":")
         if file not in self._sources:
             self._sources[file] = loader.read_source(self._locate(file))

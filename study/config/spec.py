@@ -20,6 +20,7 @@ from pydantic import (
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, closest_name
 from metatransfer.schema import Value
+from metatransfer.tasks.core.loader import as_reference
 
 MAX_SEARCHED = 10
 MAX_TRIALS = 100_000
@@ -101,6 +102,15 @@ def _as_seconds(value: Any) -> float | None:
 
 def _as_text(value: Any) -> Any:
     return value if value is None or isinstance(value, list | dict) else str(value)
+
+
+def _as_measures(entries: Any) -> dict[Any, Any]:
+    """Return which way is better for each measure, by its reference."""
+    measures = {}
+    for entry in entries if isinstance(entries, list | tuple) else [entries or {}]:
+        for measure, better in entry.items() if isinstance(entry, dict) else [(entry, None)]:
+            measures[as_reference(measure)] = _as_option(better or "lower")
+    return measures
 
 
 _Sampler = Literal["tpe", "gp", "qmc", "random", "grid"]
@@ -239,6 +249,7 @@ class StudySpec(Layer):
     seed: _Count = Field(default=0, ge=0, lt=2**63)
     replicates: _Count = Field(default=64, ge=1, le=1_000_000)
     precision: Annotated[_Number, Field(gt=0, lt=1)] | None = None
+    measures: Annotated[dict[str, Literal["lower", "higher"]], BeforeValidator(_as_measures)] = {}
     arms: Annotated[list[Arm], BeforeValidator(lambda x: x or [])] = []
 
     @model_validator(mode="after")

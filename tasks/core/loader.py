@@ -43,6 +43,15 @@ def split_reference(reference: object) -> tuple[str, str] | None:
     return (match["file"], match["name"]) if match else None
 
 
+def as_reference(value: Any) -> Any:
+    """Return the reference that loads a class or a function. Any other value stays as it is."""
+    if not (inspect.isclass(value) or inspect.isfunction(value)):
+        return value
+    if not value.__name__.isidentifier():
+        raise SettingError("A lambda has no name to store its results under. Define it with def.")
+    return f"{inspect.getfile(value)}:{value.__name__}"
+
+
 def read_source(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -60,9 +69,13 @@ def install(reference: str, code: Code, private: Values | None = None) -> None:
     """
     file, _, name = reference.rpartition(":")
     source = next(iter(code.files.values()))
+    defined = vars(_load_module(file, source))
+    if callable(defined.get(name)) and not isinstance(defined[name], type):
+        _installed[reference] = defined[name]
+        return
     classes: dict[str, Any] = {
         key: value
-        for key, value in vars(_load_module(file, source)).items()
+        for key, value in defined.items()
         if isinstance(value, type)
         and issubclass(value, tuple(_ADAPTERS))
         and value not in _ADAPTERS
@@ -78,7 +91,7 @@ def install(reference: str, code: Code, private: Values | None = None) -> None:
 
 
 def installed(reference: str) -> Any:
-    """Return the adapter of a user's class. Its `setting` names the setting that may choose it."""
+    """Return a user's function, or the adapter of a user's class."""
     if reference not in _installed:
         raise SettingError(f"{reference} has not been loaded. Name it in the study file.")
     return _installed[reference]
