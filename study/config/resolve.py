@@ -135,7 +135,7 @@ class Resolver:
         return defaults
 
     def load_code(self, reference: str) -> Code:
-        """Install a user's class or function. Its file is read once, so a later edit changes nothing."""
+        """Install a user's class or function. A later edit of its file changes nothing."""
         file, _, name = reference.rpartition(":")
         if file not in self._sources:
             self._sources[file] = loader.read_source(self._locate(file))
