@@ -4,6 +4,8 @@ A draw depends only on its key, episode, index and `purpose`, a number that tell
 """
 
 import math
+from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,6 +13,16 @@ from scipy.special import ndtri
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.kernels.cpu.draws.philox import fill_uniforms, philox
+
+Noise = Literal["gaussian", "exponential", "gumbel", "laplace", "uniform"]
+NOISE_QUANTILES: dict[Noise, Callable[[Floats], Floats]] = {
+    "gaussian": ndtri,
+    "exponential": lambda u: -np.log1p(-u) - 1,
+    "gumbel": lambda u: (-np.log(-np.log(u)) - np.euler_gamma) * np.sqrt(6) / np.pi,
+    "laplace": lambda u: np.copysign(np.log(2 * np.minimum(u, 1 - u)), u - 0.5) / np.sqrt(2),
+    "uniform": lambda u: (u - 0.5) * np.sqrt(12),
+}
+"""Each of these turns uniform draws into noise of mean 0 and variance 1."""
 
 
 def uniforms(key: Key, episodes: range, shape: tuple[int, ...], purpose: int) -> Floats:

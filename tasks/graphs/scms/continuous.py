@@ -12,7 +12,14 @@ from pydantic import Field
 from scipy.special import ndtri
 
 from metatransfer.tasks.common.dags.families import MAX_VARIABLES, DagSettings
-from metatransfer.tasks.common.draws_numpy import branch, normal, uniform, uniforms
+from metatransfer.tasks.common.draws_numpy import (
+    NOISE_QUANTILES,
+    Noise,
+    branch,
+    normal,
+    uniform,
+    uniforms,
+)
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
@@ -29,41 +36,55 @@ _NOISE_SCALE, _INTERVENTION_MEAN, _LEAK = 0.4, 2.0, 0.25
 _VARIANCES, _SIZES, _SIGNS, _HIDDEN, _HIDDEN_BIAS, _OUTPUT, _OUTPUT_BIAS = range(7)
 
 
-class ContinuousGraphSettings(DagSettings):
+class NoiseSettings(Settings):
+    noise: Noise = Field(
+        "gaussian",
+        description="the [distribution](graphs.md#noise) of the noise. All have the same variance",
+    )
+
+    @property
+    def id_tags(self) -> tuple[str, ...]:
+        """Return what the noise adds to an SCM's id. It keys no draw, so noises are paired."""
+        return () if self.noise == "gaussian" else (self.noise,)
+
+
+class ContinuousGraphSettings(NoiseSettings, DagSettings):
     draws_depend_on = ("graph", "variables")
     graph: str = Field("er1", description="the [family](graphs.md)")
     variables: int = Field(10, ge=2, le=MAX_VARIABLES, description="the number of variables")
 
 
-class NoiseSettings(Settings):
+class RedrawnNoiseSettings(Settings):
     redrawn_noise: bool = Field(
         False, description="whether every node's noise variance is drawn anew in each episode"
     )
 
 
 class ContinuousGraph(BatchedGraphSCM):
-    """Each node has a variance v from 1 to 2. A root is N(0, v), and other noise N(0, 0.16 v).
+    """Each node has a v from 1 to 2. A root's noise has the variance v, and other noise 0.16 v.
 
     A soft intervention shifts a mechanism's output weights. A hard one, and any on a root, draws
     the node from N(2, 1).
     """
 
     settings_model = ContinuousGraphSettings
-    sampling_models = (ScaleSettings, NoiseSettings)
+    sampling_models = (ScaleSettings, RedrawnNoiseSettings)
     variable_types = ("continuous",)
 
     def __init__(self, settings: Values, replicate_id: ReplicateId, contents: Contents) -> None:
-        dag = ContinuousGraphSettings.of(settings)
-        identity = ("graph", settings["scm"], dag.draw_key())
-        nodes = nodes_of(*dag.draw(replicate_id), states=0)
+        options = ContinuousGraphSettings.of(settings)
+        identity = ("graph", settings["scm"], options.draw_key())
+        nodes = nodes_of(*options.draw(replicate_id), states=0)
         key = replicate_id.key("mechanisms", identity)
         self.variances = 1 + uniform(key, (len(nodes),), _VARIANCES)
         self.parameters = [
             self.draw_parameters(branch(key, index), len(node.parents)) if node.parents else {}
             for index, node in enumerate(nodes)
         ]
-        self._redraws_noise = NoiseSettings.of(settings).redrawn_noise
+        self._redraws_noise = RedrawnNoiseSettings.of(settings).redrawn_noise
+        self._noise_quantile = NOISE_QUANTILES[options.noise]
         self.build(identity, replicate_id, nodes)
+        self.id = replicate_id.digest(identity, *options.id_tags)
 
     @abstractmethod
     def draw_parameters(self, key: Key, parents: int) -> dict[str, Floats]:
@@ -96,7 +117,7 @@ class ContinuousGraph(BatchedGraphSCM):
 
     def _sampler(self, parameters: Mapping[str, Floats], variance: float) -> Sampler:
         def sample(parents: Floats, uniform_noise: Floats) -> Floats:
-            noise = np.sqrt(variance) * ndtri(uniform_noise)
+            noise = np.sqrt(variance) * self._noise_quantile(uniform_noise)
             return self.evaluate(parameters, parents, _NOISE_SCALE * noise) if parameters else noise
 
         return sample
