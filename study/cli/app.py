@@ -4,6 +4,7 @@
 import atexit
 import gc
 import shlex
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ _SET = option(
     "--set",
 )
 _KEEP = Option(False, "--keep", help="Declare your edits harmless, and keep the stored results.")
+_PDB = Option(False, "--pdb", help="Compute in this process, and debug the first error.")
 _WORKERS = option("K", "The most actors; 0 runs without Ray. [default: one a core]")
 _ADDRESS = option("ADDRESS", "Join this Ray cluster, not a private one.", "--address")
 _DEVICE = option("auto|cpu|cuda", "What to compute on.", default="auto")
@@ -73,6 +75,14 @@ def _collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+def _debugging(is_wanted: bool) -> AbstractContextManager[None]:
+    if not is_wanted:
+        return nullcontext()
+    from metatransfer.study.cli.debugger import opening_debugger
+
+    return opening_debugger()
+
+
 @app.callback()
 def _root(
     version: bool = Option(False, "--version", callback=_version, help="Show the version."),
@@ -101,26 +111,30 @@ def run(
         "TIME", "Stop after this time, such as 10m, spread over all cells."
     ),
     keep: bool = _KEEP,
+    pdb: bool = _PDB,
 ) -> None:
     """Run a study. Running it again resumes or extends it."""
     from metatransfer.study.cli import terminal
 
     _collect_garbage_rarely()
-    outcome = metatransfer.run(
-        study,
-        out,
-        overrides=_overrides(assignments),
-        workers=workers,
-        address=address,
-        device=device,
-        cores=cores,
-        gpu_fraction=gpu_fraction,
-        wait=wait,
-        patience=patience,
-        report=not no_report,
-        budget=budget,
-        keep=keep,
-    )
+    with _debugging(pdb):
+        outcome = metatransfer.run(
+            study,
+            out,
+            overrides=_overrides(assignments),
+            workers=workers,
+            address=address,
+            device=device,
+            cores=cores,
+            gpu_fraction=gpu_fraction,
+            wait=wait,
+            patience=patience,
+            report=not no_report,
+            budget=budget,
+            keep=keep,
+            debug=pdb,
+            progress=not pdb,
+        )
     terminal.show_status(outcome)
     raise typer.Exit(1 if outcome.failures else 0)
 
@@ -252,12 +266,17 @@ _command()(paper.plot)
 def replay(
     folder: str = FOLDER,
     run_id: str = Argument(..., metavar="RUN_ID", help="A run's id, or the start of it."),
-    code: list[str] | None = option("FILE", "The file of your own class that it used."),
+    code: list[str] | None = option(
+        "FILE", "Your file as it is now, or package.module:Class. May be repeated."
+    ),
+    pdb: bool = _PDB,
 ) -> None:
     """Repeat one run in this process, beside what was stored."""
     from metatransfer.study.cli import terminal
 
-    terminal.show_replay(metatransfer.replay(folder, run_id, code or ()))
+    with _debugging(pdb):
+        repeated = metatransfer.replay(folder, run_id, code or ())
+    terminal.show_replay(repeated)
 
 
 @_command()
@@ -318,7 +337,9 @@ def discover(
     ),
     knowledge: str | None = option("FILE", "YAML with the keys require, forbid and tiers."),
     truth: str | None = option("FILE", "Score the result against this graph."),
-    method: str | None = option("NAME", "A learner, or FILE.py:CLASS. [default: model_averaging]"),
+    method: str | None = option(
+        "NAME", "A learner, FILE.py:CLASS or package.module:Class. [default: model_averaging]"
+    ),
     assignments: list[str] | None = option("KEY=VALUE", "Change the learner's setting.", "--set"),
     seed: int = option("K", "Fixes all random draws.", default=0),
 ) -> None:
@@ -349,7 +370,9 @@ def discover(
 
 @_command()
 def check(
-    reference: str = Argument(..., metavar="FILE.py:CLASS", help="Your own class."),
+    reference: str = Argument(
+        ..., metavar="CLASS", help="Your own class, as file.py:Class or package.module:Class."
+    ),
     assignments: list[str] | None = option("KEY=VALUE", "Change a setting.", "--set"),
 ) -> None:
     """Test your own class against its contract."""

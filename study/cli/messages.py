@@ -15,8 +15,8 @@ from typer.core import TyperCommand, TyperGroup
 from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
 from metatransfer.outputs import print_text, printable
 
-_RESUMABLE = ("run", "init", "plan", "status", "report", "replay", "reproduce")
-"""When one of these commands is stopped, the message says how to run it again."""
+_RESUMABLE = ("run", "reproduce")
+"""These commands save their work as they go, so the message of a stop says how to resume."""
 
 
 class ReportingCommand(TyperCommand):
@@ -36,6 +36,8 @@ class ReportingCommand(TyperCommand):
         except (KeyboardInterrupt, Stopped) as stop:
             if resumable:
                 _print_resume_command("Stopped. Finished work is saved")
+            else:
+                print_text("Stopped.", file=sys.stderr)
             raise typer.Exit(getattr(stop, "code", 130)) from None
         except (Exception, SystemExit) as error:
             # Typer and Rich end quietly when the reader of a pipe, such as `head`, has had enough.

@@ -40,6 +40,8 @@ def show_status(status: Status) -> None:
         print_table([task, *summary.header[1:]], summary.texts())
         print_text("\n".join(summary.notes) + "\n")
     print_text("\n".join(describe_status(status)))
+    if status.failures:
+        print_text("To debug them, use `run --pdb`, or `replay --pdb` with a run_id of that table.")
 
 
 def show_plan(plan: Plan) -> None:

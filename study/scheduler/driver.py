@@ -5,6 +5,7 @@ The constants were chosen by hand. `benchmarks/driver.py` measures what a batch 
 
 import itertools
 import math
+import shlex
 import time
 from collections import Counter
 from dataclasses import replace
@@ -18,7 +19,7 @@ from metatransfer.study.scheduler.retries import MAX_FAILED_PROBES, RetryPolicy
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.writer import LOGS, Writer
-from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Offer, split_batch
+from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Job, Offer, split_batch
 from metatransfer.study.workers.pool import Pool
 
 _SERVICE_SECONDS = 0.005
@@ -58,6 +59,7 @@ class Driver:
         self._random = Random()
         self._running: dict[int, _Running] = {}
         self._probing_workers: set[int] = set()
+        self._first_failed: Job | None = None
         self._budget = Budget(scheduler, budget_seconds) if budget_seconds else None
 
     def run(self) -> None:
@@ -220,10 +222,22 @@ class Driver:
         self._queue.add(replace(job, failures=()) for job in unbegun)
         if not (failure := outcome.failure):
             return
+        if failure.exception:
+            self._progress.say(f"A run of {failed[0].spec.label} failed, and is not stored.")
+            raise failure.exception
         self._progress.show_failure(failure, failed)
         failed = self._scheduler.take_back_searches(failed)
         if failed and (job := self._retries.add_failure(failed, failure, worker, is_probe)):
             self._scheduler.give_up(job, failure, running.device)
+            self._first_failed = self._first_failed or job
+            self._progress.say(self._describe_debugging(self._first_failed))
+
+    def _describe_debugging(self, job: Job) -> str:
+        run_id = job.spec.run_id(int(job.replicates[0]))
+        words = ["metatransfer", "replay", str(self._store.folder), run_id, "--pdb"]
+        for file in dict.fromkeys(reference.rpartition(":")[0] for reference in job.spec.code):
+            words += ["--code", file] if file.endswith(".py") else []
+        return f"To debug, run again with --pdb (in Python, debug=True), or: {shlex.join(words)}"
 
     def _record_finished(self, running: _Running, outcome: BatchResult) -> Batch:
         """Store the finished runs of a batch, and return the others."""

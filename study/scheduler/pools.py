@@ -15,6 +15,7 @@ from functools import partial
 from metatransfer.schema import Value
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.allowance import usable_cores
+from metatransfer.study.workers.debugging import DebugWorker
 from metatransfer.study.workers.messages import DEVICES, Batch, Offer
 from metatransfer.study.workers.placement import Placement
 from metatransfer.study.workers.pool import CompletedBatches, LocalPool, Pool
@@ -131,7 +132,8 @@ def open_pool(
     schemas, cores = scheduler.schemas, placement.cores or 1
     if placement.workers == 0:
         devices = ["cpu"] if placement.device == "cpu" else DEVICES
-        return closing(LocalPool([Worker(device, schemas, cores=cores) for device in devices]))
+        worker = DebugWorker if placement.debug else Worker
+        return closing(LocalPool([worker(device, schemas, cores=cores) for device in devices]))
     open_actors = partial(_open_actors, placement, schemas, say)
     is_default = not placement.workers and placement.device == "cpu" and cores <= usable_cores()
     if not (is_default and runs_here(placement)):

@@ -15,12 +15,16 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @dataclass(frozen=True)
 class Failure:
-    """Describes a failure: `error` is one line, and `seconds` is how long the runs had gone."""
+    """Describes a failure: `error` is one line, and `seconds` is how long the runs had gone.
+
+    Only a `DebugWorker` keeps the `exception`, which the driver then raises.
+    """
 
     error: str
     traceback: str
     cause: Cause = "raised"
     seconds: float = 0.0
+    exception: BaseException | None = None
 
     @classmethod
     def of(cls, error: BaseException) -> Self:

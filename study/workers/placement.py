@@ -31,6 +31,11 @@ class Placement:
             raise InputError(f"--workers must be between 0 and 10,000, not {self.workers}.")
         if self.cores is not None and not 1 <= self.cores <= 1024:
             raise InputError(f"--cores must be between 1 and 1,024, not {self.cores}.")
+        if self.debug:
+            if self.workers or self.address:
+                other = "--address" if self.address else f"--workers {self.workers}"
+                raise InputError(f"--pdb computes in this process, so it cannot go with {other}.")
+            object.__setattr__(self, "workers", 0)
         if self.workers == 0 and self.address:
             raise InputError("--workers 0 runs without Ray, so it cannot go with --address.")
         if not 0.01 <= self.gpu_fraction <= 1:

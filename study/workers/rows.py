@@ -1,5 +1,6 @@
 """Results become rows of the stored tables here."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -96,6 +97,7 @@ def failure_row(job: Job, failure: Failure) -> tuple[str, Row]:
         "replicate": replicate,
         "phase": spec.phase,
         "stage": spec.stage or None,
+        "params": json.dumps(dict(spec.tuned), sort_keys=True),
         "time": datetime.now(UTC).isoformat(timespec="microseconds"),
         "error": failure.error,
         "traceback": failure.traceback,

@@ -28,7 +28,7 @@ _ENCODED_BYTES = 2**22
 """A worker encodes rows as Parquet itself once they have this many bytes, and fill a file."""
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """Names one run of a batch. `position` is the index of its spec in the batch."""
 
     position: int
@@ -36,7 +36,7 @@ class _Run(NamedTuple):
     replicate: int
 
 
-_Finished = list[tuple[_Run, RunResult]]
+_Finished = list[tuple[Run, RunResult]]
 
 
 class Worker(Runner):
@@ -142,14 +142,14 @@ class Worker(Runner):
         batch = [(job.spec, job.replicates.tolist()) for job in jobs]
         return _tuning_results(batch, [pair for g in _groups(batch) for pair in self._run_group(g)])
 
-    def _run_group(self, group: Sequence[_Run]) -> _Finished:
+    def _run_group(self, group: Sequence[Run]) -> _Finished:
         outcome, notices = self._attempt_group(group)
         self._notices.update(notices)
         if isinstance(outcome, Failure):
             raise FailureError(outcome)
         return list(zip(group, outcome, strict=True))
 
-    def _attempt_group(self, group: Sequence[_Run]) -> Attempt:
+    def _attempt_group(self, group: Sequence[Run]) -> Attempt:
         spec, inputs = group[0].spec, [run.spec.run_input(run.replicate) for run in group]
         code = {name: source for run in group for name, source in run.spec.code.items()}
         if not spec.is_isolated:
@@ -168,15 +168,15 @@ class Worker(Runner):
         return attempt
 
 
-def _groups(batch: BatchSpec) -> Iterator[list[_Run]]:
+def _groups(batch: BatchSpec) -> Iterator[list[Run]]:
     """Yield the runs in their order, in groups that are computed together."""
     runs = (
-        _Run(position, spec, int(replicate))
+        Run(position, spec, int(replicate))
         for position, (spec, replicates) in enumerate(batch)
         for replicate in replicates
     )
 
-    def kind(run: _Run) -> tuple[Value, bool, float | None, int | None]:
+    def kind(run: Run) -> tuple[Value, bool, float | None, int | None]:
         spec = run.spec
         return spec.settings["task"], spec.is_isolated, spec.time_limit, spec.max_group
 

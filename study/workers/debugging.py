@@ -1,0 +1,58 @@
+"""Under `--pdb` all runs are computed in this process, and an error is kept with its frames."""
+
+import sysconfig
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from types import FrameType
+
+from metatransfer.study.workers.failures import Failure
+from metatransfer.study.workers.runner import Attempt
+from metatransfer.study.workers.worker import Run, Worker
+from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.threads import using_threads
+
+
+class DebugWorker(Worker):
+    """Computes with no child process and no time limit. Its failures hold the error itself."""
+
+    def _attempt_group(self, group: Sequence[Run]) -> Attempt:
+        inputs = [run.spec.run_input(run.replicate) for run in group]
+        code = {name: source for run in group for name, source in run.spec.code.items()}
+        try:
+            with using_threads(self._cores):
+                return Attempt(self.install_and_compute(inputs, code))
+        except (Exception, SystemExit) as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # as a kernel reports it
+                raise error.__cause__ from None
+            return Attempt(replace(Failure.of(error), exception=error))
+
+    def _reset(self, backend: Backend) -> None:
+        super()._reset(backend)
+        self._context = replace(self._context, debug=True)
+
+
+def is_users(frame: FrameType) -> bool:
+    """Tell whether a frame runs a file that is neither ours nor an installed library's."""
+    file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+    is_installed = file.startswith(sysconfig.get_path("stdlib")) or "-packages" in file
+    return file.endswith(".py") and not is_installed and not module.startswith("metatransfer.")
+
+
+def find_users_error(error: BaseException | None) -> BaseException | None:
+    """Return `error`, or else the nearest of its causes, if that came through the user's code."""
+    while error and not any(is_users(frame) for frame, _ in traceback.walk_tb(error.__traceback__)):
+        error = error.__cause__
+    return error
+
+
+@contextmanager
+def raising_users_error() -> Iterator[None]:
+    """Raise the user's own error in place of our message about it, such as that of an import."""
+    try:
+        yield
+    except Exception as error:
+        if (own := find_users_error(error.__cause__)) and find_users_error(error) is own:
+            raise own from own.__cause__
+        raise
