@@ -11,13 +11,14 @@ from .study.commands.discover import discover
 from .study.commands.doctor import Diagnosis, doctor
 from .study.commands.laws.recommend import Recommendation, recommend
 from .study.commands.plan import Plan, plan
+from .study.commands.problem import problem
 from .study.commands.replay import Replay, replay
 from .study.commands.reproduce import Reproduced, reproduce
 from .study.commands.run import run
 from .study.commands.status import Status, status
 from .study.commands.verify import Verification, verify
 from .study.presets import init
-from .tasks.core.graph_data import Data, EdgeBeliefs
+from .tasks.core.graph_data import Data, EdgeBeliefs, Problem
 from .tasks.core.public import CPD, SCM, GraphLearner, GraphSCM, Method, Models, Task
 from .tasks.core.settings import Settings
 
@@ -35,6 +36,7 @@ __all__ = [
     "Method",
     "Models",
     "Plan",
+    "Problem",
     "Recommendation",
     "Replay",
     "Reproduced",
@@ -51,6 +53,7 @@ __all__ = [
     "plan",
     "plot",
     "predict",
+    "problem",
     "recommend",
     "replay",
     "report",

@@ -68,11 +68,16 @@ def show_replay(replay: Replay) -> None:
     print_text(", ".join(f"{name} = {value}" for name, value in replay.settings.items()))
     rows = [[name, str(old), str(replay.replayed[name])] for name, old in replay.stored.items()]
     print_table([replay.run_id, "stored", "replayed"], rows)
-    print_text(
-        "The replay is identical."
-        if replay.identical
-        else "The replay differs. Rounding may, on another device or in another batch."
-    )
+    for reference in replay.edited:
+        print_text(f"The code of {reference} differs from the stored one.")
+    if replay.identical:
+        print_text("The replay is identical.")
+    elif replay.stored["status"] in ("failed", "timed_out"):
+        print_text("The replay has finished, where the stored run did not. Nothing was written.")
+    elif replay.edited:
+        print_text("The replay differs.")
+    else:
+        print_text("The replay differs. Rounding may, on another device or in another batch.")
 
 
 def show_diagnosis(diagnosis: Diagnosis) -> None:

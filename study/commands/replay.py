@@ -1,116 +1,98 @@
 """Repeating one stored run."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
-import pyarrow.compute as pc
+from pydantic import ValidationError
 
-from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.manifest import INPUTS, roots_of
-from metatransfer.analysis.results.migrations import UPGRADE_STEPS
-from metatransfer.analysis.results.reader import Results
+from metatransfer.analysis.results.folder import Location
 from metatransfer.errors import InputError, InputWarning
-from metatransfer.schema import Value
+from metatransfer.schema import FAILED_STATUSES, Value
+from metatransfer.study.commands.stored_code import NamedCode, load_for_replay
+from metatransfer.study.commands.stored_run import StoredRun, find_run
 from metatransfer.study.config.resolve import revisions_of, stored_settings, task_of
+from metatransfer.study.config.spec import CHOICES, describe_errors
 from metatransfer.study.planning.matching import changed_revisions
 from metatransfer.tasks.core.backend import Backend
-from metatransfer.tasks.core.code import Code
-from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources
-from metatransfer.tasks.core.loader import install, read_source
-from metatransfer.tasks.core.random_streams import ReplicateId
-from metatransfer.tasks.core.task import RunContext, RunInput
+from metatransfer.tasks.core.inputs import fingerprint_sources
+from metatransfer.tasks.core.task import RunContext, RunResult
 
 
 @dataclass(frozen=True)
 class Replay:
-    """A stored run beside its repetition. `stored` and `replayed` hold its status and measures."""
+    """A stored run beside its repetition. `stored` and `replayed` hold its status and measures.
+
+    Attributes:
+        edited: Each of your classes and measures whose code differs from the stored one.
+    """
 
     run_id: str
     settings: dict[str, Value]
     stored: dict[str, Value]
     replayed: dict[str, Value]
     tables: dict[str, pd.DataFrame]
+    edited: list[str] = field(default_factory=list)
 
     @property
     def identical(self) -> bool:
         return self.stored == self.replayed
 
 
-def replay(folder: Location, run_id: str, code: Sequence[str | PathLike[str]] = ()) -> Replay:
+def replay(folder: Location, run_id: str, code: NamedCode = ()) -> Replay:
     """Repeat a run on the CPU, in this process, and write nothing. A unique prefix names a run.
 
+    It may be a run that has failed, also in tuning. If it fails again, its error is raised.
+
     Args:
-        code: The files of your own classes, if the run used any. Nothing is run unless named here.
+        code: Your own classes and measures, if the run used any, as they are now: files,
+            `package.module:Class`, or the classes themselves. Nothing is run unless one is named.
 
     Examples:
         >>> run_id = metatransfer.load("results/demo")["run_id"][0]
         >>> metatransfer.replay("results/demo", run_id).identical
         True
     """
-    results = Results(Folder(folder))
-    matching = pc.starts_with(pc.field("run_id"), run_id.strip().lower())
-    rows = results.arrow("runs", where=matching).slice(0, 2).to_pylist()
-    if len(rows) != 1:
-        raise InputError(
-            f"{'Several runs start' if rows else 'No run starts'} with '{run_id}'. The ids are in "
-            f"the run_id column of {results.folder.location('runs')}."
-        )
-    [row] = rows
-    manifest = results.manifest
-    cell = next(cell for cell in manifest.cells if cell.cell_id == row["cell_id"])
-    if cell.removed:
-        raise InputError(f"This run cannot be repeated. {UPGRADE_STEPS[cell.removed]}")
-    stored = {name: value for name, value in row.items() if value is not None}
-    # The cell knows where the file of a class has moved since the row was written.
-    stored |= {name: value for name, value in cell.settings.items() if value in cell.code}
-    needed = {
-        name: next(iter(manifest.code[identity].files.values()))
-        for name, identity in cell.code.items()
-        if name in stored.values()
-    }
-    _install(needed, [code] if isinstance(code, str | PathLike) else code)
-    settings = stored_settings({**cell.settings, **stored})
-    revisions = revisions_of(settings)
-    for change in changed_revisions(cell, revisions, revisions):
-        warnings.warn(f"This run may differ: {change}.", InputWarning, stacklevel=2)
-    contents = {key: results.folder.read(f"{INPUTS}/{name}") for key, name in cell.inputs.items()}
-    replicate_id = ReplicateId(manifest.seed, "evaluation", row["replicate"])
-    search = roots_of(manifest.cells)[cell.cell_id].search
-    searched = search.objectives if search else ()
-    run_input = RunInput(settings, replicate_id, contents=contents, searched=searched)
-    task = task_of(settings)
+    run = find_run(folder, run_id)
+    references, edited = load_for_replay(run, code)
+    chosen = {k: references[v] for k in CHOICES if (v := str(run.settings.get(k))) in references}
     try:
-        [result] = task.run([run_input], RunContext(Backend.on("cpu"), {}))
+        settings = stored_settings(run.settings | chosen)
+    except ValidationError as error:
+        raise InputError(
+            f"This code refuses the run's settings: {describe_errors(error)}"
+        ) from None
+    revisions = revisions_of(settings)
+    for change in changed_revisions(run.cell, revisions, revisions):
+        warnings.warn(f"This run may differ: {change}.", InputWarning, stacklevel=2)
+    measures = (replace(each, reference=references[each.reference]) for each in run.cell.measures)
+    run_input = replace(run.run_input(settings), own_measures=tuple(measures))
+    try:
+        context = RunContext(Backend.on("cpu"), {}, debug=True)
+        [result] = task_of(settings).run([run_input], context)
     except SystemExit as error:
         raise RuntimeError(f"The run called sys.exit({error.code!r}).") from error
-    # A built-in task may have gained a measure since other code began the folder.
-    is_older = manifest.versions[0].get("sources") != fingerprint_sources()
-    may_lack = is_older and settings["task"] not in needed
-    replayed: dict[str, Value] = {"status": result.status} | {
-        name: value
-        for name, value in result.measures.items()
-        if name in row and not (may_lack and row[name] is None and value is not None)
-    }
+    replayed = _comparable_measures(run, result)
     return Replay(
-        run_id=row["run_id"],
+        run_id=run.row["run_id"],
         settings=settings,
-        stored={name: row[name] for name in replayed},
-        replayed=replayed,
+        stored={"status": run.status} | {name: run.row.get(name) for name in replayed},
+        replayed={"status": result.status} | replayed,
         tables={name: pd.DataFrame(dict(columns)) for name, columns in result.tables.items()},
+        edited=edited,
     )
 
 
-def _install(needed: Mapping[str, str], files: Sequence[str | PathLike[str]]) -> None:
-    """Load each needed class from the one of `files` that has its stored fingerprint."""
-    sources = {fingerprint(source): source for source in map(read_source, map(Path, files))}
-    for reference, code_hash in needed.items():
-        if code_hash not in sources:
-            raise InputError(
-                f"This run used {reference}. Name that file, as it was then, with --code. The "
-                f"results folder has a copy in {INPUTS}/{code_hash}, if you trust it."
-            )
-        install(reference, Code({}, {reference: sources[code_hash]}))
+def _comparable_measures(run: StoredRun, result: RunResult) -> dict[str, Value]:
+    """Return the new measures, without those that the stored run has not been given yet."""
+    if run.status in FAILED_STATUSES:
+        return dict(result.measures)
+    # A built-in task may have gained a measure since other code began the folder.
+    is_older = run.results.manifest.versions[0].get("sources") != fingerprint_sources()
+    may_lack = is_older and run.settings["task"] not in run.cell.code
+    return {
+        name: value
+        for name, value in result.measures.items()
+        if name in run.row and name not in run.cell.lacks
+        if not (may_lack and run.row[name] is None and value is not None)
+    }

@@ -9,6 +9,8 @@ Cause = Literal["raised", "died", "timed_out", "lost", "disk"]
 """The runs' code raised, ended or stalled its process, or used up its time. The last two causes
 are the machine's fault: the worker was lost, or its disk is full."""
 MACHINE_CAUSES = ("lost", "disk")
+TIMED_OUT = "It passed its time limit"
+"""The error of a run that has timed out begins with these words."""
 _MAX_SUMMARY = 500
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

@@ -19,7 +19,7 @@ from typing import IO
 
 import metatransfer
 from metatransfer.study.workers.child import SHOW_STACK, Pulse
-from metatransfer.study.workers.failures import Cause, Failure
+from metatransfer.study.workers.failures import TIMED_OUT, Cause, Failure
 from metatransfer.study.workers.processes import ProcessFamily
 from metatransfer.study.workers.runner import Attempt
 from metatransfer.tasks.core.code import Code
@@ -96,7 +96,7 @@ class ChildProcess:
                     stalled = 0.0
                 pulse = message or pulse
                 if pulse and _run_seconds(seconds, pulse) > limit:
-                    error = f"It passed its time limit of {limit:g} s"
+                    error = f"{TIMED_OUT} of {limit:g} s"
                     return self._stop(error, "timed_out", limit)
                 if stalled > max(patience, 0 if pulse else _START_SECONDS) and limit == math.inf:
                     return self._stop(_STALLED, "died" if pulse else "lost", seconds)
