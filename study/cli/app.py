@@ -4,6 +4,7 @@
 import atexit
 import gc
 import shlex
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -72,7 +73,15 @@ def _version(asked: bool) -> None:
 def _collect_garbage_rarely() -> None:
     """Spare a short run the tenth of its time that collecting many small objects would take."""
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+
+
+def _skip_collection_at_exit() -> None:
+    """Save a third of a second. This is only for a process that has loaded no user's code.
+
+    Without that collection open files are not flushed, and Triton lists its objects as leaks.
+    """
+    if "triton" not in sys.modules:
+        atexit.register(gc.freeze)
 
 
 def _debugging(is_wanted: bool) -> AbstractContextManager[None]:
@@ -136,6 +145,8 @@ def run(
             progress=not pdb,
         )
     terminal.show_status(outcome)
+    if not any(cell.record.code or cell.record.measures for cell in outcome._cells):
+        _skip_collection_at_exit()
     raise typer.Exit(1 if outcome.failures else 0)
 
 
@@ -193,6 +204,7 @@ def report(
     _collect_garbage_rarely()
     page = metatransfer.report(*folders, threshold=threshold, hold=hold, measures=measures or ())
     print_text(f"Report: {page}")
+    _skip_collection_at_exit()
 
 
 _command()(paper.summary)

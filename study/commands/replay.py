@@ -59,9 +59,7 @@ def replay(folder: Location, run_id: str, code: NamedCode = ()) -> Replay:
     try:
         settings = stored_settings(run.settings | chosen)
     except ValidationError as error:
-        raise InputError(
-            f"This code refuses the run's settings: {describe_errors(error)}"
-        ) from None
+        raise InputError(f"The run's settings are refused: {describe_errors(error)}") from None
     revisions = revisions_of(settings)
     for change in changed_revisions(run.cell, revisions, revisions):
         warnings.warn(f"This run may differ: {change}.", InputWarning, stacklevel=2)

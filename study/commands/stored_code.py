@@ -112,20 +112,24 @@ def _rank_files(sources: dict[Path, bytes], reference: str, record: CodeRecord) 
 def _load_marked(run: StoredRun, reference: str, identity: str) -> bool:
     """Install the folder's copy of some code, if this user has run it. Return whether it was."""
     copies = run.results.manifest.code[identity].files
-    code = Code({}, {k: run.results.folder.read(f"{INPUTS}/{v}") for k, v in copies.items()})
-    if not (code.files and os.path.exists(_marker(code))):
+    try:
+        code = Code({}, {k: run.results.folder.read(f"{INPUTS}/{v}") for k, v in copies.items()})
+        is_marked = bool(code.files) and _marker(code).exists()
+    except (InputError, OSError, RuntimeError):
         return False
-    loader.install(reference, code)
-    return True
+    if is_marked:
+        loader.install(reference, code)
+    return is_marked
 
 
-def _ask_for(run: StoredRun, reference: str, identity: str, state: str = "as it is") -> InputError:
+def _ask_for(
+    run: StoredRun, reference: str, identity: str, state: str = "as it is now"
+) -> InputError:
     copies = run.results.manifest.code[identity].files.values()
     places = " and ".join(str(run.results.folder.location(f"{INPUTS}/{copy}")) for copy in copies)
     offer = f" The results folder has a copy to name, if you trust it: {places}." if places else ""
-    return InputError(
-        f"This run used {reference}. Name that code, {state}, with --code (in Python, code=).{offer}"
-    )
+    how = "with --code, or code= in Python"
+    return InputError(f"This run used {reference}. Name that code, {state}, {how}.{offer}")
 
 
 def _marker(code: Code) -> Path:

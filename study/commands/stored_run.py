@@ -67,7 +67,7 @@ class StoredRun:
         return roots_of(self.results.manifest.cells)[self.cell.cell_id]
 
     def _tuned(self) -> dict[str, Value]:
-        """Return the values of the run's trial. Only `failures` has those of one without a score."""
+        """Return the values of the run's trial. Until that has a score, only `failures` does."""
         if not self.is_reported and (params := self.row.get("params")):
             return dict(json.loads(params))
         if self.row["trial"] is None:

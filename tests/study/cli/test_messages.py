@@ -158,7 +158,9 @@ def test_a_learner_that_gives_nan_gets_no_verdict(command, fault):
 
 def test_a_signal_or_a_closed_pipe_is_no_error_of_the_users(command, monkeypatch):
     monkeypatch.setattr(metatransfer, "status", raising(Stopped(128 + signal.SIGTERM)))
-    assert command("status", "folder", expected=143).startswith("Stopped. Finished work is saved")
+    assert command("status", "folder", expected=143) == "Stopped.\n"
+    monkeypatch.setattr(metatransfer, "run", raising(KeyboardInterrupt()))
+    assert command("run", "quickstart", expected=130).startswith("Stopped. Finished work is saved")
 
     def end_as_rich_does(_):
         try:
