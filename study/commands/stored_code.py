@@ -47,7 +47,7 @@ def load_for_replay(run: StoredRun, code: NamedCode) -> tuple[dict[str, str], li
     found = {k: each for k, v in identities.items() if (each := _load_named(run, k, v, named))}
     for reference in [reference for reference in identities if reference not in found]:
         if not (found and _load_marked(run, reference, identities[reference])):
-            raise _ask_for(run, reference, identities[reference])
+            raise _ask_for(run, reference, identities[reference], "as it is now")
         if len(found) < len(named):
             message = f"{reference} is not in the code that you named, so its stored copy is run."
             warnings.warn(message, InputWarning, stacklevel=3)
@@ -122,9 +122,7 @@ def _load_marked(run: StoredRun, reference: str, identity: str) -> bool:
     return is_marked
 
 
-def _ask_for(
-    run: StoredRun, reference: str, identity: str, state: str = "as it is now"
-) -> InputError:
+def _ask_for(run: StoredRun, reference: str, identity: str, state: str) -> InputError:
     copies = run.results.manifest.code[identity].files.values()
     places = " and ".join(str(run.results.folder.location(f"{INPUTS}/{copy}")) for copy in copies)
     offer = f" The results folder has a copy to name, if you trust it: {places}." if places else ""

@@ -1,0 +1,156 @@
+"""`replay` and `problem`, on runs of the user's own classes."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import metatransfer
+from metatransfer import InputError
+from metatransfer.errors import InputWarning
+from metatransfer.study.commands.stored_run import find_run
+from metatransfer.tasks.core import loader
+from tests.study.failures.helpers import SEARCH, unreliable
+from tests.study.helpers import run
+
+pytestmark = pytest.mark.usefixtures("without_child")
+SCM = """
+import torch
+import metatransfer
+
+class Linear(metatransfer.GraphSCM):
+    def mechanism(self, random, node, parents):
+        weights = torch.tensor(random.uniform(1, 2, parents.shape[1]))
+        return torch.distributions.Normal(parents @ weights, 1.0)
+"""
+LEARNER = """
+import numpy as np
+import metatransfer
+
+class Correlated(metatransfer.GraphLearner):
+    interventions = "ignored"
+
+    class Settings(metatransfer.Settings):
+        power: float = 1.0
+
+    def fit(self, data, random):
+        self.belief = np.triu(abs(np.corrcoef(data.values.T)), 1) ** self.settings.power
+
+    def edge_beliefs(self):
+        return metatransfer.EdgeBeliefs(self.belief)
+"""
+SETTINGS = {"task": "observational", "variables": 4, "samples": 40}
+STUDY = {
+    "replicates": 1,
+    "settings": SETTINGS | {"scm": "scm.py:Linear", "method": "mine.py:Correlated", "power": 2},
+}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    Path("scm.py").write_text(SCM)
+    Path("mine.py").write_text(LEARNER)
+
+
+@pytest.fixture
+def run_id(home, without_child, monkeypatch):
+    run(STUDY, "out")
+    monkeypatch.setattr(loader, "_installed", {})  # as in a new process
+    return metatransfer.load("out")["run_id"][0]
+
+
+def edit(file, old, new):
+    assert old in Path(file).read_text()
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(("when", "phase"), [("hard", "evaluation"), ("large", "tuning")])
+def test_a_failed_run_raises_its_error_until_it_is_mended(tmp_path, when, phase):
+    search = {"search": SEARCH} if phase == "tuning" else {}
+    study = unreliable(tmp_path, {"fault": "raise", "when": when}, **search)
+    run(study, "out")
+    failure = metatransfer.load("out", "failures").query("phase == @phase").iloc[-1]
+    code = study["settings"]["task"]
+    with pytest.raises(ValueError, match="no luck") as raised:
+        metatransfer.replay("out", failure["run_id"], code)
+    then = raised.traceback[-1].locals
+    Path("mended").touch()
+    replay = metatransfer.replay("out", failure["run_id"], code)
+    assert (replay.stored["status"], replay.replayed["status"]) == ("failed", "done")
+    assert replay.replayed["loss"] == then["values"]["loss"] and not replay.edited
+    if search:
+        trial = metatransfer.load("out", "trials").set_index("trial").loc[failure["trial"]]
+        assert replay.settings["x"] == trial["x"]
+        assert find_run("out", failure["run_id"]).run_input({}).replicate_id.phase == phase
+
+
+def test_edited_code_keeps_the_stored_settings_and_gives_new_ones_their_defaults(run_id):
+    same = metatransfer.replay("out", run_id, ["mine.py", "scm.py"])
+    assert same.identical and not same.edited
+    edit("mine.py", "power: float = 1.0", "power: float = 3.0\n        scale: float = 0.0")
+    edit("mine.py", "= np.triu", "= self.settings.scale * np.triu")
+    Path("elsewhere").mkdir()
+    shutil.move("mine.py", "elsewhere/fixed.py")
+    for code in "elsewhere/fixed.py", "elsewhere/fixed.py:Correlated":
+        replay = metatransfer.replay("out", run_id, [code, Path("scm.py")])
+        assert replay.edited == ["mine.py:Correlated"] and not replay.identical
+        assert (replay.settings["power"], replay.settings["scale"]) == (2, 0)
+        assert not replay.tables["edges"]["learnt_edge"].any()
+
+
+def test_a_copy_runs_only_if_it_is_named_or_this_user_has_run_it(run_id):
+    edit("scm.py", "uniform(1, 2", "uniform(3, 4")
+    for code in (), "scm.py:Other":
+        with pytest.raises(InputError, match="Name that code"):
+            metatransfer.replay("out", run_id, code)
+    assert metatransfer.replay("out", run_id, "mine.py").identical
+    with pytest.warns(InputWarning, match=r"scm\.py:Linear is not in the code that you named"):
+        metatransfer.replay("out", run_id, ["mine.py", "scm.py:Lineal"])
+    [copy] = (path for path in Path("out/inputs").iterdir() if path.read_text() == SCM)
+    copy.write_text(f"{SCM}\nopen('ran', 'w')")
+    for function in metatransfer.replay, metatransfer.problem:
+        with pytest.raises(InputError, match=rf"scm\.py:Linear.*{copy.name}"):
+            function("out", run_id, "mine.py")
+    assert not Path("ran").exists()
+    copy.write_text(SCM)
+    shutil.rmtree("cache")
+    assert metatransfer.replay("out", run_id, ["mine.py", copy]).identical
+
+
+def test_a_cache_that_cannot_be_written_is_no_error():
+    Path("cache").touch()
+    assert run(STUDY, "out").finished
+
+
+def test_a_problem_is_the_one_that_ran_whatever_became_of_the_files(run_id):
+    Path("mine.py").unlink()
+    edit("scm.py", "uniform(1, 2", "uniform(3, 4")
+    problem = metatransfer.problem("out", run_id[:8])
+    expected = np.triu(abs(np.corrcoef(problem.data.values.T)), 1) ** 2
+    np.testing.assert_allclose(problem.beliefs.probability, expected, atol=1e-6)
+    wrong = problem.beliefs.edges != problem.truth
+    assert np.triu(wrong | wrong.T).sum() == metatransfer.load("out")["shd"][0]
+    shutil.rmtree("cache")
+    with pytest.raises(InputError, match="as it was then"):
+        metatransfer.problem("out", run_id, "scm.py")
+    Path("scm.py").write_text(SCM)
+    assert (metatransfer.problem("out", run_id, "scm.py").data.values == problem.data.values).all()
+
+
+def test_a_failed_run_has_a_problem_without_beliefs(run_id):
+    edit("mine.py", "self.belief =", "self.belief = 1 / 0 *")
+    run(STUDY, "failed")
+    failed = metatransfer.problem("failed", metatransfer.load("failed")["run_id"][0])
+    assert failed.beliefs is None
+    assert (failed.data.values == metatransfer.problem("out", run_id).data.values).all()
+
+
+def test_other_tasks_and_unknown_runs_have_no_problem(tmp_path):
+    run(unreliable(tmp_path), "out")
+    with pytest.raises(InputError, match="Only the tasks graph and observational"):
+        metatransfer.problem("out", metatransfer.load("out")["run_id"][0])
+    with pytest.raises(InputError, match="No run starts with 'xyz'"):
+        metatransfer.problem("out", "xyz")

@@ -1,0 +1,138 @@
+"""`debug=True` and `--pdb`."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import metatransfer
+from metatransfer import InputError
+from metatransfer.study.cli.app import app
+from tests.study.failures.helpers import HARD, SEARCH, attempts, unreliable
+from tests.study.helpers import assert_same_results, run
+
+TASK = """
+import fractions, os
+import metatransfer
+
+class Mine(metatransfer.Task):
+    measures = {"y": "lower"}
+
+    def run(self, random, device):
+        secret = 6 * 7
+        BODY
+        return {"y": os.getpid()}
+"""
+
+
+def debug(study, out):
+    return metatransfer.run(study, out, debug=True, device="cpu", report=False)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Run `TASK` with a line of our choice under --pdb, and type some commands."""
+    monkeypatch.chdir(tmp_path)
+    Path("study.yaml").write_text("{replicates: 1, settings: {task: 'mine.py:Mine'}}")
+
+    def invoke(body, typed="", words="run study.yaml --pdb --no-report", last=""):
+        Path("mine.py").write_text(TASK.replace("BODY", body) + last)
+        result = CliRunner().invoke(app, words, input=typed, catch_exceptions=False)
+        return result.exit_code, result.output
+
+    return invoke
+
+
+def test_the_first_error_is_raised_with_its_frames_and_finished_runs_are_kept(tmp_path):
+    study, out = unreliable(tmp_path, {"fault": "raise"}), tmp_path / "out"
+    with pytest.raises(ValueError, match="no luck") as raised:
+        debug(study, out)
+    assert raised.type is ValueError and raised.traceback[-1].locals["hardness"] > 0.55
+    assert attempts(tmp_path) == {"raise": 1}
+    runs = metatransfer.load(out)
+    assert list(runs["replicate"]) == list(range(HARD)) and set(runs["status"]) == {"done"}
+    assert metatransfer.load(out, "failures").empty
+    (tmp_path / "mended").touch()
+    assert debug(study, out).finished
+    assert_same_results(out, run(study, tmp_path / "usual").folder)
+
+
+def test_an_error_in_tuning_and_an_exit_are_raised_too(tmp_path):
+    study = unreliable(tmp_path, {"fault": "exit", "when": "large"}, search=SEARCH)
+    with pytest.raises(SystemExit) as raised:
+        debug(study, tmp_path / "out")
+    assert raised.traceback[-1].locals["s"].x > 0.6
+
+
+def test_a_stored_failure_is_reached_again_and_the_terminal_says_how(
+    tmp_path, without_child, capsys
+):
+    study, out = unreliable(tmp_path, {"fault": "raise"}), tmp_path / "out"
+    run(study, out)
+    [run_id] = metatransfer.load(out, "failures")["run_id"]
+    file = study["settings"]["task"].rpartition(":")[0]
+    assert f"metatransfer replay {out} {run_id} --pdb --code {file}" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="no luck"):
+        debug(study, out)
+
+
+def test_a_run_is_in_this_process_and_has_no_time_limit(command):
+    words = "run study.yaml --pdb --no-report --out out --set time_limit=0.01"
+    assert command("__import__('time').sleep(0.3)", words=words)[0] == 0
+    assert list(metatransfer.load("out")["y"]) == [os.getpid()]
+
+
+@pytest.mark.parametrize("options", [{"workers": 2}, {"address": "auto"}])
+def test_debugging_cannot_go_with_actors(options, tmp_path):
+    with pytest.raises(InputError, match=f"--pdb .* cannot go with --{next(iter(options))}"):
+        metatransfer.run("quickstart", tmp_path, debug=True, **options)
+
+
+def test_pdb_opens_in_the_users_frame_and_can_go_down_into_a_library(command):
+    status, output = command("fractions.Fraction(secret, 0)", "p secret + 1\ndown\np cls\nq\n")
+    assert status == 1 and "ZeroDivisionError: Fraction(42, 0)" in output
+    assert "(Pdb) 43" in output and "(Pdb) <class 'fractions.Fraction'>" in output
+    assert "runs on fresh SCMs" not in output
+
+
+def test_pdb_opens_in_a_file_that_cannot_be_imported(command):
+    status, output = command("pass", "p size + 1\nq\n", last="size = 42\n1 / 0\n")
+    assert status == 1 and "(Pdb) 43" in output
+
+
+def test_a_mistake_in_the_study_opens_no_debugger(command):
+    status, output = command("pass", words="run study.yaml --pdb --set sise=1")
+    assert status == 2 and "(Pdb)" not in output
+
+
+def test_replay_opens_pdb_on_a_failed_run(command, without_child):
+    status, output = command("1 / 0", words="run study.yaml --workers 0 --no-report --out out")
+    assert status == 1 and "`run --pdb`" in output
+    [run_id] = metatransfer.load("out")["run_id"]
+    words = f"replay out {run_id} --code mine.py"
+    status, output = command("1 / 0", "p secret + 1\nq\n", f"{words} --pdb")
+    assert status == 1 and "(Pdb) 43" in output
+    status, output = command("pass", words=words)
+    assert status == 0 and "mine.py:Mine differs" in output and "has finished" in output
+
+
+def test_a_breakpoint_works_and_the_exit_is_clean(tmp_path):
+    """PyTorch's optimisers import Triton, which lists each object that the exit leaves."""
+    body = (
+        "import torch; torch.optim.Adam([torch.zeros(2, requires_grad=True)]); "
+        "globals()['log'] = open('log', 'w'); log.write('kept'); breakpoint()"
+    )
+    (tmp_path / "mine.py").write_text(TASK.replace("BODY", body))
+    (tmp_path / "study.yaml").write_text(
+        json.dumps({"replicates": 1, "settings": {"task": "mine.py:Mine"}})
+    )
+    words = [sys.executable, "-m", "metatransfer", "run", "study.yaml", "--pdb", "--no-report"]
+    done = subprocess.run(
+        words, cwd=tmp_path, input="p secret + 1\nc\n", capture_output=True, text=True, check=True
+    )
+    assert "(Pdb) 43" in done.stdout and not done.stderr
+    assert (tmp_path / "log").read_text() == "kept"
