@@ -50,7 +50,8 @@ def search_record(
     if spec.prune and spec.replicates < PRUNING_SHARE:
         raise InputError(f"search.prune needs search.replicates of {PRUNING_SHARE} or more.")
     has_fixed_data = _check_fixed_data(spec, corners)
-    task = task_of(corners[0].values).describe([corner.values for corner in corners])
+    settings = [corner.values for corner in corners]
+    task = task_of(settings[0]).describe(settings, corners[0].measures)
     first, *others = _objectives(spec, task, corners[0].values["task"])
     constraints = dict(_constraints(spec, task))
     if spec.prune and (others or constraints):
@@ -59,7 +60,6 @@ def search_record(
             "with constraints. Leave it out."
         )
     others += [task.measure(name) for name, bounds in constraints.items() if not bounds.status]
-    settings = [corner.values for corner in corners]
     penalties = {measure.name: penalty_of(measure.budget, settings) for measure in others}
     has_two = isinstance(spec.objective, list) and len(spec.objective) == 2
     return SearchRecord(

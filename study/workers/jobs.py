@@ -97,20 +97,24 @@ class JobMaker:
         elif limit:
             seconds = max(cost.seconds + cost.preparation_seconds, 1e-6)
             max_group = 2 ** int(math.log2(max(1, min(_GROUP_SHARE * limit / seconds, 2**30))))
+        scored = {fields["objective"], *fields.get("measures", ())}
+        own = tuple(m for m in resolved.measures if not fields["objective"] or m.name in scored)
+        code = resolved.code | {m.reference: resolved.measure_code[m.reference] for m in own}
         spec = RunSpec(
             cell_id=cell.id,
             arm=cell.record.arm,
             tuned=tuned,
             settings=resolved.values,
             contents=resolved.inputs.contents,
-            code=resolved.code,
+            code=code,
             seed=self._seed,
             searched=cell.objectives,
             cell_label="the study" if cell.label == "all" else cell.label,
             folder_id=self._folder_id,
             time_limit=limit,
-            is_isolated=bool(resolved.code or limit),
+            is_isolated=bool(code or limit),
             max_group=max_group,
+            own_measures=own,
             **fields,
         )
         gpu_cost = None if self._device == "cpu" else task.gpu_cost(spec.settings)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from metatransfer.analysis.searches.selection import Trial
-from metatransfer.schema import Value
+from metatransfer.schema import OwnMeasure, Value
 from metatransfer.study.search.scoring import TuningResult
 from metatransfer.study.search.tuning import Scored
 from metatransfer.study.workers.failures import Cause, Failure
@@ -38,6 +38,7 @@ class RunSpec:
         searched: The objectives of the cell's search, also for a run on a fresh SCM.
         is_isolated: Whether the runs are computed in the worker's child process.
         max_group: The most runs that may be computed together.
+        own_measures: The user's measures that the runs compute. `code` has their functions.
     """
 
     cell_id: str
@@ -62,6 +63,7 @@ class RunSpec:
     time_limit: float | None = None
     is_isolated: bool = False
     max_group: int | None = None
+    own_measures: tuple[OwnMeasure, ...] = ()
 
     @property
     def label(self) -> str:
@@ -93,7 +95,13 @@ class RunSpec:
         only_measure = None if self.runs_to_end else self.objective
         name = f"{self.folder_id} {self.run_id(replicate)}"
         return RunInput(
-            self.settings, replicate_id, only_measure, self.contents, name, self.searched
+            self.settings,
+            replicate_id,
+            only_measure,
+            self.contents,
+            name,
+            self.searched,
+            self.own_measures,
         )
 
 

@@ -74,8 +74,8 @@ class Problem:
     Attributes:
         data: The rows that the learner saw.
         truth: [d, d]. True at [i, j] if the true graph has the edge from i to j.
-        beliefs: The learner's last `probability`, `weights` and `is_cpdag`. None if the run
-            failed, timed out or diverged.
+        beliefs: The learner's last `probability`, `weights` and `is_cpdag`. If it gave no
+            weights, they are the probabilities. None if the run failed, timed out or diverged.
         names: Each column's name in the table `edges`.
     """
 

@@ -17,7 +17,8 @@ from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
 
 Status = Literal["converged", "wrong", "censored", "done", "diverged", "failed", "timed_out"]
-Tables = Mapping[str, Mapping[str, NDArray[Any]]]
+Columns = Mapping[str, NDArray[Any]]
+Tables = Mapping[str, Columns]
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,13 @@ class RunContext:
 
     Attributes:
         debug: Whether a fault in a user's measure is raised. If not, it gives a warning and null.
+        faults: The warning about each of the user's measures that has had a fault.
     """
 
     backend: Backend
     cache: MutableMapping[Hashable, Any]
     debug: bool = False
+    faults: dict[OwnMeasure, str] = field(default_factory=dict)
 
 
 class BatchedTask(Versioned, ABC):
@@ -96,6 +99,10 @@ class BatchedTask(Versioned, ABC):
     """A registry for each setting that chooses one of this task's components."""
     takes_own_measures: ClassVar[bool] = False
     """Whether its runs compute the functions that a study lists under `measures`."""
+    rescored: ClassVar[tuple[str, ...]] = ()
+    """The built-in measures that `rescore` returns."""
+    problem_tables: ClassVar[tuple[str, ...]] = ()
+    """The tables that `compute_own_measures` reads. `rescore` reads only the first."""
 
     @abstractmethod
     def compose(self, settings: Values) -> Composition:
@@ -140,3 +147,13 @@ class BatchedTask(Versioned, ABC):
     @abstractmethod
     def run(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
         """Compute one result for each run, in order. No run may affect another's result."""
+
+    def rescore(self, row: Values, tables: Tables) -> Values:
+        """Compute the `rescored` measures from a finished run's `row`, and its rows in `tables`."""
+        return {}
+
+    def compute_own_measures(
+        self, run: RunInput, row: Values, tables: Tables, context: RunContext
+    ) -> Values:
+        """Compute `run.own_measures` from the run's `row` and its rows in `tables`."""
+        return {}

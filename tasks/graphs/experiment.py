@@ -23,6 +23,39 @@ def slice_values(settings: Values) -> int:
     return max(_SLICE_VALUES, _SLICE_ROWS * ScheduleSettings.of(settings).variables)
 
 
+def _episodes_at_once(settings: Values) -> int:
+    schedule = ScheduleSettings.of(settings)
+    values_per_episode = schedule.episode_length * max(schedule.variables, max_states(settings))
+    in_slice = max(1, slice_values(settings) // values_per_episode)
+    return min(in_slice, Experimenter(schedule, 1).look_ahead)
+
+
+def draw_data(settings: Values, scm: BatchedGraphSCM, targets: Ints) -> Data:
+    """Return all that an experiment with these targets shows its learner, drawn in the same slices.
+
+    Environment k is episode k. Observational rows from redrawn mechanisms follow the episodes.
+    """
+    schedule, step = ScheduleSettings.of(settings), _episodes_at_once(settings)
+    is_hard, is_known = schedule.intervention_kind == "hard", schedule.targets == "known"
+    period = scm.redraw_every(settings) or schedule.budget
+    observed, intervened = [], []
+    for number, first in enumerate(range(0, max(1, len(targets)), period)):
+        scm.redraw(number)
+        observed.append(scm.observe(schedule.pretrain_samples))
+        last = min(first + period, len(targets))
+        for start in range(first, last, step):
+            heartbeat()
+            episodes = range(start, min(start + step, last))
+            columns = targets[episodes]
+            intervened += list(scm.intervene(episodes, columns, schedule.episode_length, is_hard))
+    samples = [observed[0], *intervened, *observed[1:]]
+    is_target = np.zeros((len(samples), schedule.variables), bool)
+    is_target[1 + np.arange(len(targets)), targets] = is_known
+    environment = np.repeat(np.arange(len(samples)), list(map(len, samples)))
+    has_all_targets = is_known or not len(targets)
+    return Data(np.concatenate(samples), scm.states, environment, is_target, has_all_targets)
+
+
 class Experiment:
     """This holds all that changes during a group of runs, and so all that a checkpoint holds.
 
@@ -45,9 +78,7 @@ class Experiment:
             for scm, settings in zip(scms, run_settings, strict=True)
         ]
         self._experimenter = Experimenter(schedule, len(scms))
-        values_per_episode = schedule.episode_length * max(schedule.variables, max_states(shared))
-        in_slice = max(1, slice_values(shared) // values_per_episode)
-        self._step = min(in_slice, self._experimenter.look_ahead)
+        self._step = _episodes_at_once(shared)
         self.episodes = 0
         self._redraw_every = scms[0].redraw_every(shared)
         self.learner.fit(self._observe(scms))

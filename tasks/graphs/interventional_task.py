@@ -1,10 +1,13 @@
 """The task `graph` shows a learner interventions on single nodes, and scores its beliefs."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from metatransfer.errors import SettingError
+import numpy as np
+
+from metatransfer.errors import InputError, InputWarning, SettingError
 from metatransfer.schema import (
     ChoiceTable,
     Curve,
@@ -15,15 +18,15 @@ from metatransfer.schema import (
     Measure,
     TaskDescription,
 )
-from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.backend import Backend, Ints
 from metatransfer.tasks.core.checkpoint import Checkpoint
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import InputFiles, Locate
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS, GRAPH_SCMS
 from metatransfer.tasks.core.settings import Values, digest
-from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult
+from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult, Tables
 from metatransfer.tasks.graphs import base
-from metatransfer.tasks.graphs.experiment import Experiment, slice_values
+from metatransfer.tasks.graphs.experiment import Experiment, draw_data, slice_values
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner, load_variant
 from metatransfer.tasks.graphs.learners.refitting import (
     RefitSettings,
@@ -32,8 +35,10 @@ from metatransfer.tasks.graphs.learners.refitting import (
     refitting_cost,
 )
 from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, ScheduleSettings
+from metatransfer.tasks.graphs.policies import random_targets, round_robin_targets
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, ScaleSettings
-from metatransfer.tasks.graphs.scoring import RunScorer
+from metatransfer.tasks.graphs.scoring import RunScorer, score_edges
+from metatransfer.tasks.graphs.stored_edges import StoredEdges
 
 _DEFAULT_METHOD, _DEFAULT_CONTINUOUS_METHOD = "oriented", "order_search"
 _FITTED_ONCE = FlagWarning(
@@ -55,7 +60,6 @@ _CHOICES = ChoiceTable(
 _in_episodes = partial(Measure, kind="int", unit="episodes", better="lower", budget=("episodes",))
 _in_samples = partial(_in_episodes, unit="transfer samples", budget=("episodes", "episode_length"))
 _count_of_samples = partial(Measure, kind="int", unit="samples")
-_share = partial(Measure, kind="float", unit="share", better="higher")
 _flag = partial(Measure, kind="bool", unit="share")
 _MEASURES = (
     _in_episodes(
@@ -76,14 +80,11 @@ _MEASURES = (
     Measure("mean_shd", "float", "pairs", "lower", meaning="the SHD averaged over the episodes"),
     Measure("hamming", "int", "edges", "lower", meaning="the wrong edges; a reversed one counts 2"),
     base.SID,
-    _share(
-        "auprc",
-        unit="area",
-        meaning="the average precision of the beliefs over ordered pairs; null with no true edge",
-    ),
+    base.AUPRC,
+    *base.BENCHMARK_MEASURES,
     base.CYCLES,
     base.LEARNT_EDGES,
-    _share(
+    base.share(
         "target_accuracy",
         meaning="the share of episodes whose target was guessed right, and no other; null if none "
         "was guessed. A refitted learner's last guesses count",
@@ -122,6 +123,7 @@ class InterventionalTask(base.GraphTask):
 
     choices = (GRAPH_SCMS, GRAPH_LEARNERS)
     per_run = frozenset({"inner_lr", "threshold", "hold", "trace_every"})
+    problem_tables = ("edges", "choices", "traces")
     description = TaskDescription(
         measures=_MEASURES,
         objective="samples_to_converge",
@@ -145,8 +147,9 @@ class InterventionalTask(base.GraphTask):
                 "intervened": "str",
                 "intervened_position": "int",
             },
-            "edges": _EDGE_COLUMNS,
+            "edges": {**_EDGE_COLUMNS, "weight": "float"},
             "stages": {"episode": "int", **_EDGE_COLUMNS},
+            "choices": {"episode": "int", "intervened": "str"},
         },
         meanings={
             **base.EDGE_MEANINGS,
@@ -154,7 +157,8 @@ class InterventionalTask(base.GraphTask):
             "shd": base.SHD_MEANING,
             "edge_belief": "the mean belief in the true edges",
             "certainty": "the least certain belief, from 0.5 to 1; NaN for a refitted learner",
-            "intervened": "the episode's target",
+            "intervened": "the episode's target. `choices` has each one, unless the policy is "
+            "`random` or `round_robin`",
             "intervened_position": "the target's place in the true causal order, from 0",
             "belief": "the belief in this edge: at the end in `edges`, and after 1%, 10% and all "
             "of the budget in `stages`",
@@ -189,7 +193,10 @@ class InterventionalTask(base.GraphTask):
             return description
         return replace(
             description,
-            measures=tuple(replace(measure, warning=None) for measure in _MEASURES),
+            measures=tuple(
+                replace(measure, warning=None) if measure.kind == "bool" else measure
+                for measure in _MEASURES
+            ),
             objective="shd",
             shown=("sid", "true_edges"),
             laws=(),
@@ -268,12 +275,7 @@ class InterventionalTask(base.GraphTask):
         )
 
     def run_group(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
-        shared = runs[0].settings
-        scms = [GRAPH_SCMS.load(shared)(shared, run.replicate_id, run.contents) for run in runs]
-        schedule = ScheduleSettings.of(shared)
-        if ScaleSettings.of(shared).standardised:
-            for scm in scms:
-                scm.standardise(schedule.intervention_kind == "hard")
+        schedule, scms = ScheduleSettings.of(runs[0].settings), list(map(_make_scm, runs))
         checkpoint = Checkpoint(runs, context.backend.device)
         run_settings = [run.settings for run in runs]
         experiment = checkpoint.load() or Experiment(run_settings, scms, context.backend)
@@ -295,8 +297,50 @@ class InterventionalTask(base.GraphTask):
         measures |= scorer.problem_measures()
         measures["fitted_once"] = _is_fitted_once(run.settings)
         measures["screened"] = load_learner(run.settings).is_screened(run.settings)
-        tables = {} if run.objective else scorer.tables()
+        tables = scorer.tables() if run.own_measures or not run.objective else {}
         return RunResult(scm.id, status, self.pick_measures(measures), 0.0, tables)
+
+    def rescore(self, row: Values, tables: Tables) -> Values:
+        edges = StoredEdges(row, tables["edges"])
+        belief = edges.matrix("belief")
+        graph = belief > 0.5
+        return score_edges(edges.flags("true_edge"), graph, belief, edges.is_cpdag(graph))
+
+    def draw_again(self, run: RunInput, tables: Tables, with_data: bool) -> base.Drawn:
+        scm = _make_scm(run, is_sampled=with_data)
+        names = tuple(scm.nodes[index].name for index in scm.columns.argsort())
+        if not with_data:
+            return base.Drawn(scm.id, names, scm.edges, None)
+        targets = _find_targets(ScheduleSettings.of(run.settings), scm, tables)
+        return base.Drawn(scm.id, names, scm.edges, draw_data(run.settings, scm, targets))
+
+
+def _make_scm(run: RunInput, is_sampled: bool = True) -> BatchedGraphSCM:
+    scm = GRAPH_SCMS.load(run.settings)(run.settings, run.replicate_id, run.contents)
+    if is_sampled and ScaleSettings.of(run.settings).standardised:
+        scm.standardise(ScheduleSettings.of(run.settings).intervention_kind == "hard")
+    return scm
+
+
+def _find_targets(schedule: ScheduleSettings, scm: BatchedGraphSCM, tables: Tables) -> Ints:
+    """Return the column of each episode's target, from the policy's draws or the run's rows."""
+    if schedule.policy in FIXED_POLICIES:
+        choose = random_targets if schedule.policy == "random" else round_robin_targets
+        return choose(scm, range(schedule.budget))
+    columns = {node.name: node.column for node in scm.nodes}
+    for table in ("choices", "traces"):
+        names = tables.get(table, {}).get("intervened", ())
+        if len(names) == schedule.budget:
+            return np.array([columns[name] for name in names])
+    unknown = f"Under policy: {schedule.policy} the targets depend on the learner, and"
+    if len(tables.get("edges", {}).get("source", ())):
+        raise InputError(
+            f"{unknown} the version that made this run stored them only with trace_every: 1. Run "
+            "the study into a new folder."
+        )
+    message = f"{unknown} this run left no rows. So the data hold only the observational ones."
+    warnings.warn(message, InputWarning, stacklevel=6)
+    return np.empty(0, int)
 
 
 def _is_fitted_once(settings: Values) -> bool:

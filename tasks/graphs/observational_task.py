@@ -2,29 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from pydantic import Field
 
 from metatransfer.errors import SettingError
-from metatransfer.schema import Matrix, Measure, TaskDescription
+from metatransfer.schema import Lead, Matrix, Measure, TaskDescription
 from metatransfer.tasks.core.backend import Backend, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
-from metatransfer.tasks.core.graph_data import EdgeBeliefs, single_environment
+from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs, single_environment
 from metatransfer.tasks.core.inputs import InputFiles, Locate
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS, OBSERVATIONAL_SCMS
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult
+from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult, Tables
 from metatransfer.tasks.graphs import base
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
-from metatransfer.tasks.graphs.scoring import Sortability, edge_weights, is_finite, score_graph
+from metatransfer.tasks.graphs.scoring import (
+    Sortability,
+    edge_weights,
+    is_finite,
+    score_edges,
+    score_graph,
+)
 from metatransfer.tasks.graphs.sources.base import (
     ObservationalDataset,
     ObservationalSource,
     source_of,
 )
+from metatransfer.tasks.graphs.stored_edges import StoredEdges
 
 
 class StandardisationSettings(Settings):
@@ -33,7 +39,15 @@ class StandardisationSettings(Settings):
     )
 
 
-_share = partial(Measure, kind="float", unit="share", better="higher")
+_CLASS_RETURNED = Lead(
+    "shd_cpdag",
+    "Some learners return an equivalence class, and `shd` counts its undirected edges as wrong.",
+    "is_cpdag",
+)
+_CLASS_IDENTIFIED = Lead(
+    "shd_cpdag",
+    "Standardised rows of a linear Gaussian SCM identify only the graph's equivalence class.",
+)
 _MEASURES = (
     base.SHD,
     base.SID,
@@ -43,8 +57,12 @@ _MEASURES = (
         meaning="the SID of an equivalence class's best member. It and `sid` are null if a part of "
         "the class has over 50,000 members",
     ),
-    _share("precision", meaning="the share of learnt directed edges that are true; null with none"),
-    _share("recall", meaning="the share of true edges that were learnt; null with none"),
+    base.share(
+        "precision", meaning="the share of learnt directed edges that are true; null with none"
+    ),
+    base.share("recall", meaning="the share of true edges that were learnt; null with none"),
+    base.AUPRC,
+    *base.BENCHMARK_MEASURES,
     replace(base.CYCLES, meaning=f"{base.CYCLES.meaning}. The other measures are of what is left"),
     base.LEARNT_EDGES,
     base.TRUE_EDGES,
@@ -63,6 +81,7 @@ class ObservationalTask(base.GraphTask):
     """
 
     choices = (OBSERVATIONAL_SCMS, GRAPH_LEARNERS)
+    problem_tables = ("edges",)
     description = TaskDescription(
         measures=_MEASURES,
         objective="shd",
@@ -75,18 +94,25 @@ class ObservationalTask(base.GraphTask):
                 "learnt_edge": "bool",
                 "weight": "float",
                 "true_weight": "float",
+                "belief": "float",
             }
         },
         meanings={
             **base.EDGE_MEANINGS,
             "learnt_edge": "whether the result has this edge. An undirected one is held both ways",
-            "weight": "the [method's own](observational.md#methods) strength of the edge, "
-            "kept or not",
+            "belief": "the learner's belief in this edge, before `cycles` are dropped",
             "true_weight": "the coefficient of a linear SCM, in the units that the learner saw",
         },
         matrices=(Matrix("edges", None, "source", "target", "learnt_edge", "true_edge"),),
         data="rows of one distribution, with no intervention",
+        lead=_CLASS_RETURNED,
     )
+
+    def describe_builtin(self, runs: Sequence[Values]) -> TaskDescription:
+        description = super().describe_builtin(runs)
+        if any(map(_identifies_only_class, runs)):
+            return replace(description, lead=_CLASS_IDENTIFIED)
+        return description
 
     def compose(self, settings: Values) -> Composition:
         source = load_source(settings)
@@ -120,14 +146,9 @@ class ObservationalTask(base.GraphTask):
         settings = runs[0].settings
         source = load_source(settings)
         datasets = [source.draw(settings, run.replicate_id, run.contents) for run in runs]
-        data = []
-        for dataset in datasets:
-            states = dataset.states[dataset.columns.argsort()]
-            values = _rescale(dataset.observed, states, settings)
-            data.append(single_environment(values, states, np.zeros(len(states), bool)))
         keys = [run.replicate_id.key("pretraining", "observational") for run in runs]
         learner = load_learner(settings)([settings] * len(runs), keys, context.backend)
-        learner.fit(data)
+        learner.fit([_data_of(dataset, settings) for dataset in datasets])
         return list(map(self._result, runs, datasets, learner.edge_beliefs()))
 
     def _result(
@@ -142,17 +163,46 @@ class ObservationalTask(base.GraphTask):
         if not is_finite(learnt):
             return RunResult(dataset.id, "diverged", self.pick_measures(measures), 0.0)
         node_order = np.ix_(dataset.columns, dataset.columns)
-        weights = edge_weights(learnt)[node_order]
+        weights = edge_weights(learnt)[node_order].astype(float)
         in_node_order = EdgeBeliefs(learnt.graph[node_order], weights, learnt.is_cpdag)
         graph, scores = score_graph(truth, in_node_order, drops_cycles=True)
+        scores |= score_edges(truth, graph, abs(weights), learnt.is_cpdag)
         names, pairs = np.array(dataset.names), np.nonzero(~np.eye(len(truth), dtype=bool))
         table = {"source": names[pairs[0]], "target": names[pairs[1]], "true_edge": truth[pairs]}
         table |= {"learnt_edge": graph[pairs], "weight": weights[pairs]}
+        table["belief"] = learnt.probability[node_order][pairs].astype(float)
         if dataset.weights is not None:
             scales = np.sqrt(rows.var(axis=0) / dataset.rows.var(axis=0))
             table["true_weight"] = (dataset.weights * scales / scales[:, None])[pairs]
-        tables = {} if run.objective else {"edges": table}
-        return RunResult(dataset.id, "done", self.pick_measures(measures | scores), 0.0, tables)
+        measures = self.pick_measures(measures | scores)
+        return RunResult(dataset.id, "done", measures, 0.0, {"edges": table})
+
+    def rescore(self, row: Values, tables: Tables) -> Values:
+        edges = StoredEdges(row, tables["edges"])
+        graph, strengths = edges.flags("learnt_edge"), abs(edges.matrix("weight"))
+        return score_edges(edges.flags("true_edge"), graph, strengths, edges.is_cpdag(graph))
+
+    def draw_again(self, run: RunInput, tables: Tables, with_data: bool) -> base.Drawn:
+        source = load_source(run.settings)
+        draw = source.draw if with_data else source.draw_graph
+        dataset = draw(run.settings, run.replicate_id, run.contents)
+        nodes = dataset.columns.argsort()
+        names, truth = tuple(dataset.names[i] for i in nodes), dataset.edges[np.ix_(nodes, nodes)]
+        data = _data_of(dataset, run.settings) if with_data else None
+        return base.Drawn(dataset.id, names, truth, data)
+
+
+def _data_of(dataset: ObservationalDataset, settings: Values) -> Data:
+    """Return the rows as the learner sees them."""
+    states = dataset.states[dataset.columns.argsort()]
+    values = _rescale(dataset.observed, states, settings)
+    return single_environment(values, states, np.zeros(len(states), bool))
+
+
+def _identifies_only_class(settings: Values) -> bool:
+    """Tell whether the rows are linear and Gaussian, without the equal variances of their noise."""
+    is_gaussian = settings["scm"] == "linear" and settings.get("noise", "gaussian") == "gaussian"
+    return is_gaussian and bool(settings["standardised"])
 
 
 def load_source(settings: Values) -> type[ObservationalSource]:

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from metatransfer.schema import Value
 from metatransfer.tasks.common.dags import metrics
-from metatransfer.tasks.common.dags.equivalence import sid_range
+from metatransfer.tasks.common.dags.equivalence import shd_cpdag, sid_range
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.graph_data import EdgeBeliefs
 from metatransfer.tasks.core.task import Status
 from metatransfer.tasks.graphs.beliefs import PairBeliefs, as_dense
-from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
+from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, ScheduleSettings
 from metatransfer.tasks.graphs.policies import StoppingRule
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
 
@@ -27,7 +27,7 @@ Columns = dict[str, NDArray[Any]]
 def score_graph(
     truth: Flags, beliefs: EdgeBeliefs, *, drops_cycles: bool
 ) -> tuple[Flags, dict[str, Value]]:
-    """Return the learnt graph, and every measure of how far it is from the true one.
+    """Return the learnt graph, and the measures of its distance that need the beliefs.
 
     The SID needs a graph without cycles, so for it the weakest edge of each cycle is dropped. With
     `drops_cycles`, that graph is the learnt one. An equivalence class keeps all its edges.
@@ -44,9 +44,22 @@ def score_graph(
         "hamming": int((truth != learnt).sum()),
         "sid": worst,
         "sid_best": best,
-        "auprc": metrics.auprc(truth, beliefs.probability.astype(float)),
         "cycles": int(graph.sum() - acyclic.sum()),
         "learnt_edges": int((np.triu(learnt | learnt.T) if beliefs.is_cpdag else learnt).sum()),
+    }
+
+
+def score_edges(
+    truth: Flags, learnt: Flags, strengths: Floats, is_cpdag: bool | None
+) -> dict[str, Value]:
+    """Return the measures that the table `edges` suffices for. The areas rank by `strengths`."""
+    return {
+        "auprc": metrics.auprc(truth, strengths),
+        "auroc": metrics.auroc(truth, strengths),
+        "f1": metrics.f1(truth, learnt),
+        "skeleton_f1": metrics.skeleton_f1(truth, learnt),
+        "shd_cpdag": shd_cpdag(truth, learnt, bool(is_cpdag)),
+        "is_cpdag": is_cpdag,
     }
 
 
@@ -163,8 +176,9 @@ class RunScorer:
 
     def learner_measures(self) -> dict[str, Value]:
         """Return the measures of what was learnt."""
-        truth = self._truth
-        _, measures = score_graph(truth, as_dense(self._last), drops_cycles=False)
+        truth, beliefs = self._truth, as_dense(self._last)
+        graph, measures = score_graph(truth, beliefs, drops_cycles=False)
+        measures |= score_edges(truth, graph, beliefs.probability.astype(float), beliefs.is_cpdag)
         guesses = self._right_guesses[~np.isnan(self._right_guesses)]
         converged = self._time_if_held(self._settled.max())
         edge_times = np.sort(np.maximum(self._settled, self._settled.T)[truth])
@@ -206,22 +220,27 @@ class RunScorer:
         }
 
     def tables(self) -> dict[str, Columns]:
-        """Return the tables `edges`, `stages` and `traces`, with pairs in the true causal order."""
-        pairs = self._listed_pairs()
-        sources, targets = np.divmod(pairs, len(self._names))
-        columns = {
-            "source": self._names[self._positions[sources]],
-            "target": self._names[self._positions[targets]],
-            "true_edge": self._truth.take(pairs),
-        }
+        """Return the run's rows in the task's tables, with pairs in the true causal order."""
+        weights = edge_weights(as_dense(self._last))
+        pairs, weighted = self._listed_pairs(), self._listed_pairs(weights != 0)
+        columns = self._name_pairs(pairs)
         tables = {
-            "edges": {**columns, "belief": self._listed.at(pairs)},
+            "edges": {
+                **self._name_pairs(weighted),
+                "belief": self._listed.at(weighted),
+                "weight": weights.take(weighted).astype(float),
+            },
             "stages": {
                 "episode": np.repeat(list(self._stages), len(pairs)),
                 **{name: np.tile(values, len(self._stages)) for name, values in columns.items()},
                 "belief": np.concatenate([beliefs.at(pairs) for beliefs in self._stages.values()]),
             },
         }
+        if self._schedule.policy not in FIXED_POLICIES:
+            tables["choices"] = {
+                "episode": np.arange(1, self._episodes + 1),
+                "intervened": self._names[self._positions[self._targets]],
+            }
         if stride := self._schedule.trace_every:
             shd, belief, certainty = self._curves[:, stride - 1 :: stride]
             positions = self._positions[self._targets[stride - 1 :: stride]]
@@ -235,9 +254,17 @@ class RunScorer:
             }
         return tables
 
-    def _listed_pairs(self) -> Ints:
+    def _name_pairs(self, pairs: Ints) -> Columns:
+        sources, targets = np.divmod(pairs, len(self._names))
+        return {
+            "source": self._names[self._positions[sources]],
+            "target": self._names[self._positions[targets]],
+            "true_edge": self._truth.take(pairs),
+        }
+
+    def _listed_pairs(self, further: Flags | bool = False) -> Ints:
         size = len(self._names)
-        is_listed = self._truth | (size <= _MAX_LISTED)
+        is_listed = self._truth | further | (size <= _MAX_LISTED)
         for beliefs in self._stages.values():
             is_listed.put(beliefs.pairs, True)
         np.fill_diagonal(is_listed, False)

@@ -73,6 +73,13 @@ class ObservationalSource(Versioned, ABC):
     ) -> ObservationalDataset:
         """Return the replicate's rows and its true graph."""
 
+    @classmethod
+    def draw_graph(
+        cls, settings: Values, replicate_id: ReplicateId, contents: Contents
+    ) -> ObservationalDataset:
+        """Return the replicate for its graph alone, with few rows if that saves time."""
+        return cls.draw({**settings, "samples": MIN_ROWS}, replicate_id, contents)
+
 
 class SampleSettings(Settings):
     samples: int = Field(1000, ge=MIN_ROWS, le=1_000_000, description="the number of rows")
@@ -91,6 +98,13 @@ class SampledSource(ObservationalSource):
         names = [node.name for node in scm.nodes]
         edges = scm.edges[np.ix_(order, order)]
         return ObservationalDataset(scm.id, names, rows, edges, order, categories=scm.states[order])
+
+    @classmethod
+    def draw_graph(
+        cls, settings: Values, replicate_id: ReplicateId, contents: Contents
+    ) -> ObservationalDataset:
+        """Draw all rows, since a user's SCM may read `samples`."""
+        return cls.draw(settings, replicate_id, contents)
 
 
 @cache
