@@ -1,13 +1,20 @@
 """Where a report's numbers come from: the settings, the code and the cost."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.cells import CellResults, format_setting
 from metatransfer.analysis.report.findings.phrases import Finding
-from metatransfer.analysis.results.manifest import SUPERSEDED, Range, SearchRecord
+from metatransfer.analysis.results.manifest import (
+    INPUTS,
+    SUPERSEDED,
+    CodeRecord,
+    Range,
+    SearchRecord,
+)
 from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.names import list_in_words
 
@@ -56,14 +63,18 @@ def provenance(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
     yield "fixed", ", ".join(fixed)
     searches = dict.fromkeys(_search(cell.record.search) for cell in cells if cell.record.search)
     yield from (("search", text) for text in list(searches)[:_MAX_LISTED])
-    code = {name: copy for cell in cells for name, copy in cell.record.code.items()}
-    yield from (("own code", f"{name}, kept as inputs/{copy}") for name, copy in code.items())
+    code = {name: each for cell in cells for name, each in cell.record.code.items()}
+    code |= {each.reference: each.identity for cell in cells for each in cell.record.measures}
+    yield from (("own code", _own_code(name, manifest.code[each])) for name, each in code.items())
+    kept = Counter((edit.time, edit.edit) for cell in cells for edit in cell.record.kept)
+    for (time, edit), count in kept.items():
+        yield "declared harmless", f"{edit}, for {count:,} of the cells, at {time}"
     for entry in manifest.versions:
         others = {name: value for name, value in entry.items() if name not in _OUR_CODE}
         yield "software", f"metatransfer {_release(entry)}, {_pairs(others)}"
     if count := len(manifest.superseded):
-        where = f"The rows from before are in {SUPERSEDED}/, and are not used here."
-        yield "computed again", f"{count:,} of the cells, since their code has changed. {where}"
+        where = f"Their rows are in {SUPERSEDED}/, and are not used here."
+        yield "superseded", f"{count:,} earlier cells were changed or dropped. {where}"
     yield from (("workers", _pairs(entry)) for entry in manifest.hardware)
     runs, trials = (table["seconds"].sum() for table in (results.runs, results.trials))
     yield "cost", f"{runs:,.1f} s of worker time for the runs, and {trials:,.1f} s for tuning"
@@ -73,6 +84,11 @@ def provenance(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
         if cell.finished < cell.planned_runs
     ]
     yield "unfinished cells", _join(missing, separator="; ", last="; ") or "none"
+
+
+def _own_code(reference: str, code: CodeRecord) -> str:
+    copies = (f"{name} as {INPUTS}/{copy}" for name, copy in code.files.items())
+    return f"{reference}, which keeps {_join(copies)}"
 
 
 def _search(search: SearchRecord) -> str:

@@ -229,6 +229,15 @@ class CodeRecord(_Record):
     files: dict[str, _Fingerprint]
 
 
+class KeptEdit(_Record):
+    """An edit that the user has declared harmless, with the identities on either side of it."""
+
+    edit: str
+    time: str
+    before: dict[str, str]
+    after: dict[str, str]
+
+
 class CellRecord(_Record):
     """One point of the sweep. `settings` leaves out what the search chooses."""
 
@@ -262,11 +271,39 @@ class CellRecord(_Record):
     """If the cell used something that is now gone, this is its key in `UPGRADE_STEPS`."""
     replicates: int | None = None
     """A cell that can no longer be run keeps the number of replicates that its study then had."""
+    kept: tuple[KeptEdit, ...] = ()
+    is_stale: bool = False
+    """Whether a stored run of its classes gave another result when it was repeated."""
+
+    @property
+    def trials(self) -> int:
+        return self.search.trials if self.search else 0
 
     @property
     def follows(self) -> str | None:
         """Return the id of the cell whose winners a control or a point of a front runs."""
         return self.control_of or self.front_of
+
+
+class SupersededCell(CellRecord):
+    """A cell that has left the study. Its rows are in `superseded`, and return with it.
+
+    Attributes:
+        change: The number of the change to the folder in which it left, which names its files.
+        stored_replicates, stored_trials: Its rows have replicates and trials below these.
+        measure_names, table_names: Its task had these measures and tables.
+    """
+
+    change: int
+    stored_replicates: int
+    stored_trials: int
+    measure_names: tuple[Name, ...]
+    table_names: tuple[Name, ...]
+
+    @property
+    def key(self) -> tuple[int, str]:
+        """Return what tells it from the others, since a cell may leave more than once."""
+        return self.change, self.cell_id
 
 
 def roots_of(cells: Iterable[CellRecord]) -> dict[str, CellRecord]:
@@ -281,7 +318,11 @@ class Manifest(_Record):
     """A study as resolved, and how it was run.
 
     Attributes:
-        superseded: The cells whose code has since changed. Their rows are in `superseded`.
+        superseded: The cells that have left the study, or whose code has since changed.
+        superseded_tables: The columns of a table's superseded rows, where they differ from its own.
+        leaving, returning: The cells whose rows are being moved to `superseded`, and back.
+        unrepeatable: By the identities of a run's classes, the values that vary between repeats.
+        repeated: By a run's id, a hash of the result of a repetition that was taken for an edit.
         code: Each of the user's classes and measures, by its identity.
         versions: Each combination of our code and its libraries that has computed for this folder.
         has_checksums: False for an old folder that `run` has not yet migrated. Its parts have no
@@ -305,7 +346,12 @@ class Manifest(_Record):
     hardware: tuple[dict[str, Value], ...] = ()
     precision: float | None = None
     folder_id: str = ""
-    superseded: tuple[CellRecord, ...] = ()
+    superseded: tuple[SupersededCell, ...] = ()
+    superseded_tables: dict[Name, dict[Name, Kind]] = {}
+    leaving: tuple[SupersededCell, ...] = ()
+    returning: tuple[SupersededCell, ...] = ()
+    unrepeatable: dict[str, tuple[str, ...]] = {}
+    repeated: dict[str, str] = {}
     code: dict[_Fingerprint, CodeRecord] = {}
     has_checksums: bool = True
 
@@ -323,8 +369,20 @@ class Manifest(_Record):
     def as_json(self) -> bytes:
         return self.model_dump_json(indent=1).encode()
 
+    def settled(self) -> "Manifest":
+        """Return the manifest that holds once the rows that are being moved have arrived."""
+        gone = {cell.cell_id for cell in self.leaving}
+        cells = tuple(cell for cell in self.cells if cell.cell_id not in gone)
+        changes = {"cells": cells, "superseded": (*self.superseded, *self.leaving)}
+        return self.model_copy(update=changes | {"leaving": (), "returning": ()})
+
+    def columns(self, table: str) -> dict[str, Kind]:
+        """Return the columns of a table such as `runs` or `superseded/runs`, if there is one."""
+        name = table.removeprefix(f"{SUPERSEDED}/")
+        return (name != table and self.superseded_tables.get(name)) or self.tables.get(name, {})
+
     def arrow_schema(self, table: str) -> pa.Schema:
-        return pa.schema((column, _TYPES[kind]) for column, kind in self.tables[table].items())
+        return pa.schema((column, _TYPES[kind]) for column, kind in self.columns(table).items())
 
 
 def measure_column(task: TaskDescription, name: str) -> str:

@@ -19,6 +19,8 @@ SCHEMA_FILE = "schema.parquet"
 """This file holds no rows. It lets every reader open a table that has none yet."""
 _SPAN = re.compile(r"(0\d{7,})-(0\d{7,})\.parquet")
 """The leading zero tells a part from a user's file that is named for two dates."""
+_OF_A_CHANGE = re.compile(rf"change-(\d+)-{_SPAN.pattern}")
+"""In `superseded`, the rows of the cells that left in one change have files of their own."""
 _ROW_GROUP_BYTES = 2**25
 _MARK = b"metatransfer-crc32:"
 _DIGITS = 8
@@ -32,6 +34,20 @@ def commit_span(name: str) -> tuple[int, int] | None:
     """Return a part's first and last commit, or None for a file under any other name."""
     match = _SPAN.fullmatch(name)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def superseded_name(part: str, change: int | None) -> str:
+    return f"change-{change}-{part}" if change else part
+
+
+def change_of(name: str) -> int | None:
+    """Return the number of the change whose superseded rows a file holds, if it is one's."""
+    match = _OF_A_CHANGE.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+def is_superseded_part(name: str) -> bool:
+    return bool(commit_span(name) or change_of(name))
 
 
 def is_ours(name: str) -> bool:

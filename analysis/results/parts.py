@@ -12,10 +12,10 @@ from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import SUPERSEDED, Manifest
 from metatransfer.analysis.results.part_files import (
     checksum_matches,
-    commit_span,
     current_parts,
     has_checksum,
     is_stray,
+    is_superseded_part,
 )
 from metatransfer.errors import DamageError, InputError
 
@@ -33,7 +33,7 @@ class Parts:
     def current(self, table: str) -> list[str]:
         """List the files that hold each row once. A running driver may merge them at any time."""
         if table.startswith(f"{SUPERSEDED}/"):  # These are never merged, so spans may overlap.
-            names = sorted(filter(commit_span, self._folder.entries(table)))
+            names = sorted(filter(is_superseded_part, self._folder.entries(table)))
             return [f"{table}/{name}" for name in names]
         listed = "runs" if table in self._manifest.task_tables else table
         names = current_parts(self._folder.entries(listed))

@@ -12,8 +12,8 @@ from metatransfer.errors import InputError
 from metatransfer.study.config.load import StudySource, base_folder, load_study
 from metatransfer.study.config.spec import StudySpec
 from metatransfer.study.planning.manifest import naming_upgrade_steps, plan_study
-from metatransfer.study.planning.resume import describe_changes, extend
-from metatransfer.study.planning.sweep import CellPlan, cell_label
+from metatransfer.study.planning.resume import Changes
+from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.storage.stored_manifest import stored_manifest
 from metatransfer.study.workers.allowance import usable_cores, usable_memory
 from metatransfer.study.workers.runner import CACHE_BYTES
@@ -96,6 +96,7 @@ def plan(
         out: A results folder, which is only read. The plan then says which of its cells `run`
             would compute again, and raises the error with which `run` would refuse the folder.
         overrides: Values by dotted key, as for `--set`.
+        keep: Whether edits count as harmless, as for `run`.
 
     Examples:
         >>> forecast = metatransfer.plan({"replicates": 4, "sweep": {"categories": [3, 5]}})
@@ -106,23 +107,21 @@ def plan(
     stored = stored_manifest(folder) if folder else None
     with naming_upgrade_steps():
         spec = load_study(study, overrides)
-        planned = plan_study(spec, base_folder(study), stored)
+        planned = plan_study(spec, base_folder(study), stored, folder, keep)
     check_fits(planned.cells)
     forecast = _estimate(spec, planned.cells)
     if not folder:
         return forecast
     if not stored:
         return replace(forecast, notes=(*forecast.notes, f"{folder} holds no results yet."))
-    manifest = extend(stored, planned.manifest, planned.changed, folder)
-    kept = {cell.cell_id for cell in stored.cells} & {cell.cell_id for cell in manifest.cells}
+    changes = Changes(folder, stored.settled(), planned)
+    count = len(changes.old.cells)
     notes = (
-        f"{folder} keeps the rows of {len(kept):,} of its {len(stored.cells):,} cells. The "
+        f"{folder} keeps the rows of {count - len(changes.leaving):,} of its {count:,} cells. The "
         "forecast is for the whole study.",
-        *describe_changes(stored, manifest, planned.changed),
+        *changes.describe(),
     )
-    changed = (cell for cell in stored.cells if cell.cell_id in planned.changed)
-    recomputed = {cell_label(cell): planned.changed[cell.cell_id] for cell in changed}
-    return replace(forecast, notes=(*forecast.notes, *notes), recomputed=recomputed)
+    return replace(forecast, notes=(*forecast.notes, *notes), recomputed=changes.recomputed)
 
 
 def check_fits(cells: Sequence[CellPlan], workers: int = 1) -> None:

@@ -13,7 +13,7 @@ from metatransfer.study.commands.stored_code import NamedCode, load_for_replay
 from metatransfer.study.commands.stored_run import StoredRun, find_run
 from metatransfer.study.config.resolve import revisions_of, stored_settings, task_of
 from metatransfer.study.config.spec import CHOICES, describe_errors
-from metatransfer.study.planning.matching import changed_revisions
+from metatransfer.study.planning.edits import changed_revisions
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.inputs import fingerprint_sources
 from metatransfer.tasks.core.task import RunContext, RunResult

@@ -4,7 +4,7 @@ import gc
 import re
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,22 +12,21 @@ from typing import Any
 
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.manifest import Manifest
-from metatransfer.analysis.results.parts import Parts, describe_stray
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import DamageError, InputError, Stopped
 from metatransfer.study.commands.plan import check_fits
 from metatransfer.study.commands.status import Status, status_of
+from metatransfer.study.commands.stored_code import remember_code
 from metatransfer.study.config.load import StudySource, base_folder, load_study
 from metatransfer.study.config.spec import parse_budget
 from metatransfer.study.planning.manifest import (
     PlannedStudy,
     naming_upgrade_steps,
     plan_study,
-    used_code,
 )
-from metatransfer.study.planning.resume import describe_changes, extend
-from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.scheduler.driver import Driver
+from metatransfer.study.scheduler.failed_trials import repeat_failed_tuning
+from metatransfer.study.scheduler.hidden_edits import HiddenEdits
 from metatransfer.study.scheduler.pools import open_pool, runs_here, with_spare_cores
 from metatransfer.study.scheduler.progress import Progress
 from metatransfer.study.scheduler.reopening import reopen_searches
@@ -37,10 +36,10 @@ from metatransfer.study.storage.locks import locked
 from metatransfer.study.storage.optuna_journal import write_journal
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.stored_manifest import (
-    refuse_mixed_rows,
     restore_manifest,
     stored_manifest,
 )
+from metatransfer.study.storage.superseding import open_store
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers.allowance import usable_cores
 from metatransfer.study.workers.jobs import JobMaker
@@ -48,7 +47,8 @@ from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS,
 from metatransfer.tasks.core.inputs import fingerprint
 
 _MAX_PASSES = 4
-"""Work starts before all files are checked. A further pass makes again what was damaged."""
+"""Work starts before all files are checked. A further pass makes again what was damaged, or
+what a repeated run has shown to be stale."""
 
 
 def run(
@@ -71,8 +71,8 @@ def run(
 ) -> Status:
     """Run a study, or resume or extend it if `out` holds its results.
 
-    Stored cells whose built-in code has changed are computed again. Their old rows move to
-    `superseded`.
+    Only the cells whose settings or code have changed are computed again. Rows that the study no
+    longer asks for move to `superseded`, and return if it asks for them again.
 
     Args:
         study: A study file, the name of a preset, or a mapping with a study file's keys.
@@ -88,6 +88,9 @@ def run(
         report: Whether to write the report at the end.
         progress: Whether to show progress.
         budget: How long to compute, in seconds or as in `10m`. The time is spread over all cells.
+        keep: Whether to declare the edits of your code and data files since the last run harmless.
+            The stored results are then kept, and the manifest records that.
+        debug: Whether to compute in this process, and raise the first error with its frames.
 
     Raises:
         InputError: The study, an option, the cluster or the folder cannot be used.
@@ -107,7 +110,7 @@ def run(
             spec = load_study(study, overrides)
             name = re.sub(r"[^\w-]+", "-", spec.name)[:60].strip("-") or "study"
             folder = Folder(out or Path("results", name))
-            planned = plan_study(spec, base_folder(study), stored_manifest(folder))
+            planned = plan_study(spec, base_folder(study), stored_manifest(folder), folder, keep)
         shown = Progress(spec.name, progress)
         if runs_here(placement):
             placement = placement.on_this_machine(shown.say)
@@ -115,7 +118,7 @@ def run(
         if folder.local and "working_dir_files" in folder.local.resolve().parts:
             shown.say(f"{folder} is in this job's working directory, which Ray deletes. Use --out.")
         with locked(folder):
-            manifest = _complete(folder, planned, placement, shown, seconds)
+            manifest = _complete(folder, planned, placement, shown, seconds, keep)
             results = Results(folder, manifest, brief=not report)
             status = replace(status_of(results), running=False)
             if not report:
@@ -131,12 +134,17 @@ def _complete(
     placement: Placement,
     progress: Progress,
     budget: float | None,
+    keep: bool,
 ) -> Manifest:
     """Compute and store what a locked folder lacks, and return its manifest."""
+    remember_code(planned.code)
     for _ in range(_MAX_PASSES):
         try:
-            store = _open_store(folder, planned, progress.say)
-            _compute(store, planned, placement, progress, budget)
+            stored = restore_manifest(folder, planned.manifest, progress.say)
+            planned = planned.for_folder(folder, stored, keep)
+            store = open_store(folder, stored, planned, progress.say)
+            if not _compute(store, planned, placement, progress, budget, keep):
+                continue
         except DamageError:
             mend(folder, progress.say)
             continue
@@ -186,43 +194,33 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _open_store(folder: Folder, planned: PlannedStudy, say: Callable[[str], None]) -> Store:
-    """Bring a locked folder in line with a study. Nothing changes if the study is refused."""
-    stored = restore_manifest(folder, planned.manifest, say)
-    if not stored:
-        return Store(folder, planned.manifest)
-    manifest = extend(stored, planned.manifest, planned.changed, folder)
-    for stray in Parts(folder, manifest).strays():
-        say(describe_stray(folder, stray))
-    replaced = {cell.cell_id for cell in stored.cells} - {cell.cell_id for cell in manifest.cells}
-    refuse_mixed_rows(folder, stored if replaced else manifest)
-    for sentence in describe_changes(stored, manifest, planned.changed):
-        say(sentence)
-    if replaced:
-        # The rows move under the stored manifest, so that a kill leaves a folder that opens.
-        store = Store(folder, stored, stored)
-        store.supersede_cells(replaced)
-        stored = store.manifest
-    return Store(folder, manifest, stored)
-
-
 def _compute(
     store: Store,
     planned: PlannedStudy,
     placement: Placement,
     progress: Progress,
     budget: float | None,
-) -> None:
+    keep: bool,
+) -> bool:
+    """Compute the runs that a store lacks. Return False, with none, if some cells prove stale."""
     cells, jobs = planned.cells, JobMaker(planned.resolve, store.manifest, placement.device)
-    store.keep_inputs(_input_files(cells))
+    store.keep_inputs(_input_files(planned))
     if count := reopen_searches(store):
         progress.say(
             f"{count:,} trials are run again: they failed or timed out, or came after one."
         )
+    if placement.debug:
+        repeat_failed_tuning(Results(store.folder, store.manifest), cells, jobs)
     with Writer(store) as writer:
+        results = Results(store.folder, store.manifest)
         with _without_garbage_collection():
-            scheduler = Scheduler(cells, jobs, Results(store.folder, store.manifest), writer)
+            scheduler = Scheduler(cells, jobs, results, writer)
         if scheduler.unstarted:
+            check = HiddenEdits(results, jobs, scheduler, placement, progress.say).check
+            if (checked := check(cells, keep)) != store.manifest:
+                store.write_manifest(checked)
+            if any(cell.is_stale for cell in checked.cells):
+                return False
             store.add_provenance("versions", planned.manifest.versions)
             placement = with_spare_cores(placement, scheduler.max_runs_left)
             pool_context = open_pool(placement, scheduler, progress.say)
@@ -230,15 +228,12 @@ def _compute(
                 Driver(scheduler, store, writer, pool, progress, budget).run()
     store.compact()
     write_journal(store)
+    return True
 
 
-def _input_files(cells: Sequence[CellPlan]) -> dict[str, bytes]:
+def _input_files(planned: PlannedStudy) -> dict[str, bytes]:
     """Return the data and code that the cells read from files, by fingerprint."""
-    contents = {
-        content
-        for cell in cells
-        for corner in cell.corners
-        for content in corner.inputs.contents.values()
-    }
-    contents |= {content for code in used_code(cells) for content in code.files.values()}
+    corners = (corner for cell in planned.cells for corner in cell.corners)
+    contents = {content for corner in corners for content in corner.inputs.contents.values()}
+    contents |= {content for code in planned.code for content in code.files.values()}
     return {fingerprint(content): content for content in contents}

@@ -161,9 +161,11 @@ def _measures(cells: Sequence[CellPlan], tasks: Mapping[str, TaskDescription]) -
     floats = {m.name for task in tasks.values() for m in task.measures if m.kind == "float"}
     for name, record in {cell.record.task: cell.record for cell in cells}.items():
         task = str(record.settings["task"])
+        owner = task if task in record.code else ""
+        own = {measure.name: measure.reference for measure in record.measures}
         for measure in tasks[name].measures:
             kind = "float" if measure.kind == "int" and measure.name in floats else measure.kind
-            yield _Column("measure", measure.name, kind, task if task in record.code else "")
+            yield _Column("measure", measure.name, kind, own.get(measure.name, owner))
 
 
 def _collect(wanted: Iterator[_Column], taken: Mapping[str, _Column]) -> dict[str, _Column]:

@@ -3,20 +3,23 @@
 import platform
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import metatransfer
-from metatransfer.analysis.results.manifest import CodeRecord, Manifest
+from metatransfer.analysis.results.folder import Folder
+from metatransfer.analysis.results.manifest import CellRecord, CodeRecord, Manifest
 from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.errors import InputError
 from metatransfer.schema import TaskDescription
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import StudySpec
 from metatransfer.study.planning.columns import tables_of
+from metatransfer.study.planning.edits import Edits
 from metatransfer.study.planning.matching import StoredCells
 from metatransfer.study.planning.sweep import CellPlan, expand
 from metatransfer.study.search.samplers import SAMPLERS
@@ -33,23 +36,55 @@ class PlannedStudy:
 
     Attributes:
         cells: The cells that can be run. The manifest also has any that used removed code.
-        manifest: Of the study alone. `resume.extend` joins it with a folder's manifest.
-        changed: By id, why each stored cell must be computed again.
+        manifest: That of the study alone. `resume.Changes` joins it with a folder's manifest.
+        stored: The folder's manifest for which it was planned.
+        continued: By id, the stored cell that a planned one continues. It may be superseded.
+        edits: Tells how the study's code differs from the folder's.
     """
 
+    spec: StudySpec
     cells: Sequence[CellPlan]
     resolve: Resolver
     manifest: Manifest
-    changed: Mapping[str, str]
+    stored: Manifest | None
+    continued: Mapping[str, CellRecord]
+    edits: Edits
+
+    @property
+    def code(self) -> Collection[Code]:
+        """Return each of the user's classes and measures that the study uses."""
+        return self.edits.loaded.values()
+
+    def for_folder(self, folder: Folder, stored: Manifest | None, keep: bool) -> "PlannedStudy":
+        """Plan the study again, with the same code, if the folder has changed since."""
+        return (
+            self if stored == self.stored else _plan(self.spec, self.resolve, stored, folder, keep)
+        )
 
 
 def plan_study(
-    spec: StudySpec, home: Path = Path(), stored: Manifest | None = None
+    spec: StudySpec,
+    home: Path = Path(),
+    stored: Manifest | None = None,
+    folder: Folder | None = None,
+    keep: bool = False,
 ) -> PlannedStudy:
-    """Plan a study whose paths are relative to `home`, for a folder that may hold results."""
-    resolve = Resolver(stored.defaults if stored else None, home)
-    stored_cells = StoredCells(stored.cells if stored else ())
-    cells = expand(spec, resolve, stored_cells)
+    """Plan a study whose paths are relative to `home`, for a folder that may hold results.
+
+    With `keep`, a cell whose code or input file has been edited goes on all the same.
+    """
+    resolve = Resolver(stored.defaults if stored else None, home, spec.measures)
+    return _plan(spec, resolve, stored, folder, keep)
+
+
+def _plan(
+    spec: StudySpec, resolve: Resolver, stored: Manifest | None, folder: Folder | None, keep: bool
+) -> PlannedStudy:
+    edits = Edits(stored.code if stored else {}, folder)
+    index = partial(StoredCells, stored and stored.settled(), edits, spec.replicates, keep)
+    cells = expand(spec, resolve, stored_cells := index())
+    if stored_cells.new_ids & stored_cells.continued.keys():  # as a widened search's old space has
+        cells = expand(spec, resolve, stored_cells := index(stored_cells.continued.keys()))
     tasks = _task_descriptions(cells)
     manifest = Manifest(
         name=spec.name,
@@ -60,12 +95,12 @@ def plan_study(
         tables=tables_of(cells, tasks),
         defaults=resolve.defaults,
         versions=(_versions(cells),),
-        code={code.identity: _code_record(code) for code in used_code(cells)},
+        code={code.identity: _code_record(code) for code in edits.loaded.values()},
         precision=spec.precision,
         folder_id=secrets.token_hex(8),
     )
     runnable = [cell for cell in cells if not cell.record.removed]
-    return PlannedStudy(runnable, resolve, manifest, stored_cells.changed)
+    return PlannedStudy(spec, runnable, resolve, manifest, stored, stored_cells.continued, edits)
 
 
 @contextmanager
@@ -78,12 +113,6 @@ def naming_upgrade_steps() -> Iterator[None]:
             if re.search(f"(?<!arm )'{word}", str(error)):
                 raise InputError(f"{error}\n{step}") from error
         raise
-
-
-def used_code(cells: Sequence[CellPlan]) -> Iterable[Code]:
-    """Return each of the user's classes that the cells use."""
-    corners = (corner for cell in cells for corner in cell.corners)
-    return {code.identity: code for corner in corners for code in corner.code.values()}.values()
 
 
 def _code_record(code: Code) -> CodeRecord:
@@ -111,9 +140,9 @@ def _task_descriptions(cells: Sequence[CellPlan]) -> dict[str, TaskDescription]:
             raise InputError(
                 f"Two tasks called {type(cell.task).__name__} have different measures. Rename one."
             )
-    return {
-        name: task.describe(
-            [corner.values for cell in cells if cell.record.task == name for corner in cell.corners]
-        )
-        for name, task in tasks.items()
-    }
+    descriptions = {}
+    for name, task in tasks.items():
+        corners = [corner for cell in cells if cell.record.task == name for corner in cell.corners]
+        runs = [corner.values for corner in corners]
+        descriptions[name] = task.describe(runs, corners[0].measures)
+    return descriptions

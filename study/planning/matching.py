@@ -1,37 +1,46 @@
-"""Finding the stored cell that a planned one continues, and whether its code is still the same.
+"""Finding the stored cell that a planned one continues, among the current and superseded ones.
 
-Cells are matched by their arm, settings and search. A matched cell keeps the stored id, so an id
-is only a label, which another release need not make in the same way.
+Cells are matched by their settings, their search and their code, whatever their arms are called. A
+matched cell keeps the stored id, so an id is only a label, which another release need not make in
+the same way.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
+from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from metatransfer.analysis.results.manifest import (
     CellRecord,
     Domains,
     EarlierSpace,
+    KeptEdit,
+    Manifest,
     SearchRecord,
+    SupersededCell,
     is_within,
 )
 from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.names import list_in_words
 from metatransfer.schema import Value
 from metatransfer.study.config.spec import SearchSpec
+from metatransfer.study.planning.edits import Edits, changed_revisions, own_code, version_of
 from metatransfer.study.search.samplers import SAMPLERS
+from metatransfer.study.search.sharing import planned_trials
 from metatransfer.tasks.core.settings import digest
 
 _FIXED_IN_A_SEARCH = {
     *("replicates", "repeats", "objective", "second_objective", "constraints"),
     *("prune", "share", "space"),
 }
-_ByArmAndKey = dict[tuple[str | None, str], CellRecord]
+_Names = frozenset[str]
 
 
 def cell_digest(cell: CellRecord) -> str:
     """Hash all that defines a cell. Two cells of a study repeat each other if they agree in it."""
-    return digest(_settings(cell), _search_and_code(cell), cell.revisions)
+    code = sorted(identity for _, identity in own_code(cell).values())
+    return digest(_settings(cell) | cell.inputs, digest(_search(cell), code), cell.revisions)
 
 
 def search_definition(search: SearchRecord) -> dict[str, Any]:
@@ -40,114 +49,164 @@ def search_definition(search: SearchRecord) -> dict[str, Any]:
     return search.model_dump(include=_FIXED_IN_A_SEARCH, exclude_none=True) | {"sampler": sampler}
 
 
-def changed_revisions(
-    stored: CellRecord, used: Collection[str], revisions: Mapping[str, int]
-) -> list[str]:
-    """Say which of the components that a stored cell `used` have other `revisions` today.
-
-    A cell that is stored without revisions has the first of each component.
-    """
-    before = stored.revisions or dict.fromkeys(used, 1)
-    return [
-        f"`{name}` went from revision {before[name]} to {revision}"
-        for name, revision in revisions.items()
-        if before.get(name, revision) != revision
-    ]
+def file_settings(cell: CellRecord) -> dict[str, Value]:
+    """Return the settings that say where a class or an input file is, which may move."""
+    return {
+        k: value for k, value in cell.settings.items() if k in cell.inputs or value in cell.code
+    }
 
 
 def _settings(cell: CellRecord) -> dict[str, Value]:
-    """Return a cell's fixed settings, in which a file counts by its content and not by its path."""
+    """Return a cell's fixed settings, without the paths of its classes and files."""
     settings = {
-        name: _class_by_content(cell, str(value)) if value in cell.code else value
+        name: str(value).rpartition(":")[2] if value in cell.code else value
         for name, value in cell.settings.items()
         if not (cell.removed and name in UPGRADE_STEPS)
     }
-    return settings | cell.inputs
+    return settings | dict.fromkeys(cell.inputs, "a file")
 
 
-def _class_by_content(cell: CellRecord, reference: str) -> str:
-    return f"{cell.code[reference]}:{reference.rpartition(':')[2]}"
-
-
-def _search_and_code(cell: CellRecord) -> str:
-    classes = sorted(_class_by_content(cell, reference) for reference in cell.code)
-    return digest(cell.search and search_definition(cell.search), classes)
+def _search(cell: CellRecord) -> dict[str, Any] | None:
+    if not cell.search:
+        return None
+    directions = {m.name: m.better for m in cell.measures if m.name in cell.search.objectives}
+    return search_definition(cell.search) | ({"better": directions} if directions else {})
 
 
 class StoredCells:
     """The cells of the folder that a study goes on in.
 
-    For each planned cell, `find` looks for the stored one, and `continue_cell` gives the record
-    under which that goes on. If there is none, or its code has changed, `new_id` names the cell.
+    For each planned cell, `continue_cell` looks for a stored one, and gives the record under which
+    that goes on. If there is none, `new_id` names the cell.
 
     Attributes:
         spaces: The distinct spaces of the stored searches, which a planned one may have widened.
-        continued: By id, the arm in which each stored cell goes on.
-        changed: By id, why each of the others that was found must be computed again.
+        continued: By id, the stored cell that each planned one continues.
+        new_ids: The ids that `new_id` has given.
     """
 
-    def __init__(self, cells: Sequence[CellRecord] = ()) -> None:
-        self.continued: dict[str, str | None] = {}
-        self.changed: dict[str, str] = {}
+    def __init__(
+        self,
+        manifest: Manifest | None = None,
+        edits: Edits | None = None,
+        replicates: int = 0,
+        keep: bool = False,
+        taken: Collection[str] = (),
+    ) -> None:
+        """Index a folder's cells, for a study of this many `replicates`.
+
+        With `keep`, edits count as harmless. No new cell gets one of the ids that are `taken`.
+        """
+        self.edits = edits or Edits({}, None)
+        self.continued: dict[str, CellRecord] = {}
+        self.new_ids: set[str] = set()
+        self._arms: dict[str, str | None] = {}
+        self._manifest, self._replicates, self._keep = manifest, replicates, keep
+        superseded = reversed(manifest.superseded) if manifest else ()
+        with_rows = (cell for cell in superseded if cell.stored_trials or cell.stored_replicates)
+        cells = (*manifest.cells, *with_rows) if manifest else ()
         spaces = (cell.search.space for cell in cells if cell.search)
         self.spaces: list[Domains] = list({repr(space): space for space in spaces}.values())
-        self._ids = {cell.cell_id for cell in cells}
-        self._by_names: defaultdict[frozenset[str], _ByArmAndKey] = defaultdict(dict)
+        self._taken = {*taken, *(cell.cell_id for cell in cells if cell.removed)}
+        self._by_names: defaultdict[_Names, list[CellRecord]] = defaultdict(list)
         for cell in cells:
-            if not cell.follows:
-                settings = _settings(cell)
-                key = digest(settings, _search_and_code(cell))
-                self._by_names[frozenset(settings)][cell.arm, key] = cell
+            if not (cell.follows or cell.is_stale):
+                self._by_names[frozenset(_settings(cell))].append(cell)
+        self._by_key = cache(self._index)
 
     def new_id(self, cell: CellRecord) -> str:
-        """Make an id that no stored cell has. A widened search still has that of its old space."""
+        """Make the id that a new folder would give, unless a cell that goes on still has that."""
         cell_id = cell_digest(cell)
-        while cell_id in self._ids:
+        while cell_id in self._taken:
             cell_id = digest(cell_id)
+        self.new_ids.add(cell_id)
         return cell_id
-
-    def find(self, planned: CellRecord, is_default: Callable[[str], bool]) -> CellRecord | None:
-        """Return the stored cell with this arm, these settings and this search.
-
-        It may lack settings that are newer than it, as long as they are at their defaults. One
-        that was run without arms joins the first arm that continues it.
-        """
-        if not self._by_names:
-            return None
-        settings, rest, arm = _settings(planned), _search_and_code(planned), planned.arm
-        for names in sorted(self._by_names, key=len, reverse=True):
-            if names <= settings.keys() and all(map(is_default, settings.keys() - names)):
-                key = digest({name: settings[name] for name in names}, rest)
-                cells = self._by_names[names]
-                found = cells.get((arm, key)) or cells.get((None, key))
-                if found and self.continued.get(found.cell_id, arm) == arm:
-                    return found
-        return None
 
     def continue_cell(
         self,
-        stored: CellRecord,
-        used: Collection[str],
         planned: CellRecord,
+        earlier: CellRecord,
+        is_default: Callable[[str], bool],
         spec: SearchSpec | None,
     ) -> CellRecord | None:
-        """Return `planned` with all that it must keep of `stored`. None if its code has changed.
+        """Return `planned` with all that it must keep of a stored cell. None if there is none.
 
         Args:
-            used: The components of `stored`. A widened search may have more.
+            earlier: The cell to look for: `planned` itself, or the same with a narrower search.
+            is_default: Tells whether the study leaves a setting at its default.
         """
-        changes: dict[str, Any] = {"cell_id": stored.cell_id, "removed": stored.removed}
+        found = []
+        for stored in self._find(earlier, is_default):
+            is_own_arm = stored.arm in (None, planned.arm)
+            taken_by = self.continued.get(stored.cell_id, stored), self._arms.get(stored.cell_id)
+            is_free = stored.cell_id not in self._arms or taken_by == (stored, planned.arm)
+            if is_free and (earlier is planned or is_own_arm):
+                record = self._continue(stored, planned, earlier, spec)
+                found += [(stored, record)] if record else []
+        if not found:
+            return None
+        stored, record = max(found, key=lambda pair: self._merit(*pair))
+        self.continued[stored.cell_id], self._arms[stored.cell_id] = stored, planned.arm
+        return record
+
+    def _find(self, planned: CellRecord, is_default: Callable[[str], bool]) -> Iterator[CellRecord]:
+        """Yield the stored cells with these settings and this search, whatever their code.
+
+        One may lack settings that are newer than it, as long as they are at their defaults. Under
+        `keep`, it may have settings that an edit has removed.
+        """
+        settings = _settings(planned) if self._by_names else {}
+        for names in sorted(self._by_names, key=len, reverse=True):
+            shared = frozenset(names & settings.keys())
+            if (shared == names or self._keep) and all(map(is_default, settings.keys() - names)):
+                for stored in self._by_key(names, shared).get(_key(planned, shared), ()):
+                    if shared == names or self.edits.between(stored, planned):
+                        yield stored
+
+    def _index(self, names: _Names, shared: _Names) -> dict[str, list[CellRecord]]:
+        index = defaultdict(list)
+        for cell in self._by_names[names]:
+            index[_key(cell, shared)].append(cell)
+        return index
+
+    def _continue(
+        self, stored: CellRecord, planned: CellRecord, earlier: CellRecord, spec: SearchSpec | None
+    ) -> CellRecord | None:
+        """Return the record under which `stored` would go on, or None if its code has changed."""
+        changes: dict[str, Any] = {k: getattr(stored, k) for k in ("cell_id", "removed", "kept")}
         revisions = dict(planned.revisions)
         if stored.search and planned.search and spec:
             changes["search"] = _continue_search(stored.search, planned.search, spec)
             if stored.search.sampler != planned.search.sampler:
                 del revisions[f"sampler: {planned.search.sampler}"]
-        moved = changed_revisions(stored, used, revisions)
-        if moved and not stored.removed:
-            self.changed[stored.cell_id] = list_in_words(moved)
+        if changed_revisions(stored, earlier.revisions, revisions) and not stored.removed:
             return None
-        self.continued[stored.cell_id] = planned.arm
+        if edits := self.edits.between(stored, earlier):
+            is_current = not isinstance(stored, SupersededCell)
+            if not (self._keep and is_current and file_settings(stored) == file_settings(earlier)):
+                return None
+            changes["kept"] = (*stored.kept, kept_edit(stored, planned, list_in_words(edits)))
         return planned.model_copy(update=changes | {"revisions": revisions})
+
+    def _merit(self, stored: CellRecord, record: CellRecord) -> tuple[bool, int, int]:
+        """Rank a stored cell: first if no edit need be kept, then by the trials and runs it has."""
+        assert self._manifest
+        if isinstance(stored, SupersededCell):
+            trials, replicates = stored.stored_trials, stored.stored_replicates
+        else:
+            trials, replicates = stored.trials, self._manifest.replicates
+        is_exact = record.kept == stored.kept
+        return is_exact, min(trials, record.trials), min(replicates, self._replicates)
+
+
+def kept_edit(before: CellRecord, after: CellRecord, edit: str) -> KeptEdit:
+    """Record that the user has declared an edit of a stored cell harmless."""
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    return KeptEdit(edit=edit, time=time, before=version_of(before), after=version_of(after))
+
+
+def _key(cell: CellRecord, names: _Names) -> str:
+    return digest({k: value for k, value in _settings(cell).items() if k in names}, _search(cell))
 
 
 def _continue_search(stored: SearchRecord, search: SearchRecord, spec: SearchSpec) -> SearchRecord:
@@ -161,4 +220,7 @@ def _continue_search(stored: SearchRecord, search: SearchRecord, spec: SearchSpe
     else:
         before = EarlierSpace(space=stored.space, trials=stored.trials)
         changes["earlier"] = (*stored.earlier, before)
-    return search.model_copy(update=changes)
+    search = search.model_copy(update=changes)
+    return search.model_copy(
+        update={"trials": planned_trials(search, spec, len(stored.starts_from))}
+    )

@@ -1,84 +1,200 @@
-"""Whether a study may go on in a folder that already holds results, and what then changes there."""
+"""What must change in a folder that already holds results, for it to hold those of a study."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import (
-    INPUTS,
     SUPERSEDED,
     CellRecord,
     Manifest,
+    SupersededCell,
     roots_of,
 )
 from metatransfer.analysis.results.migrations import RENAMED, UPGRADE_STEPS
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 from metatransfer.names import list_in_words
-from metatransfer.study.planning.matching import search_definition
+from metatransfer.study.planning.edits import changed_revisions
+from metatransfer.study.planning.manifest import PlannedStudy
+from metatransfer.study.planning.matching import file_settings, search_definition
 from metatransfer.study.planning.sweep import cell_label
 from metatransfer.study.search.samplers import SAMPLERS
 
 _MAX_NAMED = 20
+MOVED = "a repeated run gave another result"
 
 
-def extend(old: Manifest, new: Manifest, changed: Collection[str], folder: Folder) -> Manifest:
-    """Return the manifest under which `new` continues `old`, or raise an error that says why not.
+@dataclass
+class Changes:
+    """The changes that take a folder from the manifest `old` to a planned study.
 
-    Args:
-        changed: The ids of the stored cells whose code has changed. They become `superseded`,
-            with their controls and the points of their fronts.
+    Making one raises an error if the study cannot go on in the folder. A cell of which the study
+    wants fewer trials or replicates is superseded whole, and the wanted rows are copied back.
     """
-    roots = roots_of(old.cells)
-    replaced = {c.cell_id: c for c in old.cells if roots[c.cell_id].cell_id in changed}
-    if change := _forbidden_change(old, new, replaced):
-        raise InputError(
-            f"{folder} holds a different study: {change}. A folder can only gain replicates, "
-            "trials, wider search ranges, sweep values, arms and controls. Undo the change, or "
-            "choose another folder with --out."
+
+    folder: Folder
+    old: Manifest
+    planned: PlannedStudy
+
+    def __post_init__(self) -> None:
+        self._new = self.planned.manifest
+        for key in ("name", "seed"):
+            if (was := getattr(self.old, key)) != (now := getattr(self._new, key)):
+                raise InputError(
+                    f"{self.folder} holds a different study: {_describe(key, was, now)}. Undo the "
+                    "change, or choose another folder with --out."
+                )
+        for cell, word in _needing_removed_code(self.old, self._new, self.folder):
+            step = UPGRADE_STEPS[word]
+            raise InputError(f"The cell '{cell_label(cell)}' cannot be extended. {step}")
+
+    @cached_property
+    def leaving(self) -> list[CellRecord]:
+        """List the stored cells whose rows are superseded."""
+        planned, roots = {cell.cell_id: cell for cell in self._new.cells}, roots_of(self.old.cells)
+
+        def stays(cell: CellRecord) -> bool:
+            root = roots[cell.cell_id]
+            if cell.cell_id not in planned or self.planned.continued.get(root.cell_id) != root:
+                return False
+            has_fewer_trials = planned[root.cell_id].trials < root.trials
+            return not (has_fewer_trials or self._new.replicates < self.old.replicates)
+
+        return [cell for cell in self.old.cells if not (cell.removed or stays(cell))]
+
+    def manifest(self, old: Manifest) -> Manifest:
+        """Return the folder's next manifest, given the one in which the `leaving` have left."""
+        new, sources = self._new, self._sources(old)
+        frozen = {cell.cell_id: cell for cell in old.cells if cell.removed}
+        tasks = {cell.task: old.tasks[cell.task] for cell in frozen.values()}
+        cells, returning, returning_whole = [], [], set()
+        for cell in new.cells:
+            if cell.removed:
+                cell = frozen.pop(cell.cell_id).model_copy(update={"arm": cell.arm})
+            if source := sources.get(cell.cell_id):
+                cell = cell.model_copy(update={"lacks": self._lacks(source, cell)})
+            if isinstance(source, SupersededCell):
+                returning.append(source)
+            cells.append(cell)
+        roots = roots_of(cells)
+        for cell in returning:
+            trials = roots[cell.cell_id].trials
+            if cell.stored_trials <= trials and cell.stored_replicates <= new.replicates:
+                returning_whole.add(cell.key)
+        superseded = tuple(cell for cell in old.superseded if cell.key not in returning_whole)
+        kept = "has_checksums", "versions", "hardware", "unrepeatable", "repeated"
+        is_stale = any(cell.is_stale for cell in self.leaving)  # Then so are its checkpoints.
+        return new.model_copy(
+            update={key: getattr(old, key) for key in kept}
+            | {
+                "cells": (*cells, *frozen.values()),
+                "superseded": superseded,
+                "returning": tuple(returning),
+                "tasks": new.tasks | {name: tasks[name] for name in tasks if name not in new.tasks},
+                "code": old.code | new.code,
+                "folder_id": new.folder_id if is_stale else old.folder_id or new.folder_id,
+            }
         )
-    for cell, word in _needing_removed_code(old, new, folder):
-        raise InputError(f"The cell '{cell_label(cell)}' cannot be extended. {UPGRADE_STEPS[word]}")
-    frozen = {cell.cell_id: cell for cell in old.cells if cell.removed}
-    cells = [
-        frozen.pop(cell.cell_id).model_copy(update={"arm": cell.arm}) if cell.removed else cell
-        for cell in new.cells
-    ]
-    superseded = {cell.cell_id: cell for cell in (*old.superseded, *replaced.values())}
-    tables = {name: old.tables.get(name, {}) | columns for name, columns in new.tables.items()}
-    tasks = {cell.task: old.tasks[cell.task] for cell in frozen.values()}
-    return new.model_copy(
-        update={
-            "cells": (*cells, *frozen.values()),
-            "superseded": tuple(superseded.values()),
-            "tasks": new.tasks | {name: tasks[name] for name in tasks if name not in new.tasks},
-            "tables": old.tables | tables,
-            "code": old.code | new.code,
-            "has_checksums": old.has_checksums,
-            "versions": old.versions,
-            "hardware": old.hardware,
-            "folder_id": old.folder_id or new.folder_id,
-        }
-    )
+
+    def _sources(self, old: Manifest) -> dict[str, CellRecord]:
+        """Return by id the stored cell, current or superseded, whose rows each planned one has."""
+        current = {cell.cell_id: cell for cell in old.cells}
+        superseded = {cell.key: cell for cell in old.superseded}
+        last_change = max((cell.change for cell in old.superseded), default=0)
+        sources: dict[str, CellRecord] = {}
+        for cell_id, root in roots_of(self._new.cells).items():
+            if found := self.planned.continued.get(root.cell_id):
+                change = found.change if isinstance(found, SupersededCell) else last_change
+                stays = found.cell_id in current and not isinstance(found, SupersededCell)
+                if source := current.get(cell_id) if stays else superseded.get((change, cell_id)):
+                    sources[cell_id] = source
+        return sources
+
+    def _lacks(self, stored: CellRecord, cell: CellRecord) -> tuple[str, ...]:
+        """Name the measures of a planned cell that the rows of a stored one lack."""
+        if isinstance(stored, SupersededCell):
+            had = set(stored.measure_names)
+        else:
+            had = {measure.name for measure in self.old.tasks[stored.task].measures}
+        own = {(measure.name, measure.identity) for measure in stored.measures}
+        had -= {m.name for m in cell.measures if (m.name, m.identity) not in own}
+        names = (measure.name for measure in self._new.tasks[cell.task].measures)
+        return tuple(name for name in names if name not in had or name in stored.lacks)
+
+    @cached_property
+    def recomputed(self) -> dict[str, str]:
+        """Say, by label, why each stored cell is replaced by one that has no rows yet."""
+        new = (cell for cell in self._new.cells if cell.cell_id not in self.planned.continued)
+        by_label = {cell_label(cell): cell for cell in new if not cell.follows}
+        pairs = ((cell, by_label.get(cell_label(cell))) for cell in self.leaving)
+        return {cell_label(old): self._why(old, new) for old, new in pairs if new}
+
+    def _why(self, before: CellRecord, after: CellRecord) -> str:
+        if before.is_stale:
+            return MOVED
+        old, new = _flatten(before), _flatten(after)
+        keys = [key for key in old | new if old.get(key) != new.get(key)]
+        if reasons := changed_revisions(before, after.revisions, after.revisions):
+            return list_in_words(reasons)
+        is_same_code = file_settings(before) == file_settings(after)
+        if is_same_code and (reasons := self.planned.edits.between(before, after)):
+            return list_in_words(reasons)
+        # A changed search comes first, then changed values, then settings that came or went.
+        keys.sort(key=lambda key: ("search." not in key, key not in old or key not in new))
+        return (
+            _describe(keys[0], old.get(keys[0]), new.get(keys[0])) if keys else "its search changed"
+        )
+
+    def describe(self) -> Iterator[str]:
+        """Say in sentences what becomes of the cells that do not simply go on."""
+        groups = defaultdict(list)
+        for cell, words in self._fates():
+            groups[words].append(cell)
+        for (fate, ending), cells in groups.items():
+            yield f"These cells {fate}: {_list_cells(cells, self.old, self._new)}. {ending}"
+
+    def _fates(self) -> Iterator[tuple[CellRecord, tuple[str, str]]]:
+        continued, moves = self.planned.continued, f"The old rows move to {SUPERSEDED}/."
+        planned = {cell.cell_id: cell for cell in self._new.cells}
+        labels = set(map(cell_label, self._new.cells))
+        leaving = {cell.cell_id for cell in self.leaving}
+        for cell in self.leaving:
+            label = cell_label(cell)
+            if cell.follows in leaving:
+                continue
+            if continued.get(cell.cell_id) == cell:
+                yield cell, ("have fewer runs or trials", f"All their rows stay in {SUPERSEDED}/.")
+            elif reason := self.recomputed.get(label):
+                yield cell, ("are computed again", f"The reason: {reason}. {moves}")
+            elif label not in labels:
+                yield cell, ("are no longer in the study", f"{moves} They return with the cells.")
+        for cell_id, stored in continued.items():
+            cell, sampler = planned[cell_id], stored.search.sampler if stored.search else None
+            if isinstance(stored, SupersededCell):
+                yield cell, ("get their earlier rows back", f"These were in {SUPERSEDED}/.")
+            elif len(cell.kept) > len(stored.kept):
+                yield cell, ("are kept", f"You declare it harmless that {cell.kept[-1].edit}.")
+            elif sampler in UPGRADE_STEPS and self._new.replicates > self.old.replicates:
+                yield cell, ("are not tuned again", UPGRADE_STEPS[sampler])
+        for cell in self.old.cells:
+            if cell.removed and not cell.follows:
+                yield cell, ("stay as they are", UPGRADE_STEPS[cell.removed])
 
 
-def describe_changes(old: Manifest, new: Manifest, changed: Mapping[str, str]) -> Iterator[str]:
-    """Say which stored cells are computed again and why, and which used something that is gone."""
-    labels = defaultdict(list)
-    for cell in old.cells:
-        sampler = cell.search.sampler if cell.search else None
-        if cell.cell_id in changed:
-            reason = changed[cell.cell_id]
-            ending = f"Their code has changed: {reason}. The old rows move to {SUPERSEDED}/."
-            labels["are computed again", ending].append(cell_label(cell))
-        elif cell.removed and not cell.follows:
-            labels["stay as they are", UPGRADE_STEPS[cell.removed]].append(cell_label(cell))
-        elif sampler in UPGRADE_STEPS and new.replicates > old.replicates:
-            labels["are not tuned again", UPGRADE_STEPS[sampler]].append(cell_label(cell))
-    for (fate, ending), names in labels.items():
-        listed = list_in_words((f"'{name}'" for name in names), _MAX_NAMED)
-        yield f"These cells {fate}: {listed}. {ending}"
+def _list_cells(cells: Iterable[CellRecord], *manifests: Manifest) -> str:
+    """List cells by their labels. All the cells of an arm go by the arm's name."""
+    by_arm = defaultdict(list)
+    for cell in cells:
+        by_arm[cell.arm].append(f"'{cell_label(cell)}'")
+    sizes = [Counter(cell.arm for cell in each.cells if not cell.follows) for each in manifests]
+    for arm, labels in by_arm.items():
+        if len(labels) > 2 and all(len(labels) >= size[arm] for size in sizes):
+            by_arm[arm] = [f"all {len(labels):,}" + (f" of '{arm}'" if arm else "")]
+    return list_in_words((label for labels in by_arm.values() for label in labels), _MAX_NAMED)
 
 
 def _needing_removed_code(
@@ -95,11 +211,12 @@ def _needing_removed_code(
                 yield cell, cell.removed
         elif word := cell.removed or frozen.get(cell_label(cell)):
             yield cell, word  # A new cell would be taken for the stored one of its label.
-        elif old.cells[0].removed == RENAMED:  # Then all are, and no new cell has its columns.
+        elif RENAMED in frozen.values():  # Then all are, and no new cell has its columns.
             yield cell, RENAMED
         elif search and search.sampler not in SAMPLERS:
             if trials is None:
                 trials = Counter(Results(folder, old).arrow("trials", ["cell_id"])[0].to_pylist())
+                trials.update({c.cell_id: c.stored_trials * search.repeats for c in old.superseded})
             if trials[cell.cell_id] < search.trials * search.repeats:
                 yield cell, search.sampler
 
@@ -108,67 +225,13 @@ def _size(cell: CellRecord) -> object:
     return cell.search and (cell.search.trials, cell.search.space, cell.search.race)
 
 
-def _forbidden_change(old: Manifest, new: Manifest, replaced: Collection[str]) -> str | None:
-    if new.name != old.name:
-        return _describe_change("name", old.name, new.name)
-    if old.seed != new.seed:
-        return _describe_change("seed", old.seed, new.seed)
-    if new.replicates < old.replicates:
-        return _describe_change("replicates", old.replicates, new.replicates)
-    cells = {cell.cell_id: cell for cell in new.cells}
-    for before in old.cells:
-        after = cells.get(before.cell_id)
-        if before.cell_id in replaced or (before.removed and after is None):
-            continue
-        if after is None:
-            return _why_missing(before, new)
-        if not (before.search and after.search):
-            continue
-        if after.search.trials < before.search.trials:
-            earlier = before.search.earlier[-1].trials if before.search.earlier else 0
-            counts = (search.trials - earlier for search in (before.search, after.search))
-            return _describe_change("search.trials", *counts)
-    return None
-
-
-def _why_missing(cell: CellRecord, new: Manifest) -> str:
-    """Say why a stored cell has left the study, judging by the new cell that is most like it."""
-    if cell.control:
-        return "controls was true and is now false" + (f" in arm '{cell.arm}'" if cell.arm else "")
-    candidates = [each for each in new.cells if cell.arm in (None, each.arm) and not each.follows]
-    if not candidates:
-        return f"arms no longer has '{cell.arm}'"
-    for name, fingerprint in cell.code.items():
-        if any(other.code.get(name, fingerprint) != fingerprint for other in candidates):
-            file = name.rpartition(":")[0]
-            return f"{file} has changed since it was copied to {INPUTS}/{fingerprint}"
-    before = _flatten(cell)
-    after = min(map(_flatten, candidates), key=lambda other: len(_differing_keys(before, other)))
-    keys = _differing_keys(before, after)
-    if not keys:
-        return "a setting that only some choices of search.space use has changed"
-    if any(before.get(name) != after.get(name) for name in cell.inputs):
-        keys = [key for key in keys if key in cell.inputs]
-    if keys[0] in cell.swept and keys[0] in after:
-        return f"sweep.{keys[0]} no longer has {before[keys[0]]!r}"
-    return _describe_change(keys[0], before.get(keys[0]), after.get(keys[0]))
-
-
 def _flatten(cell: CellRecord) -> dict[str, Any]:
-    """Return all that defines a cell, under the keys that a message shows."""
+    """Return a cell's search and settings, under the keys that a message shows."""
     search = search_definition(cell.search) if cell.search else {}
     space = {f"search.space.{name}": bounds for name, bounds in search.pop("space", {}).items()}
-    contents = {f"the content of {name}": digest[:8] for name, digest in cell.inputs.items()}
-    search_settings = {f"search.{key}": value for key, value in search.items()}
-    return contents | space | search_settings | cell.settings
+    return space | {f"search.{key}": value for key, value in search.items()} | cell.settings
 
 
-def _differing_keys(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    keys = [key for key in before | after if before.get(key) != after.get(key)]
-    # A changed search comes first, then changed values, then settings that came or went with them.
-    return sorted(keys, key=lambda k: ("search." not in k, k not in before or k not in after))
-
-
-def _describe_change(key: str, before: object, after: object) -> str:
+def _describe(key: str, before: object, after: object) -> str:
     was, now = ("unset" if value is None else repr(value) for value in (before, after))
     return f"{key} was {was} and is now {now}"

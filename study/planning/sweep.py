@@ -25,6 +25,7 @@ from metatransfer.study.planning.matching import StoredCells, cell_digest
 from metatransfer.study.search.record import search_record, uses
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.sharing import with_sources_and_trials
+from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.loader import split_reference
 from metatransfer.tasks.core.settings import Values, digest
 from metatransfer.tasks.core.task import BatchedTask
@@ -64,6 +65,12 @@ class CellPlan:
     @property
     def label(self) -> str:
         return cell_label(self.record)
+
+    @property
+    def code(self) -> Iterator[Code]:
+        """Yield the user's classes and measures at each corner."""
+        for corner in self.corners:
+            yield from (*corner.code.values(), *corner.measure_code.values())
 
     def is_default(self, name: str) -> bool:
         """Tell whether the study leaves a setting at its default."""
@@ -111,6 +118,11 @@ def expand(spec: StudySpec, resolve: Resolver, stored: StoredCells | None = None
             raise InputError(f"In arm '{arm_name}': {error}" if arm_name else str(error)) from error
     _check_used(spec.names, set().union(*used.values()), "this study")
     _check_searched(spec, list(cells.values()))
+    if spec.measures and not any(cell.record.measures for cell in cells.values()):
+        raise InputError(
+            "measures: only the tasks graph and observational take these. Your own task returns "
+            "its measures itself."
+        )
     controlled = {cell.record.arm for cell in cells.values() if cell.record.control}
     if any(layer.controls for layer in layers.values()) and not controlled:
         raise InputError("controls: no task of this study has controls. Leave the key out.")
@@ -191,6 +203,7 @@ class _CellPlanner:
     def plan(self, stored: StoredCells) -> CellPlan:
         """Plan the cell, without the searched settings that it ignores, unless stored with them."""
         cell = self._over(self.layer.space)
+        stored.edits.loaded |= {code.identity: code for code in cell.code}
         if continued := self._continue_stored(cell, stored):
             return continued
         searched = cell.record.search.space if cell.record.search else {}
@@ -206,10 +219,9 @@ class _CellPlanner:
         space = cell.record.search.space if cell.record.search else {}
         narrower = (each for each in stored.spaces if each != space and is_within(each, space))
         for earlier in itertools.chain([cell], filter(None, map(self._over_stored, narrower))):
-            if found := stored.find(earlier.record, earlier.is_default):
-                used = earlier.record.revisions
-                record = stored.continue_cell(found, used, cell.record, self.layer.search)
-                return replace(cell, record=record) if record else None
+            records = cell.record, earlier.record
+            if record := stored.continue_cell(*records, earlier.is_default, self.layer.search):
+                return replace(cell, record=record)
         return None
 
     def _over_stored(self, space: Domains) -> CellPlan | None:
@@ -267,6 +279,7 @@ class _CellPlanner:
             search=search,
             inputs=corners[0].fingerprints,
             code={name: code.identity for c in corners for name, code in c.code.items()},
+            measures=corners[0].measures,
             front_point=0 if search and search.second_objective else None,
             dropped=tuple(k for k in self.layer.space if not search or k not in search.space),
             time_limit=self.layer.time_limit,

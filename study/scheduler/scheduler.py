@@ -97,6 +97,11 @@ class Scheduler:
         tuning_runs = (self.trials_planned - self.trials_done) * self._runs_per_trial
         return tuning_runs + self.runs_planned - self.runs_done
 
+    @property
+    def growing_cells(self) -> set[str]:
+        """Return the ids of the cells that have work left, before any of it has begun."""
+        return {cell_id for cell_id, _ in (*self.unstarted, *self._tunings)}
+
     def upcoming_devices(self, count: int) -> set[str]:
         """Return the devices that may run the first `count` entries of `unstarted`."""
         keys = itertools.islice(self.unstarted, count)
@@ -230,18 +235,23 @@ class Scheduler:
         """List a repeat as unstarted, unless it must wait for the trials that it starts from."""
         tuning = self._tunings.get(key)
         if tuning and tuning.search.needs_sources:
-            for cell_id, trials in tuning.search.record.starts_from.items():
+            for cell_id, trials in self._starts_from(tuning.search).items():
                 if self._shared[cell_id, key[1]].consecutive_scored < trials:
                     self._waiting_for[cell_id, key[1]].append(key)
                     return
         self.unstarted.append(key)
+
+    def _starts_from(self, search: Search) -> dict[str, int]:
+        """Return the trials that a search starts from, by cell, as far as the study has them."""
+        sources = search.record.starts_from.items()
+        return {k: min(n, self._cells[k].record.trials) for k, n in sources if k in self._cells}
 
     def _sources(self, tuning: SearchJobs) -> list[Source]:
         search = tuning.search
         if not search.needs_sources:
             return []
         sources = []
-        for cell_id, count in search.record.starts_from.items():
+        for cell_id, count in self._starts_from(search).items():
             size, smaller = (
                 float(cell.record.settings[search.record.share_axis or ""] or 0)
                 for cell in (tuning.cell, self._cells[cell_id])

@@ -54,7 +54,7 @@ def with_sources_and_trials(
     for record in records:
         if search := record.search:
             _, cell_ids = sources.get(record.cell_id, (None, search.starts_from))
-            trials[record.cell_id] = count_trials(search, spec, _shared_trials(spec, len(cell_ids)))
+            trials[record.cell_id] = planned_trials(search, spec, len(cell_ids))
 
     def plan(record: CellRecord, search: SearchRecord) -> CellRecord:
         changes: dict[str, object] = {"trials": trials[record.cell_id]}
@@ -98,13 +98,14 @@ def _line(record: CellRecord, axis: str) -> _Line:
     return axis, repr((others, record.search.space))
 
 
-def _shared_trials(spec: SearchSpec, sources: int) -> int:
+def planned_trials(search: SearchRecord, spec: SearchSpec, sources: int) -> int:
     """Return all of the trials after one smaller size, half after two, and a quarter after three.
 
     At least one round follows the shared points, so that errors do not grow from size to size.
     """
     halvings = max(0, sources - 1)
-    return max(min(spec.trials, 2 * SHARED_POINTS), math.ceil(spec.trials / 2**halvings))
+    shared = max(min(spec.trials, 2 * SHARED_POINTS), math.ceil(spec.trials / 2**halvings))
+    return count_trials(search, spec, shared)
 
 
 def first_points(

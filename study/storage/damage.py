@@ -17,12 +17,12 @@ from metatransfer.tasks.core.inputs import fingerprint
 
 def stored_files(folder: Folder, manifest: Manifest) -> list[str]:
     """List all the Parquet files that `run` has written in a folder, current or not."""
-    superseded = [f"{SUPERSEDED}/{table}" for table in manifest.tables]
-    return [
-        f"{directory}/{name}"
-        for directory in (*manifest.tables, *superseded)
-        for name in filter(is_ours, folder.entries(directory))
+    parts = Parts(folder, manifest)
+    tables = manifest.tables
+    files = [
+        f"{table}/{name}" for table in tables for name in filter(is_ours, folder.entries(table))
     ]
+    return files + [file for table in tables for file in parts.current(f"{SUPERSEDED}/{table}")]
 
 
 def find_damage(folder: Folder, manifest: Manifest, sound: Collection[str] = ()) -> dict[str, str]:

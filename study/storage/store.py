@@ -2,6 +2,8 @@
 
 A commit has a part in `runs` and in each of the tasks' tables, all under one name. The one in
 `runs` is placed last and removed first. It is the commit marker: a task's part without it is left
+from metatransfer.study.storage.labels import Labels
+from metatransfer.study.storage.labels import Labels
 from an interrupted write, and one that is absent beside it has been lost.
 """
 
@@ -25,12 +27,16 @@ from metatransfer.analysis.results.manifest import (
 )
 from metatransfer.analysis.results.part_files import (
     SCHEMA_FILE,
+    change_of,
     commit_span,
+    conform,
     current_parts,
     encode,
     has_checksum,
     is_ours,
+    is_superseded_part,
     part_name,
+    superseded_name,
     with_checksum,
 )
 from metatransfer.analysis.results.parts import Parts, in_threads
@@ -69,7 +75,7 @@ class Store:
         manifest = manifest.model_copy(update={"has_checksums": True})
         self.folder, self.manifest = folder, manifest
         self.written: set[str] = set()
-        self._parts = Parts(folder, manifest)
+        self._parts, self._labels = Parts(folder, manifest), Labels(manifest.cells)
         self._groups = {name: [name] for name in INDEPENDENT_TABLES if name in manifest.tables}
         """The tables that are committed together, by the one that holds their commit marker."""
         self._groups["runs"] = [*manifest.task_tables, "runs"]
@@ -84,9 +90,9 @@ class Store:
         self._parts.check_none_missing()
         for marker_table in self._groups:
             self._recover(marker_table)
-        for table in self._groups:
+        for table in manifest.tables:
             directory = f"{SUPERSEDED}/{table}"
-            self._update(table, directory, filter(commit_span, folder.entries(directory)))
+            self._update(directory, filter(is_superseded_part, folder.entries(directory)))
         spans = (commit_span(name) for sizes in self._sizes.values() for name in sizes)
         self._last_commit = max((last for _, last in filter(None, spans)), default=0)
 
@@ -110,6 +116,10 @@ class Store:
     def append(self, tables: Mapping[str, pa.Table]) -> None:
         """Add rows to several tables. All of a run's rows count together or not at all."""
         self.append_parts({table: self._encode(table, [rows]) for table, rows in tables.items()})
+
+    def rewrite(self, table: str, name: str, *pieces: pa.Table) -> None:
+        """Write one file of a table such as `runs` or `superseded/runs`."""
+        self._write_part(table, name, self._encode(table, pieces))
 
     def append_parts(self, parts: Mapping[str, pa.Buffer]) -> None:
         """Add rows that are encoded already to several tables, as one commit."""
@@ -137,26 +147,27 @@ class Store:
                 for table in reversed(group):
                     self._remove(table, names)
 
-    def supersede(self, table: str, is_stale: pc.Expression | None, keep: bool = True) -> None:
+    def supersede(
+        self,
+        table: str,
+        is_stale: pc.Expression | None,
+        keep: bool = True,
+        change: int | None = None,
+    ) -> None:
         """Move some runs with their other rows, or some trials or races, into `superseded`.
 
         Args:
             is_stale: Selects them by cell, repeat and trial, or runs by their ids.
             keep: Without it they are removed.
+            change: The number under which they can be found again.
         """
         columns = ["cell_id", "repeat", "trial", *(["run_id"] if table == "runs" else [])]
         for name in () if is_stale is None else current_parts(self._sizes[table]):
             if len(stale := self._read(table, name, columns).filter(is_stale)):
                 selected = pc.field("run_id").isin(stale["run_id"]) if table == "runs" else is_stale
                 for member in self._groups[table]:
-                    self._move_stale(member, name, selected, keep)
-
-    def supersede_cells(self, cell_ids: Collection[str]) -> None:
-        """Move all rows of some cells into `superseded`. Trials outlast the runs that use them."""
-        is_stale = is_among(["cell_id"], [[cell_id] for cell_id in cell_ids])
-        for table in ("runs", "races", "trials", "failures"):
-            if table in self.manifest.tables:
-                self.supersede(table, is_stale)
+                    target = superseded_name(name, change) if keep else None
+                    self._move_stale(member, name, selected, target)
 
     def change_runs(
         self, cell_ids: Collection[str], change: Callable[[pa.Table, Reader], pa.Table]
@@ -168,20 +179,21 @@ class Store:
         for name in current_parts(self._sizes["runs"]):
             if set(self._read("runs", name, ["cell_id"])["cell_id"].to_pylist()) & set(cell_ids):
                 rows = change(self._read("runs", name), partial(self._read, name=name))
-                self._write_part("runs", name, self._encode("runs", [rows]))
+                self.rewrite("runs", name, rows)
 
-    def _move_stale(self, table: str, name: str, is_stale: pc.Expression, keep: bool) -> None:
+    def _move_stale(
+        self, table: str, name: str, is_stale: pc.Expression, target: str | None
+    ) -> None:
         """Move a file's stale rows. Doing this again after an interruption duplicates none."""
-        rows = self._read(table, name)
-        pieces = [rows.filter(is_stale)]
-        if not len(pieces[0]):
-            return
-        destination = f"{SUPERSEDED}/{table}"
-        if keep:
-            if self.folder.has(f"{destination}/{name}"):
-                pieces.insert(0, self._read(destination, name).filter(~is_stale))
-            self._write_part(destination, name, self._encode(table, pieces))
-        self._write_part(table, name, self._encode(table, [rows.filter(~is_stale)]))
+        rows, directory = self._read(table, name), f"{SUPERSEDED}/{table}"
+        stale = rows.filter(is_stale)
+        if target and not self.folder.has(f"{directory}/{target}"):
+            self.rewrite(directory, target, stale)
+        elif target and len(stale):
+            others = self._read(directory, target).filter(~is_stale)
+            self.rewrite(directory, target, others, stale)
+        if len(stale):
+            self.rewrite(table, name, rows.filter(~is_stale))
 
     def _mergeable_commits(self, marker_table: str) -> Iterator[list[str]]:
         """Yield consecutive commits, in lists that each fit into one merged file."""
@@ -209,7 +221,7 @@ class Store:
         for table in self.manifest.task_tables:
             if not (stored.has_checksums and table in stored.tables):
                 for name in sorted(commits - self.folder.entries(table).keys()):
-                    self._write_part(table, name, self._encode(table, []))
+                    self.rewrite(table, name)
 
     def _recover(self, marker_table: str) -> None:
         """Finish what was interrupted, and update outdated files."""
@@ -220,41 +232,39 @@ class Store:
         committed = {SCHEMA_FILE, *current_parts(self._sizes[marker_table])}
         for table in reversed(group):
             self._remove(table, self._sizes[table].keys() - committed)
-            self._update(table, table, self._sizes[table])
+            self._update(table, self._sizes[table])
         for table in group:
             if SCHEMA_FILE not in self._sizes[table]:
-                self._write_part(table, SCHEMA_FILE, self._encode(table, []))
+                self.rewrite(table, SCHEMA_FILE)
 
-    def _update(self, table: str, directory: str, names: Iterable[str]) -> None:
-        """Rewrite files that lack columns or arms. Each file tells, so a kill loses nothing."""
+    def _update(self, table: str, names: Iterable[str]) -> None:
+        """Rewrite files with other columns or labels. Each file tells, so a kill loses nothing."""
         schema, names = self.manifest.arrow_schema(table), list(names)
-        cells = self.manifest.cells
-        has_arms = "arm" in schema.names and cells[0].arm is not None
-        cell_ids = pa.array([cell.cell_id for cell in cells])
-        arms = pa.array([cell.arm for cell in cells], pa.string())
-
-        def arms_now(rows: pa.Table) -> pa.ChunkedArray:
-            return pc.coalesce(arms.take(pc.index_in(rows["cell_id"], cell_ids)), rows["arm"])
+        labels = [column for column in self._labels.columns if column in schema.names]
 
         def is_outdated(name: str) -> bool:
-            if not self._has_schema(f"{directory}/{name}", schema):
-                return True
-            rows = self._read(directory, name, ["cell_id", "arm"]) if has_arms else None
-            return rows is not None and not rows["arm"].equals(arms_now(rows))
+            stored = self._stored_schema(f"{table}/{name}")
+            if not (stored and schema.equals(stored)):
+                # Superseded rows lose no column, even if the manifest that knew of it was lost.
+                is_wider = stored and not set(stored.names) <= set(schema.names)
+                return not (is_wider and table.startswith(f"{SUPERSEDED}/"))
+            if not labels or change_of(name):
+                return False
+            rows = self._read(table, name, ["cell_id", *labels])
+            return not rows.equals(self._labels.apply(rows))
 
         for name in itertools.compress(names, in_threads(is_outdated, names)):
-            rows = self._read(directory, name)
-            if has_arms:
-                rows = rows.set_column(rows.column_names.index("arm"), "arm", arms_now(rows))
-            self._write_part(directory, name, self._encode(table, [rows]))
+            rows = conform(self._read(table, name), schema)
+            rows = self._labels.apply(rows) if labels and not change_of(name) else rows
+            self.rewrite(table, name, rows)
 
-    def _has_schema(self, file: str, schema: pa.Schema) -> bool:
-        """Tell from a file's footer if it has `schema`. If that is damaged, a full read says so."""
+    def _stored_schema(self, file: str) -> pa.Schema | None:
+        """Read a file's schema from its footer. If that is damaged, a full read says so."""
         try:
             with self.folder.open(file) as source:
-                return bool(schema.equals(pq.read_schema(source)))
+                return pq.read_schema(source)
         except (pa.ArrowException, OSError, UnicodeDecodeError):
-            return False
+            return None
 
     def _read(self, directory: str, name: str, columns: list[str] | None = None) -> pa.Table:
         return self._parts.read(f"{directory}/{name}", columns)

@@ -93,7 +93,7 @@ class StoredIds:
         lists = self._runs["replicate_list"], self._runs["run_id_list"]
         for winner, replicate_list, id_list in zip(self._winners, *lists, strict=True):
             replicates, tuned = replicate_list.values.to_pylist(), self._tuned(*winner)
-            if max(replicates) >= self._manifest.replicates:
+            if max(replicates) >= (self._roots[winner[0]].replicates or self._manifest.replicates):
                 return "more replicates are stored than it has"
             if tuned is not None:
                 expected = run_ids(winner[0], self._manifest.seed, "evaluation", replicates, tuned)

@@ -1,0 +1,184 @@
+"""Bringing a folder in line with a study: the rows of whole cells leave its tables, and return.
+
+The manifest lists the cells that are `leaving` or `returning` before any row moves, and each move
+can be done again. So a driver that follows a kill first finishes what was begun.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metatransfer.analysis.results.folder import Folder
+from metatransfer.analysis.results.manifest import (
+    INDEPENDENT_TABLES,
+    SUPERSEDED,
+    CellRecord,
+    Manifest,
+    SupersededCell,
+    roots_of,
+)
+from metatransfer.analysis.results.part_files import change_of
+from metatransfer.analysis.results.parts import Parts, describe_stray
+from metatransfer.analysis.results.reader import Results
+from metatransfer.schema import Kind
+from metatransfer.study.planning.manifest import PlannedStudy
+from metatransfer.study.planning.resume import Changes
+from metatransfer.study.storage.labels import Labels
+from metatransfer.study.storage.store import Store
+from metatransfer.study.storage.stored_manifest import refuse_mixed_rows
+
+_MARKER_TABLES = ("runs", "races", "trials", "failures")
+"""Rows leave in this order and return in the reverse, so that no run is without its trial."""
+
+
+def open_store(
+    folder: Folder, stored: Manifest | None, planned: PlannedStudy, say: Callable[[str], None]
+) -> Store:
+    """Bring a locked folder in line with a study. Nothing changes if the study is refused."""
+    if not stored:
+        return Store(folder, planned.manifest)
+    changes = Changes(folder, stored.settled(), planned)
+    for stray in Parts(folder, stored).strays():
+        say(describe_stray(folder, stray))
+    refuse_mixed_rows(folder, stored)
+    for sentence in changes.describe():
+        say(sentence)
+    if stored.leaving or stored.returning:
+        stored = _finish_moves(Store(folder, stored, stored))
+    if changes.leaving:
+        leaving = _count_rows(Results(folder, stored), changes.leaving)
+        stored = _finish_moves(
+            Store(folder, stored.model_copy(update={"leaving": leaving}), stored)
+        )
+    manifest = changes.manifest(stored)
+    store = Store(folder, manifest.model_copy(update=_columns(folder, stored, manifest)), stored)
+    _finish_moves(store)
+    return store
+
+
+def _count_rows(results: Results, cells: Sequence[CellRecord]) -> tuple[SupersededCell, ...]:
+    """Describe the rows that some cells have, as they are about to be superseded."""
+    manifest, roots = results.manifest, roots_of(results.manifest.cells)
+    files = results.folder.entries(f"{SUPERSEDED}/runs")
+    numbers = (*map(change_of, files), *(cell.change for cell in manifest.superseded))
+    change = 1 + max(filter(None, numbers), default=0)
+
+    def counts(table: str, column: str) -> dict[str, int]:
+        rows = results.arrow(table, ["cell_id", column]).group_by("cell_id")
+        last = rows.aggregate([(column, "max")]).to_pydict()
+        return {cell: n + 1 for cell, n in zip(last["cell_id"], last[f"{column}_max"], strict=True)}
+
+    replicates, trials = counts("runs", "replicate"), counts("trials", "trial")
+    return tuple(
+        SupersededCell(
+            **dict(cell),
+            change=change,
+            stored_replicates=replicates.get(cell.cell_id, 0),
+            stored_trials=trials.get(roots[cell.cell_id].cell_id, 0),
+            measure_names=tuple(measure.name for measure in manifest.tasks[cell.task].measures),
+            table_names=tuple(manifest.tasks[cell.task].tables),
+        )
+        for cell in cells
+    )
+
+
+def _finish_moves(store: Store) -> Manifest:
+    """Move the rows of the cells that leave or return, and return the manifest that then holds.
+
+    After cells have left, that is not written, since it may have no cell at all.
+    """
+    manifest = store.manifest
+    tables = [table for table in _MARKER_TABLES if table in manifest.tables]
+    for table in tables if manifest.leaving else ():
+        store.supersede(table, _rows_of(manifest.leaving), change=manifest.leaving[0].change)
+    if not manifest.returning:
+        return manifest.settled()
+    by_change = defaultdict(list)
+    for cell in manifest.returning:
+        by_change[cell.change].append(cell)
+    for table in tables:  # An interrupted attempt may have copied some.
+        store.supersede(table, _rows_of(manifest.returning), keep=False)
+    labels = Labels(manifest.cells)
+    for table, (change, cells) in itertools.product(reversed(tables), by_change.items()):
+        needed = {name for cell in cells for name in cell.table_names if table == "runs"}
+        for _, files in _find_rows(store, table, change, _wanted_rows(table, cells, manifest)):
+            if needed <= files.keys():  # If one is lost, the runs are computed again.
+                store.append({n: labels.apply(rows.filter(by)) for n, (rows, by) in files.items()})
+    store.write_manifest(manifest.settled())
+    remaining = {cell.key for cell in manifest.superseded}
+    for table, (change, cells) in itertools.product(tables, by_change.items()):
+        is_back = _rows_of(cell for cell in cells if cell.key not in remaining)
+        for name, files in _find_rows(store, table, change, is_back):
+            others = {f"{SUPERSEDED}/{n}": rows.filter(~by) for n, (rows, by) in files.items()}
+            for directory, rows in others.items():
+                if any(map(len, others.values())):
+                    store.rewrite(directory, name, rows)
+                else:
+                    store.folder.remove(f"{directory}/{name}")
+    return store.manifest
+
+
+def _find_rows(
+    store: Store, table: str, change: int, where: pc.Expression
+) -> Iterator[tuple[str, dict[str, tuple[pa.Table, pc.Expression]]]]:
+    """Yield the name of each file of a change that has such rows, and by table what it holds.
+
+    That is all its rows, and a filter for the wanted ones. Runs come with their tasks' tables.
+    """
+    parts = Parts(store.folder, store.manifest)
+    group = [table, *(store.manifest.task_tables if table == "runs" else ())]
+    for name in store.folder.entries(f"{SUPERSEDED}/{table}"):
+        files = {member: f"{SUPERSEDED}/{member}/{name}" for member in group}
+        if change_of(name) == change and len(found := parts.read(files[table]).filter(where)):
+            by = pc.field("run_id").isin(found["run_id"]) if table == "runs" else where
+            yield name, {n: (parts.read(f), by) for n, f in files.items() if store.folder.has(f)}
+
+
+def _rows_of(cells: Iterable[CellRecord]) -> pc.Expression:
+    return pc.field("cell_id").isin([cell.cell_id for cell in cells] or [""])
+
+
+def _wanted_rows(table: str, cells: Sequence[SupersededCell], manifest: Manifest) -> pc.Expression:
+    """Select the rows of superseded cells that lie within the study's replicates and trials."""
+    roots, by_limit = roots_of(manifest.cells), defaultdict(list)
+    for cell in cells:
+        trials = roots[cell.cell_id].trials
+        by_limit[trials if trials < cell.stored_trials else None].append(cell)
+    wanted = _rows_of(by_limit.pop(None, ()))
+    for limit, shortened in by_limit.items() if table != "races" else ():  # It is raced anew.
+        wanted |= _rows_of(shortened) & (pc.field("trial") < limit)
+    is_planned = pc.field("replicate") < manifest.replicates
+    if table == "failures":
+        return wanted & (is_planned | (pc.field("phase") == "tuning"))
+    return wanted if table in INDEPENDENT_TABLES else wanted & is_planned
+
+
+def _columns(folder: Folder, old: Manifest, new: Manifest) -> dict[str, Any]:
+    """Return the columns of the tables, and of their superseded rows, under the next manifest.
+
+    A column that the study lacks stays while a current row has a value in it, unless it is a user's
+    measure, which can be filled in again. The superseded rows keep every column there has been.
+    """
+    results, tables = Results(folder, old), old.tables | new.tables
+    own_measures = {measure.name for cell in old.cells for measure in cell.measures}
+    for table, columns in new.tables.items():
+        before = old.tables.get(table, {})
+        gone = [name for name in before if name not in columns and name not in own_measures]
+        rows = results.arrow(table, gone) if gone else {}
+        tables[table] = columns | {k: before[k] for k in gone if rows[k].null_count < len(rows)}
+    widest = {name: _widen(old.columns(f"{SUPERSEDED}/{name}"), tables[name]) for name in tables}
+    changed = {name: columns for name, columns in widest.items() if columns != tables[name]}
+    return {"tables": tables, "superseded_tables": changed}
+
+
+def _widen(old: Mapping[str, Kind], new: Mapping[str, Kind]) -> dict[str, Kind]:
+    """Return all columns of both, each with a type that holds the values of both."""
+    columns = {**new, **old}
+    for name in old.keys() & new.keys():
+        if old[name] != new[name]:
+            columns[name] = "float" if {old[name], new[name]} == {"int", "float"} else "str"
+    return columns
