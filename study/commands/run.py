@@ -33,6 +33,7 @@ from metatransfer.study.scheduler.reopening import reopen_searches
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.storage.damage import mend
 from metatransfer.study.storage.locks import locked
+from metatransfer.study.storage.measures import fill_measures
 from metatransfer.study.storage.optuna_journal import write_journal
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.stored_manifest import (
@@ -205,6 +206,10 @@ def _compute(
     """Compute the runs that a store lacks. Return False, with none, if some cells prove stale."""
     cells, jobs = planned.cells, JobMaker(planned.resolve, store.manifest, placement.device)
     store.keep_inputs(_input_files(planned))
+    if any(cell.lacks for cell in store.manifest.cells):
+        fill_measures(store, cells, progress.say, placement.debug)
+        filled = tuple(cell.model_copy(update={"lacks": ()}) for cell in store.manifest.cells)
+        store.write_manifest(store.manifest.model_copy(update={"cells": filled}))
     if count := reopen_searches(store):
         progress.say(
             f"{count:,} trials are run again: they failed or timed out, or came after one."

@@ -2,8 +2,6 @@
 
 A commit has a part in `runs` and in each of the tasks' tables, all under one name. The one in
 `runs` is placed last and removed first. It is the commit marker: a task's part without it is left
-from metatransfer.study.storage.labels import Labels
-from metatransfer.study.storage.labels import Labels
 from an interrupted write, and one that is absent beside it has been lost.
 """
 
@@ -42,6 +40,7 @@ from metatransfer.analysis.results.part_files import (
 from metatransfer.analysis.results.parts import Parts, in_threads
 from metatransfer.schema import Value
 from metatransfer.study.storage.damage import stored_files
+from metatransfer.study.storage.labels import Labels
 
 PART_BYTES = 2**23
 """Neighbouring commits are merged up to this size."""

@@ -47,6 +47,7 @@ def open_store(
     refuse_mixed_rows(folder, stored)
     for sentence in changes.describe():
         say(sentence)
+    cells_leave = bool(stored.leaving or changes.leaving)
     if stored.leaving or stored.returning:
         stored = _finish_moves(Store(folder, stored, stored))
     if changes.leaving:
@@ -55,7 +56,8 @@ def open_store(
             Store(folder, stored.model_copy(update={"leaving": leaving}), stored)
         )
     manifest = changes.manifest(stored)
-    store = Store(folder, manifest.model_copy(update=_columns(folder, stored, manifest)), stored)
+    columns = _columns(Results(folder, stored), manifest, cells_leave)
+    store = Store(folder, manifest.model_copy(update=columns), stored)
     _finish_moves(store)
     return store
 
@@ -157,19 +159,22 @@ def _wanted_rows(table: str, cells: Sequence[SupersededCell], manifest: Manifest
     return wanted if table in INDEPENDENT_TABLES else wanted & is_planned
 
 
-def _columns(folder: Folder, old: Manifest, new: Manifest) -> dict[str, Any]:
+def _columns(results: Results, new: Manifest, cells_leave: bool) -> dict[str, Any]:
     """Return the columns of the tables, and of their superseded rows, under the next manifest.
 
-    A column that the study lacks stays while a current row has a value in it, unless it is a user's
-    measure, which can be filled in again. The superseded rows keep every column there has been.
+    A column that the study lacks goes with the last cell that has a value in it. That of a user's
+    measure goes at once, as it can be filled in again. The superseded rows keep every column.
     """
-    results, tables = Results(folder, old), old.tables | new.tables
+    old = results.manifest
+    tables = old.tables | new.tables
     own_measures = {measure.name for cell in old.cells for measure in cell.measures}
     for table, columns in new.tables.items():
-        before = old.tables.get(table, {})
-        gone = [name for name in before if name not in columns and name not in own_measures]
-        rows = results.arrow(table, gone) if gone else {}
-        tables[table] = columns | {k: before[k] for k in gone if rows[k].null_count < len(rows)}
+        before = old.columns(table)
+        others = [name for name in before if name not in columns and name not in own_measures]
+        if others and cells_leave:
+            rows = results.arrow(table, others)
+            others = [name for name in others if rows[name].null_count < len(rows)]
+        tables[table] = columns | {name: before[name] for name in others}
     widest = {name: _widen(old.columns(f"{SUPERSEDED}/{name}"), tables[name]) for name in tables}
     changed = {name: columns for name, columns in widest.items() if columns != tables[name]}
     return {"tables": tables, "superseded_tables": changed}

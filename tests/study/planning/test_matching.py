@@ -38,7 +38,7 @@ def trial_counts(folder):
     [
         ({"a": 1}, {"b": 2, "a": 1}, {"a": 2, "b": 2}),
         ({"a": 1, "b": 2}, {"a": 1, "b": 3}, {"a": 2, "b": 4}),
-        ({"a": 1, "b": 2}, {"a": 2, "b": 3}, {"a": 4, "b": 4}),
+        ({"a": 1, "b": 2}, {"a": 2, "b": 3}, {"a": 2, "b": 2}),  # b is renamed a
         ({"a": 1}, {"a": 2, "b": 1}, {"a": 4, "b": 2}),
     ],
 )
@@ -56,12 +56,12 @@ def test_a_cell_without_an_arm_joins_only_one(tmp_path):
     assert trial_counts(tmp_path) == {"a": 2, "b": 2}
 
 
-def test_a_component_that_followed_the_search_cannot_be_fixed_later(tmp_path):
+def test_a_component_that_followed_the_search_is_another_cell_once_it_is_fixed(tmp_path):
     study = STUDY | search(scm=["categorical", "neural"])
     study["settings"] = study["settings"] | {"pretrain_steps": 2}
     run(study, tmp_path)
-    with pytest.raises(InputError, match="cpd was unset and is now 'mlp'"):
-        metatransfer.plan(study, tmp_path, overrides={"cpd": "mlp"})
+    recomputed = metatransfer.plan(study, tmp_path, overrides={"cpd": "mlp"}).recomputed
+    assert recomputed == {"all": "cpd was unset and is now 'mlp'"}
 
 
 def test_a_further_choice_does_not_count_as_changed_code(tmp_path, monkeypatch):

@@ -46,21 +46,35 @@ def test_a_new_arm_reuses_the_others(tmp_path, computed):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"seed": 1}, "seed was 0 and is now 1"),
-        ({"replicates": 3}, "replicates was 4"),
-        ({"search.trials": 26}, "search.trials was 27"),
         ({"search.replicates": 4}, "search.replicates was 3"),
         ({"search.objective": "final_belief"}, "search.objective"),
         ({"search.space.inner_lr": SPACE["inner_lr"] | {"high": 4}}, "search.space.inner_lr"),
         ({"episodes": 121}, "episodes was 120 and is now 121"),
-        ({"sweep.categories": [4, 10]}, "sweep.categories no longer has 9"),
-        ({"arms": [{"name": "a", "settings": {"hold": 3}}]}, "hold was 10 and is now 3"),
     ],
 )
-def test_any_other_change_is_refused_by_its_key(undisturbed, copy, change, message):
-    with pytest.raises(InputError, match=message):
+def test_a_changed_cell_is_computed_again_and_the_key_is_named(undisturbed, change, message):
+    recomputed = metatransfer.plan(small(trials=27), undisturbed, overrides=change).recomputed
+    assert list(recomputed) == ["categories = 4", "categories = 9"]
+    assert all(message in reason for reason in recomputed.values())
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"name": "other"}])
+def test_another_seed_or_name_is_refused(undisturbed, copy, change):
+    with pytest.raises(InputError, match=f"different study: {next(iter(change))} was"):
         run(small(trials=27), copy, overrides=change)
     assert (copy / "manifest.json").read_text() == (undisturbed / "manifest.json").read_text()
+
+
+def test_a_smaller_study_takes_its_rows_from_the_larger_which_returns(undisturbed, copy, computed):
+    run(small(trials=27, replicates=2), copy)
+    assert not computed and len(table(copy, "runs")) == 4
+    run(small(trials=9, replicates=3), copy)
+    assert all(each.replicate_id.number >= 3 for each in computed if each.objective)  # the race
+    assert_same_results(copy, run(small(trials=9, replicates=3), copy.with_name("fresh")).folder)
+    computed.clear()
+    run(small(trials=27), copy)
+    assert not computed and metatransfer.verify(copy).is_intact
+    assert_same_results(copy, undisturbed)
 
 
 def test_a_later_release_resumes_with_the_old_defaults_and_ids(copy, monkeypatch, computed):
@@ -73,16 +87,18 @@ def test_a_later_release_resumes_with_the_old_defaults_and_ids(copy, monkeypatch
         return Composition(composition.chosen, [*composition.parts, Later])
 
     monkeypatch.setattr(DirectionTask, "compose", compose)
-    with pytest.raises(InputError, match=r"twist was unset and is now 0\.5"):
-        run(small(trials=27), copy, overrides={"twist": 0.5})
+
+    def reasons():
+        return {*metatransfer.plan(small(27), copy, overrides={"twist": 0.5}).recomputed.values()}
+
+    assert reasons() == {"twist was unset and is now 0.5"}
     run(small(trials=27, replicates=5), copy)
     assert [(run.settings["hold"], run.settings["twist"]) for run in computed] == [(10, 0)] * 2
     assert polars.read_parquet(copy / "runs")["twist"].null_count() == 8
     assert metatransfer.replay(copy, table(copy, "runs")["run_id"][0]).settings["twist"] == 0
     run(small(trials=27, replicates=5), copy, overrides={"twist": 0})
     assert len(computed) == 2
-    with pytest.raises(InputError, match=r"twist was 0\.0 and is now 0\.5"):
-        run(small(trials=27, replicates=5), copy, overrides={"twist": 0.5})
+    assert reasons() == {"twist was 0.0 and is now 0.5"}
 
 
 @pytest.mark.parametrize(
