@@ -44,8 +44,9 @@ def compute_measure(
     """Return a function's value, unless it depends on the `guessed` attributes of the beliefs."""
     value = _call(function, arguments)
     if guessed and "beliefs" in match_arguments(function).values():
-        varied = vary_beliefs(arguments["beliefs"], set(guessed) - {"graph"})
-        if "graph" in guessed or _call(function, {**arguments, "beliefs": varied}) != value:
+        varied = vary_beliefs(arguments["beliefs"], guessed)
+        others = (_call(function, {**arguments, "beliefs": each}) for each in varied)
+        if "graph" in guessed or any(other != value for other in others):
             raise InputError(
                 f"it needs the learner's {' or '.join(guessed)}, which the version that made "
                 "these runs did not store. Run the study into a new folder"

@@ -1,6 +1,6 @@
 """A run's graph and beliefs are read back here from its rows in the table `edges`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from metatransfer.tasks.core.task import Columns
 _WITH_WEIGHTS = ("notears", "gran_dag", "dag_gnn", "cam", "gsf", "sort_regress")
 _WITH_CLASSES = ("gsf",)
 """These say what the built-in learners returned, for runs that were stored without that."""
+_VARIATIONS = 8
 
 
 class StoredEdges:
@@ -73,13 +74,14 @@ class StoredEdges:
         return kept, [] if self._is_builtin else ["probability"]
 
 
-def vary_beliefs(beliefs: EdgeBeliefs, names: Collection[str]) -> EdgeBeliefs:
-    """Give the named attributes other values, which shows whether a measure depends on them."""
+def vary_beliefs(beliefs: EdgeBeliefs, names: Collection[str]) -> Iterator[EdgeBeliefs]:
+    """Yield the beliefs with other values of some attributes, to see if a measure reads those."""
     size, random = len(beliefs.probability), np.random.default_rng(0)
-    noise = random.random((size, size)) * ~np.eye(size, dtype=bool)
-    others: dict[str, Any] = {
-        "probability": (beliefs.graph + noise) / 2,
-        "weights": noise,
-        "is_cpdag": not beliefs.is_cpdag,
-    }
-    return replace(beliefs, **{name: others[name] for name in names})
+    for number in range(_VARIATIONS):
+        noise = random.random((size, size)) * ~np.eye(size, dtype=bool)
+        others: dict[str, Any] = {
+            "probability": (beliefs.graph + noise) / 2,
+            "weights": noise * random.choice([-10, 10], noise.shape),
+            "is_cpdag": bool(number % 2),
+        }
+        yield replace(beliefs, **{name: others[name] for name in names})
