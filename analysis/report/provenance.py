@@ -74,7 +74,7 @@ def provenance(cells: Sequence[CellResults]) -> Iterator[tuple[str, str]]:
         yield "software", f"metatransfer {_release(entry)}, {_pairs(others)}"
     if count := len(manifest.superseded):
         where = f"Their rows are in {SUPERSEDED}/, and are not used here."
-        yield "superseded", f"{count:,} earlier cells were changed or dropped. {where}"
+        yield "superseded", f"Cells that were changed or dropped: {count:,}. {where}"
     yield from (("workers", _pairs(entry)) for entry in manifest.hardware)
     runs, trials = (table["seconds"].sum() for table in (results.runs, results.trials))
     yield "cost", f"{runs:,.1f} s of worker time for the runs, and {trials:,.1f} s for tuning"

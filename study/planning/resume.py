@@ -102,16 +102,21 @@ class Changes:
 
     def _sources(self, old: Manifest) -> dict[str, CellRecord]:
         """Return by id the stored cell, current or superseded, whose rows each planned one has."""
-        current = {cell.cell_id: cell for cell in old.cells}
-        superseded = {cell.key: cell for cell in old.superseded}
+        by_key = {cell.key: cell for cell in old.superseded}
         last_change = max((cell.change for cell in old.superseded), default=0)
+        current = {cell.cell_id: cell for cell in old.cells}
+        latest = {cell.cell_id: cell for cell in old.superseded if not cell.is_stale}
         sources: dict[str, CellRecord] = {}
         for cell_id, root in roots_of(self._new.cells).items():
-            if found := self.planned.continued.get(root.cell_id):
-                change = found.change if isinstance(found, SupersededCell) else last_change
-                stays = found.cell_id in current and not isinstance(found, SupersededCell)
-                if source := current.get(cell_id) if stays else superseded.get((change, cell_id)):
-                    sources[cell_id] = source
+            if not (found := self.planned.continued.get(root.cell_id)):
+                continue
+            source: CellRecord | None = current.get(cell_id)
+            if isinstance(found, SupersededCell):
+                source = by_key.get((found.change, cell_id))
+            elif root.cell_id not in current:  # It has just left, for fewer trials or replicates.
+                source = by_key.get((last_change, cell_id))
+            if source := source or latest.get(cell_id):  # A control may have left by itself.
+                sources[cell_id] = source
         return sources
 
     def _lacks(self, stored: CellRecord, cell: CellRecord) -> tuple[str, ...]:

@@ -71,6 +71,13 @@ def test_a_cell_whose_code_is_gone_is_named_with_its_upgrade_step(page_with, wor
     assert f"They are: categories = 9. {UPGRADE_STEPS[word].replace('`', '')}" in opening
 
 
-def test_cells_that_were_computed_again_are_counted_in_the_provenance(page_with):
-    opening, page = page_with(lambda manifest: manifest.update(superseded=manifest["cells"][:1]))
-    assert "1 of the cells, since their code has changed" in page and "superseded/" not in opening
+def test_superseded_cells_and_kept_edits_are_in_the_provenance(page_with):
+    def change(manifest):
+        counts = {"change": 1, "stored_replicates": 1, "stored_trials": 0}
+        cell = manifest["cells"][0]
+        manifest["superseded"] = [cell | counts | {"measure_names": [], "table_names": []}]
+        cell["kept"] = [{"edit": "mine.py was edited", "time": "noon", "before": {}, "after": {}}]
+
+    opening, page = page_with(change)
+    assert "mine.py was edited, for 1 of the cells, at noon" in page
+    assert "changed or dropped: 1." in page and "superseded/" not in opening

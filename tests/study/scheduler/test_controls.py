@@ -39,7 +39,7 @@ def test_controls_run_each_winner_on_the_same_scms(tmp_path):
             assert metatransfer.replay(tmp_path, rows["run_id"].iloc[0]).identical
 
 
-def test_controls_can_be_turned_on_but_not_off(undisturbed, copy, computed):
+def test_controls_can_be_turned_on_and_off(undisturbed, copy, computed):
     before = table(undisturbed, "runs")
     assert "control" not in before
     run(small(trials=27), copy, overrides={"controls": True})
@@ -48,8 +48,12 @@ def test_controls_can_be_turned_on_but_not_off(undisturbed, copy, computed):
     )
     kept = table(copy, "runs").query("control.isna()").reset_index(drop=True)
     pd.testing.assert_frame_equal(kept[before.columns], before, check_dtype=False)
-    with pytest.raises(InputError, match="controls was true and is now false"):
-        run(small(trials=27), copy)
+    with_controls = table(copy, "runs")
+    run(small(trials=27), copy)
+    assert_same_results(copy, undisturbed)
+    run(small(trials=27), copy, overrides={"controls": True})
+    pd.testing.assert_frame_equal(table(copy, "runs"), with_controls)
+    assert len(computed) == 16
 
 
 def test_controls_follow_a_new_winner_whenever_it_is_killed(tmp_path):

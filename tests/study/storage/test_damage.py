@@ -158,8 +158,8 @@ def test_a_manifest_is_rebuilt_only_from_the_right_study(copy, computed, harm, h
             read(copy)
     assert list(metatransfer.verify(copy).problems) == ["manifest.json"]
     tables = contents(copy / "runs")
-    changes = {"seed": 1}, {"replicates": 3}, {"settings": {"episodes": 90}}, {"trials": 26}
-    for change in changes:
+    others = {"replicates": 3}, {"settings": {"episodes": 90}}, {"trials": 26}
+    for change in ({"seed": 1}, *(() if has_spare else others)):
         with pytest.raises(InputError, match=r"different study|cannot be rebuilt"):
             run(small(**{"trials": 27} | change), copy)
     assert run(STUDY, copy).finished and not computed and contents(copy / "runs") == tables

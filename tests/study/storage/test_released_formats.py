@@ -93,7 +93,8 @@ def test_a_stored_folder_extends_and_keeps_its_rows(stored, computed):
     manifest = Results(Folder(folder)).manifest
     run(stored / "study.yaml", folder, overrides={"replicates": manifest.replicates + 1})
     new_replicates = [run_input.replicate_id.replicate for run_input in computed]
-    assert new_replicates == [manifest.replicates] * len(manifest.cells)
+    repeated = sum(bool(cell.code) for cell in manifest.cells)
+    assert new_replicates[repeated:] == [manifest.replicates] * len(manifest.cells)
     assert_rows_stay(before, folder)
 
 

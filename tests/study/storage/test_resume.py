@@ -69,7 +69,7 @@ def test_a_smaller_study_takes_its_rows_from_the_larger_which_returns(undisturbe
     run(small(trials=27, replicates=2), copy)
     assert not computed and len(table(copy, "runs")) == 4
     run(small(trials=9, replicates=3), copy)
-    assert all(each.replicate_id.number >= 3 for each in computed if each.objective)  # the race
+    assert all(each.replicate_id.replicate >= 3 for each in computed if each.objective)  # the race
     assert_same_results(copy, run(small(trials=9, replicates=3), copy.with_name("fresh")).folder)
     computed.clear()
     run(small(trials=27), copy)
