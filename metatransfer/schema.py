@@ -19,7 +19,8 @@ class FlagWarning(NamedTuple):
 
     Attributes:
         confidence: A setting c, if chance alone gives the value in up to 1 − c of the runs.
-        above: For a number, the bound above which it counts as true.
+        above: For a number, the bound above which it counts as true. Only a cell in which at
+            least half of the runs have the `value` is warned of.
     """
 
     value: bool
@@ -188,6 +189,7 @@ class TaskDescription:
         data: What its learners see, for a report that sets it beside another task.
         rivals: The settings whose values compete, as arms do, so that they share a figure's panel
             and are compared head to head. The first names the method.
+        lead: What summaries lead with, unless the study names an objective.
     """
 
     measures: tuple[Measure, ...]
@@ -212,6 +214,12 @@ class TaskDescription:
 
     def curve(self, y: str) -> Curve:
         return next(curve for curve in self.curves if curve.y == y)
+
+    def reported_as(self, tuned: str) -> str:
+        """Return `test_x` for a search on `validation_x`, if there is one, and else `tuned`."""
+        test = "test_" + tuned.removeprefix("validation_")
+        stands_in = tuned.startswith("validation_") and tuned != self.objective
+        return test if stands_in and any(m.name == test for m in self.measures) else tuned
 
     @property
     def method_setting(self) -> str:

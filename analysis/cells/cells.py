@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from metatransfer.analysis.cells.headline import task_as_shown
 from metatransfer.analysis.results.manifest import CellRecord, Domains
 from metatransfer.analysis.results.reader import OUTCOMES, Results
 from metatransfer.analysis.searches.edges import is_cut_off, length_settings
@@ -38,6 +39,7 @@ class CellResults:
     that gave no result is the worst. In a `column` it is merely absent.
 
     Attributes:
+        task: Its task's description, in which the objective is what summaries lead with.
         rows: Where its runs are in `results.runs`.
         study: The name of its study, where several folders are compared.
         stored: The cell as it was run, if this one's convergence was recomputed under another rule.
@@ -49,6 +51,7 @@ class CellResults:
 
     record: CellRecord
     results: Results
+    task: TaskDescription
     rows: slice
     trials: pd.DataFrame
     study: str | None = None
@@ -69,8 +72,9 @@ class CellResults:
         return self.results.runs.iloc[self.rows]
 
     @property
-    def task(self) -> TaskDescription:
-        return self.results.manifest.tasks[self.record.task]
+    def task_objective(self) -> Measure:
+        """Return its task's own objective, on which a precision stops, whatever measure leads."""
+        return self.results.manifest.tasks[self.record.task].headline
 
     @cached_property
     def planned_runs(self) -> int:
@@ -88,7 +92,7 @@ class CellResults:
         manifest = self.results.manifest
         if not manifest.precision:
             return self.record.replicates or manifest.replicates
-        values = self.column(self.task.headline.name)
+        values = self.column(self.task_objective.name)
         return replicates_wanted(manifest, self.record, self.units.replicates, values)
 
     @property
@@ -200,9 +204,10 @@ class CellResults:
         if name in self.changed:
             return self.changed[name]
         values = self.results.column(name)[self.rows]
-        if name == "status" and self._has_own_task and self.task.objective:
+        if name == "status" and self._has_own_task and self.task_objective.better:
             # An old folder may hold a run whose objective was not finite as `done`.
-            is_lost = np.isnan(self.column(self.task.objective)) & ~np.isin(values, _FAILED_CODES)
+            is_null = np.isnan(self.column(self.task_objective.name))
+            is_lost = is_null & ~np.isin(values, _FAILED_CODES)
             return np.where(is_lost, OUTCOMES.index("diverged"), values)
         return values
 
@@ -309,8 +314,15 @@ def format_setting(value: Value) -> str:
     return f"{value:.12g}" if isinstance(value, float) else format_number(value)
 
 
-def cells_of(results: Results, study: str | None = None) -> list[CellResults]:
-    """Return every planned cell in the study's order, with its runs so far, controls and front."""
+def cells_of(
+    results: Results, study: str | None = None, among: Sequence[Results] = ()
+) -> list[CellResults]:
+    """Return every planned cell in the study's order, with its runs so far, controls and front.
+
+    Args:
+        among: All folders that are shown together with this one, so that they lead alike.
+    """
+    tasks = {name: task_as_shown(name, among or [results]) for name in results.manifest.tasks}
     run_rows, trial_rows = _rows_by_cell(results.runs), _rows_by_cell(results.trials)
     no_trials = results.trials.iloc[:0]
     cells: dict[str, CellResults] = {}
@@ -321,6 +333,7 @@ def cells_of(results: Results, study: str | None = None) -> list[CellResults]:
         cells[key] = CellResults(
             record,
             results,
+            tasks[record.task],
             run_rows.get(key, slice(0, 0)),
             results.trials.iloc[trial_rows[key]] if key in trial_rows else no_trials,
             study,

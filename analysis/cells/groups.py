@@ -9,7 +9,7 @@ from functools import cached_property
 
 from metatransfer.analysis.cells.cells import CellResults, format_setting, group_by
 from metatransfer.analysis.cells.labels import words
-from metatransfer.analysis.cells.series import plot_axis, position, swept_settings
+from metatransfer.analysis.cells.series import plot_axis, position, swept_settings, swept_sizes
 from metatransfer.schema import Measure, Value
 
 STUDY, ARM = "study", "arm"
@@ -42,7 +42,7 @@ def rival_keys(cells: Sequence[CellResults], without: str | None = None) -> list
 
 
 def overlaid_keys(cells: Sequence[CellResults], axis: str | None = None) -> list[str]:
-    """Return the keys whose values are set side by side: the rivals, or else the first other."""
+    """Return the keys whose values share a figure's panel: the rivals, or else the first other."""
     return rival_keys(cells, axis) or varying_keys(cells, [axis])[:1]
 
 
@@ -91,10 +91,11 @@ class Contests:
 
     @cached_property
     def factors(self) -> list[str]:
-        """Return the keys that tell the settings apart."""
-        overlaid = overlaid_keys(self.cells, plot_axis(self.cells))
+        """Return the keys that tell the settings apart. Every size is among them."""
+        axis = plot_axis(self.cells)
+        others = varying_keys(self.cells, without=[axis, *swept_sizes(self.cells)])
         racing = [cell for cell in self.cells if not cell.is_yardstick]
-        return varying_keys(racing, without=overlaid)
+        return varying_keys(racing, without=rival_keys(self.cells, axis) or others[:1])
 
     @cached_property
     def axis(self) -> str | None:

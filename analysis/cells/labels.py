@@ -11,7 +11,9 @@ _SPELLINGS = {
     "delta": "Δ",
     "kl": "KL divergence",
     "optimizer": "optimiser",
-    **{name: name.upper() for name in ("shd", "sid", "auprc", "scm", "cpd")},
+    **{
+        name: name.upper() for name in ("shd", "sid", "auprc", "auroc", "f1", "cpdag", "scm", "cpd")
+    },
 }
 _SETTING_UNITS = {
     "episode_length": "samples",

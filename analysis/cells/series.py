@@ -76,6 +76,19 @@ def plot_axis(cells: Sequence[CellResults]) -> str | None:
     return None
 
 
+def swept_sizes(cells: Sequence[CellResults]) -> list[str]:
+    """Return the swept numbers that take several values besides 0. Being unset counts as one.
+
+    The values of such a setting are never rivals.
+    """
+    sizes = []
+    for name in swept_settings(cells):
+        values = {cell.record.settings[name] for cell in cells if name in cell.record.settings}
+        if len(values - {0}) > 1 and all(v is None or type(v) in (int, float) for v in values):
+            sizes.append(name)
+    return sizes
+
+
 def partition(cells: Sequence[CellResults], axes: tuple[str, ...]) -> Iterator[Series]:
     """Divide cells into the series that run along some axes."""
     groups: dict[tuple[tuple[str, Value], ...], list[CellResults]] = {}

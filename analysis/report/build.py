@@ -76,7 +76,7 @@ def write_report(
     if len(set(names)) < len(names):
         names = locations
     cells_by_study = [
-        cells_of(results, name if is_comparison else None)
+        cells_of(results, name if is_comparison else None, studies)
         for results, name in zip(studies, names, strict=True)
     ]
     cells = [cell for study_cells in cells_by_study for cell in study_cells]

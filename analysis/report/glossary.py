@@ -36,6 +36,7 @@ _TERMS = {
     "fresh": (r"fresh\b", "of SCMs that no search has seen"),
     "trial": (r"trials?\b", "one choice of settings, which a search scores on its own SCMs"),
     "SHD": (r"SHD\b", "the structural Hamming distance: the pairs that are joined wrongly"),
+    "CPDAG": (r"CPDAG", "an equivalence class, as a graph whose open directions are undirected"),
     "SID": (r"SID\b", "the structural intervention distance: the effects that a graph gets wrong"),
     "belief": (r"belief", "the probability that the learner gives to an answer"),
     "Δ": (r"Δ", "by how much the true model outscores the reversed one in an episode"),

@@ -160,7 +160,7 @@ def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files)
     return Section(
         name,
         question(contests),
-        answer(contests, next(iter(task_laws.by_axis(measure.name).values()), [])),
+        answer(contests, task_laws.by_axis(measure.name)),
         list(beside_answer(cells)),
         list(task_warnings(cells, law_warnings(task_laws))),
         figures(OPENING),
@@ -180,7 +180,7 @@ def cross_task_section(
     return Section(
         "across",
         question(contests),
-        answer(contests, []),
+        answer(contests, {}),
         [sentence(f"the task {name} saw {data}") for name, data in seen.items()],
         [Finding(_ACROSS_TASKS)],
         files.figures(draw_each_cell(ReportData(TaskLaws(cells, [contests.measure]), palette))),

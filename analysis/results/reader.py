@@ -82,12 +82,14 @@ class Results:
         searches = [cell.search for cell in self.manifest.cells if cell.search]
         searched = {name for search in searches for name in (search.objective, *search.measures)}
         for task in self.manifest.tasks.values():
-            summarised = {task.headline.name, task.headline.floor, *task.shown}
+            summarised = {task.headline.name, *task.shown}
+            summarised |= {task.lead.measure, task.lead.flag or ""} if task.lead else set()
             summarised |= {measure_column(task, name) for name in searched}
+            summarised |= {task.reported_as(name) for name in searched}
             measures = [
                 m for m in task.measures if m.name in summarised or m.warning or not self._brief
             ]
-            wanted |= {name for m in measures for name in (m.name, *m.budget)}
+            wanted |= {name for m in measures for name in (m.name, m.floor or m.name, *m.budget)}
             if task.decision:
                 wanted |= {task.decision.threshold, task.decision.hold}
         pa.default_memory_pool().release_unused()

@@ -9,7 +9,7 @@ from metatransfer.analysis.cells.groups import varying_keys
 from metatransfer.analysis.cells.labels import setting_label, words
 from metatransfer.analysis.cells.quantities import controls_of, median_of
 from metatransfer.analysis.report.findings.searches import search_checks
-from metatransfer.analysis.report.findings.warnings import ORACLE_NOTE, cell_warnings
+from metatransfer.analysis.report.findings.warnings import ORACLE_NOTE, cell_warnings, lead_notes
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.tables.columns import Columns, rows_of
 from metatransfer.analysis.tables.table import Entry, Table, drop_empty_columns
@@ -31,7 +31,7 @@ def overview(all_cells: Sequence[CellResults], max_rows: int | None = None) -> T
     columns |= of.each(measure.statistic, lambda cell: cell.headline)
     columns |= of.caveats(measure.name, *shown) | multiples | of.false_decisions("false, {}".format)
     columns |= of.floors() | of.centres(shown) | of.tuned()
-    notes = [measure_note(measure)]
+    notes = [measure_note(measure), *lead_notes(cells)]
     if len(cells) < len(all_cells):
         notes.insert(0, f"Only the first {len(cells)} of {len(all_cells):,} cells are listed.")
     if measure.budget and any(cell.finished and not cell.headline for cell in cells):

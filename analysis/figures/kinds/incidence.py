@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.figures.hover import describe
 from metatransfer.analysis.figures.kind import (
@@ -29,13 +30,13 @@ _MAX_STEPS = 400
 
 def draw_incidence(data: ReportData) -> Iterator[ReportFigure]:
     """Draw the cumulative incidence of converging, with a line for each cell."""
-    if data.started and data.measure.budget:
+    if data.started and (time := _time_of(data.cells[0])).budget:
         layout = lay_out(data.started, data.palette)
         text = (
             "Cumulative incidence, by Kaplan and Meier's product. Wrong and failed runs never "
             "converge, so they lower the level at which a curve ends. A tick marks censored runs."
         )
-        figure = layout.draw(partial(_draw_lines, data.measure))
+        figure = layout.draw(partial(_draw_lines, time))
         yield ReportFigure("incidence", "Time to converge", text + layout.omitted, figure)
 
 
@@ -47,12 +48,17 @@ def plot_incidence(request: Request, panel: Axes) -> bool:
     times = {measure.name: measure for measure in task.measures if measure.budget}
     for measure in list(times.values()):
         times.setdefault(measure.name.partition("_")[0], measure)
-    name = request.x or task.headline.name
+    name = request.x or _time_of(request.cells[0]).name
     if name not in times:
         raise unknown_name("time to converge called", name, times)
     timed = [cell for cell in request.cells if times[name].name in cell.numeric_measures]
     _draw_lines(times[name], panel, request.lines(timed))
     return True
+
+
+def _time_of(cell: CellResults) -> Measure:
+    """Return the headline if it is a time, and else the task's own objective, which may be one."""
+    return cell.task.headline if cell.task.headline.budget else cell.task_objective
 
 
 def _draw_lines(measure: Measure, panel: Axes, lines: Sequence[Line]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.comparisons import has_mean
-from metatransfer.analysis.cells.series import Series, position
+from metatransfer.analysis.cells.series import Series, position, swept_sizes
 from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.fitting.law import Law, time_sample
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit
@@ -43,12 +43,16 @@ class Contrast:
 def contrasts(
     compared: Sequence[Series], laws: Sequence[Law], measure: Measure
 ) -> Iterator[Contrast]:
-    """Compare each series, for each of its keys, with the first that differs in that key alone."""
+    """Compare each series, for each of its keys, with the first that differs in that key alone.
+
+    Series that differ in a size are not compared.
+    """
+    sizes = swept_sizes([cell for series in compared for cell in series.cells])
     fits = {law.series: law.fit for law in laws if law.exponent}
     levels = {series: _levels_by_size(series, measure) for series in compared}
     references: dict[object, Series] = {}
     for series in compared:
-        for key in series.group:
+        for key in (key for key in series.group if key not in sizes):
             rest = frozenset(pair for pair in series.group.items() if pair[0] != key)
             reference = references.setdefault((key, rest), series)
             if reference is series:

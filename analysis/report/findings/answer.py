@@ -28,12 +28,13 @@ from metatransfer.analysis.cells.series import Series, partition, plot_axis
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.report.findings.phrases import Finding, abridge, limit_findings, quote
 from metatransfer.analysis.report.findings.searches import search_checks
+from metatransfer.analysis.report.findings.warnings import lead_notes
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.estimates import Percent, format_number, rough_percent
 from metatransfer.names import list_in_words
 from metatransfer.schema import Measure
 
-_MAX_NAMED = 3
+_MAX_NAMED = _MAX_SENTENCES = 3
 _MAX_MEASURED = 24
 """The answer gives amounts for up to this many settings. Beyond that it only counts the wins."""
 _MAX_BESIDE_ANSWER = 2
@@ -61,12 +62,13 @@ def question(contests: Contests) -> str:
     return capitalise(", and ".join(clauses) or f"how large is {subject}") + "?"
 
 
-def answer(contests: Contests, laws: Sequence[Law]) -> list[str]:
-    """Say which rival wins, how large the measure is, and how it grows along the axis of `laws`."""
+def answer(contests: Contests, laws: Mapping[str, Sequence[Law]]) -> list[str]:
+    """Say which rival wins, how large the measure is, and how it grows along the axes of `laws`."""
     if not any(cell.finished for cell in contests.cells):
         return ["No run on a fresh SCM has finished yet."]
     level = _two_lines(contests) or _span(contests.cells, contests.measure)
-    return list(filter(None, [_winners(contests), level, _growth(laws, contests.measure)]))
+    growths = [_growth(along, contests.measure) for along in laws.values()]
+    return list(filter(None, [_winners(contests), level, *growths]))[:_MAX_SENTENCES]
 
 
 def _span(cells: Sequence[CellResults], measure: Measure) -> str:
@@ -161,7 +163,8 @@ def _line_name(series: Series) -> str:
 
 
 def beside_answer(cells: Sequence[CellResults]) -> Iterator[str]:
-    """Yield sentences on false decisions, on the yardstick, and on the constraints that held."""
+    """Yield sentences on the leading measure, false decisions, the yardstick and constraints."""
+    yield from lead_notes(cells)
     by_arm = [finding.lead for finding in _controls(cells)]
     if len(by_arm) > _MAX_BESIDE_ANSWER:
         by_arm = [f"False decisions: {_false_rates(cells)}."]

@@ -46,6 +46,7 @@ _SEE_FAILURES = "The table `failures` has the errors."
 _ANY = "The fresh runs are of an arbitrary trial."
 _LONGER = " Try a larger budget, or another range."
 _MORE_SCMS = "More `search.replicates` would help."
+_MORE_RUNS = "More `replicates` would allow it."
 _CONSTRAIN = "`search.constraints: {wrong_share: {max: 0.05}}` would forbid that."
 _OTHER_SEED = "Another seed may name either."
 _UNSURE = " An interval reaches past the bound: more `replicates` would settle it."
@@ -84,7 +85,7 @@ def _troubles(cell: CellResults) -> dict[tuple[str, str], str | bool | None]:
         ("The tuned settings are often wrong.", _CONSTRAIN): _often_wrong(cell),
         ("Fresh SCMs did much worse than tuning ones.", _MORE_SCMS): _much_worse(cell),
         ("Two far-apart optima are close in score.", _OTHER_SEED): _two_optima(cell),
-        ("The precision was not reached.", "More `replicates` would allow it."): _imprecise(cell),
+        (f"The precision{_of_objective(cell)} was not reached.", _MORE_RUNS): _imprecise(cell),
     }
 
 
@@ -117,10 +118,10 @@ def search_findings(cells: Sequence[CellResults]) -> Iterator[Finding]:
     yield from _what_mattered(cells)
     if not (precision := cells[0].results.manifest.precision):
         return
-    if counts := sorted(cell.finished for cell in cells if is_precise(cell.headline, precision)):
+    if counts := sorted(cell.finished for cell in cells if _is_precise(cell, precision)):
         span = " to ".join(dict.fromkeys(f"{count:,}" for count in (counts[0], counts[-1])))
         where = f"{len(counts):,} of {len(cells):,} cells"
-        lead = f"The interval is within {percent(precision)} in {where}."
+        lead = f"The interval{_of_objective(cells[0])} is within {percent(precision)} in {where}."
         yield Finding(lead, f"They took {span} replicates.")
 
 
@@ -276,7 +277,17 @@ def _imprecise(cell: CellResults) -> bool:
     manifest = cell.results.manifest
     if not manifest.precision or cell.finished < manifest.replicates:
         return False
-    return not is_precise((cell.stored or cell).headline, manifest.precision)
+    return not _is_precise(cell.stored or cell, manifest.precision)
+
+
+def _is_precise(cell: CellResults, precision: float) -> bool:
+    return is_precise(cell.estimate(cell.task_objective.name), precision)
+
+
+def _of_objective(cell: CellResults) -> str:
+    """Name the measure on which a precision stops, if another one leads."""
+    name = cell.task_objective.name
+    return "" if name == cell.task.headline.name else f" of {name}"
 
 
 def _what_mattered(cells: Sequence[CellResults]) -> Iterator[Finding]:

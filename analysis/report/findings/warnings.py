@@ -1,6 +1,6 @@
 """What a reader must be told of one task's cells before trusting their numbers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy.special import bdtrc
@@ -8,7 +8,7 @@ from scipy.special import bdtrc
 from metatransfer.analysis.cells.caveats import failures, first_few
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.comparisons import MIN_SCMS
-from metatransfer.analysis.cells.groups import cell_name
+from metatransfer.analysis.cells.groups import cell_name, label_of, split, varying_keys
 from metatransfer.analysis.report.findings.phrases import Finding
 from metatransfer.analysis.report.findings.searches import search_warnings
 from metatransfer.analysis.stats.estimates import percent
@@ -22,6 +22,12 @@ _RANKING = (
 _SIGNIFICANCE = 0.001
 """This level is strict because every cell is tested. Both numbers here were chosen by hand."""
 _OFTEN_WRONG = 0.1
+
+
+def lead_notes(cells: Sequence[CellResults]) -> list[str]:
+    """Say why one task's cells lead with their measure, unless that goes without saying."""
+    lead = cells[0].task.lead
+    return [lead.reason] if lead else []
 
 
 def task_warnings(cells: Sequence[CellResults], of_laws: Iterable[Finding]) -> Iterator[Finding]:
@@ -70,22 +76,33 @@ def _flag_warnings(cells: Sequence[CellResults]) -> Iterator[Finding]:
         if sum(counts) == sum(cell.finished for cell in cells):
             yield Finding(f"{measure.warning.text}.", "That is so in every run.")
             continue
-        arms = [cell.record.arm for cell in cells]
-        spared = {arm for arm, count in zip(arms, counts, strict=True) if not count}
-        names = dict.fromkeys(
-            cell.label() if cell.record.arm in spared else cell.label(without=cell.record.swept)
-            for cell, count in zip(cells, counts, strict=True)
-            if count
-        )
-        listed = first_few(names)
+        flagged = [cell for cell, count in zip(cells, counts, strict=True) if count]
+        keys = _deciding_keys([cell for cell in cells if not cell.failed.all()], set(flagged))
+        listed = first_few(filter(None, dict.fromkeys(label_of(cell, keys) for cell in flagged)))
         runs = f"{sum(counts):,} of {sum(cell.finished for cell in cells):,} runs"
         where = f"{runs}, in: {listed}" if listed else runs
         yield Finding(f"{measure.warning.text}.", f"That is so in {where}.")
 
 
+def _deciding_keys(cells: Sequence[CellResults], chosen: Collection[CellResults]) -> list[str]:
+    """Return the varying keys, without those that do not help to tell the `chosen` cells apart."""
+    keys = varying_keys(cells)
+    for key in reversed(keys):
+        others = [other for other in keys if other != key]
+        groups = split(cells, others).values()
+        if all(len({cell in chosen for cell in group}) == 1 for group in groups):
+            keys = others
+    return keys
+
+
 def _flagged_runs(cell: CellResults, flag: str, warning: FlagWarning) -> int:
-    """Count a cell's runs that raise a warning, or return 0 if chance explains that many."""
-    count = int((np.nan_to_num(cell.column(flag))[~cell.failed] == warning.value).sum())
+    """Count a cell's runs that raise a warning. Return 0 if they are too few to matter."""
+    values = cell.column(flag)[~cell.failed]
+    if warning.above is not None:
+        known = values[~np.isnan(values)]
+        count = int(((known > warning.above) == warning.value).sum())
+        return count if 2 * count >= len(known) else 0
+    count = int((np.nan_to_num(values) == warning.value).sum())
     if count and warning.confidence:
         chance = 1 - cell.column(warning.confidence).min()
         if bdtrc(count - 1, cell.finished, chance) > _SIGNIFICANCE:
