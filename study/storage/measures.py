@@ -56,10 +56,9 @@ def fill_measures(
                 columns[name][index] = value
                 if value is not None:
                     filled.setdefault(name, set()).add(row["run_id"])
-        for name, values in columns.items():
-            field = rows.field(name)
-            rows = rows.set_column(rows.column_names.index(name), field, [values])
-        return rows
+        return pa.table(
+            {name: rows[name] for name in rows.column_names} | columns, schema=rows.schema
+        )
 
     if not by_id:
         return
