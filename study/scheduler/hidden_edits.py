@@ -21,6 +21,7 @@ from metatransfer.study.scheduler.repeatable import (
     cheapest_results,
     differing_columns,
     read_results,
+    varying_columns,
 )
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.jobs import JobMaker
@@ -95,8 +96,7 @@ class HiddenEdits:
         if not (moved := differing_columns(stored.columns, repeated) - known):
             return False
         further = filter(None, self._repeat([stored] * _FURTHER_REPETITIONS))
-        pairs = [pair for each in further for pair in ((each, repeated), (repeated, each))]
-        varying = set().union(*(differing_columns(*pair) for pair in pairs))
+        varying = varying_columns([repeated, *further])
         outcome = digest({name: repeated.get(name) for name in moved - varying})
         if self._repeated.get(stored.run_id) == outcome:
             varying |= moved

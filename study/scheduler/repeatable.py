@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -134,3 +135,11 @@ def differing_columns(stored: Columns, repeated: Columns) -> set[str]:
         return not np.allclose(old, new, rtol=_TOLERANCE, atol=_NEGLIGIBLE, equal_nan=True)
 
     return {name for name, values in stored.items() if differs(values, repeated.get(name, []))}
+
+
+def varying_columns(repetitions: Sequence[Columns]) -> set[str]:
+    """Name the columns that differ between repetitions, or that rise each time as a clock does."""
+    pairs = list(pairwise(repetitions))
+    varying = {name for a, b in pairs for name in differing_columns(a, b) | differing_columns(b, a)}
+    steady = (name for name in repetitions[0].keys() - varying if pairs and "." not in name)
+    return varying | {name for name in steady if all(a[name] < b[name] for a, b in pairs)}

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from metatransfer.study.scheduler import budget
+from metatransfer.study.workers.debugging import DebugWorker
 from metatransfer.study.workers.worker import Worker
 from tests.analysis.conftest import plain_labels  # noqa: F401
 from tests.study.helpers import run, small
@@ -28,11 +29,13 @@ def computed(monkeypatch):
     """The inputs of the runs that a worker of this process computes, or gives to its child."""
     recorded = []
 
-    def recording(worker, group, attempt=Worker._attempt_group):
-        recorded.extend(run.spec.run_input(run.replicate) for run in group)
-        return attempt(worker, group)
+    for kind in (Worker, DebugWorker):
 
-    monkeypatch.setattr(Worker, "_attempt_group", recording)
+        def recording(worker, group, attempt=kind._attempt_group):
+            recorded.extend(run.spec.run_input(run.replicate) for run in group)
+            return attempt(worker, group)
+
+        monkeypatch.setattr(kind, "_attempt_group", recording)
     return recorded
 
 
