@@ -76,6 +76,8 @@ class Outcome(NamedTuple):
 
     winners: Sequence[int] = ()
     pending: Sequence[tuple[int, int]] = ()
+    raced: Collection[tuple[int, int]] = ()
+    """The race that chose the winners had these trials and stages."""
 
 
 def read_trials(columns: Mapping[str, Sequence[Any]], metrics_column: str | None) -> list[Trial]:
@@ -159,12 +161,14 @@ class Selection:
         sizes = [] if self.is_flat else race_sizes(self.search)
         excluded: set[int] = set()
         finishers: set[int] = set()
+        raced: set[tuple[int, int]] = set()
         while True:
             field = [number for number in self.trials if number not in excluded]
             for stage, size in enumerate(sizes, start=1):
                 field = self._leaders(field, size, stage - 1)
                 if pending := [(n, stage) for n in field if (n, stage) not in self.races]:
                     return Outcome(pending=pending)
+                raced.update((number, stage) for number in field)
                 if stage == len(sizes):
                     finishers.update(field)
                 broken = {number for number in field if self.violation(number, stage)}
@@ -173,7 +177,7 @@ class Selection:
                     break
             else:
                 count = MAX_FRONT if self.search.second_objective else 1
-                return Outcome(self._leaders(finishers or field, count, len(sizes)))
+                return Outcome(self._leaders(finishers or field, count, len(sizes)), raced=raced)
 
     @property
     def winner(self) -> int:

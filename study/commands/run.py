@@ -29,7 +29,7 @@ from metatransfer.study.scheduler.failed_trials import repeat_failed_tuning
 from metatransfer.study.scheduler.hidden_edits import HiddenEdits
 from metatransfer.study.scheduler.pools import open_pool, runs_here, with_spare_cores
 from metatransfer.study.scheduler.progress import Progress
-from metatransfer.study.scheduler.reopening import reopen_searches
+from metatransfer.study.scheduler.reopening import reopen_searches, supersede_earlier_races
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.storage.damage import mend
 from metatransfer.study.storage.locks import locked
@@ -220,7 +220,7 @@ def _compute(
         results = Results(store.folder, store.manifest)
         with _without_garbage_collection():
             scheduler = Scheduler(cells, jobs, results, writer)
-        if scheduler.unstarted:
+        if growing := scheduler.growing_cells:
             check = HiddenEdits(results, jobs, scheduler, placement, progress.say).check
             if (checked := check(cells, keep)) != store.manifest:
                 store.write_manifest(checked)
@@ -231,6 +231,7 @@ def _compute(
             pool_context = open_pool(placement, scheduler, progress.say)
             with progress.showing(scheduler), pool_context as pool:
                 Driver(scheduler, store, writer, pool, progress, budget).run()
+    supersede_earlier_races(store, growing)
     store.compact()
     write_journal(store)
     return True

@@ -6,13 +6,14 @@ was proposed from their scores is set aside too, so the search ends as if they h
 """
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 
 import pyarrow.compute as pc
 
 from metatransfer.analysis.results.manifest import CellRecord, roots_of
 from metatransfer.analysis.results.reader import Results
-from metatransfer.analysis.searches.selection import Trial
+from metatransfer.analysis.searches.selection import Trial, race_sizes
 from metatransfer.schema import FAILED_STATUSES
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.tuning import Search
@@ -61,6 +62,28 @@ def reopen_searches(store: Store) -> int:
     for moved in later - due, due:
         store.supersede("trials", is_among(columns, moved))
     return len(stale)
+
+
+def supersede_earlier_races(store: Store, cell_ids: Collection[str]) -> None:
+    """Move aside what the searches of some cells have raced before they gained trials."""
+    results = Results(store.folder, store.manifest)
+    cells = {cell.cell_id: cell for cell in store.manifest.cells if cell.cell_id in cell_ids}
+    counts = Counter(
+        zip(*results.arrow("races", ["cell_id", "repeat"]).to_pydict().values(), strict=True)
+    )
+    crowded = [
+        key
+        for key, count in counts.items()
+        if key[0] in cells and (search := cells[key[0]].search) and count > sum(race_sizes(search))
+    ]
+    if not crowded:
+        return
+    trials, races, unused = StoredTrials(results), StoredRaces(results), []
+    for key in crowded:
+        search = Search(store.manifest, cells[key[0]], key[1], trials.of(*key), races.of(*key))
+        if (outcome := search.outcome()).winners:
+            unused += [(*key, *stage) for stage in search.races.keys() - outcome.raced]
+    store.supersede("races", is_among(["cell_id", "repeat", "trial", "stage"], unused))
 
 
 def _searches(results: Results, table: str, where: pc.Expression) -> set[_Key]:

@@ -47,6 +47,7 @@ PART_BYTES = 2**23
 _SETTLED_SHARE = 1 / 8
 """A commit with this share of `PART_BYTES` is not written again."""
 
+_FURTHER_KEYS = {"runs": ["run_id"], "races": ["stage"]}
 Reader = Callable[[str], pa.Table]
 
 
@@ -156,11 +157,11 @@ class Store:
         """Move some runs with their other rows, or some trials or races, into `superseded`.
 
         Args:
-            is_stale: Selects them by cell, repeat and trial, or runs by their ids.
+            is_stale: Selects them by cell, repeat, trial and stage, or runs by their ids.
             keep: Without it they are removed.
             change: The number under which they can be found again.
         """
-        columns = ["cell_id", "repeat", "trial", *(["run_id"] if table == "runs" else [])]
+        columns = ["cell_id", "repeat", "trial", *_FURTHER_KEYS.get(table, ())]
         for name in () if is_stale is None else current_parts(self._sizes[table]):
             if len(stale := self._read(table, name, columns).filter(is_stale)):
                 selected = pc.field("run_id").isin(stale["run_id"]) if table == "runs" else is_stale

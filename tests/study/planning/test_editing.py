@@ -69,11 +69,12 @@ EDITS = {
     "variables": ((3, 4), (4,), (4, 3), (3, 5)),
     "samples": (30, 40),
     "replicates": (1, 2, 3),
-    "trials": (2, 3, 4),
+    "trials": (2, 3, 8, 12),
 }
 KEYS = {
     "runs": ["run_id"],
     "trials": ["cell_id", "trial"],
+    "races": ["cell_id", "trial", "stage"],
     "edges": ["run_id", "source", "target"],
 }
 
@@ -92,7 +93,7 @@ def write(**changes):
     (folder / "helper.py").write_text(f"SCALE = {state['scale']}  # {state['comment']}")
     Path("shift.txt").write_text(str(state["shift"]))
     Path("measures.py").write_text(MEASURES.format(**state))
-    search = {"trials": state["trials"], "replicates": 1, "race": False}
+    search = {"trials": state["trials"], "replicates": 1}
     search["space"] = {"cut": {"low": 0.1, "high": 0.9}}
     arms = [
         {

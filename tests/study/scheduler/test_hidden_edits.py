@@ -90,7 +90,14 @@ def test_a_search_that_has_no_run_yet_repeats_a_trial():
     assert metatransfer.load("out", "trials")["score"].min() > 100
 
 
-@pytest.mark.parametrize("z", ["time.time()", "next(CALLS)", "int.from_bytes(os.urandom(6))"])
+@pytest.mark.parametrize(
+    "z",
+    [
+        "time.time() - os.path.getmtime('task.py') + 3000",
+        "next(CALLS)",
+        "int.from_bytes(os.urandom(6))",
+    ],
+)
 def test_a_value_that_cannot_be_repeated_is_no_edit_and_hides_none(z, capsys):
     Path("task.py").write_text(SOURCE.format(z=z))
     for replicates in (2, 3, 4):

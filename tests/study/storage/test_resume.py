@@ -27,7 +27,9 @@ def test_extending_gives_the_rows_of_the_larger_study(undisturbed, tmp_path, com
     for trials, replicates, categories in ((1, 2, [9]), (19, 3, [9]), (27, 4, [4, 9])):
         run(small(trials, replicates=replicates, sweep={"categories": categories}), tmp_path)
     assert_same_results(tmp_path, undisturbed)
-    raced = pd.read_parquet(tmp_path / "races")["replicates"].sum()
+    races = [metatransfer.load(tmp_path, name) for name in ("races", "superseded/races")]
+    assert len(races[0]) == len(metatransfer.load(undisturbed, "races")) and len(races[1])
+    raced = pd.concat(races)["replicates"].sum()
     assert sum(run_input.objective is not None for run_input in computed) == 2 * 27 * 3 + raced
     superseded = pd.read_parquet(tmp_path / "superseded" / "runs")
     assert len(superseded) >= 2
