@@ -311,7 +311,7 @@ class InterventionalTask(base.GraphTask):
         names = tuple(scm.nodes[index].name for index in scm.columns.argsort())
         if not with_data:
             return base.Drawn(scm.id, names, scm.edges, None)
-        targets = _find_targets(ScheduleSettings.of(run.settings), scm, tables)
+        targets = _find_targets(run.settings, scm, tables)
         return base.Drawn(scm.id, names, scm.edges, draw_data(run.settings, scm, targets))
 
 
@@ -322,11 +322,17 @@ def _make_scm(run: RunInput, is_sampled: bool = True) -> BatchedGraphSCM:
     return scm
 
 
-def _find_targets(schedule: ScheduleSettings, scm: BatchedGraphSCM, tables: Tables) -> Ints:
+def _find_targets(settings: Values, scm: BatchedGraphSCM, tables: Tables) -> Ints:
     """Return the column of each episode's target, from the policy's draws or the run's rows."""
+    schedule = ScheduleSettings.of(settings)
     if schedule.policy in FIXED_POLICIES:
+        period = scm.redraw_every(settings) or schedule.budget
         choose = random_targets if schedule.policy == "random" else round_robin_targets
-        return choose(scm, range(schedule.budget))
+        targets = []
+        for number, start in enumerate(range(0, schedule.budget, period)):
+            scm.redraw(number)  # The policy's draws change with the mechanisms.
+            targets.append(choose(scm, range(start, min(start + period, schedule.budget))))
+        return np.concatenate(targets)
     columns = {node.name: node.column for node in scm.nodes}
     for table in ("choices", "traces"):
         names = tables.get(table, {}).get("intervened", ())

@@ -28,7 +28,7 @@ class StoredEdges:
         """Take the run's `row` of `runs`. Without `names`, the variables come in any order."""
         self._row, self._columns, self._size = row, columns, int(row["variables"] or 0)
         self._is_builtin = row["method"] in GRAPH_LEARNERS.paths
-        ends = [columns[end].tolist() if end in columns else [] for end in ("source", "target")]
+        ends = [list(columns.get(end, np.empty(0))) for end in ("source", "target")]
         index = {name: i for i, name in enumerate(names or dict.fromkeys(ends[0] + ends[1]))}
         self._pairs = tuple(np.fromiter(map(index.__getitem__, end), int) for end in ends)
 

@@ -114,10 +114,11 @@ def test_a_problem_has_every_episode_of_a_learner_that_updates(changes, monkeypa
     assert run.task.rescore(run.row, run.tables).items() <= run.row.items()
 
 
-def test_redrawn_observations_follow_the_episodes(monkeypatch):
+@pytest.mark.parametrize("policy", ["random", "round_robin", "uncertainty"])
+def test_redrawn_observations_follow_the_episodes(policy, monkeypatch):
     observed = record_calls(monkeypatch, Experiment, "_observe")
     drawn = record_calls(monkeypatch, Experiment, "_draw")
-    rebuilt = Run(REDRAWN).problem().data.by_environment()
+    rebuilt = Run(REDRAWN | {"policy": policy}).problem().data.by_environment()
     first, *later = (data.values for *_, [data] in observed)
     seen = [first, *(data.values for *_, some in drawn for data in some), *later]
     assert len(seen) == len(rebuilt) == 10
