@@ -16,15 +16,16 @@ from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, match_name, quoted_list
 from metatransfer.outputs import OwnFiles, check_not_input, print_text
-from metatransfer.schema import Value
 from metatransfer.study.commands.console import print_table
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import describe_errors
 from metatransfer.study.config.yaml_reader import read_document
 from metatransfer.study.scheduler.bars import with_bar
 from metatransfer.study.workers.allowance import usable_cores
-from metatransfer.tasks.core.loader import split_reference
-from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.core.data_files import copy_files
+from metatransfer.tasks.core.inputs import InputFiles
+from metatransfer.tasks.core.loader import as_reference, split_reference
+from metatransfer.tasks.core.settings import Values, as_plain
 from metatransfer.tasks.core.threads import using_threads
 from metatransfer.tasks.discovery import learning
 from metatransfer.tasks.discovery.dataset import Dataset, TableOptions, prepare_dataset
@@ -53,8 +54,8 @@ def discover(
     tiers: Sequence[str | Sequence[str]] = (),
     knowledge: _Path | None = None,
     truth: _Path | Iterable[tuple[str, str]] | None = None,
-    method: str | None = None,
-    settings: Mapping[str, Value] | None = None,
+    method: str | type | None = None,
+    settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Discovery:
@@ -75,8 +76,8 @@ def discover(
         tiers: Lists of columns in the order of time. No edge goes back to an earlier one.
         knowledge: A YAML file with more of the last three, under their names.
         truth: A reference graph, as a file or as pairs. It gives scores, and changes no belief.
-        method: The learner: a built-in one, or your own as `path/to/file.py:Class`. The default is
-            `model_averaging`.
+        method: The learner: a built-in one, or your own as `path/to/file.py:Class`, as
+            `package.module:Class` or as the class itself. The default is `model_averaging`.
         settings: Values in place of that learner's defaults.
         seed: Fixes all random draws.
         progress: Whether to show how the table was read, and the progress.
@@ -98,8 +99,8 @@ def discover(
 
     if seed < 0:
         raise InputError("seed must be 0 or more.")
-    given = {canonical_name(name): value for name, value in (settings or {}).items()}
-    method = method or learning.DEFAULT_METHOD
+    given = {canonical_name(name): as_plain(value) for name, value in (settings or {}).items()}
+    method = str(as_reference(method or learning.DEFAULT_METHOD))
     words = None if missing is None else [str(word).strip() for word in _as_list(missing)]
     columns = [str(name) for name in _as_list(env)]
     options = TableOptions(columns, target_column, baseline, types or {}, targets or {}, words)
@@ -113,6 +114,7 @@ def discover(
             check_not_input(outputs.folder.location(name), paths)
         outputs.check(FILES)
     chosen = _learner_settings(method, given)
+    copies = copy_files(chosen, Resolver().add_data_files(InputFiles(), chosen).contents)
 
     dataset = _read_dataset(data, options, seed)
     learning.check_learner(chosen, dataset)
@@ -121,7 +123,9 @@ def discover(
     if progress:
         _show_dataset(dataset)
     with using_threads(usable_cores()):
-        beliefs = learning.learn(chosen, dataset, seed, with_bar if progress else None)
+        beliefs = learning.learn(
+            {**chosen, **copies}, dataset, seed, with_bar if progress else None
+        )
     discovery = Discovery(
         edges=beliefs.edge_table(reference),
         targets=beliefs.target_table(),
@@ -164,7 +168,7 @@ def _gather_knowledge(file: _Path | None, **arguments: Any) -> dict[str, list[An
 def _learner_settings(method: str, given: Values) -> Values:
     """Return the `method` with all its settings: those `given`, and the others' defaults."""
     if split_reference(method):
-        Resolver().load_code(method)
+        Resolver().load_class(method)
     chosen = {"method": choose_learner({"method": method}, method, (), "environments")}
     model = load_learner(chosen).settings_model
     if unused := given.keys() - model.model_fields.keys():
@@ -172,7 +176,7 @@ def _learner_settings(method: str, given: Values) -> Values:
         raise InputError(f"{method} has no setting '{min(unused)}'. It has {names}.")
     try:
         with learning.exit_as_error(method):
-            return chosen | model.of(given).model_dump()
+            return chosen | model.of(given).column_values()
     except ValidationError as error:
         raise InputError(describe_errors(error)) from error
 

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from metatransfer.study.config.resolve import Resolver, builtin_settings
 from metatransfer.study.config.spec import Layer, StudySpec, canonical_keys, validate
 from metatransfer.study.config.yaml_reader import STUDY_NAMES, read_document
 from metatransfer.study.presets import locate
-from metatransfer.tasks.core.loader import split_reference
+from metatransfer.tasks.core.loader import as_reference, split_reference
+from metatransfer.tasks.core.settings import as_plain
 
 StudySource = str | PathLike[str] | Mapping[str, Any]
 _Path = tuple[str, ...]
@@ -25,8 +27,9 @@ _SETTING_SECTIONS = (("settings",), ("sweep",), ("search", "space"))
 
 def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) -> StudySpec:
     """Read and validate a study, and apply the overrides."""
+    as_written = partial(as_study_values, home=base_folder(source), named={})
     if isinstance(source, Mapping):
-        content = dict(source)
+        content = as_written(source)
         name = "study"
     else:
         path = Path(source) if Path(source).is_file() else locate(str(source), or_file=True)
@@ -47,7 +50,7 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
         raise InputError("search.space is empty: name the settings to search.")
     changes = [
         (tuple(canonical_name(step) for step in key.split(".")), value)
-        for key, value in (overrides or {}).items()
+        for key, value in as_written(overrides or {}).items()
     ]
     keys_given = {steps[0] for steps, _ in changes if len(steps) == 1} & {*StudySpec.model_fields}
     for steps, value in changes:
@@ -58,6 +61,27 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
     _refuse_own_settings(keys_given, spec, base_folder(source))
     _warn_of_repeats(spec)
     return spec
+
+
+def as_study_values(given: Any, home: Path, named: dict[str, Any]) -> Any:
+    """Turn what Python gives into what a study file would hold, such as a class into its reference.
+
+    Args:
+        named: The classes and functions that the study has passed so far, by their references.
+    """
+    convert = partial(as_study_values, home=home, named=named)
+    if isinstance(given, Mapping):
+        return {convert(k) if callable(k) else k: convert(value) for k, value in given.items()}
+    if isinstance(plain := as_plain(given), tuple):
+        return list(map(convert, plain))
+    reference = next((name for name, each in named.items() if each is plain), None)
+    reference = reference or as_reference(plain, home)
+    if reference is not plain and named.setdefault(reference, plain) is not plain:
+        raise InputError(
+            f"Two different things in this study are called {plain.__name__}. Rename one, or set "
+            "its __name__."
+        )
+    return reference
 
 
 def _warn_of_repeats(spec: StudySpec) -> None:
@@ -88,7 +112,7 @@ def _refuse_own_settings(keys: Collection[str], spec: StudySpec, home: Path) -> 
     named = {name for layer in (spec, *spec.arms) for name in layer.named_components()}
     for reference in map(str, filter(split_reference, named if keys else ())):
         with suppress(SettingError):  # Planning raises it again, and knows the arm.
-            Resolver(home=home).load_code(reference)
+            Resolver(home=home).load_class(reference)
             for key in own_settings(reference).model_fields.keys() & keys:
                 raise InputError(
                     f"'{key}' is both a key of a study and a setting of {reference}. To set "

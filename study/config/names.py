@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from metatransfer.errors import SettingError
 from metatransfer.names import list_in_words
 from metatransfer.tasks.core import loader
-from metatransfer.tasks.core.settings import Settings, kind_of
+from metatransfer.tasks.core.settings import Settings, is_path, kind_of
 
 Parts = tuple[type[Settings], ...]
 """The settings models of a run's components."""
@@ -27,7 +27,7 @@ SHARED_SETTINGS: Mapping[str, str] = {
 
 def is_shared(name: str, field: FieldInfo) -> bool:
     """Tell whether a user's setting is one of `SHARED_SETTINGS`, and not just called like one."""
-    return SHARED_SETTINGS.get(name) == kind_of(field.annotation)
+    return SHARED_SETTINGS.get(name) == kind_of(field.annotation) and not is_path(field.annotation)
 
 
 def own_settings(reference: str) -> type[Settings]:
@@ -62,6 +62,7 @@ def _first_clash(model: type[Settings], users: Parts, parts: Parts) -> tuple[str
             kind_of(field.annotation),
             field.default,
         )
+        is_alike &= is_path(own.annotation) == is_path(field.annotation)
         if not (is_alike or is_shared(name, own)):
             return name, field
     return None

@@ -3,23 +3,25 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
 from metatransfer.errors import CombinationError, InputError, SettingError
 from metatransfer.names import canonical_name
 from metatransfer.schema import OwnMeasure, Value
-from metatransfer.study.config.names import Parts, fields_of, refuse_clashes
+from metatransfer.study.config.names import Parts, fields_of, own_settings, refuse_clashes
 from metatransfer.study.config.spec import CHOICES, describe_errors
 from metatransfer.tasks.core import loader
-from metatransfer.tasks.core.code import OWN_CODE, Code, hash_definition
-from metatransfer.tasks.core.inputs import InputFiles, fingerprint
+from metatransfer.tasks.core.code import Code
+from metatransfer.tasks.core.code_reader import CodeReader
+from metatransfer.tasks.core.data_files import path_settings, read_data_file
+from metatransfer.tasks.core.inputs import InputFiles, fingerprint, locate_input
 from metatransfer.tasks.core.registry import TASKS
-from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.core.settings import ONE_VALUE, Values, as_plain, as_stored
 from metatransfer.tasks.core.task import BatchedTask
 
 
@@ -28,7 +30,7 @@ class ResolvedSettings:
     """Every setting that applies to a run, and no other.
 
     Attributes:
-        code: The source of each class that a setting names as `file.py:Class`.
+        code: The source of each of the user's classes, by its reference.
         measures: The user's measures, if the run's task takes them.
         measure_code: The source of each of those, by its reference.
     """
@@ -53,7 +55,8 @@ class Resolver:
     trial. A later run gives it the stored defaults, so that a folder keeps those it began with.
 
     Attributes:
-        defaults: The default values for each choice of components seen so far.
+        defaults: The default values for each choice of components seen so far. Those that a
+            user's class declares are left out, since they are a part of its code.
         private: By class, the values of settings that are kept out of the run's, so that they meet
             no built-in name. Only `check` has any.
         measures: The user's measures that the study names.
@@ -68,9 +71,11 @@ class Resolver:
         """Start from `stored` defaults. A path is looked for in `home`, and then where we run."""
         self.defaults = {choice: dict(values) for choice, values in (stored or {}).items()}
         self.private: dict[str, Values] = {}
-        self._completed: set[str] = set()
+        self._completed: dict[str, Values] = {}
         self._home = home
-        self._sources: dict[str, bytes] = {}
+        self._reader = CodeReader(home)
+        self._code: dict[str, Code] = {}
+        self._data: dict[Path, bytes] = {}
         self._measure_code: dict[str, Code] = {}
         self.measures: tuple[OwnMeasure, ...] = ()
         for reference, better in (measures or {}).items():
@@ -78,14 +83,15 @@ class Resolver:
 
     def __call__(self, specified: Values, inputs: InputFiles | None = None) -> ResolvedSettings:
         """Complete and check `specified`. Files are read unless `inputs` already holds them."""
-        references = filter(loader.split_reference, map(specified.get, CHOICES))
-        code = {reference: self.load_code(reference) for reference in map(str, references)}
+        if listed := [key for key in CHOICES if isinstance(specified.get(key), tuple)]:
+            raise InputError(f"{listed[0]}: {ONE_VALUE}.")
+        code = {reference: self.load_class(reference) for reference in _references(specified)}
         try:
             wanted = {**self._defaults_for(specified), **specified}
             chosen, parts = _compose(wanted)
             refuse_clashes(chosen, parts)
-            inputs = inputs or task_of(chosen).load(wanted, self._locate)
-            values = _validate_parts(chosen, parts, wanted | dict(inputs.implied))
+            files = inputs or task_of(chosen).load(wanted, partial(locate_input, home=self._home))
+            values = _validate_parts(chosen, parts, wanted | dict(files.implied))
             try:
                 task_of(chosen).check(values)
             except SettingError as error:
@@ -93,8 +99,9 @@ class Resolver:
         except ValidationError as error:
             is_of_one = any(problem["loc"] for problem in error.errors())
             raise (InputError if is_of_one else CombinationError)(describe_errors(error)) from error
+        inputs = inputs or self.add_data_files(files, values)
         used = {name: source for name, source in code.items() if name in values.values()}
-        if getattr(task_of(chosen), "takes_own_measures", False):
+        if task_of(chosen).takes_own_measures:
             return ResolvedSettings(values, parts, inputs, used, self.measures, self._measure_code)
         return ResolvedSettings(values, parts, inputs, used, (), {})
 
@@ -127,26 +134,50 @@ class Resolver:
             chosen = _compose(specified)[0]
             earlier = (seen for seen in self.defaults.values() if chosen.items() <= seen.items())
             self.defaults[choice] = dict(next(earlier, chosen))
-        defaults = self.defaults[choice]
         if choice not in self._completed:  # A setting may be newer than the stored defaults.
-            self._completed.add(choice)
-            for name, field in fields_of(_compose({**defaults, **specified})[1]).items():
-                defaults.setdefault(name, field.default)
-        return defaults
+            chosen, parts = _compose({**self.defaults[choice], **specified})
+            own = fields_of(tuple(map(own_settings, _references(chosen))))
+            fresh = {
+                name: as_stored(as_plain(field.get_default(call_default_factory=True)))
+                for name, field in fields_of(parts).items()
+            }
+            kept = {name: value for name, value in self.defaults[choice].items() if name not in own}
+            self.defaults[choice] = {k: v for k, v in (fresh | kept).items() if k not in own}
+            self._completed[choice] = fresh | kept
+        return self._completed[choice]
 
     def load_code(self, reference: str) -> Code:
-        """Install a user's class or function. A later edit of its file changes nothing."""
-        file, _, name = reference.rpartition(":")
-        if file not in self._sources:
-            self._sources[file] = loader.read_source(self._locate(file))
-        source = self._sources[file]
-        code = Code({OWN_CODE: hash_definition(source, name)}, {file: source})
-        loader.install(reference, code, self.private.get(reference))
+        """Install a user's class or function. It is read once, so a later edit changes nothing."""
+        if reference not in self._code:
+            self._code[reference] = loader.read_code(reference, self._reader)
+        loader.install(reference, self._code[reference], self.private.get(reference))
+        return self._code[reference]
+
+    def load_class(self, reference: str) -> Code:
+        """Do as `load_code` does, but refuse a function."""
+        code = self.load_code(reference)
+        if not isinstance(loader.installed(reference), type):
+            raise SettingError(f"{reference} is a function, and a class is needed here.")
         return code
 
-    def _locate(self, name: str) -> Path:
-        path = Path(name).expanduser()
-        return self._home / path if (self._home / path).exists() else path
+    def add_data_files(self, inputs: InputFiles, values: Values) -> InputFiles:
+        """Add the content of each file that a user's setting names. Each is read only once."""
+        contents = dict(inputs.contents)
+        for name in path_settings(values):
+            path = locate_input(str(values[name]), self._home)
+            if path not in self._data:
+                self._data[path] = read_data_file(name, path)
+            contents[name] = self._data[path]
+        has_one_truth = inputs.has_one_truth and bool(inputs.contents)
+        return replace(inputs, contents=contents, has_one_truth=has_one_truth)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave behind the files that were read. A worker gets those that it needs with its job."""
+        return vars(self) | {"_reader": None, "_data": {}}
+
+
+def _references(settings: Values) -> list[str]:
+    return list(map(str, filter(loader.split_reference, map(settings.get, CHOICES))))
 
 
 def revisions_of(settings: Values) -> dict[str, int]:
@@ -170,7 +201,7 @@ def stored_settings(row: Values) -> dict[str, Value]:
 def _validate_parts(chosen: Values, parts: Parts, wanted: Values) -> dict[str, Value]:
     values = dict(chosen)
     for part in parts:
-        values |= part.of(wanted).model_dump()
+        values |= part.of(wanted).column_values()
     return values
 
 

@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PlainValidator,
     ValidationError,
     model_validator,
@@ -20,7 +21,7 @@ from pydantic import (
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, closest_name
 from metatransfer.schema import Value
-from metatransfer.tasks.core.loader import as_reference
+from metatransfer.tasks.core.settings import ONE_VALUE
 
 MAX_SEARCHED = 10
 MAX_TRIALS = 100_000
@@ -61,9 +62,12 @@ def canonical_keys(section: Any) -> dict[str, Any]:
     return canonical
 
 
-def _check_scalar(value: Any) -> Value:
-    if isinstance(value, list | dict):
-        raise ValueError("expected one value. A list belongs under sweep, a range under search")
+def _check_value(value: Any) -> Any:
+    """Accept one value. A list becomes a tuple, which only a setting of that type will take."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_check_value, value))
+    if isinstance(value, dict):
+        raise ValueError(ONE_VALUE)
     if value is None or isinstance(value, bool | int | float | str):
         return value
     raise ValueError(f"expected a number or a word, not {reprlib.repr(value)}")
@@ -108,13 +112,15 @@ def _as_measures(entries: Any) -> dict[Any, Any]:
     """Return which way is better for each measure, by its reference."""
     measures = {}
     for entry in entries if isinstance(entries, list | tuple) else [entries or {}]:
+        if not isinstance(entry, str | dict):
+            raise ValueError(f"expected file.py:function, not {reprlib.repr(entry)}")
         for measure, better in entry.items() if isinstance(entry, dict) else [(entry, None)]:
-            measures[as_reference(measure)] = _as_option(better or "lower")
+            measures[measure] = _as_option(better or "lower")
     return measures
 
 
 _Sampler = Literal["tpe", "gp", "qmc", "random", "grid"]
-_Scalar = Annotated[Value, PlainValidator(_check_scalar)]
+_Scalar = Annotated[Value, PlainValidator(_check_value), PlainSerializer(lambda x: x)]
 _Scalars = Annotated[list[_Scalar], BeforeValidator(_as_list), Field(min_length=1)]
 _Count = Annotated[int, BeforeValidator(lambda x: _refuse_bool(x, "a whole number"))]
 _Number = Annotated[float, BeforeValidator(lambda x: _refuse_bool(x, "a number"))]
@@ -161,7 +167,7 @@ class SearchDomain(_Section):
 
 
 _Domain = Annotated[
-    SearchDomain, BeforeValidator(lambda x: {"choices": x} if isinstance(x, list) else x)
+    SearchDomain, BeforeValidator(lambda x: {"choices": x} if isinstance(x, list | tuple) else x)
 ]
 
 

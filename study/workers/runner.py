@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from metatransfer.study.workers.failures import Failure
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.code import Code
+from metatransfer.tasks.core.data_files import with_copies
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
@@ -67,7 +68,7 @@ class Runner:
         """Compute runs of one task with the users' `code`, and let any error be raised."""
         for reference, each in code.items():
             install(reference, each)
-        return self.compute(runs)
+        return self.compute(list(map(with_copies, runs)))
 
     def compute(self, runs: Sequence[RunInput]) -> list[RunResult]:
         """Compute runs of one task. If memory runs out, split them and halve the workspace."""

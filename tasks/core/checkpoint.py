@@ -1,9 +1,8 @@
 """Checkpoints: the state of a long run, kept in a file so that the run can go on after a kill."""
 
+import io
 import os
 import pickle
-import sys
-import sysconfig
 import time
 import uuid
 import warnings
@@ -15,6 +14,7 @@ from typing import Any, ClassVar
 import cloudpickle
 
 from metatransfer.tasks.core.backend import FallbackWarning
+from metatransfer.tasks.core.data_files import locate_copy, place_among_copies
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources
 from metatransfer.tasks.core.settings import digest
@@ -24,9 +24,6 @@ INTERVAL_SECONDS = 60.0
 _MAX_SHARE = 0.05
 """Saving takes at most this share of a run's time."""
 _KEPT_SECONDS = 30 * 86_400
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_seen_modules: set[str] = set()
-_fingerprints: dict[str, str | None] = {}
 
 
 class Notice(UserWarning):
@@ -36,8 +33,8 @@ class Notice(UserWarning):
 class Checkpoint:
     """The saved state of a group of runs. It is in the user's cache, since results get shared.
 
-    Runs without an id, such as those of `check` and `replay`, have none. The file holds a checksum,
-    the fingerprints of the code that saved it, and the state.
+    Runs without an id, such as those of `check` and `replay`, have none. An id covers the user's
+    code. The file holds a checksum, the time spent, and the state.
 
     Attributes:
         earlier_seconds: The time that had been spent on the state that was loaded.
@@ -51,7 +48,6 @@ class Checkpoint:
         self.earlier_seconds = 0.0
         self._started = time.monotonic()
         self._due = self._started + INTERVAL_SECONDS if all(self._ids) else float("inf")
-        _fingerprint_modules()
 
     @property
     def _path(self) -> Path:
@@ -69,10 +65,7 @@ class Checkpoint:
         try:
             if checksum != fingerprint(content).encode():
                 raise ValueError("it is damaged")
-            sources, seconds, pickled = pickle.loads(content)
-            if changed := [path for path, then in sources.items() if _read(path) != then]:
-                raise ValueError(f"{changed[0]} has changed")
-            state = pickle.loads(pickled)
+            seconds, state = pickle.loads(content)
         except Exception as error:
             warnings.warn(f"A run starts again, without its checkpoint: {error}.", Notice, 2)
             self.remove()
@@ -91,7 +84,8 @@ class Checkpoint:
             path.parent.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(path.parent)
             seconds = self.earlier_seconds + now - self._started
-            content = pickle.dumps((_fingerprint_modules(), seconds, cloudpickle.dumps(state)))
+            _Pickler(pickled := io.BytesIO()).dump((seconds, state))
+            content = pickled.getvalue()
             with partial.open("wb") as file:
                 file.writelines([fingerprint(content).encode(), b"\n", content])
             partial.replace(path)
@@ -119,23 +113,9 @@ def _remove_abandoned(folder: Path) -> None:
                 path.unlink()
 
 
-def _fingerprint_modules() -> dict[str, str | None]:
-    """Hash by file the imported modules that are not installed, such as a user's helpers.
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Lets the path of a data file's copy stand for the copy of the process that loads it."""
 
-    Each is read when it is first seen, since a later edit does not change what this process runs.
-    A class's own file is left out, as the run's id covers it.
-    """
-    for name in set(sys.modules) - _seen_modules:
-        _seen_modules.add(name)
-        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-        is_ours = f"{name}.".startswith(("metatransfer.", "_metatransfer_", "__main__."))
-        if isinstance(file, str) and not is_ours:
-            is_installed = file.startswith(_STANDARD_LIBRARY) or "-packages" in file
-            _fingerprints.update({} if is_installed else {file: _read(file)})
-    return _fingerprints
-
-
-def _read(file: str) -> str | None:
-    with suppress(OSError):
-        return fingerprint(Path(file).read_bytes())
-    return None
+    def reducer_override(self, value: Any) -> Any:
+        place = place_among_copies(value) if isinstance(value, Path) else None
+        return (locate_copy, (place,)) if place else super().reducer_override(value)

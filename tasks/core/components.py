@@ -50,7 +50,7 @@ class Registry(Generic[T]):
         name = canonical_name(str(value))
         if name in self.paths:
             return name
-        if ".py" in name:
+        if ".py" in name or ":" in name:
             return self._check_reference(str(value))
         raise SettingError(
             f"{self.setting}: there is no {reprlib.repr(value)}. {suggest(name, self.paths)}"
@@ -70,7 +70,9 @@ class Registry(Generic[T]):
                 "of the task direction, or the scm or method of the tasks graph and observational."
             )
         if not loader.split_reference(reference):
-            raise SettingError(f"{self.setting}: name your class as path/to/file.py:Class.")
+            raise SettingError(
+                f"{self.setting}: name your class as path/to/file.py:Class or package.module:Class."
+            )
         adapter = loader.installed(reference)
         if adapter.setting != self.setting:
             raise SettingError(f"{self.setting}: {reference} belongs under {adapter.setting}.")

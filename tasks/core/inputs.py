@@ -28,6 +28,12 @@ class InputFiles:
     has_one_truth: bool = True
 
 
+def locate_input(name: str, home: Path) -> Path:
+    """Look for a file that a study names: in the study's folder, and then where we run."""
+    path = Path(name).expanduser()
+    return home / path if (home / path).exists() else path
+
+
 def fingerprint(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=16).hexdigest()
 

@@ -1,30 +1,29 @@
-"""From `path/to/file.py:Class` to a class. Only source that was handed to `install` is ever run."""
+"""From a reference, such as `file.py:Class`, to a class. Only what `install` is given is run."""
 
+import importlib
 import inspect
-import linecache
 import pkgutil
 import re
-import sys
 import traceback
-from functools import cache, lru_cache
-from importlib.util import decode_source
+from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import create_model
 
 from metatransfer.errors import SettingError
 from metatransfer.names import closest_name
 from metatransfer.tasks.core import public
-from metatransfer.tasks.core.code import Code
-from metatransfer.tasks.core.inputs import fingerprint
+from metatransfer.tasks.core.code import PICKLE, Code
+from metatransfer.tasks.core.code_reader import CodeReader
+from metatransfer.tasks.core.code_reader import read_source as read_source
+from metatransfer.tasks.core.objects import MAIN, name_object, pack_object, unpack_object
+from metatransfer.tasks.core.private_package import PrivatePackage
 from metatransfer.tasks.core.settings import Settings, Values, kind_of
 
-MAX_BYTES = 2**20
 NAME = re.compile(r"[a-z][a-z0-9_]*")
 """The valid names of a setting or a measure."""
-_REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
+_REFERENCE = re.compile(r"(?P<file>.+\.py|[^\W\d]\w*(\.[^\W\d]\w*)*):(?P<name>\w+)")
 _ADAPTERS = {
     public.SCM: "metatransfer.tasks.plugins.scm:SCMAdapter",
     public.CPD: "metatransfer.tasks.plugins.cpd:CPDAdapter",
@@ -33,46 +32,57 @@ _ADAPTERS = {
     public.GraphSCM: "metatransfer.tasks.plugins.graph_scm:GraphSCMAdapter",
     public.Task: "metatransfer.tasks.plugins.task:TaskAdapter",
 }
-_installed: dict[str, Any] = {}
-_sources: dict[str, tuple[bytes, Values | None]] = {}
+
+
+class _Installed(NamedTuple):
+    code: Code
+    private: Values | None
+    package: PrivatePackage
+    loaded: Any
+
+
+_installed: dict[str, _Installed] = {}
 
 
 def split_reference(reference: object) -> tuple[str, str] | None:
-    """Split `file.py:Class` into the file and the class name. Anything else gives None."""
+    """Split `file.py:Class` or `package.module:Class` at the colon. Anything else gives None."""
     match = _REFERENCE.fullmatch(reference) if isinstance(reference, str) else None
     return (match["file"], match["name"]) if match else None
 
 
-def as_reference(value: Any) -> Any:
-    """Return the reference that loads a class or a function. Any other value stays as it is."""
-    if not (inspect.isclass(value) or inspect.isfunction(value)):
-        return value
-    if not value.__name__.isidentifier():
-        raise SettingError("A lambda has no name to store its results under. Define it with def.")
-    return f"{inspect.getfile(value)}:{value.__name__}"
+def as_reference(value: Any, home: Path = Path()) -> Any:
+    """Return the reference that loads a class or a function, for a study in the folder `home`.
+
+    Any other value stays as it is.
+    """
+    return name_object(value, home) if callable(value) and hasattr(value, "__name__") else value
 
 
-def read_source(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise SettingError(f"{path} is over the limit of 1 MB for a file of code.")
-        return path.read_bytes()
-    except OSError as error:
-        raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
+def read_code(reference: str, reader: CodeReader) -> Code:
+    """Gather the code that a reference names."""
+    place, _, name = reference.rpartition(":")
+    if place.endswith(".py"):
+        return reader.read_file(place, name)
+    return pack_object(name, reader) if place == MAIN else reader.read_module(place, name)
 
 
 def install(reference: str, code: Code, private: Values | None = None) -> None:
-    """Execute `source`, and register its class under `reference` in this process.
+    """Execute `code`, and register its class or function under `reference` in this process.
 
     Args:
         private: Values for some of the class's settings, which are then no settings of a run.
     """
-    file, _, name = reference.rpartition(":")
-    source = next(iter(code.files.values()))
-    defined = vars(_load_module(file, source))
+    known = _installed.get(reference)
+    if not (known and (known.code, known.private) == (code, private) and known.package.is_open):
+        _installed[reference] = _load(reference, code, private)
+
+
+def _load(reference: str, code: Code, private: Values | None, is_fresh: bool = False) -> _Installed:
+    place, _, name = reference.rpartition(":")
+    package = PrivatePackage.open(code, place if place.endswith(".py") else "", is_fresh)
+    defined = _run_package(package, place)
     if callable(defined.get(name)) and not isinstance(defined[name], type):
-        _installed[reference] = defined[name]
-        return
+        return _Installed(code, private, package, defined[name])
     classes: dict[str, Any] = {
         key: value
         for key, value in defined.items()
@@ -81,20 +91,34 @@ def install(reference: str, code: Code, private: Values | None = None) -> None:
         and value not in _ADAPTERS
     }
     if name not in classes:
-        hint = f" Did you mean '{closest_name(name, classes)}'?" if classes else ""
+        others = [key for key, value in defined.items() if inspect.isfunction(value)]
+        known = [*classes] if classes and not name.islower() else [*classes, *others]
+        hint = f" Did you mean '{closest_name(name, known)}'?" if known else ""
         raise SettingError(
-            f"{file} has no class '{name}' that derives from metatransfer.SCM, CPD, Method, "
-            f"GraphLearner, GraphSCM or Task.{hint}"
+            f"{place} has no class '{name}' that derives from metatransfer.SCM, CPD, Method, "
+            f"GraphLearner, GraphSCM or Task, and no such function.{hint}"
         )
-    _installed[reference] = _make_adapter(_hide_settings(classes[name], private))
-    _sources[reference] = source, private
+    return _Installed(code, private, package, _make_adapter(_hide_settings(classes[name], private)))
+
+
+def _run_package(package: PrivatePackage, place: str) -> dict[str, Any]:
+    """Return what the first file defines. An error is shown from the user's first line on."""
+    try:
+        is_pickled = package.first.endswith(PICKLE)
+        return vars(unpack_object(package) if is_pickled else package.import_first())
+    except (Exception, SystemExit) as error:
+        details = traceback.TracebackException.from_exception(error)
+        ours = ("<frozen importlib", importlib.__file__, str(Path(__file__).parent))
+        details.stack[:] = [each for each in details.stack if not each.filename.startswith(ours)]
+        lines = "".join(details.format()).rstrip()
+        raise SettingError(f"{place} cannot be loaded:\n{lines}") from error
 
 
 def installed(reference: str) -> Any:
     """Return a user's function, or the adapter of a user's class."""
     if reference not in _installed:
         raise SettingError(f"{reference} has not been loaded. Name it in the study file.")
-    return _installed[reference]
+    return _installed[reference].loaded
 
 
 def public_base(user_class: type) -> Any:
@@ -104,10 +128,8 @@ def public_base(user_class: type) -> Any:
 
 def reload_adapter(reference: str) -> Any:
     """Load a class's adapter afresh, as in a new process, with no state from past use."""
-    file, _, name = reference.rpartition(":")
-    source, private = _sources[reference]
-    module = _load_module.__wrapped__(file, source)
-    return _make_adapter.__wrapped__(_hide_settings(getattr(module, name), private))
+    code, private, *_ = _installed[reference]
+    return _load(reference, code, private, is_fresh=True).loaded
 
 
 def _hide_settings(user_class: Any, private: Values | None) -> Any:
@@ -134,23 +156,6 @@ def _join_settings(*models: type[Settings]) -> Any:
     return type("Settings", models, {})
 
 
-@lru_cache(maxsize=256)
-def _load_module(file: str, source: bytes) -> ModuleType:
-    """Execute `source` as a module. It is named by a hash, so the file may be called anything."""
-    module = ModuleType(f"_metatransfer_{fingerprint(file.encode() + source)}")
-    module.__file__ = file
-    sys.modules[module.__name__] = module
-    try:
-        # Tracebacks then show these lines on nodes that do not have the file.
-        linecache.cache[file] = len(source), None, decode_source(source).splitlines(True), file
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        user_frames = error.__traceback__.tb_next if error.__traceback__ else None
-        lines = traceback.format_exception(type(error), error, user_frames)
-        raise SettingError(f"{file} cannot be loaded:\n{''.join(lines).rstrip()}") from error
-    return module
-
-
 @cache
 def _make_adapter(user_class: Any) -> Any:
     """Validate a user's class, and make an adapter subclass that wraps it."""
@@ -171,7 +176,7 @@ def _make_adapter(user_class: Any) -> Any:
         if not NAME.fullmatch(setting) or field.is_required() or not kind_of(field.annotation):
             raise SettingError(
                 f"The setting '{setting}' of {name} needs a lower-case name, a default, and "
-                "one of the types bool, int, float, str or Literal."
+                "one of the types bool, int, float, str, Literal, tuple or Path."
             )
     adapter = pkgutil.resolve_name(_ADAPTERS[public_base(user_class)])
     return type(name, (adapter,), {"user_class": user_class, **adapter.declarations(user_class)})

@@ -1,6 +1,5 @@
 """Screening, threads and checkpoints."""
 
-import importlib
 from dataclasses import replace
 
 import networkx as nx
@@ -204,26 +203,17 @@ def test_a_run_goes_on_from_its_checkpoint_with_the_same_bits(interrupted, tmp_p
     assert begun == [*range(11), *range(10, 18)] and not list(tmp_path.rglob("*.pickle"))
 
 
-@pytest.mark.parametrize("harm", ["cut", "one bit", "helper"])
-def test_a_checkpoint_that_is_damaged_or_of_other_code_is_not_used(
-    interrupted, tmp_path, monkeypatch, harm
-):
-    helper = tmp_path / f"helper_{len(harm)}.py"
-    helper.write_text("SCALE = 1")
-    monkeypatch.setattr(checkpoint, "_fingerprints", {})
-    monkeypatch.syspath_prepend(tmp_path)
-    importlib.import_module(helper.stem)
+@pytest.mark.parametrize("harm", ["cut", "one bit"])
+def test_a_checkpoint_that_is_damaged_is_not_used(interrupted, tmp_path, harm):
     whole, resume, begun = interrupted()
     [path] = tmp_path.rglob("*.pickle")
     content = bytearray(path.read_bytes())
-    if harm == "helper":
-        helper.write_text("SCALE = 2")
-    elif harm == "cut":
+    if harm == "cut":
         del content[999:]
     else:
         content[len(content) // 2] ^= 64
     path.write_bytes(content)
-    with pytest.warns(checkpoint.Notice, match="has changed" if harm == "helper" else "damaged"):
+    with pytest.warns(checkpoint.Notice, match="damaged"):
         assert_same(whole, resume())
     assert begun[11] == 0
 

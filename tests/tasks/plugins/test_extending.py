@@ -202,7 +202,7 @@ def test_results_never_run_what_they_name():
         ({"cpd": "dice.py:Dice"}, "", "", "belongs under scm"),
         ({"task": "invariance", "scm": "dice.py:Dice"}, "", "", "must be one of linear"),
         ({"row": 3}, "", "", "Did you mean 'rows'"),
-        ({}, "import numpy", "import numpi", r'(?s)"tasks.py", line 1.*import numpi'),
+        ({}, "import numpy", "import numpi", r'(?s)tasks.py", line 1.*import numpi'),
         ({}, "def run(", "def run((", "SyntaxError"),
         ({}, "def run(", "def walk(", "must define run"),
         ({}, "rows: int = 50", "rows: int", "'rows' of Shrinkage needs"),
