@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
-from metatransfer.tasks.core import settings
+from metatransfer.tasks.core.settings import Settings as BaseSettings
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -25,10 +26,18 @@ class Component:
         settings: An instance of it, with this run's values.
     """
 
-    Settings: ClassVar[type[settings.Settings]] = settings.Settings
+    Settings: ClassVar[type[BaseSettings]] = BaseSettings
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
+
+    @cached_property
+    def settings(self) -> Any:
+        """Explain that the settings are missing. `__init__` puts them in this one's place."""
+        raise AttributeError(
+            f"{type(self).__name__}.__init__ must call super().__init__(settings) before "
+            "self.settings is read."
+        )
 
 
 class SCM(Component, ABC):
@@ -156,9 +165,11 @@ class GraphSCM(Component, ABC):
     Attributes:
         variable_types: The types of its variables. `("categorical",)` brings the setting
             `categories`, which no variable may exceed.
+        observational: Whether it has no interventions, and so serves that task alone.
     """
 
     variable_types: ClassVar[tuple[VariableType, ...]] = ("continuous",)
+    observational: ClassVar[bool] = False
 
     @abstractmethod
     def mechanism(self, random: Generator, node: int, parents: Tensor) -> Distribution:

@@ -1,6 +1,6 @@
 """The adapter from a user's `metatransfer.CPD` to `BatchedCPD`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, Self
 
@@ -16,12 +16,17 @@ from metatransfer.tasks.bivariate.cpds.parametric import Parametric
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.common.inner_loop import MAX_LEARNING_RATE, InnerLoopSettings
 from metatransfer.tasks.core import public
-from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.plugins.declarations import check_methods
+from metatransfer.tasks.plugins.distributions import log_density
+from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 from metatransfer.tasks.plugins.scm import settings_of
 
 _PRETRAIN_BATCH = 256
+_VMAP_ERRORS = ("vmap", "data pointer", "numpy()")
+"""PyTorch's message has one of these if an operation cannot run under `torch.vmap`."""
 
 
 class UserPretrainingSettings(PretrainingSettings):
@@ -44,6 +49,7 @@ class CPDAdapter(Parametric):
     @staticmethod
     def declarations(user_class: type[public.CPD]) -> dict[str, object]:
         """Return the class attributes of the adapter for `user_class`."""
+        check_methods(user_class, public.CPD)
         settings_model = settings_of(user_class, UserPretrainingSettings)
         return {"settings_model": settings_model, "domain": user_class.domain}
 
@@ -51,14 +57,28 @@ class CPDAdapter(Parametric):
         self._user_cpd = self.user_class(self.settings_model.of(settings))
         if self.domain == "categories":
             self.categories = self._user_cpd.settings.categories
-        hypotheses = [self._user_cpd.initial(random) for _ in range(2)]
+        hypotheses = [self._draw_initial(random) for _ in range(2)]
         self._names = [list(module) for module in hypotheses[0]]
 
         def stacked(module: int, name: str) -> Tensor:
-            return torch.tensor(np.array([np.asarray(h[module][name], float) for h in hypotheses]))
+            return torch.tensor(np.array([h[module][name] for h in hypotheses]))
 
         parameters = [[stacked(m, name) for name in names] for m, names in enumerate(self._names)]
         super().__init__(parameters, ())
+
+    def _draw_initial(self, random: np.random.Generator) -> list[dict[str, Floats]]:
+        method, pair = f"{type(self).__name__}.initial", self._user_cpd.initial(random)
+        expected = "two dicts of at least one parameter, for the marginal and the conditional"
+        is_pair = isinstance(pair, Sequence) and len(pair) == 2
+        if not (is_pair and all(isinstance(module, Mapping) and module for module in pair)):
+            raise wrong_return(method, expected, pair)
+        return [
+            {
+                name: as_floats(x, None, method, f"numbers for '{name}'")
+                for name, x in module.items()
+            }
+            for module in pair
+        ]
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
@@ -103,24 +123,37 @@ class CPDAdapter(Parametric):
         return models
 
     def marginal(self, parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
-        named = dict(zip(self._names[0], parameters, strict=True))
-        return _vmapped(lambda p, x: self._user_cpd.marginal(p).log_prob(x), named, parents)
+        return self._log_density("marginal", self._names[0], parameters, parents)
 
     def conditional(
         self, parameters: Sequence[Tensor], parents: Tensor, children: Tensor
     ) -> Tensor:
-        named = dict(zip(self._names[1], parameters, strict=True))
-        return _vmapped(
-            lambda p, x, y: self._user_cpd.conditional(p, x).log_prob(y), named, parents, children
+        return self._log_density("conditional", self._names[1], parameters, children, parents)
+
+    def _log_density(
+        self, module: str, names: list[str], parameters: Sequence[Tensor], *data: Tensor
+    ) -> Tensor:
+        """Call the user's method `module` for each batch element. `data` begin with the values."""
+        method = f"{type(self).__name__}.{module}"
+
+        def score(named: dict[str, Tensor], values: Tensor, *parent: Tensor) -> Tensor:
+            return log_density(getattr(self._user_cpd, module)(named, *parent), values, method)
+
+        try:
+            with _unvalidated():
+                log_p: Tensor = torch.vmap(score)(dict(zip(names, parameters, strict=True)), *data)
+        except RuntimeError as error:
+            if any(sign in str(error) for sign in _VMAP_ERRORS):
+                error.args = (
+                    f"{method} runs under torch.vmap, so it may not branch on a tensor (use "
+                    f"torch.where), draw, or make a number or an array of one. {error}",
+                )
+            raise
+        # A module that reads none of its parameters has the gradient 0, which autograd refuses.
+        is_detached = (
+            parameters[0].requires_grad and torch.is_grad_enabled() and not log_p.requires_grad
         )
-
-
-def _vmapped(function: Callable[..., Tensor], named: dict[str, Tensor], *data: Tensor) -> Tensor:
-    with _unvalidated():
-        log_p: Tensor = torch.vmap(function)(named, *data)
-    if log_p.shape != data[0].shape:
-        raise ValueError(f"{data[0].shape[1]} values got log-densities of shape {log_p.shape[1:]}")
-    return log_p
+        return log_p + 0 * parameters[0].sum() if is_detached else log_p
 
 
 @contextmanager

@@ -12,7 +12,13 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.base import SequentialLearner
-from metatransfer.tasks.plugins.declarations import refuse_truth, require_option, variable_types_of
+from metatransfer.tasks.plugins.declarations import (
+    check_methods,
+    refuse_truth,
+    require_option,
+    variable_types_of,
+)
+from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 
 _TRUTH = ("scm", "graph", "network", "reference")
 _ROUNDING = 1e-6
@@ -27,6 +33,7 @@ class GraphLearnerAdapter(SequentialLearner):
 
     @staticmethod
     def declarations(user_class: type[public.GraphLearner]) -> dict[str, object]:
+        check_methods(user_class, public.GraphLearner)
         require_option(user_class, "interventions", "ignored", "optional", "required")
         require_option(user_class, "needs_targets", True, False)
         refuse_truth(user_class, _TRUTH)
@@ -51,43 +58,42 @@ class GraphLearnerAdapter(SequentialLearner):
         return [self._check_beliefs(beliefs) for beliefs in super().edge_beliefs()]
 
     def propose_targets(self, episode: int) -> Sequence[int | None]:
-        proposals, size = super().propose_targets(episode), self._targets_shape[1]
-        for proposal in proposals:
-            is_column = isinstance(proposal, int | np.integer) and 0 <= proposal < size
-            if proposal is not None and not is_column:
-                raise ValueError(
-                    f"{type(self).__name__}.propose_target must return None or an integer from 0 "
-                    f"to {size - 1}, and it returned {proposal!r:.100}."
-                )
-        return proposals
+        return [self._check_target(target) for target in super().propose_targets(episode)]
+
+    def _check_target(self, target: object) -> int | None:
+        if target is None:
+            return None
+        method, size = f"{type(self).__name__}.propose_target", self._targets_shape[1]
+        expected = f"None or an integer from 0 to {size - 1}"
+        column = float(as_floats(target, (), method, expected))
+        if column not in range(size):
+            raise wrong_return(method, expected, int(column) if column.is_integer() else column)
+        return int(column)
 
     def _check_beliefs(self, beliefs: object) -> EdgeBeliefs:
         """Check the beliefs, and copy them into arrays of floats with an empty diagonal."""
+        method = f"{type(self).__name__}.edge_beliefs"
         if not isinstance(beliefs, EdgeBeliefs):
-            raise TypeError(
-                f"{type(self).__name__}.edge_beliefs must return a metatransfer.EdgeBeliefs, and "
-                f"it returned {beliefs!r:.100}."
-            )
+            raise wrong_return(method, "a metatransfer.EdgeBeliefs(matrix)", beliefs)
         size = self._targets_shape[1]
         arrays: dict[str, Floats] = {}
         for name in ("probability", "weights", "adjacency", "targets", "confounded"):
             if name == "probability" or getattr(beliefs, name) is not None:
                 shape = self._targets_shape if name == "targets" else (size, size)
-                arrays[name] = self._array(name, getattr(beliefs, name), shape)
+                arrays[name] = _check_matrix(getattr(beliefs, name), shape, method, name)
+        if np.ndim(beliefs.is_cpdag):
+            raise wrong_return(method, "True or False as `is_cpdag`", beliefs.is_cpdag)
         return EdgeBeliefs(is_cpdag=bool(beliefs.is_cpdag), **arrays)
 
-    def _array(self, name: str, given: object, shape: tuple[int, ...]) -> Floats:
-        array, what = np.asarray(given, float).copy(), f"The {name} of {type(self).__name__}"
-        if array.shape != shape:
-            raise ValueError(f"{what} must have the shape {shape}, not {array.shape}.")
-        if name != "targets":
-            np.fill_diagonal(array, 0)
-        if name == "weights":
-            return array
-        array[np.isinf(array)] = np.nan  # Either makes the run diverge.
-        if (abs(array - 0.5) > 0.5 + _ROUNDING).any():
-            raise ValueError(
-                f"{what} must be from 0 to 1, and it runs from {np.nanmin(array):g} to "
-                f"{np.nanmax(array):g}. Strengths on another scale go into `weights`."
-            )
-        return array.clip(0, 1)
+
+def _check_matrix(given: object, shape: tuple[int, ...], method: str, name: str) -> Floats:
+    array = as_floats(given, shape, method, f"a matrix of the shape {shape} as `{name}`")
+    if name != "targets":
+        np.fill_diagonal(array, 0)
+    if name == "weights":
+        return array
+    array[np.isinf(array)] = np.nan  # Either makes the run diverge.
+    if (outside := array[abs(array - 0.5) > 0.5 + _ROUNDING]).size:
+        hint = "Strengths on another scale go into `weights`."
+        raise wrong_return(method, f"numbers from 0 to 1 as `{name}`", float(outside[0]), hint)
+    return array.clip(0, 1)

@@ -21,7 +21,8 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.registry import CPDS
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.plugins.declarations import refuse_truth, require_option
+from metatransfer.tasks.plugins.declarations import check_methods, refuse_truth, require_option
+from metatransfer.tasks.plugins.returns import ContractError, as_floats, describe
 from metatransfer.tasks.plugins.scm import settings_of
 
 _TRUTH = ("scm", "intervention")
@@ -40,6 +41,7 @@ class MethodAdapter(ScoreMethod):
     @staticmethod
     def declarations(user_class: type[public.Method]) -> dict[str, object]:
         """Return the class attributes of the adapter for `user_class`."""
+        check_methods(user_class, public.Method)
         require_option(user_class, "adapts", True, False)
         refuse_truth(user_class, _TRUTH)
         return {"settings_model": settings_of(user_class), "domain": user_class.domain}
@@ -77,25 +79,20 @@ class MethodAdapter(ScoreMethod):
     def _score(cls, method: public.Method, batch: EpisodeBatch, runs: list[int]) -> Floats:
         heartbeat()
         samples = batch.backend.stack([batch.samples[run] for run in runs]).contiguous()
-        shape = tuple(samples.shape[:2])
-        models = PretrainedModels(batch, runs, cls.user_class.adapts)
+        name, shape = f"{cls.__name__}.score", tuple(samples.shape[:2])
+        models = PretrainedModels(batch, runs, cls.user_class.adapts, name)
         scores = method.score(models, samples if samples.is_floating_point() else samples.long())
-        if isinstance(scores, Tensor):
-            scores = Backend.to_numpy(scores.double())
-        is_array = isinstance(scores, np.ndarray)
-        if not is_array or scores.shape != shape:
-            returned = f"the shape {scores.shape}" if is_array else f"{scores!r:.100}"
-            raise TypeError(
-                f"{cls.__name__}.score must return a tensor or array [runs, episodes], here "
-                f"{shape}, and it returned {returned}. Keep those two axes, and reduce all others."
-            )
-        return scores
+        expected = f"a tensor or array [runs, episodes], here {shape}"
+        return as_floats(
+            scores, shape, name, expected, "Keep those two axes, and reduce all others."
+        )
 
 
 class PretrainedModels(public.Models):
     """The `Models` that a user's method gets. Of the settings it keeps only the inner loop's."""
 
-    def __init__(self, batch: EpisodeBatch, runs: Sequence[int], adapts: bool) -> None:
+    def __init__(self, batch: EpisodeBatch, runs: Sequence[int], adapts: bool, caller: str) -> None:
+        self._caller = caller
         self._models = [batch.models[run] for run in runs]
         self._backend = batch.backend
         self._inner_loops = [
@@ -116,12 +113,12 @@ class PretrainedModels(public.Models):
 
     def adaptation_gain(self, samples: Tensor, lr_factor: float = 1.0) -> Tensor:
         if not self._inner_loops:
-            raise TypeError(
-                "The models adapt only for a method that says so. Write `adapts = True` in your "
-                "class, which brings the settings inner_lr, inner_optimizer and batch_size."
+            raise ContractError(
+                f"{self._caller} lets the models adapt. Write `adapts = True` in your class, which "
+                "brings the settings inner_lr, inner_optimizer and batch_size."
             )
         if not 0 <= lr_factor < math.inf:
-            raise ValueError(f"lr_factor must be a finite number of at least 0, not {lr_factor}.")
+            raise self._refuse(lr_factor, "lr_factor must be a finite number of at least 0.")
         # Some CPDs adapt by autograd, which the user may have turned off.
         with torch.inference_mode(False), torch.enable_grad():
             data = self._check_samples(samples)
@@ -133,21 +130,28 @@ class PretrainedModels(public.Models):
     def _zeros(self, data: Tensor, *trailing: int) -> Tensor:
         return data.new_zeros((*data.shape[:2], 2, 2, *trailing), dtype=torch.float64)
 
+    def _refuse(self, value: object, rule: str) -> ContractError:
+        return ContractError(f"{self._caller} gave the models {describe(value)}. {rule}")
+
     def _check_samples(self, samples: Tensor) -> Tensor:
         """Check samples and copy them for the kernels, which check no bounds themselves."""
         heartbeat()
-        data = samples.detach() if isinstance(samples, Tensor) else torch.tensor(samples.copy())
+        data = samples.detach() if isinstance(samples, Tensor) else torch.tensor(np.array(samples))
         runs, shape = len(self._models), tuple(data.shape)
         if len(shape) < 4 or (shape[0], shape[2], shape[4:]) != (runs, 2, self._value_shape):
             expected = ", ".join(map(str, (runs, "episodes", 2, "T", *self._value_shape)))
-            raise ValueError(
-                f"The models need samples of shape ({expected}), not {shape}. Slice or reorder "
-                "them along the episodes and T alone, and keep every axis."
+            raise self._refuse(
+                samples,
+                f"They need samples of shape ({expected}). Slice or reorder them along the "
+                "episodes and T alone, and keep every axis.",
             )
         if self._models[0].domain == "categories":
             size = self._models[0].categories
             if data.is_floating_point() or ((data < 0) | (data >= size)).any():
-                raise ValueError(f"Categorical samples must be integers from 0 to {size - 1}.")
+                found = f"{data.dtype} from {data.min():g} to {data.max():g}"
+                raise self._refuse(
+                    samples, f"It must hold integers from 0 to {size - 1}, not {found}."
+                )
         return data.to(
             self._backend.device, self._dtype, copy=True, memory_format=torch.contiguous_format
         )

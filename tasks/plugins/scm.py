@@ -1,11 +1,11 @@
-"""The adapter from a user's `metatransfer.SCM` to `BatchedSCM`, and how it samples."""
+"""The adapter from a user's `metatransfer.SCM` to `BatchedSCM`."""
 
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Categorical, Distribution
+from torch.distributions import Distribution
 
 from metatransfer.tasks.bivariate.scms.base import BatchedSCM, TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
@@ -24,6 +24,9 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
+from metatransfer.tasks.plugins.declarations import check_methods
+from metatransfer.tasks.plugins.distributions import count_states, inverse_cdf, log_density
+from metatransfer.tasks.plugins.returns import wrong_return
 
 
 def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
@@ -43,6 +46,7 @@ class SCMAdapter(BatchedSCM):
     @staticmethod
     def declarations(user_class: type[public.SCM]) -> dict[str, object]:
         """Return the class attributes of the adapter for `user_class`."""
+        check_methods(user_class, public.SCM)
         return {
             "settings_model": settings_of(user_class),
             "domain": user_class.domain,
@@ -52,6 +56,8 @@ class SCMAdapter(BatchedSCM):
     def __init__(self, settings: Values, replicate_id: ReplicateId) -> None:
         super().__init__(settings, replicate_id)
         self._user_scm = self.user_class(self.settings_model.of(settings))
+        name = type(self).__name__
+        self._cause, self._effect = f"{name}.cause", f"{name}.effect"
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
@@ -68,9 +74,10 @@ class SCMAdapter(BatchedSCM):
         if self.domain != "categories":
             return None
         values = torch.arange(self._user_scm.settings.categories)
-        rows = self._check_distribution(self._user_scm.effect(self._random(NEW_EFFECT), values))
-        marginal = self._check_distribution(self._user_scm.cause(self._random(NEW_CAUSE)))
-        joint = (marginal.log_prob(values) + rows.log_prob(values[:, None])).double().numpy()
+        rows = self._draw_effect(self._random(NEW_EFFECT), values)
+        marginal = self._draw_cause(self._random(NEW_CAUSE), len(values))
+        log_p = marginal.log_prob(values) + rows.log_prob(values[:, None])
+        joint = log_p.double().numpy(force=True)
         return np.ascontiguousarray(joint if self.cause else joint.T)
 
     def sample_with_density(
@@ -84,18 +91,19 @@ class SCMAdapter(BatchedSCM):
         for index, episode in enumerate(episodes):
             heartbeat()
             cause_seed = (*key, episode) if on_cause[index] else ()
-            marginal = self._user_scm.cause(self._random(NEW_CAUSE, *cause_seed))
-            cause = self._inverse_cdf(marginal, cause_quantiles[index])
-            parent = cause
+            marginal = self._draw_cause(self._random(NEW_CAUSE, *cause_seed), length)
+            parent = cause = inverse_cdf(marginal, cause_quantiles[index], self._cause)
             if on_effect[index] and transfer.intervention_kind == "hard":
                 # The effect then sees the cause's median, whatever the cause is.
-                parent = self._inverse_cdf(marginal, torch.full_like(cause_quantiles[index], 0.5))
+                middle = torch.full_like(cause_quantiles[index], 0.5)
+                parent = inverse_cdf(marginal, middle, self._cause)
             effect_seed = (*key, episode) if on_effect[index] else ()
-            conditional = self._user_scm.effect(self._random(NEW_EFFECT, *effect_seed), parent)
-            effect = self._inverse_cdf(conditional, effect_quantiles[index])
+            conditional = self._draw_effect(self._random(NEW_EFFECT, *effect_seed), parent)
+            effect = inverse_cdf(conditional, effect_quantiles[index], self._effect)
             causes.append(cause)
             effects.append(effect)
-            densities.append(marginal.log_prob(cause) + conditional.log_prob(effect))
+            density = log_density(marginal, cause, self._cause)
+            densities.append((density + log_density(conditional, effect, self._effect)).detach())
         samples = in_observed_order(torch.stack(causes), torch.stack(effects), self.cause)
         return backend.tensor(samples), backend.tensor(torch.stack(densities), torch.float64)
 
@@ -103,31 +111,17 @@ class SCMAdapter(BatchedSCM):
         """Make a mechanism's generator. With no `seed`, it gives the training distribution's."""
         return np.random.default_rng([purpose, *self.key("mechanisms"), *seed])
 
-    def _check_distribution(self, dist: Distribution) -> Any:
-        name = self.user_class.__name__
-        if self.domain == "categories":
-            size = self._user_scm.settings.categories
-            if not isinstance(dist, Categorical) or dist.param_shape[-1] != size:
-                raise TypeError(f"{name} must give a Categorical over {size} values")
-        else:
-            require_icdf(dist, name)
+    def _draw_cause(self, random: np.random.Generator, rows: int) -> Distribution:
+        return self._check_distribution(self._user_scm.cause(random), rows, self._cause)
+
+    def _draw_effect(self, random: np.random.Generator, cause: Tensor) -> Distribution:
+        dist = self._user_scm.effect(random, cause.clone())
+        return self._check_distribution(dist, len(cause), self._effect)
+
+    def _check_distribution(self, dist: Distribution, rows: int, method: str) -> Distribution:
+        size = self._user_scm.settings.categories if self.domain == "categories" else 0
+        states = count_states(dist, rows, method)
+        if states != size:
+            expected = f"a Categorical over {size} values" if size else "a continuous distribution"
+            raise wrong_return(method, f"{expected}, as its domain is '{self.domain}'", dist)
         return dist
-
-    def _inverse_cdf(self, dist: Distribution, quantiles: Tensor) -> Tensor:
-        return inverse_cdf(self._check_distribution(dist), quantiles, self.user_class.__name__)
-
-
-def require_icdf(dist: object, owner: str) -> None:
-    if not isinstance(dist, Distribution) or type(dist).icdf is Distribution.icdf:
-        raise TypeError(f"{owner} must give a distribution with an icdf, not {dist}")
-
-
-def inverse_cdf(dist: Distribution, quantiles: Tensor, owner: str) -> Tensor:
-    """Return the values at `quantiles` [n]: int64 for a `Categorical`, and else float64."""
-    shape = tuple(dist.batch_shape)
-    if shape not in ((), (1,), quantiles.shape):
-        raise ValueError(f"{owner} gave a batch of shape {shape}")
-    if isinstance(dist, Categorical):
-        cumulative = dist.probs.double().cumsum(-1)
-        return (cumulative[..., :-1] < quantiles[:, None]).sum(-1)
-    return dist.icdf(quantiles).double()

@@ -17,6 +17,8 @@ from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.loader import NAME
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import BatchedTask, Composition, RunContext, RunInput, RunResult
+from metatransfer.tasks.plugins.declarations import check_methods
+from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 
 _ASSUMED_SECONDS = 0.5
 """What a run is assumed to take, until some have been timed."""
@@ -29,6 +31,7 @@ class TaskAdapter(BatchedTask):
     @staticmethod
     def declarations(user_class: type[public.Task]) -> dict[str, object]:
         """Return the class attributes of the adapter for `user_class`."""
+        check_methods(user_class, public.Task)
         declared = getattr(user_class, "measures", None)
         if not (isinstance(declared, Mapping) and declared) or not all(
             NAME.fullmatch(str(name)) and better in ("lower", "higher", None)
@@ -36,7 +39,7 @@ class TaskAdapter(BatchedTask):
         ):
             raise SettingError(
                 f"{user_class.__name__}.measures must map lower-case names to 'lower', 'higher' "
-                "or None."
+                f"or None, and it is {declared!r:.200}."
             )
         measures = tuple(Measure(name, "float", "", better) for name, better in declared.items())
         objective = next((measure.name for measure in measures if measure.better), None)
@@ -68,15 +71,22 @@ class TaskAdapter(BatchedTask):
         started = time.perf_counter()
         random = np.random.default_rng(run.replicate_id.key("mechanisms"))
         user_task = self.user_class(self.user_class.Settings.of(run.settings))
-        values = user_task.run(random, device)
-        if not isinstance(values, Mapping) or set(values) != set(self.user_class.measures):
-            raise TypeError(
-                f"{self.user_class.__name__}.run must return a value for each of "
-                f"{', '.join(self.user_class.measures)}, and it returned {values!r:.200}"
-            )
-        numbers = {key: x if x is None else float(x) for key, x in values.items()}
+        numbers = self._check_measures(user_task.run(random, device))
         result = run.make_result(run.replicate_id.digest("own"), "done", numbers, {})
         objectives = filter(None, (self.description.objective, *run.searched))
         if None in map(result.measures.get, objectives):
             result = replace(result, status="diverged")
         return replace(result, seconds=time.perf_counter() - started)
+
+    def _check_measures(self, values: object) -> dict[str, float | None]:
+        method, names = f"{self.user_class.__name__}.run", self.user_class.measures.keys()
+        expected = f"a dict with a value for each of {', '.join(names)}"
+        if not isinstance(values, Mapping):
+            raise wrong_return(method, expected, values)
+        if odd := [name for name in (*names, *values) if (name in names) != (name in values)]:
+            fault = "is missing" if odd[0] in names else "is not in `measures`"
+            raise wrong_return(method, expected, values, f"{odd[0]!r} {fault}.")
+        return {
+            name: x if x is None else float(as_floats(x, (), method, f"one number for '{name}'"))
+            for name, x in values.items()
+        }

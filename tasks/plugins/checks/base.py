@@ -19,9 +19,27 @@ def replicate_id(replicate: int = 0) -> ReplicateId:
     return ReplicateId(7, "evaluation", replicate)
 
 
+class Fault(AssertionError):
+    """A class has failed a check. The message says how, so no traceback is needed."""
+
+
+class Doubt(Fault):
+    """A check has found what may be meant, or may not matter. For a user, it is a warning."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
-        raise AssertionError(message)
+        raise Fault(message)
+
+
+def expect(condition: object, message: str) -> None:
+    if not condition:
+        raise Doubt(message)
+
+
+def name_class(settings: Values, setting: str) -> str:
+    """Return the name of the class that a setting chooses, without its file."""
+    return str(settings[setting]).rpartition(":")[2]
 
 
 def collect_checks(namespace: Mapping[str, Any]) -> list[Check]:

@@ -1,17 +1,19 @@
 """What every graph learner must do. The settings are those of a small run of the task `graph`."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.graph_data import single_environment
 from metatransfer.tasks.core.registry import GRAPH_SCMS
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
+from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.graphs.interventional_task import InterventionalTask
 from metatransfer.tasks.graphs.learners.choice import load_learner
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings
 from metatransfer.tasks.graphs.scoring import is_finite
-from metatransfer.tasks.plugins.checks.base import collect_checks, replicate_id, require
+from metatransfer.tasks.plugins.checks.base import collect_checks, name_class, replicate_id, require
 
 SCM_FOR_TYPE = {"continuous": "linear", "categorical": "neural"}
 SMALL_RUN: Values = {
@@ -25,16 +27,43 @@ SMALL_RUN: Values = {
     "intervention_kind": "hard",
     "targets": "known",
 }
-_NOT_FINITE = "a belief or a weight is not finite"
+OTHER_RUNS: list[Values] = [{"variables": 10, "pretrain_samples": 1000}, {"categories": 2}]
+"""A learner that cannot do the small run is tried with each of these changes."""
 
 
-def _run(settings: Values, backend: Backend, *replicates: int) -> list[RunResult]:
+def _fit_observations(settings: Values, backend: Backend, *replicates: int) -> list[Floats]:
+    """Return each replicate's beliefs after one fit on its observational rows, or NaN."""
+    scms = [GRAPH_SCMS.load(settings)(settings, replicate_id(each), {}) for each in replicates]
+    keys = [scm.key("pretraining", "learner") for scm in scms]
+    learner = load_learner(settings)([settings] * len(scms), keys, backend)
+    size = ScheduleSettings.of(settings).pretrain_samples
+    no_targets = np.zeros(len(scms[0].nodes), bool)
+    learner.fit([single_environment(scm.observe(size), scm.states, no_targets) for scm in scms])
+    return [
+        each.probability if is_finite(each) else np.array(np.nan) for each in learner.edge_beliefs()
+    ]
+
+
+def _learn(settings: Values, backend: Backend, *replicates: int) -> list[Floats]:
+    """Return each replicate's beliefs, or NaN. Only a learner with a use for episodes gets any."""
+    learner = load_learner(settings)
+    if learner.interventions == "ignored" and not (learner.updates or learner.proposes):
+        return _fit_observations(settings, backend, *replicates)
     runs = [RunInput(settings, replicate_id(replicate)) for replicate in replicates]
-    return InterventionalTask().run(runs, RunContext(backend, {}))
+    return [
+        np.array(np.nan) if result.status == "diverged" else result.tables["stages"]["belief"]
+        for result in InterventionalTask().run(runs, RunContext(backend, {}))
+    ]
 
 
-def _require_finite(settings: Values, backend: Backend) -> None:
-    require(_run(settings, backend, 0)[0].status != "diverged", _NOT_FINITE)
+def _require_finite(
+    settings: Values, backend: Backend, learn: Callable[..., list[Floats]] = _learn
+) -> None:
+    require(
+        np.isfinite(learn(settings, backend, 0)[0]).all(),
+        f"{name_class(settings, 'method')}.edge_beliefs returned a belief or a weight that is not "
+        "finite, such as NaN",
+    )
 
 
 def it_gives_a_finite_belief_in_each_edge(settings: Values, backend: Backend) -> None:
@@ -42,10 +71,9 @@ def it_gives_a_finite_belief_in_each_edge(settings: Values, backend: Backend) ->
 
 
 def a_run_depends_on_its_replicate_alone(settings: Values, backend: Backend) -> None:
-    together, alone = _run(settings, backend, 0, 1)[1], _run(settings, backend, 1)[0]
-    beliefs = (result.tables["stages"]["belief"] for result in (together, alone))
+    together, alone = _learn(settings, backend, 0, 1)[1], _learn(settings, backend, 1)[0]
     require(
-        np.allclose(next(beliefs), next(beliefs), atol=2e-3, equal_nan=True),
+        np.allclose(together, alone, atol=2e-3, equal_nan=True),
         "a repeated run differs. Draw from the given generator alone, and share no state between "
         "instances",
     )
@@ -62,14 +90,8 @@ def it_does_without_targets_unless_it_needs_them(settings: Values, backend: Back
 
 
 def it_does_without_interventions_unless_it_needs_them(settings: Values, backend: Backend) -> None:
-    learner_class = load_learner(settings)
-    if learner_class.interventions == "required":
-        return
-    scm = GRAPH_SCMS.load(settings)(settings, replicate_id(), {})
-    rows = scm.observe(ScheduleSettings.of(settings).pretrain_samples)
-    learner = learner_class([settings], [scm.key("pretraining", "learner")], backend)
-    learner.fit([single_environment(rows, scm.states, np.zeros(len(scm.states), bool))])
-    require(is_finite(learner.edge_beliefs()[0]), _NOT_FINITE)
+    if load_learner(settings).interventions != "required":
+        _require_finite(settings, backend, _fit_observations)
 
 
 def any_target_that_it_proposes_is_a_variable(settings: Values, backend: Backend) -> None:

@@ -1,4 +1,6 @@
-"""What every SCM of the task `graph` must do."""
+"""What every SCM over many variables must do."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -7,13 +9,21 @@ from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.registry import GRAPH_SCMS
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
-from metatransfer.tasks.plugins.checks.base import collect_checks, replicate_id, require
+from metatransfer.tasks.plugins.checks.base import (
+    Doubt,
+    Fault,
+    collect_checks,
+    expect,
+    replicate_id,
+    require,
+)
+from metatransfer.tasks.plugins.graph_scm import describe_idle_intervention
 
-_ROWS, _EPISODES = 500, 5
+_ROWS, _REPLICATES = 500, 50
 
 
-def _make_scm(settings: Values) -> BatchedGraphSCM:
-    return GRAPH_SCMS.load(settings)(settings, replicate_id(), {})
+def _make_scm(settings: Values, replicate: int = 0) -> BatchedGraphSCM:
+    return GRAPH_SCMS.load(settings)(settings, replicate_id(replicate), {})
 
 
 def some_variable_varies(settings: Values, backend: Backend) -> None:
@@ -38,37 +48,49 @@ def no_row_affects_another(settings: Values, backend: Backend) -> None:
 
 
 def an_intervention_changes_its_target(settings: Values, backend: Backend) -> None:
+    """Doubt an SCM that fails this, since it still serves the task `observational`."""
+    if settings["task"] == "observational":
+        return
     scm = _make_scm(settings)
-    rows, noise = scm.observe(_ROWS)[:, scm.columns], uniform((0, 0), (_ROWS,), 0)
-    for index, node in enumerate(scm.nodes):
-        parents = rows[:, list(node.parents)]
-        before = scm.sampler(index)(parents, noise)
-        for kind in ("soft", "hard"):
-            samplers = (
-                scm.changed_samplers(episode, index, kind == "hard")[index]
-                for episode in range(_EPISODES)
-            )
-            require(
-                any((sampler(parents, noise) != before).any() for sampler in samplers),
-                f"a {kind} intervention leaves {node.name} as it was. Draw some parameter of every "
-                "mechanism from the given generator, also where there are no parents",
-            )
+    rows = scm.observe(_ROWS)[:, scm.columns]
+    for kind in ("soft", "hard"):
+        try:
+            fault = describe_idle_intervention(scm, rows, kind == "hard")
+        except Exception as error:
+            raise Doubt(
+                f"{type(scm).__name__}.mechanism raised {error!r:.200} under a {kind} intervention"
+                f"{', which gives it no parents' * (kind == 'hard')}. If it is meant for the task "
+                "observational alone, declare `observational = True`"
+            ) from error
+        expect(not fault, str(fault))
 
 
 def a_mechanism_reads_its_parents(settings: Values, backend: Backend) -> None:
+    """Doubt a parent that one replicate ignores, as by a weight of 0. Refuse one that all do."""
     scm = _make_scm(settings)
+    ignored = [edge for edge, is_read in _test_edges(scm) if not is_read]
+    never_read = set(ignored)
+    for replicate in range(1, _REPLICATES):
+        if never_read:
+            edges = _test_edges(_make_scm(settings, replicate))
+            never_read -= {edge for edge, is_read in edges if is_read}
+    for parent, child in sorted(never_read) or ignored:
+        raise (Fault if never_read else Doubt)(
+            f"under {type(scm).__name__}.mechanism, {child} ignores its parent {parent}. That edge "
+            "counts as true, and no learner could find it",
+        )
+
+
+def _test_edges(scm: BatchedGraphSCM) -> Iterator[tuple[tuple[str, str], bool]]:
+    """Yield each edge's parent and child, and whether the child's mechanism reads that parent."""
     rows, noise = scm.observe(_ROWS)[:, scm.columns], uniform((0, 0), (_ROWS,), 0)
     for index, node in enumerate(scm.nodes):
         parents, sampler = rows[:, list(node.parents)], scm.sampler(index)
         for position, parent in enumerate(node.parents):
             changed = parents.copy()
             changed[:, position] = parents[::-1, position]
-            require(
-                (changed == parents).all()
-                or (sampler(changed, noise) != sampler(parents, noise)).any(),
-                f"{node.name} ignores its parent {scm.nodes[parent].name}, so no learner could "
-                "find that edge",
-            )
+            is_moved = (sampler(changed, noise) != sampler(parents, noise)).any()
+            yield (scm.nodes[parent].name, node.name), is_moved or (changed == parents).all()
 
 
 CHECKS = collect_checks(globals())

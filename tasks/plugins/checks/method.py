@@ -20,7 +20,7 @@ from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.plugins.checks.base import collect_checks, require
+from metatransfer.tasks.plugins.checks.base import collect_checks, name_class, require
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
 
 # Unlike each other and the axes of size 2, so that a mistaken axis shows.
@@ -119,9 +119,11 @@ class _Mirrored(BatchedCPD):
 def each_episode_gets_one_finite_score(settings: Values, backend: Backend) -> None:
     scores = _scores(_batch(settings, backend))
     require(scores.shape == (_RUNS, _EPISODES), f"the scores have the shape {scores.shape}")
+    odd = scores[~np.isfinite(scores)]
     require(
-        np.isfinite(scores).all(),
-        "a score is not finite. If the models diverge as they adapt, try a lower inner_lr",
+        not odd.size,
+        f"{name_class(settings, 'method')}.score returned {odd[:3]}, which is not finite. If the "
+        "models diverge as they adapt, try a lower inner_lr",
     )
 
 

@@ -10,9 +10,17 @@ from scipy import stats
 from metatransfer.schema import Value
 from metatransfer.tasks.bivariate.scms.base import BatchedSCM
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.loader import split_reference
 from metatransfer.tasks.core.registry import SCMS
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.plugins.checks.base import CPU, collect_checks, replicate_id, require
+from metatransfer.tasks.plugins.checks.base import (
+    CPU,
+    collect_checks,
+    expect,
+    name_class,
+    replicate_id,
+    require,
+)
 
 _INTERVENTIONS = ("cause", "soft"), ("effect", "soft"), ("effect", "hard"), ("either", "soft")
 
@@ -48,9 +56,11 @@ def _with_each_intervention(settings: Values, *extra: tuple[str, str]) -> Iterat
         yield {**settings, "intervention": target, "intervention_kind": kind}
 
 
-def _require_same(a: NDArray[Any], b: NDArray[Any]) -> None:
+def _require_same(a: NDArray[Any], b: NDArray[Any], settings: Values) -> None:
+    """Allow a user's SCM the rounding of float32, which moves with the number of samples."""
+    tolerance = 1e-3 if split_reference(settings["scm"]) else 1e-9
     require(
-        a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=1e-9),
+        a.shape == b.shape and np.allclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=True),
         "samples that should be the same differ. Draw from the given generator alone, and as much "
         "whatever the number of samples",
     )
@@ -60,38 +70,48 @@ def a_sample_depends_on_its_address_alone(settings: Values, backend: Backend) ->
     for variant in _with_each_intervention(settings, ("either", "hard"), ("none", "soft")):
         whole = draw(make_scm(variant), variant, 12, episode_length=37)
         require(whole.shape[:3] == (12, 2, 37), f"the samples have the shape {whole.shape}")
-        _require_same(draw(make_scm(variant), variant, 12, backend, episode_length=37), whole)
+        cause = make_scm(variant).cause
+        for name, values in (("cause", whole[:, cause]), ("effect", whole[:, 1 - cause])):
+            method = f"{name_class(settings, 'scm')}.{name}"
+            require(np.isfinite(values).all(), f"{method} gave values that are not finite")
+        _require_same(
+            draw(make_scm(variant), variant, 12, backend, episode_length=37), whole, settings
+        )
         part = draw(make_scm(variant), variant, range(5, 8), backend, episode_length=9)
-        _require_same(part, whole[5:8, :, :9])
+        _require_same(part, whole[5:8, :, :9], settings)
 
 
 def densities_are_addressed_like_their_samples(settings: Values, backend: Backend) -> None:
     for variant in _with_each_intervention(settings, ("either", "hard"), ("none", "soft")):
         whole = draw_with_density(make_scm(variant), variant, range(6), episode_length=15)
         part = draw_with_density(make_scm(variant), variant, range(2, 5), backend, episode_length=7)
-        _require_same(part[0], whole[0][2:5, :, :7])
-        _require_same(part[1], whole[1][2:5, :7])
+        _require_same(part[0], whole[0][2:5, :, :7], settings)
+        _require_same(part[1], whole[1][2:5, :7], settings)
 
 
 def observational_samples_are_a_prefix_of_more(settings: Values, backend: Backend) -> None:
     scm = make_scm(settings)
     few = backend.to_numpy(scm.observe(20, backend))
-    _require_same(few, CPU.to_numpy(scm.observe(50, CPU))[:, :20])
+    _require_same(few, CPU.to_numpy(scm.observe(50, CPU))[:, :20], settings)
     episode = draw(scm, settings, 1, intervention="none", episode_length=20)[0]
     require(not np.array_equal(few, episode), "an episode repeats the observational samples")
 
 
 def an_intervention_changes_its_own_mechanism(settings: Values, backend: Backend) -> None:
-    for scm in (make_scm(settings, replicate) for replicate in range(4)):
-        samples = {
-            target: draw(scm, settings, 5, backend, intervention=target)
-            for target in ("none", "cause", "effect")
-        }
-        _require_same(samples["none"][:, scm.cause], samples["effect"][:, scm.cause])
-        for name, index in (("cause", scm.cause), ("effect", 1 - scm.cause)):
-            require(
-                not np.allclose(samples["none"][:, index], samples[name][:, index]),
-                f"the {name}'s mechanism is not random, so an intervention does not change it",
+    """Only doubt a fixed mechanism if the setting `intervention` leaves that one alone."""
+    scms = [make_scm(settings, replicate) for replicate in range(4)]
+    for name in sorted(("cause", "effect"), key=lambda name: name != settings["intervention"]):
+        for scm in scms:
+            before, after = (
+                draw(scm, settings, 24, backend, intervention=target) for target in ("none", name)
+            )
+            index = scm.cause if name == "cause" else 1 - scm.cause
+            if name == "effect":
+                _require_same(before[:, scm.cause], after[:, scm.cause], settings)
+            (require if settings["intervention"] in (name, "either") else expect)(
+                not np.allclose(before[:, index], after[:, index]),
+                f"the {name}'s mechanism is not random, so `intervention: {name}` changes nothing. "
+                f"For that, {name_class(settings, 'scm')}.{name} must draw from `random`",
             )
 
 
@@ -126,7 +146,11 @@ def densities_are_those_of_the_samples(settings: Values, backend: Backend) -> No
                 likely = columns[density >= np.median(density)]
                 q = _narrow_normal(likely, columns)
             mean = np.mean(q * np.exp(-density))
-            require(abs(mean - 1) < 0.15, f"the density integrates to about {1 / mean:.2f}")
+            expect(
+                abs(mean - 1) < 0.15,
+                f"the density seems to integrate to {1 / mean:.2f}. "
+                "That estimate is off where the effect has very little noise",
+            )
 
 
 def _narrow_normal(likely: NDArray[Any], points: NDArray[Any]) -> NDArray[Any]:

@@ -271,7 +271,6 @@ def test_a_faulty_declaration_is_explained(write, old, new, message):
         ("Scripted", "self.data = data", "self.data = data; data.values[:] /= 2", "divide"),
         ("Fork", "+ random.normal()", "+ np.random.normal()", "a repeated draw differs"),
         ("Fork", "+ random.normal()", "+ parents.mean().nan_to_num()", "depends on the others"),
-        ("Fork", "+ random.normal()", "", "a soft intervention leaves x0"),
         ("Fork", "Normal(parents.sum(1) +", "Normal(", "x0 ignores its parent x2"),
         ("Fork", "[[0, 0, 0], [0", "[[0, 0, 1], [0", "has the cycle"),
         ("Fork", "variables: int = 3", "variables: int = 4", "`variables` is 4"),

@@ -91,7 +91,11 @@ def models_and_samples(pair, backend=CPU, **changes):
     samples = [draw(scm, settings, 4) for scm in scms]
     pretrained = pretrained_models(scms, settings, backend)
     batch = EpisodeBatch(pretrained, samples, [settings] * 2, backend)
-    return PretrainedModels(batch, [0, 1], adapts=True), backend.stack(samples), scms
+    return (
+        PretrainedModels(batch, [0, 1], adapts=True, caller="Mine.score"),
+        backend.stack(samples),
+        scms,
+    )
 
 
 @pytest.mark.parametrize("pair", PAIRS)
@@ -228,7 +232,7 @@ def test_each_fault_fails_its_checks_and_no_others(returned, failed):
         ("adapts = True", "", "Write `adapts = True`"),
         ("return delta", "return online", r"here \(2, 10\).*shape \(2, 10, 2\)\. Keep those"),
         ("return delta", "pass", "it returned None"),
-        ("(samples)", "(samples[:1])", r"shape \(2, episodes, 2, T\), not \(1,"),
+        ("(samples)", "(samples[:1])", r"shape \(1, .*shape \(2, episodes, 2, T\)"),
         ("(samples)", "(samples[:, 0])", "keep every axis"),
         ("(samples)", "(samples + 10)", "integers from 0 to 9"),
         ("(samples)", "(samples - 10)", "integers from 0 to 9"),
