@@ -1,5 +1,7 @@
 """`problem` gives a stored run's data, true graph and beliefs."""
 
+from dataclasses import replace
+
 import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Location
@@ -7,6 +9,7 @@ from metatransfer.errors import InputError
 from metatransfer.study.commands.stored_code import NamedCode, load_as_stored
 from metatransfer.study.commands.stored_run import find_run
 from metatransfer.study.config.resolve import task_of
+from metatransfer.tasks.core.data_files import copy_files
 from metatransfer.tasks.core.graph_data import Problem
 from metatransfer.tasks.graphs.base import GraphTask
 
@@ -40,7 +43,11 @@ def problem(folder: Location, run_id: str, code: NamedCode = ()) -> Problem:
         settings["scm"] = load_as_stored(run, scm, code)
     is_own = pc.field("run_id") == run.row["run_id"]
     tables = {}
-    for name in run.results.manifest.tasks[run.cell.task].tables:
+    for name in run.results.manifest.tables.keys() & task.problem_tables:
         rows = run.results.arrow(name, where=is_own)
-        tables[name] = {column: rows[column].to_numpy() for column in rows.column_names}
-    return task.problem(run.run_input(settings), {**run.row, "status": run.status}, tables)
+        filled = (column for column in rows.column_names if rows[column].null_count < len(rows))
+        tables[name] = {column: rows[column].to_numpy() for column in filled}
+    run_input = run.run_input(settings)
+    copies = copy_files(settings | {"method": None}, run_input.contents)
+    row = {"scm_id": None, **run.row, "status": run.status}
+    return task.problem(replace(run_input, settings=settings | copies), row, tables)

@@ -1,7 +1,9 @@
 """Repeating one stored run."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import pandas as pd
 from pydantic import ValidationError
@@ -15,8 +17,10 @@ from metatransfer.study.config.resolve import revisions_of, stored_settings, tas
 from metatransfer.study.config.spec import CHOICES, describe_errors
 from metatransfer.study.planning.edits import changed_revisions
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.data_files import path_settings, read_data_file, with_copies
 from metatransfer.tasks.core.inputs import fingerprint_sources
-from metatransfer.tasks.core.task import RunContext, RunResult
+from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,7 @@ def replay(folder: Location, run_id: str, code: NamedCode = ()) -> Replay:
     revisions = revisions_of(settings)
     for change in changed_revisions(run.cell, revisions, revisions):
         warnings.warn(f"This run may differ: {change}.", InputWarning, stacklevel=2)
-    measures = (replace(each, reference=references[each.reference]) for each in run.cell.measures)
-    run_input = replace(run.run_input(settings), own_measures=tuple(measures))
+    run_input = _complete_input(run, settings, references)
     try:
         context = RunContext(Backend.on("cpu"), {}, debug=True)
         [result] = task_of(settings).run([run_input], context)
@@ -78,6 +81,17 @@ def replay(folder: Location, run_id: str, code: NamedCode = ()) -> Replay:
         replayed={"status": result.status} | replayed,
         tables={name: pd.DataFrame(dict(columns)) for name, columns in result.tables.items()},
         edited=edited,
+    )
+
+
+def _complete_input(run: StoredRun, settings: Values, references: Mapping[str, str]) -> RunInput:
+    """Return the run with its measures and data files. A file that an edit has added is read."""
+    stored = run.run_input(settings)
+    added = (name for name in path_settings(settings) if name not in stored.contents)
+    contents = {name: read_data_file(name, Path(str(settings[name]))) for name in added}
+    measures = tuple(replace(m, reference=references[m.reference]) for m in run.cell.measures)
+    return with_copies(
+        replace(stored, contents={**stored.contents, **contents}, own_measures=measures)
     )
 
 

@@ -2,13 +2,14 @@
 
 A results folder may come from a stranger, so its copies of code are never run on its word alone.
 `run` leaves a marker in the user's cache for each class that it loads, and only copies that have
-such a marker may be run.
+such a marker may be run. It says where the files lay, since a class may open others beside them.
 """
 
+import json
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,9 +31,10 @@ NamedCode = _Named | Sequence[_Named]
 def remember_code(code: Iterable[Code]) -> None:
     """Note that this user has run `code`. A cache that cannot be written is no error."""
     with suppress(OSError, RuntimeError):  # `Path.home` raises the second without a home.
-        for marker in map(_marker, code):
+        for each in code:
+            marker = _marker(each.files)
             marker.parent.mkdir(parents=True, exist_ok=True)
-            marker.touch()
+            marker.write_text(json.dumps(dict(each.paths)))
 
 
 def load_for_replay(run: StoredRun, code: NamedCode) -> tuple[dict[str, str], list[str]]:
@@ -76,7 +78,9 @@ def _load_named(
 ) -> tuple[str, bool] | None:
     """Install the named code that stands for `reference`. Return its own, and if it is edited."""
     record = run.results.manifest.code[identity]
-    files = [Path(each).expanduser() for each in named if not loader.split_reference(each)]
+    # A class's file stands for all that it defines, since only one version of it can be loaded.
+    places = [re.sub(r"(?<=\.py):\w+$", "", each) for each in named]
+    files = [Path(place).expanduser() for place in places if not loader.split_reference(place)]
     sources = {file: loader.read_source(file) for file in files}
     name = reference.rpartition(":")[2]
     candidates = [each for each in named if each.endswith(f":{name}")]
@@ -113,13 +117,12 @@ def _load_marked(run: StoredRun, reference: str, identity: str) -> bool:
     """Install the folder's copy of some code, if this user has run it. Return whether it was."""
     copies = run.results.manifest.code[identity].files
     try:
-        code = Code({}, {k: run.results.folder.read(f"{INPUTS}/{v}") for k, v in copies.items()})
-        is_marked = bool(code.files) and _marker(code).exists()
-    except (InputError, OSError, RuntimeError):
+        files = {k: run.results.folder.read(f"{INPUTS}/{v}") for k, v in copies.items()}
+        paths = json.loads(_marker(files).read_text())
+    except (ValueError, OSError, RuntimeError):
         return False
-    if is_marked:
-        loader.install(reference, code)
-    return is_marked
+    loader.install(reference, Code({}, files, paths))
+    return True
 
 
 def _ask_for(run: StoredRun, reference: str, identity: str, state: str) -> InputError:
@@ -130,7 +133,7 @@ def _ask_for(run: StoredRun, reference: str, identity: str, state: str) -> Input
     return InputError(f"This run used {reference}. Name that code, {state}, {how}.{offer}")
 
 
-def _marker(code: Code) -> Path:
+def _marker(files: Mapping[str, bytes]) -> Path:
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    files = [(name, fingerprint(content)) for name, content in code.files.items()]
-    return root / "metatransfer" / "code" / fingerprint(ascii(files).encode())
+    hashes = [(name, fingerprint(content)) for name, content in files.items()]
+    return root / "metatransfer" / "code" / fingerprint(ascii(hashes).encode())

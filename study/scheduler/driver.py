@@ -21,6 +21,7 @@ from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.writer import LOGS, Writer
 from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Job, Offer, split_batch
 from metatransfer.study.workers.pool import Pool
+from metatransfer.tasks.core.code import Code
 
 _SERVICE_SECONDS = 0.005
 """A batch lasts at least this long for each worker, so that the driver can serve them all."""
@@ -235,8 +236,8 @@ class Driver:
     def _describe_debugging(self, job: Job) -> str:
         run_id = job.spec.run_id(int(job.replicates[0]))
         words = ["metatransfer", "replay", str(self._store.folder), run_id, "--pdb"]
-        for file in dict.fromkeys(reference.rpartition(":")[0] for reference in job.spec.code):
-            words += ["--code", file] if file.endswith(".py") else []
+        for name in dict.fromkeys(itertools.starmap(_name_code, job.spec.code.items())):
+            words += ["--code", name]
         return f"To debug, run again with --pdb (in Python, debug=True), or: {shlex.join(words)}"
 
     def _record_finished(self, running: _Running, outcome: BatchResult) -> Batch:
@@ -252,3 +253,8 @@ class Driver:
             self._writer.log(outcome.output)
             self._progress.say(f"What your classes print is in {self._store.folder.location(LOGS)}")
         return others
+
+
+def _name_code(reference: str, code: Code) -> str:
+    """Return what `--code` takes for a class: its file, if the study names it by that."""
+    return next(iter(code.paths.values())) if ".py:" in reference else reference

@@ -103,12 +103,12 @@ def test_edited_code_keeps_the_stored_settings_and_gives_new_ones_their_defaults
 
 def test_a_copy_runs_only_if_it_is_named_or_this_user_has_run_it(run_id):
     edit("scm.py", "uniform(1, 2", "uniform(3, 4")
-    for code in (), "scm.py:Other":
+    for code in (), "other.module:Class":
         with pytest.raises(InputError, match="Name that code"):
             metatransfer.replay("out", run_id, code)
     assert metatransfer.replay("out", run_id, "mine.py").identical
     with pytest.warns(InputWarning, match=r"scm\.py:Linear is not in the code that you named"):
-        metatransfer.replay("out", run_id, ["mine.py", "scm.py:Lineal"])
+        metatransfer.replay("out", run_id, ["mine.py", "other.module:Class"])
     [copy] = (path for path in Path("out/inputs").iterdir() if path.read_text() == SCM)
     copy.write_text(f"{SCM}\nopen('ran', 'w')")
     for function in metatransfer.replay, metatransfer.problem:
@@ -131,7 +131,7 @@ def test_a_problem_is_the_one_that_ran_whatever_became_of_the_files(run_id):
     problem = metatransfer.problem("out", run_id[:8])
     expected = np.triu(abs(np.corrcoef(problem.data.values.T)), 1) ** 2
     np.testing.assert_allclose(problem.beliefs.probability, expected, atol=1e-6)
-    wrong = problem.beliefs.edges != problem.truth
+    wrong = problem.beliefs.graph != problem.truth
     assert np.triu(wrong | wrong.T).sum() == metatransfer.load("out")["shd"][0]
     shutil.rmtree("cache")
     with pytest.raises(InputError, match="as it was then"):
@@ -154,3 +154,55 @@ def test_other_tasks_and_unknown_runs_have_no_problem(tmp_path):
         metatransfer.problem("out", metatransfer.load("out")["run_id"][0])
     with pytest.raises(InputError, match="No run starts with 'xyz'"):
         metatransfer.problem("out", "xyz")
+
+
+def test_helpers_measures_and_settings_of_every_type_are_replayed(tmp_path, monkeypatch):
+    Path("helper.py").write_text("SHIFT = 0")
+    Path("scale.txt").write_text("3")
+    Path("beside.txt").write_text("1")
+    Path("score.py").write_text("def spread(truth, beliefs, data):\n    return data.values.max()")
+    own = """
+    class Settings(metatransfer.Settings):
+        scale: Path = Path("scale.txt")
+        floor: float | None = 1.0
+        bounds: tuple[int, int] = (1, 2)
+
+    def mechanism(self, random, node, parents):
+        assert self.settings.floor is None and self.settings.bounds == (1, 5)
+        parents = parents * float(self.settings.scale.read_text()) + helper.SHIFT
+        parents = parents * float(Path(__file__).with_name("beside.txt").read_text())
+"""
+    edit("scm.py", "\n    def mechanism(self, random, node, parents):\n", own)
+    edit("scm.py", "import torch", "import torch, helper\nfrom pathlib import Path")
+    search = {"trials": 1, "replicates": 1, "space": {"floor": [None]}}
+    study = STUDY | {"measures": ["score.py:spread"], "search": search}
+    folder = run(study, tmp_path / "out", overrides={"bounds": [1, 5]}).folder
+    [row] = metatransfer.load(folder).to_dict("records")
+    Path("scale.txt").unlink()
+    Path("helper.py").write_text("SHIFT = 1")
+    monkeypatch.chdir(folder)
+    replay = metatransfer.replay(folder, row["run_id"], tmp_path / "mine.py")
+    assert replay.identical and replay.replayed["spread"] == row["spread"]
+    assert metatransfer.problem(folder, row["run_id"]).data.values.max() == row["spread"]
+    assert metatransfer.replay(folder, row["run_id"], tmp_path / "scm.py").edited == [
+        "scm.py:Linear"
+    ]
+
+
+def test_a_class_in_python_stands_in_for_the_stored_one(run_id):
+    class Correlated(metatransfer.GraphLearner):
+        def fit(self, data, random):
+            pass
+
+        def edge_beliefs(self):
+            return metatransfer.EdgeBeliefs(np.zeros((4, 4)))
+
+    replay = metatransfer.replay("out", run_id, Correlated)
+    assert replay.edited == ["mine.py:Correlated"] and replay.replayed["recall"] == 0
+
+
+def test_a_superseded_run_is_said_to_be_so(run_id):
+    edit("mine.py", "** self", "** 2 * self")
+    run(STUDY, "out")
+    with pytest.raises(InputError, match="is in out/superseded/runs"):
+        metatransfer.replay("out", run_id, "mine.py")

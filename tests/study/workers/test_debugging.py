@@ -80,6 +80,23 @@ def test_a_stored_failure_is_reached_again_and_the_terminal_says_how(
         debug(study, out)
 
 
+def test_a_failure_that_a_finished_search_has_passed_is_reached_again(tmp_path, without_child):
+    study = unreliable(tmp_path, {"fault": "raise", "when": "large"}, search=SEARCH)
+    status = run(study, tmp_path / "out")
+    assert status.finished and not status.failures
+    with pytest.raises(ValueError, match="no luck"):
+        debug(study, tmp_path / "out")
+
+
+def test_the_error_of_a_measure_is_raised(tmp_path):
+    (tmp_path / "score.py").write_text("def ratio(truth, beliefs, data):\n    return 1 / 0")
+    settings = {"task": "observational", "method": "sort_regress", "variables": 3, "samples": 20}
+    study = {"replicates": 1, "settings": settings, "measures": [f"{tmp_path}/score.py:ratio"]}
+    with pytest.raises(ZeroDivisionError) as raised:
+        debug(study, tmp_path / "out")
+    assert raised.traceback[-1].locals["truth"].shape == (3, 3)
+
+
 def test_a_run_is_in_this_process_and_has_no_time_limit(command):
     words = "run study.yaml --pdb --no-report --out out --set time_limit=0.01"
     assert command("__import__('time').sleep(0.3)", words=words)[0] == 0
