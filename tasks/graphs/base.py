@@ -71,8 +71,8 @@ VARSORTABILITY = Measure(
     "share of paths",
     warning=FlagWarning(
         True,
-        "The variances give the causal order away. Set `standardised: true`, and compare with "
-        "`sort_regress`, which only sorts by them",
+        "The variances give the causal order away. Set standardised: true, and compare with the "
+        "method sort_regress, which only sorts by them",
         above=0.9,
     ),
     meaning="how often the variance rises along a directed path, in all the rows that the learner "

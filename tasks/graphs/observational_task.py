@@ -41,7 +41,7 @@ class StandardisationSettings(Settings):
 
 _CLASS_RETURNED = Lead(
     "shd_cpdag",
-    "Some learners return an equivalence class, and `shd` counts its undirected edges as wrong.",
+    "Some learners return an equivalence class, and the SHD counts its undirected edges as wrong.",
     "is_cpdag",
 )
 _CLASS_IDENTIFIED = Lead(

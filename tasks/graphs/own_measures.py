@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from itertools import dropwhile
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from metatransfer.errors import InputError, InputWarning
@@ -92,4 +93,4 @@ def _describe(error: BaseException) -> str:
     if not called:
         return text
     frame = next(frame for frame in reversed(called) if frame.filename == called[0].filename)
-    return f"line {frame.lineno} of {frame.filename}, `{frame.line}`, raised {text}"
+    return f"line {frame.lineno} of {Path(frame.filename).name}, `{frame.line}`, raised {text}"
