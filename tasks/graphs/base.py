@@ -188,7 +188,7 @@ class GraphTask(GroupedTask):
                     "a built-in measure. Rename your function."
                 )
         own = {each.name: Measure(each.name, "float", "", each.better) for each in own_measures}
-        measures, shown = (*description.measures, *own.values()), (*description.shown, *own)
+        measures, shown = (*description.measures, *own.values()), (*own, *description.shown)
         return replace(description, measures=measures, shown=shown)
 
     def describe_builtin(self, runs: Sequence[Values]) -> TaskDescription:

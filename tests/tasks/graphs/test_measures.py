@@ -276,7 +276,7 @@ def test_a_faulty_measure_is_null_and_said_in_one_wording(own, function, said):
 
 def test_a_measure_may_not_take_a_built_in_name(own):
     run = Run(OBSERVATIONAL)
-    assert run.task.describe([run.input.settings], own(mine=len)).shown[-1] == "mine"
+    assert run.task.describe([run.input.settings], own(mine=len)).shown[0] == "mine"
     with pytest.raises(InputError, match=r"m.py:auroc .* built-in measure"):
         run.task.describe([run.input.settings], own(auroc=len))
 
