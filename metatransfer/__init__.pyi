@@ -1,11 +1,10 @@
 # `__init__.py` reads these imports. Type checkers and the reference page read `__all__` too.
 from .analysis.discovery.result import Discovery
 from .analysis.report.build import report
-from .analysis.report.plot import plot
 from .analysis.results.load import load
-from .analysis.tables.summary import summary
 from .errors import InputError
 from .laws import fit, predict
+from .paper import plot, summary
 from .study.commands.check import check
 from .study.commands.discover import discover
 from .study.commands.doctor import Diagnosis, doctor

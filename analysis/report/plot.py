@@ -1,4 +1,4 @@
-"""One figure of a results folder, to go into a paper."""
+"""One figure of some runs, to go into a paper."""
 
 import math
 import warnings
@@ -12,11 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
-from metatransfer.analysis.cells.cells import CellResults, cells_of, format_setting
-from metatransfer.analysis.cells.groups import value_of
 from metatransfer.analysis.cells.quantities import summary_quantities
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
-from metatransfer.analysis.figures.kind import Request, setting_names, unknown_name
+from metatransfer.analysis.figures.kind import Request, unknown_name
 from metatransfer.analysis.figures.kinds.registry import KINDS
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import (
@@ -30,12 +28,18 @@ from metatransfer.analysis.figures.style import (
     legend_entries,
     style,
 )
-from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.outputs import check_output, write_output
+from metatransfer.analysis.results.frames import spell
+from metatransfer.analysis.results.outputs import write_output
 from metatransfer.analysis.results.reader import Results
+from metatransfer.analysis.tables.selection import (
+    cells_of_all,
+    check_outputs,
+    key_names,
+    measure_names,
+    select_cells,
+)
 from metatransfer.errors import InputError
-from metatransfer.names import canonical_name
-from metatransfer.schema import Value
+from metatransfer.names import list_in_words
 
 _LEGEND_ROW, _DOT_ROW = 0.15, 0.085
 """A row of a legend and a row of a dot plot are this high, in inches."""
@@ -43,37 +47,8 @@ _SIZES = {1: (ONE_COLUMN, 2.3), 2: (TWO_COLUMNS, 2.9)}
 _PRINT_DPI = 300
 
 
-def plot(
-    folder: Location,
-    y: str | None = None,
-    x: str | None = None,
-    by: str | None = None,
-    where: Mapping[str, object] | None = None,
-    ax: Axes | None = None,
-    *,
-    columns: int = 1,
-    out: str | Path | None = None,
-) -> Axes:
-    """Draw a measure against a setting with its law, curves over time, or a search's surface.
-
-    Args:
-        y: A measure, by default the task's objective; a curve such as `belief`; `converged`, for
-            the share of runs that have; a column of `summary`; or a searched setting.
-        x: A setting, by default the first swept number. For a curve, `episode` or `samples`: by
-            default samples if episodes differ in length. For a surface, another searched setting.
-        by: The setting that colours stand for. The default is the arm. Cells are never pooled:
-            whatever else tells them apart gets dashes and markers.
-        where: The cells to draw, as in `{"arm": "tuned", "categories": [10, 100]}`.
-        ax: Matplotlib axes to draw into, which keep their own style.
-        columns: The width of a new figure: 1 (3.25 inches) or 2 (6.75). Its text is 8 points.
-        out: A `.pdf`, `.svg` or `.png` file to write too.
-
-    Examples:
-        >>> ax = metatransfer.plot("results/demo", "samples_to_converge", out="samples.pdf")
-        >>> ax.get_xlabel()
-        'categories'
-    """
-    request = request_of(folder, y, x, by, where)
+def plot_request(request: Request, ax: Axes | None, columns: int, out: str | Path | None) -> Axes:
+    """Draw into a user's axes or into a new figure of pyplot's, and write any file."""
     size = _paper_size(columns)
     if out is not None:
         _check_path(request, Path(out))
@@ -92,75 +67,30 @@ def plot(
             if entries := legend_entries([ax]):
                 ax.legend(entries.values(), entries)
     if note := _finish(ax, out):
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     return ax
 
 
 def request_of(
-    folder: Location,
-    y: str | None,
-    x: str | None,
-    by: str | None,
-    where: Mapping[str, object] | None,
+    studies: Sequence[Results],
+    y: str | None = None,
+    x: str | None = None,
+    by: str | None = None,
+    where: Mapping[str, object] | None = None,
 ) -> Request:
-    """Read a folder, and check the names and the choice of cells that `plot` was given."""
-    every_cell = cells_of(Results(Folder(folder)))
-    cells = _select(every_cell, where or {})
-    if not cells:
-        raise InputError("`where` chooses no cell.")
-    x, by = (_column_name(name) if name else None for name in (x, by))
-    if by and by not in setting_names(every_cell):
-        raise unknown_name("setting", by, setting_names(every_cell))
-    y = _column_name(y) if y else cells[0].task.headline.name
+    """Check the names and the choice of cells that `plot` was given."""
+    every_cell = cells_of_all(studies)
+    cells, settings = select_cells(every_cell, where), key_names(every_cell)
+    x, by = (spell(name, settings) if name else None for name in (x, by))
+    if by and by not in settings:
+        raise unknown_name("setting", by, settings)
+    y = spell(y, measure_names(cells)) if y else cells[0].task.headline.name
+    for cell in cells:
+        if y in cell.numeric_measures and (budget := cell.measure(y).budget):
+            times = cell.times(y)
+            if np.isnan(times.limits[times.censored]).any():
+                raise InputError(f"Censored times need the columns {list_in_words(budget)}.")
     return Request(cells, y, x, by, Palette(every_cell))
-
-
-def _select(cells: Sequence[CellResults], where: Mapping[str, object]) -> list[CellResults]:
-    """Return the cells that have, for each key, its value or one of its list of values."""
-    if not isinstance(where, Mapping):
-        raise InputError('`where` maps settings to values, as in {"prior": "dense"}.')
-    chosen = list(cells)
-    for typed_key, wanted in where.items():
-        key = _column_name(typed_key)
-        if key not in setting_names(cells):
-            raise unknown_name("setting", key, setting_names(cells))
-        values = list(dict.fromkeys(value_of(cell, key) for cell in chosen))
-        is_several = isinstance(wanted, list | tuple | set | range | np.ndarray)
-        kept = [
-            value
-            for each in (wanted if is_several else [wanted])  # type: ignore[attr-defined]
-            for value in _matches(key, each, values)
-        ]
-        chosen = [cell for cell in chosen if value_of(cell, key) in kept]
-    return chosen
-
-
-def _matches(key: str, wanted: object, values: Sequence[Value]) -> list[Value]:
-    """Return the wanted value itself, or else the values that are written so in any letter case."""
-    text = str(wanted).strip().casefold()
-    found = [value for value in values if value == wanted]
-    found = found or [value for value in values if _is_written(value, text)]
-    if not found:
-        raise unknown_name(f"cell with {key} =", str(wanted), map(format_setting, values))
-    return found
-
-
-def _is_written(value: Value, text: str) -> bool:
-    if value is None:
-        return text in ("null", "none", "unset")
-    if isinstance(value, bool | str):
-        return str(value).casefold() == text
-    try:
-        return float(text) == value
-    except ValueError:
-        return False
-
-
-def _column_name(name: str) -> str:
-    """Spell a name as its column does, however it was typed."""
-    if not isinstance(name, str):
-        raise InputError(f"Expected the name of a measure or a setting, not {name!r:.60}.")
-    return canonical_name(name)
 
 
 def write_plot(request: Request, columns: int, path: Path) -> str | None:
@@ -182,14 +112,13 @@ def default_path(request: Request) -> Path:
 
 def _check_path(request: Request, path: Path) -> None:
     _format_of(path)
-    check_output(path, request.cells[0].results)
+    check_outputs(path, request.cells)
 
 
 def _draw(request: Request, panel: Axes) -> None:
     if not any(kind.plot(request, panel) for kind in KINDS):
         curves = [curve.y for cell in request.cells for curve in cell.task.curves]
-        measures = [name for cell in request.cells for name in cell.numeric_measures]
-        choices = [*curves, *summary_quantities(request.cells), *measures]
+        choices = [*curves, *summary_quantities(request.cells), *measure_names(request.cells)]
         raise unknown_name("measure or curve", request.y, choices)
 
 

@@ -52,6 +52,39 @@ class Percent(Estimate):
         return f"{value} [{low.rstrip('%')}, {high.rstrip('%')}]"
 
 
+@dataclass(frozen=True)
+class Mean:
+    """A mean comes with the sample's standard deviation, which is NaN for a single run.
+
+    Attributes:
+        usual_std: The deviation of the means beside it, so that all get the same decimal places.
+    """
+
+    value: float
+    std: float
+    usual_std: float = 0.0
+
+    def __str__(self) -> str:
+        """Write two digits of the usual deviation, and at least one of its own or of its value."""
+        scale = min(self.usual_std or self.std, 10 * (self.std or abs(self.value)) or math.inf)
+        if not math.isfinite(self.std):
+            return format_number(self.value)
+        if not (scale >= 1e-5 and abs(self.value) < 1e9):
+            return f"{format_number(self.value)} ± {self.std:.2g}"
+        decimals = max(0, 1 - math.floor(math.log10(scale)))
+        return f"{self.value:z,.{decimals}f} ± {self.std:,.{decimals}f}"
+
+
+def mean(values: ArrayLike) -> Mean | None:
+    sample = np.asarray(values, float)
+    if not len(sample):
+        return None
+    with np.errstate(invalid="ignore", over="ignore"):
+        # After the shift, equal values have a deviation of exactly 0.
+        std = float((sample - sample[0]).std(ddof=1)) if len(sample) > 1 else math.nan
+        return Mean(float(sample.mean()), std)
+
+
 def from_ends(value: float, low: float, high: float, reason: str = "") -> Estimate:
     """Make the estimate of a positive quantity. `reason` is shown if the interval is too wide."""
     if high > WIDEST_RATIO * low or high == math.inf:

@@ -5,12 +5,18 @@ import io
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
-from metatransfer.analysis.stats.estimates import Estimate, Undetermined, format_number
+from metatransfer.analysis.stats.estimates import Estimate, Mean, Undetermined, format_number
 
-Entry = str | int | float | Estimate | None
+Entry = str | int | float | Estimate | Mean | None
 Row = dict[str, Entry]
 _SUFFIXES = ("", " low", " high")
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+_SYMBOLS = "infty times pm downarrow uparrow to leq geq"
 _LATEX = str.maketrans(
     {
         **{mark: "\\" + mark for mark in "&%$#_{}"},
@@ -21,9 +27,15 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        "∞": r"$\infty$",
         "−": "$-$",
-        "×": r"$\times$",
+        **{
+            mark: f"$\\{name}$"
+            for marks, names in (
+                ("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK),
+                ("∞×±↓↑→≤≥", _SYMBOLS),
+            )
+            for mark, name in zip(marks, names.split(), strict=True)
+        },
     }
 )
 _MARKDOWN = str.maketrans({mark: "\\" + mark for mark in "\\`*_<>|~&$"})
@@ -35,6 +47,7 @@ class Table:
 
     Attributes:
         bold: The row number and the key of each entry that LaTeX and Markdown set in bold.
+        block_columns: Rows that agree in this many first columns are a block, which LaTeX sets off.
     """
 
     name: str
@@ -42,6 +55,7 @@ class Table:
     rows: Sequence[Mapping[str, Entry]]
     notes: Sequence[str] = ()
     bold: Collection[tuple[int, str]] = ()
+    block_columns: int = 0
 
     @property
     def header(self) -> list[str]:
@@ -59,17 +73,22 @@ class Table:
         widths = {name: 3 if self._has_intervals(name) else 1 for name in self.rows[0]}
         out = io.StringIO()
         writer = csv.writer(out)
-        writer.writerow(name + end for name in widths for end in _SUFFIXES[: widths[name]])
+        names = (name + end for name in widths for end in _SUFFIXES[: widths[name]])
+        writer.writerow(_fields(name, 1)[0] for name in names)
         for row in self.rows:
             writer.writerow(value for name in widths for value in _fields(row[name], widths[name]))
         return out.getvalue()
 
     def latex(self) -> str:
         """Write a `tabular` for the package booktabs."""
-        rows = self._escape(_latex_text, r"\textbf{{{}}}")
-        head, *body = (" & ".join(row) + r" \\" for row in rows)
+        head, *rows = self._escape(_latex_text, r"\textbf{{{}}}")
+        width, body = self.block_columns, []
+        for block, members in groupby(rows, lambda row: row[:width]):
+            body.append(r"\midrule")
+            for number, row in enumerate(members):
+                body.append(_latex_row([*([""] * width if number else block), *row[width:]]))
         columns = "".join("l" if is_text else "r" for is_text in self.is_text)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", _latex_row(head), *body]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
     def latex_notes(self) -> str:
@@ -114,6 +133,10 @@ def markdown(rows: Sequence[Mapping[str, str]]) -> str:
     header = list(dict.fromkeys(column for row in rows for column in row))
     lines = [header, ["---"] * len(header), *([row.get(c, "") for c in header] for row in rows)]
     return "".join("| " + " | ".join(line).replace("*", r"\*") + " |\n" for line in lines)
+
+
+def _latex_row(entries: Sequence[str]) -> str:
+    return " & ".join(entries) + r" \\"
 
 
 def _latex_text(text: str) -> str:

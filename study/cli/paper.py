@@ -11,18 +11,27 @@ from metatransfer.study.cli.options import FOLDER, option, values_by_key
 
 
 def summary(
-    folder: str = FOLDER,
-    measure: str | None = option("NAME", "What the median is of. [default: the objective]"),
+    folders: list[str] = Argument(..., metavar="DIR...", help="Results folders: paths or URIs."),
+    measure: list[str] | None = option(
+        "NAME,...", "One or several. May be repeated. [default: what the report leads with]"
+    ),
+    statistic: str = option(
+        "median|mean", "With its 95% interval, or its standard deviation.", default="median"
+    ),
+    where: list[str] | None = option("KEY=VALUE", "Keep these cells. May be repeated."),
     text_format: str | None = option(
         "csv|markdown|latex", "[default: by the suffix of --out]", "--format"
     ),
     out: str | None = option("FILE", "Write a .csv, .md or .tex file."),
 ) -> None:
-    """Print or write each cell's median, outcomes and winning settings."""
+    """Print or write each cell's median or mean, outcomes and winning settings."""
     from metatransfer.analysis.tables.summary import Summary
+    from metatransfer.paper import open_sources
     from metatransfer.study.cli import terminal
 
-    cell_summary = Summary(folder, measure)
+    names = [name for text in measure or () for name in text.split(",") if name.strip()]
+    wanted = values_by_key("--where", "KEY=VALUE", where, str.partition)
+    cell_summary = Summary(open_sources(folders), dict.fromkeys(names), statistic, wanted)
     if out:
         cell_summary.write(Path(out), text_format)
         print_text(f"Wrote {out}")
@@ -45,9 +54,10 @@ def plot(
 ) -> None:
     """Write one figure at the width of a paper's column."""
     from metatransfer.analysis.report.plot import default_path, request_of, write_plot
+    from metatransfer.paper import open_sources
 
     wanted = values_by_key("--where", "KEY=VALUE", where, str.partition)
-    request = request_of(folder, y, x, by, wanted)
+    request = request_of(open_sources(folder), y, x, by, wanted)
     path = Path(out) if out else default_path(request)
     if note := write_plot(request, columns, path):
         print_text(f"Note: {note}", file=sys.stderr)

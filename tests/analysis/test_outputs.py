@@ -9,6 +9,7 @@ import metatransfer
 from metatransfer import InputError
 from metatransfer.analysis.report.plot import default_path, request_of, write_plot
 from metatransfer.analysis.tables.summary import Summary
+from metatransfer.paper import open_sources
 from tests.analysis.test_failed_runs import TASK
 from tests.study.helpers import run
 
@@ -28,7 +29,7 @@ def test_a_table_or_a_figure_replaces_no_input(folder):
     for path in (folder / "manifest.json", part, *map(Path, ("study.yaml", "toy.py", "data.csv"))):
         before = path.read_bytes()
         with pytest.raises(InputError, match="would replace"):
-            Summary(folder, None).write(path, "csv")
+            Summary(open_sources(folder), {}).write(path, "csv")
         assert path.read_bytes() == before
     with pytest.raises(InputError, match="would replace the input"):
         metatransfer.plot(folder, out="link.pdf")
@@ -38,7 +39,7 @@ def test_a_table_or_a_figure_replaces_no_input(folder):
 
 
 def test_a_figures_default_name_replaces_only_our_own_figure(folder):
-    request = request_of(folder, None, None, None, None)
+    request = request_of(open_sources(folder))
     write_plot(request, 1, default_path(request))
     assert default_path(request) == Path("loss.pdf")
     Path("loss.pdf").write_bytes(b"%PDF-1.4 /Creator (Matplotlib)")

@@ -1,11 +1,15 @@
+import io
+import shutil
+
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import metatransfer
 from metatransfer.analysis.tables.table import Table
 from metatransfer.study.cli.app import app
-from tests.study.helpers import run, small
+from tests.study.helpers import replace_runs, run, small
 
 TASK = """
 import metatransfer
@@ -117,3 +121,111 @@ def test_methods_are_the_columns_without_arms_and_the_yardstick_does_not_compete
 def test_latex_keeps_text_from_joining_the_last_rows_end():
     latex = Table("t", "T", [{"name": "[a] b--c"}, {"name": "*d"}]).latex()
     assert "{[}a] b{-}-c" in latex and "{*}d" in latex
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """Two folders named `out`, with an arm `ours` each. In the second, the hardest runs failed."""
+    old, new = (tmp_path_factory.mktemp(name) for name in ("old", "new"))
+    folder = toy(old, {"name": "ours"}, {"name": "rival", "settings": {"shift": 3.0}})
+    shutil.copytree(folder, new / "out")
+    runs = metatransfer.load(folder)
+    is_lost = (runs["arm"] == "ours") & (runs.groupby("cell_id")["loss"].rank() > 17)
+    runs.loc[is_lost, ["status", "loss", "gain"]] = "failed", None, None
+    replace_runs(new / "out", runs)
+    return folder, new / "out"
+
+
+def test_the_command_takes_several_measures_a_statistic_and_where(pair):
+    options = ["--measure", "loss,gain", "--measure", "seconds", "--statistic", "mean"]
+    text = command(pair[0], *options, "--where", "low=2", "--format", "csv")
+    cells = pd.read_csv(io.StringIO(text)).set_index("arm")
+    expected = metatransfer.load(pair[0]).query("low == 2").groupby("arm")
+    for name in ("loss", "gain", "seconds"):
+        pd.testing.assert_frame_equal(
+            cells[[f"{name}_mean", f"{name}_std"]],
+            expected[name].agg(["mean", "std"]).add_prefix(f"{name}_"),
+        )
+    assert " ± " in command(pair[0], *options, "--where", "low=1,2")
+    assert "The choices are 1, 2" in command(pair[0], "--where", "low=3", expected=2)
+    assert "no statistic 'mode'" in command(pair[0], "--statistic", "mode", expected=2)
+
+
+def test_arms_of_one_name_stay_apart_and_failures_earn_no_bold(pair):
+    old, new = (f"{folder.parent.name}/out" for folder in pair)
+    cells = metatransfer.summary([*pair, pair[0]], statistic="mean", where={"arm": "ours"})
+    assert cells["study"].tolist() == [old, old, new, new]
+    assert cells["caveats"].fillna("").tolist() == ["", "", *["3 of 20 failed"] * 2]
+    assert cells["mean"][2] < cells["mean"][0]
+    text = command(*pair, "--statistic", "mean", "--where", "arm=ours", "--format", "markdown")
+    header, _, row, *_ = text.splitlines()
+    assert header == f"| low | ours ({old}) | ours ({new}) |"
+    assert row.endswith("(3 of 20 failed) |") and "**" not in row
+
+
+def test_folders_that_fix_a_setting_differently_do_not_compete(tmp_path):
+    folders = [
+        run(small(replicates=2, sweep={}, settings={"categories": n}), tmp_path / f"n{n}").folder
+        for n in (3, 5)
+    ]
+    assert metatransfer.summary(folders)["categories"].tolist() == [3, 5]
+    rows = command(*folders, "--format", "markdown").splitlines()[2:4]
+    assert [row.split(" | ")[:2] for row in rows] == [["| n3", "3"], ["| n5", "5"]]
+
+
+def test_a_folder_that_lacks_a_measure_has_empty_entries(pair, tuned):
+    cells = metatransfer.summary([pair[0], tuned], ["loss", "final_belief"])
+    assert cells["loss_median"].notna().tolist() == [True] * 4 + [False] * 2
+    assert cells["final_belief_median"].notna().tolist() == [False] * 4 + [True] * 2
+
+
+def same_numbers(runs, folder, *measure):
+    for statistic in ("median", "mean"):
+        ours, stored = (
+            metatransfer.summary(source, *measure, statistic=statistic).set_index("cell_id")
+            for source in (runs, folder)
+        )
+        names = [n for n in stored if not n.startswith(("best_", "false_share", "task"))]
+        pd.testing.assert_frame_equal(ours.loc[stored.index, names], stored[names])
+        assert len(ours) == len(stored)
+
+
+def test_a_frame_has_the_numbers_of_its_folder_with_censored_times_and_controls(tuned, tmp_path):
+    runs = metatransfer.load(tuned)
+    is_slow = runs.groupby("cell_id")["samples_to_converge"].rank(method="first") > 8
+    runs.loc[is_slow, ["status", "samples_to_converge"]] = "censored", None
+    shutil.copytree(tuned, tmp_path / "cut")
+    replace_runs(tmp_path / "cut", runs)
+    for frame in (runs, pd.read_parquet(tmp_path / "cut/runs").sample(frac=1, random_state=0)):
+        same_numbers(frame, tmp_path / "cut")
+    cells = metatransfer.summary(runs, statistic="mean")
+    assert cells["mean"].isna().all() and cells["caveats"].str.contains("of 12 censored").all()
+    assert metatransfer.plot(runs, "converged", ax=Figure().add_subplot()).has_data()
+    with pytest.raises(metatransfer.InputError, match="has no curves"):
+        metatransfer.plot(runs, "belief", ax=Figure().add_subplot())
+    with pytest.raises(metatransfer.InputError, match="need the columns episodes and episode_len"):
+        metatransfer.plot(runs.drop(columns="episodes"), ax=Figure().add_subplot())
+
+
+def test_a_frame_keeps_the_direction_of_a_users_measure(pair, tmp_path):
+    runs = metatransfer.load(pair[1])
+    runs.to_parquet(tmp_path / "runs.parquet")
+    halves = pd.concat([runs[runs["arm"] == arm] for arm in ("rival", "ours")])
+    for frame in (runs, halves, pd.read_parquet(tmp_path / "runs.parquet")):
+        same_numbers(frame, pair[1], ["loss", "gain"])
+    same_numbers(pd.read_parquet(pair[1] / "runs"), pair[1], {"loss": "lower", "gain": "higher"})
+
+
+def test_frames_that_are_joined_or_renamed_are_never_pooled(pair):
+    old, new = map(metatransfer.load, pair)
+    medians = metatransfer.summary(list(pair))["median"].tolist()
+    for joined, key, labels in (
+        (pd.concat([old, new]), "study", ["1", "2"]),
+        (pd.concat([old.assign(code="a"), new.assign(code="b")]), "code", ["a", "b"]),
+    ):
+        cells = metatransfer.summary(joined)
+        assert cells["median"].tolist() == medians
+        assert cells[key].tolist() == [labels[0]] * 4 + [labels[1]] * 4
+    cells = metatransfer.summary(old.assign(arm="both", twice=2 * old["loss"]), "twice")
+    assert cells["median"].tolist() == [2 * median for median in medians[:4]]
+    assert cells["shift"].tolist() == [0, 0, 3, 3]

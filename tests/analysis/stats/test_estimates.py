@@ -1,11 +1,12 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from metatransfer.analysis.results.manifest import Range
-from metatransfer.analysis.stats.estimates import Estimate, median, share
+from metatransfer.analysis.stats.estimates import Estimate, mean, median, share
 
 
 def test_runs_that_never_converged_count_as_slowest():
@@ -36,3 +37,19 @@ def test_a_share_has_the_exact_interval(hits):
     expected = stats.binomtest(hits, 20).proportion_ci()
     estimate = share([True] * hits + [False] * (20 - hits))
     assert (estimate.value, estimate.low, estimate.high) == pytest.approx((hits / 20, *expected))
+
+
+@pytest.mark.parametrize(
+    ("values", "usual_std", "text"),
+    [
+        ([1, 2, 4], 0, "2.3 ± 1.5"),
+        ([1000, 1500, 2600], 0, "1,700 ± 819"),
+        ([0.1] * 3, 0.2, "0.10 ± 0.00"),
+        ([0, 0], 0, "0 ± 0"),
+        ([0.001, 0.003], 5, "0.002 ± 0.001"),
+        ([1e-9, 3e-9], 0, "2e-09 ± 1.4e-09"),
+        ([7], 0, "7"),
+    ],
+)
+def test_a_mean_has_the_decimals_of_its_table_and_never_rounds_to_nothing(values, usual_std, text):
+    assert str(replace(mean(values), usual_std=usual_std)) == text

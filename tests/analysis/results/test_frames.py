@@ -1,0 +1,144 @@
+"""A user's own table of runs is summarised cell by cell, or refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import metatransfer
+from metatransfer import InputError, summary
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def runs():
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "Method": method,
+            "variables": size,
+            "seed": seed,
+            "SHD": errors * size + random.integers(5),
+            "hits": random.integers(3),
+            "runtime": random.random(),
+        }
+        for method, errors in (("slow", 3), ("quick", 1))
+        for size in (10, 20)
+        for seed in range(9)
+    )
+
+
+def written(tmp_path, *arguments, suffix=".md", **options):
+    summary(*arguments, **options, out=tmp_path / f"table{suffix}")
+    return (tmp_path / f"table{suffix}").read_text()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda runs: runs,
+        lambda runs: runs.sample(frac=1, random_state=0),
+        lambda runs: runs.assign(seed=runs["seed"] + 100 * runs["variables"]),
+        lambda runs: runs.drop(columns=["seed", "hits"]),
+        lambda runs: runs.astype({"Method": "category"}).set_index(["Method", "seed"]),
+        lambda runs: runs.assign(note=[[row] for row in range(len(runs))], day=pd.Timestamp(0)),
+    ],
+)
+def test_the_settings_are_found_and_the_numbers_are_those_of_pandas(runs, change):
+    keys = ["Method", "variables"]
+    expected = runs.groupby(keys)["SHD"].agg(["median", "mean", "std"])
+    medians = summary(change(runs)).set_index(keys).sort_index()
+    means = summary(change(runs), ["shd", "runtime"], statistic="mean").set_index(keys).sort_index()
+    assert medians["median"].tolist() == expected["median"].tolist()
+    np.testing.assert_allclose(means[["SHD_mean", "SHD_std"]], expected[["mean", "std"]])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda runs: runs.drop(columns="seed"), "which of 'variables', 'hits' are settings"),
+        (lambda runs: runs.drop(columns=["variables", "hits"]), "the same 'seed'"),
+        (lambda runs: runs.assign(status="odd"), "'status' holds 'odd'"),
+        (lambda runs: runs.assign(SHD="many"), "'SHD' is no measure"),
+        (lambda runs: runs.drop(columns="SHD"), "no measure 'shd'"),
+        (lambda runs: runs.rename(columns={"hits": "seed"}), "several columns named 'seed'"),
+        (lambda runs: runs.head(0), "has no runs"),
+    ],
+)
+def test_a_table_that_is_not_clear_is_refused(runs, change, message):
+    with pytest.raises(InputError, match=message):
+        summary(change(runs), "shd")
+
+
+def test_by_pools_what_it_does_not_name(runs, tmp_path):
+    cells = summary(runs, by="method", statistic="mean")
+    assert cells["mean"].tolist() == runs.groupby("Method", sort=False)["SHD"].mean().tolist()
+    assert written(tmp_path, runs, by="method").count("**") == 2
+
+
+def test_bold_needs_a_direction_and_runs_that_are_paired(runs, tmp_path):
+    def bold(runs, measure):
+        rows = written(tmp_path, runs, measure, statistic="mean").splitlines()[2:4]
+        return [["**" in entry for entry in row.split(" | ")[1:]] for row in rows]
+
+    assert bold(runs, "shd") == [[False, True]] * 2
+    assert bold(runs.drop(columns=["seed", "hits"]), "shd") == [[False, False]] * 2
+    own = runs.rename(columns={"SHD": "my score"})
+    assert bold(own, "my score") == [[False, False]] * 2
+    assert bold(own, {"my score": "higher"}) == [[True, False]] * 2
+    with pytest.raises(InputError, match="'lower' or 'higher', not 'up'"):
+        summary(own, {"my score": "up"})
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "words"),
+    [("status", "error", "1 of 9 failed"), ("SHD", None, "1 of 9 have no SHD")],
+)
+def test_a_mean_that_leaves_out_a_run_says_so_and_is_not_bold(runs, tmp_path, column, value, words):
+    runs = runs.assign(status="ok").astype({"SHD": float}).query("variables == 10")
+    hardest = runs.query("Method == 'quick'")["SHD"].idxmax()
+    others = runs.drop(hardest).query("Method == 'quick'")["SHD"]
+    runs.loc[hardest, column] = value
+    cell = summary(runs, statistic="mean").iloc[1]
+    assert (cell["mean"], cell["runs"], cell["caveats"]) == (others.mean(), 9, words)
+    for measures in ("shd", ["shd", "runtime"]):
+        latex = written(tmp_path, runs, measures, statistic="mean", suffix=".tex")
+        table = latex[latex.index(r"\begin") :]
+        assert words in table and r"\textbf" not in table
+
+
+def test_several_measures_make_blocks_of_rivals_in_latex(tmp_path):
+    runs = pd.DataFrame(
+        {"method": name, "n": n, "noise": noise, "seed": seed, "shd": shd + seed, "recall": recall}
+        for name, shd, recall in (("λ_1 & co", 0, 0.25), ("b", 4, 0.5))
+        for n in (1, 2)
+        for noise in ("gauss", "exp")
+        for seed in range(6)
+    )
+    options = {"statistic": "mean", "where": {"noise": "exp"}, "suffix": ".tex"}
+    latex = written(tmp_path, runs, ["shd", "recall"], **options).replace(r" $\pm$ ", "±")
+    block = [
+        r" & $\lambda$\_1 \& co & \textbf{2.5±1.9} & 0.25±0 \\",
+        r" & b & 6.5±1.9 & \textbf{0.5±0} \\",
+    ]
+    assert "% All have noise = exp." in latex
+    assert latex[latex.index(r"\toprule") :].splitlines()[1:-2] == [
+        r"n & method & SHD $\downarrow$ & recall $\uparrow$ \\",
+        *(line for n in "12" for line in (r"\midrule", n + block[0], block[1])),
+    ]
+
+
+def test_a_figure_has_the_medians_of_each_method(runs):
+    panel = metatransfer.plot(runs, "shd", "variables", ax=Figure().add_subplot())
+    drawn = {line.get_label(): list(line.get_ydata()) for line in panel.lines}
+    for method, rows in runs.groupby("Method"):
+        assert drawn[method] == rows.groupby("variables")["SHD"].median().tolist()
+    assert panel.get_ylabel() == "median SHD (pairs)"
+
+
+def test_a_median_that_leaves_out_censored_runs_is_not_bold(runs, tmp_path):
+    is_cut = (runs["Method"] == "quick") & (runs["seed"] == 0)
+    runs = runs.assign(SHD=runs["SHD"].mask(is_cut))
+    assert "**" in written(tmp_path, runs)
+    assert "**" not in written(tmp_path, runs.assign(status=np.where(is_cut, "censored", "done")))
