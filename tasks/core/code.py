@@ -42,4 +42,4 @@ def hash_definition(source: bytes, name: str) -> str:
 def module_name(file: str) -> str:
     """Return the name under which one of the files is imported, as `a.b` for `a/b.py`."""
     steps = file.removesuffix(".py").removesuffix("/__init__").split("/")
-    return ".".join(steps) if all(map(str.isidentifier, steps)) else "_main"
+    return ".".join(step.replace(".", "-") or "-" for step in steps)

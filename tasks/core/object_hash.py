@@ -5,6 +5,7 @@ The hash is the same in every process, and ignores comments, docstrings and line
 
 import bisect
 import dis
+import inspect
 import linecache
 import logging
 import re
@@ -30,6 +31,8 @@ _NO_CODE = re.compile(
     r"|name|file|path|package|spec|loader|cached|builtins|warningregistry)__|_abc_impl"
 )
 """Matches the attributes that say where a class or module is, or that follow from its others."""
+_SCRIPTS = ("__main__", "__mp_main__")
+_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
 _PRIVATE_NAME = re.compile(rf"{PREFIX}\w+\.")
 
 
@@ -38,7 +41,7 @@ def import_path(value: Any) -> tuple[str, str] | None:
     is_module = isinstance(value, ModuleType)
     name = value.__name__ if is_module else getattr(value, "__module__", None)
     inner = "" if is_module else getattr(value, "__qualname__", None)
-    if not (isinstance(name, str) and isinstance(inner, str)) or name.startswith("__m"):
+    if not (isinstance(name, str) and isinstance(inner, str)) or name in _SCRIPTS:
         return None
     module = sys.modules.get(name)
     spec = getattr(sys.modules.get(name.partition(".")[0]), "__spec__", None)
@@ -149,8 +152,12 @@ class ObjectHasher:
             for number in filter(None, (line for *_, line in each.co_lines())):
                 self.lines[code.co_filename][number] = linecache.getline(code.co_filename, number)
         used = [(name, namespace[name]) for name in sorted(global_names(code) & namespace.keys())]
-        if "globals" in code.co_names or "eval" in global_names(code):
-            raise TypeError(f"{function.__qualname__} reaches names through globals() or eval()")
+        if (
+            self.opens_modules
+            and global_names(code) & {"globals", "eval"}
+            and import_path(function)
+        ):
+            used.append(("", sys.modules[function.__module__]))
         defaults = function.__defaults__, function.__kwdefaults__
         return [code, defaults, function.__closure__, vars(function), used]
 
@@ -167,15 +174,20 @@ class ObjectHasher:
         def position(offset: int) -> int:
             return bisect.bisect_left(offsets, offset)
 
+        def target(step: dis.Instruction) -> int:
+            """Follow a jump to a jump, which the compiler does only within a line."""
+            index = position(step.argval)
+            return position(steps[index].argval) if steps[index].opname in _JUMPS else index
+
         def argument(step: dis.Instruction) -> Any:
             if step.opcode in dis.hasconst:
                 return code.co_consts[step.arg or 0]
-            return position(step.argval) if step.opcode in dis.hasjrel else step.argrepr or step.arg
+            return target(step) if step.opcode in dis.hasjrel else step.argrepr or step.arg
 
         handlers = [list(map(position, entry[:3])) for entry in vars(bytecode)["exception_entries"]]
         counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
-        flags = code.co_flags & 0x2AC  # *args, **kwargs, and the kinds of generator
-        instructions = [each for step in steps for each in (step.opname, argument(step))]
+        flags = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+        instructions = [(re.sub("_(FOR|BACK)WARD", "", s.opname), argument(s)) for s in steps]
         return [counts, flags, code.co_varnames, handlers, *instructions]
 
 

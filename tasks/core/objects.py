@@ -90,8 +90,8 @@ def unpack_object(package: PrivatePackage) -> ModuleType:
     for file, lines in sources.items():
         text = [lines.get(number + 1, "\n") for number in range(max(lines))]
         linecache.cache.setdefault(file, (0, None, text, file))
-    for each in unpickler.functions:
-        each.__globals__["__builtins__"] = package.builtins
+    for function in unpickler.functions:
+        function.__globals__["__builtins__"] = package.builtins
     for each in (*unpickler.memo.copy().values(), value):
         if each is value or (isinstance(each, type | FunctionType) and each.__module__ == MAIN):
             # A checkpoint can then name it, as it names what a file defines.

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from metatransfer.tasks.core.inputs import fingerprint
 
@@ -170,7 +170,8 @@ def _split_imports(nodes: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     """Give each imported name a statement of its own, and sort neighbouring ones by that name."""
     for are_imports, group in groupby(nodes, _is_import):
         if are_imports:
-            single = (type(n)(**vars(n) | {"names": [a]}) for n in group for a in vars(n)["names"])
+            fields: list[tuple[Any, dict[str, Any]]] = [(type(each), vars(each)) for each in group]
+            single = (kind(**f | {"names": [alias]}) for kind, f in fields for alias in f["names"])
             yield from sorted(single, key=_defines)
         else:
             yield from group

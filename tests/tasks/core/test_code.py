@@ -205,6 +205,12 @@ def test_a_module_of_a_local_package_runs_within_it():
     assert loader.installed("p.q.m:f")() == 3 and set(code.parts) == {OWN_CODE, "p/v.py"}
 
 
+def test_a_file_and_its_package_may_have_any_name():
+    write({"my-lab/__init__.py": "", "my-lab/v.py": "V = 3"})
+    write({"my-lab/try 1.5.py": "from .v import V\ndef f(): return V"})
+    assert call("my-lab/try 1.5.py:f") == 3
+
+
 def test_each_folder_has_its_own_modules_and_data(monkeypatch):
     main = "def f():\n  import utils\n  return utils.NAME, utils.DATA.read_text()"
     for name in "ab":

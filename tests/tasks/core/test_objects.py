@@ -157,6 +157,14 @@ def test_an_imported_class_is_its_file_until_they_differ():
         assert y_of(mine.Mine) == Y + 7
 
 
+def test_an_imported_function_may_find_others_by_name():
+    Path("mine.py").write_text("def f(): return globals()['g']()\ndef g(): return 1")
+    mine = importlib.import_module("mine")
+    assert loader.as_reference(mine.f) == "mine.py:f"
+    mine.g = lambda: 2
+    assert loader.as_reference(mine.f) == "__main__:f"
+
+
 def test_a_patched_module_runs_and_counts_as_it_is_in_memory():
     kernel = define()
     identities = {code_of(kernel["Mine"]).identity}

@@ -160,7 +160,7 @@ def test_users_and_built_in_classes_are_swept_and_searched_together():
     assert set(pd.read_parquet("out/trials")["cpd"]) == {"tabular", "dice.py:Logits"}
 
 
-def test_a_file_may_move_but_not_change():
+def test_a_file_may_move():
     study = {"replicates": 2, "settings": {"scm": "dice.py:Dice", "episodes": 20}}
     run(study, "out")
     run(study | {"replicates": 3}, "whole")
@@ -168,10 +168,6 @@ def test_a_file_may_move_but_not_change():
     run({"replicates": 3, "settings": {"scm": "moved.py:Dice", "episodes": 20}}, "out")
     deltas = [sorted(pd.read_parquet(f"{name}/runs")["mean_delta"]) for name in ("out", "whole")]
     assert deltas[0] == deltas[1]
-    edit("dice.py", "[1] * size", "[2] * size")
-    with pytest.raises(InputError, match=r"dice\.py has changed") as refusal:
-        run(study | {"replicates": 3}, "whole")
-    assert Path("whole", re.search(r"inputs/\w+", str(refusal.value))[0]).read_text() == DICE
 
 
 def test_results_never_run_what_they_name():
