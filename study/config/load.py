@@ -27,7 +27,7 @@ _SETTING_SECTIONS = (("settings",), ("sweep",), ("search", "space"))
 
 def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) -> StudySpec:
     """Read and validate a study, and apply the overrides."""
-    as_written = partial(as_study_values, home=base_folder(source), named={})
+    as_written = partial(_as_study_values, home=base_folder(source), named={})
     if isinstance(source, Mapping):
         content = as_written(source)
         name = "study"
@@ -63,13 +63,13 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
     return spec
 
 
-def as_study_values(given: Any, home: Path, named: dict[str, Any]) -> Any:
+def _as_study_values(given: Any, home: Path, named: dict[str, Any]) -> Any:
     """Turn what Python gives into what a study file would hold, such as a class into its reference.
 
     Args:
         named: The classes and functions that the study has passed so far, by their references.
     """
-    convert = partial(as_study_values, home=home, named=named)
+    convert = partial(_as_study_values, home=home, named=named)
     if isinstance(given, Mapping):
         return {convert(k) if callable(k) else k: convert(value) for k, value in given.items()}
     if isinstance(plain := as_plain(given), tuple):

@@ -17,6 +17,7 @@ from metatransfer.tasks.core.libraries import (
 )
 from metatransfer.tasks.core.statements import (
     ALL,
+    USES_SUBCLASSES,
     Import,
     add_definitions,
     hash_statements,
@@ -131,6 +132,8 @@ class _Program:
                 others = (each for s in statements if s.is_import for each in s.imports)
                 imports += [each._replace(name="") for each in others]
                 pending += [pair for each in imports for pair in _modules_run_by(each, file)]
+                if any(USES_SUBCLASSES.search(each.text) for each in needed):
+                    pending += [(each, ALL) for each in files]
                 is_own = file == self._first and needed == select_needed(statements, [name])
                 if needed and not is_own:
                     parts[file] = hash_statements(needed)

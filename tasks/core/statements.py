@@ -19,13 +19,15 @@ from metatransfer.tasks.core.inputs import fingerprint
 ALL = "*"
 """Stands for every name of a module."""
 _MAIN_GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
+USES_SUBCLASSES = re.compile(r"__(subclasses|init_subclass)__|\bmetaclass=(?!(abc\.)?ABCMeta)")
+"""Matches code that may reach a class, of any module, through its base."""
 _DYNAMIC = re.compile(
-    r"(?<![\w.])(globals|eval|exec)\(|(?<![\w.])(vars|locals)\(\)|\bsys\.modules\b"
-    r"|__(subclasses|init_subclass|globals)__|\bmetaclass=(?!(abc\.)?ABCMeta)"
+    r"(?<![\w.])(globals|eval|exec)\(|(?<![\w.])(vars|locals)\(\)|\bsys\.modules\b|__globals__|"
+    + USES_SUBCLASSES.pattern
 )
 """Matches code that may reach a definition without naming it."""
-_PLAIN_DECORATORS = {*sys.stdlib_module_names, "torch", "numba", "jax", "numpy", "pytest"}
-"""These libraries' decorators wrap a function, and register it nowhere that a class could read."""
+_PLAIN_LIBRARIES = {*sys.stdlib_module_names, "torch", "numba", "jax", "numpy", "pytest"}
+"""A decorator of these, or a call whose value is used, leaves nothing behind for other code."""
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -63,39 +65,10 @@ def parse_statements(source: bytes) -> Sequence[Statement]:
         names = [global_names(_compile(node)) | _quoted_types(node) for node in nodes]
     except (SyntaxError, ValueError, RecursionError):
         return [Statement(fingerprint(source), (), (), (), False, True)]
-    used = set().union(*names)
-    libraries = {_defines(node)[0]: _imported_from(node) for node in nodes if _is_import(node)}
-    own = {
-        name
-        for node in nodes
-        if not _is_import(node) and not isinstance(getattr(node, "value", None), ast.Constant)
-        for name in _defines(node)
-    }
-
-    def has_effects(node: ast.stmt, uses: set[str]) -> bool:
-        if isinstance(node, _DEFINITIONS):
-            roots = (re.split(r"\W", ast.unparse(each))[0] for each in node.decorator_list)
-            is_plain = all(libraries.get(root) in _PLAIN_DECORATORS for root in roots)
-            return not is_plain or node.name == "__getattr__"
-        if any(isinstance(each, ast.Call | ast.NamedExpr) for each in ast.walk(node)):
-            # A call may change what it is given, and one whose value is unused is there for that.
-            is_of_libraries = all(libraries.get(n, "abc") in _PLAIN_DECORATORS for n in uses)
-            is_random = re.search(r"rand|seed", ast.unparse(node).partition("=")[2])
-            return bool(
-                uses & own or is_random or not (is_of_libraries and used & {*_defines(node)})
-            )
-        return not _defines(node)
-
+    effects = _find_effects(nodes, names)
     return [
-        Statement(
-            ast.unparse(node),
-            _defines(node),
-            uses,
-            list(_find_imports(node)),
-            _is_import(node),
-            has_effects(node, uses),
-        )
-        for node, uses in zip(nodes, names, strict=True)
+        Statement(ast.unparse(node), _defines(node), uses, _imports(node), _is_import(node), effect)
+        for node, uses, effect in zip(nodes, names, effects, strict=True)
         if not isinstance(node, ast.Pass)
     ]
 
@@ -146,6 +119,8 @@ class _Tidier(ast.NodeTransformer):
         super().generic_visit(node)
         if getattr(node, "body", None) == []:
             vars(node)["body"] = [ast.Pass()]
+        if isinstance(node, ast.Try) and not (node.handlers or node.finalbody):
+            node.finalbody = [ast.Pass()]
         return node
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
@@ -160,6 +135,25 @@ class _Tidier(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
         self.generic_visit(node)
         return node.orelse if ast.unparse(node.test) in _MAIN_GUARDS else node
+
+
+def _find_effects(nodes: Sequence[ast.stmt], names: Sequence[set[str]]) -> Iterator[bool]:
+    """Tell for each statement, which uses the `names`, if it may do more than define names."""
+    modules = {_defines(node)[0]: _imports(node)[0].module for node in nodes if _is_import(node)}
+    plain = {name for name, module in modules.items() if module.split(".")[0] in _PLAIN_LIBRARIES}
+    changeable = (n for n in nodes if not isinstance(getattr(n, "value", None), ast.Constant))
+    doubtful = {name for node in changeable for name in _defines(node)} - plain
+    used = set().union(*names)
+    for node, uses in zip(nodes, names, strict=True):
+        if isinstance(node, _DEFINITIONS):
+            roots = {re.split(r"\W", ast.unparse(each))[0] for each in node.decorator_list}
+            yield not roots <= plain or node.name == "__getattr__"
+        elif any(isinstance(each, ast.Call | ast.NamedExpr) for each in ast.walk(node)):
+            # A call may change what it is given, and one whose value is unused is there for that.
+            is_random = re.search("rand|seed", ast.unparse(node))
+            yield bool(uses & doubtful or is_random or used.isdisjoint(_defines(node)))
+        else:
+            yield not _defines(node)
 
 
 def _compile(node: ast.stmt) -> CodeType:
@@ -179,10 +173,6 @@ def _split_imports(nodes: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 
 def _is_import(node: ast.stmt) -> bool:
     return isinstance(node, ast.Import | ast.ImportFrom) and node.names[0].name != ALL
-
-
-def _imported_from(node: ast.stmt) -> str:
-    return next(_find_imports(node)).module.partition(".")[0]
 
 
 def _defines(node: ast.stmt) -> list[str]:
@@ -207,18 +197,18 @@ def _quoted_types(node: ast.stmt) -> set[str]:
     return set(re.findall(r"\w+", " ".join(texts)))
 
 
-def _find_imports(statement: ast.stmt) -> Iterator[Import]:
+def _imports(statement: ast.stmt) -> list[Import]:
+    found = []
     for node in ast.walk(statement):
         match node:
             case ast.Import(aliases):
-                for alias in aliases:
-                    yield Import(alias.name, ALL)
-                    if not alias.asname:
-                        yield Import(alias.name.partition(".")[0], ALL)
+                found += [Import(each.name, ALL) for each in aliases]
+                found += [Import(a.name.partition(".")[0], ALL) for a in aliases if not a.asname]
             case ast.ImportFrom(module, aliases, level):
-                yield from (Import("." * level + (module or ""), each.name) for each in aliases)
+                found += [Import("." * level + (module or ""), each.name) for each in aliases]
             case ast.Call(
                 ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module"),
                 [ast.Constant(str(name)), *_],
             ):
-                yield Import(name, ALL)
+                found.append(Import(name, ALL))
+    return found

@@ -118,6 +118,15 @@ def test_code_that_is_reached_without_its_name_counts(source):
     assert hash_definition(source.encode(), "f") != hash_definition(edited.encode(), "f")
 
 
+def test_a_class_counts_that_a_base_in_another_module_registers():
+    write({"base.py": "ALL = []\nclass Base:\n  def __init_subclass__(cls): ALL.append(cls)"})
+    identities = set()
+    for rate in (1, 2):
+        write({"m.py": f"import base\nclass A(base.Base): x = {rate}\ndef f(): return base.ALL"})
+        identities.add(read("m.py:f").identity)
+    assert len(identities) == 2
+
+
 def test_the_parts_name_modules_and_libraries_in_every_process():
     write({"rivals.py": RIVALS, "helper.py": HELPER})
     assert set(read("rivals.py:PC").parts) == {OWN_CODE, "helper.py"}
@@ -161,6 +170,7 @@ def test_a_function_of_a_library_is_named_by_its_module():
 USES_VALUE = {
     "beside": {"s/m.py": "import value\ndef f(): return value.V"},
     "lazily": {"s/m.py": "def f():\n  from value import V\n  return V"},
+    "after finally": {"s/m.py": "try: from value import V\nfinally: pass\ndef f(): return V"},
     "star": {"s/m.py": "from value import *\ndef f(): return V"},
     "relative": {"s/m.py": "from . import value\ndef f(): return value.V"},
     "in a package": {"s/m.py": "from .value import V\ndef f(): return V", "s/__init__.py": ""},
