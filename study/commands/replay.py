@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from metatransfer.analysis.results.folder import Location
+from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.errors import InputError, InputWarning
 from metatransfer.schema import FAILED_STATUSES, Value
 from metatransfer.study.commands.stored_code import NamedCode, load_for_replay
@@ -58,6 +59,8 @@ def replay(folder: Location, run_id: str, code: NamedCode = ()) -> Replay:
         True
     """
     run = find_run(folder, run_id)
+    if run.cell.removed:
+        raise InputError(f"This run cannot be repeated. {UPGRADE_STEPS[run.cell.removed]}")
     references, edited = load_for_replay(run, code)
     chosen = {k: references[v] for k in CHOICES if (v := str(run.settings.get(k))) in references}
     try:

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, CellRecord, roots_of
-from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
+from metatransfer.study.storage.index import run_ids
 from metatransfer.study.storage.store import is_among
 from metatransfer.study.workers.failures import TIMED_OUT
 from metatransfer.tasks.core.random_streams import ReplicateId
@@ -75,9 +75,12 @@ class StoredRun:
         key = self._root.cell_id, self.row["repeat"], self.row["trial"]
         where = is_among(["cell_id", "repeat", "trial"], [key])
         trials = self.results.arrow("trials", ["params"], where)["params"].to_pylist()
-        if not (trials or self.is_reported):
-            raise InputError("This run's trial has no stored values. Run the study with --pdb.")
-        return dict(json.loads(trials[0])) if trials else {}
+        tuned: dict[str, Value] = json.loads(trials[0]) if trials else {}
+        if not self.is_reported:  # Its trial may have been set aside, and proposed anew.
+            start = self.cell.cell_id, self.results.manifest.seed, self.row["phase"]
+            if run_ids(*start, [self.row["replicate"]], tuned) != [self.row["run_id"]]:
+                raise InputError("This run's trial has no stored values. Run the study with --pdb.")
+        return tuned
 
 
 def find_run(folder: Location, run_id: str) -> StoredRun:
@@ -100,6 +103,4 @@ def find_run(folder: Location, run_id: str) -> StoredRun:
         )
     [row] = rows.values()
     cell = next(cell for cell in results.manifest.cells if cell.cell_id == row["cell_id"])
-    if cell.removed:
-        raise InputError(f"This run cannot be repeated. {UPGRADE_STEPS[cell.removed]}")
     return StoredRun(results, cell, row)

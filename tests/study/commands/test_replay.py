@@ -206,3 +206,13 @@ def test_a_superseded_run_is_said_to_be_so(run_id):
     run(STUDY, "out")
     with pytest.raises(InputError, match="is in out/superseded/runs"):
         metatransfer.replay("out", run_id, "mine.py")
+
+
+def test_the_runs_of_a_learner_that_is_gone_have_their_problems():
+    folder = Path(__file__).parents[1] / "storage/format-2/removed/results"
+    edges = metatransfer.load(folder, "edges").query("true_edge")
+    for row in metatransfer.load(folder).drop_duplicates("cell_id").to_dict("records"):
+        problem = metatransfer.problem(folder, row["run_id"])
+        stored = edges[edges["run_id"] == row["run_id"]]
+        truth = np.array(problem.names)[np.argwhere(problem.truth)]
+        assert set(map(tuple, truth)) == set(zip(stored["source"], stored["target"], strict=True))
