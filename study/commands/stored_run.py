@@ -16,7 +16,7 @@ from metatransfer.schema import Value
 from metatransfer.study.storage.index import run_ids
 from metatransfer.study.storage.store import is_among
 from metatransfer.study.workers.failures import TIMED_OUT
-from metatransfer.tasks.core.random_streams import ReplicateId
+from metatransfer.tasks.core.random_streams import Phase, ReplicateId
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import RunInput
 
@@ -53,7 +53,7 @@ class StoredRun:
     def run_input(self, settings: Values) -> RunInput:
         """Return the run with these settings. It has no id, so it uses no checkpoint."""
         manifest, folder = self.results.manifest, self.results.folder
-        phase = "evaluation" if self.is_reported else self.row["phase"]
+        phase: Phase = "evaluation" if self.is_reported else self.row["phase"]
         search = self._root.search
         return RunInput(
             settings,

@@ -208,6 +208,7 @@ def test_a_superseded_run_is_said_to_be_so(run_id):
         metatransfer.replay("out", run_id, "mine.py")
 
 
+@pytest.mark.filterwarnings("ignore:The version that made this run")
 def test_the_runs_of_a_learner_that_is_gone_have_their_problems():
     folder = Path(__file__).parents[1] / "storage/format-2/removed/results"
     edges = metatransfer.load(folder, "edges").query("true_edge")
