@@ -13,14 +13,15 @@ from pydantic import ValidationError
 
 from metatransfer.errors import InputError, InputWarning
 from metatransfer.names import canonical_name
-from metatransfer.schema import Value
 from metatransfer.study.config.names import is_shared, own_settings
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import describe_errors
 from metatransfer.tasks.core import public
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.data_files import copy_files
+from metatransfer.tasks.core.inputs import InputFiles
 from metatransfer.tasks.core.loader import as_reference, installed, public_base, split_reference
-from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.core.settings import Values, as_plain
 from metatransfer.tasks.plugins.checks.base import Check, Doubt, Fault
 from metatransfer.tasks.plugins.returns import ContractError
 
@@ -37,7 +38,7 @@ _CHECKS = {
 
 
 def check(
-    reference: str | type, settings: Mapping[str, Value] | None = None
+    reference: str | type, settings: Mapping[str, Any] | None = None
 ) -> dict[str, str | None]:
     """Test your own class against its contract, on the CPU.
 
@@ -71,25 +72,17 @@ def check(
             f"{reference!r:.200}."
         )
     resolve = Resolver()
-    resolve.load_code(reference)
+    resolve.load_class(reference)
+    given = {canonical_name(k): as_plain(as_reference(v)) for k, v in (settings or {}).items()}
+    private = _make_private(reference, given, resolve)
+    overrides = {name: value for name, value in given.items() if name not in private}
     adapter = installed(reference)
-    if not hasattr(adapter, "user_class"):
-        raise InputError(f"{reference} is a function, and only a class has a contract to check.")
-    overrides = {canonical_name(name): value for name, value in (settings or {}).items()}
-    # The class may never be used with the components that it is tried with, so it keeps its names.
-    model = own_settings(reference)
-    try:
-        own = model.of(overrides).model_dump()
-    except ValidationError as error:
-        raise InputError(describe_errors(error)) from error
-    private = {k: v for k, v in own.items() if not is_shared(k, model.model_fields[k])}
-    resolve.private[reference] = private
-    overrides = {name: value for name, value in overrides.items() if name not in private}
     base = public_base(adapter.user_class)
     checks = importlib.import_module(f"metatransfer.tasks.plugins.checks.{_CHECKS[base]}").CHECKS
 
     def complete(changes: Values) -> Values:
-        return resolve({**usual, **changes, **overrides, adapter.setting: reference}).values
+        resolved = resolve({**usual, **changes, **overrides, adapter.setting: reference})
+        return resolved.values | copy_files(resolved.values, resolved.inputs.contents)
 
     usual, others = _choose_problems(base, adapter)
     values = complete({})
@@ -107,6 +100,25 @@ def check(
                 warnings.warn(message, InputWarning, stacklevel=2)
                 return _run_checks(checks[1:], other, {name: None})
     return _run_checks(checks[1:], values, faults)
+
+
+def _make_private(reference: str, given: Values, resolve: Resolver) -> Values:
+    """Keep a class's settings out of the run's, and return their values.
+
+    The class may never be used with the components that it is tried with, so it keeps its names.
+    """
+    model = own_settings(reference)
+    try:
+        # Defaults are validated only if they are given.
+        own = model.of({name: as_plain(value) for name, value in model.of(given)}).column_values()
+    except ValidationError as error:
+        raise InputError(describe_errors(error)) from error
+    chosen = {**own, installed(reference).setting: reference}
+    own |= copy_files(chosen, resolve.add_data_files(InputFiles(), chosen).contents)
+    private = {k: v for k, v in own.items() if not is_shared(k, model.model_fields[k])}
+    resolve.private[reference] = private
+    resolve.load_class(reference)
+    return private
 
 
 def _choose_problems(base: type, adapter: Any) -> tuple[Values, list[Values]]:

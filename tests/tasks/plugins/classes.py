@@ -4,6 +4,7 @@ from pathlib import Path
 
 SOURCE = """
 import time
+from pathlib import Path
 
 import networkx as nx
 import numpy as np

@@ -112,6 +112,51 @@ def test_declaring_an_scm_observational_changes_no_draw():
     assert results[0] == results[1]
 
 
+READER = [
+    "class Settings(metatransfer.Settings):",
+    "    data: Path = Path('absent.csv')",
+    "    sizes: tuple[int, ...] = (1, 2)",
+    "    limit: float | None = 1.0",
+    "def __init__(self, settings):",
+    "    super().__init__(settings)",
+    "    assert (settings.data.read_text(), settings.sizes, settings.limit) == ('7', (3, 4), None)",
+    "    assert settings.data.resolve().parent != Path.cwd()",
+]
+
+
+@pytest.mark.parametrize("base", ["SCM", "Method", "GraphLearner", "GraphSCM", "Task"])
+def test_settings_may_be_paths_tuples_and_none(base):
+    write_class(base, *READER)
+    Path("file.csv").write_text("7")
+    assert check(data=Path("file.csv"), sizes=[3, 4], limit=None) == ("", "")
+    with pytest.raises(InputError, match=r"data: cannot read absent\.csv"):
+        check()
+
+
+def test_a_default_of_the_wrong_type_is_refused():
+    write_class("Task", "class Settings(metatransfer.Settings): steps: int = 0.5")
+    with pytest.raises(InputError, match="steps: input should be a valid integer"):
+        check()
+
+
+def test_a_class_may_be_in_a_package_or_be_passed_itself():
+    write_method("run", "return {'loss': np.nan, 'other': random.random()}")
+    Path("own_package").mkdir()
+    Path("own_package/__init__.py").touch()
+    Path("mine.py").rename("own_package/tasks.py")
+    assert check("own_package.tasks:Task") == ("", "")
+    assert check("own_package.tasks:Mine")[0].startswith("Mine.run returned NaN")
+
+    class Local(metatransfer.Method):
+        class Settings(metatransfer.Settings):
+            bias: float = 0.0
+
+        def score(self, models, samples):
+            return (samples[:, :, 0] - samples[:, :, 1]).sum(-1) + self.settings.bias
+
+    assert check(Local) == ("", "") and "favours a place" in check(Local, bias=1)[0]
+
+
 @pytest.mark.parametrize(
     ("reference", "message"),
     [("Mine", "Give a class"), (3, "Give a class"), ("score.py:score", "is a function")],
