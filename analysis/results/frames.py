@@ -206,7 +206,8 @@ class _Runs:
             name, task = self.known.get(str(key), (str(key), None))
             if task is None:
                 names = [n for n in free if rows[n].notna().any()]
-                names = names if self.is_ours else [*self.measures, *names]
+                names = [*([] if self.is_ours else self.measures), *names]
+                names = names or self._columns_among(["seconds"])
                 rivals = tuple(filter(None, [method_column(table)]))
                 task = TaskDescription(tuple(map(self._measure, names)), None, rivals=rivals)
             own = [m.name for m in task.measures] if self.is_ours else list(table.columns)
@@ -219,9 +220,7 @@ class _Runs:
         table, sizes = self.table, self.table[CELL].value_counts()
         fixed = [*keys, *constant_columns(table, self.settings, CELL)]
         names = [n for n in dict.fromkeys([*keys, *self.settings]) if n not in ("study", "arm")]
-        first_rows = table.drop_duplicates(CELL)
-        if not self.origin.tasks:  # Then the rows may be in any order.
-            first_rows = first_rows.sort_values(list(keys), key=_ranks, kind="stable")
+        first_rows = table.drop_duplicates(CELL).sort_values(list(keys), key=_ranks, kind="stable")
         records: dict[Any, list[CellRecord]] = {}
         for index, row in zip(first_rows.index, first_rows.to_dict("records"), strict=True):
             task, cell_id = self.task_of_row[index], ids[index]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from metatransfer.analysis.results.folder import Folder, Location
@@ -17,7 +16,7 @@ def load(
 ) -> pd.DataFrame:
     """Read one table of a results folder, each row once, also while a run is going.
 
-    `runs` is in the study's order, and its `attrs` describe the measures to `summary` and `plot`.
+    The `attrs` of `runs` describe its measures to `summary` and `plot`.
 
     Args:
         table: A table such as `runs` or `trials`. `superseded/runs` and the like hold the rows
@@ -42,12 +41,7 @@ def load(
         raise InputError(
             f"{table} has no column '{unknown[0]}'. It has {', '.join(tables[table])}."
         )
-    if table != "runs":
-        return results.read(table, wanted)
-    names = list(tables[table] if wanted is None else wanted)
-    runs = results.read(table, list(dict.fromkeys([*names, "cell_id", "replicate"])))
-    ids = pd.Index([cell.cell_id for cell in results.manifest.cells])
-    cells = ids.get_indexer(pd.Index(runs["cell_id"]))
-    runs = runs[names].take(np.lexsort((runs["replicate"], cells))).reset_index(drop=True)
-    runs.attrs = frame_attributes(results.manifest)
-    return runs
+    rows = results.read(table, wanted)
+    if table == "runs":
+        rows.attrs = frame_attributes(results.manifest)
+    return rows

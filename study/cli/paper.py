@@ -11,7 +11,7 @@ from metatransfer.study.cli.options import FOLDER, option, values_by_key
 
 
 def summary(
-    folders: list[str] = Argument(..., metavar="DIR...", help="Results folders: paths or URIs."),
+    folders: list[str] = Argument(..., metavar="DIR", help="Results folders: paths or URIs."),
     measure: list[str] | None = option(
         "NAME,...", "One or several. May be repeated. [default: what the report leads with]"
     ),

@@ -227,5 +227,6 @@ def test_frames_that_are_joined_or_renamed_are_never_pooled(pair):
         assert cells["median"].tolist() == medians
         assert cells[key].tolist() == [labels[0]] * 4 + [labels[1]] * 4
     cells = metatransfer.summary(old.assign(arm="both", twice=2 * old["loss"]), "twice")
+    cells = cells.sort_values(["shift", "setting_low"])
     assert cells["median"].tolist() == [2 * median for median in medians[:4]]
     assert cells["shift"].tolist() == [0, 0, 3, 3]
