@@ -64,7 +64,7 @@ def group_our_runs(table: pd.DataFrame, given: Sequence[str], settings: Sequence
     labels = [] if table.duplicated([*ids, *labels, "replicate"]).any() else labels
     table[CELL] = table.groupby([*ids, *labels, "replicate"], dropna=False).cumcount()
     table[CELL] = number_groups(table, [*ids, *labels, CELL])
-    cells, keys = table.drop_duplicates(CELL).set_index(CELL), [*given, *labels]
+    cells, keys = table.drop_duplicates(CELL).set_index(CELL), [*labels, *given]
     others = separating_columns(cells, keys, constant_columns(table, settings, CELL))
     if not cells.duplicated([*keys, *others]).any():
         return [*keys, *others]
