@@ -142,7 +142,6 @@ def run(
             budget=budget,
             keep=keep,
             debug=pdb,
-            progress=not pdb,
         )
     terminal.show_status(outcome)
     if not any(cell.record.code or cell.record.measures for cell in outcome._cells):

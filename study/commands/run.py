@@ -5,7 +5,7 @@ import re
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ from metatransfer.study.storage.stored_manifest import (
 from metatransfer.study.storage.superseding import open_store
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers.allowance import usable_cores
+from metatransfer.study.workers.debugging import raising_users_error
 from metatransfer.study.workers.jobs import JobMaker
 from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS, Placement
 from metatransfer.tasks.core.inputs import fingerprint
@@ -106,13 +107,13 @@ def run(
         workers, address, device.casefold(), gpu_fraction, wait, patience, cores, debug
     )
     seconds = None if budget is None else parse_budget(budget)
-    with _stoppable():
+    with _stoppable(), raising_users_error() if debug else nullcontext():
         with naming_upgrade_steps(), _without_garbage_collection():
             spec = load_study(study, overrides)
             name = re.sub(r"[^\w-]+", "-", spec.name)[:60].strip("-") or "study"
             folder = Folder(out or Path("results", name))
             planned = plan_study(spec, base_folder(study), stored_manifest(folder), folder, keep)
-        shown = Progress(spec.name, progress)
+        shown = Progress(spec.name, progress and not debug)
         if runs_here(placement):
             placement = placement.on_this_machine(shown.say)
             check_fits(planned.cells, usable_cores() if workers is None else workers or 1)

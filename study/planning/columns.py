@@ -66,6 +66,7 @@ _FAILURE: _Declared = {
     "phase": ("str", "`tuning` or `evaluation`"),
     "stage": ("int", "the stage of the race; null outside it"),
     **_REPLICATE,
+    **_PARAMS,
     "time": ("str", "when it failed, in UTC"),
     "error": ("str", "the first line of the error"),
     "traceback": ("str", "the traceback, as the worker saw it"),

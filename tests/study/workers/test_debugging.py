@@ -153,3 +153,22 @@ def test_a_breakpoint_works_and_the_exit_is_clean(tmp_path):
     )
     assert "(Pdb) 43" in done.stdout and not done.stderr
     assert (tmp_path / "log").read_text() == "kept"
+
+
+def test_the_error_of_an_import_is_raised_as_it_is(command):
+    command("pass", "q\n", last="size = 42\n1 / 0\n")
+    with pytest.raises(ZeroDivisionError) as raised:
+        debug("study.yaml", "out")
+    assert raised.traceback[-1].locals["size"] == 42
+
+
+def test_a_failed_run_replays_though_its_trial_has_no_row(tmp_path, without_child):
+    study = unreliable(tmp_path, {"fault": "raise", "when": "always"}, search=SEARCH)
+    run(study, out := tmp_path / "out")
+    with pytest.raises(ValueError, match="no luck"):
+        debug(study, out)  # which sets the failed trials aside
+    assert metatransfer.load(out, "trials").empty
+    failure = metatransfer.load(out, "failures").query("phase == 'tuning'").iloc[0]
+    with pytest.raises(ValueError, match="no luck") as raised:
+        metatransfer.replay(out, failure["run_id"], study["settings"]["task"])
+    assert raised.traceback[-1].locals["s"].x == json.loads(failure["params"])["x"]
