@@ -27,7 +27,7 @@ from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.sharing import with_sources_and_trials
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.loader import split_reference
-from metatransfer.tasks.core.settings import Values, digest
+from metatransfer.tasks.core.settings import Values, as_plain, as_stored, digest
 from metatransfer.tasks.core.task import BatchedTask
 
 MAX_CELLS = 100_000
@@ -77,7 +77,8 @@ class CellPlan:
         if name not in self.specified:
             return True
         fields = filter(None, (fields_of(corner.parts).get(name) for corner in self.corners))
-        return {field.default for field in fields} == {self.record.settings[name]}
+        defaults = {as_stored(as_plain(field.default)) for field in fields}
+        return defaults == {self.record.settings[name]}
 
 
 def cell_label(record: CellRecord) -> str:

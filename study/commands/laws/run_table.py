@@ -125,7 +125,7 @@ def _runs(table: UserTable, measure: str, axes: Sequence[str]) -> tuple[Runs, np
     if through_means:
         # A user's task stores null for what is not finite, and may do so in a run that is `done`.
         if (tasks := _special(table, "task")) is not None:
-            is_own = as_text(tasks).str.contains(".py:", regex=False, na=False).to_numpy(bool)
+            is_own = as_text(tasks).str.contains(":", regex=False, na=False).to_numpy(bool)
             statuses = np.where(
                 is_own & np.isnan(values) & (statuses == "done"), "diverged", statuses
             )

@@ -27,10 +27,11 @@ def test_a_file_counts_by_its_content_and_is_kept(tmp_path):
     assert set(pd.read_parquet(tmp_path / "out/edges")["source"]) == {"rain", "hose", "wet"}
     moved = lawn_study(tmp_path, "moved.bif")
     run(moved, tmp_path / "out")
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out/runs"), before)
+    relabelled = before.assign(network=str(tmp_path / "moved.bif"))
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out/runs"), relabelled)
     (tmp_path / "moved.bif").write_text(LAWN.replace("0.3, 0.7", "0.4, 0.6"))
-    with pytest.raises(InputError, match="the content of network was"):
-        run(moved, tmp_path / "out")
+    [reason] = metatransfer.plan(moved, tmp_path / "out").recomputed.values()
+    assert reason.endswith("moved.bif has changed")
     (tmp_path / "lawn.bif").unlink()
     (tmp_path / "moved.bif").unlink()
     assert metatransfer.replay(tmp_path / "out", before["run_id"][0]).identical

@@ -227,7 +227,8 @@ def test_a_measure_that_is_searched_counts_as_code_of_that_search(computed):
         return counts(computed)
 
     tune("lower")
-    assert tune("lower", factor=2) == tune("higher", factor=2) == {"Correlations": 2, "tuning": 3}
+    for better in ("lower", "higher"):  # One run of the other arm is repeated first.
+        assert tune(better, factor=2) == {"Correlations": 2 + 1, "tuning": 3}
     assert not tune("lower")
 
 
