@@ -34,9 +34,13 @@ nav:
   - Tutorials:
       - tutorials/first-study.md
       - tutorials/real-table.md
+      - tutorials/benchmark.md
   - How-to guides:
       - search.md
       - extending.md
+      - editing.md
+      - debugging.md
+      - measures.md
       - predict.md
       - figures.md
       - discover.md

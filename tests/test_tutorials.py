@@ -1,4 +1,4 @@
-"""Both tutorials, from their text: their files, their commands and their code."""
+"""The tutorials for the terminal, from their text: their files, their commands and their code."""
 
 import re
 import shlex
