@@ -27,7 +27,7 @@ def cpdag_of(dag: Flags) -> Flags:
     position = order.argsort()
     parents = np.ascontiguousarray(dag.T)
     compelled = parents.copy()
-    for node in order[parents.any(axis=1)[order]]:
+    for node in order[parents[order].any(axis=1)]:
         last = np.where(parents[node], position, -1).argmax()
         has_v_structure = np.count_nonzero(parents[node] & ~parents[last]) > 1
         if not has_v_structure and not (compelled[last] & ~parents[node]).any():
