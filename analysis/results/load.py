@@ -20,7 +20,7 @@ def load(
 
     Args:
         table: A table such as `runs` or `trials`. `superseded/runs` and the like hold the rows
-            that others have replaced, such as those of a cell whose code has changed.
+            that others have replaced, such as those of a cell that was edited or dropped.
         columns: The columns to read. The default is all.
 
     Examples:
@@ -29,18 +29,15 @@ def load(
         ['categories', 'status']
     """
     results = Results(Folder(folder))
-    current = results.manifest.tables
-    tables = current | {f"{SUPERSEDED}/{name}": kinds for name, kinds in current.items()}
-    if table not in tables:
+    current, known = results.manifest.tables, results.manifest.columns(table)
+    if not known:
         raise InputError(
             f"There is no table '{table}'. There are {', '.join(current)}, and each one's "
             f"replaced rows, as in {SUPERSEDED}/runs."
         )
     wanted = [columns] if isinstance(columns, str) else columns
-    if unknown := [name for name in wanted or () if name not in tables[table]]:
-        raise InputError(
-            f"{table} has no column '{unknown[0]}'. It has {', '.join(tables[table])}."
-        )
+    if unknown := [name for name in wanted or () if name not in known]:
+        raise InputError(f"{table} has no column '{unknown[0]}'. It has {', '.join(known)}.")
     rows = results.read(table, wanted)
     if table == "runs":
         rows.attrs = frame_attributes(results.manifest)

@@ -21,7 +21,7 @@ from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import CHOICES
 from metatransfer.tasks.core import loader
 from metatransfer.tasks.core.code import Code
-from metatransfer.tasks.core.inputs import fingerprint
+from metatransfer.tasks.core.inputs import fingerprint, user_cache
 
 _Named = str | os.PathLike[str] | Callable[..., Any]
 NamedCode = _Named | Sequence[_Named]
@@ -134,6 +134,5 @@ def _ask_for(run: StoredRun, reference: str, identity: str, state: str) -> Input
 
 
 def _marker(files: Mapping[str, bytes]) -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     hashes = [(name, fingerprint(content)) for name, content in files.items()]
-    return root / "metatransfer" / "code" / fingerprint(ascii(hashes).encode())
+    return user_cache() / "code" / fingerprint(ascii(hashes).encode())

@@ -151,7 +151,9 @@ class Changes:
         # A changed search comes first, then changed values, then settings that came or went.
         keys.sort(key=lambda key: ("search." not in key, key not in old or key not in new))
         return (
-            _describe(keys[0], old.get(keys[0]), new.get(keys[0])) if keys else "its search has changed"
+            _describe(keys[0], old.get(keys[0]), new.get(keys[0]))
+            if keys
+            else "its search has changed"
         )
 
     def describe(self) -> Iterator[str]:

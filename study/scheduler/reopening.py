@@ -68,21 +68,17 @@ def supersede_earlier_races(store: Store, cell_ids: Collection[str]) -> None:
     """Move aside what the searches of some cells have raced before they gained trials."""
     results = Results(store.folder, store.manifest)
     cells = {cell.cell_id: cell for cell in store.manifest.cells if cell.cell_id in cell_ids}
-    counts = Counter(
-        zip(*results.arrow("races", ["cell_id", "repeat"]).to_pydict().values(), strict=True)
-    )
-    crowded = [
-        key
-        for key, count in counts.items()
-        if key[0] in cells and (search := cells[key[0]].search) and count > sum(race_sizes(search))
-    ]
+    keys = results.arrow("races", ["cell_id", "repeat"]).to_pydict()
+    counts: Counter[_Key] = Counter(zip(keys["cell_id"], keys["repeat"], strict=True))
+    sizes = {name: sum(race_sizes(cell.search)) for name, cell in cells.items() if cell.search}
+    crowded = [key for key, count in counts.items() if count > sizes.get(key[0], count)]
     if not crowded:
         return
     trials, races, unused = StoredTrials(results), StoredRaces(results), []
     for key in crowded:
         search = Search(store.manifest, cells[key[0]], key[1], trials.of(*key), races.of(*key))
         if (outcome := search.outcome()).winners:
-            unused += [(*key, *stage) for stage in search.races.keys() - outcome.raced]
+            unused += [(*key, *stage) for stage in search.races if stage not in outcome.raced]
     store.supersede("races", is_among(["cell_id", "repeat", "trial", "stage"], unused))
 
 

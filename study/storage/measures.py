@@ -15,6 +15,7 @@ from metatransfer.study.config.resolve import stored_settings
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.storage.store import Reader, Store
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.data_files import with_copies
 from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.settings import Values
@@ -62,6 +63,8 @@ class _CellFiller:
         self._record, self._seed, self._context = record, manifest.seed, context
         self._task = TASKS.load(record.settings)()
         self._contents = plan.corners[0].inputs.contents if plan else {}
+        points = plan.points if plan else ()
+        self._searched = {name for point in points for name in point if point[name] is None}
         own = plan.corners[0].measures if plan else ()
         self._own = tuple(measure for measure in own if measure.name in record.lacks)
         self._builtin = [name for name in self._task.rescored if name in record.lacks]
@@ -85,11 +88,13 @@ class _CellFiller:
     def _run_input(self, row: Values) -> RunInput:
         winner = row["repeat"], row["trial"]
         if winner not in self._settings:
-            stored = {name: value for name, value in row.items() if value is not None}
+            # A null stands for a setting that the run did not have, unless a search chose it.
+            stored = {k: v for k, v in row.items() if v is not None or k in self._searched}
             self._settings[winner] = stored_settings(stored | self._record.settings)
         replicate_id = ReplicateId(self._seed, "evaluation", int(row["replicate"] or 0))
         settings = self._settings[winner]
-        return RunInput(settings, replicate_id, contents=self._contents, own_measures=self._own)
+        run = RunInput(settings, replicate_id, contents=self._contents, own_measures=self._own)
+        return with_copies(run)
 
 
 def _fill_part(fillers: Mapping[str, _CellFiller], part: pa.Table, read: Reader) -> pa.Table:

@@ -1,7 +1,6 @@
 """Checkpoints: the state of a long run, kept in a file so that the run can go on after a kill."""
 
 import io
-import os
 import pickle
 import time
 import uuid
@@ -16,7 +15,7 @@ import cloudpickle
 from metatransfer.tasks.core.backend import FallbackWarning
 from metatransfer.tasks.core.data_files import locate_copy, place_among_copies
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources
+from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources, user_cache
 from metatransfer.tasks.core.settings import digest
 from metatransfer.tasks.core.task import RunInput
 
@@ -51,10 +50,9 @@ class Checkpoint:
 
     @property
     def _path(self) -> Path:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         # Only the code that saved a state can go on from it.
         name = digest(self._ids, self._device, fingerprint_sources())
-        return root / "metatransfer" / "checkpoints" / f"{name}.pickle"
+        return user_cache() / "checkpoints" / f"{name}.pickle"
 
     def load(self) -> Any:
         """Return the saved state, or None if there is none that is whole and of this code."""

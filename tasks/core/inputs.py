@@ -1,6 +1,7 @@
 """Input files that settings name. The driver reads them and sends their contents to workers."""
 
 import hashlib
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -32,6 +33,11 @@ def locate_input(name: str, home: Path) -> Path:
     """Look for a file that a study names: in the study's folder, and then where we run."""
     path = Path(name).expanduser()
     return home / path if (home / path).exists() else path
+
+
+def user_cache() -> Path:
+    """Return our folder in the user's cache. Without a home, this raises a `RuntimeError`."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "metatransfer")
 
 
 def fingerprint(content: bytes) -> str:

@@ -111,7 +111,8 @@ def _run_package(package: PrivatePackage, place: str) -> dict[str, Any]:
         ours = ("<frozen importlib", importlib.__file__, str(Path(__file__).parent))
         details.stack[:] = [each for each in details.stack if not each.filename.startswith(ours)]
         lines = "".join(details.format()).rstrip()
-        raise SettingError(f"{place} cannot be loaded:\n{lines}") from error
+        summary = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise SettingError(f"{place} cannot be loaded: {summary}\n{lines}") from error
 
 
 def installed(reference: str) -> Any:
@@ -153,7 +154,8 @@ def _hide_settings(user_class: Any, private: Values | None) -> Any:
 
 @cache
 def _join_settings(*models: type[Settings]) -> Any:
-    return type("Settings", models, {})
+    """Join models. A `@dataclass` on one has given it an `__init__` that pydantic must not call."""
+    return type("Settings", models, {"__init__": Settings.__init__})
 
 
 @cache
@@ -161,8 +163,8 @@ def _make_adapter(user_class: Any) -> Any:
     """Validate a user's class, and make an adapter subclass that wraps it."""
     name = user_class.__name__
     if inspect.isabstract(user_class):
-        missing = ", ".join(sorted(user_class.__abstractmethods__))
-        raise SettingError(f"{name} must define {missing}.")
+        missing = sorted(user_class.__abstractmethods__)
+        raise SettingError(f"{name}.{missing[0]} is missing: it must define {', '.join(missing)}.")
     domains: tuple[str | None, ...] = ("scalars", "categories")
     if issubclass(user_class, public.Method):
         domains += ("vectors", None)

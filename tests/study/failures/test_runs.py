@@ -34,7 +34,7 @@ def test_each_fault_has_its_status_and_only_failed_runs_are_tried_again(tmp_path
     assert "unreliable.py" in tracebacks["Its process was ended by signal 11 (Segmentation fault)"]
     (tmp_path / "mended").touch()
     computed.clear()
-    assert not run(study, out).failures and len(computed) == 4
+    assert not run(study, out).failures and len(computed) == 4 + 4  # and their repetitions
     assert statuses(out) == dict.fromkeys(failing, "done") | others
 
 
