@@ -42,6 +42,7 @@ nav:
       - debugging.md
       - measures.md
       - predict.md
+      - summary.md
       - figures.md
       - discover.md
       - cluster.md

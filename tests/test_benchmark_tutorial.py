@@ -18,7 +18,7 @@ CALLS_THE_STUDY = re.compile(r"^(folder = )?benchmark\(", re.M)
 
 
 def make_rival_environment(folder):
-    """An environment with links to `ges` and NumPy alone. It adds a dot to a file at each start."""
+    """An environment with links to `ges` and NumPy alone. A file grows each time that it starts."""
     venv.create(folder / "rival", symlinks=True)
     [packages] = folder.glob("rival/lib/*/site-packages")
     for name in ("ges", "numpy"):
