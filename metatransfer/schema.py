@@ -15,12 +15,11 @@ _NOT_STORED = Field(exclude=True)
 
 
 class FlagWarning(NamedTuple):
-    """Says which value of a true-or-false measure a reader must be warned of, and in what words.
+    """Says which value of a measure a reader must be warned of, and in what words.
 
     Attributes:
         confidence: A setting c, if chance alone gives the value in up to 1 − c of the runs.
-        above: For a number, the bound above which it counts as true. Only a cell in which at
-            least half of the runs have the `value` is warned of.
+        above: For a number, the bound that at least half of a cell's runs must exceed.
     """
 
     value: bool

@@ -1,14 +1,15 @@
 """What a kind of figure provides to the report, and what `plot` may ask of it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.groups import ARM, varying_keys
+from metatransfer.analysis.cells.groups import ARM, cell_name, varying_keys
 from metatransfer.analysis.cells.series import swept_settings
 from metatransfer.analysis.figures.layout import Line, Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
@@ -17,7 +18,10 @@ from metatransfer.names import list_in_words
 
 OPENING, LAWS, RUNS, SEARCHES = "Opening", "Laws", "Runs", "Searches"
 """These parts of a report have figures."""
-_MAX_LINES, _MAX_CHOICES = 24, 30
+MAX_FIGURES = 8
+"""One figure of a report continues in up to this many, so that a report's time has a bound."""
+MAX_PLOT_LINES, _MAX_CHOICES = 24, 30
+_Part = TypeVar("_Part", bound=Iterable[CellResults])
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,10 @@ class Request:
         """Make a line for each combination of the keys that vary, but for one on the x axis."""
         keys = varying_keys(cells, without=[without]) or ([] if without == ARM else [ARM])
         lines = self.palette.lines(cells, keys, self.by)
-        if len(lines) > _MAX_LINES:
+        if len(lines) > MAX_PLOT_LINES:
             raise InputError(
-                f"That is {len(lines):,} lines, and a figure has room for {_MAX_LINES}. Choose "
-                f"among {', '.join(keys)} with `where`."
+                f"That is {len(lines):,} lines, and a figure has room for {MAX_PLOT_LINES}. "
+                f"Choose among {', '.join(keys)} with `where`."
             )
         return lines
 
@@ -67,6 +71,25 @@ class ReportFigure(NamedTuple):
     title: str
     caption: str
     figure: Figure
+
+
+def draw_parts(
+    name: str, title: str, caption: str, parts: Sequence[_Part], draw: Callable[[_Part], Figure]
+) -> Iterator[ReportFigure]:
+    """Draw a figure for each part of some cells, and name any cells that have no room."""
+    drawn = parts[:MAX_FIGURES]
+    if len(drawn) > 1:
+        caption += f" This figure has {len(drawn)} parts."
+    if left_out := [cell_name(cell) for part in parts[MAX_FIGURES:] for cell in part]:
+        caption += f" That is the limit, so {len(left_out):,} cells are left out: "
+        caption += f"{first_few(left_out)}."
+    for number, part in enumerate(drawn, start=1):
+        if number == 1:
+            yield ReportFigure(name, title, caption, draw(part))
+        else:
+            yield ReportFigure(
+                f"{name}-part-{number}", f"{title}, part {number}", caption, draw(part)
+            )
 
 
 class FigureKind(NamedTuple):

@@ -1,10 +1,9 @@
 """Which cells make a line or a panel of a figure, and how each line looks."""
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -14,14 +13,15 @@ from metatransfer.analysis.cells.groups import (
     overlaid_keys,
     own_label,
     rival_keys,
-    split,
     value_of,
     varying_keys,
 )
-from metatransfer.analysis.figures.style import COLOURS, GREY, grid, ramp, shared_legend
+from metatransfer.analysis.cells.labels import short
+from metatransfer.analysis.figures.facets import arrange, in_parts
+from metatransfer.analysis.figures.style import COLOURS, GREY, Slot, grid, ramp, shared_legend
 from metatransfer.schema import Value
 
-MAX_FACETS, MAX_LINES = 6, 12
+_MAX_LINES = 12
 _COLOURS = (*COLOURS, "#882255", "#999933", "#332288", "#44AA99", "#AA4499")
 """The colours are Okabe and Ito's, and then some of Tol's."""
 _MARKERS = "osDvP*X<h>pd"
@@ -54,6 +54,7 @@ class Palette:
     def __init__(self, cells: Sequence[CellResults]) -> None:
         self._cells = cells
         self._rivals = rival_keys(cells)
+        self._varying = varying_keys(cells)
 
     def lines(
         self, cells: Sequence[CellResults], keys: Sequence[str], by: str | None = None
@@ -82,8 +83,17 @@ class Palette:
     def colour(self, cell: CellResults) -> Any:
         return self.lines([cell], [])[0].colour
 
+    def in_order(self, cells: Collection[CellResults]) -> list[CellResults]:
+        """Sort cells as the study lists them."""
+        return [cell for cell in self._cells if cell in cells]
+
+    def common_label(self, cells: Sequence[CellResults]) -> str:
+        """Write what some cells have in common, and the study's others do not."""
+        different = varying_keys(cells)
+        return own_label(cells[0], [key for key in self._varying if key not in different])
+
     def _colours(self, key: str, values: Sequence[Value]) -> list[Any]:
-        if len(values) > 3 and all(type(value) in (int, float) for value in values):
+        if len(values) > 1 and all(type(value) in (int, float) for value in values):
             colours = dict(zip(sorted(values), ramp(len(values)), strict=True))  # type: ignore[type-var]
             return [colours[value] for value in values]
         measured = {value_of(cell, key) for cell in self._cells if not cell.is_yardstick}
@@ -93,48 +103,80 @@ class Palette:
         ]
 
 
-def _restrict(lines: Sequence[Line], cells: set[CellResults]) -> list[Line]:
-    """Cut lines down to the cells of one panel."""
-    parts = {line: [cell for cell in line.cells if cell in cells] for line in lines}
-    return [replace(line, cells=part) for line, part in parts.items() if part]
-
-
 @dataclass(frozen=True)
 class Layout:
-    """Holds the lines of each panel of a figure, by the panel's title.
+    """Holds the lines of each panel of one figure. Iterating over it gives their cells.
 
     Attributes:
-        omitted: A caption's sentences on the panels and lines that had no room.
+        title: What sets the figure's cells apart from the study's others.
+        figure: An empty figure to fill, in place of a new one.
     """
 
-    panels: dict[str, list[Line]]
-    omitted: str
+    panels: dict[Slot, list[Line]]
+    title: str
+    figure: Figure | None = None
 
-    @property
-    def cells(self) -> list[CellResults]:
-        return [cell for lines in self.panels.values() for line in lines for cell in line.cells]
+    def __iter__(self) -> Iterator[CellResults]:
+        return (cell for lines in self.panels.values() for line in lines for cell in line.cells)
 
-    def draw(self, draw_panel: Callable[[Axes, Sequence[Line]], object]) -> Figure:
+    def grid(
+        self, heights: Sequence[float] = (1.9,), is_shared: bool = True
+    ) -> tuple[Figure, list[list[Axes]]]:
+        """Make the empty figure, with a stack of panels of `heights` in each slot."""
+        figure, stacks = grid(self.panels, heights, is_shared, self.figure)
+        if self.title:
+            figure.suptitle(short(self.title, 64))
+            figure.set_figheight(figure.get_figheight() + 0.2)
+        return figure, stacks
+
+    def draw(
+        self, draw_panel: Callable[[Axes, Sequence[Line]], object], is_shared: bool = True
+    ) -> Figure:
         """Make a grid of panels with one legend, and let `draw_panel` fill each."""
-        figure, stacks = grid(list(self.panels))
+        figure, stacks = self.grid(is_shared=is_shared)
         for [panel], lines in zip(stacks, self.panels.values(), strict=True):
             draw_panel(panel, lines)
         shared_legend(figure)
         return figure
 
 
-def lay_out(cells: Sequence[CellResults], palette: Palette, axis: str | None = None) -> Layout:
-    """Put rivals in one panel, and give each combination of the other keys but `axis` its own."""
+def lay_out(
+    cells: Sequence[CellResults], palette: Palette, axis: str | None = None
+) -> list[Layout]:
+    """Put rivals in one panel, and give each combination of the other keys but `axis` its own.
+
+    A setting that only some cells have makes further lines, which then stand beside their rivals.
+    """
     overlaid = overlaid_keys(cells, axis)
-    lines = palette.lines(cells, overlaid)
-    facets = split(cells, varying_keys(cells, without=[axis, *overlaid]))
-    evenly = np.linspace(0, len(facets) - 1, min(len(facets), MAX_FACETS))
-    titles = [list(facets)[round(index)] for index in evenly]
-    panels = {title: _restrict(lines[:MAX_LINES], set(facets[title])) for title in titles}
-    omitted = note_undrawn(len(titles), facets, "panels") + note_undrawn(MAX_LINES, lines, "lines")
-    return Layout({title: found for title, found in panels.items() if found}, omitted)
+    others = varying_keys(cells, without=[axis, *overlaid])
+    keys = [key for key in others if all(key in cell.record.settings for cell in cells)]
+    lines = palette.lines(cells, [*overlaid, *(key for key in others if key not in keys)])
+    return lay_out_lines(lines, palette, keys)
 
 
-def note_undrawn(room: int, things: Sized, noun: str) -> str:
-    """Return a caption's sentence on the things that had no room, or nothing if all are drawn."""
-    return f" Only {room:,} of {len(things):,} {noun} are drawn." if len(things) > room else ""
+def lay_out_apart(
+    cells: Sequence[CellResults], palette: Palette, axis: str | None = None
+) -> list[Layout]:
+    """Give each cell a panel of its own, or each line of cells along `axis`."""
+    return _layouts(palette.lines(cells, []), palette, varying_keys(cells, without=[axis]))
+
+
+def lay_out_lines(lines: Sequence[Line], palette: Palette, keys: Sequence[str]) -> list[Layout]:
+    """Give each combination of some keys a panel. Lines without room go into further figures."""
+    return [each for part in in_parts(lines, _MAX_LINES) for each in _layouts(part, palette, keys)]
+
+
+def _layouts(lines: Sequence[Line], palette: Palette, keys: Sequence[str]) -> list[Layout]:
+    """Arrange the cells of some lines, and cut the lines down to each panel's cells."""
+    numbers = {cell: number for number, line in enumerate(lines) for cell in line.cells}
+    cells = palette.in_order(numbers)
+    title = palette.common_label(cells) if cells else ""
+
+    def lines_through(members: Sequence[CellResults]) -> list[Line]:
+        parts = group_by(members, numbers.__getitem__)
+        return [replace(lines[number], cells=parts[number]) for number in sorted(parts)]
+
+    return [
+        Layout({slot: lines_through(each) for slot, each in panels.items()}, title)
+        for panels in arrange(cells, keys)
+    ]

@@ -183,7 +183,7 @@ def add_key(panel: Axes, label: str, **look: Any) -> None:
 
 def scale_values(axis: Axis, quantity: Quantity, cells: Sequence[CellResults], log: bool) -> None:
     """Label the axis of a quantity, and make it logarithmic if `log` or if its values need it."""
-    label_along(axis, quantity.label, letters_along(axis) + 4)
+    label_along(axis, quantity.label, letters_along(axis))
     estimates = quantity.by_cell(cells).values()
     values = [estimate.value for estimate in estimates]
     is_positive = all(estimate.low > 0 or estimate.low == -np.inf for estimate in estimates)
@@ -202,7 +202,7 @@ def scale_values(axis: Axis, quantity: Quantity, cells: Sequence[CellResults], l
 def label_along(axis: Axis, label: str, room: int) -> None:
     """Label an axis, breaking a label of more letters than `room` near its middle."""
     width = room if len(label) <= room else min(room, len(label) // 2 + 7)
-    axis.set_label_text(short(label, max(20, width)))
+    axis.set_label_text(short(label, max(14, width)))
 
 
 def error_bars(positions: Sequence[float], estimates: Sequence[Estimate | None]) -> np.ndarray:

@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.figures.fonts import families
 
-MAX_PANELS = 12
+_MAX_PANELS = 12
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.75
 """A column and the page of a two-column paper are this wide, in inches."""
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -31,6 +31,13 @@ METADATA: dict[str, dict[str, str | None]] = {
 """Each format has metadata that keep a file the same whenever it is drawn."""
 _SINGLE_PANEL = 4.5
 _INCHES_A_LETTER = 0.064
+_ROW_TITLE: dict[str, Any] = {
+    "xycoords": "axes fraction",
+    "textcoords": "offset points",
+    "rotation": -90,
+    "verticalalignment": "center",
+    "multialignment": "center",
+}
 
 
 def style(common_font_only: bool = False) -> AbstractContextManager[Any]:
@@ -86,9 +93,9 @@ def encode_figure(figure: Figure, file_format: str, dpi: float) -> bytes:
 
 
 def panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
-    """Make independent panels of a given size, one for each title, up to `MAX_PANELS`."""
-    titles = titles[:MAX_PANELS]
-    columns = _columns(len(titles))
+    """Make independent panels of a given size, one for each title, up to `_MAX_PANELS`."""
+    titles = titles[:_MAX_PANELS]
+    columns = columns_for(len(titles))
     rows = math.ceil(len(titles) / columns)
     scale = 1.2 if len(titles) == 1 else 1
     figure = StyledFigure((size[0] * columns * scale, size[1] * rows * scale), layout="constrained")
@@ -98,36 +105,62 @@ def panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, li
     ]
 
 
+class Slot(NamedTuple):
+    """Places a panel in a grid. Each title has a line for each setting that it names."""
+
+    row: int
+    column: int
+    title: tuple[str, ...]
+    row_title: tuple[str, ...]
+
+
 def grid(
-    titles: Sequence[str], heights: Sequence[float] = (1.9,), columns: int | None = None
+    slots: Collection[Slot],
+    heights: Sequence[float] = (1.9,),
+    is_shared: bool = True,
+    figure: Figure | None = None,
 ) -> tuple[Figure, list[list[Axes]]]:
-    """Make a page-wide grid on shared axes, with a stack of panels of `heights` for each title."""
-    columns = columns or _columns(len(titles))
-    rows = math.ceil(len(titles) / columns)
+    """Make a page-wide grid, with a stack of panels of `heights` in each slot.
+
+    A column's title stands above it once, and a row's at its right end. An empty `figure` is
+    resized to hold the grid.
+    """
+    titles = {(slot.row, slot.column): slot.title for slot in slots}
+    rows, columns = (1 + max(numbers) for numbers in zip(*titles, strict=True))
     width = TWO_COLUMNS if columns > 1 else _SINGLE_PANEL
     has_strips = len(heights) > 1
     scale = 1.3 if rows == 1 and (has_strips or columns == 1) else 1 if has_strips else 0.85
-    figure = StyledFigure((width, 0.45 + scale * rows * sum(heights)), layout="constrained")
-    slots = figure.add_gridspec(rows * len(heights), columns, height_ratios=[*heights] * rows)
-    letters = int((width - 0.6) / columns / _INCHES_A_LETTER)
+    scale *= 0.85 if rows > 3 else 1
+    figure = figure or StyledFigure(layout="constrained")
+    figure.set_size_inches(width, 0.45 + scale * rows * sum(heights))
+    places = figure.add_gridspec(rows * len(heights), columns, height_ratios=[*heights] * rows)
     stacks: list[list[Axes]] = []
-    for index, title in enumerate(titles):
-        row, column = divmod(index, columns)
+    for row, column, title, row_title in slots:
+        beside = [other for number, other in titles if number == row]
         stack: list[Axes] = []
         for level in range(len(heights)):
             panel = figure.add_subplot(
-                slots[row * len(heights) + level, column],
-                sharex=figure.axes[0] if figure.axes else None,
-                sharey=stacks[0][level] if stacks else None,
+                places[row * len(heights) + level, column],
+                sharex=figure.axes[0] if is_shared and figure.axes else None,
+                sharey=stacks[0][level] if is_shared and stacks else None,
             )
-            is_lowest = level == len(heights) - 1 and index + columns >= len(titles)
-            panel.tick_params(labelbottom=is_lowest, labelleft=column == 0)
+            is_lowest = level == len(heights) - 1 and (row + 1, column) not in titles
+            is_first = column == min(beside)
+            if is_shared:
+                panel.tick_params(labelbottom=is_lowest, labelleft=is_first)
             panel.xaxis.label.set_visible(is_lowest)
-            panel.yaxis.label.set_visible(column == 0)
+            panel.yaxis.label.set_visible(is_first)
             stack.append(panel)
-        stack[0].set_title(short(title, letters))
+        if titles.get((row - 1, column)) != title:
+            stack[0].set_title(_wrap(title, (width - 0.9) / columns))
+        if row_title and column == max(beside):
+            stack[0].annotate(_wrap(row_title, scale * heights[0]), (1, 0.5), (6, 0), **_ROW_TITLE)
         stacks.append(stack)
     return figure, stacks
+
+
+def _wrap(lines: Sequence[str], inches: float) -> str:
+    return "\n".join(short(line, int(inches / _INCHES_A_LETTER)) for line in lines)
 
 
 def letters_along(axis: Axis) -> int:
@@ -137,7 +170,8 @@ def letters_along(axis: Axis) -> int:
     return int(length / axis.axes.figure.dpi / _INCHES_A_LETTER)
 
 
-def _columns(count: int) -> int:
+def columns_for(count: int) -> int:
+    """Return in how many columns a short list of panels looks best."""
     return 2 if count == 4 else min(count, 3)
 
 
@@ -168,9 +202,10 @@ def shared_legend(figure: Figure, title: str | None = None) -> None:
         figure.legend(
             entries.values(), entries, title=title, loc="outside lower center", ncols=columns
         )
-        figure.set_figheight(figure.get_figheight() + 0.15 * math.ceil(len(entries) / columns))
+        lines = sum(1 + label.count("\n") for label in entries)
+        figure.set_figheight(figure.get_figheight() + 0.15 * math.ceil(lines / columns))
 
 
 def ramp(count: int) -> list[Any]:
     """Return this many colours, from dark to light."""
-    return list(mpl.colormaps["viridis"](np.linspace(0, 0.85, count)))
+    return list(mpl.colormaps["viridis"](np.linspace(0, min(0.85, 0.3 * count), count)))

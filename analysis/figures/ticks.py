@@ -9,6 +9,7 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import FuncFormatter, Locator, NullLocator
 
 from metatransfer.analysis.cells.labels import setting_label
+from metatransfer.analysis.figures.style import letters_along
 
 _MULTIPLES = ((1, 1.1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9), (1, 1.5, 2, 3, 5, 7), (1, 2, 5))
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -90,6 +91,16 @@ def log_scale(axis: Axis, preferred: Sequence[float] = ()) -> None:
 def spans_orders(values: Sequence[float]) -> bool:
     """Tell whether values are better seen on a logarithmic axis."""
     return bool(len(values) and min(values) > 0 and max(values) >= 4 * min(values))
+
+
+def label_categories(axis: Axis, names: Sequence[str]) -> None:
+    """Put names at 0, 1, 2 and so on, and slant them if they would touch on an x axis."""
+    axis.set_ticks(range(len(names)), names)
+    widest = max(len(part) for name in names for part in name.split("\n"))
+    if isinstance(axis, XAxis) and widest > letters_along(axis) / len(names):
+        axis.set_tick_params(labelrotation=40)
+        for label in axis.get_ticklabels():
+            label.set(horizontalalignment="right", rotation_mode="anchor")
 
 
 def label_axis(panel: Axes, axis: str, positions: Sequence[float], log: bool = False) -> None:

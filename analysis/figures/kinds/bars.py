@@ -1,6 +1,7 @@
 """Stacked bars, one for each cell: how its runs ended, and which searched settings mattered."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import short, words
 from metatransfer.analysis.cells.tuning import importances
+from metatransfer.analysis.figures.facets import in_parts
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import ReportData, ReportFigure
-from metatransfer.analysis.figures.layout import note_undrawn
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure, draw_parts
 from metatransfer.analysis.figures.style import TWO_COLUMNS, StyledFigure, ramp, shared_legend
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.estimates import percent
@@ -29,33 +31,38 @@ _OUTCOME_COLOURS = dict(
 
 def draw_outcomes(data: ReportData) -> Iterator[ReportFigure]:
     """Show how each cell's runs ended."""
-    if not data.started:
-        return
-    cells = data.cells[:_MAX_BARS]
+    parts = in_parts(data.cells if data.started else [], _MAX_BARS)
+    return draw_parts("outcomes", "Outcomes", "How the runs ended.", parts, _draw_outcomes)
+
+
+def _draw_outcomes(cells: Sequence[CellResults]) -> Figure:
     counts = pd.DataFrame([cell.outcomes for cell in cells], list(map(cell_name, cells)))
     counts = counts.loc[:, counts.any()]
     colours = [_OUTCOME_COLOURS[outcome] for outcome in counts.columns]
     figure = _draw_stacks(counts.rename(columns=words), colours, "{:,.0f} runs".format)
     figure.axes[0].set_xlabel("runs")
     figure.axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    text = "How the runs ended." + note_undrawn(_MAX_BARS, data.cells, "cells")
-    yield ReportFigure("outcomes", "Outcomes", text, figure)
+    return figure
 
 
 def draw_importances(data: ReportData) -> Iterator[ReportFigure]:
     """Show which searched settings mattered, in the cells that have enough trials."""
-    by_cell = {cell_name(c): s for c in data.searched[:_MAX_BARS] if (s := importances(c))}
-    if not by_cell:
-        return
-    shares = pd.DataFrame(by_cell).T.fillna(0)
+    by_cell = {cell: shares for cell in data.searched if (shares := importances(cell))}
+    text = "The rest of the variance is noise, interaction, or shared between settings."
+    parts, draw = in_parts(list(by_cell), _MAX_BARS), partial(_draw_importances, by_cell)
+    return draw_parts("importances", "Which settings matter", text, parts, draw)
+
+
+def _draw_importances(
+    by_cell: Mapping[CellResults, Mapping[str, float]], cells: Sequence[CellResults]
+) -> Figure:
+    shares = pd.DataFrame({cell_name(cell): by_cell[cell] for cell in cells}).T.fillna(0)
     figure = _draw_stacks(shares.rename(columns=words), ramp(len(shares.columns)), percent)
     panel = figure.axes[0]
     panel.set_xlabel("share of the variance in the trials' ranks")
     panel.set_xlim(0, max(1, *shares.sum(axis=1)))
     panel.xaxis.set_major_formatter(PercentFormatter(1))
-    text = "The rest of the variance is noise, interaction, or shared between settings."
-    text += note_undrawn(_MAX_BARS, data.searched, "searched cells")
-    yield ReportFigure("importances", "Which settings matter", text, figure)
+    return figure
 
 
 def _draw_stacks(

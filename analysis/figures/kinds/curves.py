@@ -13,8 +13,15 @@ from metatransfer.analysis.cells.curves import has_samples, needs_samples, quart
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import capitalise, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request, unknown_name
-from metatransfer.analysis.figures.layout import Line, lay_out, note_undrawn
+from metatransfer.analysis.figures.kind import (
+    MAX_FIGURES,
+    ReportData,
+    ReportFigure,
+    Request,
+    draw_parts,
+    unknown_name,
+)
+from metatransfer.analysis.figures.layout import Layout, Line, lay_out
 from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats, add_key
 from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import log_scale
@@ -33,10 +40,11 @@ def draw_curves(data: ReportData) -> Iterator[ReportFigure]:
     """Draw each of a task's curves, with a line for each cell."""
     if not (cells := data.started):
         return
-    layout = lay_out(cells, data.palette)
+    layouts = lay_out(cells, data.palette)
+    drawn = [cell for layout in layouts[:MAX_FIGURES] for cell in layout]
     for curve in data.task.curves:
         in_samples = needs_samples(cells, curve)
-        bands = _bands(layout.cells, curve, in_samples)
+        bands = _bands(drawn, curve, in_samples)
         if all(band.empty for band in bands.values()):
             continue
         text = "Medians over SCMs, with bands from the first to the third quartile."
@@ -47,10 +55,10 @@ def draw_curves(data: ReportData) -> Iterator[ReportFigure]:
                 " A sequential test is traced only at the end of each episode, so it decides "
                 "earlier than its curve shows."
             )
-        runs = range(max(cell.finished for cell in cells))
-        text += layout.omitted + note_undrawn(runs_drawn(len(layout.cells)), runs, "SCMs")
-        figure = layout.draw(partial(_draw_quartiles, bands, curve, in_samples))
-        yield ReportFigure(curve.y, capitalise(curve.label), text, figure)
+        if (room := runs_drawn(len(drawn))) < (runs := max(cell.finished for cell in cells)):
+            text += f" Only {room:,} of {runs:,} SCMs are drawn."
+        draw = partial(Layout.draw, draw_panel=partial(_draw_quartiles, bands, curve, in_samples))
+        yield from draw_parts(curve.y, capitalise(curve.label), text, layouts, draw)
 
 
 def plot_curve(request: Request, panel: Axes) -> bool:

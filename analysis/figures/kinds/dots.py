@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
@@ -14,22 +16,33 @@ from metatransfer.analysis.cells.groups import (
     keys_of,
     overlaid_keys,
     own_label,
+    split,
     value_of,
+    varying_keys,
 )
 from metatransfer.analysis.cells.labels import heading, setting_label, short, words
 from metatransfer.analysis.cells.quantities import Quantity, median_of, share_of, summary_quantities
-from metatransfer.analysis.cells.series import Series, plot_axis, position
+from metatransfer.analysis.cells.series import Series, plot_axis, position, swept_sizes
+from metatransfer.analysis.figures.facets import in_parts
 from metatransfer.analysis.figures.kind import (
+    MAX_PLOT_LINES,
     ReportData,
     ReportFigure,
     Request,
+    draw_parts,
     setting_names,
     unknown_name,
 )
-from metatransfer.analysis.figures.kinds.scaling import Scaling, describe_marks, has_marks
-from metatransfer.analysis.figures.layout import Line, Palette, lay_out, note_undrawn
+from metatransfer.analysis.figures.kinds.scaling import (
+    Scaling,
+    cells_along,
+    describe_marks,
+    has_marks,
+)
+from metatransfer.analysis.figures.layout import Line, Palette, lay_out
 from metatransfer.analysis.figures.points import Pen, label_along, scale_values
 from metatransfer.analysis.figures.style import StyledFigure, letters_along, shared_legend
+from metatransfer.analysis.figures.ticks import label_categories
 from metatransfer.analysis.laws.fitting.law import law_of, laws_of_optima
 from metatransfer.analysis.report.findings.laws import quantity_for
 from metatransfer.errors import InputError
@@ -69,27 +82,33 @@ class Rows(NamedTuple):
 def draw_each_cell(data: ReportData) -> Iterator[ReportFigure]:
     """Draw the objective in every cell if some have no law, along any swept number."""
     cells, measure = data.cells, data.measure
-    laws = [law for along in data.task_laws.by_axis(measure.name).values() for law in along]
-    is_shown = len({cell for law in laws for cell in law.series.cells}) == len(cells)
-    if is_shown or data.task_laws.omitted or not has_marks(cells, measure):
+    axes = data.task_laws.by_axis(measure.name)
+    is_shown = len({cell for axis in axes for cell in cells_along(cells, axis)}) == len(cells)
+    if is_shown or not has_marks(cells, measure):
         return
-    name, title = f"{measure.name}-cells" if laws else measure.name, heading(measure.name)
+    name, title = f"{measure.name}-cells" if axes else measure.name, heading(measure.name)
     quantity, with_errors = median_of(measure), all(cell.task.decision for cell in cells)
     text = describe_marks(quantity, cells, with_errors)
     if axis := plot_axis(cells):
-        layout = lay_out(cells, data.palette, axis)
-        figure = Scaling(quantity, axis).draw(layout, with_errors)
-        yield ReportFigure(name, f"{title} against {words(axis)}", text + layout.omitted, figure)
+        draw = partial(Scaling(quantity, axis).draw, with_errors=with_errors)
+        layouts = lay_out(cells, data.palette, axis)
+        yield from draw_parts(name, f"{title} against {words(axis)}", text, layouts, draw)
     else:
-        text += note_undrawn(_MAX_CELLS, cells, "cells")
-        figure = _draw_rows(cells[:_MAX_CELLS], data.palette, quantity, with_errors)
-        yield ReportFigure(name, f"{title} in each cell", text, figure)
+        overlaid = overlaid_keys(cells)
+        rows = list(split(cells, varying_keys(cells, without=overlaid)).values())
+        rows = [list(part) for row in rows for part in in_parts(row, _MAX_CELLS)]
+        parts = [list(chain(*part)) for part in in_parts(rows, _MAX_CELLS // max(map(len, rows)))]
+        draw = partial(_draw_rows, data.palette, overlaid, quantity, with_errors)
+        yield from draw_parts(name, f"{title} in each cell", text, parts, draw)
 
 
 def _draw_rows(
-    cells: Sequence[CellResults], palette: Palette, quantity: Quantity, with_errors: bool
+    palette: Palette,
+    overlaid: Sequence[str],
+    quantity: Quantity,
+    with_errors: bool,
+    cells: Sequence[CellResults],
 ) -> Figure:
-    overlaid = overlaid_keys(cells)
     lines, rows = palette.lines(cells, overlaid), Rows.of(cells, overlaid)
     inches_of_rows = max(0.8, 0.085 * (max(rows.places.values()) + 2))
     figure = StyledFigure((5.2, 0.7 + inches_of_rows), layout="constrained")
@@ -106,17 +125,50 @@ def _draw_rows(
     return figure
 
 
-def plot_quantity(request: Request, panel: Axes) -> bool:
-    """Draw a measure, a share or a tuned value: against a setting, or with a row a cell."""
-    y = request.y
+def plot_grid(request: Request, figure: Figure) -> bool:
+    """Fill an empty figure with the report's grid of panels, if one panel would not do.
+
+    That is so if a second size would have to share it with another key, or it has too many lines.
+    """
+    x = request.x or plot_axis(request.cells)
+    if request.by or not (x and _is_number(request.cells, x)):
+        return False
+    cells, quantity = _quantity_of(request)
+    if not quantity:
+        return False
+    keys = varying_keys(cells, without=[x])
+    has_size = len(keys) > 1 and set(keys) & set(swept_sizes(cells))
+    layout, *further = lay_out(cells, request.palette, x)
+    if further or not (has_size or len(split(cells, keys)) > MAX_PLOT_LINES):
+        return False
+    lines = list(chain(*layout.panels.values()))
+    _scaling(request, lines, quantity, x).draw(replace(layout, figure=figure), with_errors=False)
+    return True
+
+
+def _quantity_of(request: Request) -> tuple[list[CellResults], Quantity | None]:
+    """Return the cells that have what `y` names, and that quantity if it is one."""
+    y, quantity = request.y, None
     if cells := [cell for cell in request.cells if y in cell.numeric_measures]:
         quantity = median_of(cells[0].measure(y))
-    elif y in (others := summary_quantities(request.cells)):
-        cells, quantity = list(request.cells), others[y]
-    else:
-        return False
-    if not any(quantity.of(c) or quantity.beyond_budget(c) or c.failed.any() for c in cells):
+    elif quantity := summary_quantities(request.cells).get(y):
+        cells = list(request.cells)
+    if quantity and not any(
+        quantity.of(cell) or quantity.beyond_budget(cell) or cell.failed.any() for cell in cells
+    ):
         raise InputError(f"None of these cells has a value of {y} to draw.")
+    return cells, quantity
+
+
+def _is_number(cells: Sequence[CellResults], key: str) -> bool:
+    return all(type(value_of(cell, key)) in (int, float) for cell in cells)
+
+
+def plot_quantity(request: Request, panel: Axes) -> bool:
+    """Draw a measure, a share or a tuned value: against a setting, or with a row a cell."""
+    cells, quantity = _quantity_of(request)
+    if not quantity:
+        return False
     if x := request.x or plot_axis(cells):
         _plot_against(panel, replace(request, cells=cells), quantity, x)
     elif len(cells) > _MAX_CELLS:
@@ -137,18 +189,23 @@ def _plot_against(panel: Axes, request: Request, quantity: Quantity, x: str) -> 
         raise unknown_name("setting", x, setting_names(request.cells))
     cells = [cell for cell in request.cells if x == ARM or x in cell.record.settings]
     lines = request.lines(cells, without=x)
-    if not all(type(value_of(cell, x)) in (int, float) for cell in cells):
+    if not _is_number(cells, x):
         _plot_categories(panel, lines, quantity, x)
         return
+    scaling = _scaling(request, lines, quantity, x)
+    scaling.draw_lines(panel, lines)
+    scaling.scale(panel, cells)
+
+
+def _scaling(request: Request, lines: Sequence[Line], quantity: Quantity, x: str) -> Scaling:
+    """Fit a law to each line that can have one."""
     measure, laws = quantity.measure, []
     for line in lines:
         series = Series((x,), {}, sorted(line.cells, key=lambda cell: position(cell, x)))
         if len(series.cells) > 1 and position(series.cells[0], x) > 0:
             fitted = [law_of(series, measure)] if measure else laws_of_optima(series)
             laws += [law for law in fitted if law.measure == request.y]
-    scaling = Scaling(quantity_for(measure, laws) if measure else quantity, x, laws)
-    scaling.draw_lines(panel, lines)
-    scaling.scale(panel, cells)
+    return Scaling(quantity_for(measure, laws) if measure else quantity, x, laws)
 
 
 def _plot_rows(panel: Axes, lines: Sequence[Line], rows: Rows, quantity: Quantity) -> None:
@@ -176,11 +233,7 @@ def _plot_categories(panel: Axes, lines: Sequence[Line], quantity: Quantity, key
         Pen(panel, line, positions).draw(quantity)
     scale_values(panel.yaxis, quantity, cells, log=False)
     names = [short(format_setting(value), 20) for value in values]
-    room = letters_along(panel.xaxis) / len(names)
-    is_crowded = max(len(part) for name in names for part in name.split("\n")) > room
-    panel.set_xticks(range(len(names)), names)
-    for label in panel.get_xticklabels() if is_crowded else ():
-        label.set(rotation=40, horizontalalignment="right", rotation_mode="anchor")
+    label_categories(panel.xaxis, names)
     panel.set(xlabel=setting_label(key), xlim=(-0.5, len(names) - 0.5))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,10 +12,9 @@ from metatransfer.analysis.cells.groups import cell_name, varying_keys
 from metatransfer.analysis.cells.labels import measure_label, short, words
 from metatransfer.analysis.cells.tuning import FrontPoint, front_points, time_measures, trade_off
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import ReportData, ReportFigure
-from metatransfer.analysis.figures.layout import MAX_LINES, Line, lay_out, note_undrawn
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure, draw_parts
+from metatransfer.analysis.figures.layout import Layout, Line, lay_out, lay_out_lines
 from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats
-from metatransfer.analysis.figures.style import StyledFigure, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.searches.edges import length_settings
 from metatransfer.analysis.stats.estimates import format_number
@@ -31,9 +31,9 @@ def draw_fronts(data: ReportData) -> Iterator[ReportFigure]:
     scored = filter(_scored_points, data.cells)
     groups = group_by(scored, lambda cell: cell.record.search and cell.record.search.objectives)
     for number, cells in enumerate(groups.values(), start=1):
-        name, layout = f"front-{number}" if number > 1 else "front", lay_out(cells, data.palette)
-        figure = layout.draw(_draw_lines)
-        yield ReportFigure(name, "The Pareto front", text + layout.omitted, figure)
+        name, layouts = f"front-{number}" if number > 1 else "front", lay_out(cells, data.palette)
+        draw = partial(Layout.draw, draw_panel=_draw_lines)
+        yield from draw_parts(name, "The Pareto front", text, layouts, draw)
 
 
 def _scored_points(cell: CellResults) -> list[FrontPoint]:
@@ -89,28 +89,27 @@ def draw_trade_off(data: ReportData) -> Iterator[ReportFigure]:
         return
     cells = [cell for cell in data.cells if cell.has_hold and lengths & _varied(cell, times)]
     keys = varying_keys(cells, without=lengths)
-    all_lines = data.palette.lines(cells, keys, by=next(iter(keys), None))
-    lines = all_lines[:MAX_LINES]
-    figure = StyledFigure((5.2, 2.9), layout="constrained")
-    arms = {cell.record.arm for line in lines for cell in line.cells}
-    panel = figure.add_subplot(title=short(arms.pop() or "") if len(arms) == 1 else "")
+    lines = data.palette.lines(cells, keys, by=next(iter(keys), None))
+    lines = [line for line in lines if len(_times_of(line, times))]
+    text = (
+        "Longer episodes mean fewer of them, but often more samples. From a search, a line "
+        "joins the trials that no other beats in both, of those in which every tuning run "
+        "converged. From a sweep, it joins the cells' medians."
+    )
+    title = f"{times[0].unit.capitalize()} against {times[1].unit}"
+    layouts = lay_out_lines(lines, data.palette, [])
+    draw = partial(Layout.draw, draw_panel=partial(_draw_trade_off, times))
+    yield from draw_parts("trade-off", title, text, layouts, draw)
+
+
+def _draw_trade_off(times: tuple[Measure, Measure], panel: Axes, lines: Sequence[Line]) -> None:
     for line in lines:
         _draw_times(panel, line, times)
-    if not panel.lines:
-        return
     for line in lines:
         add_caveats(panel, line)
     for axis, time in zip((panel.xaxis, panel.yaxis), times, strict=True):
         axis.set_label_text(measure_label(time))
         log_scale(axis)
-    shared_legend(figure)
-    text = (
-        "Longer episodes mean fewer of them, but often more samples. From a search, a line "
-        "joins the trials that no other beats in both, of those in which every tuning run "
-        "converged. From a sweep, it joins the cells' medians."
-    ) + note_undrawn(MAX_LINES, all_lines, "lines")
-    title = f"{times[0].unit.capitalize()} against {times[1].unit}"
-    yield ReportFigure("trade-off", title, text, figure)
 
 
 def _varied(cell: CellResults, times: Sequence[Measure]) -> set[str]:
@@ -120,16 +119,17 @@ def _varied(cell: CellResults, times: Sequence[Measure]) -> set[str]:
     return {*cell.record.swept, *(cell.space if is_timed else ())}
 
 
-def _draw_times(panel: Axes, line: Line, times: tuple[Measure, Measure]) -> None:
-    """Draw both times of one cell's Pareto front, or of each cell's medians."""
+def _times_of(line: Line, times: tuple[Measure, Measure]) -> np.ndarray:
+    """Return both times [points, 2] of one cell's Pareto front, or of each cell's medians."""
     if len(line.cells) == 1 and line.cells[0].record.search:
         trials = trade_off(line.cells[0], times)
-        points = trials.loc[trials["front"].astype(bool), ["steps", "spent"]].to_numpy(float)
-    else:
-        medians = [[cell.estimate(time.name) for time in times] for cell in line.cells]
-        points = np.array(sorted((x.value, y.value) for x, y in medians if x and y))
-    if not len(points):
-        return
+        return trials.loc[trials["front"].astype(bool), ["steps", "spent"]].to_numpy(float)
+    medians = [[cell.estimate(time.name) for time in times] for cell in line.cells]
+    return np.array(sorted((x.value, y.value) for x, y in medians if x and y))
+
+
+def _draw_times(panel: Axes, line: Line, times: tuple[Measure, Measure]) -> None:
+    points = _times_of(line, times)
     label, (steps, spent) = short(line.label), times
     [artist] = panel.plot(*points.T, ls=line.dashes, lw=0.9, label=label, **line.markers)
     tips = []

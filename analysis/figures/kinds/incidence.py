@@ -14,11 +14,12 @@ from metatransfer.analysis.figures.kind import (
     ReportData,
     ReportFigure,
     Request,
+    draw_parts,
     setting_names,
     unknown_name,
 )
 from metatransfer.analysis.figures.kinds.curves import draw_trace
-from metatransfer.analysis.figures.layout import Line, lay_out
+from metatransfer.analysis.figures.layout import Layout, Line, lay_out
 from metatransfer.analysis.figures.points import add_caveats
 from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import log_scale
@@ -31,13 +32,13 @@ _MAX_STEPS = 400
 def draw_incidence(data: ReportData) -> Iterator[ReportFigure]:
     """Draw the cumulative incidence of converging, with a line for each cell."""
     if data.started and (time := _time_of(data.cells[0])).budget:
-        layout = lay_out(data.started, data.palette)
         text = (
             "Cumulative incidence, by Kaplan and Meier's product. Wrong and failed runs never "
             "converge, so they lower the level at which a curve ends. A tick marks censored runs."
         )
-        figure = layout.draw(partial(_draw_lines, time))
-        yield ReportFigure("incidence", "Time to converge", text + layout.omitted, figure)
+        draw = partial(Layout.draw, draw_panel=partial(_draw_lines, time))
+        layouts = lay_out(data.started, data.palette)
+        yield from draw_parts("incidence", "Time to converge", text, layouts, draw)
 
 
 def plot_incidence(request: Request, panel: Axes) -> bool:

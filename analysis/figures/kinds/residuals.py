@@ -1,19 +1,20 @@
 """How far the cells, and the rival forms, stray from a power law."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metatransfer.analysis.cells.groups import cell_name, keys_of, own_label
+from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import ReportData, ReportFigure
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure, draw_parts
 from metatransfer.analysis.figures.kinds.scaling import laws_by_figure
-from metatransfer.analysis.figures.layout import MAX_FACETS, Palette, note_undrawn
+from metatransfer.analysis.figures.layout import Layout, lay_out_apart
 from metatransfer.analysis.figures.points import add_caveats, error_bars
-from metatransfer.analysis.figures.style import grid, shared_legend
+from metatransfer.analysis.figures.style import shared_legend
 from metatransfer.analysis.figures.ticks import label_axis, log_scale
 from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.fitting.forms import POWER
@@ -31,25 +32,26 @@ def draw_residuals(data: ReportData) -> Iterator[ReportFigure]:
             text = (
                 "Each cell's own fitted value, with its 95% interval, and each rival form at its "
                 "best. Under a power law the cells scatter about 1 with no trend."
-            ) + note_undrawn(MAX_FACETS, laws, "lines")
-            figure = _draw_multiples(laws[:MAX_FACETS], data.palette)
-            yield ReportFigure(name, f"Residuals against {words(laws[0].axis)}", text, figure)
+            )
+            cells, axis = [cell for law in laws for cell in law.series.cells], laws[0].axis
+            layouts, draw = lay_out_apart(cells, data.palette, axis), partial(_draw_multiples, laws)
+            yield from draw_parts(name, f"Residuals against {words(axis)}", text, layouts, draw)
 
 
-def _draw_multiples(laws: Sequence[Law], palette: Palette) -> Figure:
+def _draw_multiples(all_laws: Sequence[Law], layout: Layout) -> Figure:
     """Draw each cell, and each rival form, as a multiple of the power law."""
+    by_cell = {cell: law for law in all_laws for cell in law.series.cells}
+    lines = [lines[0] for lines in layout.panels.values()]
+    laws = [by_cell[line.cells[0]] for line in lines]
     fits = [law.fit for law in laws if law.fit]
     rivals = list(dict.fromkeys(name for fit in fits for name in fit.models if name != POWER))
-    firsts = [law.series.cells[0] for law in laws]
-    keys = [key for key in keys_of(firsts) if key != laws[0].axis]
-    figure, stacks = grid([own_label(cell, keys) for cell in firsts], (1.6,))
+    figure, stacks = layout.grid((1.6,))
     sizes = [size for fit in fits for size in fit.sizes.tolist()]
     largest_factor = 1.0
-    for [panel], law, fit in zip(stacks, laws, fits, strict=True):
+    for [panel], line, law, fit in zip(stacks, lines, laws, fits, strict=True):
         _draw_forms(panel, fit, rivals)
         ratios = _ratios(fit)
         x, values, lows, highs = error_bars(fit.sizes.tolist(), ratios)
-        [line] = palette.lines(law.series.cells, [])
         [points] = panel.plot(x, values, linestyle="", zorder=4, **line.markers)
         panel.vlines(x, lows, highs, line.colour, linewidth=0.8)
         tips = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.comparisons import MIN_SCMS
 from metatransfer.analysis.cells.labels import heading, sentence, short, words
 from metatransfer.analysis.cells.quantities import Quantity, optimum_of, share_of
-from metatransfer.analysis.cells.series import position
+from metatransfer.analysis.cells.series import law_series, position
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import ReportData, ReportFigure
-from metatransfer.analysis.figures.layout import Layout, Line, Palette, lay_out
-from metatransfer.analysis.figures.points import Pen, add_key, scale_values
-from metatransfer.analysis.figures.style import grid, shared_legend
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure, draw_parts
+from metatransfer.analysis.figures.layout import Layout, Line, lay_out
+from metatransfer.analysis.figures.points import Pen, add_key, label_along, scale_values
+from metatransfer.analysis.figures.style import letters_along, shared_legend
 from metatransfer.analysis.figures.ticks import label_axis
 from metatransfer.analysis.laws.fitting.law import BEST, NOT_FINAL, Law
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
@@ -30,7 +31,7 @@ _UNTESTED = (UNDECIDED, FEW_SIZES, FEW_RUNS, NOT_FINAL)
 """Under these verdicts a power law may hold, though the data do not show it."""
 _MAX_REJECTED_LAWS = 3
 """Among more lines than this, a law that does not fit would only hide the points."""
-_NUDGE_POINTS = 2.5
+_NUDGE_POINTS, _END_POINTS = 2.5, 14
 _MARGIN = 1.05
 
 
@@ -44,17 +45,17 @@ class Scaling:
 
     def draw(self, layout: Layout, with_errors: bool) -> Figure:
         """Draw the panels. `with_errors` adds strips with the rate of wrong decisions."""
-        figure, stacks = grid(list(layout.panels), (1.7, 0.55) if with_errors else (1.9,))
+        figure, stacks = layout.grid((1.7, 0.55) if with_errors else (1.9,))
         for (panel, *strips), lines in zip(stacks, layout.panels.values(), strict=True):
             self.draw_lines(panel, lines)
             for strip in strips:
                 for pen in self._pens(strip, lines):
                     pen.draw_errors()
                 scale_values(strip.yaxis, share_of("wrong"), [], log=False)
-                strip.set_xmargin(0.07)
+                strip.set_xmargin(_x_margin(strip))
                 strip.set_ylabel("wrong\ndecisions")
         for panel, *_ in stacks:
-            self.scale(panel, layout.cells)
+            self.scale(panel, list(layout))
         for *_, lowest in stacks:
             lowest.set_xlabel(stacks[0][0].get_xlabel())
         figure.align_ylabels()
@@ -73,8 +74,9 @@ class Scaling:
     def scale(self, panel: Axes, cells: Sequence[CellResults]) -> None:
         """Label and scale both axes of a panel, for all `cells` of its figure."""
         has_law = any(map(is_drawn, self.laws))
-        panel.set_xmargin(0.07)
+        panel.set_xmargin(_x_margin(panel))
         label_axis(panel, self.axis, [position(cell, self.axis) for cell in cells], log=has_law)
+        label_along(panel.xaxis, panel.get_xlabel(), letters_along(panel.xaxis))
         scale_values(panel.yaxis, self.quantity, cells, log=has_law)
 
     def law_of(self, line: Line) -> Law | None:
@@ -97,7 +99,7 @@ def draw_objective_laws(data: ReportData) -> Iterator[ReportFigure]:
     if has_marks(data.cells, data.measure):
         for name, laws in laws_by_figure(data.task_laws, data.measure.name):
             quantity = quantity_for(data.measure, laws)
-            yield _draw_laws(name, laws, quantity, data.palette, bool(data.task.decision))
+            yield from _draw_laws(data, name, laws, quantity, bool(data.task.decision))
 
 
 def draw_other_laws(data: ReportData) -> Iterator[ReportFigure]:
@@ -108,23 +110,30 @@ def draw_other_laws(data: ReportData) -> Iterator[ReportFigure]:
             if measure == data.measure.name or not any(law.fit for law in laws):
                 continue
             if measure in measures:
-                yield _draw_laws(name, laws, quantity_for(measures[measure], laws), data.palette)
+                yield from _draw_laws(data, name, laws, quantity_for(measures[measure], laws))
             else:
-                yield _draw_laws(name, laws, optimum_of(measure.removeprefix(BEST)), data.palette)
+                yield from _draw_laws(data, name, laws, optimum_of(measure.removeprefix(BEST)))
 
 
 def _draw_laws(
-    name: str, laws: Sequence[Law], quantity: Quantity, palette: Palette, with_errors: bool = False
-) -> ReportFigure:
+    data: ReportData, name: str, laws: Sequence[Law], quantity: Quantity, with_errors: bool = False
+) -> Iterator[ReportFigure]:
     scaling = Scaling(quantity, laws[0].axis, laws)
-    layout = lay_out([cell for law in laws for cell in law.series.cells], palette, scaling.axis)
-    text = describe_marks(quantity, layout.cells, with_errors)
-    lines = [line for panel_lines in layout.panels.values() for line in panel_lines]
-    lawless = [line for line in lines if not _may_hold(scaling.law_of(line))]
+    fitted = [cell for law in laws for cell in law.series.cells]
+    cells = cells_along(data.cells, scaling.axis) if quantity.measure else fitted
+    layouts = lay_out(cells, data.palette, scaling.axis)
+    text = describe_marks(quantity, cells, with_errors)
+    lines = (line for layout in layouts for lines in layout.panels.values() for line in lines)
+    lawless = (line for line in lines if not _may_hold(scaling.law_of(line)))
     if any(len(quantity.by_cell(line.cells)) > 1 for line in lawless):
         text += " Dotted lines only join the points."
     title = f"{heading(laws[0].measure)} against {words(scaling.axis)}"
-    return ReportFigure(name, title, text + layout.omitted, scaling.draw(layout, with_errors))
+    return draw_parts(name, title, text, layouts, partial(scaling.draw, with_errors=with_errors))
+
+
+def cells_along(cells: Sequence[CellResults], axis: str) -> list[CellResults]:
+    """Return the cells that could have a law against an axis, be they too many to get one."""
+    return [cell for series in law_series(cells, (axis,)) for cell in series.cells]
 
 
 def laws_by_figure(laws: TaskLaws, measure: str, stem: str = "") -> Iterator[tuple[str, list[Law]]]:
@@ -154,6 +163,12 @@ def describe_marks(quantity: Quantity, cells: Sequence[CellResults], with_errors
         caption += " The strip has the share of runs that end wrong"
         caption += ", which count against the median." if quantity.is_time else "."
     return caption
+
+
+def _x_margin(panel: Axes) -> float:
+    """Return the share of the x axis to add at each end, so that no nudged mark is cut off."""
+    points = 72 * panel.bbox.width / panel.figure.dpi
+    return max(0.07, _END_POINTS / max(points - 2 * _END_POINTS, _END_POINTS))
 
 
 def _may_hold(law: Law | None) -> bool:

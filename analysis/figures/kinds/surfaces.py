@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,18 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.tri import Triangulation
 
-from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.cells import CellResults, format_setting, group_by
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import measure_label, setting_label, short, words
 from metatransfer.analysis.figures.hover import Tip, describe
-from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request
-from metatransfer.analysis.figures.layout import Palette, note_undrawn
-from metatransfer.analysis.figures.style import GREY, MAX_PANELS, TWO_COLUMNS, StyledFigure
-from metatransfer.analysis.figures.ticks import log_scale, plain_log_ticks
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request, draw_parts
+from metatransfer.analysis.figures.layout import Layout, Palette, lay_out_apart
+from metatransfer.analysis.figures.style import GREY
+from metatransfer.analysis.figures.ticks import label_categories, log_scale, plain_log_ticks
 from metatransfer.analysis.results.manifest import Choices, Range, SearchRecord
 from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.errors import InputError
@@ -56,6 +58,11 @@ class Trials:
         space = self.search.space
         return sorted(space, key=lambda name: isinstance(space[name], Choices))[:2]
 
+    @property
+    def axes(self) -> str:
+        """Return a text that is the same for searches which can share their axes and colours."""
+        return repr((self.objective, [(n, self.search.space[n]) for n in self.first_settings]))
+
     def coordinates(self, name: str, points: Sequence[dict[str, Value]]) -> np.ndarray:
         """Return the points' values of a setting, with each choice replaced by its index."""
         span = self.search.space[name]
@@ -74,44 +81,35 @@ class Trials:
 
 
 def draw_surfaces(data: ReportData) -> Iterator[ReportFigure]:
-    """Give each searched cell a panel, in rows of searches with the same objective and ranges."""
-    if not (cells := data.searched):
-        return
-    groups: dict[str, list[Trials]] = {}
-    for trials in map(Trials, cells[:MAX_PANELS]):
-        space = {name: trials.search.space[name] for name in trials.first_settings}
-        groups.setdefault(repr((trials.objective, space)), []).append(trials)
-    longest = max(map(len, groups.values()))
-    columns = math.ceil(longest / math.ceil(longest / 5))
-    rows = [g[i : i + columns] for g in groups.values() for i in range(0, len(g), columns)]
-    width, row_height = (TWO_COLUMNS, 1.85) if columns > 1 else (4.5, 2.6)
-    figure = StyledFigure((width, row_height * len(rows)), layout="constrained")
-    slots = figure.add_gridspec(len(rows), columns)
-    for row, members in enumerate(rows):
-        axes: list[Axes] = []
-        shading = _shading(members)
-        for column, trials in enumerate(members):
-            first = axes[0] if axes else None
-            panel = figure.add_subplot(slots[row, column], sharex=first, sharey=first)
-            panel.set_title(short(cell_name(trials.cell), int(80 / columns)))
-            _draw(panel, trials, trials.first_settings, shading, data.palette)
-            if axes:
-                panel.tick_params(labelleft=False)
-                panel.set_ylabel("")
-            if column != (len(members) - 1) // 2:
-                panel.set_xlabel("")
-            axes.append(panel)
-        if len(members[0].first_settings) > 1:
-            _add_colour_bar(axes[-1], members[0], shading)
+    """Give each searched cell a panel, in a grid for each objective and ranges."""
+    trials = {cell: Trials(cell) for cell in data.searched}
+    groups = group_by(data.searched, lambda cell: trials[cell].axes)
     text = (
         "Each dot is a trial, scored on the tuning SCMs, and a star or a dashed line marks the "
         "winner. Shading interpolates between trials. Where the objective is a time, a run "
         "that did not converge counts as ten times the largest budget. A cross is a trial that "
         "was pruned or refused, or in which a run gave no result."
-    ) + note_undrawn(MAX_PANELS, cells, "searched cells")
-    if any(len(cell.space) > 2 for cell in cells):
+    )
+    if any(len(cell.space) > 2 for cell in data.searched):
         text += " Only two of a search's settings are drawn."
-    yield ReportFigure("search", "The searches", text, figure)
+    for number, cells in enumerate(groups.values(), start=1):
+        name = f"search-{number}" if number > 1 else "search"
+        layouts, draw = (
+            lay_out_apart(cells, data.palette),
+            partial(_draw_grid, trials, data.palette),
+        )
+        yield from draw_parts(name, "The searches", text, layouts, draw)
+
+
+def _draw_grid(trials: Mapping[CellResults, Trials], palette: Palette, layout: Layout) -> Figure:
+    searches = [trials[cell] for cell in layout]
+    settings, shading = searches[0].first_settings, _shading(searches)
+    figure, stacks = layout.grid()
+    for [panel], search in zip(stacks, searches, strict=True):
+        _draw(panel, search, settings, shading, palette)
+    if len(settings) > 1:
+        _add_colour_bar(figure.axes, searches[0], shading)
+    return figure
 
 
 def plot_surface(request: Request, panel: Axes) -> bool:
@@ -133,7 +131,7 @@ def plot_surface(request: Request, panel: Axes) -> bool:
     shading = _shading([trials])
     _draw(panel, trials, [x, y] if with_both else [x], shading, request.palette)
     if with_both:
-        _add_colour_bar(panel, trials, shading)
+        _add_colour_bar([panel], trials, shading)
     return True
 
 
@@ -151,12 +149,11 @@ def _shading(searches: Sequence[Trials]) -> ScalarMappable:
     return ScalarMappable(norm, "viridis_r" if objective.better == "lower" else "viridis")
 
 
-def _add_colour_bar(panel: Axes, trials: Trials, shading: ScalarMappable) -> None:
-    bar_panel = panel.inset_axes((1.06, 0, 0.06, 1))
-    bar = panel.figure.colorbar(shading, cax=bar_panel, label=short(trials.label, 24))
+def _add_colour_bar(panels: list[Axes], trials: Trials, shading: ScalarMappable) -> None:
+    bar = panels[0].figure.colorbar(shading, ax=panels, label=short(trials.label, 24), pad=0.02)
     bar.outline.set_visible(False)
     if trials.objective.budget:
-        plain_log_ticks(bar_panel.yaxis)
+        plain_log_ticks(bar.ax.yaxis)
 
 
 def _draw(
@@ -192,7 +189,7 @@ def _set_axis(axis: Axis, name: str, span: Range | Choices) -> None:
     is_x = axis is axis.axes.xaxis
     set_limits = axis.axes.set_xlim if is_x else axis.axes.set_ylim
     if isinstance(span, Choices):
-        axis.set_ticks(range(len(span.choices)), [short(str(c), 12) for c in span.choices])
+        label_categories(axis, [short(format_setting(choice), 12) for choice in span.choices])
         set_limits(-0.5, len(span.choices) - 0.5)
     elif span.log:
         log_scale(axis)

@@ -47,8 +47,8 @@ def task_warnings(cells: Sequence[CellResults], of_laws: Iterable[Finding]) -> I
 def cell_warnings(cells: Sequence[CellResults]) -> Iterator[Finding]:
     """Yield the warnings that go below every table of one task's cells."""
     yield from _failure_warning(cells)
-    yield from search_warnings(cells)
     yield from _flag_warnings(cells)
+    yield from search_warnings(cells)
 
 
 def _failure_warning(cells: Sequence[CellResults]) -> Iterator[Finding]:
@@ -68,20 +68,28 @@ def _failure_warning(cells: Sequence[CellResults]) -> Iterator[Finding]:
 def _flag_warnings(cells: Sequence[CellResults]) -> Iterator[Finding]:
     """Warn of each flag that some runs raise, and say which runs those are. Null is false."""
     for measure in cells[0].task.measures:
-        if not measure.warning:
+        if not (warning := measure.warning):
             continue
-        counts = [_flagged_runs(cell, measure.name, measure.warning) for cell in cells]
-        if not any(counts):
-            continue
-        if sum(counts) == sum(cell.finished for cell in cells):
-            yield Finding(f"{measure.warning.text}.", "That is so in every run.")
-            continue
+        counts = [_flagged_runs(cell, measure.name, warning) for cell in cells]
         flagged = [cell for cell, count in zip(cells, counts, strict=True) if count]
-        keys = _deciding_keys([cell for cell in cells if not cell.failed.all()], set(flagged))
+        if not flagged:
+            continue
+        started = [cell for cell in cells if cell.finished]
+        if warning.above is None:
+            opening = "That is so in"
+            share = _share_in_words(sum(counts), sum(cell.finished for cell in cells), "run")
+        else:
+            opening = f"The typical {measure.name} is above {warning.above:g} in"
+            share = _share_in_words(len(flagged), len(started), "cell")
+        keys = _deciding_keys([cell for cell in started if not cell.failed.all()], set(flagged))
         listed = first_few(filter(None, dict.fromkeys(label_of(cell, keys) for cell in flagged)))
-        runs = f"{sum(counts):,} of {sum(cell.finished for cell in cells):,} runs"
-        where = f"{runs}, in: {listed}" if listed else runs
-        yield Finding(f"{measure.warning.text}.", f"That is so in {where}.")
+        yield Finding(
+            f"{warning.text}.", f"{opening} {share}{f', in: {listed}' if listed else ''}."
+        )
+
+
+def _share_in_words(count: int, total: int, noun: str) -> str:
+    return f"every {noun}" if count == total else f"{count:,} of {total:,} {noun}s"
 
 
 def _deciding_keys(cells: Sequence[CellResults], chosen: Collection[CellResults]) -> list[str]:
@@ -100,7 +108,7 @@ def _flagged_runs(cell: CellResults, flag: str, warning: FlagWarning) -> int:
     values = cell.column(flag)[~cell.failed]
     if warning.above is not None:
         known = values[~np.isnan(values)]
-        count = int(((known > warning.above) == warning.value).sum())
+        count = int((known > warning.above).sum())
         return count if 2 * count >= len(known) else 0
     count = int((np.nan_to_num(values) == warning.value).sum())
     if count and warning.confidence:

@@ -1,12 +1,10 @@
 """A new kind of figure needs only its functions and its place in the list."""
 
-import sys
-
 from matplotlib.figure import Figure
 
 import metatransfer
 from metatransfer.analysis.figures.kind import RUNS, FigureKind, ReportFigure
-from metatransfer.analysis.report import sections
+from metatransfer.analysis.report import plot, sections
 from tests.study.helpers import run, small
 
 
@@ -22,7 +20,7 @@ def plot_counts(request, panel):
 
 
 def test_the_report_and_plot_both_draw_a_listed_kind(tmp_path, monkeypatch):
-    for module in (sections, sys.modules[metatransfer.plot.__module__]):
+    for module in (sections, plot):
         monkeypatch.setattr(module, "KINDS", [FigureKind(RUNS, draw_counts, plot_counts)])
     study = small(settings={"episodes": 20, "trace_every": 0})
     page = run(study, tmp_path, report=True).report.read_text()

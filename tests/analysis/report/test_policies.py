@@ -23,7 +23,7 @@ def test_policies_are_paired_rivals_whose_targets_are_drawn(tmp_path):
     pairs = [(row["this"], row["against"], row["SCMs"]) for row in rows]
     assert pairs == [("adaptive", "round_robin", "the same")] * 2
     [drawn] = draw_choices(ReportData(TaskLaws(cells, [measure]), Palette(cells)))
-    in_turn, _ = (panel.collections[0].get_offsets() for panel in drawn.figure.axes)
+    in_turn, _, _, _ = (panel.collections[0].get_offsets() for panel in drawn.figure.axes)
     assert in_turn[:, 0].tolist() == list(range(1, 13))
     assert sorted(in_turn[:4, 1]) == [0, 1, 2, 3] and (in_turn[4:, 1] == in_turn[:-4, 1]).all()
 
@@ -38,5 +38,5 @@ def test_a_pair_that_a_table_leaves_out_is_drawn_as_no_edge():
 def test_no_edge_of_a_large_matrix_falls_between_the_pixels():
     values = np.zeros((1000, 1000))
     values[3, 998] = values[501, 7] = 1
-    image = _draw_heatmap(Figure().add_subplot(), values, list(map(str, range(1000))), "")
+    image = _draw_heatmap(Figure().add_subplot(), values, "")
     assert np.argwhere(image.get_array()).tolist() == [[0, 199], [100, 1]]

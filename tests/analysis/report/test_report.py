@@ -124,14 +124,6 @@ def test_no_arm_is_cut_from_the_findings(tmp_path):
     assert len(re.findall(r"<li>[^<]* against categories", page)) + int(more) == len(laws)
 
 
-@pytest.mark.usefixtures("blank_figures")
-def test_what_has_no_room_is_counted(tmp_path):
-    sweep = {"inner_lr": [step / 10 for step in range(14)], "hold": [1, 2, 3]}
-    page = page_of(small(replicates=1, settings={"episodes": 5}, sweep=sweep), tmp_path)
-    for note in ("Only 12 of 14 lines", "Only 40 of 42 cells", "the first 40 of 42"):
-        assert note in page
-
-
 def test_a_searchs_front_constraint_and_warnings_reach_the_page(tmp_path):
     search = {"trials": 6, "replicates": 2, "space": SPACE}
     front = search | {"objective": ["samples_to_converge", "episodes_to_converge"]}
