@@ -19,7 +19,7 @@ class FlagWarning(NamedTuple):
 
     Attributes:
         confidence: A setting c, if chance alone gives the value in up to 1 − c of the runs.
-        above: For a number, the bound that at least half of a cell's runs must exceed.
+        above: For a number, the bound that a cell's median must exceed.
     """
 
     value: bool

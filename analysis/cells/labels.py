@@ -57,8 +57,8 @@ def measure_label(measure: Measure) -> str:
     return f"{name} ({unit})"
 
 
-def short(text: str, width: int = 42) -> str:
-    """Wrap a label to fit a panel. An invisible first mark keeps a legend from hiding `_name`."""
-    lines = textwrap.fill(text.replace(" = ", "\xa0=\xa0"), width, max_lines=3, placeholder="…")
+def short(text: str, width: int = 42, room: int = 3) -> str:
+    """Wrap a label in `room` lines. An invisible first mark keeps a legend from hiding `_name`."""
+    lines = textwrap.fill(text.replace(" = ", "\xa0=\xa0"), width, max_lines=room, placeholder="…")
     lines = lines.replace("\xa0", " ")
     return "\N{ZERO WIDTH SPACE}" + lines if lines.startswith("_") else lines

@@ -160,7 +160,7 @@ def grid(
 
 
 def _wrap(lines: Sequence[str], inches: float) -> str:
-    return "\n".join(short(line, int(inches / _INCHES_A_LETTER)) for line in lines)
+    return "\n".join(short(line, int(inches / _INCHES_A_LETTER), room=5) for line in lines)
 
 
 def letters_along(axis: Axis) -> int:

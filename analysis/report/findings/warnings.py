@@ -79,7 +79,7 @@ def _flag_warnings(cells: Sequence[CellResults]) -> Iterator[Finding]:
             opening = "That is so in"
             share = _share_in_words(sum(counts), sum(cell.finished for cell in cells), "run")
         else:
-            opening = f"The typical {measure.name} is above {warning.above:g} in"
+            opening = f"The median {measure.name} is above {warning.above:g} in"
             share = _share_in_words(len(flagged), len(started), "cell")
         keys = _deciding_keys([cell for cell in started if not cell.failed.all()], set(flagged))
         listed = first_few(filter(None, dict.fromkeys(label_of(cell, keys) for cell in flagged)))
@@ -104,13 +104,14 @@ def _deciding_keys(cells: Sequence[CellResults], chosen: Collection[CellResults]
 
 
 def _flagged_runs(cell: CellResults, flag: str, warning: FlagWarning) -> int:
-    """Count a cell's runs that raise a warning. Return 0 if they are too few to matter."""
-    values = cell.column(flag)[~cell.failed]
+    """Count a cell's runs that raise a warning. Return 0 if chance explains that many.
+
+    A number counts in all runs or in none, as its median lies above the bound or not.
+    """
     if warning.above is not None:
-        known = values[~np.isnan(values)]
-        count = int((known > warning.above).sum())
-        return count if 2 * count >= len(known) else 0
-    count = int((np.nan_to_num(values) == warning.value).sum())
+        median = cell.estimate(flag)
+        return cell.finished if median and median.value > warning.above else 0
+    count = int((np.nan_to_num(cell.column(flag))[~cell.failed] == warning.value).sum())
     if count and warning.confidence:
         chance = 1 - cell.column(warning.confidence).min()
         if bdtrc(count - 1, cell.finished, chance) > _SIGNIFICANCE:
