@@ -77,7 +77,7 @@ def plot(
 
     Args:
         folder: A results folder, a DataFrame with a row for each run, or a list of these.
-        y: A measure, by default the task's objective; a curve such as `belief`; `converged`, for
+        y: A measure, by default the leading one; a curve such as `belief`; `converged`, for
             the share of runs that have; a column of `summary`; or a searched setting.
         x: A setting, by default the first swept number. For a curve, `episode` or `samples`: by
             default samples if episodes differ in length. For a surface, another searched setting.

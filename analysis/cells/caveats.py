@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults, group_by
+from metatransfer.analysis.results.frames import FrameResults
 from metatransfer.names import list_in_words
 from metatransfer.schema import FAILED_STATUSES
 
@@ -58,7 +59,9 @@ def _missing_values(cells: Sequence[CellResults], measures: Sequence[str]) -> li
     for name in dict.fromkeys(measures):
         count, is_known = 0, False
         for cell in cells:
-            if any(m.name == name and m.better and not m.budget for m in cell.task.measures):
+            is_frame = isinstance(cell.results, FrameResults)  # Its columns have no direction.
+            scores = (m for m in cell.task.measures if (m.better or is_frame) and not m.budget)
+            if any(m.name == name for m in scores):
                 is_null = np.isnan(cell.column(name))[~cell.failed]
                 count, is_known = count + int(is_null.sum()), is_known or not is_null.all()
         if count and is_known:

@@ -10,17 +10,15 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import ARM, cell_name, varying_keys
-from metatransfer.analysis.cells.series import swept_settings
 from metatransfer.analysis.figures.layout import Line, Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
 from metatransfer.errors import InputError
-from metatransfer.names import list_in_words
 
 OPENING, LAWS, RUNS, SEARCHES = "Opening", "Laws", "Runs", "Searches"
 """These parts of a report have figures."""
 MAX_FIGURES = 8
 """One figure of a report continues in up to this many, so that a report's time has a bound."""
-MAX_PLOT_LINES, _MAX_CHOICES = 24, 30
+MAX_PLOT_LINES = 24
 _Part = TypeVar("_Part", bound=Iterable[CellResults])
 
 
@@ -105,16 +103,3 @@ class FigureKind(NamedTuple):
     part: str
     draw: Callable[[ReportData], Iterable[ReportFigure]]
     plot: Callable[[Request, Axes], bool] = lambda request, panel: False
-
-
-def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:
-    listed = list_in_words(dict.fromkeys(choices), _MAX_CHOICES, last=", ")
-    known = f" The choices are {listed}." if listed else ""
-    return InputError(f"There is no {kind} '{name[:60]}' here.{known}")
-
-
-def setting_names(cells: Sequence[CellResults]) -> list[str]:
-    """Return `arm` if there are arms, then the swept settings, then the fixed ones."""
-    arm = [ARM] if any(cell.record.arm for cell in cells) else []
-    fixed = [name for cell in cells for name in cell.record.settings]
-    return list(dict.fromkeys([*arm, *swept_settings(cells), *fixed]))

@@ -14,7 +14,8 @@ from matplotlib.transforms import blended_transform_factory
 
 from metatransfer.analysis.cells.quantities import summary_quantities
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
-from metatransfer.analysis.figures.kind import Request, unknown_name
+from metatransfer.analysis.figures.kind import Request
+from metatransfer.analysis.figures.kinds.dots import plot_grid
 from metatransfer.analysis.figures.kinds.registry import KINDS
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import (
@@ -37,6 +38,7 @@ from metatransfer.analysis.tables.selection import (
     key_names,
     measure_names,
     select_cells,
+    unknown_name,
 )
 from metatransfer.errors import InputError
 from metatransfer.names import list_in_words
@@ -126,6 +128,8 @@ def _draw_new(request: Request, figure: Figure) -> Axes:
     """Fill an empty figure, which grows to hold a legend above its panel."""
     with style():
         figure.set_layout_engine("constrained")
+        if plot_grid(request, figure):
+            return figure.axes[0]
         panel = figure.add_subplot()
         _draw(request, panel)
         height = figure.get_figheight()

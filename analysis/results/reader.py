@@ -12,7 +12,6 @@ import pyarrow.dataset as ds
 
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import (
-    SUPERSEDED,
     Manifest,
     measure_column,
     read_manifest,
@@ -48,7 +47,7 @@ class Results:
         self, table: str, columns: Sequence[str] | None = None, where: ds.Expression | None = None
     ) -> pa.Table:
         """Read part of a table into Arrow, and try again if the driver merges its files away."""
-        schema = self.manifest.arrow_schema(table.removeprefix(f"{SUPERSEDED}/"))
+        schema = self.manifest.arrow_schema(table)
         names = schema.names if columns is None else list(columns)
 
         def read(file: str) -> pa.Table:

@@ -19,7 +19,6 @@ from metatransfer.analysis.figures.kind import (
     ReportFigure,
     Request,
     draw_parts,
-    unknown_name,
 )
 from metatransfer.analysis.figures.layout import Layout, Line, lay_out
 from metatransfer.analysis.figures.points import SERIES_ORDER, add_caveats, add_key
@@ -27,6 +26,7 @@ from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.analysis.stats.survival import Floats
+from metatransfer.analysis.tables.selection import unknown_name
 from metatransfer.errors import InputError
 from metatransfer.schema import Curve, Decision
 

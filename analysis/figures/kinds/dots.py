@@ -30,8 +30,6 @@ from metatransfer.analysis.figures.kind import (
     ReportFigure,
     Request,
     draw_parts,
-    setting_names,
-    unknown_name,
 )
 from metatransfer.analysis.figures.kinds.scaling import (
     Scaling,
@@ -45,6 +43,7 @@ from metatransfer.analysis.figures.style import StyledFigure, letters_along, sha
 from metatransfer.analysis.figures.ticks import label_categories
 from metatransfer.analysis.laws.fitting.law import law_of, laws_of_optima
 from metatransfer.analysis.report.findings.laws import quantity_for
+from metatransfer.analysis.tables.selection import key_names, unknown_name
 from metatransfer.errors import InputError
 
 _MAX_CELLS = 40
@@ -185,8 +184,8 @@ def plot_quantity(request: Request, panel: Axes) -> bool:
 
 def _plot_against(panel: Axes, request: Request, quantity: Quantity, x: str) -> None:
     """Draw a quantity against a setting, with each line's law if the setting is a number."""
-    if x not in setting_names(request.cells):
-        raise unknown_name("setting", x, setting_names(request.cells))
+    if x not in key_names(request.cells):
+        raise unknown_name("setting", x, key_names(request.cells))
     cells = [cell for cell in request.cells if x == ARM or x in cell.record.settings]
     lines = request.lines(cells, without=x)
     if not _is_number(cells, x):

@@ -15,8 +15,6 @@ from metatransfer.analysis.figures.kind import (
     ReportFigure,
     Request,
     draw_parts,
-    setting_names,
-    unknown_name,
 )
 from metatransfer.analysis.figures.kinds.curves import draw_trace
 from metatransfer.analysis.figures.layout import Layout, Line, lay_out
@@ -24,6 +22,7 @@ from metatransfer.analysis.figures.points import add_caveats
 from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import log_scale
 from metatransfer.analysis.stats.estimates import format_number, percent
+from metatransfer.analysis.tables.selection import key_names, unknown_name
 from metatransfer.schema import Measure
 
 _MAX_STEPS = 400
@@ -43,7 +42,7 @@ def draw_incidence(data: ReportData) -> Iterator[ReportFigure]:
 
 def plot_incidence(request: Request, panel: Axes) -> bool:
     """Draw `converged` against a time, which `x` may name by its first word."""
-    if request.y != "converged" or request.x in setting_names(request.cells):
+    if request.y != "converged" or request.x in key_names(request.cells):
         return False
     task = request.cells[0].task
     times = {measure.name: measure for measure in task.measures if measure.budget}

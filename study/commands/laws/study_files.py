@@ -84,6 +84,8 @@ def _study_of(manifest: Manifest, name: str, arms: Sequence[Study]) -> Study:
     study: Study = {"name": name, "seed": manifest.seed, "replicates": manifest.replicates}
     if manifest.precision:
         study["precision"] = manifest.precision
+    if measures := {m.reference: m.better for cell in manifest.cells for m in cell.measures}:
+        study["measures"] = measures
     return arms[0] | study if arms[0]["name"] is None else study | {"arms": list(arms)}
 
 
@@ -121,7 +123,8 @@ def _layer(records: Sequence[CellRecord], manifest: Manifest) -> Study:
         name: _distinct(cell.settings[name] for cell in cells if name in cell.swept)
         for name in dict.fromkeys(name for cell in cells for name in cell.swept)
     }
-    search = _search([cell.search for cell in cells if cell.search])
+    task = manifest.tasks[cells[0].task]
+    search = _search([cell.search for cell in cells if cell.search], task.objective)
     varied = {*sweep, *search.get("space", ())}
     settings = {k: v for k, v in _fixed_settings(cells, manifest).items() if k not in varied}
     has_controls = any(cell.control for cell in records)
@@ -135,7 +138,7 @@ def _layer(records: Sequence[CellRecord], manifest: Manifest) -> Study:
     return {key: section for key, section in layer.items() if section}
 
 
-def _search(searches: Sequence[SearchRecord]) -> Study:
+def _search(searches: Sequence[SearchRecord], default_objective: str | None) -> Study:
     """Return the section that gives all of `searches`, each with the settings that it uses."""
     if not searches:
         return {}
@@ -150,7 +153,8 @@ def _search(searches: Sequence[SearchRecord]) -> Study:
         del options["sampler"]
     options["oracle"] = any(search.oracle for search in searches)
     section |= {k: v for k, v in options.items() if v != SearchSpec.model_fields[k].default}
-    if len({search.objective for search in searches}) == 1:
+    is_named = first.names_objective or first.objectives != (default_objective,)
+    if is_named and len({search.objective for search in searches}) == 1:
         both = [first.objective, first.second_objective]
         section["objective"] = both if first.second_objective else first.objective
     if first.constraints:
