@@ -88,7 +88,9 @@ def compute_search(chosen):
     space = {"inner_lr": {"low": 0.1, "high": 4, "step": 0.1}, "episode_length": [2, 5, 10, 20]}
     study = {"search": {"trials": 12, "space": space, **chosen}}
     manifest = plan_study(load_study(study)).manifest
-    search = Search(manifest, manifest.cells[0].model_copy(update={"cell_id": "0"}), 0, {}, {})
+    cell = manifest.cells[0]
+    seeded = cell.model_copy(update={"search": cell.search.model_copy(update={"seed": "0"})})
+    search = Search(manifest, seeded, 0, {}, {})
     while len(search.finished) < 12:
         for number, point in search._ask([], lambda point: None).items():
             score = 1 + (point["inner_lr"] - 1) ** 2 + abs(point["episode_length"] - 5)

@@ -171,6 +171,8 @@ class SearchRecord(_Record):
     prune: bool = False
     sampler: str
     race: bool
+    seed: str = ""
+    """A hash that seeds its proposals, whatever the user's code. If empty, the cell's id does."""
     names_objective: bool = False
     """Whether the study names the objective, and does not leave it to the task."""
     second_objective: Name | None = None

@@ -37,9 +37,9 @@ _FIXED_IN_A_SEARCH = {
 _Names = frozenset[str]
 
 
-def cell_digest(cell: CellRecord) -> str:
+def cell_digest(cell: CellRecord, with_code: bool = True) -> str:
     """Hash all that defines a cell. Two cells of a study repeat each other if they agree in it."""
-    code = sorted(identity for _, identity in own_code(cell).values())
+    code = sorted(identity for _, identity in own_code(cell).values() if with_code)
     return digest(_settings(cell) | cell.inputs, digest(_search(cell), code), cell.revisions)
 
 
@@ -77,12 +77,12 @@ class StoredCells:
     """The cells of the folder that a study goes on in.
 
     For each planned cell, `continue_cell` looks for a stored one, and gives the record under which
-    that goes on. If there is none, `new_id` names the cell.
+    that goes on. If there is none, `begin_cell` names the cell.
 
     Attributes:
         spaces: The distinct spaces of the stored searches, which a planned one may have widened.
         continued: By id, the stored cell that each planned one continues.
-        new_ids: The ids that `new_id` has given.
+        new_ids: The ids that `begin_cell` has given.
     """
 
     def __init__(
@@ -114,13 +114,17 @@ class StoredCells:
                 self._by_names[frozenset(_settings(cell))].append(cell)
         self._by_key = cache(self._index)
 
-    def new_id(self, cell: CellRecord) -> str:
-        """Make the id that a new folder would give, unless a cell that goes on still has that."""
+    def begin_cell(self, cell: CellRecord) -> CellRecord:
+        """Give a cell the id that a new folder would, unless one that goes on still has that.
+
+        Its search is seeded without the code, so that it starts alike after an edit or an upgrade.
+        """
         cell_id = cell_digest(cell)
         while cell_id in self._taken:
             cell_id = digest(cell_id)
         self.new_ids.add(cell_id)
-        return cell_id
+        search = cell.search and cell.search.model_copy(update={"seed": cell_digest(cell, False)})
+        return cell.model_copy(update={"cell_id": cell_id, "search": search})
 
     def continue_cell(
         self,
@@ -211,7 +215,7 @@ def _key(cell: CellRecord, names: _Names) -> str:
 
 def _continue_search(stored: SearchRecord, search: SearchRecord, spec: SearchSpec) -> SearchRecord:
     """Return `search` with all that it must keep of the stored one for its trials to stay valid."""
-    kept = "sampler", "penalty", "penalties", "starts_from", "share_axis", "earlier"
+    kept = "seed", "sampler", "penalty", "penalties", "starts_from", "share_axis", "earlier"
     changes = {key: getattr(stored, key) for key in kept}
     if "race" not in spec.model_fields_set:
         changes["race"] = stored.race

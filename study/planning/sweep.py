@@ -212,8 +212,7 @@ class _CellPlanner:
             cell = self._over({k: v for k, v in self.layer.space.items() if k not in ignored})
             if continued := self._continue_stored(cell, stored):
                 return continued
-        record = cell.record.model_copy(update={"cell_id": stored.new_id(cell.record)})
-        return replace(cell, record=record)
+        return replace(cell, record=stored.begin_cell(cell.record))
 
     def _continue_stored(self, cell: CellPlan, stored: StoredCells) -> CellPlan | None:
         """Return `cell` as the continuation of a stored one, whose space may have been narrower."""

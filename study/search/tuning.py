@@ -79,7 +79,7 @@ class Search:
         self.finished, self.races = dict(finished), dict(races)
         self.unscored: dict[int, dict[int, TuningResult]] = {}
         self._cell, self._metrics_column = cell, manifest.metrics_column
-        self._id = digest(manifest.seed, cell.cell_id, repeat)
+        self._id = digest(manifest.seed, cell.search.seed or cell.cell_id, repeat)
 
     def next_step(
         self, sources: Sequence[Source], refusal: Callable[[Values], str | None]

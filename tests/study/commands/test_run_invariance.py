@@ -51,7 +51,8 @@ def test_standard_files_are_read_plain_or_compressed_and_the_results_say_so(tmp_
             study(scm="colored_mnist", digits=str(tmp_path / folder), fit_steps=2), tmp_path / "out"
         )
     runs = metatransfer.load(tmp_path / "out")
-    assert runs[["digits", "digit_count"]].values.tolist() == [[str(tmp_path / "plain"), 240]] * 2
+    assert runs[["digits", "digit_count"]].values.tolist() == [[str(tmp_path / folder), 240]] * 2
+    assert metatransfer.load(tmp_path / "out", "superseded/runs").empty
     assert metatransfer.replay(tmp_path / "out", runs["run_id"][0]).replayed["status"] == "done"
 
 

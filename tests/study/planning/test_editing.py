@@ -184,6 +184,7 @@ def test_a_real_edit_computes_only_its_cells_and_undoing_it_nothing(computed, ca
     assert len(recomputed) == 4 and set(recomputed.values()) == {reason}
     after = tables(update(**edit))
     assert counts(computed) == {"Correlations": 8, "tuning": 6}
+    assert set(after["trials"]["params"]) == set(before["trials"]["params"])
     assert reason in " ".join(capsys.readouterr().err.split())
     assert len(metatransfer.load("out", "superseded/runs")) == 8
     for state, expected in (({}, before), (edit, after)):
@@ -269,6 +270,7 @@ def test_runs_whose_superseded_edges_were_deleted_are_computed_again(computed):
     assert counts(computed) == {"Correlations": 4}
 
 
+@pytest.mark.slow
 def test_a_kill_while_rows_leave_and_return_loses_none(computed, tmp_path):
     small = {"arms": ("tuned", "sorted"), "variables": (3,)}
     states = [small, small | {"power": 3, "prefix": "new "}]

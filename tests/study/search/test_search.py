@@ -154,5 +154,5 @@ def test_pruning_drops_the_trials_that_begin_worse_than_the_median(tmp_path, com
     for count in (11, 32):
         run(study(count), tmp_path / "resumed")
     assert_same_results(tmp_path / "resumed", tmp_path / "whole")
-    with pytest.raises(metatransfer.InputError, match=r"search\.prune was True"):
-        run(study(32, prune=False), tmp_path / "whole")
+    recomputed = metatransfer.plan(study(32, prune=False), tmp_path / "whole").recomputed
+    assert recomputed == {"all": "search.prune was True and is now False"}

@@ -18,11 +18,13 @@ def shared(**search):
 
 
 def test_larger_sizes_follow_a_moving_optimum_with_few_trials(tmp_path):
-    run(shared(), tmp_path)
-    trials = table(tmp_path, "trials")
-    assert trials.groupby("size").size().tolist() == [32, 32, 16, 16, 16, 16]
-    best = table(tmp_path, "runs").groupby("size")["x"].first()
-    np.testing.assert_allclose(best, np.log10(SIZES) / 5, atol=0.07)
+    errors = []
+    for seed in range(5):
+        folder = run(shared(seed=seed), tmp_path / str(seed), debug=True).folder
+        assert table(folder, "trials").groupby("size").size().tolist() == [32, 32, 16, 16, 16, 16]
+        best = table(folder, "runs").groupby("size")["x"].first()
+        errors.append(abs(best - np.log10(SIZES) / 5).max())
+    assert np.median(errors) < 0.07
 
 
 def test_a_shared_search_is_the_same_however_often_it_is_stopped(tmp_path, ticking):
@@ -56,7 +58,7 @@ def test_widening_keeps_the_trials_and_the_manifest_repeats_it(tmp_path, sampler
     first_scm = [r for r in computed if r.objective and r.replicate_id.replicate == 0]
     assert len(first_scm) == 12 and len(points(folder)) == 24
     assert status._cells[0].winners[0]["x"] > 0.1 and "On the edge" not in notes(status)
-    superseded = pd.concat(map(pd.read_parquet, (folder / "superseded").rglob("*.parquet")))
+    superseded = metatransfer.load(folder, "superseded/runs")
     assert set(superseded["run_id"]) == set(runs["run_id"])
     again.mkdir()
     shutil.copy(folder / "manifest.json", again)
@@ -81,7 +83,8 @@ def test_more_choices_add_only_the_new_points(tmp_path):
     assert status._cells[0].winners == [{"x": 0.3}]
 
 
-def test_narrowing_is_refused(tmp_path):
+def test_a_narrower_search_starts_afresh(tmp_path):
     run(up_to(0.6, trials=4), tmp_path)
-    with pytest.raises(metatransfer.InputError, match=r"search\.space"):
-        run(up_to(0.05, trials=4), tmp_path)
+    run(up_to(0.05, trials=4), tmp_path)
+    trials = table(tmp_path, "trials")
+    assert len(trials) == 4 and trials["x"].max() <= 0.05

@@ -40,5 +40,5 @@ def test_user_classes_reach_both_nodes_and_errors_come_back(add_node, tmp_path, 
     assert status.runs == 9 and metatransfer.load(status.folder)["mean_delta"].notna().sum() == 6
     assert list(status.failures) == ["AssertionError: too much noise"]
     traceback = metatransfer.load(status.folder, "failures")["traceback"][0]
-    assert 'File "waves.py"' in traceback and "assert self.settings.noise < 2" in traceback
+    assert 'waves.py", line' in traceback and "assert self.settings.noise < 2" in traceback
     assert ray.is_initialized()
