@@ -54,9 +54,8 @@ def summary(
         ['runs', 'final_belief_mean', 'final_belief_std', 'seconds_mean', 'seconds_std']
     """
     measures = measure if isinstance(measure, Mapping) else dict.fromkeys(_as_list(measure))
-    cell_summary = Summary(
-        open_sources(folder, list(measures), _as_list(by)), measures, statistic, where
-    )
+    keys = [*_as_list(by), *_as_list(where)] if by else []  # What `where` names is not pooled.
+    cell_summary = Summary(open_sources(folder, list(measures), keys), measures, statistic, where)
     if out is not None:
         cell_summary.write(Path(out))
     return cell_summary.frame()

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults, group_by
-from metatransfer.analysis.results.frames import FrameResults
 from metatransfer.names import list_in_words
 from metatransfer.schema import FAILED_STATUSES
 
@@ -57,14 +56,9 @@ def _missing_values(cells: Sequence[CellResults], measures: Sequence[str]) -> li
     """Count the finished runs that lack each measure, unless it is a time or no run has it."""
     by_count: dict[int, list[str]] = {}
     for name in dict.fromkeys(measures):
-        count, is_known = 0, False
-        for cell in cells:
-            is_frame = isinstance(cell.results, FrameResults)  # Its columns have no direction.
-            scores = (m for m in cell.task.measures if (m.better or is_frame) and not m.budget)
-            if any(m.name == name for m in scores):
-                is_null = np.isnan(cell.column(name))[~cell.failed]
-                count, is_known = count + int(is_null.sum()), is_known or not is_null.all()
-        if count and is_known:
-            by_count.setdefault(count, []).append(name)
+        having = [c for c in cells if name in c.numeric_measures and not c.measure(name).budget]
+        is_null = np.concatenate([[], *(np.isnan(c.column(name))[~c.failed] for c in having)])
+        if is_null.any() and not is_null.all():
+            by_count.setdefault(int(is_null.sum()), []).append(name)
     runs = sum(cell.finished for cell in cells)
     return [f"{count:,} of {runs:,} have no {' or '.join(by_count[count])}" for count in by_count]

@@ -82,12 +82,8 @@ def draw_parts(
         caption += f" That is the limit, so {len(left_out):,} cells are left out: "
         caption += f"{first_few(left_out)}."
     for number, part in enumerate(drawn, start=1):
-        if number == 1:
-            yield ReportFigure(name, title, caption, draw(part))
-        else:
-            yield ReportFigure(
-                f"{name}-part-{number}", f"{title}, part {number}", caption, draw(part)
-            )
+        ends = (f"-part-{number}", f", part {number}") if number > 1 else ("", "")
+        yield ReportFigure(name + ends[0], title + ends[1], caption, draw(part))
 
 
 class FigureKind(NamedTuple):

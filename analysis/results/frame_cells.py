@@ -10,16 +10,8 @@ from metatransfer.names import canonical_name, quoted_list
 
 CELL = "\0cell"
 """This column numbers the cells. No column of a user's has its name."""
-_SEEDS = ("replicate", "seed", "random_seed", "random_state", "rep", "repeat", "run", "trial")
-_METHODS = ("method", "algorithm", "algo", "learner", "estimator", "solver", "model")
-
-
-def seed_column(table: pd.DataFrame) -> str | None:
-    return _first_named(table, _SEEDS)
-
-
-def method_column(table: pd.DataFrame) -> str | None:
-    return _first_named(table, _METHODS)
+SEEDS = ("replicate", "seed", "random_seed", "random_state", "rep", "repeat", "run", "trial")
+METHODS = ("method", "algorithm", "algo", "learner", "estimator", "solver", "model")
 
 
 def number_groups(table: pd.DataFrame, columns: Sequence[str]) -> "pd.Series[int]":
@@ -81,11 +73,12 @@ def group_plain_runs(
 ) -> list[str]:
     """Number the cells of a user's table in `CELL`, and return the columns that label them.
 
-    These are the method, and the columns without which a seed would be in a cell twice. Any other
+    These are the rival, and the columns without which a seed would be in a cell twice. Any other
     column that the seed decides may be a setting too. It is one if it leaves cells of equal sizes.
     """
-    seed = seed_column(table)
-    keys = list(dict.fromkeys(filter(None, [*given, method_column(table)])))
+    seed = first_named(table, SEEDS)
+    method = first_named(table, METHODS) if table["arm"].hasnans else None
+    keys = list(dict.fromkeys(filter(None, [*given, method])))
     candidates = [name for name in few_valued(table, settings) if name not in (*keys, seed)]
     if seed:
         keys += separating_columns(table, [*keys, seed], candidates)
@@ -112,6 +105,6 @@ def few_valued(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     return [name for name in columns if 2 * table[name].nunique(dropna=False) <= len(table)]
 
 
-def _first_named(table: pd.DataFrame, names: Sequence[str]) -> str | None:
+def first_named(table: pd.DataFrame, names: Sequence[str]) -> str | None:
     columns = {canonical_name(column): column for column in table.columns}
     return next((columns[name] for name in names if name in columns), None)

@@ -13,13 +13,14 @@ from pydantic import BaseModel, ValidationError
 
 from metatransfer.analysis.results.frame_cells import (
     CELL,
+    METHODS,
+    SEEDS,
     constant_columns,
     few_valued,
+    first_named,
     group_our_runs,
     group_plain_runs,
-    method_column,
     number_groups,
-    seed_column,
     separating_columns,
 )
 from metatransfer.analysis.results.manifest import CellRecord, Manifest, SearchRecord
@@ -28,7 +29,7 @@ from metatransfer.analysis.results.parts import Parts
 from metatransfer.analysis.results.reader import OUTCOMES, Results
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, match_name, quoted_list
-from metatransfer.schema import Kind, Measure, TaskDescription
+from metatransfer.schema import FAILED_STATUSES, Kind, Measure, TaskDescription
 
 Tasks = Mapping[str, TaskDescription]
 _ATTRIBUTE = "metatransfer"
@@ -106,7 +107,7 @@ def open_frame(
         apart: Columns that tell cells apart, besides those that are found.
     """
     runs = _Runs(frame, builtin_tasks, measures)
-    keys = runs.group_by(by) if by else runs.group(apart)
+    keys = runs.group(by, apart)
     table, tasks = runs.as_stored(), runs.describe_tasks()
     tables = {"runs": dict.fromkeys(table.columns, "float")}
     blank: dict[str, Any] = {"replicates": 0, "tables": tables, "defaults": {}, "versions": ()}
@@ -139,8 +140,9 @@ class _Runs:
         self.origin = _Origin()
         with suppress(ValidationError):
             self.origin = _Origin.model_validate_json(frame.attrs.get(_ATTRIBUTE, "{}"))
-        self.is_ours = {"cell_id", "replicate", "task"} <= set(table.columns)
-        self.task_of_row = table["task"].fillna("") if self.is_ours else pd.Series("", table.index)
+        ids = table.reindex(columns=["cell_id", "replicate", "task"])
+        self.is_ours = bool(ids.notna().to_numpy().all())
+        self.task_of_row = table["task"] if self.is_ours else pd.Series("", table.index)
         self.known = dict(self.origin.tasks)
         tasks = set(self.task_of_row)
         if not self.known or (self.is_ours and not tasks <= self.known.keys()):
@@ -148,8 +150,9 @@ class _Runs:
         described = [t for key, (_, t) in self.known.items() if key in tasks or not self.is_ours]
         self.described = {measure.name: measure for task in described for measure in task.measures}
         self.asked = self._columns_among(measures)
-        for name in self.asked:
-            table[name] = _as_numbers(table[name])
+        for name in self.asked:  # A user's column may hold a placeholder for a failed run.
+            is_void = table["status"].isin(FAILED_STATUSES) & (name not in self.described)
+            table[name] = _as_numbers(table[name].mask(is_void))
         # In a user's table, a name of ours is a measure for sure only if it has a direction.
         sure = [m.name for m in self.described.values() if m.better or self.is_ours]
         self.measures = [
@@ -160,26 +163,26 @@ class _Runs:
         taken = (*self.measures, *_ROLES, *(_BOOKKEEPING if self.is_ours else ()))
         self.settings = [name for name in table.columns if name not in taken]
 
-    def group(self, apart: Sequence[str]) -> list[str]:
-        """Find the cells, and return the columns that label them."""
-        given = self._columns_among(["study", "arm", *self.origin.swept, *apart])
-        if not self.is_ours:
-            return group_plain_runs(self.table, given, self.settings)
-        self._drop_followers(given)
-        return group_our_runs(self.table, list(dict.fromkeys([*given, "task"])), self.settings)
-
-    def group_by(self, by: Sequence[str]) -> list[str]:
-        """Make a cell of each combination of some columns, and return their names."""
+    def group(self, by: Sequence[str], apart: Sequence[str]) -> list[str]:
+        """Number the cells in the column `CELL`, and return the columns that label them."""
         columns = list(self.table.columns)
         keys = [match_name(n if n in columns else spell(n, columns), columns, "column") for n in by]
-        if self.is_ours:
-            self._drop_followers(keys)
-        self.table[CELL] = number_groups(self.table, [*keys, *["task"] * self.is_ours])
-        return list(dict.fromkeys(keys))
+        keys = keys or ["study", "arm", *self.origin.swept, *apart]
+        keys = self._columns_among([*keys, *["task"] * self.is_ours])
+        for name, own in {"control": "", "front_point": 0}.items() if self.is_ours else ():
+            column = stored_column(name, columns)
+            if column in columns and column not in keys:  # These runs only follow a cell's own.
+                is_own = self.table[column].isna() | self.table[column].isin([own])
+                self.table = self.table[is_own] if is_own.any() else self.table
+        if by:
+            self.table[CELL] = number_groups(self.table, keys)
+            return keys
+        find = group_our_runs if self.is_ours else group_plain_runs
+        return find(self.table, keys, self.settings)
 
     def as_stored(self) -> pd.DataFrame:
-        """Return the rows as `Results.runs` has them. Runs of one `replicate` are paired."""
-        table, seed = self.table, seed_column(self.table)
+        """Return the rows as `Results.runs` has them. Rivals of one `scm_id` are paired."""
+        table, seed = self.table, first_named(self.table, SEEDS)
         runs = table.select_dtypes(["number", "boolean"]).drop(columns=CELL)
         runs["cell_id"] = table[CELL].astype(str)
         if self.is_ours and constant_columns(table, ["cell_id"], CELL):
@@ -187,18 +190,21 @@ class _Runs:
             runs["cell_id"] = table["cell_id"] + (" " + copy.astype(str)).where(copy > 1, "")
         runs["status"] = pd.Categorical(table["status"], OUTCOMES)
         runs["repeat"] = table.get("repeat") if self.is_ours else None
-        runs["scm_id"] = table.get("scm_id")
-        pooled = [] if not seed else few_valued(table, ["study", "arm", *self.settings])
-        unit = [seed, *separating_columns(table, [CELL, seed], pooled)] if seed else []
-        if not seed or table.duplicated([CELL, *unit]).any():
-            runs["replicate"] = runs["scm_id"] = range(len(runs))  # No two runs are paired.
+        pooled = few_valued(table, ["study", "arm", *self.settings])
+        unit = [seed, *separating_columns(table, [CELL, seed], pooled)] if seed else [CELL]
+        runs["scm_id"] = table.get("scm_id", pd.util.hash_pandas_object(table[unit], index=False))
+        # Pooled runs of one SCM are not independent, so a sign test must not count each.
+        repeats_scm = len(unit) > 1 and runs[["cell_id", "scm_id"]].dropna().duplicated().any()
+        if not seed or repeats_scm or table.duplicated([CELL, *unit]).any():
+            runs["replicate"] = range(len(runs))
+            del runs["scm_id"]
         elif not (self.is_ours and unit == [seed]):
-            runs["replicate"] = number_groups(table, unit)
+            runs["replicate"] = table.groupby(unit, dropna=False).ngroup()
         return runs
 
     def describe_tasks(self) -> dict[str, TaskDescription]:
         """Describe each task by those of its measures that are columns, and by any further ones."""
-        table, seed = self.table, seed_column(self.table)
+        table, seed = self.table, first_named(self.table, SEEDS)
         numbers = [n for n in self.settings if is_numeric_dtype(table[n]) and n != seed]
         free = [n for n in numbers if n not in constant_columns(table, [n], CELL)]
         tasks = {}
@@ -208,11 +214,11 @@ class _Runs:
                 names = [n for n in free if rows[n].notna().any()]
                 names = [*([] if self.is_ours else self.measures), *names]
                 names = names or self._columns_among(["seconds"])
-                rivals = tuple(filter(None, [method_column(table)]))
+                rivals = tuple(filter(None, [first_named(table, METHODS)]))
                 task = TaskDescription(tuple(map(self._measure, names)), None, rivals=rivals)
-            own = [m.name for m in task.measures] if self.is_ours else list(table.columns)
-            added = [n for n in self.asked if n not in (*own, *self.described, "seconds")]
-            tasks[name] = _restrict(task, rows, list(map(self._measure, added)))
+            own = [*(m.name for m in task.measures), *self.described, "seconds"]
+            added = [self._measure(n) for n in self.asked if n not in own]
+            tasks[name] = _restrict(task, rows, added)
         return tasks
 
     def records(self, keys: Sequence[str], ids: "pd.Series[str]") -> dict[Any, list[CellRecord]]:
@@ -220,7 +226,9 @@ class _Runs:
         table, sizes = self.table, self.table[CELL].value_counts()
         fixed = [*keys, *constant_columns(table, self.settings, CELL)]
         names = [n for n in dict.fromkeys([*keys, *self.settings]) if n not in ("study", "arm")]
-        first_rows = table.drop_duplicates(CELL).sort_values(list(keys), key=_ranks, kind="stable")
+        first_rows = table.drop_duplicates(CELL).sort_values(  # Texts stay as they first appear.
+            list(keys), key=lambda c: c if is_numeric_dtype(c) else pd.Series(c.factorize()[0])
+        )
         records: dict[Any, list[CellRecord]] = {}
         for index, row in zip(first_rows.index, first_rows.to_dict("records"), strict=True):
             task, cell_id = self.task_of_row[index], ids[index]
@@ -243,14 +251,6 @@ class _Runs:
     def _columns_among(self, names: Iterable[str]) -> list[str]:
         spelt = (spell(name, self.table.columns) for name in names)
         return [name for name in dict.fromkeys(spelt) if name in self.table]
-
-    def _drop_followers(self, keys: Sequence[str]) -> None:
-        """Leave out the runs of controls and of a front's further points, unless asked for."""
-        for name, own in (("control", ""), ("front_point", 0)):
-            column = stored_column(name, self.table.columns)
-            if column in self.table and column not in keys:
-                is_own = self.table[column].isna() | self.table[column].isin([own])
-                self.table = self.table[is_own] if is_own.any() else self.table
 
     def _measure(self, name: str) -> Measure:
         """Describe a column as the built-in measure of its name, or else as having no direction."""
@@ -293,11 +293,6 @@ def _as_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
         return column if is_numeric_dtype(column) else pd.to_numeric(column)
     except ValueError as error:
         raise InputError(f"The column '{column.name}' is no measure: {error}.") from None
-
-
-def _ranks(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Order numbers by size, and texts as they first appear."""
-    return column if is_numeric_dtype(column) else pd.Series(column.factorize()[0])
 
 
 def _restrict(task: TaskDescription, rows: pd.DataFrame, added: list[Measure]) -> TaskDescription:

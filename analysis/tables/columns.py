@@ -77,11 +77,11 @@ class Columns:
     def caveats(self, *measures: str) -> Named:
         """Return the counts of runs without a result or a value, if any cell has one."""
         texts = (caveat([cell], *measures, with_controls=True) or None for cell in self.cells)
-        return _if_filled(CAVEATS, texts)
+        return if_filled(CAVEATS, texts)
 
     def multiples(self, among: Sequence[CellResults]) -> Named:
         """Return the multiples of any yardstick `among` a list that begins with these cells."""
-        return _if_filled("× yardstick", yardstick_multiples(among)[: len(self.cells)])
+        return if_filled("× yardstick", yardstick_multiples(among)[: len(self.cells)])
 
     def false_decisions(
         self, heading: Callable[[str], str], entry: Callable[[Estimate], Entry] = Percent.of
@@ -96,7 +96,7 @@ class Columns:
         }
 
     def floors(self) -> Named:
-        return _if_filled("floor", map(_floors, self.cells))
+        return if_filled("floor", map(_floors, self.cells))
 
     def tuned(self, heading: Callable[[str], str] = str) -> Named:
         """Return every search's optimum of each searched setting, with a star for an edge."""
@@ -112,7 +112,7 @@ class Columns:
         return dict.fromkeys(name for cell in self.cells for name in cell.space)
 
 
-def _if_filled(heading: str, entries: Iterable[Entry]) -> Named:
+def if_filled(heading: str, entries: Iterable[Entry]) -> Named:
     column = list(entries)
     return {heading: column} if any(entry is not None for entry in column) else {}
 

@@ -27,10 +27,10 @@ def head_to_head(contests: Contests) -> Table:
     ]
     rows = [_row(contests, *pair) for pair in pairs[:_MAX_COMPARISONS]]
     notes = [
-        "Runs with the same replicate number are paired. The chance of doing better is that on "
-        "one SCM. A tie counts half, as does a pair whose order the budget hides, and a run "
-        "that ends wrong loses to one that converges. The intervals are not adjusted for the "
-        "number of comparisons."
+        "Runs of one replicate are paired, even on different SCMs. The chance of doing better is "
+        "that in one pair. A tie counts half, as does a pair whose order the budget hides, "
+        "and a run that ends wrong loses to one that converges. The intervals are not adjusted for "
+        "the number of comparisons."
     ]
     if any(cell.failed.any() for cell in contests.cells):
         notes.append("A run without a result loses to any other, and leaves its cell no mean.")
@@ -74,6 +74,6 @@ def differences(task_laws: TaskLaws) -> Table:
         rows.append(row)
     notes = [
         f"Of {measure.name}, averaged over the sizes at which both have a {statistic}. "
-        "Shared SCMs are paired. The intervals are not adjusted for the number of comparisons."
+        "Replicates are paired. The intervals are not adjusted for the number of comparisons."
     ]
     return Table("differences", "Differences", rows, notes)

@@ -1,7 +1,7 @@
 """A table to paste into a paper, in which rivals stand together and the best is bold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import chain, product
 
 import numpy as np
 
@@ -10,23 +10,22 @@ from metatransfer.analysis.cells.cells import CellResults, format_setting, group
 from metatransfer.analysis.cells.groups import ARM, STUDY, value_of, varying_keys
 from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.cells.series import swept_settings
-from metatransfer.analysis.report.findings.warnings import ORACLE_NOTE, cell_warnings
-from metatransfer.analysis.stats.estimates import Estimate, Mean, percent
-from metatransfer.analysis.tables.statistic import Statistic
-from metatransfer.analysis.tables.table import Entry, Row, Table
+from metatransfer.analysis.report.findings.warnings import ORACLE_NOTE
+from metatransfer.analysis.stats.estimates import percent
+from metatransfer.analysis.tables.statistic import Statistic, statistics_note, warning_notes
+from metatransfer.analysis.tables.table import Entry, Row, Table, align_rows
 from metatransfer.names import list_in_words
 from metatransfer.schema import Value
 
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
-_BOLD_NOTE = "Bold: the best {}, where a sign test at 5% puts it ahead of each other one."
-_MEAN_NOTE = "A mean leaves out the runs that gave no value, and is then never bold."
-_TIME_NOTE = "Times have no mean unless every run converged."
+_BOLD_NOTE = "Bold: the best of the same settings, where a sign test at 5% puts it ahead of each."
 
 
-class _Grid:
-    """Sorts one task's cells into groups of rivals, which agree in the `keys`, and names each."""
+class PaperTable:
+    """Sorts one task's cells into groups of rivals, which agree in `keys`, and lays them out."""
 
-    def __init__(self, cells: Sequence[CellResults]) -> None:
+    def __init__(self, cells: Sequence[CellResults], statistics: Sequence[Statistic]) -> None:
+        self.cells, self.statistics = cells, statistics
         method, varying = cells[0].task.method_setting, varying_keys(cells)
         is_row = any(cell.record.arm and method in cell.record.swept for cell in cells)
         by_method = not is_row and len({value_of(cell, method) for cell in cells}) > 1
@@ -38,135 +37,103 @@ class _Grid:
             for cell in cells
         }
         if STUDY in varying:
-            self._tell_studies_apart(cells)
-        self.groups = group_by(cells, self._values)
+            self._tell_studies_apart()
+        self.groups = list(group_by(cells, self._values).values())
+        self.has_rivals = len(self.groups) < len(cells)
+        self.best = {(each, each.best(rivals)) for rivals in self.groups for each in statistics}
 
-    def row(self, cell: CellResults) -> Row:
-        return {
-            words(key): None if value is None else format_setting(value)
-            for key, value in zip(self.keys, self._values(cell), strict=True)
-        }
+    def markdown(self) -> str:
+        return self._layouts()[0].markdown(self._notes())
+
+    def latex(self) -> str:
+        """Write the first layout that fits a page, or else the one that comes nearest."""
+        return min(self._layouts(), key=Table.overflow).latex(self._notes())
 
     def _values(self, cell: CellResults) -> tuple[Value, ...]:
         return tuple(value_of(cell, key) for key in self.keys)
 
-    def _tell_studies_apart(self, cells: Sequence[CellResults]) -> None:
+    def _tell_studies_apart(self) -> None:
         """Give each study rows of its own if none meet. Else add it to each name that needs it."""
-        if all(len({c.study for c in met}) == 1 for met in group_by(cells, self._values).values()):
+        groups = group_by(self.cells, self._values).values()
+        if all(len({cell.study for cell in group}) == 1 for group in groups):
             self.keys.insert(0, STUDY)
             return
-        for name, namesakes in group_by(cells, self.names.__getitem__).items():
-            if not name or len({cell.study for cell in namesakes}) > 1:
-                self.names |= {
-                    c: f"{name} ({c.study})" if name else str(c.study) for c in namesakes
-                }
+        for name, alike in group_by(self.cells, self.names.__getitem__).items():
+            if not name or len({cell.study for cell in alike}) > 1:
+                self.names |= {c: f"{name} ({c.study})" if name else str(c.study) for c in alike}
+
+    def _layouts(self) -> list[Table]:
+        """List the layouts from the widest to the tallest. Several measures have only one."""
+        tables = [self._layout(len(self.keys))]
+        if len(self.statistics) == 1:
+            turned = range(len(self.keys)) if self.has_rivals else ()
+            tables = [self._layout(None), *map(self._layout, turned), *tables]
+        return tables
+
+    def _layout(self, down: int | None) -> Table:
+        """Give each rival a row for each value of the first `down` keys, or with None a column.
+
+        The remaining keys make the columns, and if there are none, the measures do.
+        """
+        keys, across = self.keys[:down], self.keys[down:] if down is not None else []
+        is_several, has_names = len(self.statistics) > 1, any(self.names.values())
+        rows: dict[object, Row] = {}
+        bold = set()
+        for cell, statistic in product(chain(*self.groups), self.statistics):
+            name, values, measure = self.names[cell], self._values(cell), statistic.measure
+            row: Row = {words(key): _text(value_of(cell, key)) for key in keys}
+            if down is None:
+                column = (name or statistic.name) + (" (arm)" if name in row else "")
+            else:
+                column = "\n".join(map(format_setting, values[down:]))
+                column = column or words(measure.name) + _ARROWS[measure.better]
+                label = with_caveat(name, [cell]) if is_several else name
+                if label or has_names:
+                    row["\n".join(map(words, across or [self.heading]))] = label
+            place = values if down is None else (values[:down], name)
+            entry = _entry(cell, statistic, "" if is_several else caveat([cell]))
+            rows.setdefault(place, row)[column] = entry
+            if (statistic, cell) in self.best:
+                bold.add((list(rows).index(place), column))
+        blocks = len(keys) if self.has_rivals and down is not None else 0
+        return Table("arms", "", align_rows(list(rows.values())), (), bold, blocks)
+
+    def _notes(self) -> list[str]:
+        cells, first = self.cells, self.cells[0]
+        notes = [statistics_note(cells, self.statistics)]
+        if fixed := [name for name in swept_settings(cells) if name not in varying_keys(cells)]:
+            values = (f"{words(name)} = {format_setting(value_of(first, name))}" for name in fixed)
+            notes.append(f"All have {list_in_words(values)}.")
+        if unlike := self._unlike_columns():
+            notes.append(f"Rivals also differ in {list_in_words(unlike)}.")
+        if self.has_rivals and any(statistic.measure.better for statistic in self.statistics):
+            notes.append(_BOLD_NOTE)
+        if any(cell.is_yardstick for cell in cells):
+            notes.append("The yardstick is told how the data are made, so it does not compete.")
+        if any(cell.is_oracle for cell in cells):
+            notes.append(f"{ORACLE_NOTE} It does not compete.")
+        if any(cell.outcomes["wrong"] for cell in cells):
+            by_name = group_by([cell for cell in cells if cell.finished], self.names.get)
+            flags = {n: np.concatenate([c.ended("wrong") for c in by_name[n]]) for n in by_name}
+            shares = (f"{name} {percent(flags[name].mean())}".strip() for name in flags)
+            notes.append(f"Runs that ended wrong: {'; '.join(shares)}.")
+        return notes + warning_notes(cells, self.statistics)
+
+    def _unlike_columns(self) -> list[str]:
+        """Return the columns of a user's table that follow the method, yet may be the problem's."""
+        record = self.cells[0].record
+        others = [] if record.task else [n for n in record.settings if n not in record.swept]
+        return [n for n in others if any(len({value_of(c, n) for c in g}) > 1 for g in self.groups)]
 
 
-def paper_table(cells: Sequence[CellResults], statistics: Sequence[Statistic]) -> Table:
-    """Tabulate one task. Rivals are columns for one measure, and rows of a block for several."""
-    grid, rows, bold = _Grid(cells), list[Row](), set()
-    taken = list(map(words, grid.keys))
-    columns = {cell: name or statistics[0].name for cell, name in grid.names.items()}
-    columns = {cell: f"{name} (arm)" if name in taken else name for cell, name in columns.items()}
-    labels = {cell: with_caveat(name, [cell]) for cell, name in grid.names.items()}
-    for rivals in grid.groups.values():
-        best = {statistic: statistic.best(rivals) for statistic in statistics}
-        if len(statistics) == 1:
-            entries = {columns[c]: _entry(c, statistics[0], caveat([c])) for c in rivals}
-            bold |= {(len(rows), columns[cell]) for cell in best.values() if cell}
-            rows.append(grid.row(rivals[0]) | dict.fromkeys(columns.values()) | entries)
-            continue
-        for cell in rivals:
-            row = grid.row(cell)
-            if any(labels.values()):
-                row[words(grid.heading)] = labels[cell]
-            bold |= {(len(rows), _heading(each)) for each in statistics if best[each] is cell}
-            rows.append(row | {_heading(each): _entry(cell, each) for each in statistics})
-    has_rivals = any(len(rivals) > 1 for rivals in grid.groups.values())
-    notes = _notes(cells, statistics, columns, has_rivals)
-    blocks = len(grid.keys) if has_rivals and len(statistics) > 1 else 0
-    return Table("arms", cells[0].record.task, rows, notes, bold, blocks)
+def _text(value: Value) -> str | None:
+    return None if value is None else format_setting(value)
 
 
-def _heading(statistic: Statistic) -> str:
-    return words(statistic.measure.name) + _ARROWS[statistic.measure.better]
-
-
-@dataclass(frozen=True)
-class _QualifiedEstimate(Estimate):
-    """Keeps an estimate's caveat in the same entry, since LaTeX has the notes as comments."""
-
-    caveat: str
-
-    def __str__(self) -> str:
-        return f"{super().__str__()} ({self.caveat})"
-
-
-def _entry(cell: CellResults, statistic: Statistic, failures: str = "") -> Entry:
+def _entry(cell: CellResults, statistic: Statistic, failures: str) -> Entry:
     """Return a cell's statistic, with the count of each kind of run that has no value for it."""
-    found = statistic.of(cell)
+    found: Entry = statistic.of(cell)
     text = ", ".join(filter(None, [failures, *statistic.gaps(cell)]))
     if found is None and statistic.measure.budget and cell.finished and not statistic.is_mean:
-        share = np.isfinite(cell.ranked(statistic.measure.name)).mean()
-        converged = f"{percent(share)} converged"
-        return f"{converged} ({text})" if text else converged
-    if not (text and found):
-        return text or found
-    if isinstance(found, Mean):
-        return f"{found} ({text})"
-    return _QualifiedEstimate(found.value, found.low, found.high, text)
-
-
-def statistics_note(cells: Sequence[CellResults], statistics: Sequence[Statistic]) -> str:
-    """Say what the entries are, and of how many runs."""
-    fewest, most = min(cell.finished for cell in cells), max(cell.finished for cell in cells)
-    runs = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-    parts = [
-        f"{name} "
-        + list_in_words(
-            words(each.measure.name) + (f" ({each.measure.unit})" if each.measure.unit else "")
-            for each in alike
-        )
-        for name, alike in group_by(statistics, lambda statistic: statistic.name).items()
-    ]
-    fresh = " on fresh SCMs" if cells[0].record.task else ""
-    spread = ", ± one standard deviation" if statistics[0].is_mean else ""
-    return f"The {', and the '.join(parts)} of {runs} runs{fresh}{spread}."
-
-
-def mean_notes(cells: Sequence[CellResults], statistics: Sequence[Statistic]) -> list[str]:
-    """Say what became of the runs without a value, if a mean has any."""
-    means = [statistic for statistic in statistics if statistic.is_mean]
-    partial = [each for each in means if any(c.failed.any() or each.gaps(c) for c in cells)]
-    return list(dict.fromkeys(_TIME_NOTE if s.measure.budget else _MEAN_NOTE for s in partial))
-
-
-def _notes(
-    cells: Sequence[CellResults],
-    statistics: Sequence[Statistic],
-    names: dict[CellResults, str],
-    has_rivals: bool,
-) -> list[str]:
-    notes = [statistics_note(cells, statistics)]
-    if fixed := [name for name in swept_settings(cells) if name not in varying_keys(cells)]:
-        values = (f"{words(name)} = {format_setting(value_of(cells[0], name))}" for name in fixed)
-        notes.append(f"All have {list_in_words(values)}.")
-    if has_rivals and any(statistic.measure.better for statistic in statistics):
-        notes.append(
-            _BOLD_NOTE.format("of its row" if len(statistics) == 1 else "of the same settings")
-        )
-    notes += mean_notes(cells, statistics)
-    if any(cell.is_yardstick for cell in cells):
-        notes.append("The yardstick is told how the data are made, so it does not compete.")
-    if any(cell.is_oracle for cell in cells):
-        notes.append(f"{ORACLE_NOTE} It does not compete.")
-    if any(cell.outcomes["wrong"] for cell in cells):
-        by_name = group_by(cells, names.__getitem__)
-        shares = [f"{name} {_wrong_share(members)}" for name, members in by_name.items()]
-        notes.append(f"Runs that ended wrong: {'; '.join(shares)}.")
-    return [*notes, *map(str, cell_warnings(cells))]
-
-
-def _wrong_share(cells: Sequence[CellResults]) -> str:
-    finished = sum(cell.finished for cell in cells)
-    return percent(sum(cell.outcomes["wrong"] for cell in cells) / finished) if finished else "–"
+        found = f"{percent(np.isfinite(cell.ranked(statistic.measure.name)).mean())} converged"
+    return f"{found} ({text})" if found and text else found or text or None

@@ -1,10 +1,11 @@
 """The cells that `summary` and `plot` show: those of all their sources that `where` chooses."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from metatransfer.analysis.cells.cells import CellResults, cells_of, format_setting, group_by
+from metatransfer.analysis.cells.cells import CellResults, by_task, cells_of, format_setting
 from metatransfer.analysis.cells.groups import ARM, STUDY, keys_of, value_of
 from metatransfer.analysis.results.frames import FrameResults, spell
 from metatransfer.analysis.results.outputs import check_output
@@ -14,6 +15,8 @@ from metatransfer.names import list_in_words
 from metatransfer.schema import Value
 
 _MAX_CHOICES = 30
+_COMMA = re.compile(r",(?![^\[(]*[\])])")
+"""This finds the commas that are not within brackets."""
 
 
 def cells_of_all(studies: Sequence[Results]) -> list[CellResults]:
@@ -22,16 +25,11 @@ def cells_of_all(studies: Sequence[Results]) -> list[CellResults]:
         return cells_of(studies[0])
     named = zip(studies, _names(studies), strict=True)
     cells = [cell for results, name in named for cell in cells_of(results, name, studies)]
-    differing = {
-        task: _differing_settings(members)
-        for task, members in group_by(cells, lambda cell: cell.record.task).items()
-    }
-
-    def widen(cell: CellResults) -> CellResults:
-        swept = tuple(dict.fromkeys([*cell.record.swept, *differing[cell.record.task]]))
-        return replace(cell, record=cell.record.model_copy(update={"swept": swept}))
-
-    return list(map(widen, cells))
+    tasks = {task: _differing_settings(members) for task, members in by_task(cells).items()}
+    for number, cell in enumerate(cells):
+        swept = tuple(dict.fromkeys([*cell.record.swept, *tasks[cell.record.task]]))
+        cells[number] = replace(cell, record=cell.record.model_copy(update={"swept": swept}))
+    return cells
 
 
 def select_cells(
@@ -46,10 +44,7 @@ def select_cells(
         if key not in keys:
             raise unknown_name("setting", key, keys)
         values = list(dict.fromkeys(value_of(cell, key) for cell in chosen))
-        several = (
-            wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-        )
-        kept = [value for each in several for value in _matches(key, each, values)]
+        kept = _matches(key, wanted, values)
         chosen = [cell for cell in chosen if value_of(cell, key) in kept]
     if not chosen:
         raise InputError("`where` chooses no cell.")
@@ -110,23 +105,23 @@ def _differing_settings(cells: Sequence[CellResults]) -> list[str]:
 
 
 def _matches(key: str, wanted: object, values: Sequence[Value]) -> list[Value]:
-    """Return the wanted value itself, those written so in any letter case, or those of `a,b`."""
-    text = str(wanted).strip().casefold()
-    found = [value for value in values if value == wanted]
-    found = found or [value for value in values if _is_written(value, text)]
-    if not found and isinstance(wanted, str) and "," in wanted:
-        found = [value for part in wanted.split(",") for value in _matches(key, part, values)]
-    if not found:
+    """Return the wanted value, or else those that mean the same, or those of a list or of `a,b`."""
+    found = [value for value in values if isinstance(wanted, Value) and value == wanted]
+    if found := found or [value for value in values if _meaning(value) == _meaning(wanted)]:
+        return found
+    if isinstance(wanted, str) and len(parts := _COMMA.split(wanted)) > 1:
+        wanted = parts
+    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
         raise unknown_name(f"cell with {key} =", str(wanted), map(format_setting, values))
-    return found
+    return [value for each in wanted for value in _matches(key, each, values)]
 
 
-def _is_written(value: Value, text: str) -> bool:
-    if value is None:
-        return text in ("null", "none", "unset")
-    if isinstance(value, bool | str):
-        return str(value).casefold() == text
+def _meaning(value: object) -> object:
+    """Make equal the spellings of one value: `1e3` and 1000, `PC` and `pc`, `[1,2]` and (1, 2)."""
+    text = str(value).strip(" '\"").casefold()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        return tuple(_meaning(part) for part in _COMMA.split(text[1:-1]) if part.strip())
     try:
-        return float(text) == value
+        return float(text)
     except ValueError:
-        return False
+        return "none" if text in ("null", "unset") else text

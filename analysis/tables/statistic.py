@@ -6,10 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.cells import CellResults, group_by
 from metatransfer.analysis.cells.comparisons import Comparison, clear_best
+from metatransfer.analysis.cells.labels import measure_label
+from metatransfer.analysis.report.findings.warnings import cell_warnings
 from metatransfer.analysis.stats.estimates import Estimate, Mean, mean
+from metatransfer.analysis.tables.columns import Named
+from metatransfer.names import list_in_words
 from metatransfer.schema import Measure
+
+_MEAN_NOTE = "A mean leaves out the runs that failed or have no value, and is then never bold."
+_TIME_NOTE = "Times have no mean unless every run converged."
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +34,13 @@ class Statistic:
     def of(self, cell: CellResults) -> Estimate | Mean | None:
         return self._means.get(cell) if self.is_mean else cell.estimate(self.measure.name)
 
-    def parts(self, cell: CellResults) -> dict[str, float | None]:
-        """Return its numbers for a cell, by the names of their columns."""
-        found, ends = self.of(cell), ("std",) if self.is_mean else ("low", "high")
-        fields = {self.name: "value"} | {end: end for end in ends}
-        numbers = {name: getattr(found, field, np.nan) for name, field in fields.items()}
-        return {name: None if np.isnan(number) else number for name, number in numbers.items()}
+    def numbers(self, prefix: str) -> Named:
+        """Return a column for its value in each cell, and one for each number beside that."""
+        found, ends = list(map(self.of, self.cells)), ["std"] if self.is_mean else ["low", "high"]
+        return {
+            prefix + name: [None if np.isnan(x := getattr(f, field, np.nan)) else x for f in found]
+            for name, field in zip([self.name, *ends], ["value", *ends], strict=True)
+        }
 
     def gaps(self, cell: CellResults) -> list[str]:
         """Count the runs that did not fail, and yet have no value that this statistic can use."""
@@ -58,6 +66,7 @@ class Statistic:
             return None
         if self.is_mean:
             whole = [cell for cell in rivals if not (cell.failed.any() or self.gaps(cell))]
+            whole = [cell for cell in whole if np.isfinite(self._means[cell].value)]
             best = min(whole, key=lambda c: measure.sign * self._means[c].value, default=None)
         else:
             best = clear_best(rivals, measure.name)
@@ -72,8 +81,29 @@ class Statistic:
         means = {}
         for cell in self.cells:
             values = cell.column(self.measure.name)
-            has_value = ~np.isnan(values) & ~(cell.failed & bool(self.measure.better))
+            has_value = ~np.isnan(values) & ~cell.failed
             if (has_value.all() or not self.measure.budget) and (found := mean(values[has_value])):
                 means[cell] = found
         usual = float(np.median([each.std for each in means.values() if each.std > 0] or [0]))
         return {cell: replace(found, usual_std=usual) for cell, found in means.items()}
+
+
+def statistics_note(cells: Sequence[CellResults], statistics: Sequence[Statistic]) -> str:
+    """Say what the entries are, and of how many runs."""
+    fewest, most = min(cell.finished for cell in cells), max(cell.finished for cell in cells)
+    runs = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    parts = [
+        f"{name} {list_in_words(measure_label(each.measure) for each in alike)}"
+        for name, alike in group_by(statistics, lambda statistic: statistic.name).items()
+    ]
+    fresh = " on fresh SCMs" if cells[0].record.task else ""
+    spread = "± one standard deviation" if statistics[0].is_mean else "with 95% intervals"
+    return f"The {', and the '.join(parts)} of {runs} run{'s' * (most != 1)}{fresh}, {spread}."
+
+
+def warning_notes(cells: Sequence[CellResults], statistics: Sequence[Statistic]) -> list[str]:
+    """Return the cells' warnings, and say what a mean does with runs that have no value."""
+    means = [statistic for statistic in statistics if statistic.is_mean]
+    partial = [each for each in means if any(c.failed.any() or each.gaps(c) for c in cells)]
+    notes = dict.fromkeys(_TIME_NOTE if each.measure.budget else _MEAN_NOTE for each in partial)
+    return [*notes, *map(str, cell_warnings(cells, of_medians=not means))]

@@ -12,27 +12,27 @@ from metatransfer.analysis.cells.cells import CellResults, by_task
 from metatransfer.analysis.cells.groups import varying_keys
 from metatransfer.analysis.cells.quantities import controls_of, false_share_column
 from metatransfer.analysis.cells.series import swept_settings
-from metatransfer.analysis.report.findings.warnings import cell_warnings, lead_notes
+from metatransfer.analysis.report.findings.warnings import lead_notes
 from metatransfer.analysis.results.frames import spell
 from metatransfer.analysis.results.outputs import write_output
 from metatransfer.analysis.results.reader import OUTCOMES, Results
 from metatransfer.analysis.stats.estimates import percent
-from metatransfer.analysis.tables.columns import CAVEATS, Columns, Named, rows_of
+from metatransfer.analysis.tables.columns import CAVEATS, Columns, Named, if_filled, rows_of
 from metatransfer.analysis.tables.overview import (
     CONTROL_NOTE,
     EDGE_NOTE,
     finished_outcomes,
     measure_note,
 )
-from metatransfer.analysis.tables.paper import mean_notes, paper_table, statistics_note
+from metatransfer.analysis.tables.paper import PaperTable
 from metatransfer.analysis.tables.selection import (
     cells_of_all,
     check_outputs,
     measure_names,
     select_cells,
 )
-from metatransfer.analysis.tables.statistic import Statistic
-from metatransfer.analysis.tables.table import Entry, Row, Table, align_rows
+from metatransfer.analysis.tables.statistic import Statistic, statistics_note, warning_notes
+from metatransfer.analysis.tables.table import Row, Table, align_rows
 from metatransfer.errors import InputError
 from metatransfer.names import suggest
 
@@ -62,6 +62,8 @@ class Summary:
             raise InputError(
                 f"There is no measure '{unknown[0][:60]}'. {suggest(unknown[0], valid)}"
             )
+        if odd := [each for each in directions.values() if each not in (None, "lower", "higher")]:
+            raise InputError(f"A measure is better 'lower' or 'higher', not {odd[0]!r:.60}.")
         self._names = list(directions)
         self._tasks: list[tuple[list[CellResults], list[Statistic]]] = []
         for members in by_task(cells).values():
@@ -87,10 +89,8 @@ class Summary:
             raise InputError(f"There is no format '{text_format[:60]}'. There are {choices}.")
         if text_format == "csv":
             return Table("summary", "Summary", self._rows()).csv()
-        tables = [paper_table(*task) for task in self._tasks]
-        if text_format == "markdown":
-            return "\n".join(table.markdown() for table in tables)
-        return "\n".join(table.latex_notes() + table.latex() for table in tables)
+        write = PaperTable.latex if text_format == "latex" else PaperTable.markdown
+        return "\n".join(write(PaperTable(*task)) for task in self._tasks)
 
     def write(self, path: Path, text_format: str | None = None) -> None:
         text_format = text_format or FORMATS.get(path.suffix.casefold())
@@ -126,10 +126,7 @@ class Summary:
         of, is_several = Columns(cells), len(self._names) > 1
         numbers: Named = {}
         for statistic in statistics:
-            prefix = f"{statistic.measure.name}_" if is_several else ""
-            for cell in cells:
-                for name, number in statistic.parts(cell).items():
-                    numbers.setdefault(prefix + name, []).append(number)
+            numbers |= statistic.numbers(f"{statistic.measure.name}_" if is_several else "")
         columns = {} if is_several else of.each("measure", lambda _: statistics[0].measure.name)
         columns |= of.runs() | numbers | of.outcome_shares(OUTCOMES, "{}_share".format, float)
         columns |= numbers  # A true-or-false measure may have the name of an outcome.
@@ -150,30 +147,25 @@ class Summary:
         columns |= of.tuned("best {}".format)
         is_plain = len(statistics) == 1 and not first.is_mean
         notes = [measure_note(first.measure) if is_plain else statistics_note(cells, statistics)]
-        notes += [*([] if self._names else lead_notes(cells)), *mean_notes(cells, statistics)]
+        notes += [] if self._names else lead_notes(cells)
         notes += [CONTROL_NOTE] if controls_of(cells) else []
         notes += [EDGE_NOTE] if any(cell.edges for cell in cells) else []
-        notes += map(str, cell_warnings(cells))
+        notes += warning_notes(cells, statistics)
         return Table("summary", task, rows_of(columns, len(cells)), notes)
 
 
 def _caveats(cells: Sequence[CellResults], statistics: Sequence[Statistic]) -> Named:
     """Return the counts of runs without a result or a value, if any cell has one."""
-    texts: list[Entry] = []
-    for cell in cells:
+
+    def text(cell: CellResults) -> str | None:
         gaps = dict.fromkeys(gap for statistic in statistics for gap in statistic.gaps(cell))
-        texts.append(", ".join(filter(None, [caveat([cell], with_controls=True), *gaps])) or None)
-    return {CAVEATS: texts} if any(texts) else {}
+        return ", ".join(filter(None, [caveat([cell], with_controls=True), *gaps])) or None
+
+    return if_filled(CAVEATS, map(text, cells))
 
 
-def _with_directions(
-    cells: Sequence[CellResults], directions: Mapping[str, str | None]
-) -> list[CellResults]:
+def _with_directions(cells: Sequence[CellResults], given: Mapping[str, Any]) -> list[CellResults]:
     """Return one task's cells, with the better direction that a user has given to any measure."""
-    task, given = cells[0].task, dict[str, Any]()
-    for name, better in directions.items():
-        if better not in (None, "lower", "higher"):
-            raise InputError(f"{name} is better 'lower' or 'higher', not {better!r:.60}.")
-        given[name] = better
+    task = cells[0].task
     measures = tuple(replace(m, better=given.get(m.name) or m.better) for m in task.measures)
     return [replace(cell, task=replace(task, measures=measures)) for cell in cells]

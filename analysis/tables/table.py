@@ -3,9 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from metatransfer.analysis.stats.estimates import Estimate, Mean, Undetermined, format_number
 
@@ -38,6 +38,8 @@ _LATEX = str.maketrans(
         },
     }
 )
+_PAGE_WIDTH, _PAGE_ROWS = 345, 43
+"""The text of LaTeX's class `article` is this many points wide, and has room for these rows."""
 _MARKDOWN = str.maketrans({mark: "\\" + mark for mark in "\\`*_<>|~&$"})
 
 
@@ -47,7 +49,7 @@ class Table:
 
     Attributes:
         bold: The row number and the key of each entry that LaTeX and Markdown set in bold.
-        block_columns: Rows that agree in this many first columns are a block, which LaTeX sets off.
+        block_columns: Rows that agree in this many first columns get one title in LaTeX.
     """
 
     name: str
@@ -63,7 +65,8 @@ class Table:
 
     @property
     def is_text(self) -> list[bool]:
-        return [any(isinstance(row[name], str) for row in self.rows) for name in self.rows[0]]
+        kinds = ({type(row[name]) for row in self.rows} for name in self.rows[0])
+        return [each - {type(None)} == {str} for each in kinds]
 
     def texts(self, max_rows: int | None = None) -> list[list[str]]:
         return [[format_entry(entry) for entry in row.values()] for row in self.rows[:max_rows]]
@@ -79,36 +82,48 @@ class Table:
             writer.writerow(value for name in widths for value in _fields(row[name], widths[name]))
         return out.getvalue()
 
-    def latex(self) -> str:
-        """Write a `tabular` for the package booktabs."""
-        head, *rows = self._escape(_latex_text, r"\textbf{{{}}}")
+    def overflow(self) -> float:
+        """Estimate by what share its LaTeX is wider or taller than a page."""
+        rows, start = [*self._head(), *self.texts()], self.block_columns
+        width = sum(12 + max(map(_points, each)) for each in list(zip(*rows, strict=True))[start:])
+        height = len(rows) + 1.4 * len({tuple(row[:start]) for row in rows})
+        return max(1, width / _PAGE_WIDTH, height / _PAGE_ROWS) - 1
+
+    def latex(self, comments: Sequence[str] = ()) -> str:
+        """Write a `tabular` for booktabs. Below comments, one that is too large gets small type."""
         width, body = self.block_columns, []
+        columns = "".join("l" if is_text else "r" for is_text in self.is_text[width:])
+        names = list(map(_latex_text, self.header[:width]))
+        rows = self._escape(_latex_text, r"\textbf{{{}}}")
         for block, members in groupby(rows, lambda row: row[:width]):
             body.append(r"\midrule")
-            for number, row in enumerate(members):
-                body.append(_latex_row([*([""] * width if number else block), *row[width:]]))
-        columns = "".join("l" if is_text else "r" for is_text in self.is_text)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", _latex_row(head), *body]
-        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+            if title := ", ".join(map(" = ".join, zip(names, block, strict=True))):
+                body.append(rf"\multicolumn{{{len(columns)}}}{{l}}{{\emph{{{title}}}}} \\")
+            body += [_latex_row(row[width:]) for row in members]
+        head = [_latex_row(map(_latex_text, row[width:])) for row in self._head()]
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *head, *body]
+        lines += [r"\bottomrule", r"\end{tabular}"]
+        if comments and self.overflow():
+            lines = [r"{\footnotesize\setlength{\tabcolsep}{3pt}%", *lines[:-1], lines[-1] + "}"]
+        return "\n".join([*(f"% {_latex_text(text)}" for text in comments), *lines, ""])
 
-    def latex_notes(self) -> str:
-        """Write the notes as LaTeX comments, from which a user can make a caption."""
-        return "".join(f"% {_latex_text(note)}\n" for note in self.notes)
-
-    def markdown(self) -> str:
-        """Write the table as Markdown, with its notes below."""
-        head, *body = self._escape(_markdown_text, "**{}**")
+    def markdown(self, notes: Sequence[str]) -> str:
+        head, body = map(_markdown_text, self.header), self._escape(_markdown_text, "**{}**")
         rule = ["---" if is_text else "--:" for is_text in self.is_text]
         lines = [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
-        return "\n".join([*lines, "", *map(_markdown_text, self.notes), ""])
+        return "\n".join([*lines, "", *map(_markdown_text, notes), ""])
+
+    def _head(self) -> list[tuple[str, ...]]:
+        """Return a row for each line of the header."""
+        return list(zip_longest(*(name.split("\n") for name in self.header), fillvalue=""))
 
     def _escape(self, escape: Callable[[str], str], bold_template: str) -> list[list[str]]:
-        """Return the header and the rows as escaped text, with the bold entries marked."""
+        """Return the rows as escaped text, with the bold entries marked."""
         rows = [[escape(text) for text in row] for row in self.texts()]
         for number, key in self.bold:
             column = list(self.rows[number]).index(key)
             rows[number][column] = bold_template.format(rows[number][column])
-        return [[escape(name) for name in self.header], *rows]
+        return rows
 
     def _has_intervals(self, name: str) -> bool:
         return any(isinstance(row[name], Estimate) for row in self.rows)
@@ -135,7 +150,13 @@ def markdown(rows: Sequence[Mapping[str, str]]) -> str:
     return "".join("| " + " | ".join(line).replace("*", r"\*") + " |\n" for line in lines)
 
 
-def _latex_row(entries: Sequence[str]) -> str:
+def _points(text: str) -> float:
+    """Estimate the width of a text in 10-point type, with some room for bold."""
+    narrow, wide = len(re.findall(r"[] .,[()il]", text)), len(re.findall("[A-Z%±mw]", text))
+    return 5.3 * len(text) - 2.1 * narrow + 2.5 * wide
+
+
+def _latex_row(entries: Iterable[str]) -> str:
     return " & ".join(entries) + r" \\"
 
 

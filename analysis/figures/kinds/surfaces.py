@@ -94,10 +94,8 @@ def draw_surfaces(data: ReportData) -> Iterator[ReportFigure]:
         text += " Only two of a search's settings are drawn."
     for number, cells in enumerate(groups.values(), start=1):
         name = f"search-{number}" if number > 1 else "search"
-        layouts, draw = (
-            lay_out_apart(cells, data.palette),
-            partial(_draw_grid, trials, data.palette),
-        )
+        layouts = lay_out_apart(cells, data.palette)
+        draw = partial(_draw_grid, trials, data.palette)
         yield from draw_parts(name, "The searches", text, layouts, draw)
 
 
@@ -179,7 +177,7 @@ def _draw(
     panel.plot(x[is_unscored], near_top, ls="", transform=panel.get_xaxis_transform(), **_UNSCORED)
     for optimum in winners[0]:
         panel.axvline(optimum, color="black", linewidth=0.7, linestyle="--")
-    panel.set_ylabel(short(trials.label, 24))
+    panel.set_ylabel(short(trials.label, 20))
     if trials.objective.budget:
         log_scale(panel.yaxis)
 

@@ -44,14 +44,14 @@ def task_warnings(cells: Sequence[CellResults], of_laws: Iterable[Finding]) -> I
         yield Finding("Sequential tests keep the threshold that they ran with.")
 
 
-def cell_warnings(cells: Sequence[CellResults]) -> Iterator[Finding]:
+def cell_warnings(cells: Sequence[CellResults], of_medians: bool = True) -> Iterator[Finding]:
     """Yield the warnings that go below every table of one task's cells."""
-    yield from _failure_warning(cells)
+    yield from _failure_warning(cells, _RANKING if of_medians else "")
     yield from _flag_warnings(cells)
     yield from search_warnings(cells)
 
 
-def _failure_warning(cells: Sequence[CellResults]) -> Iterator[Finding]:
+def _failure_warning(cells: Sequence[CellResults], ranking: str) -> Iterator[Finding]:
     controls = [control for cell in cells for control in cell.controls.values()]
     named = [
         " in ".join(filter(None, [failures([cell]), cell.label()]))
@@ -62,7 +62,8 @@ def _failure_warning(cells: Sequence[CellResults]) -> Iterator[Finding]:
     if named:
         has_controls = any(control.failed.any() for control in controls)
         as_false = " Under a control they count as false decisions." if has_controls else ""
-        yield Finding(f"Some runs gave no result: {first_few(named)}.", _RANKING + as_false)
+        lead = f"Some runs gave no result: {first_few(named)}."
+        yield Finding(lead, (ranking + as_false).strip())
 
 
 def _flag_warnings(cells: Sequence[CellResults]) -> Iterator[Finding]:

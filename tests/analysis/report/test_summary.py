@@ -216,6 +216,20 @@ def test_a_frame_keeps_the_direction_of_a_users_measure(pair, tmp_path):
     same_numbers(pd.read_parquet(pair[1] / "runs"), pair[1], {"loss": "lower", "gain": "higher"})
 
 
+def test_runs_from_elsewhere_join_the_loaded_ones(pair):
+    runs = metatransfer.load(pair[0])
+    outside = pd.DataFrame({"arm": "outside", "low": 1, "replicate": range(20), "loss": 7.0})
+    cells = metatransfer.summary(pd.concat([runs, outside]), "loss")
+    assert cells["median"].tolist() == [*metatransfer.summary(runs)["median"], 7.0]
+
+
+def test_a_figure_counts_the_nulls_of_an_added_column(pair):
+    runs = metatransfer.load(pair[0]).query("arm == 'ours'")
+    runs = runs.assign(extra=runs["loss"].where(runs["replicate"] > 2))
+    panel = metatransfer.plot(runs, "extra", ax=Figure().add_subplot())
+    assert "6 of 40 have no extra" in " ".join(panel.get_legend_handles_labels()[1])
+
+
 def test_frames_that_are_joined_or_renamed_are_never_pooled(pair):
     old, new = map(metatransfer.load, pair)
     medians = metatransfer.summary(list(pair))["median"].tolist()

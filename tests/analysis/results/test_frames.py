@@ -119,14 +119,92 @@ def test_several_measures_make_blocks_of_rivals_in_latex(tmp_path):
     options = {"statistic": "mean", "where": {"noise": "exp"}, "suffix": ".tex"}
     latex = written(tmp_path, runs, ["shd", "recall"], **options).replace(r" $\pm$ ", "±")
     block = [
-        r" & $\lambda$\_1 \& co & \textbf{2.5±1.9} & 0.25±0 \\",
-        r" & b & 6.5±1.9 & \textbf{0.5±0} \\",
+        r"$\lambda$\_1 \& co & \textbf{2.5±1.9} & 0.25±0 \\",
+        r"b & 6.5±1.9 & \textbf{0.5±0} \\",
     ]
+    title = r"\multicolumn{3}{l}{\emph{n = N}} \\"
     assert "% All have noise = exp." in latex
     assert latex[latex.index(r"\toprule") :].splitlines()[1:-2] == [
-        r"n & method & SHD $\downarrow$ & recall $\uparrow$ \\",
-        *(line for n in "12" for line in (r"\midrule", n + block[0], block[1])),
+        r"method & SHD $\downarrow$ & recall $\uparrow$ \\",
+        *(line for n in "12" for line in (r"\midrule", title.replace("N", n), *block)),
     ]
+
+
+def test_latex_turns_rivals_into_rows_only_if_their_columns_overflow_a_page(tmp_path):
+    runs = pd.DataFrame(
+        {"method": f"method {k}", "n": n, "noise": noise, "seed": seed, "shd": k + n + len(noise)}
+        for k in range(7)
+        for n in (10, 20)
+        for noise in ("gauss", "exp")
+        for seed in range(6)
+    )
+    few = written(tmp_path, runs[runs["method"] < "method 2"], statistic="mean", suffix=".tex")
+    assert r"n & noise & method 0 & method 1 \\" in few
+    latex = written(tmp_path, runs, statistic="mean", suffix=".tex").replace(r" $\pm$ 0", "")
+    assert latex[latex.index(r"\toprule") :].splitlines()[1:6] == [
+        r"n & 10 & 10 & 20 & 20 \\",
+        r"noise & gauss & exp & gauss & exp \\",
+        r"\midrule",
+        r"method 0 & \textbf{15} & \textbf{13} & \textbf{25} & \textbf{23} \\",
+        r"method 1 & 16 & 14 & 26 & 24 \\",
+    ]
+    assert "footnotesize" not in latex
+    long_names = runs.assign(method=runs["method"] + " of a long name" * 5)
+    assert "footnotesize" in written(tmp_path, long_names, suffix=".tex")
+
+
+def test_separate_frames_are_paired_by_their_seeds_alone(runs, tmp_path):
+    runs = runs.query("variables == 10")[["Method", "seed"]].assign(shd=10 * runs["seed"])
+    slow, quick = runs.head(9).assign(shd=runs["shd"] + 1), runs.tail(9)
+    assert "**" in written(tmp_path, [slow, quick[::-1]])
+    assert "**" not in written(tmp_path, [slow, quick.assign(seed=quick["seed"] + 100)])
+    assert "**" not in written(tmp_path, [each.drop(columns="seed") for each in (slow, quick)])
+
+
+def test_pooled_runs_of_one_scm_earn_no_bold(runs, tmp_path):
+    runs = runs.query("seed < 3")
+    assert "**" in written(tmp_path, runs.assign(scm_id=runs.index % 18), by="method")
+    assert "**" not in written(tmp_path, runs.assign(scm_id=runs["seed"]), by="method")
+
+
+def test_where_chooses_before_by_pools(runs):
+    cells = summary(runs, by="method", where={"variables": "2e1"}, statistic="mean")
+    expected = runs.query("variables == 20").groupby("Method", sort=False)["SHD"].mean()
+    assert cells["mean"].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("wanted", "kept"),
+    [
+        ((8, 16), ["[8, 16]"]),
+        ("(8,16)", ["[8, 16]"]),
+        ([(8,)], ["[8]"]),
+        ("[8], [8,16]", ["[8]", "[8, 16]"]),
+    ],
+)
+def test_where_takes_a_tuple_however_it_is_written(runs, wanted, kept):
+    runs["variables"] = runs["variables"].map({10: "[8]", 20: "[8, 16]"})
+    assert list(summary(runs, where={"variables": wanted})["variables"].unique()) == kept
+
+
+@pytest.mark.parametrize("statistic", ["median", "mean"])
+def test_a_failed_runs_placeholder_is_no_value(runs, statistic, tmp_path):
+    is_lost = runs["seed"] < 4
+    runs = runs.assign(status=np.where(is_lost, "error", "ok"))
+    runs["runtime"] = runs["runtime"].mask(is_lost, -1)
+    expected = runs[~is_lost].groupby(["Method", "variables"], sort=False)["runtime"].agg(statistic)
+    np.testing.assert_allclose(summary(runs, "runtime", statistic=statistic)[statistic], expected)
+    assert ("median" in written(tmp_path, runs, statistic=statistic)) == (statistic == "median")
+
+
+def test_an_infinite_mean_is_not_bold(runs, tmp_path):
+    runs["SHD"] = runs["SHD"].mask(runs["seed"] == 0, np.inf)
+    assert "**" not in written(tmp_path, runs, statistic="mean")
+
+
+def test_the_notes_name_a_column_in_which_rivals_differ(runs, tmp_path):
+    runs["samples"] = runs["Method"].map({"slow": 10, "quick": 1000})
+    assert "Rivals also differ in samples." in written(tmp_path, runs)
 
 
 def test_a_figure_has_the_medians_of_each_method(runs):
