@@ -90,6 +90,7 @@ def sid_range(truth: Flags, graph: Flags) -> tuple[int, int] | None:
         dag = consistent_extension(graph)
     except ValueError:
         return None
+    graph = _apply_meek_rules(graph)  # A learner may have left edges open that are not.
     lowest = highest = base = sid(truth, dag)
     _, components = connected_components(graph & graph.T)
     for component in np.flatnonzero(np.bincount(components) > 1):

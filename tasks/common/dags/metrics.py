@@ -7,15 +7,10 @@ from metatransfer.tasks.common.dags.cycles import edges_to_drop
 from metatransfer.tasks.core.backend import Flags, Floats
 
 
-def mistaken_pairs(truth: Flags, learnt: Flags) -> Flags:
-    """Return a symmetric matrix of the pairs whose edges differ. Half its sum is the SHD."""
-    wrong = truth != learnt
-    return wrong | wrong.mT
-
-
 def shd(truth: Flags, learnt: Flags) -> int:
     """Return the structural Hamming distance, in which a reversed edge counts once."""
-    return int(mistaken_pairs(truth, learnt).sum()) // 2
+    wrong = truth != learnt
+    return int((wrong | wrong.T).sum()) // 2
 
 
 def accuracy(truth: Flags, learnt: Flags) -> dict[str, int | float | None]:

@@ -1,5 +1,6 @@
 import itertools
 
+import networkx as nx
 import numpy as np
 import pytest
 from causallearn.graph.Dag import Dag
@@ -10,7 +11,7 @@ from scipy import stats
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from metatransfer.tasks.common.dags import metrics
-from metatransfer.tasks.common.dags.equivalence import cpdag_of, shd_cpdag
+from metatransfer.tasks.common.dags.equivalence import cpdag_of, shd_cpdag, sid_range
 from metatransfer.tasks.common.dags.families import FAMILIES, DagSettings
 from tests.tasks.helpers import replicate_id
 
@@ -185,6 +186,28 @@ def test_classes_and_their_shd_match_causal_learn():
 )
 def test_the_shd_between_classes_takes_any_graph(edges, is_cpdag, expected):
     assert shd_cpdag(graph(4, "01", "12", "23"), graph(4, *edges.split()), is_cpdag) == expected
+
+
+def v_structures(edges):
+    directed, joined = edges & ~edges.T, edges | edges.T
+    triples = itertools.permutations(range(len(edges)), 3)
+    return {(a, b, c) for a, b, c in triples if directed[[a, c], b].all() and not joined[a, c]}
+
+
+def test_the_sid_of_any_partly_directed_graph_ranges_over_the_dags_that_extend_it():
+    random = np.random.default_rng(0)
+    for _ in range(80):
+        truth, dag = random_dag(random, 5), random_dag(random, 5)
+        partly = dag | (dag & (random.random(dag.shape) < 0.6)).T
+        pairs, sids = np.argwhere(np.triu(partly & partly.T)), []
+        for dropped in itertools.product(*([(a, b), (b, a)] for a, b in pairs)):
+            member = partly.copy()
+            for pair in dropped:
+                member[pair] = False
+            is_acyclic = nx.is_directed_acyclic_graph(nx.DiGraph(member))
+            if is_acyclic and v_structures(member) == v_structures(partly):
+                sids.append(metrics.sid(truth, member))
+        assert sid_range(truth, partly) == ((min(sids), max(sids)) if sids else None)
 
 
 def test_a_v_structure_directs_a_long_chain():
