@@ -74,6 +74,8 @@ def test_one_rival_fails_on_some_data_and_the_other_runs_in_its_environment(fold
     statuses = tables[0].groupby("arm")["status"].agg(set).to_dict()
     assert statuses == {"ours": {"done"}, "glasso": {"done", "failed"}, "GES": {"done"}}
     assert "FloatingPointError" in shown_by(folder, "def benchmark")
+    assert re.search(r"metatransfer.replay\(.*\[Glasso\]\)", shown_by(folder, "def benchmark"))
+    assert "ipywidgets" not in (folder / "benchmark.ipynb").read_text()
     assert tables[0]["starts"].iloc[0] >= (tables[0]["arm"] == "GES").sum()
 
 

@@ -5,7 +5,6 @@ import atexit
 import gc
 import shlex
 import sys
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from typer import Argument, Option
 import metatransfer
 from metatransfer.outputs import print_text
 from metatransfer.study import presets
-from metatransfer.study.cli import paper
+from metatransfer.study.cli import paper, terminal
 from metatransfer.study.cli.messages import EscapingGroup, ReportingCommand
 from metatransfer.study.cli.options import FOLDER, option, values_by_key
 from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS
@@ -42,6 +41,7 @@ _SET = option(
 )
 _KEEP = Option(False, "--keep", help="Declare your edits harmless, and keep the stored results.")
 _PDB = Option(False, "--pdb", help="Compute in this process, and debug the first error.")
+"""`ReportingCommand` opens the debugger for any command that is given this."""
 _WORKERS = option("K", "The most actors; 0 runs without Ray. [default: one a core]")
 _ADDRESS = option("ADDRESS", "Join this Ray cluster, not a private one.", "--address")
 _DEVICE = option("auto|cpu|cuda", "What to compute on.", default="auto")
@@ -84,14 +84,6 @@ def _skip_collection_at_exit() -> None:
         atexit.register(gc.freeze)
 
 
-def _debugging(is_wanted: bool) -> AbstractContextManager[None]:
-    if not is_wanted:
-        return nullcontext()
-    from metatransfer.study.cli.debugger import opening_debugger
-
-    return opening_debugger()
-
-
 @app.callback()
 def _root(
     version: bool = Option(False, "--version", callback=_version, help="Show the version."),
@@ -123,26 +115,23 @@ def run(
     pdb: bool = _PDB,
 ) -> None:
     """Run a study. Running it again resumes or extends it."""
-    from metatransfer.study.cli import terminal
-
     _collect_garbage_rarely()
-    with _debugging(pdb):
-        outcome = metatransfer.run(
-            study,
-            out,
-            overrides=_overrides(assignments),
-            workers=workers,
-            address=address,
-            device=device,
-            cores=cores,
-            gpu_fraction=gpu_fraction,
-            wait=wait,
-            patience=patience,
-            report=not no_report,
-            budget=budget,
-            keep=keep,
-            debug=pdb,
-        )
+    outcome = metatransfer.run(
+        study,
+        out,
+        overrides=_overrides(assignments),
+        workers=workers,
+        address=address,
+        device=device,
+        cores=cores,
+        gpu_fraction=gpu_fraction,
+        wait=wait,
+        patience=patience,
+        report=not no_report,
+        budget=budget,
+        keep=keep,
+        debug=pdb,
+    )
     terminal.show_status(outcome)
     if not any(cell.record.code or cell.record.measures for cell in outcome._cells):
         _skip_collection_at_exit()
@@ -152,8 +141,6 @@ def run(
 @_command()
 def init(preset: str | None = Argument(None, metavar="[PRESET]")) -> None:
     """Write a preset's commented study file, or list the presets."""
-    from metatransfer.study.cli import terminal
-
     if preset is None:
         terminal.show_pairs(presets.descriptions())
         return
@@ -169,24 +156,18 @@ def plan(
     keep: bool = _KEEP,
 ) -> None:
     """Check a study, and forecast its time, memory and disk."""
-    from metatransfer.study.cli import terminal
-
     terminal.show_plan(metatransfer.plan(study, out, overrides=_overrides(assignments), keep=keep))
 
 
 @_command()
 def status(folder: str = FOLDER) -> None:
     """Show progress, outcomes and failures, also during a run."""
-    from metatransfer.study.cli import terminal
-
     terminal.show_status(metatransfer.status(folder))
 
 
 @_command()
 def verify(folder: str = FOLDER) -> None:
     """Check every file of a results folder, and change none."""
-    from metatransfer.study.cli import terminal
-
     verification = metatransfer.verify(folder)
     terminal.show_verification(verification)
     raise typer.Exit(0 if verification.is_intact else 1)
@@ -283,11 +264,7 @@ def replay(
     pdb: bool = _PDB,
 ) -> None:
     """Repeat one run in this process, beside what was stored."""
-    from metatransfer.study.cli import terminal
-
-    with _debugging(pdb):
-        repeated = metatransfer.replay(folder, run_id, code or ())
-    terminal.show_replay(repeated)
+    terminal.show_replay(metatransfer.replay(folder, run_id, code or ()))
 
 
 @_command()
@@ -304,7 +281,6 @@ def reproduce(
     device: str = _DEVICE,
 ) -> None:
     """Draw the published figures, with a verdict on each claim."""
-    from metatransfer.study.cli import terminal
     from metatransfer.study.commands.reproduce import CATALOGUE
 
     if list_only:
@@ -355,8 +331,6 @@ def discover(
     seed: int = option("K", "Fixes all random draws.", default=0),
 ) -> None:
     """Find the causal edges in a table of observations and experiments."""
-    from metatransfer.study.cli import terminal
-
     column_types = values_by_key("--type", "COLUMN=TYPE", types, str.rpartition)
     discovery = metatransfer.discover(
         data,
@@ -396,8 +370,6 @@ def check(
 @_command()
 def doctor() -> None:
     """Describe this machine, and check and time each fast path on it."""
-    from metatransfer.study.cli import terminal
-
     diagnosis = metatransfer.doctor()
     terminal.show_diagnosis(diagnosis)
     raise typer.Exit(0 if diagnosis.is_healthy else 1)

@@ -3,7 +3,6 @@
 import faulthandler
 import pdb
 import sys
-import traceback
 from bdb import BdbQuit
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,8 @@ import typer
 
 from metatransfer.errors import InputError, Stopped
 from metatransfer.outputs import print_text
-from metatransfer.study.workers.debugging import find_users_error, is_users
+from metatransfer.study.workers.debugging import find_users_error
+from metatransfer.study.workers.failures import format_error, is_users
 
 
 class _Debugger(pdb.Pdb):
@@ -33,6 +33,8 @@ def opening_debugger() -> Iterator[None]:
     faulthandler.enable(sys.__stderr__ or 2)  # A crash in C leaves only its stack to show.
     try:
         yield
+    except typer.Exit:
+        raise
     except BdbQuit:  # The user has quit at a breakpoint.
         raise typer.Exit(1) from None
     except (Exception, SystemExit) as error:
@@ -40,7 +42,7 @@ def opening_debugger() -> Iterator[None]:
         if isinstance(error, Stopped) or (isinstance(error, InputError) and not own):
             raise
         shown = own or error
-        print_text("".join(traceback.format_exception(shown)), end="", file=sys.stderr)
+        print_text(format_error(shown), end="", file=sys.stderr)
         debugger = _Debugger()
         debugger.reset()
         debugger.interaction(None, shown.__traceback__)

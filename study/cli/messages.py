@@ -3,10 +3,9 @@
 import re
 import shlex
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import typer
@@ -14,6 +13,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
 from metatransfer.outputs import print_text, printable
+from metatransfer.study.workers.placement import IN_TERMINAL
 
 _RESUMABLE = ("run", "reproduce")
 """These commands save their work as they go, so the message of a stop says how to resume."""
@@ -22,9 +22,13 @@ _RESUMABLE = ("run", "reproduce")
 class ReportingCommand(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         """Turn bad input, an interruption or a crash into a message and an exit code."""
-        resumable = self.name in _RESUMABLE
+        resumable, before = self.name in _RESUMABLE, IN_TERMINAL.set(True)
         try:
-            with _showing_warnings():
+            with _showing_warnings(), ExitStack() as stack:
+                if ctx.params.get("pdb"):
+                    from metatransfer.study.cli.debugger import opening_debugger
+
+                    stack.enter_context(opening_debugger())
                 return super().invoke(ctx)
         except typer.Exit:
             raise
@@ -43,10 +47,14 @@ class ReportingCommand(TyperCommand):
             # Typer and Rich end quietly when the reader of a pipe, such as `head`, has had enough.
             if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
                 raise
-            print_text(traceback.format_exc(), end="", file=sys.stderr)
+            from metatransfer.study.workers.failures import format_error
+
+            print_text(format_error(error), end="", file=sys.stderr)
             if isinstance(error, SystemExit):
                 print_text(f"Error: Your code called sys.exit({error.code!r}).", file=sys.stderr)
             raise typer.Exit(1) from None
+        finally:
+            IN_TERMINAL.reset(before)
 
 
 @contextmanager

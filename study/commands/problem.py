@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Location
 from metatransfer.errors import InputError
-from metatransfer.study.commands.stored_code import NamedCode, load_as_stored
-from metatransfer.study.commands.stored_run import find_run
+from metatransfer.study.commands.stored_code import NamedCode, StoredCode, as_names
 from metatransfer.study.config.resolve import task_of
+from metatransfer.study.storage.stored_run import find_run, split_by_run
 from metatransfer.tasks.core.data_files import copy_files
 from metatransfer.tasks.core.graph_data import Problem
 from metatransfer.tasks.graphs.base import GraphTask
@@ -32,7 +32,7 @@ def problem(folder: Location, run_id: str, code: NamedCode = ()) -> Problem:
         ((50, 4), (4, 4), (4, 4))
     """
     run = find_run(folder, run_id)
-    settings = dict(run.settings)
+    settings = run.settings
     task = None if settings["task"] in run.cell.code else task_of(settings)
     if not isinstance(task, GraphTask):
         raise InputError(
@@ -40,14 +40,14 @@ def problem(folder: Location, run_id: str, code: NamedCode = ()) -> Problem:
             "have a table of data and a true graph."
         )
     if (scm := str(settings["scm"])) in run.cell.code:
-        settings["scm"] = load_as_stored(run, scm, code)
-    is_own = pc.field("run_id") == run.row["run_id"]
-    tables = {}
+        stored = StoredCode(run, scm, run.cell.code[scm], as_names(code))
+        if not (stored.install_marked() or stored.install_named()) or stored.is_edited:
+            raise stored.ask_for("as it was then")
+    run_id, tables = run.row["run_id"], {}
     for name in run.results.manifest.tables.keys() & task.problem_tables:
-        rows = run.results.arrow(name, where=is_own)
-        filled = (column for column in rows.column_names if rows[column].null_count < len(rows))
-        tables[name] = {column: rows[column].to_numpy() for column in filled}
+        rows = run.results.arrow(name, where=pc.field("run_id") == run_id)
+        tables[name] = split_by_run(rows).get(run_id, {})
     run_input = run.run_input(settings)
     copies = copy_files(settings | {"method": None}, run_input.contents)
-    row = {"scm_id": None, **run.row, "status": run.status}
+    row = {"scm_id": None, "status": "failed", **run.row}
     return task.problem(replace(run_input, settings=settings | copies), row, tables)

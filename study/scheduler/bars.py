@@ -1,8 +1,11 @@
 """Progress bars are drawn on a terminal, or in a notebook."""
 
 import html
+import importlib
+import logging
 import math
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from datetime import timedelta
@@ -21,6 +24,13 @@ _Item = TypeVar("_Item")
 
 def open_bars(console: Console, counts: Counts) -> "TerminalBars | NotebookBars":
     return NotebookBars(counts) if console.is_jupyter else TerminalBars(console, counts)
+
+
+def hide_widget_hints() -> None:
+    """Keep Ray and Optuna's tqdm, whose widgets we never show, from asking for ipywidgets."""
+    logging.getLogger("ray.widgets.util").addFilter(lambda _: False)
+    with warnings.catch_warnings(action="ignore"):
+        importlib.import_module("tqdm.auto")
 
 
 def with_bar(items: Iterable[_Item], label: str, total: int) -> Iterator[_Item]:

@@ -5,7 +5,6 @@ The constants were chosen by hand. `benchmarks/driver.py` measures what a batch 
 
 import itertools
 import math
-import shlex
 import time
 from collections import Counter
 from dataclasses import replace
@@ -19,9 +18,8 @@ from metatransfer.study.scheduler.retries import MAX_FAILED_PROBES, RetryPolicy
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.writer import LOGS, Writer
-from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Job, Offer, split_batch
+from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Offer, split_batch
 from metatransfer.study.workers.pool import Pool
-from metatransfer.tasks.core.code import Code
 
 _SERVICE_SECONDS = 0.005
 """A batch lasts at least this long for each worker, so that the driver can serve them all."""
@@ -60,7 +58,6 @@ class Driver:
         self._random = Random()
         self._running: dict[int, _Running] = {}
         self._probing_workers: set[int] = set()
-        self._first_failed: Job | None = None
         self._budget = Budget(scheduler, budget_seconds) if budget_seconds else None
 
     def run(self) -> None:
@@ -230,15 +227,7 @@ class Driver:
         failed = self._scheduler.take_back_searches(failed)
         if failed and (job := self._retries.add_failure(failed, failure, worker, is_probe)):
             self._scheduler.give_up(job, failure, running.device)
-            self._first_failed = self._first_failed or job
-            self._progress.say(self._describe_debugging(self._first_failed))
-
-    def _describe_debugging(self, job: Job) -> str:
-        run_id = job.spec.run_id(int(job.replicates[0]))
-        words = ["metatransfer", "replay", str(self._store.folder), run_id, "--pdb"]
-        for name in dict.fromkeys(itertools.starmap(_name_code, job.spec.code.items())):
-            words += ["--code", name]
-        return f"To debug, run again with --pdb (in Python, debug=True), or: {shlex.join(words)}"
+            self._progress.show_how_to_debug(job, str(self._store.folder))
 
     def _record_finished(self, running: _Running, outcome: BatchResult) -> Batch:
         """Store the finished runs of a batch, and return the others."""
@@ -253,8 +242,3 @@ class Driver:
             self._writer.log(outcome.output)
             self._progress.say(f"What your classes print is in {self._store.folder.location(LOGS)}")
         return others
-
-
-def _name_code(reference: str, code: Code) -> str:
-    """Return what `--code` takes for a class: its file, if the study names it by that."""
-    return next(iter(code.paths.values())) if ".py:" in reference else reference

@@ -1,5 +1,6 @@
 """A run shows its progress, notices and failures on standard error."""
 
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -7,10 +8,17 @@ from contextlib import closing, contextmanager, suppress
 from rich.console import Console
 
 from metatransfer.outputs import printable
-from metatransfer.study.scheduler.bars import Counts, NotebookBars, TerminalBars, open_bars
+from metatransfer.study.scheduler.bars import (
+    Counts,
+    NotebookBars,
+    TerminalBars,
+    hide_widget_hints,
+    open_bars,
+)
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.failures import MACHINE_CAUSES, Failure
-from metatransfer.study.workers.messages import Batch, count_runs
+from metatransfer.study.workers.messages import Batch, Job, count_runs
+from metatransfer.study.workers.placement import IN_TERMINAL
 
 _LOG_SECONDS = 60.0
 _MAX_ERRORS = 10
@@ -27,6 +35,8 @@ class Progress:
         self._shown_errors: set[str] = set()
         self._is_logging = shown and not (self._console.is_terminal or self._console.is_jupyter)
         self._last_logged = time.monotonic()
+        if self._console.is_jupyter:
+            hide_widget_hints()
 
     @contextmanager
     def showing(self, scheduler: Scheduler) -> Iterator[None]:
@@ -49,10 +59,25 @@ class Progress:
             self._print(f"{time.strftime('%H:%M')} {trials}{runs}, busy workers: {busy}")
 
     def say(self, text: str) -> None:
-        """Show a notice, once."""
-        if text not in self._shown_notices:
-            self._shown_notices.add(text)
+        """Show a notice, unless one with the same first line has been shown."""
+        if (first_line := text.partition("\n")[0]) not in self._shown_notices:
+            self._shown_notices.add(first_line)
             self._print(text)
+
+    def show_how_to_debug(self, job: Job, folder: str) -> None:
+        """Say, for the first run that is given up, what to type to repeat it."""
+        run_id, names = job.spec.run_id(int(job.replicates[0])), {}
+        for reference, code in job.spec.code.items():
+            place, _, name = reference.rpartition(":")
+            text = next(iter(code.paths.values())) if place.endswith(".py") else reference
+            names[text] = name if place == "__main__" else repr(text)
+        if IN_TERMINAL.get():
+            options = (word for name in names for word in ("--code", name))
+            command = shlex.join(["metatransfer", "replay", folder, run_id, "--pdb", *options])
+            self.say(f"To debug, run again with --pdb, or:\n  {command}")
+        else:
+            call = f"metatransfer.replay({folder!r}, {run_id!r}, [{', '.join(names.values())}])"
+            self.say(f"To debug, run again with debug=True, or:\n  {call}")
 
     def show_failure(self, failure: Failure, batch: Batch) -> None:
         """Show the first traceback of each error, once the run that it comes from is known."""

@@ -1,24 +1,29 @@
-"""One stored run is found by its id, with all that is needed to compute it again."""
+"""A stored run is read back here, with all that is needed to compute it or its measures again."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, CellRecord, roots_of
+from metatransfer.analysis.results.manifest import (
+    INPUTS,
+    SUPERSEDED,
+    CellRecord,
+    SearchRecord,
+    roots_of,
+)
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
-from metatransfer.study.storage.index import run_ids
-from metatransfer.study.storage.store import is_among
-from metatransfer.study.workers.failures import TIMED_OUT
 from metatransfer.tasks.core.random_streams import Phase, ReplicateId
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.core.task import RunInput
+from metatransfer.tasks.core.task import Columns, RunInput
 
 
 @dataclass(frozen=True)
@@ -34,53 +39,36 @@ class StoredRun:
         """Tell whether the row is one of `runs`."""
         return "status" in self.row
 
-    @property
-    def status(self) -> str:
-        if self.is_reported:
-            return str(self.row["status"])
-        return "timed_out" if self.row["error"].startswith(TIMED_OUT) else "failed"
-
     @cached_property
     def settings(self) -> dict[str, Value]:
         """Return the settings as stored, among other columns. Reading them needs no class."""
-        row = self.row if self.is_reported else {}
-        # A null in a row may stand for a setting that the run did not have, so it is no value.
-        settings = self.cell.settings | self._tuned()
-        settings |= {name: value for name, value in row.items() if value is not None}
+        if self.is_reported:
+            # A null stands for a setting that the run did not have, unless a search chose it.
+            searched = self._search.space if self._search else {}
+            own = {k: v for k, v in self.row.items() if v is not None or k in searched}
+        elif self._search and not self.row.get("params"):
+            raise InputError("This run's trial has no stored values. Run the study with --pdb.")
+        else:
+            own = json.loads(self.row.get("params") or "{}")
         # The cell knows where the file of a class has moved since the row was written.
-        return settings | {k: v for k, v in self.cell.settings.items() if v in self.cell.code}
+        classes = {k: v for k, v in self.cell.settings.items() if v in self.cell.code}
+        return self.cell.settings | own | classes
 
     def run_input(self, settings: Values) -> RunInput:
         """Return the run with these settings. It has no id, so it uses no checkpoint."""
         manifest, folder = self.results.manifest, self.results.folder
         phase: Phase = "evaluation" if self.is_reported else self.row["phase"]
-        search = self._root.search
         return RunInput(
             settings,
             ReplicateId(manifest.seed, phase, self.row["replicate"]),
             contents={k: folder.read(f"{INPUTS}/{name}") for k, name in self.cell.inputs.items()},
-            searched=search.objectives if search else (),
+            searched=self._search.objectives if self._search else (),
+            own_measures=self.cell.measures,
         )
 
-    @property
-    def _root(self) -> CellRecord:
-        return roots_of(self.results.manifest.cells)[self.cell.cell_id]
-
-    def _tuned(self) -> dict[str, Value]:
-        """Return the values of the run's trial. Until that has a score, only `failures` does."""
-        if not self.is_reported and (params := self.row.get("params")):
-            return dict(json.loads(params))
-        if self.row["trial"] is None:
-            return {}
-        key = self._root.cell_id, self.row["repeat"], self.row["trial"]
-        where = is_among(["cell_id", "repeat", "trial"], [key])
-        trials = self.results.arrow("trials", ["params"], where)["params"].to_pylist()
-        tuned: dict[str, Value] = json.loads(trials[0]) if trials else {}
-        if not self.is_reported:  # Its trial may have been set aside, and proposed anew.
-            start = self.cell.cell_id, self.results.manifest.seed, self.row["phase"]
-            if run_ids(*start, [self.row["replicate"]], tuned) != [self.row["run_id"]]:
-                raise InputError("This run's trial has no stored values. Run the study with --pdb.")
-        return tuned
+    @cached_property
+    def _search(self) -> SearchRecord | None:
+        return roots_of(self.results.manifest.cells)[self.cell.cell_id].search
 
 
 def find_run(folder: Location, run_id: str) -> StoredRun:
@@ -104,3 +92,15 @@ def find_run(folder: Location, run_id: str) -> StoredRun:
     [row] = rows.values()
     cell = next(cell for cell in results.manifest.cells if cell.cell_id == row["cell_id"])
     return StoredRun(results, cell, row)
+
+
+def split_by_run(rows: pa.Table) -> dict[str, Columns]:
+    """Return by id the columns of each run, whose rows follow each other in a task's table."""
+    ids = pc.run_end_encode(rows["run_id"].combine_chunks())
+    names = [name for name in rows.column_names if name != "run_id"]
+    columns = {name: rows[name].to_numpy() for name in names if rows[name].null_count < len(rows)}
+    spans = pairwise([0, *ids.run_ends.to_pylist()])
+    return {
+        run_id: {name: values[start:stop] for name, values in columns.items()}
+        for run_id, (start, stop) in zip(ids.values.to_pylist(), spans, strict=True)
+    }

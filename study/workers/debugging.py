@@ -1,13 +1,10 @@
 """Under `--pdb` all runs are computed in this process, and an error is kept with its frames."""
 
-import sysconfig
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from types import FrameType
 
-from metatransfer.study.workers.failures import Failure
+from metatransfer.study.workers.failures import Failure, users_frames
 from metatransfer.study.workers.runner import Attempt
 from metatransfer.study.workers.worker import Run, Worker
 from metatransfer.tasks.core.backend import Backend
@@ -33,16 +30,9 @@ class DebugWorker(Worker):
         self._context = replace(self._context, debug=True)
 
 
-def is_users(frame: FrameType) -> bool:
-    """Tell whether a frame runs a file that is neither ours nor an installed library's."""
-    file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
-    is_installed = file.startswith(sysconfig.get_path("stdlib")) or "-packages" in file
-    return file.endswith(".py") and not is_installed and not module.startswith("metatransfer.")
-
-
 def find_users_error(error: BaseException | None) -> BaseException | None:
     """Return `error`, or else the nearest of its causes, if that came through the user's code."""
-    while error and not any(is_users(frame) for frame, _ in traceback.walk_tb(error.__traceback__)):
+    while error and not users_frames(error):
         error = error.__cause__
     return error
 

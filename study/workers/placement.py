@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from metatransfer.errors import InputError
@@ -9,6 +10,8 @@ from metatransfer.tasks.core.gpus import gpu_fault, has_nvidia_driver
 
 WAIT_SECONDS = 900.0
 PATIENCE_SECONDS = 300.0
+IN_TERMINAL = ContextVar("IN_TERMINAL", default=False)
+"""This says whether a command was typed in a terminal, and not called from Python."""
 
 
 @dataclass(frozen=True)

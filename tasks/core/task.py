@@ -76,15 +76,12 @@ class RunInput:
 class RunContext:
     """A worker's backend and cache. Cached values have `nbytes` and may be evicted at any time.
 
-    Attributes:
-        debug: Whether a fault in a user's measure is raised. If not, it gives a warning and null.
-        faults: The warning about each of the user's measures that has had a fault.
+    With `debug`, a fault in a user's measure is raised. Else it gives a warning and null.
     """
 
     backend: Backend
     cache: MutableMapping[Hashable, Any]
     debug: bool = False
-    faults: dict[OwnMeasure, str] = field(default_factory=dict)
 
 
 class BatchedTask(Versioned, ABC):
@@ -99,10 +96,8 @@ class BatchedTask(Versioned, ABC):
     """A registry for each setting that chooses one of this task's components."""
     takes_own_measures: ClassVar[bool] = False
     """Whether its runs compute the functions that a study lists under `measures`."""
-    rescored: ClassVar[tuple[str, ...]] = ()
-    """The built-in measures that `rescore` returns."""
     problem_tables: ClassVar[tuple[str, ...]] = ()
-    """The tables that `compute_own_measures` reads. `rescore` reads only the first."""
+    """The tables from which measures can be filled in later. `rescore` reads only the first."""
 
     @abstractmethod
     def compose(self, settings: Values) -> Composition:
@@ -149,11 +144,11 @@ class BatchedTask(Versioned, ABC):
         """Compute one result for each run, in order. No run may affect another's result."""
 
     def rescore(self, row: Values, tables: Tables) -> Values:
-        """Compute the `rescored` measures from a finished run's `row`, and its rows in `tables`."""
+        """Compute the built-in measures that a run's `row` and `problem_tables` suffice for."""
         return {}
 
     def compute_own_measures(
-        self, run: RunInput, row: Values, tables: Tables, context: RunContext
+        self, run: RunInput, row: Values, tables: Tables, debug: bool = False
     ) -> Values:
         """Compute `run.own_measures` from the run's `row` and its rows in `tables`."""
         return {}

@@ -111,7 +111,6 @@ class GraphTask(GroupedTask):
     """
 
     takes_own_measures = True
-    rescored = tuple(measure.name for measure in (AUPRC, *BENCHMARK_MEASURES))
 
     @abstractmethod
     def draw_again(self, run: RunInput, tables: Tables, with_data: bool) -> Drawn:
@@ -122,20 +121,20 @@ class GraphTask(GroupedTask):
         for run, result in zip(runs, super().run(runs, context), strict=True):
             row = {**run.settings, **result.measures}
             row |= {"scm_id": result.scm_id, "status": result.status}
-            own = self.compute_own_measures(run, row, result.tables, context)
+            own = self.compute_own_measures(run, row, result.tables, context.debug)
             tables = {} if run.objective else result.tables
             results.append(replace(result, measures={**result.measures, **own}, tables=tables))
         return results
 
     def compute_own_measures(
-        self, run: RunInput, row: Values, tables: Tables, context: RunContext
+        self, run: RunInput, row: Values, tables: Tables, debug: bool = False
     ) -> Values:
         values: dict[str, Value] = {measure.name: None for measure in run.own_measures}
         if not values or row["status"] in FAILED_STATUSES:
             return values
         draw = cache(partial(self._draw_checked, run, row, tables))
         for measure in run.own_measures:
-            with reporting_faults(measure, context):
+            with reporting_faults(measure, debug):
                 function = installed(measure.reference)
                 _, names, truth, data = draw("data" in match_arguments(function).values())
                 beliefs, guessed = StoredEdges(row, tables["edges"], names).beliefs()

@@ -11,7 +11,7 @@ from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.choice import load_variant
 from metatransfer.tasks.graphs.learners.refitting import Refitting
 from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings, max_states
-from metatransfer.tasks.graphs.policies import Experimenter
+from metatransfer.tasks.graphs.policies import Experimenter, random_targets, round_robin_targets
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
 from metatransfer.tasks.graphs.scoring import RunScorer
 
@@ -30,14 +30,17 @@ def _episodes_at_once(settings: Values) -> int:
     return min(in_slice, Experimenter(schedule, 1).look_ahead)
 
 
-def draw_data(settings: Values, scm: BatchedGraphSCM, targets: Ints) -> Data:
-    """Return all that an experiment with these targets shows its learner, drawn in the same slices.
+def draw_data(settings: Values, scm: BatchedGraphSCM, chosen: Ints | None) -> Data:
+    """Return all that an experiment shows its learner, drawn in the same slices.
 
-    Environment k is episode k. Observational rows from redrawn mechanisms follow the episodes.
+    `chosen` has the targets of a policy that follows the learner. Environment k is episode k.
+    Observational rows from redrawn mechanisms follow the episodes.
     """
     schedule, step = ScheduleSettings.of(settings), _episodes_at_once(settings)
     is_hard, is_known = schedule.intervention_kind == "hard", schedule.targets == "known"
     period = scm.redraw_every(settings) or schedule.budget
+    targets = np.empty(schedule.budget, int) if chosen is None else chosen
+    choose = random_targets if schedule.policy == "random" else round_robin_targets
     observed, intervened = [], []
     for number, first in enumerate(range(0, max(1, len(targets)), period)):
         scm.redraw(number)
@@ -46,6 +49,8 @@ def draw_data(settings: Values, scm: BatchedGraphSCM, targets: Ints) -> Data:
         for start in range(first, last, step):
             heartbeat()
             episodes = range(start, min(start + step, last))
+            if chosen is None:
+                targets[episodes] = choose(scm, episodes)
             columns = targets[episodes]
             intervened += list(scm.intervene(episodes, columns, schedule.episode_length, is_hard))
     samples = [observed[0], *intervened, *observed[1:]]

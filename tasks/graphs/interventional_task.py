@@ -35,7 +35,6 @@ from metatransfer.tasks.graphs.learners.refitting import (
     refitting_cost,
 )
 from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, ScheduleSettings
-from metatransfer.tasks.graphs.policies import random_targets, round_robin_targets
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, ScaleSettings
 from metatransfer.tasks.graphs.scoring import RunScorer, score_edges
 from metatransfer.tasks.graphs.stored_edges import StoredEdges
@@ -309,10 +308,9 @@ class InterventionalTask(base.GraphTask):
     def draw_again(self, run: RunInput, tables: Tables, with_data: bool) -> base.Drawn:
         scm = _make_scm(run, is_sampled=with_data)
         names = tuple(scm.nodes[index].name for index in scm.columns.argsort())
-        if not with_data:
-            return base.Drawn(scm.id, names, scm.edges, None)
-        targets = _find_targets(run.settings, scm, tables)
-        return base.Drawn(scm.id, names, scm.edges, draw_data(run.settings, scm, targets))
+        settings = run.settings
+        data = draw_data(settings, scm, _read_choices(settings, scm, tables)) if with_data else None
+        return base.Drawn(scm.id, names, scm.edges, data)
 
 
 def _make_scm(run: RunInput, is_sampled: bool = True) -> BatchedGraphSCM:
@@ -322,17 +320,11 @@ def _make_scm(run: RunInput, is_sampled: bool = True) -> BatchedGraphSCM:
     return scm
 
 
-def _find_targets(settings: Values, scm: BatchedGraphSCM, tables: Tables) -> Ints:
-    """Return the column of each episode's target, from the policy's draws or the run's rows."""
+def _read_choices(settings: Values, scm: BatchedGraphSCM, tables: Tables) -> Ints | None:
+    """Return the column of each episode's target from a run's rows, or None for a fixed policy."""
     schedule = ScheduleSettings.of(settings)
     if schedule.policy in FIXED_POLICIES:
-        period = scm.redraw_every(settings) or schedule.budget
-        choose = random_targets if schedule.policy == "random" else round_robin_targets
-        targets = []
-        for number, start in enumerate(range(0, schedule.budget, period)):
-            scm.redraw(number)  # The policy's draws change with the mechanisms.
-            targets.append(choose(scm, range(start, min(start + period, schedule.budget))))
-        return np.concatenate(targets)
+        return None
     columns = {node.name: node.column for node in scm.nodes}
     for table in ("choices", "traces"):
         names = tables.get(table, {}).get("intervened", ())

@@ -15,7 +15,6 @@ from typing import Any
 from metatransfer.errors import InputError, InputWarning
 from metatransfer.schema import OwnMeasure
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.core.task import RunContext
 from metatransfer.tasks.graphs.stored_edges import vary_beliefs
 
 _ARGUMENTS = ("truth", "beliefs", "data")
@@ -71,16 +70,16 @@ def _call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> float |
 
 
 @contextmanager
-def reporting_faults(measure: OwnMeasure, context: RunContext) -> Iterator[None]:
-    """Turn an error into a warning. It repeats the measure's first one, and so is shown once."""
+def reporting_faults(measure: OwnMeasure, debug: bool) -> Iterator[None]:
+    """Turn an error into a warning. All of a measure's have one first line, so one is shown."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        if context.debug:
+        if debug:
             raise
-        text = f"The measure {measure.reference} is null for some runs: {_describe(error)}."
+        text = f"The measure {measure.reference} is null for some runs:\n  {_describe(error)}."
         with warnings.catch_warnings(action="always"):  # whatever a user's code has set
-            warnings.warn(context.faults.setdefault(measure, text), InputWarning, stacklevel=1)
+            warnings.warn(text, InputWarning, stacklevel=1)
 
 
 def _describe(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """`replay` and `problem`, on runs of the user's own classes."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,10 @@ import pytest
 import metatransfer
 from metatransfer import InputError
 from metatransfer.errors import InputWarning
-from metatransfer.study.commands.stored_run import find_run
+from metatransfer.study.storage.stored_run import find_run
+from metatransfer.study.workers.failures import TIMED_OUT, Failure
+from metatransfer.study.workers.runner import Attempt
+from metatransfer.study.workers.worker import Worker
 from metatransfer.tasks.core import loader
 from tests.study.failures.helpers import SEARCH, unreliable
 from tests.study.helpers import run
@@ -85,6 +89,65 @@ def test_a_failed_run_raises_its_error_until_it_is_mended(tmp_path, when, phase)
         trial = metatransfer.load("out", "trials").set_index("trial").loc[failure["trial"]]
         assert replay.settings["x"] == trial["x"]
         assert find_run("out", failure["run_id"]).run_input({}).replicate_id.phase == phase
+
+
+def test_a_run_that_timed_out_is_replayed_with_no_limit(tmp_path, monkeypatch):
+    Path("slow.py").write_text(
+        "import time, metatransfer\n"
+        "class Slow(metatransfer.Task):\n"
+        "    measures = {'y': 'lower'}\n"
+        "    class Settings(metatransfer.Settings):\n"
+        "        x: int = 0\n"
+        "    def run(self, random, device):\n"
+        "        time.sleep(0.05)\n"
+        "        return {'y': self.settings.x}\n"
+    )
+    timed_out = Failure(f"{TIMED_OUT} of 0.01 s", "", "timed_out")
+    monkeypatch.setattr(Worker, "_attempt_group", lambda *_: Attempt(timed_out))
+    arms = [{"name": "plain"}]
+    arms += [{"name": "tuned", "search": {"trials": 1, "replicates": 1, "space": {"x": [7]}}}]
+    study = {"replicates": 1, "time_limit": 0.01, "settings": {"task": "slow.py:Slow"}}
+    failures = metatransfer.load(run(study | {"arms": arms}, "out").folder, "failures")
+    for arm, phase, x in ("plain", "evaluation", 0), ("tuned", "tuning", 7):
+        [run_id] = failures.query(f"arm == '{arm}' and phase == '{phase}'")["run_id"]
+        replay = metatransfer.replay("out", run_id, "slow.py")
+        assert replay.stored == {"status": "timed_out", "y": None}
+        assert replay.replayed == {"status": "done", "y": x}
+
+
+def test_another_version_of_a_library_is_named_and_is_no_edit(run_id):
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    manifest["versions"][0]["scipy"] = "0.1"
+    for record in manifest["code"].values():
+        record["parts"] |= {"torch": "0.2"} if "scm.py" in record["files"] else {}
+    Path("out/manifest.json").write_text(json.dumps(manifest))
+    edit("scm.py", "import torch", "import torch  # a comment")
+    for code in "mine.py", ["mine.py", "scm.py"]:
+        with pytest.warns(InputWarning, match=r"scipy went from 0\.1 to .*; torch went from 0\.2"):
+            assert not metatransfer.replay("out", run_id, code).edited
+
+
+def test_each_name_is_taken_from_its_own_file():
+    for file, name in ("scm.py", "Linear"), ("mine.py", "Correlated"):
+        edit(file, name, "Model")
+    Path("score.py").write_text("def fit(truth):\n    return 1")
+    settings = SETTINGS | {"scm": "scm.py:Model", "method": "mine.py:Model"}
+    run({"replicates": 1, "settings": settings, "measures": ["score.py:fit"]}, "out")
+    [run_id] = metatransfer.load("out")["run_id"]
+    for code in ["mine.py", "scm.py"], ["scm.py:Model", "mine.py:Model", "score.py"]:
+        replay = metatransfer.replay("out", run_id, code)
+        assert replay.identical and not replay.edited
+
+
+def test_a_built_in_learner_needs_no_code_named_for_its_measures():
+    Path("score.py").write_text("def one(truth):\n    return 1")
+    settings = SETTINGS | {"method": "empty"}
+    run({"replicates": 1, "settings": settings, "measures": ["score.py:one"]}, "out")
+    [run_id] = metatransfer.load("out")["run_id"]
+    assert metatransfer.replay("out", run_id).replayed["one"] == 1
+    shutil.rmtree("cache")
+    with pytest.raises(InputError, match="Name that code"):
+        metatransfer.replay("out", run_id)
 
 
 def test_edited_code_keeps_the_stored_settings_and_gives_new_ones_their_defaults(run_id):

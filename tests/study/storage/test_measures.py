@@ -73,6 +73,14 @@ def test_a_measure_that_is_added_or_edited_is_as_in_a_fresh_run(
     assert said(capsys).count("m.py:fit is null for some runs: line 3 of m.py") == 1
 
 
+def test_a_broken_measure_is_said_once_for_stored_and_new_runs(measures, without_child, capsys):
+    measures.write_text("def bad(data):\n    raise ValueError(data.values[0, 0])")
+    study = {"replicates": 2, "settings": OBSERVATIONAL | {"method": "empty", "samples": 20}}
+    run(study, "out")
+    run(study | {"replicates": 4, "measures": ["m.py:bad"]}, "out")
+    assert said(capsys).count("m.py:bad is null") == 1
+
+
 def test_a_trial_does_not_win_by_a_measure_that_fails(measures, without_child, capsys):
     search = {"trials": 2, "replicates": 1, "objective": "sparse"}
     search["space"] = {"method": ["empty", "sort_regress"]}

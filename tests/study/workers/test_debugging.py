@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,8 @@ from typer.testing import CliRunner
 import metatransfer
 from metatransfer import InputError
 from metatransfer.study.cli.app import app
+from metatransfer.study.scheduler.progress import Progress
+from metatransfer.study.workers.failures import describe_warning
 from tests.study.failures.helpers import HARD, SEARCH, attempts, unreliable
 from tests.study.helpers import assert_same_results, run
 
@@ -75,7 +79,7 @@ def test_a_stored_failure_is_reached_again_and_the_terminal_says_how(
     run(study, out)
     [run_id] = metatransfer.load(out, "failures")["run_id"]
     file = study["settings"]["task"].rpartition(":")[0]
-    assert f"metatransfer replay {out} {run_id} --pdb --code {file}" in capsys.readouterr().err
+    assert f"metatransfer.replay('{out}', '{run_id}', ['{file}'])" in capsys.readouterr().err
     with pytest.raises(ValueError, match="no luck"):
         debug(study, out)
 
@@ -135,6 +139,68 @@ def test_replay_opens_pdb_on_a_failed_run(command, without_child):
     assert status == 1 and "(Pdb) 43" in output
     status, output = command("pass", words=words)
     assert status == 0 and "mine.py:Mine differs" in output and "has finished" in output
+
+
+@pytest.mark.parametrize("task", ["sub/mine.py:Mine", "sub.mine:Mine"])
+def test_the_printed_command_works_for_a_study_in_another_folder(command, without_child, task):
+    Path("there/sub").mkdir(parents=True)
+    Path("there/helper.py").write_text("ZERO = 0")
+    Path("there/sub/mine.py").write_text("import helper" + TASK.replace("BODY", "1 / helper.ZERO"))
+    Path("there/s.yaml").write_text(json.dumps({"replicates": 1, "settings": {"task": task}}))
+    _, output = command("pass", words="run there/s.yaml --workers 0 --no-report")
+    [words] = re.findall(r"^  metatransfer (replay .*)", output, re.MULTILINE)
+    status, output = command("pass", "p secret + 1\nq\n", words)
+    assert status == 1 and "ZeroDivisionError" in output and "(Pdb) 43" in output
+    Path("there/helper.py").write_text("ZERO = 1")
+    assert f"{task} differs" in command("pass", words=words)[1]
+
+
+def test_in_python_a_call_is_printed_once(tmp_path, without_child, capsys):
+    class Mine(metatransfer.Task):
+        measures = {"y": "lower"}  # noqa: RUF012
+
+        def run(self, random, device):
+            raise KeyError("no luck")
+
+    run({"replicates": 2, "settings": {"task": Mine}}, tmp_path / "out")
+    [call] = re.findall(r"metatransfer.replay.*", capsys.readouterr().err)
+    with pytest.raises(KeyError, match="no luck"):
+        eval(call)
+
+
+@pytest.mark.parametrize(
+    ("body", "start"),
+    [
+        ("fractions.Fraction(1, 0)", r'Traceback.*\n  File ".*mine.py", line 10, in run\n'),
+        ("return 3", r"\S*ContractError: Mine.run must return"),
+    ],
+)
+def test_a_traceback_begins_with_the_users_code(command, without_child, body, start):
+    _, output = command(body, words="run study.yaml --workers 0 --no-report --out out")
+    [row] = metatransfer.load("out", "failures").to_dict("records")
+    assert re.match(start, row["traceback"]) and row["traceback"] in output
+    assert row["traceback"] in command(body, words=f"replay out {row['run_id']} --code mine.py")[1]
+
+
+def test_an_error_of_ours_keeps_its_frames(tmp_path, monkeypatch):
+    monkeypatch.setattr("metatransfer.tasks.graphs.scoring.shd_cpdag", None)
+    settings = {"task": "observational", "method": "empty", "variables": 3, "samples": 20}
+    run({"replicates": 1, "settings": settings}, tmp_path)
+    [traceback] = metatransfer.load(tmp_path, "failures")["traceback"]
+    assert "runner.py" in traceback and "score_edges" in traceback
+
+
+def test_a_warning_is_shown_once_for_each_category_and_line(capsys):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for gap in range(3):
+            warnings.warn(f"The gap is {gap}.", RuntimeWarning if gap else UserWarning, 1)
+            warnings.warn(f"It took {gap} steps.", RuntimeWarning, 1)
+            warnings.warn(f"Our own notice {gap}.", metatransfer.errors.InputWarning, 1)
+    progress = Progress("study", False)
+    for warning in caught:
+        progress.say(describe_warning(warning))
+    said = re.findall(r"(gap|took|notice)\D+(\d)", capsys.readouterr().err)
+    assert sorted(map("".join, said)) == ["gap0", "gap1", "notice0", "notice1", "notice2", "took0"]
 
 
 def test_a_breakpoint_works_and_the_exit_is_clean(tmp_path):

@@ -239,8 +239,8 @@ def test_no_data_are_drawn_for_a_measure_that_takes_none(own):
     del run.tables["choices"]  # The data can then not be rebuilt.
     measures = own(rows=lambda data: len(data.values), edges=lambda truth: truth.sum())
     later = replace(run.input, own_measures=measures)
-    with pytest.warns(InputWarning, match="m.py:rows is null.*trace_every"):
-        values = run.task.compute_own_measures(later, run.row, run.tables, RunContext(CPU, {}))
+    with pytest.warns(InputWarning, match="m.py:rows is null.*\n.*trace_every"):
+        values = run.task.compute_own_measures(later, run.row, run.tables)
     assert values == {"rows": None, "edges": run.row["true_edges"]}
 
 
@@ -263,13 +263,14 @@ def test_a_tuning_run_has_the_measure_and_no_tables(own):
         (lambda a, b, c, fourth: 0, "missing.*fourth"),
     ],
 )
-def test_a_faulty_measure_is_null_and_said_in_one_wording(own, function, said):
+def test_a_faulty_measure_is_null_and_said_under_one_first_line(own, function, said):
     measures, context = own(bad=function, good=lambda truth: 1), RunContext(CPU, {})
     with warnings.catch_warnings(record=True, action="ignore") as caught:
         rows = [Run(OBSERVATIONAL, k, context, own_measures=measures).row for k in (0, 1)]
     assert [(row["status"], row["bad"], row["good"]) for row in rows] == [("done", None, 1)] * 2
-    [text] = {str(warning.message) for warning in caught}
-    assert text.startswith("The measure m.py:bad ") and re.search(said, text)
+    assert len(caught) == 2
+    for first_line, text in (str(warning.message).splitlines() for warning in caught):
+        assert first_line == "The measure m.py:bad is null for some runs:" and re.search(said, text)
     with pytest.raises((ValueError, TypeError, SystemExit)):
         Run(OBSERVATIONAL, 0, RunContext(CPU, {}, debug=True), own_measures=measures)
 
@@ -303,7 +304,7 @@ def test_rows_without_all_the_beliefs_give_the_right_value_or_none(
         row = run.row | {"method": "mine.py:Mine", "is_cpdag": None}
         del run.tables["edges"][lost]
         filled = run.task.rescore(row, run.tables)
-        filled |= run.task.compute_own_measures(run.input, row, run.tables, RunContext(CPU, {}))
+        filled |= run.task.compute_own_measures(run.input, row, run.tables)
         known = {name: value for name, value in filled.items() if value is not None}
         assert known.items() <= run.row.items()
         assert known.keys() >= {"auroc", "auprc", "f1", "skeleton_f1", "shd_cpdag"}
