@@ -113,7 +113,8 @@ def default_path(request: Request) -> Path:
 
 
 def _check_path(request: Request, path: Path) -> None:
-    _format_of(path)
+    if path.suffix[1:].casefold() not in METADATA:
+        raise InputError(f"The name {path.name} must end in .pdf, .svg or .png.")
     check_outputs(path, request.cells)
 
 
@@ -152,7 +153,8 @@ def _finish(panel: Axes, out: str | Path | None) -> str | None:
     missing = fit_fonts(figure)
     if out is not None:
         with style():
-            write_output(Path(out), encode_figure(figure, _format_of(Path(out)), _PRINT_DPI))
+            content = encode_figure(figure, Path(out).suffix[1:].casefold(), _PRINT_DPI)
+        write_output(Path(out), content)
     return missing_note(missing) if missing else None
 
 
@@ -161,10 +163,3 @@ def _paper_size(columns: int) -> tuple[float, float]:
     if columns not in _SIZES:
         raise InputError(f"A figure is 1 or 2 columns wide, not {columns!r:.20}.")
     return _SIZES[columns]
-
-
-def _format_of(path: Path) -> str:
-    suffix = path.suffix.casefold().removeprefix(".")
-    if suffix not in METADATA:
-        raise InputError(f"The name {path.name} must end in .pdf, .svg or .png.")
-    return suffix

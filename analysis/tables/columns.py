@@ -39,7 +39,7 @@ class Columns:
 
     def keys(self, keys: Sequence[str]) -> Named:
         """Return the study, the arm or a setting for each key."""
-        return {setting_label(key): [_key(cell, key) for cell in self.cells] for key in keys}
+        return {setting_label(key): [key_entry(c, key) for c in self.cells] for key in keys}
 
     def runs(self) -> Named:
         return self.each("runs", lambda cell: cell.finished)
@@ -117,7 +117,7 @@ def if_filled(heading: str, entries: Iterable[Entry]) -> Named:
     return {heading: column} if any(entry is not None for entry in column) else {}
 
 
-def _key(cell: CellResults, key: str) -> Entry:
+def key_entry(cell: CellResults, key: str) -> Entry:
     if key not in cell.record.settings and not value_of(cell, key):
         return None
     oracle = " (oracle)" if key == ARM and cell.is_oracle else ""

@@ -12,6 +12,7 @@ from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.cells.series import swept_settings
 from metatransfer.analysis.report.findings.warnings import ORACLE_NOTE
 from metatransfer.analysis.stats.estimates import percent
+from metatransfer.analysis.tables.columns import key_entry
 from metatransfer.analysis.tables.statistic import Statistic, statistics_note, warning_notes
 from metatransfer.analysis.tables.table import Entry, Row, Table, align_rows
 from metatransfer.names import list_in_words
@@ -81,7 +82,7 @@ class PaperTable:
         bold = set()
         for cell, statistic in product(chain(*self.groups), self.statistics):
             name, values, measure = self.names[cell], self._values(cell), statistic.measure
-            row: Row = {words(key): _text(value_of(cell, key)) for key in keys}
+            row: Row = {words(key): key_entry(cell, key) for key in keys}
             if down is None:
                 column = (name or statistic.name) + (" (arm)" if name in row else "")
             else:
@@ -124,10 +125,6 @@ class PaperTable:
         record = self.cells[0].record
         others = [] if record.task else [n for n in record.settings if n not in record.swept]
         return [n for n in others if any(len({value_of(c, n) for c in g}) > 1 for g in self.groups)]
-
-
-def _text(value: Value) -> str | None:
-    return None if value is None else format_setting(value)
 
 
 def _entry(cell: CellResults, statistic: Statistic, failures: str) -> Entry:

@@ -56,8 +56,8 @@ class Statistic:
     def best(self, cells: Sequence[CellResults]) -> CellResults | None:
         """Return the best of some rivals, if it clearly beats each other one on the same SCMs.
 
-        A mean that leaves out any run cannot be the best, nor a median that leaves out censored or
-        wrong ones. A cell without the measure does not compete.
+        A mean that is infinite or leaves out any run cannot be the best, nor a median that leaves
+        out censored or wrong ones. A cell without the measure does not compete.
         """
         measure = self.measure
         rivals = [cell for cell in cells if cell.finished and len(cell.values(measure.name))]
@@ -65,8 +65,7 @@ class Statistic:
         if len(rivals) < 2 or not measure.better:
             return None
         if self.is_mean:
-            whole = [cell for cell in rivals if not (cell.failed.any() or self.gaps(cell))]
-            whole = [cell for cell in whole if np.isfinite(self._means[cell].value)]
+            whole = [c for c in rivals if not (c.lost(measure.name).any() or self.gaps(c))]
             best = min(whole, key=lambda c: measure.sign * self._means[c].value, default=None)
         else:
             best = clear_best(rivals, measure.name)

@@ -10,12 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.labels import short
 from metatransfer.analysis.figures.hover import describe
-from metatransfer.analysis.figures.kind import (
-    ReportData,
-    ReportFigure,
-    Request,
-    draw_parts,
-)
+from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request, draw_parts
 from metatransfer.analysis.figures.kinds.curves import draw_trace
 from metatransfer.analysis.figures.layout import Layout, Line, lay_out
 from metatransfer.analysis.figures.points import add_caveats
