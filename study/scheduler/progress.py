@@ -66,7 +66,8 @@ class Progress:
 
     def show_how_to_debug(self, job: Job, folder: str) -> None:
         """Say, for the first run that is given up, what to type to repeat it."""
-        run_id, names = job.spec.run_id(int(job.replicates[0])), {}
+        run_id = job.spec.run_id(int(job.replicates[0]))
+        names = {}  # What --code takes, with its form in Python.
         for reference, code in job.spec.code.items():
             place, _, name = reference.rpartition(":")
             text = next(iter(code.paths.values())) if place.endswith(".py") else reference

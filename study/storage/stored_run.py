@@ -11,13 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.manifest import (
-    INPUTS,
-    SUPERSEDED,
-    CellRecord,
-    SearchRecord,
-    roots_of,
-)
+from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, CellRecord, roots_of
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
@@ -44,9 +38,9 @@ class StoredRun:
         """Return the settings as stored, among other columns. Reading them needs no class."""
         if self.is_reported:
             # A null stands for a setting that the run did not have, unless a search chose it.
-            searched = self._search.space if self._search else {}
+            searched = self._root.search.space if self._root.search else {}
             own = {k: v for k, v in self.row.items() if v is not None or k in searched}
-        elif self._search and not self.row.get("params"):
+        elif self._root.search and not self.row.get("params"):
             raise InputError("This run's trial has no stored values. Run the study with --pdb.")
         else:
             own = json.loads(self.row.get("params") or "{}")
@@ -62,13 +56,14 @@ class StoredRun:
             settings,
             ReplicateId(manifest.seed, phase, self.row["replicate"]),
             contents={k: folder.read(f"{INPUTS}/{name}") for k, name in self.cell.inputs.items()},
-            searched=self._search.objectives if self._search else (),
+            searched=self._root.search.objectives if self._root.search else (),
             own_measures=self.cell.measures,
         )
 
     @cached_property
-    def _search(self) -> SearchRecord | None:
-        return roots_of(self.results.manifest.cells)[self.cell.cell_id].search
+    def _root(self) -> CellRecord:
+        """Return the cell whose search gave the run's values, if it had one."""
+        return roots_of(self.results.manifest.cells)[self.cell.cell_id]
 
 
 def find_run(folder: Location, run_id: str) -> StoredRun:

@@ -30,11 +30,9 @@ class DebugWorker(Worker):
         self._context = replace(self._context, debug=True)
 
 
-def find_users_error(error: BaseException | None) -> BaseException | None:
+def find_users_error(error: BaseException) -> BaseException | None:
     """Return `error`, or else the nearest of its causes, if that came through the user's code."""
-    while error and not users_frames(error):
-        error = error.__cause__
-    return error
+    return error if users_frames(error) else error.__cause__ and find_users_error(error.__cause__)
 
 
 @contextmanager
@@ -43,6 +41,6 @@ def raising_users_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if (own := find_users_error(error.__cause__)) and find_users_error(error) is own:
+        if (own := find_users_error(error)) and own is not error:
             raise own from own.__cause__
         raise

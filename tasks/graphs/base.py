@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from metatransfer.tasks.graphs.own_measures import (
     match_arguments,
     reporting_faults,
 )
+from metatransfer.tasks.graphs.scoring import score_edges
 from metatransfer.tasks.graphs.stored_edges import StoredEdges
 
 share = partial(Measure, kind="float", unit="share", better="higher")
@@ -111,6 +112,8 @@ class GraphTask(GroupedTask):
     """
 
     takes_own_measures = True
+    scored_columns: ClassVar[tuple[str, str]]
+    """The column of `edges` that gives the scored graph, and the one that ranks its pairs."""
 
     @abstractmethod
     def draw_again(self, run: RunInput, tables: Tables, with_data: bool) -> Drawn:
@@ -125,6 +128,11 @@ class GraphTask(GroupedTask):
             tables = {} if run.objective else result.tables
             results.append(replace(result, measures={**result.measures, **own}, tables=tables))
         return results
+
+    def rescore(self, row: Values, tables: Tables) -> Values:
+        edges = StoredEdges(row, tables["edges"])
+        truth, kept, strengths = map(edges.matrix, ("true_edge", *self.scored_columns))
+        return score_edges(truth > 0.5, kept > 0.5, abs(strengths), edges.is_cpdag(kept > 0.5))
 
     def compute_own_measures(
         self, run: RunInput, row: Values, tables: Tables, debug: bool = False

@@ -36,8 +36,7 @@ from metatransfer.tasks.graphs.learners.refitting import (
 )
 from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, ScheduleSettings
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, ScaleSettings
-from metatransfer.tasks.graphs.scoring import RunScorer, score_edges
-from metatransfer.tasks.graphs.stored_edges import StoredEdges
+from metatransfer.tasks.graphs.scoring import RunScorer
 
 _DEFAULT_METHOD, _DEFAULT_CONTINUOUS_METHOD = "oriented", "order_search"
 _FITTED_ONCE = FlagWarning(
@@ -123,6 +122,7 @@ class InterventionalTask(base.GraphTask):
     choices = (GRAPH_SCMS, GRAPH_LEARNERS)
     per_run = frozenset({"inner_lr", "threshold", "hold", "trace_every"})
     problem_tables = ("edges", "choices", "traces")
+    scored_columns = ("belief", "belief")
     description = TaskDescription(
         measures=_MEASURES,
         objective="samples_to_converge",
@@ -298,12 +298,6 @@ class InterventionalTask(base.GraphTask):
         measures["screened"] = load_learner(run.settings).is_screened(run.settings)
         tables = scorer.tables() if run.own_measures or not run.objective else {}
         return RunResult(scm.id, status, self.pick_measures(measures), 0.0, tables)
-
-    def rescore(self, row: Values, tables: Tables) -> Values:
-        edges = StoredEdges(row, tables["edges"])
-        belief = edges.matrix("belief")
-        graph = belief > 0.5
-        return score_edges(edges.flags("true_edge"), graph, belief, edges.is_cpdag(graph))
 
     def draw_again(self, run: RunInput, tables: Tables, with_data: bool) -> base.Drawn:
         scm = _make_scm(run, is_sampled=with_data)

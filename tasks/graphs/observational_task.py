@@ -30,7 +30,6 @@ from metatransfer.tasks.graphs.sources.base import (
     ObservationalSource,
     source_of,
 )
-from metatransfer.tasks.graphs.stored_edges import StoredEdges
 
 
 class StandardisationSettings(Settings):
@@ -82,6 +81,7 @@ class ObservationalTask(base.GraphTask):
 
     choices = (OBSERVATIONAL_SCMS, GRAPH_LEARNERS)
     problem_tables = ("edges",)
+    scored_columns = ("learnt_edge", "weight")
     description = TaskDescription(
         measures=_MEASURES,
         objective="shd",
@@ -176,11 +176,6 @@ class ObservationalTask(base.GraphTask):
             table["true_weight"] = (dataset.weights * scales / scales[:, None])[pairs]
         measures = self.pick_measures(measures | scores)
         return RunResult(dataset.id, "done", measures, 0.0, {"edges": table})
-
-    def rescore(self, row: Values, tables: Tables) -> Values:
-        edges = StoredEdges(row, tables["edges"])
-        graph, strengths = edges.flags("learnt_edge"), abs(edges.matrix("weight"))
-        return score_edges(edges.flags("true_edge"), graph, strengths, edges.is_cpdag(graph))
 
     def draw_again(self, run: RunInput, tables: Tables, with_data: bool) -> base.Drawn:
         source = load_source(run.settings)

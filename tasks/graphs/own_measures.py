@@ -7,9 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from itertools import dropwhile
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from metatransfer.errors import InputError, InputWarning
@@ -28,14 +26,13 @@ def match_arguments(function: Callable[..., Any]) -> dict[str, str]:
     parameters = inspect.signature(function).parameters
     if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
         return {name: name for name in _ARGUMENTS}
-    required = [
-        name
-        for name, each in parameters.items()
-        if each.default is each.empty and each.kind is not each.VAR_KEYWORD
-    ]
-    unnamed = (name for name in required if name not in _ARGUMENTS)
-    matched = dict(zip(unnamed, (n for n in _ARGUMENTS if n not in parameters), strict=False))
-    return {name: matched.get(name, name) for name in parameters if name in (*matched, *_ARGUMENTS)}
+    matched, others = {}, [name for name in _ARGUMENTS if name not in parameters]
+    for name, each in parameters.items():
+        if name in _ARGUMENTS:
+            matched[name] = name
+        elif others and each.default is each.empty and each.kind is not each.VAR_KEYWORD:
+            matched[name] = others.pop(0)
+    return matched
 
 
 def compute_measure(
@@ -48,8 +45,8 @@ def compute_measure(
         others = (_call(function, {**arguments, "beliefs": each}) for each in varied)
         if "graph" in guessed or any(other != value for other in others):
             raise InputError(
-                f"it needs the learner's {' or '.join(guessed)}, which the version that made "
-                "these runs did not store. Run the study into a new folder"
+                f"It needs the learner's {' or '.join(guessed)}, which the version that made "
+                "these runs did not store. Run the study into a new folder."
             )
     return value
 
@@ -65,7 +62,7 @@ def _call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> float |
     value = returned.item() if getattr(returned, "ndim", None) == 0 else returned
     if value is not None and (not isinstance(value, Real) or math.isinf(value)):
         shown = " ".join(repr(returned).split())
-        raise InputError(f"it returned {shown:.100}, where a finite number or None is needed")
+        raise InputError(f"It returned {shown:.100}, where a finite number or None is needed.")
     return None if value is None or math.isnan(value) else float(value)
 
 
@@ -77,19 +74,16 @@ def reporting_faults(measure: OwnMeasure, debug: bool) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if debug:
             raise
-        text = f"The measure {measure.reference} is null for some runs:\n  {_describe(error)}."
+        text = f"The measure {measure.reference} is null for some runs:\n{_describe(error)}"
         with warnings.catch_warnings(action="always"):  # whatever a user's code has set
             warnings.warn(text, InputWarning, stacklevel=1)
 
 
 def _describe(error: BaseException) -> str:
-    """Say what went wrong, and at which line of the function's own file."""
-    if isinstance(error, InputError):
-        return str(error).removesuffix(".")
-    text = " ".join(f"{type(error).__name__}: {error}".split())[:300].removesuffix(".")
-    frames = traceback.extract_tb(error.__traceback__)
-    called = list(dropwhile(lambda frame: frame.name != _call.__name__, frames))[1:]
-    if not called:
-        return text
-    frame = next(frame for frame in reversed(called) if frame.filename == called[0].filename)
-    return f"line {frame.lineno} of {Path(frame.filename).name}, `{frame.line}`, raised {text}"
+    """Return an error's traceback from the measure on, or its message if it was raised here."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code is not _call.__code__:
+        frames = frames.tb_next
+    frames = frames and frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames)
+    return str(error) if isinstance(error, InputError) and not frames else "".join(lines).rstrip()

@@ -38,9 +38,6 @@ class StoredEdges:
         matrix[self._pairs] = self._columns.get(column, np.nan)
         return matrix
 
-    def flags(self, column: str) -> Flags:
-        return self.matrix(column) > 0.5
-
     def is_cpdag(self, graph: Flags) -> bool | None:
         """Tell whether the learnt `graph` is an equivalence class, or give None if unknown."""
         if (stored := self._row.get("is_cpdag")) is not None:

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -70,7 +71,7 @@ def test_a_measure_that_is_added_or_edited_is_as_in_a_fresh_run(
         pd.testing.assert_frame_equal(later.drop(columns="fit"), plain)
     measures.write_text(MEASURES.replace("mean()", "men()"))
     assert runs_of(run(study, "later").folder)["fit"].isna().all()
-    assert said(capsys).count("m.py:fit is null for some runs: line 3 of m.py") == 1
+    assert len(re.findall(r'm.py:fit is null [^"]*"\S*m.py", line 3', said(capsys))) == 1
 
 
 def test_a_broken_measure_is_said_once_for_stored_and_new_runs(measures, without_child, capsys):

@@ -255,7 +255,7 @@ def test_a_tuning_run_has_the_measure_and_no_tables(own):
 @pytest.mark.parametrize(
     ("function", "said"),
     [
-        (lambda truth: np.linalg.inv(truth), r"test_measures.py, `.*inv\(truth\).*LinAlgError"),
+        (lambda truth: np.linalg.inv(truth), r"(?s)^Traceback[^/]*\S*test_measures.*LinAlgError"),
         (lambda truth: truth.sum(axis=0), r"returned array\(\[\d"),
         (lambda truth: "0.5", "returned '0.5'"),
         (lambda truth: np.inf, "returned inf"),
@@ -269,7 +269,7 @@ def test_a_faulty_measure_is_null_and_said_under_one_first_line(own, function, s
         rows = [Run(OBSERVATIONAL, k, context, own_measures=measures).row for k in (0, 1)]
     assert [(row["status"], row["bad"], row["good"]) for row in rows] == [("done", None, 1)] * 2
     assert len(caught) == 2
-    for first_line, text in (str(warning.message).splitlines() for warning in caught):
+    for first_line, text in (str(warning.message).split("\n", 1) for warning in caught):
         assert first_line == "The measure m.py:bad is null for some runs:" and re.search(said, text)
     with pytest.raises((ValueError, TypeError, SystemExit)):
         Run(OBSERVATIONAL, 0, RunContext(CPU, {}, debug=True), own_measures=measures)
