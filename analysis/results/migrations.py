@@ -31,6 +31,13 @@ def migrate(manifest: _Json) -> _Json:
     """Bring the content of a `manifest.json` to today's format, in place, and return it."""
     for version in range(manifest["format"], FORMAT):
         _STEPS[version](manifest)
+    if "code" not in manifest:  # A class counted by its file's bytes, and no rows could return.
+        manifest["superseded"] = []
+        manifest["code"] = {
+            copy: {"parts": {}, "files": {reference.rpartition(":")[0]: copy}}
+            for cell in manifest["cells"]
+            for reference, copy in cell.get("code", {}).items()
+        }
     return manifest | {"format": FORMAT}
 
 
@@ -61,11 +68,6 @@ def _from_format_2(manifest: _Json) -> None:
             cell |= {"removed": removed, "replicates": manifest["replicates"]}
         else:
             _update_settings(cell["settings"], _space(parent or cell))
-    manifest["code"] = {  # A class counted by the bytes of its file, which had no other parts.
-        copy: {"parts": {}, "files": {reference.rpartition(":")[0]: copy}}
-        for cell in cells.values()
-        for reference, copy in cell.get("code", {}).items()
-    }
     for defaults in manifest["defaults"].values():
         _update_settings(defaults, ())
 

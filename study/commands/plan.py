@@ -115,12 +115,9 @@ def plan(
     if not stored:
         return replace(forecast, notes=(*forecast.notes, f"{folder} holds no results yet."))
     changes = Changes(folder, stored.settled(), planned)
-    count = len(changes.old.cells)
-    notes = (
-        f"{folder} keeps the rows of {count - len(changes.leaving):,} of its {count:,} cells. The "
-        "forecast is for the whole study.",
-        *changes.describe(),
-    )
+    count = sum(not cell.follows for cell in planned.manifest.cells)
+    share = f"{folder} has {len(planned.continued):,} of these {count:,} cells"
+    notes = f"{share}, but the forecast is for all of them.", *changes.describe()
     return replace(forecast, notes=(*forecast.notes, *notes), recomputed=changes.recomputed)
 
 

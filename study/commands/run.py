@@ -221,7 +221,7 @@ def _compute(
         results = Results(store.folder, store.manifest)
         with _without_garbage_collection():
             scheduler = Scheduler(cells, jobs, results, writer)
-        if growing := scheduler.growing_cells:
+        if scheduler.growing_cells:
             check = HiddenEdits(results, jobs, scheduler, placement, progress.say).check
             if (checked := check(cells, keep)) != store.manifest:
                 store.write_manifest(checked)
@@ -232,7 +232,7 @@ def _compute(
             pool_context = open_pool(placement, scheduler, progress.say)
             with progress.showing(scheduler), pool_context as pool:
                 Driver(scheduler, store, writer, pool, progress, budget).run()
-    supersede_earlier_races(store, growing)
+    supersede_earlier_races(store)
     store.compact()
     write_journal(store)
     return True

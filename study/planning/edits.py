@@ -72,16 +72,11 @@ class Edits:
         before, now = stored.parts, dict(code.parts)
         if not before:  # Only the class's own file was stored.
             before = now | {OWN_CODE: self._hash_copy(stored, reference.rpartition(":")[2])}
-        for part in before | now:
-            old, new = before.get(part), now.get(part)
-            if old == new:
-                continue
-            if part == OWN_CODE:
-                yield f"{reference} was edited"
-            elif part.endswith(".py"):
-                yield from [f"{part} was edited"] if old and new else ()
-            elif old and new:
-                yield f"{part} went from {old} to {new}"
+        for part in (part for part in now if before.get(part, now[part]) != now[part]):
+            if part == OWN_CODE or part.endswith(".py"):
+                yield f"{reference if part == OWN_CODE else part} was edited"
+            else:
+                yield f"{part} went from {before[part]} to {now[part]}"
         if before.keys() != now.keys():
             yield f"{reference} imports other modules"
 

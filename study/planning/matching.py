@@ -35,18 +35,24 @@ _FIXED_IN_A_SEARCH = {
     *("prune", "share", "space"),
 }
 _Names = frozenset[str]
+_Key = tuple[Value, ...]
 
 
 def cell_digest(cell: CellRecord, with_code: bool = True) -> str:
     """Hash all that defines a cell. Two cells of a study repeat each other if they agree in it."""
     code = sorted(identity for _, identity in own_code(cell).values() if with_code)
-    return digest(_settings(cell) | cell.inputs, digest(_search(cell), code), cell.revisions)
+    search = digest(search_definition(cell), code)
+    return digest(_settings(cell) | cell.inputs, search, cell.revisions)
 
 
-def search_definition(search: SearchRecord) -> dict[str, Any]:
+def search_definition(cell: CellRecord) -> dict[str, Any] | None:
     """Return all that must stay the same for a stored search to go on, if it is not widened."""
-    sampler = search.sampler if search.sampler in SAMPLERS else SearchSpec().sampler
-    return search.model_dump(include=_FIXED_IN_A_SEARCH, exclude_none=True) | {"sampler": sampler}
+    if not (search := cell.search):
+        return None
+    fixed = search.model_dump(include=_FIXED_IN_A_SEARCH, exclude_none=True)
+    fixed["sampler"] = search.sampler if search.sampler in SAMPLERS else SearchSpec().sampler
+    better = {m.name: m.better for m in cell.measures if m.name in search.objectives}
+    return fixed | {"better": better} if better else fixed
 
 
 def file_settings(cell: CellRecord) -> dict[str, Value]:
@@ -64,13 +70,6 @@ def _settings(cell: CellRecord) -> dict[str, Value]:
         if not (cell.removed and name in UPGRADE_STEPS)
     }
     return settings | dict.fromkeys(cell.inputs, "a file")
-
-
-def _search(cell: CellRecord) -> dict[str, Any] | None:
-    if not cell.search:
-        return None
-    directions = {m.name: m.better for m in cell.measures if m.name in cell.search.objectives}
-    return search_definition(cell.search) | ({"better": directions} if directions else {})
 
 
 class StoredCells:
@@ -100,8 +99,9 @@ class StoredCells:
         self.edits = edits or Edits({}, None)
         self.continued: dict[str, CellRecord] = {}
         self.new_ids: set[str] = set()
-        self._arms: dict[str, str | None] = {}
-        self._manifest, self._replicates, self._keep = manifest, replicates, keep
+        self._continued_by: dict[str, CellRecord] = {}
+        self._replicates, self._keep = replicates, keep
+        self._stored_replicates = manifest.replicates if manifest else 0
         superseded = reversed(manifest.superseded) if manifest else ()
         with_rows = (cell for cell in superseded if cell.stored_trials or cell.stored_replicates)
         cells = (*manifest.cells, *with_rows) if manifest else ()
@@ -139,19 +139,23 @@ class StoredCells:
             earlier: The cell to look for: `planned` itself, or the same with a narrower search.
             is_default: Tells whether the study leaves a setting at its default.
         """
-        found = []
-        for stored in self._find(earlier, is_default):
-            is_own_arm = stored.arm in (None, planned.arm)
-            taken_by = self.continued.get(stored.cell_id, stored), self._arms.get(stored.cell_id)
-            is_free = stored.cell_id not in self._arms or taken_by == (stored, planned.arm)
-            if is_free and (earlier is planned or is_own_arm):
-                record = self._continue(stored, planned, earlier, spec)
-                found += [(stored, record)] if record else []
+        found = [
+            (stored, record)
+            for stored in self._find(earlier, is_default)
+            if earlier is planned or stored.arm in (None, planned.arm)
+            if self._is_free(stored, planned)
+            if (record := self._continue(stored, planned, earlier, spec))
+        ]
         if not found:
             return None
         stored, record = max(found, key=lambda pair: self._merit(*pair))
-        self.continued[stored.cell_id], self._arms[stored.cell_id] = stored, planned.arm
+        self.continued[stored.cell_id], self._continued_by[stored.cell_id] = stored, planned
         return record
+
+    def _is_free(self, stored: CellRecord, planned: CellRecord) -> bool:
+        """Tell whether no other cell goes on under a stored one's id."""
+        other = self._continued_by.get(stored.cell_id)
+        return not other or cell_digest(other) == cell_digest(planned)
 
     def _find(self, planned: CellRecord, is_default: Callable[[str], bool]) -> Iterator[CellRecord]:
         """Yield the stored cells with these settings and this search, whatever their code.
@@ -163,14 +167,16 @@ class StoredCells:
         for names in sorted(self._by_names, key=len, reverse=True):
             shared = frozenset(names & settings.keys())
             if (shared == names or self._keep) and all(map(is_default, settings.keys() - names)):
-                for stored in self._by_key(names, shared).get(_key(planned, shared), ()):
+                index = self._by_key(names, shared)
+                for stored in (c for key in _keys(planned, shared) for c in index.get(key, ())):
                     if shared == names or self.edits.between(stored, planned):
                         yield stored
 
-    def _index(self, names: _Names, shared: _Names) -> dict[str, list[CellRecord]]:
+    def _index(self, names: _Names, shared: _Names) -> dict[_Key, list[CellRecord]]:
         index = defaultdict(list)
         for cell in self._by_names[names]:
-            index[_key(cell, shared)].append(cell)
+            for key in _keys(cell, shared):
+                index[key].append(cell)
         return index
 
     def _continue(
@@ -178,6 +184,11 @@ class StoredCells:
     ) -> CellRecord | None:
         """Return the record under which `stored` would go on, or None if its code has changed."""
         changes: dict[str, Any] = {k: getattr(stored, k) for k in ("cell_id", "removed", "kept")}
+        if edits := self.edits.between(stored, earlier):
+            is_current = not isinstance(stored, SupersededCell)
+            if not (self._keep and is_current and file_settings(stored) == file_settings(earlier)):
+                return None
+            changes["kept"] = (*stored.kept, kept_edit(stored, planned, list_in_words(edits)))
         revisions = dict(planned.revisions)
         if stored.search and planned.search and spec:
             changes["search"] = _continue_search(stored.search, planned.search, spec)
@@ -185,22 +196,15 @@ class StoredCells:
                 del revisions[f"sampler: {planned.search.sampler}"]
         if changed_revisions(stored, earlier.revisions, revisions) and not stored.removed:
             return None
-        if edits := self.edits.between(stored, earlier):
-            is_current = not isinstance(stored, SupersededCell)
-            if not (self._keep and is_current and file_settings(stored) == file_settings(earlier)):
-                return None
-            changes["kept"] = (*stored.kept, kept_edit(stored, planned, list_in_words(edits)))
         return planned.model_copy(update=changes | {"revisions": revisions})
 
-    def _merit(self, stored: CellRecord, record: CellRecord) -> tuple[bool, int, int]:
-        """Rank a stored cell: first if no edit need be kept, then by the trials and runs it has."""
-        assert self._manifest
+    def _merit(self, stored: CellRecord, record: CellRecord) -> tuple[int, int, bool]:
+        """Rank a stored cell by the trials and runs that it has, and then by needing no `keep`."""
+        trials, replicates = stored.trials, self._stored_replicates
         if isinstance(stored, SupersededCell):
             trials, replicates = stored.stored_trials, stored.stored_replicates
-        else:
-            trials, replicates = stored.trials, self._manifest.replicates
         is_exact = record.kept == stored.kept
-        return is_exact, min(trials, record.trials), min(replicates, self._replicates)
+        return min(trials, record.trials), min(replicates, self._replicates), is_exact
 
 
 def kept_edit(before: CellRecord, after: CellRecord, edit: str) -> KeptEdit:
@@ -209,16 +213,20 @@ def kept_edit(before: CellRecord, after: CellRecord, edit: str) -> KeptEdit:
     return KeptEdit(edit=edit, time=time, before=version_of(before), after=version_of(after))
 
 
-def _key(cell: CellRecord, names: _Names) -> str:
-    return digest({k: value for k, value in _settings(cell).items() if k in names}, _search(cell))
+def _keys(cell: CellRecord, names: _Names) -> Collection[_Key]:
+    """Return what a cell is found by: some settings, its search, and its files' content or path."""
+    key = digest({k: v for k, v in _settings(cell).items() if k in names}, search_definition(cell))
+    files = sorted(names & cell.inputs.keys())
+    kept = (version for edit in cell.kept for version in (edit.before, edit.after))
+    return {(key, *map(each.get, files)): None for each in (cell.inputs, *kept, cell.settings)}
 
 
 def _continue_search(stored: SearchRecord, search: SearchRecord, spec: SearchSpec) -> SearchRecord:
     """Return `search` with all that it must keep of the stored one for its trials to stay valid."""
     kept = "seed", "sampler", "penalty", "penalties", "starts_from", "share_axis", "earlier"
     changes = {key: getattr(stored, key) for key in kept}
-    if "race" not in spec.model_fields_set:
-        changes["race"] = stored.race
+    if stored.sampler not in SAMPLERS and "race" not in spec.model_fields_set:
+        changes["race"] = stored.race  # It may be older than races.
     if is_within(search.space, stored.space):
         changes["space"] = stored.space  # The order of choices steers the sampler.
     else:

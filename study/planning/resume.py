@@ -68,56 +68,43 @@ class Changes:
 
     def manifest(self, old: Manifest) -> Manifest:
         """Return the folder's next manifest, given the one in which the `leaving` have left."""
-        new, sources = self._new, self._sources(old)
-        frozen = {cell.cell_id: cell for cell in old.cells if cell.removed}
+        new, frozen = self._new, {cell.cell_id: cell for cell in old.cells if cell.removed}
         tasks = {cell.task: old.tasks[cell.task] for cell in frozen.values()}
-        cells, returning, returning_whole = [], [], set()
-        for cell in new.cells:
+        cells, returning, superseded = [], [], {cell.key: cell for cell in old.superseded}
+        for cell, trials, source in self._sources(old):
             if cell.removed:
                 cell = frozen.pop(cell.cell_id).model_copy(update={"arm": cell.arm})
-            if source := sources.get(cell.cell_id):
-                cell = cell.model_copy(update={"lacks": self._lacks(source, cell)})
+            lacks = self._lacks(source, cell) if source else ()
+            cells.append(cell.model_copy(update={"lacks": lacks}))
             if isinstance(source, SupersededCell):
                 returning.append(source)
-            cells.append(cell)
-        roots = roots_of(cells)
-        for cell in returning:
-            trials = roots[cell.cell_id].trials
-            if cell.stored_trials <= trials and cell.stored_replicates <= new.replicates:
-                returning_whole.add(cell.key)
-        superseded = tuple(cell for cell in old.superseded if cell.key not in returning_whole)
+                if source.stored_trials <= trials and source.stored_replicates <= new.replicates:
+                    del superseded[source.key]
         kept = "has_checksums", "versions", "hardware", "unrepeatable", "repeated"
-        is_stale = any(cell.is_stale for cell in self.leaving)  # Then so are its checkpoints.
         return new.model_copy(
             update={key: getattr(old, key) for key in kept}
             | {
                 "cells": (*cells, *frozen.values()),
-                "superseded": superseded,
+                "superseded": tuple(superseded.values()),
                 "returning": tuple(returning),
                 "tasks": new.tasks | {name: tasks[name] for name in tasks if name not in new.tasks},
                 "code": old.code | new.code,
-                "folder_id": new.folder_id if is_stale else old.folder_id or new.folder_id,
+                "folder_id": old.folder_id or new.folder_id,
             }
         )
 
-    def _sources(self, old: Manifest) -> dict[str, CellRecord]:
-        """Return by id the stored cell, current or superseded, whose rows each planned one has."""
-        by_key = {cell.key: cell for cell in old.superseded}
-        last_change = max((cell.change for cell in old.superseded), default=0)
-        current = {cell.cell_id: cell for cell in old.cells}
-        latest = {cell.cell_id: cell for cell in old.superseded if not cell.is_stale}
-        sources: dict[str, CellRecord] = {}
-        for cell_id, root in roots_of(self._new.cells).items():
-            if not (found := self.planned.continued.get(root.cell_id)):
-                continue
-            source: CellRecord | None = current.get(cell_id)
+    def _sources(self, old: Manifest) -> Iterator[tuple[CellRecord, int, CellRecord | None]]:
+        """Yield each planned cell, its search's trials, and any stored cell whose rows it gets."""
+        by_key, roots = {cell.key: cell for cell in old.superseded}, roots_of(self._new.cells)
+        # A cell has just left if it is to have fewer rows, and a control may have left by itself.
+        latest = {c.cell_id: c for c in (*old.superseded, *old.cells) if not c.is_stale}
+        for cell in self._new.cells:
+            root = roots[cell.cell_id]
+            found = self.planned.continued.get(root.cell_id)
+            source = latest.get(cell.cell_id) if found else None
             if isinstance(found, SupersededCell):
-                source = by_key.get((found.change, cell_id))
-            elif root.cell_id not in current:  # It has just left, for fewer trials or replicates.
-                source = by_key.get((last_change, cell_id))
-            if source := source or latest.get(cell_id):  # A control may have left by itself.
-                sources[cell_id] = source
-        return sources
+                source = by_key.get((found.change, cell.cell_id), source)
+            yield cell, root.trials, source
 
     def _lacks(self, stored: CellRecord, cell: CellRecord) -> tuple[str, ...]:
         """Name the measures of a planned cell that the rows of a stored one lack."""
@@ -131,65 +118,63 @@ class Changes:
         return tuple(name for name in names if name not in had or name in stored.lacks)
 
     @cached_property
-    def recomputed(self) -> dict[str, str]:
-        """Say, by label, why each stored cell is replaced by one that has no rows yet."""
+    def _replaced(self) -> list[tuple[CellRecord, CellRecord]]:
+        """Pair each cell that leaves with the one that takes its label, if that has no rows yet."""
         new = (cell for cell in self._new.cells if cell.cell_id not in self.planned.continued)
         by_label = {cell_label(cell): cell for cell in new if not cell.follows}
-        pairs = ((cell, by_label.get(cell_label(cell))) for cell in self.leaving)
-        return {cell_label(old): self._why(old, new) for old, new in pairs if new}
+        return [(old, by_label[k]) for old in self.leaving if (k := cell_label(old)) in by_label]
+
+    @cached_property
+    def recomputed(self) -> dict[str, str]:
+        """Say, by label, why each stored cell is computed again."""
+        return {cell_label(old): self._why(old, new) for old, new in self._replaced}
 
     def _why(self, before: CellRecord, after: CellRecord) -> str:
         if before.is_stale:
             return MOVED
+        reasons = changed_revisions(before, after.revisions, after.revisions)
+        if file_settings(before) == file_settings(after):
+            reasons += self.planned.edits.between(before, after)
         old, new = _flatten(before), _flatten(after)
         keys = [key for key in old | new if old.get(key) != new.get(key)]
-        if reasons := changed_revisions(before, after.revisions, after.revisions):
-            return list_in_words(reasons)
-        is_same_code = file_settings(before) == file_settings(after)
-        if is_same_code and (reasons := self.planned.edits.between(before, after)):
-            return list_in_words(reasons)
         # A changed search comes first, then changed values, then settings that came or went.
         keys.sort(key=lambda key: ("search." not in key, key not in old or key not in new))
-        return (
-            _describe(keys[0], old.get(keys[0]), new.get(keys[0]))
-            if keys
-            else "its search has changed"
-        )
+        settings = [_describe(key, old.get(key), new.get(key)) for key in keys]
+        return list_in_words(reasons or settings[:1] or ["its rows go to another cell"])
 
     def describe(self) -> Iterator[str]:
         """Say in sentences what becomes of the cells that do not simply go on."""
         groups = defaultdict(list)
-        for cell, words in self._fates():
-            groups[words].append(cell)
+        for cell, fate, ending in self._fates():
+            groups[fate, ending].append(cell)
         for (fate, ending), cells in groups.items():
             yield f"These cells {fate}: {_list_cells(cells, self.old, self._new)}. {ending}"
+        edits = self.planned.edits.between
+        if any(edits(old, new) and _flatten(old) == _flatten(new) for old, new in self._replaced):
+            yield "If an edit or upgrade changes no result, give --keep in the first run after it."
 
-    def _fates(self) -> Iterator[tuple[CellRecord, tuple[str, str]]]:
-        continued, moves = self.planned.continued, f"The old rows move to {SUPERSEDED}/."
-        planned = {cell.cell_id: cell for cell in self._new.cells}
+    def _fates(self) -> Iterator[tuple[CellRecord, str, str]]:
+        continued, moves = self.planned.continued, f"The old rows move to {SUPERSEDED}/"
         labels = set(map(cell_label, self._new.cells))
         leaving = {cell.cell_id for cell in self.leaving}
-        for cell in self.leaving:
-            label = cell_label(cell)
-            if cell.follows in leaving:
-                continue
+        for cell in (cell for cell in self.leaving if cell.follows not in leaving):
             if continued.get(cell.cell_id) == cell:
-                yield cell, ("have fewer runs or trials", f"All their rows stay in {SUPERSEDED}/.")
-            elif reason := self.recomputed.get(label):
-                yield cell, ("are computed again", f"The reason: {reason}. {moves}")
-            elif label not in labels:
-                yield cell, ("are no longer in the study", f"{moves} They return with the cells.")
-        for cell_id, stored in continued.items():
-            cell, sampler = planned[cell_id], stored.search.sampler if stored.search else None
+                yield cell, "get fewer runs or trials", f"{SUPERSEDED}/ keeps all that they had."
+            elif reason := self.recomputed.get(cell_label(cell)):
+                yield cell, "are computed again", f"The reason: {reason}. {moves}."
+            elif cell_label(cell) not in labels:
+                yield cell, "are no longer in the study", f"{moves}, and return if the cells do."
+        for cell in (cell for cell in self._new.cells if cell.cell_id in continued):
+            stored, sampler = continued[cell.cell_id], cell.search and cell.search.sampler
             if isinstance(stored, SupersededCell):
-                yield cell, ("get their earlier rows back", f"These were in {SUPERSEDED}/.")
+                yield cell, "get their earlier rows back", f"These were in {SUPERSEDED}/."
             elif len(cell.kept) > len(stored.kept):
-                yield cell, ("are kept", f"You declare it harmless that {cell.kept[-1].edit}.")
+                yield cell, "are kept", f"You declare it harmless that {cell.kept[-1].edit}."
             elif sampler in UPGRADE_STEPS and self._new.replicates > self.old.replicates:
-                yield cell, ("are not tuned again", UPGRADE_STEPS[sampler])
+                yield cell, "are not tuned again", UPGRADE_STEPS[sampler]
         for cell in self.old.cells:
             if cell.removed and not cell.follows:
-                yield cell, ("stay as they are", UPGRADE_STEPS[cell.removed])
+                yield cell, "stay as they are", UPGRADE_STEPS[cell.removed]
 
 
 def _list_cells(cells: Iterable[CellRecord], *manifests: Manifest) -> str:
@@ -234,9 +219,10 @@ def _size(cell: CellRecord) -> object:
 
 def _flatten(cell: CellRecord) -> dict[str, Any]:
     """Return a cell's search and settings, under the keys that a message shows."""
-    search = search_definition(cell.search) if cell.search else {}
-    space = {f"search.space.{name}": bounds for name, bounds in search.pop("space", {}).items()}
-    return space | {f"search.{key}": value for key, value in search.items()} | cell.settings
+    search = search_definition(cell) or {}
+    for name, domain in search.pop("space", {}).items():
+        search[f"space.{name}"] = list(domain.get("choices", ())) or domain
+    return {f"search.{key}": value for key, value in search.items()} | cell.settings
 
 
 def _describe(key: str, before: object, after: object) -> str:

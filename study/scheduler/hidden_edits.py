@@ -4,7 +4,7 @@ That finds an edit which no identity shows, such as one of a file that the class
 result that has moved counts as an edit, unless it also varies from one repetition to the next.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -29,8 +29,8 @@ from metatransfer.study.workers.messages import DEVICES
 from metatransfer.study.workers.placement import Placement
 from metatransfer.tasks.core.settings import digest
 
-_FURTHER_REPETITIONS = 4
-"""A result that has moved is repeated this many more times, to see whether it varies."""
+_MIN_FURTHER, _MAX_FURTHER, _FURTHER_SECONDS = 4, 40, 10.0
+"""A result that has moved is repeated further, to see whether it varies: a quick one more often."""
 _WITHOUT_RAY_SECONDS = 20.0
 """Repetitions that take less than this in all do not repay starting Ray."""
 _MAX_NAMED = 3
@@ -38,6 +38,10 @@ _MAX_NAMED = 3
 
 def _classes(cell: CellRecord) -> str:
     return " ".join(sorted(cell.code.values()))
+
+
+def _measures_first(columns: Collection[str]) -> list[str]:
+    return sorted(columns, key=lambda name: ("." in name, name))
 
 
 @dataclass
@@ -95,7 +99,8 @@ class HiddenEdits:
         known = set(self._unrepeatable.get(classes, ()))
         if not (moved := differing_columns(stored.columns, repeated) - known):
             return False
-        further = filter(None, self._repeat([stored] * _FURTHER_REPETITIONS))
+        count = int(_FURTHER_SECONDS / max(stored.seconds, _FURTHER_SECONDS / _MAX_FURTHER))
+        further = filter(None, self._repeat([stored] * max(count, _MIN_FURTHER)))
         varying = varying_columns([repeated, *further])
         outcome = digest({name: repeated.get(name) for name in moved - varying})
         if self._repeated.get(stored.run_id) == outcome:
@@ -103,9 +108,7 @@ class HiddenEdits:
         names = list_in_words(stored.cell.code)
         if varying - known:
             self._unrepeatable[classes] = tuple(sorted(known | varying))
-            listed = list_in_words(
-                sorted(varying, key=lambda name: ("." in name, name)), _MAX_NAMED
-            )
+            listed = list_in_words(_measures_first(varying), _MAX_NAMED)
             self.say(
                 f"A run of {names} gives another {listed} each time, so those values cannot show "
                 "whether a file that it opens has changed. Draw from `random` alone."
@@ -113,7 +116,7 @@ class HiddenEdits:
         if not (moved := moved - varying):
             return False
         self._repeated[stored.run_id] = outcome
-        name = min(moved, key=lambda name: ("." in name, name))
+        name = _measures_first(moved)[0]
         values = stored.columns[name][0], repeated.get(name, [None])[0]
         change = "other values" if "." in name else "{1!r} in place of {0!r}".format(*values)
         self.say(f"A stored run of {names} was repeated, and `{name}` has {change}.")
@@ -121,24 +124,21 @@ class HiddenEdits:
 
     def _repeat(self, stored: Sequence[StoredResult]) -> list[Columns | None]:
         """Compute each result again, in new processes. One that fails shows nothing, so is None."""
-        if not stored:
-            return []
         repeated: list[Columns | None] = [None] * len(stored)
-        waiting = dict(enumerate(each.job for each in stored))
+        waiting: defaultdict[str, deque[int]] = defaultdict(deque)
+        for number, each in enumerate(stored):
+            waiting[each.job.devices[0]].append(number)
         running: dict[int, int] = {}
         placement = self.placement
         if runs_here(placement) and sum(each.seconds for each in stored) < _WITHOUT_RAY_SECONDS:
             placement = replace(placement, workers=0)
         with open_pool(placement, self.scheduler, self.say) as pool:
-            while waiting or running:
+            while running or any(waiting.values()):
                 for worker in pool.idle():
-                    offer = pool.offer(worker)
-                    fitting = (n for n, job in waiting.items() if offer.device in job.devices)
-                    number = None if offer.builtin_only else next(fitting, None)
-                    if number is not None:
-                        pool.submit(worker, [waiting.pop(number)])
-                        running[worker] = number
-                backlog = Counter(job.devices[0] for job in waiting.values())
+                    if waiting[(offer := pool.offer(worker)).device] and not offer.builtin_only:
+                        running[worker] = waiting[offer.device].popleft()
+                        pool.submit(worker, [stored[running[worker]].job])
+                backlog = {device: len(numbers) for device, numbers in waiting.items() if numbers}
                 for worker, outcome in pool.wait(backlog, block=True):
                     number = running.pop(worker)
                     if not outcome.failure:
@@ -146,18 +146,20 @@ class HiddenEdits:
         return repeated
 
     def _mark(self, edited: Collection[str], keep: bool) -> Manifest:
-        def mark(cell: CellRecord, is_kept: bool) -> CellRecord:
+        def mark(cell: CellRecord) -> CellRecord:
             if cell.removed or _classes(cell) not in edited:
                 return cell
             kept = (*cell.kept, kept_edit(cell, cell, MOVED))
-            return cell.model_copy(update={"kept": kept} if is_kept else {"is_stale": True})
+            return cell.model_copy(update={"kept": kept} if keep else {"is_stale": True})
 
         if edited and keep:
             self.say("The stored results are kept all the same, since you declare that harmless.")
         changes = {
-            "cells": tuple(mark(cell, keep) for cell in self._manifest.cells),
-            "superseded": tuple(mark(cell, keep) for cell in self._manifest.superseded),
+            "cells": tuple(map(mark, self._manifest.cells)),
+            "superseded": tuple(map(mark, self._manifest.superseded)),
             "unrepeatable": self._unrepeatable,
             "repeated": self._repeated,
+            # A new id is drawn, so that no run goes on from a stale checkpoint.
+            "folder_id": "" if edited and not keep else self._manifest.folder_id,
         }
         return self._manifest.model_copy(update=changes)

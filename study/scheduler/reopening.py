@@ -6,8 +6,8 @@ was proposed from their scores is set aside too, so the search ends as if they h
 """
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
@@ -54,20 +54,21 @@ def reopen_searches(store: Store) -> int:
                 later |= {(other, key[1], number) for number in trials.of(other, key[1])}
     # The due trials go last: until then, a driver that follows a kill comes to the same result.
     columns = "cell_id", "repeat", "trial"
-    roots, stale = roots_of(store.manifest.cells), due | later
-    followers = [(cell_id, roots[cell_id].cell_id) for cell_id in cells if cells[cell_id].follows]
-    followed = {(each, r, n) for each, root in followers for c, r, n in stale if c == root}
-    store.supersede("runs", is_among(columns, stale | followed))
+    followers = defaultdict(list)
+    for cell_id, root in roots_of(store.manifest.cells).items():
+        followers[root.cell_id].append(cell_id)
+    stale = {(each, *trial) for cell_id, *trial in due | later for each in followers[cell_id]}
+    store.supersede("runs", is_among(columns, stale))
     store.supersede("races", is_among(columns[:2], reopened))
     for moved in later - due, due:
         store.supersede("trials", is_among(columns, moved))
-    return len(stale)
+    return len(due | later)
 
 
-def supersede_earlier_races(store: Store, cell_ids: Collection[str]) -> None:
-    """Move aside what the searches of some cells have raced before they gained trials."""
+def supersede_earlier_races(store: Store) -> None:
+    """Move aside what searches have raced before they gained trials, or lost their race."""
     results = Results(store.folder, store.manifest)
-    cells = {cell.cell_id: cell for cell in store.manifest.cells if cell.cell_id in cell_ids}
+    cells = {cell.cell_id: cell for cell in store.manifest.cells}
     keys = results.arrow("races", ["cell_id", "repeat"]).to_pydict()
     counts: Counter[_Key] = Counter(zip(keys["cell_id"], keys["repeat"], strict=True))
     sizes = {name: sum(race_sizes(cell.search)) for name, cell in cells.items() if cell.search}

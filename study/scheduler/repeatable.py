@@ -1,7 +1,7 @@
 """A cheap stored result of each cell is chosen here, and is compared with its repetition."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -24,6 +24,7 @@ from metatransfer.study.workers.messages import BatchResult, Job
 _TOLERANCE = 1e-6
 """Numbers may differ by this share of their size, as rounding does between batches or machines."""
 _NEGLIGIBLE = 1e-12
+_UNFINISHED = ("failed", "timed_out")
 Columns = dict[str, list[Any]]
 """A result has a list of values for each measure, and for each column of the task's tables."""
 Row = Mapping[Any, Any]
@@ -61,9 +62,7 @@ def cheapest_results(
     """
     key = ["cell_id", "repeat", "trial", "seconds"]
     is_usable = pc.field("cell_id").isin([cell.id for cell in cells])
-    is_usable &= ~pc.field("status").isin(["failed", "timed_out"]) & pc.field("device").isin(
-        devices
-    )
+    is_usable &= pc.field("device").isin(devices) & ~pc.field("status").isin(_UNFINISHED)
     runs = results.read("runs", [*key, "run_id", "replicate", "device", "status"], is_usable)
     is_kept = runs["cell_id"].isin([cell.id for cell in cells if cell.record.kept])
     order = {
@@ -86,9 +85,8 @@ def read_results(
     """Read the `cheapest_results` that were chosen, each with the job that repeats it."""
     manifest, key = results.manifest, ["cell_id", "repeat", "trial"]
     is_chosen = pc.field("run_id").isin([row.get("run_id", "") for row in chosen])
-    tables = {
-        name: results.arrow(name, None, is_chosen) for name in ("runs", *manifest.task_tables)
-    }
+    names = "runs", *manifest.task_tables
+    finders = {name: _index_by_run(results.arrow(name, None, is_chosen)) for name in names}
     is_chosen = pc.field("cell_id").isin([row["cell_id"] for row in chosen])
     trials = results.arrow("trials", [*key, "params"], is_chosen).to_pydict().values()
     params = {tuple(trial): text for *trial, text in zip(*trials, strict=True)}
@@ -104,8 +102,7 @@ def read_results(
             columns = {"score": [row["score"]]}
         else:
             job = jobs.evaluation(cell, np.array([row["replicate"]]), tuned, repeat, trial)
-            is_run = pc.field("run_id") == row["run_id"]
-            own_rows = {name: table.filter(is_run) for name, table in tables.items()}
+            own_rows = {name: find(row["run_id"]) for name, find in finders.items()}
             columns = _columns_of(own_rows, cell.record, manifest)
         on_gpu = row.get("device") == "cuda"
         job = replace(
@@ -113,6 +110,13 @@ def read_results(
         )
         found.append(StoredResult(cell.record, job, row["seconds"], columns))
     return found
+
+
+def _index_by_run(table: pa.Table) -> Callable[[str], pa.Table]:
+    """Return a function that gives the rows of a run."""
+    table = table.combine_chunks()
+    positions = table.select(["run_id"]).to_pandas().groupby("run_id").indices
+    return lambda run_id: table.take(positions.get(run_id, np.empty(0, int)))
 
 
 def _columns_of(tables: Mapping[str, pa.Table], cell: CellRecord, manifest: Manifest) -> Columns:

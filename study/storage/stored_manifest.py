@@ -95,7 +95,8 @@ class StoredIds:
             replicates, tuned = replicate_list.values.to_pylist(), self._tuned(*winner)
             if max(replicates) >= (self._roots[winner[0]].replicates or self._manifest.replicates):
                 return "more replicates are stored than it has"
-            if tuned is not None:
+            # A control may return from an earlier search, and stays until there is a new winner.
+            if tuned is not None and self._roots[winner[0]].cell_id == winner[0]:
                 expected = run_ids(winner[0], self._manifest.seed, "evaluation", replicates, tuned)
                 if expected != id_list.values.to_pylist():
                     return "stored runs have another seed"

@@ -65,7 +65,7 @@ def open_store(
 def _count_rows(results: Results, cells: Sequence[CellRecord]) -> tuple[SupersededCell, ...]:
     """Describe the rows that some cells have, as they are about to be superseded."""
     manifest, roots = results.manifest, roots_of(results.manifest.cells)
-    files = results.folder.entries(f"{SUPERSEDED}/runs")
+    files = (n for table in _MARKER_TABLES for n in results.folder.entries(f"{SUPERSEDED}/{table}"))
     numbers = (*map(change_of, files), *(cell.change for cell in manifest.superseded))
     change = 1 + max(filter(None, numbers), default=0)
 
@@ -97,9 +97,14 @@ def _finish_moves(store: Store) -> Manifest:
     tables = [table for table in _MARKER_TABLES if table in manifest.tables]
     for table in tables if manifest.leaving else ():
         store.supersede(table, _rows_of(manifest.leaving), change=manifest.leaving[0].change)
-    if not manifest.returning:
-        return manifest.settled()
-    by_change = defaultdict(list)
+    if manifest.returning:
+        _bring_back(store, tables)
+    return manifest.settled()
+
+
+def _bring_back(store: Store, tables: Sequence[str]) -> None:
+    """Copy the rows of the returning cells, and then remove those of cells that are back whole."""
+    manifest, by_change = store.manifest, defaultdict(list)
     for cell in manifest.returning:
         by_change[cell.change].append(cell)
     for table in tables:  # An interrupted attempt may have copied some.
@@ -107,41 +112,36 @@ def _finish_moves(store: Store) -> Manifest:
     labels = Labels(manifest.cells)
     for table, (change, cells) in itertools.product(reversed(tables), by_change.items()):
         needed = {name for cell in cells for name in cell.table_names if table == "runs"}
-        for _, files in _find_rows(store, table, change, _wanted_rows(table, cells, manifest)):
-            if needed <= files.keys():  # If one is lost, the runs are computed again.
-                store.append({n: labels.apply(rows.filter(by)) for n, (rows, by) in files.items()})
+        for _, part, by in _find_rows(store, table, change, _wanted_rows(table, cells, manifest)):
+            if needed <= part.keys():  # If one is lost, the runs are computed again.
+                store.append({name: labels.apply(rows.filter(by)) for name, rows in part.items()})
     store.write_manifest(manifest.settled())
     remaining = {cell.key for cell in manifest.superseded}
     for table, (change, cells) in itertools.product(tables, by_change.items()):
         is_back = _rows_of(cell for cell in cells if cell.key not in remaining)
-        for name, files in _find_rows(store, table, change, is_back):
-            others = {f"{SUPERSEDED}/{n}": rows.filter(~by) for n, (rows, by) in files.items()}
-            for directory, rows in others.items():
-                if any(map(len, others.values())):
-                    store.rewrite(directory, name, rows)
+        for file, part, by in _find_rows(store, table, change, is_back):
+            for name, rows in part.items():
+                if len(part[table].filter(~by)):
+                    store.rewrite(f"{SUPERSEDED}/{name}", file, rows.filter(~by))
                 else:
-                    store.folder.remove(f"{directory}/{name}")
-    return store.manifest
+                    store.folder.remove(f"{SUPERSEDED}/{name}/{file}")
 
 
 def _find_rows(
     store: Store, table: str, change: int, where: pc.Expression
-) -> Iterator[tuple[str, dict[str, tuple[pa.Table, pc.Expression]]]]:
-    """Yield the name of each file of a change that has such rows, and by table what it holds.
-
-    That is all its rows, and a filter for the wanted ones. Runs come with their tasks' tables.
-    """
+) -> Iterator[tuple[str, dict[str, pa.Table], pc.Expression]]:
+    """Yield each file of a change that has such rows: its name, its rows by table, and a filter."""
     parts = Parts(store.folder, store.manifest)
     group = [table, *(store.manifest.task_tables if table == "runs" else ())]
     for name in store.folder.entries(f"{SUPERSEDED}/{table}"):
         files = {member: f"{SUPERSEDED}/{member}/{name}" for member in group}
         if change_of(name) == change and len(found := parts.read(files[table]).filter(where)):
             by = pc.field("run_id").isin(found["run_id"]) if table == "runs" else where
-            yield name, {n: (parts.read(f), by) for n, f in files.items() if store.folder.has(f)}
+            yield name, {n: parts.read(f) for n, f in files.items() if store.folder.has(f)}, by
 
 
 def _rows_of(cells: Iterable[CellRecord]) -> pc.Expression:
-    return pc.field("cell_id").isin([cell.cell_id for cell in cells] or [""])
+    return pc.field("cell_id").isin(pa.array([cell.cell_id for cell in cells], pa.string()))
 
 
 def _wanted_rows(table: str, cells: Sequence[SupersededCell], manifest: Manifest) -> pc.Expression:

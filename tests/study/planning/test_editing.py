@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import metatransfer
+from metatransfer.study.planning.edits import Edits
 from tests.study.helpers import interrupted_copies, run
 
 LEARNER = '''
@@ -184,8 +185,10 @@ def test_a_real_edit_computes_only_its_cells_and_undoing_it_nothing(computed, ca
     assert len(recomputed) == 4 and set(recomputed.values()) == {reason}
     after = tables(update(**edit))
     assert counts(computed) == {"Correlations": 8, "tuning": 6}
-    assert set(after["trials"]["params"]) == set(before["trials"]["params"])
-    assert reason in " ".join(capsys.readouterr().err.split())
+    if "shift" not in edit:  # Data seed a search, as settings do, and code does not.
+        assert set(after["trials"]["params"]) == set(before["trials"]["params"])
+    said = " ".join(capsys.readouterr().err.split())
+    assert reason in said and "--keep" in said
     assert len(metatransfer.load("out", "superseded/runs")) == 8
     for state, expected in (({}, before), (edit, after)):
         assert_same_tables(tables(update(**state)), expected)
@@ -209,6 +212,73 @@ def test_keep_declares_an_edit_harmless_and_the_manifest_records_it(computed):
     }
     update(scale=0.5)
     assert counts(computed) == {"Correlations": 8, "tuning": 6}
+
+
+def test_keep_holds_after_a_run_without_it_was_stopped_and_undone(computed):
+    small = {"arms": ("own",), "variables": (3,)}
+    update(**small)
+    update(**small, scale=1.0, replicates=1)  # as far as it came
+    update(**small)
+    computed.clear()
+    update(**small, scale=1.0, keep=True)
+    assert not computed
+
+
+def swept_files(*contents, **options):
+    names = [f"{number}.txt" for number in range(len(contents))]
+    for name, content in zip(names, contents, strict=True):
+        Path(name).write_text(content)
+    study = write(arms=("own",), replicates=1) | {"sweep": {"shift": names, "variables": [3]}}
+    run(study, "out", debug=True, **options)
+    return metatransfer.load("out")["shift"].sort_values().tolist()
+
+
+def test_both_sides_of_a_kept_edit_can_be_swept():
+    swept_files("0")
+    swept_files("0.0", keep=True)
+    assert swept_files("0", "0.0") == ["0.txt", "1.txt"]
+
+
+def test_a_swept_file_is_compared_with_no_other_file_of_the_sweep(monkeypatch):
+    swept_files(*"01234")
+    compared, between = [], Edits.between
+    monkeypatch.setattr(Edits, "between", lambda *a: compared.append(a[1:]) or between(*a))
+    swept_files(*"01234")
+    assert compared and all(stored.inputs == planned.inputs for stored, planned in compared)
+
+
+def test_a_race_goes_and_comes_as_in_a_fresh_run():
+    study = write(arms=("tuned",), variables=(3,), trials=9)
+    for step, race in enumerate([{}, {"race": False}, {}]):
+        arms = [study["arms"][0] | {"search": study["arms"][0]["search"] | race}]
+        for out in ("out", f"fresh{step}"):
+            run(study | {"arms": arms}, out, debug=True)
+        assert_same_tables(tables("out"), tables(f"fresh{step}"))
+        assert tables("out")["races"].empty == bool(race)
+
+
+def test_rows_that_a_kill_has_left_in_superseded_do_not_return_twice():
+    small = {"arms": ("tuned",), "variables": (3,)}
+    before = tables(update(**small))
+    update(arms=("sorted",), variables=(3,))
+    small["arms"] += ("sorted",)
+    shutil.copytree("out/superseded/trials", "left")
+    update(**small)
+    shutil.copytree("left", "out/superseded/trials", dirs_exist_ok=True)
+    update(arms=("sorted",), variables=(3,))
+    assert len(tables(update(**small))["trials"]) == len(before["trials"])
+
+
+def test_a_manifest_that_lists_no_code_goes_on_by_the_copy_of_the_file():
+    update(arms=("own",))
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    for cell in manifest["cells"]:
+        [(reference, identity)] = cell["code"].items()
+        cell["code"] = {reference: manifest["code"][identity]["files"]["mine.py"]}
+    del manifest["code"]
+    Path("out/manifest.json").write_text(json.dumps(manifest))
+    assert not metatransfer.plan(write(arms=("own",), comment="b"), "out").recomputed
+    assert len(metatransfer.plan(write(arms=("own",), power=3), "out").recomputed) == 2
 
 
 def test_keep_does_not_cover_a_changed_setting_and_brings_back_no_older_code(computed):

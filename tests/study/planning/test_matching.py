@@ -91,7 +91,7 @@ def test_a_users_name_that_begins_with_builtin_does_not_close_the_folder(tmp_pat
     (tmp_path / "own.py").write_text(source.replace("shrinkage: float = 0.0", two))
     for replicates in (1, 2):
         study = {"replicates": replicates, "settings": {"task": f"{tmp_path / 'own.py'}:Mean"}}
-        assert run(study, tmp_path / "out").runs == replicates
+        assert run(study, tmp_path / "out", debug=True).runs == replicates
 
 
 def test_an_arms_name_brings_no_upgrade_step():

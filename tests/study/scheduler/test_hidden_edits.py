@@ -108,6 +108,13 @@ def test_a_value_that_cannot_be_repeated_is_no_edit_and_hides_none(z, capsys):
     assert values(5) == [100] * 5
 
 
+def test_a_value_that_varies_seldom_is_no_edit():
+    Path("task.py").write_text(SOURCE.format(z="int(next(CALLS) % 10 == 0)"))
+    for replicates in (1, 2):
+        values(replicates)
+    assert not superseded()
+
+
 def test_a_repetition_that_always_differs_in_one_way_is_believed_only_once(monkeypatch):
     from metatransfer.study.scheduler.repeatable import StoredResult
 
