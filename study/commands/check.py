@@ -9,32 +9,22 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from metatransfer.errors import InputError, InputWarning
 from metatransfer.names import canonical_name
 from metatransfer.study.config.names import is_shared, own_settings
 from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.config.spec import describe_errors
+from metatransfer.study.config.spec import validate_settings
 from metatransfer.tasks.core import public
 from metatransfer.tasks.core.backend import Backend
-from metatransfer.tasks.core.data_files import copy_files
-from metatransfer.tasks.core.inputs import InputFiles
-from metatransfer.tasks.core.loader import as_reference, installed, public_base, split_reference
+from metatransfer.tasks.core.data_files import copy_named_files
+from metatransfer.tasks.core.loader import as_reference, installed, split_reference
 from metatransfer.tasks.core.settings import Values, as_plain
 from metatransfer.tasks.plugins.checks.base import Check, Doubt, Fault
 from metatransfer.tasks.plugins.returns import ContractError
 
 _Faults = dict[str, str | None]
 _SCM_FOR_DOMAIN = {"scalars": "spline", "categories": "categorical", "vectors": "gaussian"}
-_CHECKS = {
-    public.SCM: "scm",
-    public.CPD: "cpd",
-    public.Method: "method",
-    public.GraphLearner: "graph_learner",
-    public.GraphSCM: "graph_scm",
-    public.Task: "task",
-}
 
 
 def check(
@@ -50,7 +40,7 @@ def check(
 
     Returns:
         For each check, None if it passed, and else what went wrong. A check whose finding may be
-        meant, or matters only for some studies, gives a warning in place of an entry.
+        meant, or matters only for some studies, passes with a warning.
 
     Examples:
         >>> source = '''
@@ -77,14 +67,14 @@ def check(
     private = _make_private(reference, given, resolve)
     overrides = {name: value for name, value in given.items() if name not in private}
     adapter = installed(reference)
-    base = public_base(adapter.user_class)
-    checks = importlib.import_module(f"metatransfer.tasks.plugins.checks.{_CHECKS[base]}").CHECKS
+    module = f"metatransfer.tasks.plugins.checks.{public.BASES[adapter.user_base]}"
+    checks = importlib.import_module(module).CHECKS
 
     def complete(changes: Values) -> Values:
-        resolved = resolve({**usual, **changes, **overrides, adapter.setting: reference})
-        return resolved.values | copy_files(resolved.values, resolved.inputs.contents)
+        values = resolve({**usual, **changes, **overrides, adapter.setting: reference}).values
+        return values | copy_named_files(values)
 
-    usual, others = _choose_problems(base, adapter)
+    usual, others = _choose_problems(adapter)
     values = complete({})
     if unused := overrides.keys() - values.keys():
         raise InputError(f"{reference} does not use the setting '{min(unused)}'.")
@@ -108,21 +98,17 @@ def _make_private(reference: str, given: Values, resolve: Resolver) -> Values:
     The class may never be used with the components that it is tried with, so it keeps its names.
     """
     model = own_settings(reference)
-    try:
-        # Defaults are validated only if they are given.
-        own = model.of({name: as_plain(value) for name, value in model.of(given)}).column_values()
-    except ValidationError as error:
-        raise InputError(describe_errors(error)) from error
-    chosen = {**own, installed(reference).setting: reference}
-    own |= copy_files(chosen, resolve.add_data_files(InputFiles(), chosen).contents)
+    own = validate_settings(model, given)
+    own |= copy_named_files({**own, installed(reference).setting: reference})
     private = {k: v for k, v in own.items() if not is_shared(k, model.model_fields[k])}
     resolve.private[reference] = private
     resolve.load_class(reference)
     return private
 
 
-def _choose_problems(base: type, adapter: Any) -> tuple[Values, list[Values]]:
+def _choose_problems(adapter: Any) -> tuple[Values, list[Values]]:
     """Return the settings with which a class is tried, and changes to them that it may need."""
+    base = adapter.user_base
     if base is public.GraphSCM:
         task = "observational" if adapter.user_class.observational else "graph"
         return {"task": task, "method": "empty"}, _find_graph_size(adapter)
@@ -130,7 +116,9 @@ def _choose_problems(base: type, adapter: Any) -> tuple[Values, list[Values]]:
         from metatransfer.tasks.plugins.checks import graph_learner
 
         scm = graph_learner.SCM_FOR_TYPE[adapter.variable_types[0]]
-        return {**graph_learner.SMALL_RUN, "scm": scm}, graph_learner.OTHER_RUNS
+        only_fits = not (adapter.updates or adapter.proposes)
+        others = graph_learner.OTHER_RUNS + graph_learner.OBSERVATIONAL_RUNS * only_fits
+        return {**graph_learner.SMALL_RUN, "scm": scm}, others
     if base in (public.CPD, public.Method) and adapter.domain:
         return {"scm": _SCM_FOR_DOMAIN[adapter.domain]}, []
     return {}, [{"scm": "spline"}, {"scm": "gaussian"}] if base is public.Method else []
@@ -154,7 +142,8 @@ def _run_checks(checks: Sequence[Check], settings: Values, faults: _Faults) -> _
             with warnings.catch_warnings(action="ignore", category=InputWarning):
                 faults[name] = run_check(settings, Backend.on("cpu"))
         except Doubt as doubt:
-            warnings.warn(str(doubt), InputWarning, stacklevel=3)
+            faults[name] = None
+            warnings.warn(f"'{name}' passes with a doubt: {doubt}", InputWarning, stacklevel=3)
         except (Exception, SystemExit) as error:
             fault = _explain(error)
             faults[name] = fault.splitlines()[0] if fault in faults.values() else fault

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 
 from metatransfer.analysis.discovery.graph import DECIDED, LIKELY
 from metatransfer.analysis.discovery.result import Discovery
@@ -18,12 +17,11 @@ from metatransfer.names import canonical_name, match_name, quoted_list
 from metatransfer.outputs import OwnFiles, check_not_input, print_text
 from metatransfer.study.commands.console import print_table
 from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.config.spec import describe_errors
+from metatransfer.study.config.spec import validate_settings
 from metatransfer.study.config.yaml_reader import read_document
 from metatransfer.study.scheduler.bars import with_bar
 from metatransfer.study.workers.allowance import usable_cores
-from metatransfer.tasks.core.data_files import copy_files
-from metatransfer.tasks.core.inputs import InputFiles
+from metatransfer.tasks.core.data_files import copy_named_files
 from metatransfer.tasks.core.loader import as_reference, split_reference
 from metatransfer.tasks.core.settings import Values, as_plain
 from metatransfer.tasks.core.threads import using_threads
@@ -114,7 +112,7 @@ def discover(
             check_not_input(outputs.folder.location(name), paths)
         outputs.check(FILES)
     chosen = _learner_settings(method, given)
-    copies = copy_files(chosen, Resolver().add_data_files(InputFiles(), chosen).contents)
+    copies = copy_named_files(chosen)
 
     dataset = _read_dataset(data, options, seed)
     learning.check_learner(chosen, dataset)
@@ -174,11 +172,8 @@ def _learner_settings(method: str, given: Values) -> Values:
     if unused := given.keys() - model.model_fields.keys():
         names = ", ".join(model.model_fields) or "none"
         raise InputError(f"{method} has no setting '{min(unused)}'. It has {names}.")
-    try:
-        with learning.exit_as_error(method):
-            return chosen | model.of(given).column_values()
-    except ValidationError as error:
-        raise InputError(describe_errors(error)) from error
+    with learning.exit_as_error(method):
+        return chosen | validate_settings(model, given)
 
 
 def _read_dataset(data: pd.DataFrame | _Path, options: TableOptions, seed: int) -> Dataset:

@@ -4,6 +4,7 @@ A run has one value for each name. A class may thus read a built-in setting by d
 must not get one by accident, which would steer the built-in component too.
 """
 
+import re
 from collections.abc import Mapping
 from functools import cache
 
@@ -43,9 +44,10 @@ def refuse_clashes(chosen: Mapping[str, str], parts: Parts) -> None:
         if clash := _first_clash(model, models, parts):
             name, field = clash
             others = [f"{key}: {each}" for key, each in chosen.items() if each not in references]
+            meaning = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", str(field.description))  # without links
             raise SettingError(
                 f"The setting '{name}' of {reference} has the name of a built-in setting that "
-                f"comes with {list_in_words(others)} ({field.description}). Rename yours. To read "
+                f"comes with {list_in_words(others)} ({meaning}). Rename yours. To read "
                 f"the built-in one instead, declare it as {kind_of(field.annotation)} with its "
                 f"default, {field.default!r}."
             )
@@ -58,12 +60,8 @@ def _first_clash(model: type[Settings], users: Parts, parts: Parts) -> tuple[str
     built_in = fields_of(tuple(part for part in parts if not issubclass(part, declared)))
     for name, own in model.model_fields.items():
         field = built_in.get(name, own)
-        is_alike = (kind_of(own.annotation), own.default) == (
-            kind_of(field.annotation),
-            field.default,
-        )
-        is_alike &= is_path(own.annotation) == is_path(field.annotation)
-        if not (is_alike or is_shared(name, own)):
+        types = {(kind_of(each.annotation), is_path(each.annotation)) for each in (own, field)}
+        if (len(types) > 1 or own.default != field.default) and not is_shared(name, own):
             return name, field
     return None
 

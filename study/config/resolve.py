@@ -99,7 +99,7 @@ class Resolver:
         except ValidationError as error:
             is_of_one = any(problem["loc"] for problem in error.errors())
             raise (InputError if is_of_one else CombinationError)(describe_errors(error)) from error
-        inputs = inputs or self.add_data_files(files, values)
+        inputs = inputs or self._add_data_files(files, values)
         used = {name: source for name, source in code.items() if name in values.values()}
         if task_of(chosen).takes_own_measures:
             return ResolvedSettings(values, parts, inputs, used, self.measures, self._measure_code)
@@ -160,7 +160,7 @@ class Resolver:
             raise SettingError(f"{reference} is a function, and a class is needed here.")
         return code
 
-    def add_data_files(self, inputs: InputFiles, values: Values) -> InputFiles:
+    def _add_data_files(self, inputs: InputFiles, values: Values) -> InputFiles:
         """Add the content of each file that a user's setting names. Each is read only once."""
         contents = dict(inputs.contents)
         for name in path_settings(values):

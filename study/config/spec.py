@@ -21,7 +21,7 @@ from pydantic import (
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, closest_name
 from metatransfer.schema import Value
-from metatransfer.tasks.core.settings import ONE_VALUE
+from metatransfer.tasks.core.settings import ONE_VALUE, Settings, Values, as_plain
 
 MAX_SEARCHED = 10
 MAX_TRIALS = 100_000
@@ -281,6 +281,14 @@ def describe_errors(error: ValidationError) -> str:
                 message += f". {_DECIMAL_HINT}"
         lines.append(f"{location}: {message}." if location else f"{message}.")
     return "\n".join(lines)
+
+
+def validate_settings(model: type[Settings], given: Values) -> dict[str, Value]:
+    """Return a component's settings as they are stored. Its defaults are validated too."""
+    try:
+        return model.of({name: as_plain(value) for name, value in model.of(given)}).column_values()
+    except ValidationError as error:
+        raise InputError(describe_errors(error)) from error
 
 
 def validate(content: Any) -> StudySpec:

@@ -13,9 +13,14 @@ from typing import Any, ClassVar
 import cloudpickle
 
 from metatransfer.tasks.core.backend import FallbackWarning
-from metatransfer.tasks.core.data_files import locate_copy, place_among_copies
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.core.inputs import fingerprint, fingerprint_sources, user_cache
+from metatransfer.tasks.core.inputs import (
+    TEMPORARY_PREFIX,
+    fingerprint,
+    fingerprint_sources,
+    locate_copy,
+    user_cache,
+)
 from metatransfer.tasks.core.settings import digest
 from metatransfer.tasks.core.task import RunInput
 
@@ -115,5 +120,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Lets the path of a data file's copy stand for the copy of the process that loads it."""
 
     def reducer_override(self, value: Any) -> Any:
-        place = place_among_copies(value) if isinstance(value, Path) else None
-        return (locate_copy, (place,)) if place else super().reducer_override(value)
+        if isinstance(value, Path) and value.parent.parent.name.startswith(TEMPORARY_PREFIX):
+            return locate_copy, (f"{value.parent.name}/{value.name}",)
+        return super().reducer_override(value)

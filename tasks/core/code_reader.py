@@ -1,14 +1,17 @@
 """Reads a user's file with the local modules that it imports, and works out its identity."""
 
+import pkgutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from metatransfer.errors import SettingError
 from metatransfer.tasks.core.code import OWN_CODE, Code, hash_definition, module_name
-from metatransfer.tasks.core.inputs import fingerprint, locate_input
+from metatransfer.tasks.core.inputs import fingerprint, locate_input, read_limited
 from metatransfer.tasks.core.libraries import (
     find_module,
     is_built_in,
@@ -17,6 +20,7 @@ from metatransfer.tasks.core.libraries import (
 )
 from metatransfer.tasks.core.statements import (
     ALL,
+    FOLDER,
     USES_SUBCLASSES,
     Import,
     add_definitions,
@@ -25,18 +29,13 @@ from metatransfer.tasks.core.statements import (
     select_needed,
 )
 
-MAX_BYTES = 2**20
 MAX_FILES = 1000
 MAX_TOTAL_BYTES = 32 * 2**20
+_Read = Callable[[Path], bytes]
 
 
 def read_source(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise SettingError(f"{path} is over the limit of 1 MB for a file of code.")
-        return path.read_bytes()
-    except OSError as error:
-        raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
+    return read_limited(path, 1, "a file of code.")
 
 
 class CodeReader:
@@ -45,71 +44,59 @@ class CodeReader:
     def __init__(self, home: Path = Path()) -> None:
         self._home = home
         self._folders = [str(home.absolute()), str(Path.cwd())]
-        self._sources: dict[Path, bytes] = {}
+        self._read = cache(read_source)
 
     def read_file(self, file: str, name: str) -> Code:
         """Return the code of `file.py:name`."""
         given = locate_input(file, self._home)
-        source, path = self.read_once(given), given.resolve()
-        imports = (each for statement in parse_statements(source) for each in statement.imports)
-        level = max(
-            (len(each.module) - len(each.module.lstrip(".")) for each in imports), default=0
-        )
+        path = given.resolve() if given.exists() else given
+        modules = [each.module for each in _all_imports(self._read(path))]
+        level = max((len(module) - len(module.lstrip(".")) for module in modules), default=0)
         top = next((up for up in path.parents if not (up / "__init__.py").is_file()), path.parent)
         # Only relative imports need the file to be run as a part of its package.
-        root = (
-            min([top, *path.parents[:level]], key=lambda up: len(up.parts))
-            if level
-            else path.parent
-        )
-        folders = [str(root), *sys.path, *self._folders, str(path.parent), str(top)]
-        return _Program(self, folders, path.relative_to(root).as_posix(), source, path).code(name)
+        roots = [top, *path.parents[:level]] if level else [path.parent]
+        return self._read_from(min(roots), path, name, top)
 
     def read_module(self, module: str, name: str) -> Code:
         """Return the code of `package.module:name`, which may be local or of a library."""
         source = f"from {module} import {name}".encode()
-        program = _Program(self, [*self._folders, *sys.path], f"<{module}>", source)
+        program = _Program(self._read, [*self._folders, *sys.path], f"<{module}>", source)
         for file, path in program.paths.items():
             if module_name(file) == module:
-                root = path.parents[file.count("/")]
-                folders = [str(root), *sys.path, *self._folders, str(path.parent)]
-                return _Program(self, folders, file, program.files[file], path).code(name)
+                return self._read_from(path.parents[file.count("/")], path, name)
         return program.code(name)
 
     def read_imports(self, statements: Sequence[str]) -> Code:
         """Return the code of a function that only runs these import statements."""
         source = "\n ".join(["def imports():", *statements, "pass"]).encode()
-        return _Program(self, [*sys.path, *self._folders], "<imports>", source).code("imports")
+        return _Program(self._read, [*sys.path, *self._folders], "<imports>", source).code(
+            "imports"
+        )
 
-    def read_once(self, path: Path) -> bytes:
-        if (key := path.resolve()) not in self._sources:
-            self._sources[key] = read_source(path)
-        return self._sources[key]
+    def _read_from(self, root: Path, path: Path, name: str, *more: Path) -> Code:
+        """Return the code of `name` in a file that is imported from the folder `root`."""
+        folders = list(map(str, (root, *sys.path, *self._folders, path.parent, *more)))
+        return _Program(self._read, folders, path.relative_to(root).as_posix(), path).code(name)
 
 
 class _Program:
     """A first file, and every local module that any of its code may import from `folders`."""
 
-    def __init__(
-        self,
-        reader: CodeReader,
-        folders: list[str],
-        first: str,
-        source: bytes,
-        path: Path | None = None,
-    ) -> None:
+    def __init__(self, read: _Read, folders: list[str], first: str, source: Path | bytes) -> None:
         PathFinder.invalidate_caches()
-        self._reader, self._folders, self._first = reader, folders, first
-        self.files, self.paths = {first: source}, {first: path} if path else {}
+        self._read, self._folders, self._first = read, folders, first
+        self.paths = {first: source} if isinstance(source, Path) else {}
+        self.files = {first: read(source.resolve()) if isinstance(source, Path) else source}
         self._specs: dict[str, ModuleSpec | None] = {}
         self._versions: dict[str, dict[str, str]] = {}
         self._unread = [first]
         for file in self._unread:
             self._folders[:0] = _added_folders(self.files[file], self.paths.get(file))
-            imports = [each for s in parse_statements(self.files[file]) for each in s.imports]
-            for each in (Import(".", ""), *imports):
-                for module, _ in _modules_run_by(each, file):
-                    self._find(module)
+            for each in (Import(".", ""), *_all_imports(self.files[file])):
+                for module, used in _modules_run_by(each, file):
+                    if (spec := self._find(module)) and used == FOLDER:
+                        for inner in pkgutil.iter_modules(spec.submodule_search_locations or []):
+                            self._find(f"{module}.{inner.name}")
 
     def code(self, name: str) -> Code:
         """Follow what the class or function `name` uses, from module to module."""
@@ -122,7 +109,7 @@ class _Program:
             if used in wanted.setdefault(module, set()):
                 continue
             wanted[module].add(used)
-            if used == ALL:
+            if used in (ALL, FOLDER):
                 pending += [(each, ALL) for each in files if each.startswith(f"{module}.")]
             if file := files.get(module):
                 statements = parse_statements(self.files[file])
@@ -165,13 +152,17 @@ class _Program:
             compiled = self._versions.setdefault(module.partition(".")[0], {})
             compiled[path.name] = fingerprint(path.read_bytes())
         elif file not in self.files:
-            self.files[file], self.paths[file] = self._reader.read_once(path), path.absolute()
+            self.files[file], self.paths[file] = self._read(path.resolve()), path.absolute()
             self._unread.append(file)
         if len(self.files) > MAX_FILES or sum(map(len, self.files.values())) > MAX_TOTAL_BYTES:
             raise SettingError(
                 f"{self._first} imports local modules beyond the limit of {MAX_FILES:,} files and "
                 f"{MAX_TOTAL_BYTES >> 20} MB. Install the largest package, not as editable."
             )
+
+
+def _all_imports(source: bytes) -> list[Import]:
+    return [each for statement in parse_statements(source) for each in statement.imports]
 
 
 def _modules_run_by(statement: Import, file: str) -> Iterator[tuple[str, str]]:
@@ -181,7 +172,7 @@ def _modules_run_by(statement: Import, file: str) -> Iterator[tuple[str, str]]:
     steps = [*(file.split("/")[:-level] if level else ()), *filter(None, relative.split("."))]
     for count in range(1, len(steps) + 1):
         yield ".".join(steps[:count]), statement.name if count == len(steps) else ""
-    if statement.name not in ("", ALL):
+    if statement.name not in ("", ALL, FOLDER):
         yield ".".join([*steps, statement.name]), ALL
 
 
@@ -195,10 +186,6 @@ def _added_folders(source: bytes, path: Path | None) -> list[str]:
         for statement in add_definitions(statements, edits):
             with suppress(Exception, SystemExit):  # Loading the file reports the error.
                 exec(statement.text, namespace)
-        return [
-            str(Path(each).resolve())
-            for each in sys.path
-            if sys.path.count(each) > before.count(each)
-        ]
+        return [str(Path(each).resolve()) for each in Counter(sys.path) - Counter(before)]
     finally:
         sys.path = before

@@ -76,7 +76,7 @@ class Registry(Generic[T]):
         adapter = loader.installed(reference)
         if adapter.setting != self.setting:
             raise SettingError(f"{self.setting}: {reference} belongs under {adapter.setting}.")
-        base = loader.public_base(adapter.user_class)
+        base = adapter.user_base
         if base is not self.user_base:
             raise SettingError(
                 f"{self.setting}: {reference} is a metatransfer.{base.__name__}, and here a "

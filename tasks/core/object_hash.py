@@ -5,6 +5,7 @@ The hash is the same in every process, and ignores comments, docstrings and line
 
 import bisect
 import dis
+import importlib.util
 import inspect
 import linecache
 import logging
@@ -14,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property, reduce
-from importlib.util import resolve_name
+from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -31,6 +32,10 @@ _NO_CODE = re.compile(
     r"|name|file|path|package|spec|loader|cached|builtins|warningregistry)__|_abc_impl"
 )
 """Matches the attributes that say where a class or module is, or that follow from its others."""
+GENERATORS = {
+    id(resolve_name(name)): name for name in ("numpy.random.mtrand:_rand", "random:_inst")
+}
+"""These global generators go by name, not by state. Each SciPy distribution holds the first."""
 _SCRIPTS = ("__main__", "__mp_main__")
 _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
 _PRIVATE_NAME = re.compile(rf"{PREFIX}\w+\.")
@@ -95,10 +100,8 @@ class ObjectHasher:
         if not (path := import_path(value)):
             return False
         module, name = path
-        is_compiled = not str(getattr(sys.modules.get(module), "__file__", "") or ".py").endswith(
-            ".py"
-        )
-        if self._is_library(module.partition(".")[0]) or is_compiled:
+        file = getattr(sys.modules.get(module), "__file__", None) or ".py"
+        if self._is_library(module.partition(".")[0]) or not file.endswith(".py"):
             self.imports.add(f"import {module.partition('.')[0]}")
             return True
         if not self.opens_modules:
@@ -115,6 +118,8 @@ class ObjectHasher:
             return ["dict", *value.items()]
         if type(value) in (set, frozenset):
             return ["set", *sorted(map(self.hash, value))]
+        if name := GENERATORS.get(id(value)):
+            return [name]
         if (callable(value) or isinstance(value, ModuleType)) and self.counts_by_name(value):
             return import_path(value)
         match value:
@@ -132,7 +137,7 @@ class ObjectHasher:
                 return [value.func]
             case TypeVar() | logging.Logger():
                 return [type(value)]
-        if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+        if type(value).__module__.startswith("numba") and "__wrapped__" in dir(value):
             return [type(value), value.__wrapped__, getattr(value, "targetoptions", None)]
         try:
             if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
@@ -140,9 +145,9 @@ class ObjectHasher:
             reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
             parts = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:  # It cannot be pickled, which is an error only if it has to be sent.
-            return [type(value)]
+            parts = ""
         if isinstance(parts, str):
-            return [type(value), parts]
+            return [type(value), parts, getattr(value, "__wrapped__", None)]
         return [list(part) if isinstance(part, Iterator) else part for part in parts]
 
     def _split_function(self, function: FunctionType) -> list[Any]:
@@ -152,11 +157,7 @@ class ObjectHasher:
             for number in filter(None, (line for *_, line in each.co_lines())):
                 self.lines[code.co_filename][number] = linecache.getline(code.co_filename, number)
         used = [(name, namespace[name]) for name in sorted(global_names(code) & namespace.keys())]
-        if (
-            self.opens_modules
-            and global_names(code) & {"globals", "eval"}
-            and import_path(function)
-        ):
+        if global_names(code) & {"globals", "eval"} and import_path(function):
             used.append(("", sys.modules[function.__module__]))
         defaults = function.__defaults__, function.__kwdefaults__
         return [code, defaults, function.__closure__, vars(function), used]
@@ -207,6 +208,6 @@ def _find_imports(code: CodeType, package: str | None) -> Iterator[str]:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":
-            module = resolve_name("." * level.argval + step.argval, package)
+            module = importlib.util.resolve_name("." * level.argval + step.argval, package)
             taken = ", ".join(names.argval or ())
             yield f"from {module} import {taken}" if taken else f"import {module}"

@@ -5,14 +5,14 @@ differs from them: what was passed is what runs.
 """
 
 import io
-import linecache
 import marshal
 import pickle
 import sys
 import warnings
-from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -23,11 +23,9 @@ from metatransfer.tasks.core.code import OWN_CODE, PICKLE, Code
 from metatransfer.tasks.core.code_reader import MAX_TOTAL_BYTES, CodeReader
 from metatransfer.tasks.core.inputs import locate_input
 from metatransfer.tasks.core.libraries import is_library
-from metatransfer.tasks.core.object_hash import ObjectHasher, get_attribute, import_path
-from metatransfer.tasks.core.private_package import PrivatePackage
+from metatransfer.tasks.core.object_hash import GENERATORS, ObjectHasher, get_attribute, import_path
+from metatransfer.tasks.core.private_package import MAIN, PrivatePackage
 
-MAIN = "__main__"
-"""What stands for the module in the reference to an object that no file defines."""
 _passed: dict[str, Any] = {}
 _CACHED_FUNCTION = type(lru_cache(len))
 
@@ -42,7 +40,7 @@ def name_object(value: Any, home: Path) -> str:
         return f"{module}:{name}"
     if inner == name and (file := _shortest_path(sys.modules[module], home)):
         code = CodeReader(home).read_file(file, name)
-        if _is_unchanged(value, lambda: getattr(PrivatePackage.open(code).import_first(), name)):
+        if _is_unchanged(value, PrivatePackage.open(code).import_first, name):
             return f"{file}:{name}"
     _passed[name] = None if value is getattr(sys.modules[MAIN], name, None) else value
     return f"{MAIN}:{name}"
@@ -54,16 +52,16 @@ def pack_object(name: str, reader: CodeReader) -> Code:
     if value is None:
         raise SettingError(f"{MAIN}:{name} is not defined here. In Python, pass {name} itself.")
     try:
-        hasher = ObjectHasher(opens_modules=False)
-        own_hash, imported = hasher.hash(value), reader.read_imports(sorted(hasher.imports))
-        if changed := _find_changed(hasher.local, imported):
+        for opens_modules in (False, True):
+            hasher = ObjectHasher(opens_modules)
+            own_hash, imported = hasher.hash(value), reader.read_imports(sorted(hasher.imports))
+            if not (changed := next(_find_changed(hasher.local, imported), None)):
+                break
             message = (
                 f"The module {changed} in memory is not what its file gives, and {name} runs as it "
                 "is in memory. If you have edited the file, reload it and import its names again."
             )
             warnings.warn(message, InputWarning, stacklevel=2)
-            hasher = ObjectHasher(opens_modules=True)
-            own_hash, imported = hasher.hash(value), reader.read_imports(sorted(hasher.imports))
         _Pickler(file := io.BytesIO(), hasher).dump((dict(hasher.lines), value))
     except (pickle.PickleError, TypeError, AttributeError, ValueError, RuntimeError) as error:
         raise SettingError(
@@ -80,28 +78,6 @@ def pack_object(name: str, reader: CodeReader) -> Code:
     return Code({**imported.parts, OWN_CODE: own_hash}, files, imported.paths)
 
 
-def unpack_object(package: PrivatePackage) -> ModuleType:
-    """Return a module that holds a copy of the object which is the package's first file."""
-    module, name = package.import_first(), package.first.removesuffix(PICKLE)
-    if hasattr(module, name):
-        return module
-    unpickler = _Unpickler(package)
-    sources, value = unpickler.load()
-    for file, lines in sources.items():
-        text = [lines.get(number + 1, "\n") for number in range(max(lines))]
-        linecache.cache.setdefault(file, (0, None, text, file))
-    for function in unpickler.functions:
-        function.__globals__["__builtins__"] = package.builtins
-    for each in (*unpickler.memo.copy().values(), value):
-        if each is value or (isinstance(each, type | FunctionType) and each.__module__ == MAIN):
-            # A checkpoint can then name it, as it names what a file defines.
-            each.__module__ = module.__name__
-            setattr(module, each.__qualname__, each)
-    value.__qualname__ = name
-    setattr(module, name, value)
-    return module
-
-
 def _shortest_path(module: ModuleType, home: Path) -> str | None:
     path = Path(getattr(module, "__file__", None) or "").resolve()
     if path.suffix != ".py" or not path.is_file():
@@ -111,22 +87,20 @@ def _shortest_path(module: ModuleType, home: Path) -> str | None:
     return next((name for name in names if locate_input(name, home).samefile(path)), str(path))
 
 
-def _find_changed(local: Mapping[tuple[str, str], Any], imported: Code) -> str | None:
-    """Name a module whose file does not give what is in memory."""
+def _find_changed(local: Mapping[tuple[str, str], Any], imported: Code) -> Iterator[str]:
+    """Yield the modules whose files do not give what is in memory."""
     package = PrivatePackage.open(imported, is_fresh=True)
     for (module, name), value in local.items():
-
-        def load(module: str = module, name: str = name) -> Any:
-            return get_attribute(package.import_module(module), name)
-
-        if package.full_name(module) == module or not _is_unchanged(value, load):
-            return module
-    return None
+        load = partial(package.import_module, module)
+        if package.full_name(module) == module or not _is_unchanged(value, load, name):
+            yield module
 
 
-def _is_unchanged(value: Any, load: Callable[[], Any]) -> bool:
+def _is_unchanged(value: Any, load: Callable[[], ModuleType], name: str) -> bool:
+    """Tell whether `value` equals what the module that `load` runs has under that `name`."""
     try:
-        return ObjectHasher(True).hash(value) == ObjectHasher(True).hash(load())
+        loaded = get_attribute(load(), name)
+        return ObjectHasher(True).hash(value) == ObjectHasher(True).hash(loaded)
     except (Exception, SystemExit):
         return False
 
@@ -141,6 +115,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop the name of its file.
             return marshal.loads, (marshal.dumps(value),)
+        if name := GENERATORS.get(id(value)):
+            return resolve_name, (name,)
         if isinstance(value, cached_property):
             return cached_property, (value.func,), {"attrname": value.attrname}
         is_code = isinstance(value, type | FunctionType | ModuleType | _CACHED_FUNCTION)
@@ -167,26 +143,3 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _add_cache(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     return lru_cache(**options)(function)
-
-
-class _Unpickler(pickle.Unpickler):
-    """Takes local modules from a package, and makes functions that import them from there too."""
-
-    def __init__(self, package: PrivatePackage) -> None:
-        super().__init__(io.BytesIO(package.files[package.first]))
-        self._package = package
-        self.functions: list[FunctionType] = []
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module == MAIN:
-            raise pickle.UnpicklingError(f"{name} cannot be sent to the workers. Put it in a file.")
-        own = {"subimport": self._package.import_module, "_make_function": self._make_function}
-        if module.startswith("cloudpickle") and name in own:
-            return own[name]
-        return super().find_class(self._package.full_name(module), name)
-
-    def _make_function(self, code: CodeType, namespace: dict[str, Any], *rest: Any) -> FunctionType:
-        namespace["__builtins__"] = self._package.builtins
-        namespace["__package__"] = self._package.full_name(namespace.get("__package__") or "")
-        self.functions.append(FunctionType(code, namespace, *rest))
-        return self.functions[-1]

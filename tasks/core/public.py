@@ -196,3 +196,14 @@ class Task(Component, ABC):
     @abstractmethod
     def run(self, random: Generator, device: str) -> Mapping[str, float | None]:
         """Return a value for each measure. `random` is the replicate's, whatever the settings."""
+
+
+BASES: dict[type[Component], str] = {
+    SCM: "scm",
+    CPD: "cpd",
+    Method: "method",
+    GraphLearner: "graph_learner",
+    GraphSCM: "graph_scm",
+    Task: "task",
+}
+"""The module of each base's adapter in `tasks.plugins`, and of its checks in `checks` there."""

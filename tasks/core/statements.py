@@ -18,7 +18,9 @@ from metatransfer.tasks.core.inputs import fingerprint
 
 ALL = "*"
 """Stands for every name of a module."""
-_MAIN_GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
+FOLDER = "**"
+"""Stands for that, and for every module in a package's folder."""
+_NEVER_TRUE = re.compile(r"__name__ == '__main__'|'__main__' == __name__|(\w+\.)?TYPE_CHECKING")
 USES_SUBCLASSES = re.compile(r"__(subclasses|init_subclass)__|\bmetaclass=(?!(abc\.)?ABCMeta)")
 """Matches code that may reach a class, of any module, through its base."""
 _DYNAMIC = re.compile(
@@ -26,9 +28,10 @@ _DYNAMIC = re.compile(
     + USES_SUBCLASSES.pattern
 )
 """Matches code that may reach a definition without naming it."""
-_PLAIN_LIBRARIES = {*sys.stdlib_module_names, "torch", "numba", "jax", "numpy", "pytest"}
-"""A decorator of these, or a call whose value is used, leaves nothing behind for other code."""
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IMPORTER = re.compile(r"(\w+\.)?import_module|__import__")
+_PLAIN_LIBRARIES = {*sys.stdlib_module_names, "torch", "numba", "jax", "numpy", "pydantic"}
+_SHARED_STATE = re.compile(r"rand|seed|\bset\w|environ")
+"""A call to one of those libraries affects no other code, unless its name has one of these."""
 
 
 class Import(NamedTuple):
@@ -62,21 +65,23 @@ def parse_statements(source: bytes) -> Sequence[Statement]:
     """Split a file into statements. One that does not compile is a single, opaque statement."""
     try:
         nodes = list(_split_imports(_Tidier().visit(ast.parse(source)).body))
-        names = [global_names(_compile(node)) | _quoted_types(node) for node in nodes]
+        names = [_uses(node) for node in nodes]
     except (SyntaxError, ValueError, RecursionError):
         return [Statement(fingerprint(source), (), (), (), False, True)]
-    effects = _find_effects(nodes, names)
+    doubtful = {name for node in nodes if not _is_plain(node) for name in _defines(node)}
     return [
-        Statement(ast.unparse(node), _defines(node), uses, _imports(node), _is_import(node), effect)
-        for node, uses, effect in zip(nodes, names, effects, strict=True)
-        if not isinstance(node, ast.Pass)
+        Statement(
+            ast.unparse(n), _defines(n), uses, _imports(n), _is_import(n), _has_effects(n, doubtful)
+        )
+        for n, uses in zip(nodes, names, strict=True)
+        if not isinstance(n, ast.Pass)
     ]
 
 
 def select_needed(statements: Sequence[Statement], names: Collection[str]) -> list[Statement]:
     """Return the statements on which the module's `names` may depend."""
     needed = add_definitions(statements, [each for each in statements if each.has_effects], names)
-    is_whole = ALL in names or any(_DYNAMIC.search(each.text) for each in needed)
+    is_whole = ALL in names or FOLDER in names or any(_DYNAMIC.search(each.text) for each in needed)
     return list(statements) if is_whole else needed
 
 
@@ -113,51 +118,65 @@ def global_names(code: CodeType) -> set[str]:
 
 
 class _Tidier(ast.NodeTransformer):
-    """Removes docstrings, and what runs only when the file is a script."""
+    """Removes docstrings, the types of plain functions, and what never runs on an import."""
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
-        super().generic_visit(node)
-        if getattr(node, "body", None) == []:
-            vars(node)["body"] = [ast.Pass()]
-        if isinstance(node, ast.Try) and not (node.handlers or node.finalbody):
-            node.finalbody = [ast.Pass()]
+        for field, block in ast.iter_fields(super().generic_visit(node)):
+            if isinstance(block, list) and block and isinstance(block[0], ast.stmt):
+                setattr(
+                    node, field, [each for each in block if _does_something(each)] or [ast.Pass()]
+                )
         return node
-
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
-
-    def visit_Pass(self, node: ast.Pass) -> None:
-        return None
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         return ast.Constant(node.value)
 
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        if not node.decorator_list:  # A decorator, such as singledispatch, may read the types.
+            node.returns = None
+            for argument in ast.iter_child_nodes(node.args):
+                vars(argument)["annotation"] = None
+        return self.generic_visit(node)
+
     def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
         self.generic_visit(node)
-        return node.orelse if ast.unparse(node.test) in _MAIN_GUARDS else node
+        return node.orelse or ast.Pass() if _NEVER_TRUE.fullmatch(ast.unparse(node.test)) else node
 
 
-def _find_effects(nodes: Sequence[ast.stmt], names: Sequence[set[str]]) -> Iterator[bool]:
-    """Tell for each statement, which uses the `names`, if it may do more than define names."""
-    modules = {_defines(node)[0]: _imports(node)[0].module for node in nodes if _is_import(node)}
-    plain = {name for name, module in modules.items() if module.split(".")[0] in _PLAIN_LIBRARIES}
-    changeable = (n for n in nodes if not isinstance(getattr(n, "value", None), ast.Constant))
-    doubtful = {name for node in changeable for name in _defines(node)} - plain
-    used = set().union(*names)
-    for node, uses in zip(nodes, names, strict=True):
-        if isinstance(node, _DEFINITIONS):
-            roots = {re.split(r"\W", ast.unparse(each))[0] for each in node.decorator_list}
-            yield not roots <= plain or node.name == "__getattr__"
-        elif any(isinstance(each, ast.Call | ast.NamedExpr) for each in ast.walk(node)):
-            # A call may change what it is given, and one whose value is unused is there for that.
-            is_random = re.search("rand|seed", ast.unparse(node))
-            yield bool(uses & doubtful or is_random or used.isdisjoint(_defines(node)))
-        else:
-            yield not _defines(node)
+def _does_something(node: ast.stmt) -> bool:
+    return not isinstance(
+        node.value if isinstance(node, ast.Expr) else node, ast.Constant | ast.Pass
+    )
 
 
-def _compile(node: ast.stmt) -> CodeType:
-    return compile(ast.unparse(node), "", "exec", dont_inherit=True)
+def _is_plain(node: ast.stmt) -> bool:
+    """Tell whether a statement defines a constant, or imports from one of the plain libraries."""
+    if _is_import(node):
+        return _imports(node)[0].module.partition(".")[0] in _PLAIN_LIBRARIES
+    return isinstance(getattr(node, "value", None), ast.Constant)
+
+
+def _has_effects(node: ast.stmt, doubtful: set[str]) -> bool:
+    """Tell whether a statement may do more than define names.
+
+    A definition may if it calls or changes one of the `doubtful` names as it is run, as when it
+    registers itself. An assignment also may if it passes one to a call.
+    """
+    acts: list[ast.AST] = []
+    steps: list[ast.AST] = [node]
+    for step in steps:
+        acts += getattr(step, "decorator_list", ())
+        is_stored = isinstance(getattr(step, "ctx", None), ast.Store)
+        if isinstance(step, ast.Call) or (is_stored and not isinstance(step, ast.Name | ast.Tuple)):
+            acts.append(getattr(step, "func", step))
+        is_function = isinstance(step, ast.FunctionDef | ast.Lambda)  # Its body runs only later.
+        steps += [vars(step)["args"]] if is_function else ast.iter_child_nodes(step)
+    texts = list(map(ast.unparse, acts))
+    touched = {re.split(r"\W", text)[0] for text in texts}
+    touched |= _uses(node) if acts and isinstance(node, ast.Assign | ast.AnnAssign) else set()
+    is_unnamed = _defines(node) in ([], ["_"], ["__getattr__"])
+    is_unnamed |= any(isinstance(step, ast.NamedExpr) for step in steps)
+    return is_unnamed or bool(touched & doubtful) or any(map(_SHARED_STATE.search, texts))
 
 
 def _split_imports(nodes: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
@@ -190,11 +209,11 @@ def _defines(node: ast.stmt) -> list[str]:
     return []
 
 
-def _quoted_types(node: ast.stmt) -> set[str]:
-    """Return the names in the annotations of attributes that are written as text."""
-    annotations = (each.annotation for each in ast.walk(node) if isinstance(each, ast.AnnAssign))
-    texts = (str(each.value) for each in annotations if isinstance(each, ast.Constant))
-    return set(re.findall(r"\w+", " ".join(texts)))
+def _uses(node: ast.stmt) -> set[str]:
+    """Return the global names that a statement reads, also in types that are written as text."""
+    types = (ast.unparse(n.annotation) for n in ast.walk(node) if isinstance(n, ast.AnnAssign))
+    code = compile(ast.unparse(node), "", "exec", dont_inherit=True)
+    return global_names(code) | set(re.findall(r"\w+", " ".join(types)))
 
 
 def _imports(statement: ast.stmt) -> list[Import]:
@@ -205,10 +224,12 @@ def _imports(statement: ast.stmt) -> list[Import]:
                 found += [Import(each.name, ALL) for each in aliases]
                 found += [Import(a.name.partition(".")[0], ALL) for a in aliases if not a.asname]
             case ast.ImportFrom(module, aliases, level):
-                found += [Import("." * level + (module or ""), each.name) for each in aliases]
-            case ast.Call(
-                ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module"),
-                [ast.Constant(str(name)), *_],
-            ):
-                found.append(Import(name, ALL))
+                source = "." * level + (module or "")
+                found += [Import(source, each.name.replace(ALL, FOLDER)) for each in aliases]
+            case ast.Call(function, [name, *_]) if _IMPORTER.fullmatch(ast.unparse(function)):
+                if isinstance(name, ast.Constant):
+                    found.append(Import(str(name.value), ALL))
+                else:  # A name such as f"models.{kind}" starts with its package, or is in this one.
+                    package = re.match(r"f?'([\w.]+)\.", ast.unparse(name))
+                    found.append(Import(package[1] if package else ".", FOLDER))
     return found

@@ -19,7 +19,6 @@ from metatransfer.tasks.core import public
 from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.plugins.declarations import check_methods
 from metatransfer.tasks.plugins.distributions import log_density
 from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 from metatransfer.tasks.plugins.scm import settings_of
@@ -48,8 +47,6 @@ class CPDAdapter(Parametric):
 
     @staticmethod
     def declarations(user_class: type[public.CPD]) -> dict[str, object]:
-        """Return the class attributes of the adapter for `user_class`."""
-        check_methods(user_class, public.CPD)
         settings_model = settings_of(user_class, UserPretrainingSettings)
         return {"settings_model": settings_model, "domain": user_class.domain}
 

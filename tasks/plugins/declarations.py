@@ -1,21 +1,66 @@
-"""Checks of what a user's class declares, which several adapters share."""
+"""Checks of what a user's class declares, made as it is loaded."""
 
 import inspect
 import warnings
-from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any, get_args
 
 from metatransfer.errors import InputWarning, SettingError
+from metatransfer.tasks.core import public
 from metatransfer.tasks.core.graph_data import VariableType
+from metatransfer.tasks.core.loader import NAME
+from metatransfer.tasks.core.settings import Settings, kind_of
 from metatransfer.tasks.plugins.returns import describe
 
 _MISSPELT = 0.87
 """Names that are this much alike differ by about one letter."""
+_OPTIONS: dict[type, dict[str, tuple[object, ...]]] = {
+    public.SCM: {"domain": ("scalars", "categories")},
+    public.CPD: {"domain": ("scalars", "categories")},
+    public.Method: {"domain": ("scalars", "categories", "vectors", None), "adapts": (True, False)},
+    public.GraphLearner: {
+        "interventions": ("ignored", "optional", "required"),
+        "needs_targets": (True, False),
+    },
+    public.GraphSCM: {"observational": (True, False)},
+}
+_TRUTH: dict[type, tuple[str, ...]] = {
+    public.Method: ("scm", "intervention"),
+    public.GraphLearner: ("scm", "graph", "network", "reference"),
+}
+"""A method that declared one of these settings would be told the truth by it."""
 
 
-def check_methods(user_class: Any, base: Any, *optional: str) -> None:
-    """Refuse a method that cannot be called as that of `base` is, and warn of a misspelt name."""
+def check_class(user_class: Any, base: Any) -> None:
+    """Refuse a class that does not declare what its public `base` asks for."""
+    name = user_class.__name__
+    if missing := sorted(user_class.__abstractmethods__):
+        raise SettingError(f"{name}.{missing[0]} is missing: it must define {', '.join(missing)}.")
+    for attribute, options in _OPTIONS.get(base, {}).items():
+        value = getattr(user_class, attribute)
+        if not any(type(value) is type(option) and value == option for option in options):
+            allowed = " or ".join(map(repr, options))
+            raise SettingError(f"{name}.{attribute} must be {allowed}, not {value!r:.80}.")
+    if not (isinstance(model := user_class.Settings, type) and issubclass(model, Settings)):
+        raise SettingError(f"{name}.Settings must derive from metatransfer.Settings.")
+    for setting, field in model.model_fields.items():
+        if not NAME.fullmatch(setting) or field.is_required() or not kind_of(field.annotation):
+            raise SettingError(
+                f"The setting '{setting}' of {name} needs a lower-case name, a default, and "
+                "one of the types bool, int, float, str, Literal, tuple or Path."
+            )
+        if setting in _TRUTH.get(base, ()):
+            raise SettingError(
+                f"The setting '{setting}' of {name} would tell it the truth, which a method may "
+                "not see. Give it another name."
+            )
+    _check_methods(user_class, base)
+    _warn_if_misspelt(user_class, base)
+
+
+def _check_methods(user_class: Any, base: Any) -> None:
+    """Refuse a method that cannot be called as that of `base` is."""
+    optional = ["graph"] if base is public.GraphSCM else []
     for name in ("__init__", *sorted(base.__abstractmethods__), *optional):
         what, method = f"{user_class.__name__}.{name}", getattr(user_class, name)
         if not callable(method):
@@ -36,7 +81,6 @@ def check_methods(user_class: Any, base: Any, *optional: str) -> None:
                 f"{user_class.__name__}.__init__ must take (self, settings), and it takes {first}. "
                 "Declare that in a nested `class Settings(metatransfer.Settings)`."
             )
-    _warn_if_misspelt(user_class, base)
 
 
 def _warn_if_misspelt(user_class: Any, base: Any) -> None:
@@ -47,25 +91,6 @@ def _warn_if_misspelt(user_class: Any, base: Any) -> None:
         if is_unset and (alike := get_close_matches(name, own, 1, _MISSPELT)):
             message = f"{user_class.__name__}.{alike[0]} has no meaning here. Did you mean {name}?"
             warnings.warn(message, InputWarning, stacklevel=2)
-
-
-def refuse_truth(user_class: Any, settings: Iterable[str]) -> None:
-    """Refuse a method that declares one of `settings`, since it would be told the truth by it."""
-    for setting in settings:
-        if setting in user_class.Settings.model_fields:
-            raise SettingError(
-                f"The setting '{setting}' of {user_class.__name__} would tell it the truth, which "
-                "a method may not see. Give it another name."
-            )
-
-
-def require_option(user_class: Any, attribute: str, *options: object) -> None:
-    value = getattr(user_class, attribute)
-    if not any(type(value) is type(option) and value == option for option in options):
-        allowed = " or ".join(map(repr, options))
-        raise SettingError(
-            f"{user_class.__name__}.{attribute} must be {allowed}, not {value!r:.80}."
-        )
 
 
 def variable_types_of(user_class: Any) -> tuple[VariableType, ...]:

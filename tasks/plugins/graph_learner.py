@@ -12,15 +12,9 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.base import SequentialLearner
-from metatransfer.tasks.plugins.declarations import (
-    check_methods,
-    refuse_truth,
-    require_option,
-    variable_types_of,
-)
+from metatransfer.tasks.plugins.declarations import variable_types_of
 from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 
-_TRUTH = ("scm", "graph", "network", "reference")
 _ROUNDING = 1e-6
 """How far a probability may be outside [0, 1]."""
 
@@ -33,10 +27,6 @@ class GraphLearnerAdapter(SequentialLearner):
 
     @staticmethod
     def declarations(user_class: type[public.GraphLearner]) -> dict[str, object]:
-        check_methods(user_class, public.GraphLearner)
-        require_option(user_class, "interventions", "ignored", "optional", "required")
-        require_option(user_class, "needs_targets", True, False)
-        refuse_truth(user_class, _TRUTH)
         variable_types = variable_types_of(user_class)
         return SequentialLearner.declarations(user_class) | {"variable_types": variable_types}
 

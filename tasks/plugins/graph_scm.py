@@ -26,7 +26,8 @@ from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, Node, Sampler, ScaleSettings
-from metatransfer.tasks.plugins.declarations import check_methods, require_option, variable_types_of
+from metatransfer.tasks.plugins.adapters import join_settings
+from metatransfer.tasks.plugins.declarations import variable_types_of
 from metatransfer.tasks.plugins.distributions import count_states, inverse_cdf
 from metatransfer.tasks.plugins.returns import ContractError, as_floats, wrong_return
 
@@ -51,18 +52,13 @@ class GraphSCMAdapter(BatchedGraphSCM):
 
     @staticmethod
     def declarations(user_class: type[public.GraphSCM]) -> dict[str, object]:
-        """Return the class attributes of the adapter for `user_class`."""
-        check_methods(user_class, public.GraphSCM, "graph")
-        require_option(user_class, "observational", True, False)
         variable_types = variable_types_of(user_class)
         draws_graph = user_class.graph is not public.GraphSCM.graph
         models: list[type[Settings]] = [SizeSettings if draws_graph else DagSettings]
-        if user_class.Settings is not Settings:
-            models.insert(0, user_class.Settings)
         if variable_types == ("categorical",):
             models.append(StatesSettings)
         return {
-            "settings_model": type("Settings", tuple(models), {"draws_depend_on": None}),
+            "settings_model": join_settings(user_class.Settings, *models),
             "sampling_models": (ScaleSettings,) if "continuous" in variable_types else (),
             "variable_types": variable_types,
             "draws_graph": draws_graph,

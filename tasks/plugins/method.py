@@ -21,11 +21,9 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.registry import CPDS
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.plugins.declarations import check_methods, refuse_truth, require_option
 from metatransfer.tasks.plugins.returns import ContractError, as_floats, describe
 from metatransfer.tasks.plugins.scm import settings_of
 
-_TRUTH = ("scm", "intervention")
 _ASSUMED_WIDTH = 64
 """How many numbers a continuous CPD is taken to compute for each sample."""
 
@@ -40,10 +38,6 @@ class MethodAdapter(ScoreMethod):
 
     @staticmethod
     def declarations(user_class: type[public.Method]) -> dict[str, object]:
-        """Return the class attributes of the adapter for `user_class`."""
-        check_methods(user_class, public.Method)
-        require_option(user_class, "adapts", True, False)
-        refuse_truth(user_class, _TRUTH)
         return {"settings_model": settings_of(user_class), "domain": user_class.domain}
 
     @classmethod

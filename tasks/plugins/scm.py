@@ -24,17 +24,15 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
-from metatransfer.tasks.plugins.declarations import check_methods
+from metatransfer.tasks.plugins.adapters import join_settings
 from metatransfer.tasks.plugins.distributions import count_states, inverse_cdf, log_density
 from metatransfer.tasks.plugins.returns import wrong_return
 
 
 def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
     """Return a user's settings, with those that the domain and `extra` bring."""
-    bases = [base for base in (user_class.Settings, *extra) if base is not Settings]
-    if user_class.domain == "categories":
-        bases.append(CategorySettings)
-    return type("Settings", (*bases, Settings), {"draws_depend_on": None})
+    domain = [CategorySettings] if user_class.domain == "categories" else []
+    return join_settings(user_class.Settings, *extra, *domain)
 
 
 class SCMAdapter(BatchedSCM):
@@ -45,8 +43,6 @@ class SCMAdapter(BatchedSCM):
 
     @staticmethod
     def declarations(user_class: type[public.SCM]) -> dict[str, object]:
-        """Return the class attributes of the adapter for `user_class`."""
-        check_methods(user_class, public.SCM)
         return {
             "settings_model": settings_of(user_class),
             "domain": user_class.domain,

@@ -17,7 +17,6 @@ from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.loader import NAME
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import BatchedTask, Composition, RunContext, RunInput, RunResult
-from metatransfer.tasks.plugins.declarations import check_methods
 from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 
 _ASSUMED_SECONDS = 0.5
@@ -30,8 +29,6 @@ class TaskAdapter(BatchedTask):
 
     @staticmethod
     def declarations(user_class: type[public.Task]) -> dict[str, object]:
-        """Return the class attributes of the adapter for `user_class`."""
-        check_methods(user_class, public.Task)
         declared = getattr(user_class, "measures", None)
         if not (isinstance(declared, Mapping) and declared) or not all(
             NAME.fullmatch(str(name)) and better in ("lower", "higher", None)

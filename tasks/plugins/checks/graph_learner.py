@@ -1,7 +1,5 @@
 """What every graph learner must do. The settings are those of a small run of the task `graph`."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from metatransfer.tasks.core.backend import Backend, Floats
@@ -29,6 +27,11 @@ SMALL_RUN: Values = {
 }
 OTHER_RUNS: list[Values] = [{"variables": 10, "pretrain_samples": 1000}, {"categories": 2}]
 """A learner that cannot do the small run is tried with each of these changes."""
+OBSERVATIONAL_RUNS: list[Values] = [
+    {"task": "observational", "samples": 200},
+    {"task": "observational", "samples": 1000, "variables": 10},
+]
+"""And then with these, if it has only `fit`."""
 
 
 def _fit_observations(settings: Values, backend: Backend, *replicates: int) -> list[Floats]:
@@ -36,7 +39,7 @@ def _fit_observations(settings: Values, backend: Backend, *replicates: int) -> l
     scms = [GRAPH_SCMS.load(settings)(settings, replicate_id(each), {}) for each in replicates]
     keys = [scm.key("pretraining", "learner") for scm in scms]
     learner = load_learner(settings)([settings] * len(scms), keys, backend)
-    size = ScheduleSettings.of(settings).pretrain_samples
+    size = int(settings.get("samples") or ScheduleSettings.of(settings).pretrain_samples)
     no_targets = np.zeros(len(scms[0].nodes), bool)
     learner.fit([single_environment(scm.observe(size), scm.states, no_targets) for scm in scms])
     return [
@@ -47,7 +50,8 @@ def _fit_observations(settings: Values, backend: Backend, *replicates: int) -> l
 def _learn(settings: Values, backend: Backend, *replicates: int) -> list[Floats]:
     """Return each replicate's beliefs, or NaN. Only a learner with a use for episodes gets any."""
     learner = load_learner(settings)
-    if learner.interventions == "ignored" and not (learner.updates or learner.proposes):
+    ignores = learner.interventions == "ignored" and not (learner.updates or learner.proposes)
+    if ignores or settings["task"] == "observational":
         return _fit_observations(settings, backend, *replicates)
     runs = [RunInput(settings, replicate_id(replicate)) for replicate in replicates]
     return [
@@ -56,18 +60,17 @@ def _learn(settings: Values, backend: Backend, *replicates: int) -> list[Floats]
     ]
 
 
-def _require_finite(
-    settings: Values, backend: Backend, learn: Callable[..., list[Floats]] = _learn
-) -> None:
+def _require_finite(settings: Values, backend: Backend, replicates: int = 1) -> None:
     require(
-        np.isfinite(learn(settings, backend, 0)[0]).all(),
+        all(np.isfinite(each).all() for each in _learn(settings, backend, *range(replicates))),
         f"{name_class(settings, 'method')}.edge_beliefs returned a belief or a weight that is not "
         "finite, such as NaN",
     )
 
 
 def it_gives_a_finite_belief_in_each_edge(settings: Values, backend: Backend) -> None:
-    _require_finite(settings, backend)
+    """Fit as often as the small run does, so that a rare fault is not put down to its episodes."""
+    _require_finite(settings, backend, 5 if settings["task"] == "observational" else 1)
 
 
 def a_run_depends_on_its_replicate_alone(settings: Values, backend: Backend) -> None:
@@ -91,7 +94,7 @@ def it_does_without_targets_unless_it_needs_them(settings: Values, backend: Back
 
 def it_does_without_interventions_unless_it_needs_them(settings: Values, backend: Backend) -> None:
     if load_learner(settings).interventions != "required":
-        _require_finite(settings, backend, _fit_observations)
+        _require_finite({**settings, "task": "observational"}, backend)
 
 
 def any_target_that_it_proposes_is_a_variable(settings: Values, backend: Backend) -> None:

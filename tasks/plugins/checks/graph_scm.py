@@ -13,7 +13,6 @@ from metatransfer.tasks.plugins.checks.base import (
     Doubt,
     Fault,
     collect_checks,
-    expect,
     replicate_id,
     require,
 )
@@ -62,7 +61,8 @@ def an_intervention_changes_its_target(settings: Values, backend: Backend) -> No
                 f"{', which gives it no parents' * (kind == 'hard')}. If it is meant for the task "
                 "observational alone, declare `observational = True`"
             ) from error
-        expect(not fault, str(fault))
+        if fault:
+            raise Doubt(fault)
 
 
 def a_mechanism_reads_its_parents(settings: Values, backend: Backend) -> None:

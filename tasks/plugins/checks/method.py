@@ -7,17 +7,11 @@ from typing import Self, cast
 import numpy as np
 
 from metatransfer.tasks.bivariate.base import pretrained_models
-from metatransfer.tasks.bivariate.cpds.base import (
-    AdaptationStart,
-    BatchedCPD,
-    EpisodeBatch,
-    TrainingData,
-)
+from metatransfer.tasks.bivariate.cpds.base import AdaptationStart, BatchedCPD, EpisodeBatch
 from metatransfer.tasks.bivariate.cpds.modules import Module
 from metatransfer.tasks.bivariate.methods.base import ScoreMethod
 from metatransfer.tasks.core import loader
 from metatransfer.tasks.core.backend import Backend, Floats
-from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.registry import DIRECTION_METHODS
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.plugins.checks.base import collect_checks, name_class, require
@@ -63,7 +57,8 @@ def _agree(scores: Floats, expected: Floats) -> bool:
 
 def _mirror(batch: EpisodeBatch) -> EpisodeBatch:
     """Swap the variables in samples and models. Pretraining anew would start from other weights."""
-    family = type("Mirrored", (_Mirrored,), {"domain": batch.cpd.domain})
+    unused = dict.fromkeys(("cost", "pretrain"))
+    family = type("Mirrored", (_Mirrored,), {"domain": batch.cpd.domain, **unused})
     return _swap_samples(batch, [family(model) for model in batch.models])
 
 
@@ -84,16 +79,6 @@ class _Mirrored(BatchedCPD):
         self.entropies = original.entropies[::-1]
         if original.domain == "categories":
             self.categories = original.categories
-
-    @classmethod
-    def cost(cls, settings: Values, backend: Backend) -> Cost:
-        raise TypeError("a mirrored model is in no study")
-
-    @classmethod
-    def pretrain(
-        cls, data: Sequence[TrainingData], settings: Values, backend: Backend
-    ) -> list[Self]:
-        raise TypeError("a mirrored model is made from a pretrained one")
 
     @classmethod
     def modules(

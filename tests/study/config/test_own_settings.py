@@ -12,7 +12,7 @@ from metatransfer import InputError
 from metatransfer.study.config.load import load_study
 from metatransfer.study.config.resolve import Resolver, stored_settings
 from metatransfer.study.workers.runner import Runner
-from metatransfer.tasks.core import checkpoint, data_files
+from metatransfer.tasks.core import checkpoint, data_files, inputs
 from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.task import RunInput
 from tests.study.helpers import run
@@ -89,12 +89,12 @@ def test_any_kind_of_list_is_swept_or_searched(values):
         ({"hidden": 64}, "hidden: expected a list"),
         ({"hidden": [1.5]}, "hidden.0: .*integer"),
         ({"table": "."}, "table: . is a folder"),
-        ({"table": "z.csv"}, "table: cannot read z.csv"),
+        ({"table": "z.csv"}, "table: Cannot read z.csv"),
         ({"table": "net.py"}, "table: net.py is over the limit"),
     ],
 )
 def test_a_wrong_value_is_named(settings, message, monkeypatch):
-    monkeypatch.setattr(data_files, "MAX_BYTES", 100)
+    monkeypatch.setattr(data_files, "MAX_MEGABYTES", 0)
     with pytest.raises(InputError, match=message):
         metatransfer.plan({"settings": NET | settings})
 
@@ -124,12 +124,12 @@ def test_a_checkpoint_finds_the_copy_of_the_process_that_loads_it(tmp_path, monk
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0.0)
     saved = checkpoint.Checkpoint([RunInput({}, ReplicateId(0, "evaluation", 0), id="a")], "cpu")
-    saved.save_if_due([earlier := data_files.locate_copy("content/a.csv"), Path("a.csv")])
-    data_files._make_folder().cleanup()
-    data_files._make_folder.cache_clear()
+    saved.save_if_due([earlier := inputs.locate_copy("content/a.csv"), Path("a.csv")])
+    inputs._make_folder().cleanup()
+    inputs._make_folder.cache_clear()
     with pytest.warns(checkpoint.Notice, match="went on"):
-        assert saved.load() == [data_files.locate_copy("content/a.csv"), Path("a.csv")]
-    assert data_files.locate_copy("content/a.csv") != earlier
+        assert saved.load() == [inputs.locate_copy("content/a.csv"), Path("a.csv")]
+    assert inputs.locate_copy("content/a.csv") != earlier
 
 
 def test_only_built_in_defaults_are_pinned():

@@ -78,6 +78,9 @@ def call(reference):
         ("print(Dagma())", "print(PC())", ""),
         ("class GES", "import pandas\ndef edges():\n    return json, pandas\nclass GES", ""),
         ("SPARE = 1", "SPARE = 2", ""),
+        ("def shared(x):", "def shared(x: np.ndarray) -> float:", ""),
+        ("STEP = 2", "STEP = 2\nif typing.TYPE_CHECKING:\n  import pandas", ""),
+        ("STEP = 2", "STEP = 2; ROOT = math.sqrt(STEP)", ""),
         ("0.3", "0.4", "Dagma"),
         ("arange(3)", "arange(4)", "Dagma"),
         ("import math,", "import cmath as math,", "Dagma"),
@@ -110,6 +113,12 @@ def test_an_edit_changes_only_the_classes_that_depend_on_it(old, new, changed):
         "class B: pass\nclass C(B): x = 1\ndef f(): return B.__subclasses__()",
         "items = [2, 3]\nlast = items.pop(1)\ndef g(): return last\ndef f(): return items",
         "import random\nA = random.sample([2], 1)\ndef g(): return A\ndef f(): return random",
+        "K = 1\nclass S:\n  x: tuple['K']\ndef f(): return S",
+        "R = []\nclass A:\n  R.append(1)\ndef f(): return R",
+        "R = {}\nclass A:\n  R['a'] = 1\ndef f(): return R",
+        "from registry import add\nclass A:\n  x = add(1)\ndef f(): pass",
+        "import torch\nOLD = torch.set_num_threads(1)\ndef g(): return OLD\ndef f(): pass",
+        "A1 = A0 = int\n@g.register\ndef f(x: A1): pass",
         "K = 1\nclass S:\n  x: 'K'\ndef f(): return S",
     ],
 )
@@ -175,6 +184,16 @@ USES_VALUE = {
     "relative": {"s/m.py": "from . import value\ndef f(): return value.V"},
     "in a package": {"s/m.py": "from .value import V\ndef f(): return V", "s/__init__.py": ""},
     "by text": {"s/m.py": "import importlib\ndef f(): return importlib.import_module('value').V"},
+    "by a computed name": {
+        "s/m.py": "from importlib import import_module\n"
+        "def f(kind='a'): return import_module(f'models.{kind}').V",
+        "s/models/a.py": "from value import V",
+    },
+    "by a star and a list": {
+        "s/m.py": "from pack import *\ndef f(): return a.V",
+        "s/pack/__init__.py": "__all__ = ['a']",
+        "s/pack/a.py": "from value import V",
+    },
     "in turn": {
         "s/m.py": "import pack.inner.b\ndef f(): return pack.inner.b.V",
         "s/pack/__init__.py": "from value import V",
@@ -229,6 +248,25 @@ def test_each_folder_has_its_own_modules_and_data(monkeypatch):
         Resolver().load_code(f"{name}/m.py:f")
     monkeypatch.chdir("a")
     assert [loader.installed(f"{name}/m.py:f")() for name in "ab"] == [("a", "a"), ("b", "b")]
+
+
+def test_numbas_cache_does_not_outlive_an_edit_of_another_module():
+    kernel = "import numba\nfrom value import V\n@numba.njit(cache=True)\ndef g(): return V\n"
+    write({"m.py": f"{kernel}def f(): return g()"})
+    for number in (1, 2):
+        write({"value.py": f"V = {number}"})
+        assert call("m.py:f") == number
+
+
+def test_a_process_that_the_code_starts_runs_its_present_version():
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    write({"m.py": "def f():\n  import value\n  return value.V"})
+    with ProcessPoolExecutor(1) as pool:
+        for number in (1, 2):
+            write({"value.py": f"V = {number}"})
+            Resolver().load_code("m.py:f")
+            assert pool.submit(loader.installed("m.py:f")).result() == number
 
 
 def test_a_traceback_shows_the_lines_that_ran():

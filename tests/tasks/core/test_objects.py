@@ -3,11 +3,13 @@
 import importlib
 import linecache
 import os
+import random
 import subprocess
 import sys
 import traceback
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -125,6 +127,26 @@ def test_the_identity_covers_what_a_class_uses(old, new, counts):
     assert old in CELL + "".join(MODULES.values())
     before = code_of(define()["Mine"]).identity
     assert (code_of(define(old, new, "<cell 9>")["Mine"]).identity != before) == counts
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from scipy import stats\ng = stats.norm(3).mean",
+        "from numpy.random import uniform\ndef g(): return uniform(3, 3)",
+        "from random import choice\ndef g(): return choice([3])",
+        "import functools\ng = functools.update_wrapper(functools.partial(abs, 3), abs)",
+    ],
+)
+def test_a_value_counts_by_its_state_but_a_global_generator_does_not(source):
+    identities = []
+    for number in (3, 3, 4):
+        kernel = {"__name__": "__main__"}
+        exec(f"{source}\ndef f(): return g()".replace("3", str(number)), kernel)
+        identities.append(code_of(kernel["f"]).identity)
+        assert loader.installed("__main__:f")() == kernel["f"]() == number
+        np.random.random(), random.random()  # noqa: NPY002
+    assert identities[0] == identities[1] != identities[2]
 
 
 def test_a_class_runs_from_its_stored_files_and_the_original_is_left_alone():

@@ -52,6 +52,7 @@ def check(reference=MINE, **settings):
             "under a hard intervention, which gives it no parents",
         ),
         ("fit", [f"random.choice(data.values, 512, replace=False); {FIT}"], "samples: 1000"),
+        ("fit", [f"[_] = data.by_environment(); {FIT}"], "task: observational"),
         ("fit", [f"data.values[:, 4]; {FIT}"], "variables: 10"),
         ("fit", [f"[_] = data.by_environment(); {FIT}", "interventions = 'ignored'"], ""),
         (
@@ -78,6 +79,12 @@ def test_a_sound_class_passes(method, lines, warning):
 def test_the_plain_classes_pass_without_a_warning(base):
     write_class(base)
     assert check(**BRIEFLY | {"pretrain_samples": 20_000} if base == "CPD" else {}) == ("", "")
+
+
+def test_a_check_that_warns_keeps_its_entry():
+    write_method("run", "return {'loss': 1, 'other': 2}")
+    with pytest.warns(InputWarning, match="'replicates differ' passes with a doubt"):
+        assert metatransfer.check(MINE)["replicates differ"] is None
 
 
 def test_a_fixed_cause_fails_only_where_it_is_intervened_on():
@@ -129,7 +136,7 @@ def test_settings_may_be_paths_tuples_and_none(base):
     write_class(base, *READER)
     Path("file.csv").write_text("7")
     assert check(data=Path("file.csv"), sizes=[3, 4], limit=None) == ("", "")
-    with pytest.raises(InputError, match=r"data: cannot read absent\.csv"):
+    with pytest.raises(InputError, match=r"data: Cannot read absent\.csv"):
         check()
 
 
