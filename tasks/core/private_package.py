@@ -17,7 +17,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source, spec_from_file_location
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from metatransfer.tasks.core.code import PICKLE, Code, module_name
 from metatransfer.tasks.core.inputs import locate_copy
@@ -39,7 +39,7 @@ class PrivatePackage:
         builtins: Those of its modules, which have its own `__import__`.
     """
 
-    _open: ClassVar[dict[str, Self]] = {}
+    _open: ClassVar[dict[str, "PrivatePackage"]] = {}
 
     def __init__(self, name: str, files: Mapping[str, bytes], paths: Mapping[str, str]) -> None:
         self.name, self.files, self.paths, self.first = name, files, paths, next(iter(files))
@@ -57,7 +57,7 @@ class PrivatePackage:
             sys.meta_path.insert(0, PrivatePackage)
 
     @classmethod
-    def open(cls, code: Code, folder: Path = Path(), is_fresh: bool = False) -> Self:
+    def open(cls, code: Code, folder: Path = Path(), is_fresh: bool = False) -> "PrivatePackage":
         """Return the package of `code`, in place of any earlier version of it.
 
         Args:

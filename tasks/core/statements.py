@@ -123,9 +123,7 @@ class _Tidier(ast.NodeTransformer):
     def generic_visit(self, node: ast.AST) -> ast.AST:
         for field, block in ast.iter_fields(super().generic_visit(node)):
             if isinstance(block, list) and block and isinstance(block[0], ast.stmt):
-                setattr(
-                    node, field, [each for each in block if _does_something(each)] or [ast.Pass()]
-                )
+                setattr(node, field, list(filter(_does_something, block)) or [ast.Pass()])
         return node
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
@@ -140,13 +138,13 @@ class _Tidier(ast.NodeTransformer):
 
     def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
         self.generic_visit(node)
-        return node.orelse or ast.Pass() if _NEVER_TRUE.fullmatch(ast.unparse(node.test)) else node
+        is_skipped = _NEVER_TRUE.fullmatch(ast.unparse(node.test))
+        return (node.orelse or ast.Pass()) if is_skipped else node
 
 
 def _does_something(node: ast.stmt) -> bool:
-    return not isinstance(
-        node.value if isinstance(node, ast.Expr) else node, ast.Constant | ast.Pass
-    )
+    value = node.value if isinstance(node, ast.Expr) else node
+    return not isinstance(value, ast.Constant | ast.Pass)
 
 
 def _is_plain(node: ast.stmt) -> bool:
@@ -174,9 +172,9 @@ def _has_effects(node: ast.stmt, doubtful: set[str]) -> bool:
     texts = list(map(ast.unparse, acts))
     touched = {re.split(r"\W", text)[0] for text in texts}
     touched |= _uses(node) if acts and isinstance(node, ast.Assign | ast.AnnAssign) else set()
-    is_unnamed = _defines(node) in ([], ["_"], ["__getattr__"])
-    is_unnamed |= any(isinstance(step, ast.NamedExpr) for step in steps)
-    return is_unnamed or bool(touched & doubtful) or any(map(_SHARED_STATE.search, texts))
+    if _defines(node) in ([], ["_"], ["__getattr__"]) or ast.NamedExpr in map(type, steps):
+        return True
+    return bool(touched & doubtful) or any(map(_SHARED_STATE.search, texts))
 
 
 def _split_imports(nodes: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
@@ -224,8 +222,9 @@ def _imports(statement: ast.stmt) -> list[Import]:
                 found += [Import(each.name, ALL) for each in aliases]
                 found += [Import(a.name.partition(".")[0], ALL) for a in aliases if not a.asname]
             case ast.ImportFrom(module, aliases, level):
-                source = "." * level + (module or "")
-                found += [Import(source, each.name.replace(ALL, FOLDER)) for each in aliases]
+                found += [Import("." * level + (module or ""), each.name) for each in aliases]
+            case ast.Assign([ast.Name("__all__")], ast.List(names) | ast.Tuple(names)):
+                found += [Import(".", ast.unparse(each).strip("'")) for each in names]
             case ast.Call(function, [name, *_]) if _IMPORTER.fullmatch(ast.unparse(function)):
                 if isinstance(name, ast.Constant):
                     found.append(Import(str(name.value), ALL))

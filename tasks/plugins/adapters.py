@@ -25,7 +25,7 @@ def make_adapter(user_class: Any, private: Values | None) -> Any:
 @cache
 def join_settings(*models: type[Settings]) -> type[Settings]:
     """Return one model with the settings of all. An SCM's draws depend on each of them."""
-    bases = (*(model for model in models if model is not Settings), Settings)
+    bases = tuple(model for model in models if model is not Settings) or (Settings,)
     # A `@dataclass` on a model has given it an `__init__` that pydantic must not call.
     return type("Settings", bases, {"draws_depend_on": None, "__init__": Settings.__init__})
 
