@@ -103,7 +103,7 @@ def test_the_measure_is_added_with_no_run_computed_again(tables):
 def test_the_table_and_the_figure(folder, tables):
     latex = (folder / "table.tex").read_text()
     assert "The variances give the causal order away" in latex
-    rows = [line.split("&")[1:] for line in latex.splitlines() if "&" in line][1:]
+    rows = [line.split("&") for line in latex.splitlines() if "&" in line][1:]
     runs = tables[2].query("noise == 'gumbel'").set_index(["graph", "arm"]).sort_index()
     cells = [(graph, arm) for graph in ("er1", "er2") for arm in ("ours", "glasso", "GES")]
     for (label, *entries), cell in zip(rows, cells, strict=True):
