@@ -51,8 +51,8 @@ def read_limited(path: Path, megabytes: int, kind: str) -> bytes:
         if path.stat().st_size > megabytes << 20:
             raise SettingError(f"{path} is over the limit of {megabytes} MB for {kind}")
         return path.read_bytes()
-    except OSError as error:
-        raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, UnicodeError) as error:
+        raise SettingError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
 
 
 def locate_copy(place: str) -> Path:

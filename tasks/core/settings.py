@@ -47,6 +47,8 @@ class Settings(BaseModel):
         annotation = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and kind_of(annotation) != "bool":
             raise ValueError("this is not a true-or-false setting")
+        if value == "None" and NoneType in get_args(annotation) and str not in _options(annotation):
+            return None  # YAML knows only null.
         if any(map(_is_tuple, _options(annotation))):
             return value if value is None else _read_tuple(value)
         if isinstance(value, tuple):

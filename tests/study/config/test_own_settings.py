@@ -99,6 +99,10 @@ def test_a_wrong_value_is_named(settings, message, monkeypatch):
         metatransfer.plan({"settings": NET | settings})
 
 
+def test_none_may_be_spelt_as_in_python():
+    assert Resolver()({**NET, "cap": "None"}).values["cap"] is None
+
+
 def compute(resolved):
     run = RunInput(resolved.values, ReplicateId(0, "evaluation", 0), None, resolved.inputs.contents)
     return Runner("cpu").install_and_compute([run], resolved.code)[0]
