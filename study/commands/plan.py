@@ -114,10 +114,10 @@ def plan(
         return forecast
     if not stored:
         return replace(forecast, notes=(*forecast.notes, f"{folder} holds no results yet."))
-    changes = Changes(folder, stored.settled(), planned)
+    changes = Changes(folder, planned)
     count = sum(not cell.follows for cell in planned.manifest.cells)
-    share = f"{folder} has {len(planned.continued):,} of these {count:,} cells"
-    notes = f"{share}, but the forecast is for all of them.", *changes.describe()
+    share = f"Cells that go on from {folder}: {len(planned.continued):,} of {count:,}."
+    notes = f"{share} The forecast is for the whole study.", *changes.describe()
     return replace(forecast, notes=(*forecast.notes, *notes), recomputed=changes.recomputed)
 
 

@@ -19,11 +19,7 @@ from metatransfer.study.commands.status import Status, status_of
 from metatransfer.study.commands.stored_code import remember_code
 from metatransfer.study.config.load import StudySource, base_folder, load_study
 from metatransfer.study.config.spec import parse_budget
-from metatransfer.study.planning.manifest import (
-    PlannedStudy,
-    naming_upgrade_steps,
-    plan_study,
-)
+from metatransfer.study.planning.manifest import PlannedStudy, naming_upgrade_steps, plan_study
 from metatransfer.study.scheduler.driver import Driver
 from metatransfer.study.scheduler.failed_trials import repeat_failed_tuning
 from metatransfer.study.scheduler.hidden_edits import HiddenEdits
@@ -36,10 +32,7 @@ from metatransfer.study.storage.locks import locked
 from metatransfer.study.storage.measures import fill_measures
 from metatransfer.study.storage.optuna_journal import write_journal
 from metatransfer.study.storage.store import Store
-from metatransfer.study.storage.stored_manifest import (
-    restore_manifest,
-    stored_manifest,
-)
+from metatransfer.study.storage.stored_manifest import restore_manifest, stored_manifest
 from metatransfer.study.storage.superseding import open_store
 from metatransfer.study.storage.writer import Writer
 from metatransfer.study.workers.allowance import usable_cores
@@ -120,7 +113,7 @@ def run(
         if folder.local and "working_dir_files" in folder.local.resolve().parts:
             shown.say(f"{folder} is in this job's working directory, which Ray deletes. Use --out.")
         with locked(folder):
-            manifest = _complete(folder, planned, placement, shown, seconds, keep)
+            manifest = _complete(folder, planned, placement, shown, seconds)
             results = Results(folder, manifest, brief=not report)
             status = replace(status_of(results), running=False)
             if not report:
@@ -136,16 +129,15 @@ def _complete(
     placement: Placement,
     progress: Progress,
     budget: float | None,
-    keep: bool,
 ) -> Manifest:
     """Compute and store what a locked folder lacks, and return its manifest."""
     remember_code(planned.code)
     for _ in range(_MAX_PASSES):
         try:
             stored = restore_manifest(folder, planned.manifest, progress.say)
-            planned = planned.for_folder(folder, stored, keep)
-            store = open_store(folder, stored, planned, progress.say)
-            if not _compute(store, planned, placement, progress, budget, keep):
+            planned = planned.for_folder(folder, stored)
+            store = open_store(folder, planned, progress.say)
+            if not _compute(store, planned, placement, progress, budget):
                 continue
         except DamageError:
             mend(folder, progress.say)
@@ -202,7 +194,6 @@ def _compute(
     placement: Placement,
     progress: Progress,
     budget: float | None,
-    keep: bool,
 ) -> bool:
     """Compute the runs that a store lacks. Return False, with none, if some cells prove stale."""
     cells, jobs = planned.cells, JobMaker(planned.resolve, store.manifest, placement.device)
@@ -223,7 +214,7 @@ def _compute(
             scheduler = Scheduler(cells, jobs, results, writer)
         if scheduler.growing_cells:
             check = HiddenEdits(results, jobs, scheduler, placement, progress.say).check
-            if (checked := check(cells, keep)) != store.manifest:
+            if (checked := check(cells, planned.keep)) != store.manifest:
                 store.write_manifest(checked)
             if any(cell.is_stale for cell in checked.cells):
                 return False

@@ -40,6 +40,7 @@ class PlannedStudy:
         stored: The folder's manifest for which it was planned.
         continued: By id, the stored cell that a planned one continues. It may be superseded.
         edits: Tells how the study's code differs from the folder's.
+        keep: Whether those edits are declared harmless.
     """
 
     spec: StudySpec
@@ -49,17 +50,18 @@ class PlannedStudy:
     stored: Manifest | None
     continued: Mapping[str, CellRecord]
     edits: Edits
+    keep: bool
 
     @property
     def code(self) -> Collection[Code]:
         """Return each of the user's classes and measures that the study uses."""
         return self.edits.loaded.values()
 
-    def for_folder(self, folder: Folder, stored: Manifest | None, keep: bool) -> "PlannedStudy":
+    def for_folder(self, folder: Folder, stored: Manifest | None) -> "PlannedStudy":
         """Plan the study again, with the same code, if the folder has changed since."""
-        return (
-            self if stored == self.stored else _plan(self.spec, self.resolve, stored, folder, keep)
-        )
+        if stored == self.stored:
+            return self
+        return _plan(self.spec, self.resolve, stored, folder, self.keep)
 
 
 def plan_study(
@@ -82,9 +84,9 @@ def _plan(
 ) -> PlannedStudy:
     edits = Edits(stored.code if stored else {}, folder)
     index = partial(StoredCells, stored and stored.settled(), edits, spec.replicates, keep)
-    cells = expand(spec, resolve, stored_cells := index())
-    if stored_cells.new_ids & stored_cells.continued.keys():  # as a widened search's old space has
-        cells = expand(spec, resolve, stored_cells := index(stored_cells.continued.keys()))
+    cells = expand(spec, resolve, matches := index())
+    if matches.new_ids & matches.continued.keys():  # as a widened search's old space has
+        cells = expand(spec, resolve, matches := index(matches.continued.keys()))
     tasks = _task_descriptions(cells)
     manifest = Manifest(
         name=spec.name,
@@ -100,7 +102,7 @@ def _plan(
         folder_id=secrets.token_hex(8),
     )
     runnable = [cell for cell in cells if not cell.record.removed]
-    return PlannedStudy(spec, runnable, resolve, manifest, stored, stored_cells.continued, edits)
+    return PlannedStudy(spec, runnable, resolve, manifest, stored, matches.continued, edits, keep)
 
 
 @contextmanager

@@ -5,10 +5,8 @@ matched cell keeps the stored id, so an id is only a label, which another releas
 the same way.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any
 
 from metatransfer.analysis.results.manifest import (
@@ -108,11 +106,12 @@ class StoredCells:
         spaces = (cell.search.space for cell in cells if cell.search)
         self.spaces: list[Domains] = list({repr(space): space for space in spaces}.values())
         self._taken = {*taken, *(cell.cell_id for cell in cells if cell.removed)}
-        self._by_names: defaultdict[_Names, list[CellRecord]] = defaultdict(list)
-        for cell in cells:
-            if not (cell.follows or cell.is_stale):
-                self._by_names[frozenset(_settings(cell))].append(cell)
-        self._by_key = cache(self._index)
+        self._index: dict[_Names, dict[_Key, list[CellRecord]]] = {}
+        """The cells by the names of their settings, and then by each of their `_keys`."""
+        for cell in (cell for cell in cells if not (cell.follows or cell.is_stale)):
+            names = frozenset(_settings(cell))
+            for key in _keys(cell, names):
+                self._index.setdefault(names, {}).setdefault(key, []).append(cell)
 
     def begin_cell(self, cell: CellRecord) -> CellRecord:
         """Give a cell the id that a new folder would, unless one that goes on still has that.
@@ -160,24 +159,13 @@ class StoredCells:
     def _find(self, planned: CellRecord, is_default: Callable[[str], bool]) -> Iterator[CellRecord]:
         """Yield the stored cells with these settings and this search, whatever their code.
 
-        One may lack settings that are newer than it, as long as they are at their defaults. Under
-        `keep`, it may have settings that an edit has removed.
+        One may lack settings that are newer than it, as long as they are at their defaults.
         """
-        settings = _settings(planned) if self._by_names else {}
-        for names in sorted(self._by_names, key=len, reverse=True):
-            shared = frozenset(names & settings.keys())
-            if (shared == names or self._keep) and all(map(is_default, settings.keys() - names)):
-                index = self._by_key(names, shared)
-                for stored in (c for key in _keys(planned, shared) for c in index.get(key, ())):
-                    if shared == names or self.edits.between(stored, planned):
-                        yield stored
-
-    def _index(self, names: _Names, shared: _Names) -> dict[_Key, list[CellRecord]]:
-        index = defaultdict(list)
-        for cell in self._by_names[names]:
-            for key in _keys(cell, shared):
-                index[key].append(cell)
-        return index
+        settings = set(_settings(planned))
+        for names in sorted(self._index, key=len, reverse=True):
+            if names <= settings and all(map(is_default, settings - names)):
+                for key in _keys(planned, names):
+                    yield from self._index[names].get(key, ())
 
     def _continue(
         self, stored: CellRecord, planned: CellRecord, earlier: CellRecord, spec: SearchSpec | None

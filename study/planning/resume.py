@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -28,43 +27,40 @@ _MAX_NAMED = 20
 MOVED = "a repeated run gave another result"
 
 
-@dataclass
 class Changes:
-    """The changes that take a folder from the manifest `old` to a planned study.
+    """The changes that take a folder from its manifest to a study that was planned for it.
 
-    Making one raises an error if the study cannot go on in the folder. A cell of which the study
-    wants fewer trials or replicates is superseded whole, and the wanted rows are copied back.
+    A cell of which the study wants fewer trials or replicates is superseded whole, and the wanted
+    rows are copied back.
     """
 
-    folder: Folder
-    old: Manifest
-    planned: PlannedStudy
-
-    def __post_init__(self) -> None:
-        self._new = self.planned.manifest
+    def __init__(self, folder: Folder, planned: PlannedStudy) -> None:
+        """Raise an error if the study cannot go on in the folder."""
+        assert planned.stored
+        self._old, self._new = planned.stored.settled(), planned.manifest
+        self._continued, self._edits = planned.continued, planned.edits
         for key in ("name", "seed"):
-            if (was := getattr(self.old, key)) != (now := getattr(self._new, key)):
+            if (was := getattr(self._old, key)) != (now := getattr(self._new, key)):
                 raise InputError(
-                    f"{self.folder} holds a different study: {_describe(key, was, now)}. Undo the "
+                    f"{folder} holds a different study: {_describe(key, was, now)}. Undo the "
                     "change, or choose another folder with --out."
                 )
-        for cell, word in _needing_removed_code(self.old, self._new, self.folder):
+        for cell, word in _needing_removed_code(self._old, self._new, folder):
             step = UPGRADE_STEPS[word]
             raise InputError(f"The cell '{cell_label(cell)}' cannot be extended. {step}")
 
     @cached_property
     def leaving(self) -> list[CellRecord]:
         """List the stored cells whose rows are superseded."""
-        planned, roots = {cell.cell_id: cell for cell in self._new.cells}, roots_of(self.old.cells)
+        planned, roots = {cell.cell_id: cell for cell in self._new.cells}, roots_of(self._old.cells)
 
         def stays(cell: CellRecord) -> bool:
             root = roots[cell.cell_id]
-            if cell.cell_id not in planned or self.planned.continued.get(root.cell_id) != root:
-                return False
-            has_fewer_trials = planned[root.cell_id].trials < root.trials
-            return not (has_fewer_trials or self._new.replicates < self.old.replicates)
+            goes_on = cell.cell_id in planned and self._continued.get(root.cell_id) == root
+            has_replicates = self._new.replicates >= self._old.replicates
+            return goes_on and has_replicates and planned[root.cell_id].trials >= root.trials
 
-        return [cell for cell in self.old.cells if not (cell.removed or stays(cell))]
+        return [cell for cell in self._old.cells if not (cell.removed or stays(cell))]
 
     def manifest(self, old: Manifest) -> Manifest:
         """Return the folder's next manifest, given the one in which the `leaving` have left."""
@@ -96,11 +92,11 @@ class Changes:
     def _sources(self, old: Manifest) -> Iterator[tuple[CellRecord, int, CellRecord | None]]:
         """Yield each planned cell, its search's trials, and any stored cell whose rows it gets."""
         by_key, roots = {cell.key: cell for cell in old.superseded}, roots_of(self._new.cells)
-        # A cell has just left if it is to have fewer rows, and a control may have left by itself.
+        # A cell that gets fewer rows has just left, and a control may have left by itself.
         latest = {c.cell_id: c for c in (*old.superseded, *old.cells) if not c.is_stale}
         for cell in self._new.cells:
             root = roots[cell.cell_id]
-            found = self.planned.continued.get(root.cell_id)
+            found = self._continued.get(root.cell_id)
             source = latest.get(cell.cell_id) if found else None
             if isinstance(found, SupersededCell):
                 source = by_key.get((found.change, cell.cell_id), source)
@@ -111,7 +107,7 @@ class Changes:
         if isinstance(stored, SupersededCell):
             had = set(stored.measure_names)
         else:
-            had = {measure.name for measure in self.old.tasks[stored.task].measures}
+            had = {measure.name for measure in self._old.tasks[stored.task].measures}
         own = {(measure.name, measure.identity) for measure in stored.measures}
         had -= {m.name for m in cell.measures if (m.name, m.identity) not in own}
         names = (measure.name for measure in self._new.tasks[cell.task].measures)
@@ -120,7 +116,7 @@ class Changes:
     @cached_property
     def _replaced(self) -> list[tuple[CellRecord, CellRecord]]:
         """Pair each cell that leaves with the one that takes its label, if that has no rows yet."""
-        new = (cell for cell in self._new.cells if cell.cell_id not in self.planned.continued)
+        new = (cell for cell in self._new.cells if cell.cell_id not in self._continued)
         by_label = {cell_label(cell): cell for cell in new if not cell.follows}
         return [(old, by_label[k]) for old in self.leaving if (k := cell_label(old)) in by_label]
 
@@ -134,7 +130,7 @@ class Changes:
             return MOVED
         reasons = changed_revisions(before, after.revisions, after.revisions)
         if file_settings(before) == file_settings(after):
-            reasons += self.planned.edits.between(before, after)
+            reasons += self._edits.between(before, after)
         old, new = _flatten(before), _flatten(after)
         keys = [key for key in old | new if old.get(key) != new.get(key)]
         # A changed search comes first, then changed values, then settings that came or went.
@@ -148,13 +144,13 @@ class Changes:
         for cell, fate, ending in self._fates():
             groups[fate, ending].append(cell)
         for (fate, ending), cells in groups.items():
-            yield f"These cells {fate}: {_list_cells(cells, self.old, self._new)}. {ending}"
-        edits = self.planned.edits.between
+            yield f"These cells {fate}: {_list_cells(cells, self._old, self._new)}. {ending}"
+        edits = self._edits.between
         if any(edits(old, new) and _flatten(old) == _flatten(new) for old, new in self._replaced):
             yield "If an edit or upgrade changes no result, give --keep in the first run after it."
 
     def _fates(self) -> Iterator[tuple[CellRecord, str, str]]:
-        continued, moves = self.planned.continued, f"The old rows move to {SUPERSEDED}/"
+        continued, moves = self._continued, f"The old rows move to {SUPERSEDED}/"
         labels = set(map(cell_label, self._new.cells))
         leaving = {cell.cell_id for cell in self.leaving}
         for cell in (cell for cell in self.leaving if cell.follows not in leaving):
@@ -170,9 +166,9 @@ class Changes:
                 yield cell, "get their earlier rows back", f"These were in {SUPERSEDED}/."
             elif len(cell.kept) > len(stored.kept):
                 yield cell, "are kept", f"You declare it harmless that {cell.kept[-1].edit}."
-            elif sampler in UPGRADE_STEPS and self._new.replicates > self.old.replicates:
+            elif sampler in UPGRADE_STEPS and self._new.replicates > self._old.replicates:
                 yield cell, "are not tuned again", UPGRADE_STEPS[sampler]
-        for cell in self.old.cells:
+        for cell in self._old.cells:
             if cell.removed and not cell.follows:
                 yield cell, "stay as they are", UPGRADE_STEPS[cell.removed]
 

@@ -70,10 +70,9 @@ class HiddenEdits:
         wanted = {_classes(own[cell_id].record) for cell_id in growing}
         if not wanted:
             return self._manifest
-        has_gpu = self.placement.device != "cpu" and (
-            runs_here(self.placement) or self.jobs.needs_gpus
-        )
-        devices, unchecked = DEVICES if has_gpu else ["cpu"], defaultdict(list)
+        may_have_gpu = runs_here(self.placement) or self.jobs.needs_gpus
+        devices = DEVICES if self.placement.device != "cpu" and may_have_gpu else ["cpu"]
+        unchecked = defaultdict(list)
         for row in cheapest_results(self.results, list(own.values()), self.jobs, devices):
             unchecked[_classes(own[row["cell_id"]].record)].append(row)
         edited: set[str] = set()

@@ -255,8 +255,7 @@ class Store:
 
         for name in itertools.compress(names, in_threads(is_outdated, names)):
             rows = conform(self._read(table, name), schema)
-            rows = self._labels.apply(rows) if labels and not change_of(name) else rows
-            self.rewrite(table, name, rows)
+            self.rewrite(table, name, rows if change_of(name) else self._labels.apply(rows))
 
     def _stored_schema(self, file: str) -> pa.Schema | None:
         """Read a file's schema from its footer. If that is damaged, a full read says so."""

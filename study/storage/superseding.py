@@ -35,13 +35,11 @@ _MARKER_TABLES = ("runs", "races", "trials", "failures")
 """Rows leave in this order and return in the reverse, so that no run is without its trial."""
 
 
-def open_store(
-    folder: Folder, stored: Manifest | None, planned: PlannedStudy, say: Callable[[str], None]
-) -> Store:
+def open_store(folder: Folder, planned: PlannedStudy, say: Callable[[str], None]) -> Store:
     """Bring a locked folder in line with a study. Nothing changes if the study is refused."""
-    if not stored:
+    if not (stored := planned.stored):
         return Store(folder, planned.manifest)
-    changes = Changes(folder, stored.settled(), planned)
+    changes = Changes(folder, planned)
     for stray in Parts(folder, stored).strays():
         say(describe_stray(folder, stray))
     refuse_mixed_rows(folder, stored)
@@ -51,10 +49,8 @@ def open_store(
     if stored.leaving or stored.returning:
         stored = _finish_moves(Store(folder, stored, stored))
     if changes.leaving:
-        leaving = _count_rows(Results(folder, stored), changes.leaving)
-        stored = _finish_moves(
-            Store(folder, stored.model_copy(update={"leaving": leaving}), stored)
-        )
+        update = {"leaving": _count_rows(Results(folder, stored), changes.leaving)}
+        stored = _finish_moves(Store(folder, stored.model_copy(update=update), stored))
     manifest = changes.manifest(stored)
     columns = _columns(Results(folder, stored), manifest, cells_leave)
     store = Store(folder, manifest.model_copy(update=columns), stored)

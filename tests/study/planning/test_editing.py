@@ -290,6 +290,16 @@ def test_keep_does_not_cover_a_changed_setting_and_brings_back_no_older_code(com
         assert counts(computed) == {"Correlations": 4}
 
 
+def test_keep_does_not_choose_among_the_values_of_a_setting_that_is_gone():
+    study = write(arms=("own",), variables=(3,))
+    run(study | {"sweep": {"variables": [3], "cut": [0.1, 0.9]}}, "out", debug=True)
+    source = Path("mine.py").read_text().replace("cut: float = 0.5", "")
+    Path("mine.py").write_text(source.replace("self.settings.cut", "0.9"))
+    for out in ("out", "fresh"):
+        run(study, out, debug=True, keep=True)
+    assert_same_tables(tables("out"), tables("fresh"))
+
+
 def test_a_measure_that_is_searched_counts_as_code_of_that_search(computed):
     def tune(better, **changes):
         study = write(arms=("own", "tuned"), variables=(3,), **changes)
