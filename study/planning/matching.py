@@ -5,7 +5,7 @@ matched cell keeps the stored id, so an id is only a label, which another releas
 the same way.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -205,8 +205,9 @@ def _keys(cell: CellRecord, names: _Names) -> Collection[_Key]:
     """Return what a cell is found by: some settings, its search, and its files' content or path."""
     key = digest({k: v for k, v in _settings(cell).items() if k in names}, search_definition(cell))
     files = sorted(names & cell.inputs.keys())
-    kept = (version for edit in cell.kept for version in (edit.before, edit.after))
-    return {(key, *map(each.get, files)): None for each in (cell.inputs, *kept, cell.settings)}
+    versions: list[Mapping[str, Value]] = [cell.inputs, cell.settings]
+    versions += (version for edit in cell.kept for version in (edit.before, edit.after))
+    return dict.fromkeys((key, *map(each.get, files)) for each in versions)
 
 
 def _continue_search(stored: SearchRecord, search: SearchRecord, spec: SearchSpec) -> SearchRecord:
