@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from metatransfer.study.workers.failures import Failure
+from metatransfer.study.workers.failures import Failure, describe_warning
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.data_files import with_copies
@@ -60,7 +60,7 @@ class Runner:
                 outcome = replace(Failure.of(error), seconds=time.perf_counter() - started)
                 if not backend.is_healthy():
                     outcome = replace(outcome, cause="lost")
-        return Attempt(outcome, list({f"{w.category.__name__}: {w.message}" for w in caught}))
+        return Attempt(outcome, list(dict.fromkeys(map(describe_warning, caught))))
 
     def install_and_compute(
         self, runs: Sequence[RunInput], code: Mapping[str, Code]

@@ -155,8 +155,9 @@ class _Unpickler(pickle.Unpickler):
         """Define the pickled object in `module`, with the classes and functions that it uses."""
         sources, value = self.load()
         for file, lines in sources.items():
+            lines = dict(enumerate(linecache.getlines(file), 1)) | lines  # One cell may define two.
             text = [lines.get(number + 1, "\n") for number in range(max(lines))]
-            linecache.cache.setdefault(file, (0, None, text, file))
+            linecache.cache[file] = 0, None, text, file
         for function in self._functions:
             function.__globals__["__builtins__"] = self._package.builtins
         value.__qualname__ = self._package.first.removesuffix(PICKLE)
