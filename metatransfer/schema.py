@@ -7,6 +7,7 @@ from pydantic import Field, StringConstraints
 
 Value = bool | int | float | str | None
 Kind = Literal["bool", "int", "float", "str"]
+Better = Literal["lower", "higher"] | None
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
 """The name of a table or a column has this form."""
 FAILED_STATUSES = ("diverged", "failed", "timed_out")
@@ -44,7 +45,7 @@ class Measure:
     name: Name
     kind: Kind
     unit: str
-    better: Literal["lower", "higher"] | None = None
+    better: Better = None
     budget: tuple[Name, ...] = ()
     floor: Name | None = None
     is_secret: Annotated[bool, _NOT_STORED] = False
@@ -69,7 +70,7 @@ class OwnMeasure:
     name: Name
     reference: str
     identity: str
-    better: Literal["lower", "higher"] = "lower"
+    better: Better = None
 
 
 @dataclass(frozen=True)

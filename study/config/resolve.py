@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ValidationError
 
 from metatransfer.errors import CombinationError, InputError, SettingError
 from metatransfer.names import canonical_name
-from metatransfer.schema import OwnMeasure, Value
+from metatransfer.schema import Better, OwnMeasure, Value
 from metatransfer.study.config.names import Parts, fields_of, own_settings, refuse_clashes
 from metatransfer.study.config.spec import CHOICES, describe_errors
 from metatransfer.tasks.core import loader
@@ -66,7 +66,7 @@ class Resolver:
         self,
         stored: Mapping[str, Values] | None = None,
         home: Path = Path(),
-        measures: Mapping[str, Literal["lower", "higher"]] | None = None,
+        measures: Mapping[str, Better] | None = None,
     ) -> None:
         """Start from `stored` defaults. A path is looked for in `home`, and then where we run."""
         self.defaults = {choice: dict(values) for choice, values in (stored or {}).items()}
@@ -105,7 +105,7 @@ class Resolver:
             return ResolvedSettings(values, parts, inputs, used, self.measures, self._measure_code)
         return ResolvedSettings(values, parts, inputs, used, (), {})
 
-    def _add_measure(self, reference: str, better: Literal["lower", "higher"]) -> None:
+    def _add_measure(self, reference: str, better: Better) -> None:
         if not loader.split_reference(reference):
             raise SettingError(f"measures: name a function as file.py:function, not '{reference}'.")
         name = reference.rpartition(":")[2].lower()

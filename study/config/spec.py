@@ -20,7 +20,7 @@ from pydantic import (
 
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, closest_name
-from metatransfer.schema import Value
+from metatransfer.schema import Better, Value
 from metatransfer.tasks.core.settings import ONE_VALUE, Settings, Values, as_plain
 
 MAX_SEARCHED = 10
@@ -115,7 +115,7 @@ def _as_measures(entries: Any) -> dict[Any, Any]:
         if not isinstance(entry, str | dict):
             raise ValueError(f"expected file.py:function, not {reprlib.repr(entry)}")
         for measure, better in entry.items() if isinstance(entry, dict) else [(entry, None)]:
-            measures[measure] = _as_option(better or "lower")
+            measures[measure] = _as_option(better)
     return measures
 
 
@@ -255,8 +255,20 @@ class StudySpec(Layer):
     seed: _Count = Field(default=0, ge=0, lt=2**63)
     replicates: _Count = Field(default=64, ge=1, le=1_000_000)
     precision: Annotated[_Number, Field(gt=0, lt=1)] | None = None
-    measures: Annotated[dict[str, Literal["lower", "higher"]], BeforeValidator(_as_measures)] = {}
+    measures: Annotated[dict[str, Better], BeforeValidator(_as_measures)] = {}
     arms: Annotated[list[Arm], BeforeValidator(lambda x: x or [])] = []
+
+    @property
+    def directions(self) -> dict[str, Better]:
+        """Say which way each measure is better, if that is known. An objective is minimised."""
+        given = (layer.search.objective for layer in (self, *self.arms) if layer.search)
+        lists = ([each] if isinstance(each, str) else each or () for each in given)
+        objectives = {canonical_name(name) for names in lists for name in names}
+        return {
+            reference: better
+            or ("lower" if reference.rpartition(":")[2].lower() in objectives else None)
+            for reference, better in self.measures.items()
+        }
 
     @model_validator(mode="after")
     def _distinct_arms(self) -> Self:

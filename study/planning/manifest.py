@@ -75,7 +75,7 @@ def plan_study(
 
     With `keep`, a cell whose code or input file has been edited goes on all the same.
     """
-    resolve = Resolver(stored.defaults if stored else None, home, spec.measures)
+    resolve = Resolver(stored.defaults if stored else None, home, spec.directions)
     return _plan(spec, resolve, stored, folder, keep)
 
 

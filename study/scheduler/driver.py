@@ -227,7 +227,9 @@ class Driver:
         failed = self._scheduler.take_back_searches(failed)
         if failed and (job := self._retries.add_failure(failed, failure, worker, is_probe)):
             self._scheduler.give_up(job, failure, running.device)
-            self._progress.show_how_to_debug(job, str(self._store.folder))
+            self._progress.show_how_to_debug(
+                job, str(self._store.folder), failure.cause == "timed_out"
+            )
 
     def _record_finished(self, running: _Running, outcome: BatchResult) -> Batch:
         """Store the finished runs of a batch, and return the others."""

@@ -64,7 +64,7 @@ class Progress:
             self._shown_notices.add(first_line)
             self._print(text)
 
-    def show_how_to_debug(self, job: Job, folder: str) -> None:
+    def show_how_to_debug(self, job: Job, folder: str, has_timed_out: bool) -> None:
         """Say, for the first run that is given up, what to type to repeat it."""
         run_id = job.spec.run_id(int(job.replicates[0]))
         names = {}  # What --code takes, with its form in Python.
@@ -72,13 +72,16 @@ class Progress:
             place, _, name = reference.rpartition(":")
             text = next(iter(code.paths.values())) if place.endswith(".py") else reference
             names[text] = name if place == "__main__" else repr(text)
+        option = "--pdb" if IN_TERMINAL.get() else "debug=True"
+        # Debugging a study lifts the time limit, and does not repeat a run that has passed it.
+        start = "To debug it:" if has_timed_out else f"To debug, run again with {option}, or:"
         if IN_TERMINAL.get():
             options = (word for name in names for word in ("--code", name))
             command = shlex.join(["metatransfer", "replay", folder, run_id, "--pdb", *options])
-            self.say(f"To debug, run again with --pdb, or:\n  {command}")
+            self.say(f"{start}\n  {command}")
         else:
             call = f"metatransfer.replay({folder!r}, {run_id!r}, [{', '.join(names.values())}])"
-            self.say(f"To debug, run again with debug=True, or:\n  {call}")
+            self.say(f"{start}\n  {call}")
 
     def show_failure(self, failure: Failure, batch: Batch) -> None:
         """Show the first traceback of each error, once the run that it comes from is known."""

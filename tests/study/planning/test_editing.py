@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 import metatransfer
+from metatransfer.study.config.load import load_study
 from metatransfer.study.planning.edits import Edits
+from metatransfer.study.planning.manifest import plan_study
 from tests.study.helpers import interrupted_copies, run
 
 LEARNER = '''
@@ -311,6 +313,19 @@ def test_a_measure_that_is_searched_counts_as_code_of_that_search(computed):
     for better in ("lower", "higher"):  # One run of the other arm is repeated first.
         assert tune(better, factor=2) == {"Correlations": 2 + 1, "tuning": 3}
     assert not tune("lower")
+
+
+def test_a_measure_has_a_direction_only_if_it_is_given_or_optimised():
+    def directions(study):
+        task = plan_study(load_study(study)).manifest.tasks["observational"]
+        return [task.measure(name).better for name in ("spread", "largest")]
+
+    study = write(measures=("spread", "largest"))
+    assert directions(study) == [None, None]
+    study["arms"][1]["search"]["objective"] = "Largest"
+    assert directions(study) == [None, "lower"]
+    given = {"measures.py:spread": "lower", "measures.py:largest": "higher"}
+    assert directions(study | {"measures": given}) == ["lower", "higher"]
 
 
 def test_superseded_rows_keep_a_column_that_has_gone_or_changed_its_type():
