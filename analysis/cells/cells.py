@@ -12,8 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from metatransfer.analysis.cells.headline import task_as_shown
-from metatransfer.analysis.results.manifest import CellRecord, Domains
+from metatransfer.analysis.results.manifest import CellRecord
 from metatransfer.analysis.results.reader import OUTCOMES, Results
+from metatransfer.analysis.results.search_records import Domains
 from metatransfer.analysis.searches.edges import is_cut_off, length_settings
 from metatransfer.analysis.searches.selection import Selection, stored_selections
 from metatransfer.analysis.stats.bootstrap import Units

@@ -8,8 +8,8 @@ import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.labels import measure_label, setting_label
-from metatransfer.analysis.results.manifest import Range
 from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.results.search_records import Range
 from metatransfer.analysis.stats.estimates import Estimate, Percent, Undetermined, share
 from metatransfer.schema import Measure
 

@@ -10,13 +10,8 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.results.manifest import (
-    Choices,
-    Constraint,
-    Range,
-    SearchRecord,
-    measure_column,
-)
+from metatransfer.analysis.results.manifest import measure_column
+from metatransfer.analysis.results.search_records import Choices, Constraint, Range, SearchRecord
 from metatransfer.analysis.searches.edges import length_settings
 from metatransfer.analysis.stats.estimates import Estimate, share
 from metatransfer.analysis.stats.log_moments import means

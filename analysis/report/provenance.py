@@ -8,14 +8,9 @@ from functools import partial
 from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.cells import CellResults, format_setting
 from metatransfer.analysis.report.findings.phrases import Finding
-from metatransfer.analysis.results.manifest import (
-    INPUTS,
-    SUPERSEDED,
-    CodeRecord,
-    Range,
-    SearchRecord,
-)
+from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, CodeRecord
 from metatransfer.analysis.results.migrations import UPGRADE_STEPS
+from metatransfer.analysis.results.search_records import Range, SearchRecord
 from metatransfer.names import list_in_words
 
 _MAX_LISTED = 20

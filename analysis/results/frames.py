@@ -23,10 +23,11 @@ from metatransfer.analysis.results.frame_cells import (
     number_groups,
     separating_columns,
 )
-from metatransfer.analysis.results.manifest import CellRecord, Manifest, SearchRecord
+from metatransfer.analysis.results.manifest import CellRecord, Manifest
 from metatransfer.analysis.results.migrations import stored_column
 from metatransfer.analysis.results.parts import Parts
 from metatransfer.analysis.results.reader import OUTCOMES, Results
+from metatransfer.analysis.results.search_records import SearchRecord
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, match_name, quoted_list
 from metatransfer.schema import FAILED_STATUSES, Kind, Measure, TaskDescription

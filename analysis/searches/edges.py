@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from metatransfer.analysis.results.manifest import Range
+from metatransfer.analysis.results.search_records import Range
 from metatransfer.analysis.searches.selection import Selection, Trial
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import TaskDescription

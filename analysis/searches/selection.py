@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from metatransfer.analysis.results.manifest import METRICS, CellRecord, Choices, Range, SearchRecord
+from metatransfer.analysis.results.manifest import METRICS, CellRecord
 from metatransfer.analysis.results.reader import Results
+from metatransfer.analysis.results.search_records import Choices, Range, SearchRecord
 from metatransfer.schema import TaskDescription, Value
 
 STAGES = 3

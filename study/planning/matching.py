@@ -9,17 +9,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from metatransfer.analysis.results.manifest import (
-    CellRecord,
+from metatransfer.analysis.results.manifest import CellRecord, KeptEdit, Manifest, SupersededCell
+from metatransfer.analysis.results.migrations import UPGRADE_STEPS
+from metatransfer.analysis.results.search_records import (
     Domains,
     EarlierSpace,
-    KeptEdit,
-    Manifest,
     SearchRecord,
-    SupersededCell,
     is_within,
 )
-from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.names import list_in_words
 from metatransfer.schema import Value
 from metatransfer.study.config.spec import SearchSpec

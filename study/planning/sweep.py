@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from metatransfer.analysis.results.manifest import CellRecord, Choices, Domains, is_within
+from metatransfer.analysis.results.manifest import CellRecord
+from metatransfer.analysis.results.search_records import Choices, Domains, is_within
 from metatransfer.analysis.searches.selection import MAX_FRONT
 from metatransfer.errors import CombinationError, InputError
 from metatransfer.names import closest_name

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from metatransfer.analysis.results.manifest import Domains, SearchRecord
+from metatransfer.analysis.results.search_records import Domains, SearchRecord
 from metatransfer.study.search.space import are_numbers, is_inside, point_at, positions_of
 from metatransfer.tasks.core.settings import Values
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from metatransfer.analysis.results.manifest import Choices, Range, SearchRecord
+from metatransfer.analysis.results.search_records import Choices, Range, SearchRecord
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import TaskDescription
 from metatransfer.study.search.space import real_ends

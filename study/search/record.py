@@ -3,8 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from metatransfer.analysis.results.manifest import Choices, Constraint, Domains, Range, SearchRecord
 from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.results.search_records import (
+    Choices,
+    Constraint,
+    Domains,
+    Range,
+    SearchRecord,
+)
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, suggest
 from metatransfer.schema import Measure, TaskDescription, Value

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metatransfer.analysis.results.manifest import Choices, Domains, Range, SearchRecord
+from metatransfer.analysis.results.search_records import Choices, Domains, Range, SearchRecord
 from metatransfer.analysis.searches.selection import Selection, Trial
 from metatransfer.schema import TaskDescription, Value
 from metatransfer.study.search.geometry import Landscape, spread_evenly

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from metatransfer.analysis.results.manifest import SearchRecord
+from metatransfer.analysis.results.search_records import SearchRecord
 from metatransfer.analysis.searches.selection import Trial, mean_score, metric
 from metatransfer.schema import FAILED_STATUSES, Measure, Value
 from metatransfer.tasks.core.settings import Values

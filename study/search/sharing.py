@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metatransfer.analysis.results.manifest import CellRecord, SearchRecord
+from metatransfer.analysis.results.manifest import CellRecord
+from metatransfer.analysis.results.search_records import SearchRecord
 from metatransfer.analysis.searches.selection import FAR, Selection, Trial, distance
 from metatransfer.schema import TaskDescription, Value
 from metatransfer.study.config.spec import SearchSpec

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from metatransfer.analysis.results.manifest import Choices, Domains, Range, SearchRecord
+from metatransfer.analysis.results.search_records import Choices, Domains, Range, SearchRecord
 from metatransfer.schema import Value
 from metatransfer.tasks.core.settings import Values
 

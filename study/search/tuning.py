@@ -10,13 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import median_high
 from typing import NamedTuple
 
-from metatransfer.analysis.results.manifest import (
-    METRICS,
-    CellRecord,
-    Domains,
-    Manifest,
-    SearchRecord,
-)
+from metatransfer.analysis.results.manifest import METRICS, CellRecord, Manifest
+from metatransfer.analysis.results.search_records import Domains, SearchRecord
 from metatransfer.analysis.searches.selection import (
     STORED_FIELDS,
     Outcome,

@@ -29,8 +29,8 @@ from metatransfer.analysis.papers.claims import check_outcome
 from metatransfer.analysis.report.findings.searches import search_checks
 from metatransfer.analysis.report.findings.warnings import cell_warnings
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import Constraint, SearchRecord
 from metatransfer.analysis.results.reader import OUTCOMES, Results
+from metatransfer.analysis.results.search_records import Constraint, SearchRecord
 from metatransfer.analysis.stats.precision import replicates_wanted
 from metatransfer.schema import FAILED_STATUSES, Measure
 from metatransfer.study.cli.app import app

@@ -23,7 +23,7 @@ from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request
 from metatransfer.analysis.figures.layout import Layout, Palette, lay_out_apart
 from metatransfer.analysis.figures.style import GREY
 from metatransfer.analysis.figures.ticks import label_categories, log_scale, plain_log_ticks
-from metatransfer.analysis.results.manifest import Choices, Range, SearchRecord
+from metatransfer.analysis.results.search_records import Choices, Range, SearchRecord
 from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.errors import InputError
 from metatransfer.schema import Measure, Value

@@ -22,8 +22,8 @@ from metatransfer.analysis.laws.fitting.verdict import (
     Verdict,
     verdict_of,
 )
-from metatransfer.analysis.results.manifest import Range
 from metatransfer.analysis.results.reader import OUTCOMES
+from metatransfer.analysis.results.search_records import Range
 from metatransfer.analysis.stats import log_moments
 from metatransfer.analysis.stats.estimates import WIDEST_RATIO, Estimate, format_number
 from metatransfer.analysis.stats.log_moments import LogMoments

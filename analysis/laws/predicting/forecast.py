@@ -16,7 +16,7 @@ from metatransfer.analysis.laws.fitting.table_laws import FROM_SCATTER
 from metatransfer.analysis.laws.predicting.costs import run_seconds, search_seconds, time_limits
 from metatransfer.analysis.laws.predicting.extrapolation import Observations, estimates_at
 from metatransfer.analysis.laws.predicting.prediction import MIN_SIZES, BackTest, predictor_of
-from metatransfer.analysis.results.manifest import Range
+from metatransfer.analysis.results.search_records import Range
 from metatransfer.analysis.searches.selection import FAR, Selection, distance
 from metatransfer.analysis.stats.estimates import Estimate, Undetermined, format_number, percent
 from metatransfer.analysis.stats.survival import Floats

@@ -23,7 +23,8 @@ from metatransfer.analysis.cells.tuning import (
     scored_values,
 )
 from metatransfer.analysis.report.findings.phrases import Finding
-from metatransfer.analysis.results.manifest import CellRecord, Constraint
+from metatransfer.analysis.results.manifest import CellRecord
+from metatransfer.analysis.results.search_records import Constraint
 from metatransfer.analysis.searches.selection import Selection
 from metatransfer.analysis.stats.estimates import format_number, percent, share
 from metatransfer.analysis.stats.precision import is_precise

@@ -12,7 +12,8 @@ from ruamel.yaml import YAML
 
 from metatransfer.analysis.cells.series import log_points
 from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
-from metatransfer.analysis.results.manifest import CellRecord, Manifest, Range, SearchRecord
+from metatransfer.analysis.results.manifest import CellRecord, Manifest
+from metatransfer.analysis.results.search_records import Range, SearchRecord
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
 from metatransfer.study.config.resolve import Resolver

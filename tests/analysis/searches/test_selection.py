@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from metatransfer.analysis.results.manifest import Constraint, Range, SearchRecord
+from metatransfer.analysis.results.search_records import Constraint, Range, SearchRecord
 from metatransfer.analysis.searches.selection import Selection, Trial, stage_replicates
 from metatransfer.schema import Measure, TaskDescription
 

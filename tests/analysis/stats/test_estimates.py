@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from metatransfer.analysis.results.manifest import Range
+from metatransfer.analysis.results.search_records import Range
 from metatransfer.analysis.stats.estimates import Estimate, mean, median, share
 
 
