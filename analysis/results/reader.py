@@ -12,9 +12,11 @@ import pyarrow.dataset as ds
 
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import (
+    CellRecord,
     Manifest,
     measure_column,
     read_manifest,
+    roots_of,
 )
 from metatransfer.analysis.results.parts import Parts, describe_stray, in_threads
 from metatransfer.errors import InputError, InputWarning
@@ -105,6 +107,11 @@ class Results:
             values = self.runs[name].cat.codes if name == "status" else self.runs[name]
             self._columns[name] = values.to_numpy(float, na_value=np.nan)
         return self._columns[name]
+
+    @cached_property
+    def roots(self) -> dict[str, CellRecord]:
+        """Return by id the cell whose winners each cell runs."""
+        return roots_of(self.manifest.cells)
 
     @cached_property
     def run_index(self) -> pd.Index:

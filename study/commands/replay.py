@@ -16,14 +16,14 @@ from metatransfer.errors import InputError, InputWarning
 from metatransfer.schema import FAILED_STATUSES, Value
 from metatransfer.study.commands.stored_code import NamedCode, StoredCode, as_names
 from metatransfer.study.config.resolve import revisions_of, stored_settings, task_of
-from metatransfer.study.config.spec import CHOICES, describe_errors
+from metatransfer.study.config.spec import describe_errors
 from metatransfer.study.planning.edits import changed_revisions
 from metatransfer.study.storage.stored_run import StoredRun, find_run
 from metatransfer.study.workers.failures import TIMED_OUT
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.data_files import path_settings, read_data_file, with_copies
 from metatransfer.tasks.core.inputs import fingerprint_sources
-from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.core.settings import CHOICES, Values
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 
 _NUMERICAL_LIBRARIES = ("numpy", "scipy", "numba", "torch")

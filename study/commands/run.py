@@ -198,10 +198,7 @@ def _compute(
     """Compute the runs that a store lacks. Return False, with none, if some cells prove stale."""
     cells, jobs = planned.cells, JobMaker(planned.resolve, store.manifest, placement.device)
     store.keep_inputs(_input_files(planned))
-    if any(cell.lacks for cell in store.manifest.cells):
-        fill_measures(store, cells, progress.say, placement.debug)
-        filled = tuple(cell.model_copy(update={"lacks": ()}) for cell in store.manifest.cells)
-        store.write_manifest(store.manifest.model_copy(update={"cells": filled}))
+    fill_measures(store, cells, progress.say, placement.debug)
     if count := reopen_searches(store):
         progress.say(
             f"{count:,} trials are run again: they failed or timed out, or came after one."

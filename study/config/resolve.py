@@ -14,14 +14,14 @@ from metatransfer.errors import CombinationError, InputError, SettingError
 from metatransfer.names import canonical_name
 from metatransfer.schema import Better, OwnMeasure, Value
 from metatransfer.study.config.names import Parts, fields_of, own_settings, refuse_clashes
-from metatransfer.study.config.spec import CHOICES, describe_errors
+from metatransfer.study.config.spec import describe_errors, measure_name
 from metatransfer.tasks.core import loader
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.code_reader import CodeReader
 from metatransfer.tasks.core.data_files import path_settings, read_data_file
 from metatransfer.tasks.core.inputs import InputFiles, fingerprint, locate_input
 from metatransfer.tasks.core.registry import TASKS
-from metatransfer.tasks.core.settings import ONE_VALUE, Values, as_plain, as_stored
+from metatransfer.tasks.core.settings import CHOICES, ONE_VALUE, Values, as_plain, as_stored
 from metatransfer.tasks.core.task import BatchedTask
 
 
@@ -108,7 +108,7 @@ class Resolver:
     def _add_measure(self, reference: str, better: Better) -> None:
         if not loader.split_reference(reference):
             raise SettingError(f"measures: name a function as file.py:function, not '{reference}'.")
-        name = reference.rpartition(":")[2].lower()
+        name = measure_name(reference)
         if not loader.NAME.fullmatch(name):
             raise SettingError(
                 f"measures: the name of {reference} becomes that of a column, so it must start "

@@ -21,12 +21,10 @@ from pydantic import (
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, closest_name
 from metatransfer.schema import Better, Value
-from metatransfer.tasks.core.settings import ONE_VALUE, Settings, Values, as_plain
+from metatransfer.tasks.core.settings import CHOICES, ONE_VALUE, Settings, Values, as_plain
 
 MAX_SEARCHED = 10
 MAX_TRIALS = 100_000
-CHOICES = ("task", "scm", "cpd", "method")
-"""The settings that choose a component."""
 _DECIMAL_HINT = "Write a decimal with a point, and a large number without commas"
 _UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _UNITS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
@@ -106,6 +104,11 @@ def _as_seconds(value: Any) -> float | None:
 
 def _as_text(value: Any) -> Any:
     return value if value is None or isinstance(value, list | dict) else str(value)
+
+
+def measure_name(reference: str) -> str:
+    """Return the column that a user's measure fills, which is named for its function."""
+    return reference.rpartition(":")[2].lower()
 
 
 def _as_measures(entries: Any) -> dict[Any, Any]:
@@ -265,8 +268,7 @@ class StudySpec(Layer):
         lists = ([each] if isinstance(each, str) else each or () for each in given)
         objectives = {canonical_name(name) for names in lists for name in names}
         return {
-            reference: better
-            or ("lower" if reference.rpartition(":")[2].lower() in objectives else None)
+            reference: better or ("lower" if measure_name(reference) in objectives else None)
             for reference, better in self.measures.items()
         }
 

@@ -21,14 +21,14 @@ from metatransfer.study.config.resolve import (
     revisions_of,
     task_of,
 )
-from metatransfer.study.config.spec import CHOICES, Arm, Layer, SearchDomain, SearchSpec, StudySpec
+from metatransfer.study.config.spec import Arm, Layer, SearchDomain, SearchSpec, StudySpec
 from metatransfer.study.planning.matching import StoredCells, cell_digest
 from metatransfer.study.search.record import search_record, uses
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.sharing import with_sources_and_trials
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.loader import split_reference
-from metatransfer.tasks.core.settings import Values, as_plain, as_stored, digest
+from metatransfer.tasks.core.settings import CHOICES, Values, as_plain, as_stored, digest
 from metatransfer.tasks.core.task import BatchedTask
 
 MAX_CELLS = 100_000

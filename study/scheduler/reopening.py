@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from metatransfer.analysis.results.manifest import CellRecord, roots_of
+from metatransfer.analysis.results.manifest import CellRecord
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.searches.selection import Trial, race_sizes
 from metatransfer.schema import FAILED_STATUSES
@@ -55,7 +55,7 @@ def reopen_searches(store: Store) -> int:
     # The due trials go last: until then, a driver that follows a kill comes to the same result.
     columns = "cell_id", "repeat", "trial"
     followers = defaultdict(list)
-    for cell_id, root in roots_of(store.manifest.cells).items():
+    for cell_id, root in results.roots.items():
         followers[root.cell_id].append(cell_id)
     stale = {(each, *trial) for cell_id, *trial in due | later for each in followers[cell_id]}
     store.supersede("runs", is_among(columns, stale))

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from metatransfer.errors import WriteError
-from metatransfer.study.config.spec import CHOICES
 from metatransfer.study.workers.failures import MACHINE_CAUSES, Failure
 from metatransfer.study.workers.messages import Batch, Job, count_runs, split_batch
+from metatransfer.tasks.core.settings import CHOICES
 
 _ATTEMPTS = {"raised": 2, "died": 3, "timed_out": 1}
 """A run is given up once it has failed alone this often, by the cause of its last failure."""

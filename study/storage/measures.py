@@ -31,6 +31,8 @@ def fill_measures(
         cells: The cells that can be run. Any others get only the built-in measures.
         debug: Whether a fault in a user's measure is raised. If not, it is said.
     """
+    if not any(cell.lacks for cell in store.manifest.cells):
+        return
     filler = _Filler(Results(store.folder, store.manifest), cells, debug)
     with warnings.catch_warnings(record=not debug) as caught:
         store.change_runs(filler.cells, filler.fill_part)
@@ -39,6 +41,8 @@ def fill_measures(
     if filler.runs:
         runs = "1 stored run" if filler.runs == 1 else f"{filler.runs:,} stored runs"
         say(f"Filled in {list_in_words(filler.names)} for {runs}, with no learner run again.")
+    filled = tuple(cell.model_copy(update={"lacks": ()}) for cell in store.manifest.cells)
+    store.write_manifest(store.manifest.model_copy(update={"cells": filled}))
 
 
 class _Filler:

@@ -67,6 +67,7 @@ class Store:
     Any step raises `DamageError` if a file that it needs is damaged.
 
     Attributes:
+        labels: The arms and paths that the manifest gives to its cells' rows.
         written: The parts that it has written.
     """
 
@@ -75,7 +76,7 @@ class Store:
         manifest = manifest.model_copy(update={"has_checksums": True})
         self.folder, self.manifest = folder, manifest
         self.written: set[str] = set()
-        self._parts, self._labels = Parts(folder, manifest), Labels(manifest.cells)
+        self._parts, self.labels = Parts(folder, manifest), Labels(manifest.cells)
         self._groups = {name: [name] for name in INDEPENDENT_TABLES if name in manifest.tables}
         """The tables that are committed together, by the one that holds their commit marker."""
         self._groups["runs"] = [*manifest.task_tables, "runs"]
@@ -240,7 +241,7 @@ class Store:
     def _update(self, table: str, names: Iterable[str]) -> None:
         """Rewrite files with other columns or labels. Each file tells, so a kill loses nothing."""
         schema, names = self.manifest.arrow_schema(table), list(names)
-        labels = [column for column in self._labels.columns if column in schema.names]
+        labels = [column for column in self.labels.columns if column in schema.names]
 
         def is_outdated(name: str) -> bool:
             stored = self._stored_schema(f"{table}/{name}")
@@ -251,11 +252,11 @@ class Store:
             if not labels or change_of(name):
                 return False
             rows = self._read(table, name, ["cell_id", *labels])
-            return not rows.equals(self._labels.apply(rows))
+            return not rows.equals(self.labels.apply(rows))
 
         for name in itertools.compress(names, in_threads(is_outdated, names)):
             rows = conform(self._read(table, name), schema)
-            self.rewrite(table, name, rows if change_of(name) else self._labels.apply(rows))
+            self.rewrite(table, name, rows if change_of(name) else self.labels.apply(rows))
 
     def _stored_schema(self, file: str) -> pa.Schema | None:
         """Read a file's schema from its footer. If that is damaged, a full read says so."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, CellRecord, roots_of
+from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, CellRecord
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
@@ -60,10 +60,10 @@ class StoredRun:
             own_measures=self.cell.measures,
         )
 
-    @cached_property
+    @property
     def _root(self) -> CellRecord:
         """Return the cell whose search gave the run's values, if it had one."""
-        return roots_of(self.results.manifest.cells)[self.cell.cell_id]
+        return self.results.roots[self.cell.cell_id]
 
 
 def find_run(folder: Location, run_id: str) -> StoredRun:

@@ -27,7 +27,6 @@ from metatransfer.analysis.results.reader import Results
 from metatransfer.schema import Kind
 from metatransfer.study.planning.manifest import PlannedStudy
 from metatransfer.study.planning.resume import Changes
-from metatransfer.study.storage.labels import Labels
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.stored_manifest import refuse_mixed_rows
 
@@ -60,7 +59,7 @@ def open_store(folder: Folder, planned: PlannedStudy, say: Callable[[str], None]
 
 def _count_rows(results: Results, cells: Sequence[CellRecord]) -> tuple[SupersededCell, ...]:
     """Describe the rows that some cells have, as they are about to be superseded."""
-    manifest, roots = results.manifest, roots_of(results.manifest.cells)
+    manifest, roots = results.manifest, results.roots
     files = (n for table in _MARKER_TABLES for n in results.folder.entries(f"{SUPERSEDED}/{table}"))
     numbers = (*map(change_of, files), *(cell.change for cell in manifest.superseded))
     change = 1 + max(filter(None, numbers), default=0)
@@ -105,12 +104,11 @@ def _bring_back(store: Store, tables: Sequence[str]) -> None:
         by_change[cell.change].append(cell)
     for table in tables:  # An interrupted attempt may have copied some.
         store.supersede(table, _rows_of(manifest.returning), keep=False)
-    labels = Labels(manifest.cells)
     for table, (change, cells) in itertools.product(reversed(tables), by_change.items()):
         needed = {name for cell in cells for name in cell.table_names if table == "runs"}
         for _, part, by in _find_rows(store, table, change, _wanted_rows(table, cells, manifest)):
             if needed <= part.keys():  # If one is lost, the runs are computed again.
-                store.append({name: labels.apply(rows.filter(by)) for name, rows in part.items()})
+                store.append({n: store.labels.apply(rows.filter(by)) for n, rows in part.items()})
     store.write_manifest(manifest.settled())
     remaining = {cell.key for cell in manifest.superseded}
     for table, (change, cells) in itertools.product(tables, by_change.items()):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from metatransfer.study.workers.failures import Failure, users_frames
 from metatransfer.study.workers.runner import Attempt
-from metatransfer.study.workers.worker import Run, Worker
+from metatransfer.study.workers.worker import Run, Worker, inputs_and_code
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.threads import using_threads
 
@@ -15,11 +15,9 @@ class DebugWorker(Worker):
     """Computes with no child process and no time limit. Its failures hold the error itself."""
 
     def _attempt_group(self, group: Sequence[Run]) -> Attempt:
-        inputs = [run.spec.run_input(run.replicate) for run in group]
-        code = {name: source for run in group for name, source in run.spec.code.items()}
         try:
             with using_threads(self._cores):
-                return Attempt(self.install_and_compute(inputs, code))
+                return Attempt(self.install_and_compute(*inputs_and_code(group)))
         except (Exception, SystemExit) as error:
             if isinstance(error.__cause__, KeyboardInterrupt):  # as a kernel reports it
                 raise error.__cause__ from None

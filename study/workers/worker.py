@@ -19,8 +19,9 @@ from metatransfer.study.workers.failures import Failure, FailureError
 from metatransfer.study.workers.isolation import ChildProcess
 from metatransfer.study.workers.messages import BatchResult, BatchSpec, Job, RunSpec, SearchProgress
 from metatransfer.study.workers.runner import Attempt, Runner
+from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.loader import install
-from metatransfer.tasks.core.task import RunResult
+from metatransfer.tasks.core.task import RunInput, RunResult
 
 BASE_BYTES = 350 * 2**20
 """A worker takes about this much memory before it has any work (`benchmarks/memory.py`)."""
@@ -150,8 +151,7 @@ class Worker(Runner):
         return list(zip(group, outcome, strict=True))
 
     def _attempt_group(self, group: Sequence[Run]) -> Attempt:
-        spec, inputs = group[0].spec, [run.spec.run_input(run.replicate) for run in group]
-        code = {name: source for run in group for name, source in run.spec.code.items()}
+        spec, (inputs, code) = group[0].spec, inputs_and_code(group)
         if not spec.is_isolated:
             return self.attempt(inputs, code)
         try:
@@ -166,6 +166,12 @@ class Worker(Runner):
         if not self._child.is_alive:
             self.close()
         return attempt
+
+
+def inputs_and_code(group: Sequence[Run]) -> tuple[list[RunInput], dict[str, Code]]:
+    """Return each run's input, and the user's code that any of them needs."""
+    inputs = [run.spec.run_input(run.replicate) for run in group]
+    return inputs, {name: code for run in group for name, code in run.spec.code.items()}
 
 
 def _groups(batch: BatchSpec) -> Iterator[list[Run]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from metatransfer.errors import SettingError
 from metatransfer.tasks.core import loader
 from metatransfer.tasks.core.inputs import Contents, fingerprint, locate_copy, read_limited
-from metatransfer.tasks.core.settings import Values, is_path
+from metatransfer.tasks.core.settings import CHOICES, Values, is_path
 from metatransfer.tasks.core.task import RunInput
 
 MAX_MEGABYTES = 100
@@ -48,7 +48,7 @@ def copy_named_files(settings: Values) -> dict[str, str]:
 
 def path_settings(settings: Values) -> Iterator[str]:
     """Yield the settings of the user's classes that name a file."""
-    for key in ("task", "scm", "cpd", "method"):
+    for key in CHOICES:
         if loader.split_reference(reference := settings.get(key)):
             fields = loader.installed(str(reference)).user_class.Settings.model_fields
             given = (name for name in fields if settings.get(name) is not None)

@@ -18,6 +18,8 @@ from metatransfer.names import canonical_name
 from metatransfer.schema import Kind, Value
 
 Values = Mapping[str, Value]
+CHOICES = ("task", "scm", "cpd", "method")
+"""The settings that choose a component."""
 _KINDS: dict[Any, Kind] = {bool: "bool", int: "int", float: "float", str: "str", Path: "str"}
 ONE_VALUE = "expected one value. A list belongs under sweep, a range under search"
 _MAX_RANGE = 1_000_000

@@ -17,9 +17,10 @@ from metatransfer.analysis.results.search_records import Range, SearchRecord
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
 from metatransfer.study.config.resolve import Resolver
-from metatransfer.study.config.spec import CHOICES, SearchSpec
+from metatransfer.study.config.spec import SearchSpec
 from metatransfer.study.config.yaml_reader import MAX_BYTES
 from metatransfer.study.search.samplers import SAMPLERS
+from metatransfer.tasks.core.settings import CHOICES
 
 _HEADROOM = 2
 """A checking run may take this many times the top of its interval. It was chosen by hand."""
