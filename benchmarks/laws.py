@@ -1,14 +1,7 @@
-"""Measure how well laws predict: `python -m benchmarks.laws planted|training|outside [DATA]`.
-
-`planted` counts how often intervals cover simulated laws. `training` predicts the last doubling of
-each learning curve's training part from the rest of it, which is what methods are chosen on.
-`outside` scores Chinchilla's exponents and the curves' test parts. DATA is the folder that holds
-`chinchilla.csv` and `curves.csv.gz`.
-"""
+"""Count how often intervals cover simulated laws: `python -m benchmarks.laws [FORM ...]`."""
 
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -64,60 +57,9 @@ def coverage(form: str, simulations: int = SIMULATIONS) -> dict[str, float]:
     return {str(key): float(share) for key, share in pd.DataFrame(rows).mean().items()}
 
 
-def score_curves(curves: pd.DataFrame) -> pd.DataFrame:
-    """Score each curve by its root mean squared logarithmic errors, and its points in intervals."""
-    rows = []
-    for _, curve in curves.groupby("curve"):
-        train, test = curve[curve["train"] == 1].sort_values("examples"), curve[curve["train"] == 0]
-        predicted = metatransfer.predict(train, "loss", at={"examples": test["examples"]})
-        losses = test["loss"].to_numpy()
-        last = np.log(train[["examples", "loss"]].tail(max(3, len(train) // 3)).to_numpy())
-        line = np.polyval(np.polyfit(last[:, 0], last[:, 1], 1), np.log(test["examples"]))
-        rows.append(
-            {
-                "error": np.sqrt(np.mean(np.log(predicted["estimate"] / losses) ** 2)),
-                "error of the last third": np.sqrt(np.mean((line - np.log(losses)) ** 2)),
-                "held": ((predicted["low"] <= losses) & (losses <= predicted["high"])).sum(),
-                "points": len(test),
-                "high / low": (predicted["high"] / predicted["low"]).median(),
-            }
-        )
-    return pd.DataFrame(rows)
-
-
-def within_training(curves: pd.DataFrame) -> pd.DataFrame:
-    train = curves[curves["train"] == 1]
-    largest = train.groupby("curve")["examples"].transform("max")
-    return train.assign(train=(train["examples"] <= largest / 2).astype(int))
-
-
-def show_chinchilla(models: pd.DataFrame) -> None:
-    axes, kept = ["parameters", "tokens"], models[models["outlier"] == 0]
-    for rows in (kept, models):
-        laws = metatransfer.fit(rows, "loss", axes, form="sum")
-        ends = ["exponent", "low", "high", "floor", "floor_low", "floor_high"]
-        print(laws[["axis", "runs", *ends]].to_string())
-    small, large = kept[kept["parameters"] < 1e9], kept[kept["parameters"] > 2e9]
-    predicted, losses = metatransfer.predict(small, "loss", large[axes]), large["loss"].to_numpy()
-    error = np.sqrt(np.mean(np.log(predicted["estimate"] / losses) ** 2))
-    held = ((predicted["low"] <= losses) & (losses <= predicted["high"])).sum()
-    print(f"Large models from small ones: error {error:.4f}, {held} of {len(large)} held.")
-
-
 def main() -> None:
-    if sys.argv[1] == "planted":
-        for form in sys.argv[2:] or PLANTED:
-            print(form, coverage(form), flush=True)
-        return
-    data = Path(sys.argv[2])
-    curves = pd.read_csv(data / "curves.csv.gz")
-    if sys.argv[1] == "training":
-        curves = within_training(curves)
-    else:
-        show_chinchilla(pd.read_csv(data / "chinchilla.csv"))
-    scores = score_curves(curves)
-    print(scores.drop(columns=["held", "points"]).agg(["mean", "median"]))
-    print(f"The intervals hold {scores['held'].sum()} of {scores['points'].sum()} points.")
+    for form in sys.argv[1:] or PLANTED:
+        print(form, coverage(form), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """`fit` and `predict` on tables of runs from anywhere."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,6 @@ from metatransfer import InputError
 from metatransfer.study.cli.app import app
 from tests.study.helpers import run, small
 
-DATA = Path(__file__).parents[4] / "shared" / "data" / "scaling"
-needs_data = pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
 SIZES = 10 * 2 ** np.arange(6)
 
 
@@ -53,24 +50,6 @@ def test_a_sum_has_a_row_for_each_axis_and_shrugs_off_outliers():
     assert predicted[["parameters", "tokens"]].astype(float).equals(pairs)
     truth = 1.8 + 500 / pairs["parameters"] ** 0.35 + 900 / pairs["tokens"] ** 0.3
     assert ((predicted["low"] < truth) & (truth < predicted["high"])).all()
-
-
-@needs_data
-def test_the_chinchilla_fit_is_within_the_published_errors():
-    rows = pd.read_csv(DATA / "chinchilla.csv").query("outlier == 0")
-    laws = metatransfer.fit(rows, "loss", ["parameters", "tokens"], form="sum")
-    assert (abs(laws["exponent"] - [0.3478, 0.3659]) < [0.0154, 0.0206]).all()
-    assert laws["floor"].tolist() == pytest.approx([1.8169] * 2, abs=0.0257)
-
-
-@pytest.mark.slow
-@needs_data
-def test_learning_curves_are_predicted_better_than_by_their_last_third():
-    from benchmarks.laws import score_curves
-
-    scores = score_curves(pd.read_csv(DATA / "curves.csv.gz"))
-    assert scores["error"].mean() < scores["error of the last third"].mean()
-    assert scores["held"].sum() >= 0.85 * scores["points"].sum()
 
 
 def test_a_curve_that_levels_off_is_followed():

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from typer.testing import CliRunner
@@ -24,6 +25,8 @@ from tests.study.helpers import SPACE, replace_runs, run, small
 
 pytestmark = pytest.mark.usefixtures("without_child")
 
+DATA = Path(__file__).parents[4] / "shared" / "data" / "scaling"
+needs_data = pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
 TASK = """
 import numpy as np
 import metatransfer
@@ -236,3 +239,20 @@ def test_written_studies_keep_the_time_limit_and_a_prediction_warns_of_it(untune
     assert ["time limit of 1 s" in " ".join(texts) for texts in rows["caveats"]] == [False, True]
     assert [arm.time_limit for arm in load_study(tmp_path / "check.yaml").arms] == [1, 1]
     assert load_study(stored_study(limited)).time_limit == 1
+
+
+@needs_data
+def test_the_chinchilla_fit_is_within_the_published_errors():
+    rows = pd.read_csv(DATA / "chinchilla.csv").query("outlier == 0")
+    laws = metatransfer.fit(rows, "loss", ["parameters", "tokens"], form="sum")
+    assert (abs(laws["exponent"] - [0.3478, 0.3659]) < [0.0154, 0.0206]).all()
+    assert laws["floor"].tolist() == pytest.approx([1.8169] * 2, abs=0.0257)
+
+
+@pytest.mark.slow
+@needs_data
+def test_learning_curves_are_predicted_better_than_by_their_last_third():
+    from benchmarks import outside
+
+    scores = outside.scores(case for case in outside.cases(DATA) if case.table == "curves").mean()
+    assert scores["error"] < scores["last slope"] and scores["coverage"] >= 0.85
