@@ -17,8 +17,8 @@ import pandas as pd
 from metatransfer.analysis.laws.fitting.export import laws_frame
 from metatransfer.analysis.laws.fitting.forms import SUM
 from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.request import BoundsOption, Request
 from metatransfer.analysis.laws.fitting.task_laws import folder_laws
-from metatransfer.analysis.laws.fitting.verdict import LAWS
 from metatransfer.analysis.laws.predicting.forecast import (
     Forecast,
     forecasts,
@@ -30,7 +30,6 @@ from metatransfer.analysis.results.manifest import MANIFEST
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
-from metatransfer.names import canonical_name, suggest
 
 Source = Location | pd.DataFrame
 Targets = Mapping[str, float | Iterable[float]] | pd.DataFrame
@@ -45,6 +44,8 @@ def fit(
     form: str | None = None,
     *,
     by: str | Sequence[str] = (),
+    statistic: str | None = None,
+    bounds: BoundsOption = None,
 ) -> pd.DataFrame:
     """Fit scaling laws, and return a row for each law and axis with the keys of `fits.json`.
 
@@ -55,6 +56,9 @@ def fit(
         form: `power`, `power plus floor`, `broken` or `sum`, whose exponent is then given whether
             or not it holds. A sum's exponent is the α of E + A/x^α + B/y^β.
         by: Columns of a table, each of whose combinations gets a law of its own.
+        statistic: `geometric mean`, `mean` or `median`: what the law is of, among a size's runs.
+        bounds: The least and the greatest possible value, or `"none"`. By default a measure that
+            looks like a share is taken for one.
 
     Examples:
         >>> runs = pd.DataFrame({"size": [4, 16, 64, 256, 1024], "time": [21, 39, 82, 158, 322]})
@@ -63,7 +67,7 @@ def fit(
            exponent   low  high
         0      0.49  0.47  0.52
     """
-    return laws_frame(fit_laws(folder, measure, axis, form, by))
+    return laws_frame(fit_laws(folder, measure, axis, by, Request.read(form, statistic, bounds)))
 
 
 def predict(
@@ -72,6 +76,8 @@ def predict(
     at: Targets | None = None,
     *,
     by: str | Sequence[str] = (),
+    statistic: str | None = None,
+    bounds: BoundsOption = None,
     check: str | PathLike[str] | None = None,
 ) -> pd.DataFrame:
     """Predict a measure at other sizes, in a row for each group and size.
@@ -85,6 +91,9 @@ def predict(
         measure: The column to predict. A folder's default is its task's objective.
         at: The sizes, for one axis or two. Two axes are crossed, unless a DataFrame pairs them.
         by: Columns of a table, each of whose combinations is predicted on its own.
+        statistic: `geometric mean`, `mean` or `median`: what the law is of, among a size's runs.
+        bounds: The least and the greatest possible value, or `"none"`. By default a measure that
+            looks like a share is taken for one.
         check: Where to write a study file that runs these sizes, to check the prediction.
 
     Examples:
@@ -94,21 +103,23 @@ def predict(
         0          80  samples_to_converge
         1         160  samples_to_converge
     """
-    return prediction_frame(make_forecasts(source, measure, at, by, check))
+    request = Request.read(None, statistic, bounds)
+    return prediction_frame(make_forecasts(source, measure, at, by, request, check))
 
 
 def fit_laws(
-    source: Source, measure: str | None, axis: _Names | None, form: str | None, by: _Names
+    source: Source, measure: str | None, axis: _Names | None, by: _Names, request: Request
 ) -> list[Law]:
     """Do the work of `fit`, and return the laws themselves."""
     axes = _read_axes(axis)
-    form = None if form is None else _read_form(form, axes)
+    if request.form == SUM and len(axes) != 2:
+        raise InputError("The form 'sum' needs two axes.")
     if results := results_at(source, by):
-        laws = folder_laws(results, measure, axes, as_reported=True)
-        return [law.with_form(form) for law in laws]
+        laws = folder_laws(results, measure, axes, request, as_reported=True)
+        return [law.with_form(request.form) for law in laws]
     from metatransfer.study.commands.laws.run_table import table_laws
 
-    return table_laws(source, measure, list(permutations(axes)), _as_list(by), form)
+    return table_laws(source, measure, list(permutations(axes)), _as_list(by), request)
 
 
 def make_forecasts(
@@ -116,18 +127,19 @@ def make_forecasts(
     measure: str | None,
     at: Targets | None,
     by: _Names,
+    request: Request,
     check: str | PathLike[str] | None,
 ) -> list[Forecast]:
     """Do the work of `predict`, and return the forecasts themselves."""
     axes, sizes = read_targets(at)
     if results := results_at(source, by):
-        laws = folder_laws(results, measure, axes)
+        laws = folder_laws(results, measure, axes, request)
     elif check:
         raise InputError("Only a results folder has the settings to write a study file from.")
     else:
         from metatransfer.study.commands.laws.run_table import table_laws
 
-        laws = table_laws(source, measure, [axes], _as_list(by))
+        laws = table_laws(source, measure, [axes], _as_list(by), request)
     require_predictable(laws)
     made = [forecast for law in laws for forecast in forecasts(law, sizes)]
     if check and results:
@@ -180,15 +192,6 @@ def _read_axes(names: _Names | None) -> list[str]:
     if len(axes) > 2 or len(set(axes)) < len(axes):
         raise InputError(f"A law has one axis or two different ones, not {', '.join(axes)}.")
     return axes
-
-
-def _read_form(form: str, axes: Sequence[str]) -> str:
-    name = canonical_name(form).replace("_", " ")
-    if name not in LAWS:
-        raise InputError(f"There is no form '{form[:60]}'. {suggest(form, LAWS)}")
-    if name == SUM and len(axes) != 2:
-        raise InputError("The form 'sum' needs two axes.")
-    return name
 
 
 def _as_list(names: _Names | None) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.stats.bootstrap import DRAWS, Ints, Units, align_draws
 from metatransfer.analysis.stats.estimates import Estimate, format_number, share
-from metatransfer.analysis.stats.log_moments import means
+from metatransfer.analysis.stats.statistics import means
 from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.schema import Measure
 

@@ -14,7 +14,7 @@ from metatransfer.analysis.results.manifest import measure_column
 from metatransfer.analysis.results.search_records import Choices, Constraint, Range, SearchRecord
 from metatransfer.analysis.searches.edges import length_settings
 from metatransfer.analysis.stats.estimates import Estimate, share
-from metatransfer.analysis.stats.log_moments import means
+from metatransfer.analysis.stats.statistics import means
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import FAILED_STATUSES, Measure, TaskDescription, Value
 

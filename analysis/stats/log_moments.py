@@ -94,24 +94,9 @@ def _limit_groups(limits: Floats) -> tuple[Floats, Ints]:
     return np.exp(np.bincount(members, np.log(limits)) / np.bincount(members)), members
 
 
-def means(values: Floats, units: Units) -> Floats:
-    """Return the draws of a cell's mean, over the runs that have a value."""
-    observed = np.isfinite(values)
-    counts, sums = units.totals(np.column_stack([observed, np.where(observed, values, 0)])).T
-    return sums / counts
-
-
-def of_means(values: Floats, units: Units) -> LogMoments | None:
-    """Summarise a cell by the logarithm of its mean, to first order.
-
-    Single runs may be 0 or negative. The result is then None unless the mean is clearly above 0.
-    """
-    draws = means(values, units)
-    known = values[np.isfinite(values)]
-    if known.min() <= 0 and draws[0] <= units.design.margin(draws):
-        return None
-    logs = np.log(draws[0]) + draws / draws[0] - 1
-    return _uncensored(units.design, len(known), logs, known.var() / draws[0] ** 2)
+def of_draws(design: BootstrapDesign, count: int, draws: Floats) -> LogMoments:
+    """Summarise a cell by the draws of the logarithm of a statistic of its `count` runs."""
+    return _uncensored(design, count, draws, count * float(draws[1 : DRAWS + 1].var()))
 
 
 def of_optima(optima: Sequence[Floats], sizes: Floats) -> LogMoments:

@@ -51,6 +51,8 @@ _SOURCE = Argument(
 _MEASURE = option("NAME", "A column. [default: a folder's objective]")
 _AT = option("AXIS=SIZES", "As in categories=2000, or categories=500,2000.", default=...)
 _BY = option("COLUMN", "Splits a table into groups. May be repeated.")
+_STATISTIC = option("NAME", "Of a size's runs: 'geometric mean', mean or median.")
+_BOUNDS = option("LOW,HIGH", "The measure's possible values, as in 0,1, or none.")
 _JSON = Option(False, "--json", help="Print every column, as JSON.")
 
 
@@ -197,14 +199,17 @@ def fit(
     axis: list[str] | None = option("NAME", "What the law is against. Give one or two."),
     form: str | None = option("NAME", "power, 'power plus floor', broken or sum."),
     by: list[str] | None = _BY,
+    statistic: str | None = _STATISTIC,
+    bounds: str | None = _BOUNDS,
     as_json: bool = _JSON,
 ) -> None:
     """Fit scaling laws to a results folder, or to any table of runs."""
     from metatransfer.analysis.laws.fitting.export import laws_frame
+    from metatransfer.analysis.laws.fitting.request import Request
     from metatransfer.laws import fit_laws
     from metatransfer.study.cli import laws
 
-    fitted = fit_laws(source, measure, axis, form, by or ())
+    fitted = fit_laws(source, measure, axis, by or (), Request.read(form, statistic, bounds))
     if as_json:
         laws.show_json(laws_frame(fitted))
     else:
@@ -217,16 +222,21 @@ def predict(
     at: list[str] = _AT,
     measure: str | None = _MEASURE,
     by: list[str] | None = _BY,
+    statistic: str | None = _STATISTIC,
+    bounds: str | None = _BOUNDS,
     check: str | None = option("FILE", "Write a study file that checks the prediction."),
     as_json: bool = _JSON,
 ) -> None:
     """Predict a measure, the best settings and the time at other sizes."""
+    from metatransfer.analysis.laws.fitting.request import Request
     from metatransfer.analysis.laws.predicting.forecast import prediction_frame
     from metatransfer.laws import make_forecasts
     from metatransfer.study.cli import laws
 
     sizes = laws.read_sizes(values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
-    made = make_forecasts(source, measure, sizes, by or (), check)
+    made = make_forecasts(
+        source, measure, sizes, by or (), Request.read(None, statistic, bounds), check
+    )
     if as_json:
         laws.show_json(prediction_frame(made))
         return

@@ -97,7 +97,8 @@ def show_recommendation(advice: Recommendation, command: str) -> None:
 
 def _title(law: Law, between_axes: str) -> str:
     where = f" ({law.series.label})" if law.series.label else ""
-    return f"{law.measure} against {between_axes.join(law.series.axes)}{where}"
+    subject = f"The {law.statistic} of {law.measure}" if law.statistic else law.measure
+    return f"{subject} against {between_axes.join(law.series.axes)}{where}"
 
 
 def _entries(forecast: Forecast) -> dict[str, str]:

@@ -15,7 +15,7 @@ from metatransfer.analysis.laws.fitting.law import Law, time_sample
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit
 from metatransfer.analysis.stats.bootstrap import BootstrapDesign, align_draws
 from metatransfer.analysis.stats.estimates import Estimate
-from metatransfer.analysis.stats.log_moments import means
+from metatransfer.analysis.stats.statistics import means
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Measure
 
@@ -66,7 +66,7 @@ def contrasts(
 
 
 def _exponent_difference(a: Fit | None, b: Fit | None) -> Estimate | None:
-    if not a or not b:
+    if not a or not b or not a.scale.is_like(b.scale):
         return None
     assert a.coefficients is not None and b.coefficients is not None
     difference = np.subtract(*align_draws(a.coefficients[:, 0], b.coefficients[:, 0]))

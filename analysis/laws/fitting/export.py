@@ -51,6 +51,8 @@ def _record(law: Law) -> dict[str, object]:
         "axis": law.axis,
         "together_with": next(iter(law.series.axes[1:]), None),
         "group": law.series.group,
+        "statistic": law.statistic,
+        "bounds": list(map(_finite, bounds)) if (bounds := fit and fit.scale.bounds) else None,
         "exponent": exponent.get("value"),
         "low": exponent.get("low"),
         "high": exponent.get("high"),

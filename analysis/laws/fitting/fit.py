@@ -1,6 +1,6 @@
 """A power law is fitted through a sample, compared with rival forms, and checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.special import chdtrc, fdtrc, fdtri
 from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, Form, candidate_forms
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit, regress
 from metatransfer.analysis.laws.fitting.models import Model
+from metatransfer.analysis.laws.fitting.scale import Scale
 from metatransfer.analysis.stats.estimates import Estimate
 from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.survival import Floats
@@ -39,6 +40,7 @@ class Fit:
     Attributes:
         wanted: A form to fit even where a power law holds.
         units: What messages call the independent units of a cell.
+        scale: Turns the fitted logarithms back into values of the measure.
     """
 
     sample: LogMoments
@@ -46,11 +48,13 @@ class Fit:
     others: Floats | None = None
     wanted: str | None = None
     units: str = "SCMs"
+    scale: Scale = field(default_factory=Scale)
 
     @classmethod
-    def of(cls, sample: LogMoments, sizes: Floats, units: str = "SCMs") -> "Fit":
+    def of(cls, sample: LogMoments, sizes: Floats, scale: Scale, units: str = "SCMs") -> "Fit":
         """Make the fit from `sizes` [cells, axes], with one axis or two."""
-        return cls(sample, sizes[:, 0], sizes[:, 1] if sizes.shape[1] > 1 else None, units=units)
+        others = sizes[:, 1] if sizes.shape[1] > 1 else None
+        return cls(sample, sizes[:, 0], others, units=units, scale=scale)
 
     @cached_property
     def coefficients(self) -> Floats | None:
@@ -128,8 +132,11 @@ class Fit:
     @cached_property
     def prediction(self) -> tuple[Estimate, ...] | None:
         """Return the smaller sizes' power law at the largest, the measurement, and their ratio."""
-        draws = self._log_prediction
-        return tuple(map(self.sample.design.local.exp_estimate, draws)) if draws else None
+        if not (draws := self._log_prediction):
+            return None
+        design = self.sample.design.local
+        values = (self.scale.estimate(design.estimate(logs)) for logs in draws[:2])
+        return *values, design.exp_estimate(draws[2])
 
     @cached_property
     def _log_prediction(self) -> tuple[Floats, Floats, Floats] | None:
@@ -168,4 +175,5 @@ class Fit:
 
     def select(self, cells: np.ndarray) -> "Fit":
         others = None if self.others is None else self.others[cells]
-        return Fit(self.sample.select(cells), self.sizes[cells], others)
+        sample, sizes = self.sample.select(cells), self.sizes[cells]
+        return replace(self, sample=sample, sizes=sizes, others=others, wanted=None)

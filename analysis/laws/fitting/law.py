@@ -13,7 +13,10 @@ from metatransfer.analysis.cells.series import Series, axis_positions
 from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, WITH_FLOOR
 from metatransfer.analysis.laws.fitting.models import Parameters, parameters_of
+from metatransfer.analysis.laws.fitting.request import Request
+from metatransfer.analysis.laws.fitting.scale import UNBOUNDED, Scale
 from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
+from metatransfer.analysis.laws.fitting.statistic import summarise
 from metatransfer.analysis.laws.fitting.verdict import (
     FEW_RUNS,
     FEW_SIZES,
@@ -27,6 +30,7 @@ from metatransfer.analysis.results.search_records import Range
 from metatransfer.analysis.stats import log_moments
 from metatransfer.analysis.stats.estimates import WIDEST_RATIO, Estimate, format_number
 from metatransfer.analysis.stats.log_moments import LogMoments
+from metatransfer.analysis.stats.statistics import GEOMETRIC_MEAN, MEAN
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Measure
 
@@ -62,6 +66,7 @@ class Law:
         overruled: A verdict that replaces the fit's own.
         by_threshold: The exponent under other thresholds of convergence.
         table_outcomes: The number of runs with each outcome, for a table, which has no cells.
+        statistic: What the law is of, among the runs at one size. None if each run stands alone.
     """
 
     measure: str
@@ -72,6 +77,7 @@ class Law:
     caveats: Sequence[str] = ()
     by_threshold: dict[float, Estimate | None] = field(default_factory=dict)
     table_outcomes: Mapping[str, int] | None = None
+    statistic: str | None = None
 
     @property
     def axis(self) -> str:
@@ -123,6 +129,8 @@ class Law:
             others = self.fit.others[self.fit.informative]
             low, high = (format_number(float(end)) for end in (others.min(), others.max()))
             holds += f" and {self.series.axes[1]} = {low} to {high}"
+        if self.fit and self.fit.scale.has_odds:
+            holds += " for the odds"
         return f"{holds}, {self._details(self.verdict.form)}"
 
     @property
@@ -163,7 +171,8 @@ class Law:
             logs, margins = draws[0], fit.sample.design.margin(draws)
             low, high = logs - margins, logs + margins
         is_determined = (high - low).max() <= np.log(WIDEST_RATIO)
-        return LawCurve(sizes, np.exp(logs), (np.exp(low), np.exp(high)) if is_determined else None)
+        values, lows, highs = map(fit.scale.values, (logs, low, high))
+        return LawCurve(sizes, values, (lows, highs) if is_determined else None)
 
     @cached_property
     def outcomes(self) -> Mapping[str, int]:
@@ -187,7 +196,7 @@ class Law:
         return replace(law, caveats=[*law.caveats, f"These sizes are too few to fit {LAWS[form]}."])
 
 
-def law_of(series: Series, measure: Measure) -> Law:
+def law_of(series: Series, measure: Measure, request: Request | None = None) -> Law:
     """Fit a measure over a series, leaving out the sizes at which too many runs gave no result."""
     name, started = measure.name, [cell for cell in series.cells if cell.finished]
     lost = [cell.times(name).failed if measure.budget else cell.lost(name) for cell in started]
@@ -200,7 +209,9 @@ def law_of(series: Series, measure: Measure) -> Law:
     law = Law(name, series, overruled=screening.overruled)
     if not screening.overruled:
         kept = list(compress(started, ~screening.omitted))
-        law = (_fit_times if measure.budget else _fit_means)(series, kept, measure)
+        law = (_fit_times if measure.budget else _fit_values)(
+            series, kept, measure, request or Request()
+        )
     caveats = [INTERIM_RUNS] if law.is_interim else []
     caveats += [*screening.caveats, *law.caveats]
     if any(cell.finished < cell.planned_runs for cell in series.cells):
@@ -216,16 +227,19 @@ def time_sample(cell: CellResults, measure: str) -> LogMoments:
     return log_moments.of_times(replace(times, failed=times.failed & ~cell.failed), cell.units)
 
 
-def _fit_times(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
+def _fit_times(
+    series: Series, cells: Sequence[CellResults], measure: Measure, request: Request
+) -> Law:
+    request.check_for_times(measure.name)
     caveats, overruled = [], None
     at_floor = [cell for cell in cells if cell.is_at_floor(measure)]
     where = _where(series, at_floor)
-    fit = _fit(series, cells, [time_sample(cell, measure.name) for cell in cells])
+    fit = _fit(series, cells, [time_sample(cell, measure.name) for cell in cells], Scale())
     if 2 * len(at_floor) > len(cells) and not _leaves_floor(fit, len(cells) - len(at_floor)):
         overruled = Verdict(AT_FLOOR, f"the median is near it at {where}")
     elif at_floor:
         caveats.append(f"The median is near the optimiser's floor at {where}.")
-    return Law(measure.name, series, cells, fit, overruled, caveats)
+    return Law(measure.name, series, cells, fit, overruled, caveats, statistic=GEOMETRIC_MEAN)
 
 
 def _leaves_floor(fit: Fit | None, cells_above: int) -> bool:
@@ -233,15 +247,26 @@ def _leaves_floor(fit: Fit | None, cells_above: int) -> bool:
     return fit is not None and cells_above > 1 and verdict_of(fit).form in (WITH_FLOOR, BROKEN)
 
 
-def _fit_means(series: Series, cells: Sequence[CellResults], measure: Measure) -> Law:
-    known = [cell for cell in cells if np.isfinite(cell.values(measure.name)).any()]
-    if cells and not known:
-        return Law(measure.name, series, overruled=Verdict(FEW_RUNS, "no run has a value"))
-    samples = [log_moments.of_means(cell.ranked(measure.name), cell.units) for cell in known]
+def _fit_values(
+    series: Series, cells: Sequence[CellResults], measure: Measure, request: Request
+) -> Law:
+    name, statistic = measure.name, request.statistic or MEAN
+    law = Law(name, series, statistic=statistic)
+    known = [cell for cell in cells if np.isfinite(cell.values(name)).any()]
+    if not known:
+        return replace(law, overruled=Verdict(FEW_RUNS, "no run has a value") if cells else None)
+    values = [cell.ranked(name) for cell in known]
+    sizes = _sizes(series, known).repeat(list(map(len, values)), axis=0)
+    # A built-in measure's unit says whether it is a share. Of a user's, only the name is known.
+    by_unit = (0.0, 1.0) if measure.unit.startswith("share") else UNBOUNDED
+    bounds = request.bounds or (by_unit if measure.unit else None)
+    scale = Scale.of(name, np.concatenate(values), sizes, bounds)
+    samples = [summarise(cell.ranked(name), cell.units, statistic, scale) for cell in known]
     if small := [cell for cell, sample in zip(known, samples, strict=True) if sample is None]:
-        reason = f"the mean is not clearly above 0 at {_where(series, small)}"
-        return Law(measure.name, series, overruled=Verdict(UNSUPPORTED, reason))
-    return Law(measure.name, series, known, _fit(series, known, [s for s in samples if s]))
+        reason = f"the {statistic} is not clearly above {scale.low:g} at {_where(series, small)}"
+        return replace(law, overruled=Verdict(UNSUPPORTED, reason))
+    fit = _fit(series, known, [sample for sample in samples if sample], scale)
+    return replace(law, fitted=known, fit=fit, caveats=scale.caveats(name))
 
 
 def laws_of_optima(series: Series) -> Iterator[Law]:
@@ -268,9 +293,11 @@ def laws_of_optima(series: Series) -> Iterator[Law]:
         yield Law(BEST + name, series, tuned, fit, overruled, caveats)
 
 
-def _fit(series: Series, cells: Sequence[CellResults], samples: Sequence[LogMoments]) -> Fit | None:
+def _fit(
+    series: Series, cells: Sequence[CellResults], samples: Sequence[LogMoments], scale: Scale
+) -> Fit | None:
     sizes = _sizes(series, cells)
-    return Fit.of(LogMoments.join(samples), sizes) if len(set(sizes[:, 0])) > 1 else None
+    return Fit.of(LogMoments.join(samples), sizes, scale) if len(set(sizes[:, 0])) > 1 else None
 
 
 def _sizes(series: Series, cells: Sequence[CellResults]) -> Floats:

@@ -9,6 +9,8 @@ from metatransfer.analysis.cells.caveats import failure_counts
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.fit import MIN_SCMS, Fit
 from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.request import Request
+from metatransfer.analysis.laws.fitting.scale import Scale
 from metatransfer.analysis.laws.fitting.screening import Screening
 from metatransfer.analysis.laws.fitting.single_runs import (
     MAX_CELLS,
@@ -16,9 +18,11 @@ from metatransfer.analysis.laws.fitting.single_runs import (
     of_censored_runs,
     of_single_runs,
 )
+from metatransfer.analysis.laws.fitting.statistic import summarise
 from metatransfer.analysis.laws.fitting.verdict import FEW_CONVERGE, FEW_SIZES, UNSUPPORTED, Verdict
 from metatransfer.analysis.stats.bootstrap import Ints, Units
-from metatransfer.analysis.stats.log_moments import LogMoments, of_means, of_times
+from metatransfer.analysis.stats.log_moments import LogMoments, of_times
+from metatransfer.analysis.stats.statistics import GEOMETRIC_MEAN, MEAN
 from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.errors import InputError
 from metatransfer.schema import FAILED_STATUSES
@@ -36,7 +40,8 @@ class Runs:
         values: The measure. A censored run has the value that it exceeds, or NaN if unknown.
         replicates: Runs with the same number share a seed. None if all are independent.
         searches: Runs of one size with the same number have their settings from one search.
-        through_means: Whether the law is of the means, even where all values have logarithms.
+        names: Rows with the same number are of one run, as its checkpoints are. None if unknown.
+        through_means: Whether the law is of the means by default, as that of a results folder is.
     """
 
     sizes: Floats
@@ -44,25 +49,35 @@ class Runs:
     censored: np.ndarray
     replicates: Ints | None
     searches: Ints
+    names: Ints | None = None
     through_means: bool = False
 
     def select(self, rows: np.ndarray) -> "Runs":
-        replicates = None if self.replicates is None else self.replicates[rows]
-        columns = self.sizes[rows], self.values[rows], self.censored[rows]
-        return Runs(*columns, replicates, self.searches[rows], self.through_means)
+        columns = {
+            name: all_rows[rows] for name, all_rows in vars(self).items() if np.ndim(all_rows)
+        }
+        return replace(self, **columns)
 
 
-def table_law(measure: str, series: Series, runs: Runs, form: str | None = None) -> Law:
+def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law:
     """Fit a law that treats sizes with several runs as a study's cells, or else each run alone."""
     runs, caveats = _fill_limits(runs)
+    scale, form = Scale(), request.form
+    if runs.censored.any():
+        request.check_for_times(measure)
+    else:
+        scale = Scale.of(measure, runs.values, runs.sizes, request.bounds)
+    caveats += scale.caveats(measure)
     law = Law(measure, series, caveats=caveats)
     sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
     if any(len(set(axis)) < 2 for axis in sizes.T):
         return replace(law, overruled=Verdict(FEW_SIZES, "an axis has only one size"))
     if counts.min() >= MIN_SCMS and len(sizes) <= MAX_CELLS:
-        if sample := _summarise_cells(runs, cells):
-            return replace(law, fit=Fit.of(sample, sizes, "runs")).with_form(form)
-        reason = "the mean is not clearly above 0 at every size"
+        usual = MEAN if runs.through_means or scale.has_odds else GEOMETRIC_MEAN
+        law = replace(law, statistic=request.statistic or usual)
+        if sample := _summarise_cells(runs, cells, request.statistic or usual, scale):
+            return replace(law, fit=Fit.of(sample, sizes, scale, "runs")).with_form(form)
+        reason = f"the {law.statistic} is not clearly above {scale.low:g} at every size"
         return replace(law, overruled=Verdict(UNSUPPORTED, reason))
     if runs.censored.any() and len(runs.values) > MAX_CELLS:
         raise InputError(
@@ -71,12 +86,13 @@ def table_law(measure: str, series: Series, runs: Runs, form: str | None = None)
         )
     if any(len(set(axis)) < 2 for axis in runs.sizes[~runs.censored].T):
         return replace(law, overruled=Verdict(FEW_CONVERGE, "runs ended at fewer than two sizes"))
-    if runs.values.min() <= 0:
+    if runs.values.min() <= scale.low and not scale.has_odds:
         raise InputError(
             f"'{measure}' has the value {runs.values.min():g}. A law through single runs needs "
-            f"values above 0. Leave those runs out, or give {MIN_SCMS} runs at every size."
+            f"values above {scale.low:g}. Leave those runs out, or give {MIN_SCMS} runs at "
+            "every size."
         )
-    sizes, logs, caveats = runs.sizes, np.log(runs.values), [*caveats, FROM_SCATTER]
+    sizes, logs, caveats = runs.sizes, scale.logs(runs.values)[0], [*caveats, FROM_SCATTER]
     if runs.censored.any():
         sample = of_censored_runs(logs, np.log(sizes), runs.censored, form)
     elif len(logs) > MAX_CELLS:
@@ -85,7 +101,7 @@ def table_law(measure: str, series: Series, runs: Runs, form: str | None = None)
         caveats.append(f"Neighbouring runs were averaged into {len(logs)} points.")
     else:
         sample = of_single_runs(logs, np.log(sizes), form)
-    return replace(law, fit=Fit.of(sample, sizes, "runs"), caveats=caveats).with_form(form)
+    return replace(law, fit=Fit.of(sample, sizes, scale, "runs"), caveats=caveats).with_form(form)
 
 
 def screen_runs(
@@ -123,7 +139,7 @@ def _fill_limits(runs: Runs) -> tuple[Runs, list[str]]:
     return runs.select(~np.isnan(runs.values)), caveats
 
 
-def _summarise_cells(runs: Runs, cells: Ints) -> LogMoments | None:
+def _summarise_cells(runs: Runs, cells: Ints, statistic: str, scale: Scale) -> LogMoments | None:
     """Summarise the runs of each size. Return None if a needed mean is not clearly above 0."""
     if runs.replicates is not None:
         runs = replace(runs, replicates=np.unique(runs.replicates, return_inverse=True)[1])
@@ -131,7 +147,6 @@ def _summarise_cells(runs: Runs, cells: Ints) -> LogMoments | None:
     is_paired = all(
         m.replicates is not None and len(set(m.replicates)) >= MIN_SCMS for m in members
     )
-    through_means = runs.through_means or runs.values.min() <= 0
     samples = []
     for cell, member in enumerate(members):
         if is_paired and member.replicates is not None:
@@ -140,7 +155,11 @@ def _summarise_cells(runs: Runs, cells: Ints) -> LogMoments | None:
             units = Units(cell, str(cell), np.arange(len(member.values)), member.searches)
         observed = np.where(member.censored, np.nan, member.values)
         times = Times(observed, member.values, np.zeros(len(observed), bool))
-        sample = of_means(member.values, units) if through_means else of_times(times, units)
+        sample = (
+            of_times(times, units)
+            if runs.censored.any()
+            else summarise(member.values, units, statistic, scale)
+        )
         if sample is None:
             return None
         samples.append(sample)

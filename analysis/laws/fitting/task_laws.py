@@ -10,6 +10,7 @@ from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedC
 from metatransfer.analysis.cells.series import all_series, law_series
 from metatransfer.analysis.laws.fitting.contrasts import Contrast, contrasts
 from metatransfer.analysis.laws.fitting.law import BEST, Law, law_of, laws_of_optima
+from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, suggest
@@ -68,7 +69,11 @@ def fit_task_laws(
 
 
 def folder_laws(
-    results: Results, measure: str | None, axes: Sequence[str], as_reported: bool = False
+    results: Results,
+    measure: str | None,
+    axes: Sequence[str],
+    request: Request | None = None,
+    as_reported: bool = False,
 ) -> list[Law]:
     """Fit a law of `measure` for each group of a folder's cells that differ in `axes` alone.
 
@@ -81,7 +86,9 @@ def folder_laws(
     tasks = by_task(cells_of(results)).values()
 
     def fit_against(axes: Sequence[str]) -> list[Law]:
-        return [law for cells in tasks for law in _fit_measure(cells, name, axes, as_reported)]
+        return [
+            law for cells in tasks for law in _fit_measure(cells, name, axes, request, as_reported)
+        ]
 
     if laws := fit_against(axes):
         return sorted(laws, key=lambda law: axes.index(law.axis)) if axes else laws
@@ -107,7 +114,11 @@ def known_measures(measures: Sequence[str], studies: Sequence[Results]) -> list[
 
 
 def _fit_measure(
-    cells: Sequence[CellResults], name: str, axes: Sequence[str], as_reported: bool
+    cells: Sequence[CellResults],
+    name: str,
+    axes: Sequence[str],
+    request: Request | None,
+    as_reported: bool,
 ) -> list[Law]:
     """Fit one task's part of `folder_laws`. An empty `name` stands for its headline measure."""
     found = all_series(cells) if as_reported else law_series(cells, tuple(axes))
@@ -117,7 +128,9 @@ def _fit_measure(
         return [law for series in chosen for law in laws_of_optima(series) if law.measure == name]
     measure, rule = cells[0].measure(name or headline.name), ConvergenceRule()
     recomputed = _recompute(cells, rule) if chosen and as_reported and measure == headline else None
-    return [_add_thresholds(law_of(series, measure), recomputed, rule) for series in chosen]
+    return [
+        _add_thresholds(law_of(series, measure, request), recomputed, rule) for series in chosen
+    ]
 
 
 def _recompute(cells: Sequence[CellResults], rule: ConvergenceRule) -> RecomputedConvergence | None:

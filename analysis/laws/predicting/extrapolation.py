@@ -19,8 +19,9 @@ from scipy.special import ndtr, softmax
 
 from metatransfer.analysis.laws.fitting.forms import FORMS, Exponential, Form, Logarithmic, Sum
 from metatransfer.analysis.laws.fitting.models import minimise, squared_errors
+from metatransfer.analysis.laws.fitting.scale import Scale
 from metatransfer.analysis.laws.fitting.single_runs import MAX_CELLS, boxes_of
-from metatransfer.analysis.stats.estimates import Estimate, from_logarithms
+from metatransfer.analysis.stats.estimates import Estimate
 from metatransfer.analysis.stats.survival import Floats
 
 # These and the forms' priors were chosen by hand, on `python -m benchmarks.laws training`.
@@ -86,10 +87,10 @@ class Mixture:
     influence: Floats
     scatter: float
 
-    def estimates(self, extra_variance: Floats | float = 0.0) -> list[Estimate]:
+    def estimates(self, scale: Scale, extra_variance: Floats | float = 0.0) -> list[Estimate]:
         """Return the median of the measure and its 95% interval, at each target."""
         quantiles = [self._quantile(level, extra_variance) for level in (0.5, 0.025, 0.975)]
-        return [from_logarithms(*column) for column in np.transpose(quantiles)]
+        return [scale.estimate(Estimate(*column)) for column in np.transpose(quantiles)]
 
     def _quantile(self, level: float, extra_variance: Floats | float) -> Floats:
         deviations = np.sqrt(self.variances + extra_variance)
@@ -111,7 +112,7 @@ def estimates_at(
     seen: Observations, targets: Floats, forms: Collection[type[Form]] = FORMS
 ) -> list[Estimate]:
     mixtures = (extrapolate(seen, batch, forms) for batch in in_batches(targets))
-    return [estimate for mixture in mixtures for estimate in mixture.estimates()]
+    return [estimate for mixture in mixtures for estimate in mixture.estimates(Scale())]
 
 
 def extrapolate(

@@ -133,7 +133,17 @@ def key_columns(law: Law, sizes: Floats) -> dict[str, object]:
     series = law.series
     own = dict(zip(series.axes, map(plain_size, sizes), strict=True)) | series.group
     # A user's column keeps out of the way of those that every prediction has.
-    taken = ("group", "measure", "estimate", "low", "high", "form", "statement", "caveats")
+    taken = (
+        "group",
+        "measure",
+        "estimate",
+        "low",
+        "high",
+        "statistic",
+        "form",
+        "statement",
+        "caveats",
+    )
     renamed = {f"{name}_" if name in taken else name: value for name, value in own.items()}
     return {**renamed, "group": series.group}
 
@@ -150,6 +160,7 @@ def _row(forecast: Forecast) -> dict[str, object]:
         **key_columns(law, forecast.sizes),
         "measure": law.measure,
         **_columns("estimate", forecast.estimate),
+        "statistic": law.statistic,
         "form": law.verdict.form,
         "statement": sentence(law.statement),
         "backtest_from": _size_or_pair(test.nearest) if test else None,

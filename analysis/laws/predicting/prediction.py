@@ -56,7 +56,7 @@ class Predictor:
         """Predict the value at each target. `noise` is the variance of a measurement there."""
         estimates = []
         for mixture in map(self.mixture, in_batches(targets)):
-            estimates += mixture.estimates(self._further_variance(mixture) + noise)
+            estimates += mixture.estimates(self.fit.scale, self._further_variance(mixture) + noise)
         return estimates
 
     def mixture(self, targets: Floats) -> Mixture:
@@ -83,7 +83,8 @@ class Predictor:
             return None
         [predicted] = smaller.at(fit.points[[tested]], self.variances[tested])
         sizes, nearest = np.exp(fit.points[[tested, (reach == cut).argmax()]])
-        return BackTest(sizes, nearest, predicted, float(np.exp(fit.saturated.centres[0, tested])))
+        measured = fit.scale.values(fit.saturated.centres[0, tested])
+        return BackTest(sizes, nearest, predicted, float(measured))
 
     @cached_property
     def variances(self) -> Floats:

@@ -13,12 +13,14 @@ from metatransfer.analysis.cells.tuning import tuning_gap
 from metatransfer.analysis.laws.fitting.contrasts import Contrast
 from metatransfer.analysis.laws.fitting.export import SHARES
 from metatransfer.analysis.laws.fitting.law import AT_FLOOR, ONE_SEARCH, Law
+from metatransfer.analysis.laws.fitting.scale import Scale
 from metatransfer.analysis.laws.fitting.screening import MAX_LOST
+from metatransfer.analysis.laws.fitting.statistic import summarise
 from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES, TaskLaws
 from metatransfer.analysis.report.findings.phrases import MAX_FINDINGS, Finding, limit_findings
 from metatransfer.analysis.report.findings.searches import MAX_SEARCHES
 from metatransfer.analysis.stats.estimates import Estimate, format_number, rough_percent
-from metatransfer.analysis.stats.log_moments import means, of_means
+from metatransfer.analysis.stats.statistics import MEAN, means
 from metatransfer.schema import Measure
 
 _SKEWED = 3
@@ -63,7 +65,7 @@ def law_warnings(task_laws: TaskLaws) -> Iterator[Finding]:
 
 def quantity_for(measure: Measure, laws: Sequence[Law]) -> Quantity:
     """Choose medians, unless the laws pass through means and failed runs leave every mean."""
-    mean, median = _mean_of(measure), median_of(measure)
+    mean, median = _mean_of(measure, laws), median_of(measure)
     if measure.budget or measure.kind == "bool" or not any(map(is_drawn, laws)):
         return median
     failing = (c for law in laws for c in law.series.cells if c.lost(measure.name).any())
@@ -74,15 +76,16 @@ def is_drawn(law: Law) -> bool:
     return len(law.fitted) > 2 and law.curve is not None
 
 
-def _mean_of(measure: Measure) -> Quantity:
+def _mean_of(measure: Measure, laws: Sequence[Law]) -> Quantity:
     """Return the quantity that is a measure's mean, as a law of anything but a time fits it."""
+    scales = {cell: law.fit.scale for law in laws if law.fit for cell in law.fitted}
 
     def estimate(cell: CellResults) -> Estimate | None:
-        values = cell.ranked(measure.name)
+        values, scale = cell.ranked(measure.name), scales.get(cell, Scale())
         if not np.isfinite(values).any() or cell.lost(measure.name).mean() > MAX_LOST:
             return None
-        if moments := of_means(values, cell.units):
-            return moments.design.exp_estimate((moments.sums / moments.counts)[:, 0])
+        if moments := summarise(values, cell.units, MEAN, scale):
+            return scale.estimate(moments.design.estimate((moments.sums / moments.counts)[:, 0]))
         return cell.units.design.estimate(means(values, cell.units))
 
     return Quantity(f"mean {measure_label(measure)}", "mean", estimate, measure)

@@ -11,6 +11,7 @@ import pandas as pd
 from metatransfer.analysis.cells.caveats import failure_counts
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.table_laws import Runs, screen_runs, table_law
 from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES
 from metatransfer.analysis.results.folder import Folder, Location
@@ -38,8 +39,8 @@ def table_laws(
     source: Location | pd.DataFrame,
     measure: str | None,
     orders: Sequence[Sequence[str]],
-    by: Sequence[str] = (),
-    form: str | None = None,
+    by: Sequence[str],
+    request: Request,
 ) -> list[Law]:
     """Fit a law for each group of rows and each of `orders`, which all list the same axes."""
     if isinstance(source, pd.DataFrame):
@@ -91,7 +92,7 @@ def table_laws(
             sizes = group_runs.sizes[:, [orders[0].index(axis) for axis in order]]
             law = Law(measure, series, overruled=overruled)
             if not overruled:
-                law = table_law(measure, series, replace(group_runs, sizes=sizes), form)
+                law = table_law(measure, series, replace(group_runs, sizes=sizes), request)
             laws.append(replace(law, caveats=[*law.caveats, *caveats], table_outcomes=outcomes))
     return laws
 
@@ -136,7 +137,8 @@ def _runs(table: UserTable, measure: str, axes: Sequence[str]) -> tuple[Runs, np
     replicates = _codes(_special(table, "replicate", "seed"))
     searches = _codes(_special(table, "repeat") if is_stored else None)
     searches = np.zeros(len(values), int) if searches is None else searches
-    runs = Runs(sizes, values, censored, replicates, searches, through_means)
+    names = None if is_stored else _codes(_special(table, "run", "run_id", "name"))
+    runs = Runs(sizes, values, censored, replicates, searches, names, through_means)
     return runs, statuses, bool(is_time or censored.any())
 
 

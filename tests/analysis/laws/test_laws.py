@@ -6,6 +6,8 @@ from scipy import optimize, stats
 
 from metatransfer.analysis.laws.fitting import verdict
 from metatransfer.analysis.laws.fitting.fit import Fit
+from metatransfer.analysis.laws.fitting.scale import Scale
+from metatransfer.analysis.laws.fitting.statistic import summarise
 from metatransfer.analysis.laws.fitting.verdict import verdict_of
 from metatransfer.analysis.stats import log_moments
 from metatransfer.analysis.stats.log_moments import LogMoments
@@ -150,11 +152,11 @@ def test_laws_of_means_allow_negative_runs():
         random = np.random.default_rng(seed)
         units = [cell_units for _, cell_units in planted(seed, scms=100)]
         values = (1 + random.standard_normal((5, 100))) / SIZES[:, None]
-        samples = [log_moments.of_means(*cell) for cell in zip(values, units, strict=True)]
+        samples = [summarise(*cell, "mean", Scale()) for cell in zip(values, units, strict=True)]
         return Fit(LogMoments.join(samples), SIZES).exponent
 
     assert 0.9 <= coverage(map(estimate, range(200)), -1) <= 0.99
-    assert log_moments.of_means(np.resize([-1, 1.1], 32), planted(0)[0][1]) is None
+    assert summarise(np.resize([-1, 1.1], 32), planted(0)[0][1], "mean", Scale()) is None
 
 
 @pytest.mark.parametrize("searches", [1, 3])

@@ -66,11 +66,10 @@ def test_a_curve_that_levels_off_is_followed():
 
 @pytest.mark.parametrize("replicates", [1, 3])
 def test_few_runs_at_each_size_give_calibrated_intervals(replicates):
-    from metatransfer.study.commands.laws.run_table import table_laws
-
-    tables = (timed(seed, replicates) for seed in range(100))
-    exponents = [table_laws(rows, "time", [["size"]], form="power")[0].exponent for rows in tables]
-    assert 0.89 <= np.mean([e.low < 0.8 < e.high for e in exponents]) <= 0.99
+    laws = pd.concat(
+        metatransfer.fit(timed(seed, replicates), "time", "size") for seed in range(100)
+    )
+    assert 0.89 <= ((laws["low"] < 0.8) & (laws["high"] > 0.8)).mean() <= 0.99
 
 
 def test_censored_runs_count_however_they_are_marked():
