@@ -30,18 +30,14 @@ from metatransfer.analysis.results.reader import OUTCOMES, Results
 from metatransfer.analysis.results.search_records import SearchRecord
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, match_name, quoted_list
+from metatransfer.reading import Reading
 from metatransfer.schema import FAILED_STATUSES, Kind, Measure, TaskDescription
+from metatransfer.statuses import OUTCOME_OF, find_statuses
 
 Tasks = Mapping[str, TaskDescription]
 _ATTRIBUTE = "metatransfer"
 _ROLES = ("study", "arm", "status")
 _BOOKKEEPING = ("run_id", "scm_id", "cell_id", "replicate", "repeat", "trial", "device")
-_STATUSES = {
-    **{name: name for name in OUTCOMES},
-    **dict.fromkeys(("ok", "success", "finished", "complete", "completed"), "done"),
-    **dict.fromkeys(("error", "fail", "crashed"), "failed"),
-    "timeout": "timed_out",
-}
 
 
 class _Origin(BaseModel):
@@ -279,14 +275,17 @@ def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
     table = table.reindex(columns=list(dict.fromkeys([*table.columns, *_ROLES])))
     texts = [name for name in table.columns if name in _ROLES or not is_numeric_dtype(table[name])]
     table = table.astype(dict.fromkeys(texts, "string"))
-    statuses = {word: canonical_name(word) for word in table["status"].dropna().unique()}
-    if unknown := [word for word in statuses if statuses[word] not in _STATUSES]:
-        raise InputError(
-            f"The column 'status' holds {quoted_list(unknown)}. Write each as one of "
-            f"{', '.join(OUTCOMES)}, so that failed runs can be told."
-        )
-    table["status"] = table["status"].map(statuses).map(_STATUSES).fillna("done")
-    return table
+    statuses = find_statuses(table, Reading(), data=table.select_dtypes(["number", "boolean"]))
+    outcomes = pd.Series("done", table.index)
+    for name, words in statuses.items():
+        meanings = words.fillna("done").map(OUTCOME_OF)
+        if unknown := list(table[name][~meanings.isin(OUTCOMES)].unique().astype(str)):
+            raise InputError(
+                f"The column '{name}' holds {quoted_list(unknown)}. Leave out the runs that have "
+                f"not ended, and write each other status as one of {', '.join(OUTCOMES)}."
+            )
+        outcomes = outcomes.where(outcomes != "done", meanings)
+    return table.drop(columns=statuses.columns.drop("status", "ignore")).assign(status=outcomes)
 
 
 def _as_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":

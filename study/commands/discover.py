@@ -15,6 +15,7 @@ from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, match_name, quoted_list
 from metatransfer.outputs import OwnFiles, check_not_input, print_text
+from metatransfer.reading import Reading
 from metatransfer.study.commands.console import print_table
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import validate_settings
@@ -29,7 +30,7 @@ from metatransfer.tasks.discovery import learning
 from metatransfer.tasks.discovery.dataset import Dataset, TableOptions, prepare_dataset
 from metatransfer.tasks.discovery.knowledge import KEYS, add_knowledge, read_truth
 from metatransfer.tasks.discovery.unexplained import find_unexplained
-from metatransfer.tasks.files.tables import read_table, table_from_frame
+from metatransfer.tasks.files.tables import read_table
 from metatransfer.tasks.graphs.learners.choice import choose_learner, load_learner
 
 _Path = str | PathLike[str]
@@ -47,6 +48,10 @@ def discover(
     types: Mapping[str, str] | None = None,
     targets: Mapping[str, str | Sequence[str]] | None = None,
     missing: str | Sequence[str] | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    finished: str | Sequence[str] = (),
+    unfinished: str | Sequence[str] = (),
     require: _Edges = (),
     forbid: _Edges = (),
     tiers: Sequence[str | Sequence[str]] = (),
@@ -60,7 +65,7 @@ def discover(
     """Find which columns cause which, from observations and experiments.
 
     Args:
-        data: A DataFrame, or a CSV, TSV or Parquet file.
+        data: A DataFrame, or a file of separated text, JSON Lines, a workbook or Parquet.
         env: The column that names each row's environment, or several that do so together.
         out: A folder for `edges.csv`, `graph.graphml` and the report. None writes nothing.
         target_column: The column that names what each row intervenes on. It is blank for a control.
@@ -69,6 +74,10 @@ def discover(
         types: `continuous`, `categorical` or `ignore` for a column, in place of the inferred type.
         targets: The variables that an environment is known to intervene on.
         missing: The words that stand for a missing value, in place of the usual ones.
+        decimal: The decimal mark, `.` or `,`, if the table leaves it open.
+        sheet: The sheet of a workbook.
+        finished: Words of a status column that stand for a finished run.
+        unfinished: Words of a status column whose rows are left out.
         require: Edges that are known to be there, as pairs or as a file.
         forbid: Edges that are known not to be.
         tiers: Lists of columns in the order of time. No edge goes back to an earlier one.
@@ -101,7 +110,10 @@ def discover(
     method = str(as_reference(method or learning.DEFAULT_METHOD))
     words = None if missing is None else [str(word).strip() for word in _as_list(missing)]
     columns = [str(name) for name in _as_list(env)]
-    options = TableOptions(columns, target_column, baseline, types or {}, targets or {}, words)
+    reading = Reading(decimal, sheet, finished, unfinished)
+    options = TableOptions(
+        columns, target_column, baseline, types or {}, targets or {}, words, reading
+    )
     known = _gather_knowledge(knowledge, require=require, forbid=forbid, tiers=tiers)
     outputs = OwnFiles(Folder(out), looks_ours) if out else None
     if outputs:
@@ -179,11 +191,9 @@ def _learner_settings(method: str, given: Values) -> Values:
 def _read_dataset(data: pd.DataFrame | _Path, options: TableOptions, seed: int) -> Dataset:
     """Read the table into a `Dataset`, whose last note names the encoding if it is not UTF-8."""
     notes: list[str] = []
-    if isinstance(data, pd.DataFrame):
-        table = table_from_frame(data)
-    else:
-        expected = list(filter(None, [*options.env, options.target_column]))
-        table = read_table(Path(data), expected, notes)
+    expected = list(filter(None, [*options.env, options.target_column]))
+    source = data if isinstance(data, pd.DataFrame) else Path(data)
+    table = read_table(source, expected, notes, options.reading.sheet)
     dataset = prepare_dataset(table, options, np.random.default_rng(seed))
     return replace(dataset, notes=dataset.notes + notes)
 

@@ -16,10 +16,11 @@ from metatransfer.tasks.files.values import (
     NEVER_LABELS,
     OFTEN_GAPS,
     as_labels,
-    as_numbers,
     as_text,
     is_identifier,
     mask_words,
+    parse_numbers,
+    refuse_mixed_percent,
 )
 
 ColumnType = Literal["continuous", "categorical", "ignore"]
@@ -74,6 +75,7 @@ def read_column(
     if not len(known) or not np.ptp(known):
         return column.ignore("it is constant" if len(known) else "it has no values")
     if column.type == "continuous":
+        refuse_mixed_percent(cells, column.values)
         if not wanted and is_identifier(name, known):
             return column.ignore("it is an identifier")
         return column
@@ -92,9 +94,9 @@ def _parse_cells(
     wanted: ColumnType | None,
     missing: Collection[str] | None,
 ) -> Column:
-    numbers, others = as_numbers(cells, point)
+    numbers, others = parse_numbers(cells, point)
     if missing is not None:
-        sentinels = as_numbers(pd.Series(list(missing), dtype="str"), point)[0]
+        sentinels = parse_numbers(pd.Series(list(missing), dtype="str"), point)[0]
         cells = mask_words(as_text(cells), missing).mask(np.isin(numbers, sentinels))
         numbers = np.where(cells.isna(), np.nan, numbers)
         others = cells[np.isnan(numbers)].dropna()
@@ -140,7 +142,7 @@ def note_doubtful_labels(columns: Sequence[Column], point: str, may_be_gaps: boo
                 f"Kept '{label}' in '{column.name}' as a label. If it is a gap, give --missing "
                 f"{label}."
             )
-        numbers, _ = as_numbers(labels, point)
+        numbers, _ = parse_numbers(labels, point)
         is_twin = pd.Series(numbers).duplicated(keep=False) & ~np.isnan(numbers)
         if is_twin.any():
             yield f"Kept {quoted_list(list(labels[is_twin]))} in '{column.name}' apart, as typed."

@@ -1,14 +1,17 @@
 """Turning a user's table into complete rows of variables, each row in an environment."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from metatransfer.errors import SettingError
+from metatransfer.errors import InputError, SettingError
 from metatransfer.names import match_name, quoted_list
+from metatransfer.reading import Reading
+from metatransfer.schema import FAILED_STATUSES
+from metatransfer.statuses import UNFINISHED, count_left_out, find_statuses, read_outcomes
 from metatransfer.tasks.core.backend import Flags, Ints
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.discovery.columns import (
@@ -35,6 +38,7 @@ MIN_ROWS = 20
 MAX_VARIABLES = 300
 _MAX_DROPPED = 0.1
 """If more than this share of the rows have gaps, the gaps are filled and the rows are kept."""
+_STATUS = "it says which runs have finished"
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class TableOptions:
     types: Mapping[str, str] = field(default_factory=dict)
     targets: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     missing: Collection[str] | None = None
+    reading: Reading = field(default_factory=Reading)
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,6 @@ def prepare_dataset(
 ) -> Dataset:
     """Find the environments, parse the columns, and drop or fill gaps with draws from `random`."""
     cells, names = _drop_blank_rows(table.cells), list(table.cells.columns)
-    if len(cells) < MIN_ROWS:
-        raise SettingError(f"The table has {len(cells)} rows, and {MIN_ROWS} are needed.")
     env = list(dict.fromkeys(match_name(name, names, "column") for name in options.env))
     target_column = options.target_column and match_name(options.target_column, names, "column")
     roles = dict.fromkeys(env, "environment") | ({target_column: "target"} if target_column else {})
@@ -84,9 +87,16 @@ def prepare_dataset(
     if both := types.keys() & roles:
         raise SettingError(f"{quoted_list(both)} names the environments, so it takes no type.")
 
-    notes: list[str] = []
+    notes = list(table.notes)
+    statuses = find_statuses(cells, options.reading, of_runs=False, data=[*roles, *types])
+    cells = cells[_finished_rows(statuses, options.reading, notes)]
+    if len(cells) < MIN_ROWS:
+        too_few = f"The table has {len(cells)} rows, and {MIN_ROWS} are needed."
+        raise SettingError(" ".join([too_few, *notes]))
+    roles |= dict.fromkeys(statuses.columns, "ignore")
     environments = read_environments(cells, env, target_column, options.missing or (), notes)
-    point = decimal_point(table)
+    variables = [name for name in names if name not in roles and types.get(name) != "ignore"]
+    point = options.reading.decimal or decimal_point(replace(table, cells=cells), variables)
     columns = [
         read_column(name, cells[name], point, types.get(name), options.missing)
         for name in names
@@ -117,7 +127,8 @@ def prepare_dataset(
     environments = arrange_environments(environments, options.baseline, notes)
 
     rows = [
-        (name, role, int(as_text(cells[name]).isna().sum()), "") for name, role in roles.items()
+        (name, role, int(as_text(cells[name]).isna().sum()), _STATUS * (name in statuses))
+        for name, role in roles.items()
     ]
     rows += [(c.name, c.type, int(np.isnan(c.values).sum()), c.note) for c in columns]
     return Dataset(
@@ -139,6 +150,20 @@ def _drop_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
     for name in cells:
         blank = blank[as_text(blank[name]).isna()]
     return cells.drop(blank.index) if len(blank) else cells
+
+
+def _finished_rows(statuses: pd.DataFrame, reading: Reading, notes: list[str]) -> Flags:
+    """Flag the rows of runs that have finished, which is all of them in most tables."""
+    if statuses.empty:
+        return np.ones(len(statuses), bool)
+    advice = f"To keep the column as a variable, give --type {statuses.columns[0]}=categorical."
+    try:
+        outcomes, words = read_outcomes(statuses, reading)
+    except InputError as error:
+        raise SettingError(f"{error} {advice}") from None
+    is_lost = outcomes.isin([*FAILED_STATUSES, UNFINISHED]).to_numpy()
+    notes += [f"{text} {advice}" for text in count_left_out(words[is_lost], len(words))]
+    return ~is_lost
 
 
 def _ignore_if_uninformative(

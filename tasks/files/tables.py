@@ -1,11 +1,14 @@
-"""Reading a CSV, TSV or Parquet file into named columns."""
+"""Reading a file of separated text, JSON Lines, a workbook or Parquet into named columns."""
 
 import csv
 import io
 import itertools
+import json
+import re
+import zipfile
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +16,10 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
+from python_calamine import CalamineError
 
 from metatransfer.errors import SettingError
-from metatransfer.names import fold_case, tidy
+from metatransfer.names import fold_case, match_name, quoted_list, tidy
 from metatransfer.tasks.files.text import decode_text, read_bytes, reason_of
 
 MAX_BYTES = 2**29
@@ -23,43 +27,41 @@ MAX_COLUMNS = 1000
 MAX_VALUES = 50_000_000
 _SEPARATORS = "\t;|,"
 _HEAD_LINES = 200
+_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
+_FAULTS = (OSError, ValueError, RecursionError, csv.Error, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
 class UserTable:
-    """A user's table holds the `cells` as they were saved, and a text file's `separator`."""
+    """A user's table holds the `cells` as they were saved, and a text file's `separator`.
+
+    The index of `cells` counts the rows below the header, also those that were left out.
+    """
 
     cells: pd.DataFrame
     separator: str | None = None
     short_rows: int = 0
     """This many rows had too few values, and are not in `cells`."""
+    notes: tuple[str, ...] = ()
+    """These sentences say which sheet was read, and which rows were left out."""
 
 
 def read_table(
-    path: Path, expected: Collection[str] = (), notes: list[str] | None = None
+    source: Path | pd.DataFrame,
+    expected: Collection[str] = (),
+    notes: list[str] | None = None,
+    sheet: str | None = None,
 ) -> UserTable:
     """Read a table, whose `expected` column names tell its header from a title above it.
 
-    `notes` gets the file's encoding, as in `decode_text`.
+    They also tell its sheet from the others. `notes` gets the file's encoding, as in `decode_text`.
     """
+    if isinstance(source, pd.DataFrame):
+        return _drop_repeated_headers(_from_frame(source))
     try:
-        if path.is_dir() or _magic_bytes(path) == b"PAR1":
-            stored = parquet.ParquetDataset(path)
-            check_size(sum(part.count_rows() for part in stored.fragments), len(stored.schema))
-            return table_from_frame(stored.read().to_pandas(self_destruct=True))
-        if _magic_bytes(path) in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
-            raise SettingError("it is a workbook or an archive. Save the table as CSV")
-        return _parse_text(_read_as_utf8(path, notes), expected)
-    except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
-        raise SettingError(f"Cannot read {path}: {reason_of(error)}.") from error
-
-
-def table_from_frame(frame: pd.DataFrame) -> UserTable:
-    """Wrap a DataFrame as a table, with the named levels of its index as columns."""
-    check_size(*frame.shape)
-    named = [name for name in frame.index.names if name is not None and name not in frame]
-    frame = frame.reset_index(named) if named else frame
-    return UserTable(frame.set_axis(_names(list(frame.columns)), axis=1).reset_index(drop=True))
+        return _drop_repeated_headers(_read_file(source, expected, notes, sheet))
+    except (*_FAULTS, pa.ArrowException, CalamineError) as error:
+        raise SettingError(f"Cannot read {source}: {reason_of(error)}.") from error
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -70,25 +72,124 @@ def check_size(rows: int, columns: int) -> None:
         )
 
 
+def _read_file(
+    path: Path, expected: Collection[str], notes: list[str] | None, sheet: str | None
+) -> UserTable:
+    if _magic_bytes(path) in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
+        return _read_workbook(path, expected, sheet)
+    if sheet is not None:
+        raise SettingError("it is no workbook, so it has no sheets")
+    if path.is_dir() or _magic_bytes(path) == b"PAR1":
+        stored = parquet.ParquetDataset(path)
+        check_size(sum(part.count_rows() for part in stored.fragments), len(stored.schema))
+        return _from_frame(stored.read().to_pandas(self_destruct=True))
+    content = read_bytes(path, MAX_BYTES)
+    _check_bytes(len(content))
+    content = decode_text(content, path.name, notes).encode()
+    return _parse_json(content) if _JSON.match(content) else _parse_text(content, expected)
+
+
 def _magic_bytes(path: Path) -> bytes:
+    if path.is_dir():
+        return b""
     with path.open("rb") as file:
         return file.read(4)
 
 
-def _read_as_utf8(path: Path, notes: list[str] | None) -> bytes:
-    content = read_bytes(path, MAX_BYTES)
-    if len(content) > MAX_BYTES:
+def _check_bytes(count: int) -> None:
+    if count > MAX_BYTES:
         raise SettingError(f"it is over the limit of {MAX_BYTES >> 20} MB. Save it as Parquet")
-    return decode_text(content, path.name, notes).encode()
+
+
+def _from_frame(frame: pd.DataFrame) -> UserTable:
+    """Wrap a DataFrame as a table, with the named levels of its index as columns."""
+    check_size(*frame.shape)
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(named) if named else frame
+    return UserTable(frame.set_axis(_names(list(frame.columns)), axis=1).reset_index(drop=True))
+
+
+def _drop_repeated_headers(table: UserTable) -> UserTable:
+    """Drop the rows that hold most of the columns' names, as where files were joined."""
+    cells = table.cells
+    names = [name for name in cells.columns if not re.match(r"column \d|Unnamed", name)]
+    if not names or pd.api.types.is_numeric_dtype(cells[names[-1]]):
+        return table
+    rows = cells[cells[names[-1]].astype("str").str.strip() == names[-1]]
+    matches = sum(rows[name].astype("str").str.strip() == name for name in names)
+    if not len(repeats := rows.index[2 * matches > len(names)]):
+        return table
+    note = f"Rows that repeat the header are left out: {len(repeats):,}."
+    return replace(table, cells=cells.drop(repeats), notes=(*table.notes, note))
+
+
+def _read_workbook(path: Path, expected: Collection[str], sheet: str | None) -> UserTable:
+    """Read the `sheet` that is named, or else the one with the most of the `expected` columns."""
+    _check_bytes(path.stat().st_size)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            _check_bytes(sum(entry.file_size for entry in archive.infolist()))
+    with path.open("rb") as file, pd.ExcelFile(file, engine="calamine") as book:
+        sheets = {tidy(name): name for name in book.sheet_names}
+        heads = {}
+        for name in sheets if sheet is None else [match_name(sheet, list(sheets), "sheet")]:
+            end = book.book.get_sheet_by_name(sheets[name]).end or (0, 0)
+            check_size(end[0], end[1] + 1)
+            head = book.parse(sheets[name], header=None, nrows=_HEAD_LINES, na_filter=False)
+            if min(head.shape) > 1:
+                heads[name] = head.astype("str").to_numpy().tolist()
+        if not heads:
+            raise SettingError("it holds no table")
+        wanted = set(map(fold_case, expected))
+        found = {n: max(len(wanted & set(map(fold_case, row))) for row in heads[n]) for n in heads}
+        name, *others = (name for name in heads if found[name] == max(found.values()))
+        if others:
+            raise SettingError(f"it has the sheets {quoted_list([name, *others])}. Give --sheet")
+        header, skipped = _header(list(zip(heads[name], itertools.count(1))), expected)
+        cells = book.parse(sheets[name], header=None, dtype=object, na_filter=False)[skipped:]
+    cells = cells.mask(cells == "").infer_objects().reset_index(drop=True)
+    cells = cells.set_axis(_names([*header, *[""] * (cells.shape[1] - len(header))]), axis=1)
+    return UserTable(cells, notes=(f"Read the sheet '{name}'.",) if len(sheets) > 1 else ())
+
+
+def _parse_json(content: bytes) -> UserTable:
+    """Read an object from each line, or a list of objects."""
+    records = []
+    is_list = content.lstrip().startswith(b"[")
+    for number, line in enumerate([content] if is_list else content.splitlines(), 1):
+        try:
+            objects = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
+            records += [dict(_flatten(each)) for each in objects]
+        except (json.JSONDecodeError, AttributeError) as error:
+            what = "it is no list of JSON objects" if is_list else f"line {number} is no JSON object"
+            raise SettingError(what) from error
+    check_size(len(records), len({key for record in records for key in record}))
+    return _from_frame(pd.DataFrame(records))
+
+
+def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the values of nested objects under names such as `config/lr`, and lists as text."""
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}/")
+        else:
+            yield prefix + key, str(value) if isinstance(value, list) else value
+
+
+def _first_lines(content: bytes) -> list[str]:
+    with io.TextIOWrapper(io.BytesIO(content), "utf-8") as file:
+        return [line.lstrip("\ufeff") for line in itertools.islice(file, _HEAD_LINES)]
 
 
 def _parse_text(content: bytes, expected: Collection[str]) -> UserTable:
-    with io.TextIOWrapper(io.BytesIO(content), "utf-8") as file:
-        head = [line.lstrip("\ufeff") for line in itertools.islice(file, _HEAD_LINES)]
-        lines = len(head) + sum(1 for _ in file)
-    separator, width = _separator_and_width(head)
-    check_size(lines, width)
-    header, skipped = _header(head, separator, width, expected)
+    separator, width = _separator_and_width(_first_lines(content))
+    check_size(max(content.count(b"\n"), content.count(b"\r")), width)
+    if separator == " ":
+        content = _with_single_spaces(content)
+    reader = csv.reader(_first_lines(content), delimiter=separator, skipinitialspace=True)
+    header, skipped = _header([(row, reader.line_num) for row in reader], expected, width)
+    if separator == " " and any(re.fullmatch(r"-?\d+[.,]\d+", name) for name in header):
+        raise SettingError(f"no row names its {width} columns. Put names with spaces in quotes")
     names = _names(header)
     is_short = []  # for each skipped row, whether it held anything
 
@@ -109,28 +210,36 @@ def _parse_text(content: bytes, expected: Collection[str]) -> UserTable:
     return UserTable(cells.to_pandas(), separator, sum(is_short))
 
 
+def _with_single_spaces(content: bytes) -> bytes:
+    """Remove the padding of aligned columns, and the `#` that NumPy puts before a header."""
+    return re.sub(rb"(?m)^ ?(# ?)?| (?=\r|$)", b"", re.sub(rb"[ \t]+", b" ", content))
+
+
 def _separator_and_width(head: Sequence[str]) -> tuple[str, int]:
     """Return the first separator that splits most later lines alike, and the number of parts."""
     filled = [line for line in head if line.strip(_SEPARATORS + " \n")]
-    for separator in _SEPARATORS:
-        rows = list(csv.reader(filled, delimiter=separator))
+    spaced = _first_lines(_with_single_spaces("".join(filled).encode()))
+    # Commas that all stand between digits may be decimal marks.
+    has_commas = any(re.search(r"\D,|,\D", line) for line in filled)
+    for separator in _SEPARATORS[:-1] + (", " if has_commas else " ,"):
+        rows = list(csv.reader(spaced if separator == " " else filled, delimiter=separator))
         widths = Counter(map(len, rows[len(rows) // 3 :]))
         for width, count in widths.most_common(1):
             if width > 1 and 2 * count > widths.total():
                 return separator, width
-    raise SettingError("it holds no columns that are separated by commas, semicolons or tabs")
+    raise SettingError("it holds no columns separated by commas, semicolons, tabs or spaces")
 
 
 def _header(
-    head: Sequence[str], separator: str, width: int, expected: Collection[str]
+    rows: Sequence[tuple[list[str], int]], expected: Collection[str], width: int | None = None
 ) -> tuple[list[str], int]:
-    """Return the header's names, and the number of lines up to its end."""
-    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
-    rows = [(row, reader.line_num) for row in reader]
+    """Return the header's names and its last line, from the first `rows` and their last lines."""
+    width = width or len(rows[0][0])
     wanted = set(map(fold_case, expected))
-    for row, end in rows:
-        if width - 1 <= len(row) <= width and wanted & set(map(fold_case, row)):
-            return [""] * (width - len(row)) + row, end  # R leaves out the name of its row names
+    rows = [(row, end) for row, end in rows if width - 1 <= len(row) <= width]
+    row, end = max(rows, key=lambda each: len(wanted & set(map(fold_case, each[0]))))
+    if wanted & set(map(fold_case, row)):
+        return [""] * (width - len(row)) + row, end  # R leaves out the name of its row names
     rows = [(row, end) for row, end in rows if len(row) == width]
     used = [i for i in range(1, width) if sum(bool(row[i].strip()) for row, _ in rows) > 1]
     for row, end in rows:

@@ -8,7 +8,8 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from metatransfer.errors import SettingError
-from metatransfer.names import fold_case, tidy
+from metatransfer.names import fold_case, quoted_list, tidy
+from metatransfer.reading import expand_sizes
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.files.tables import UserTable
 
@@ -23,6 +24,8 @@ _DECORATION = "[ \xa0\u202f'\u2019%$€£]"
 _MINUS = "[\u2010-\u2013\u2212]"
 _THOUSANDS = {".": ",", ",": "."}
 """Each decimal mark goes with this thousands separator."""
+_USUAL_FORMS = {",": ("1.234", "1.000", "1,000"), ";": ()}
+"""In files with these separators, such cells are taken for English ones. In others, `1.234` is."""
 _SAMPLE_SIZE = 2000
 
 
@@ -69,41 +72,103 @@ def as_labels(column: pd.Series) -> pd.Series:
 
 
 def as_numbers(column: pd.Series, point: str) -> tuple[Floats, pd.Series]:
-    """Return the numbers under the decimal mark `point`, and the cells that are other text."""
+    """Do as `parse_numbers`, but refuse a column in which only some numbers have `%`."""
+    numbers, non_numbers = parse_numbers(column, point)
+    refuse_mixed_percent(column, numbers)
+    return numbers, non_numbers
+
+
+def refuse_mixed_percent(column: pd.Series, numbers: Floats) -> None:
+    if is_numeric(column):
+        return
+    text = as_text(column[np.nan_to_num(numbers) != 0])  # 0 is 0%
+    is_percent = text.str.contains("%", regex=False)
+    if is_percent.any() and not is_percent.all():
+        some, others = (
+            f"{quoted_list(part, 3)} (from row {int(part.index[0]) + 1:,} below the header)"
+            for part in (text[is_percent], text[~is_percent])
+        )
+        raise SettingError(
+            f"In the column '{column.name}', only some numbers have %. It has {some}, but also "
+            f"{others}. Write them all in one way."
+        )
+
+
+def parse_numbers(column: pd.Series, point: str) -> tuple[Floats, pd.Series]:
+    """Return the numbers under the decimal mark `point`, and the cells that are other text.
+
+    `70M` is a number only where no other text is left, since `1B` beside `1A` is a label.
+    """
     if is_numeric(column):
         numbers, non_numbers = column, column.iloc[:0]
     else:
         text = as_text_or_gap(column)
-        plain = text.str.replace(_DECORATION, "", regex=True).str.replace(_MINUS, "-", regex=True)
-        if plain.str.endswith((")", "-")).any():  # as accountants write negative numbers
-            plain = plain.str.replace(r"^\((.*)\)$|^(.+)-$", r"-\1\2", regex=True)
-        valid = plain.str.fullmatch(_number_pattern(point))
-        digits = plain.where(valid).str.replace(_THOUSANDS[point], "")
-        numbers = digits.str.replace(",", ".").astype("float64[pyarrow]")
-        non_numbers = text[~valid].dropna()
-        non_numbers = non_numbers[~non_numbers.str.fullmatch(_NO_NUMBER)]
+        if column.dtype == object and point == ",":  # A workbook's numbers may stand among text.
+            is_float = column.map(lambda cell: isinstance(cell, float)).astype(bool)
+            text = text.mask(is_float, text.str.replace(".", ","))
+        numbers, non_numbers = _parse_text(text, point)
+        if len(non_numbers) and not len((sizes := _parse_text(expand_sizes(text), point))[1]):
+            numbers, non_numbers = sizes
     values = numbers.to_numpy(float, na_value=np.nan)
     return np.where(np.isfinite(values), values, np.nan), non_numbers
 
 
-def decimal_point(table: UserTable) -> str:
-    """Return the decimal mark under which more of a table's cells are numbers."""
+def _parse_text(text: pd.Series, point: str) -> tuple[pd.Series, pd.Series]:
+    plain = text.str.replace(_DECORATION, "", regex=True).str.replace(_MINUS, "-", regex=True)
+    if plain.str.endswith((")", "-")).any():  # as accountants write negative numbers
+        plain = plain.str.replace(r"^\((.*)\)$|^(.+)-$", r"-\1\2", regex=True)
+    valid = plain.str.fullmatch(_number_pattern(point))
+    digits = plain.where(valid).str.replace(_THOUSANDS[point], "")
+    non_numbers = text[~valid].dropna()
+    numbers = digits.str.replace(",", ".").astype("float64[pyarrow]")
+    return numbers, non_numbers[~non_numbers.str.fullmatch(_NO_NUMBER)]
+
+
+def decimal_point(table: UserTable, used: Collection[str] | None = None) -> str:
+    """Return a table's decimal mark, or ask for it if it matters to the `used` columns.
+
+    It is the mark under which more of their cells are numbers or, failing that, more of the others'.
+    """
     sample = table.cells.iloc[:: 1 + len(table.cells) // _SAMPLE_SIZE]
-    points, commas = (
-        pd.DataFrame({name: as_numbers(sample[name], mark)[0] for name in sample}) for mark in ".,"
-    )
+    used = list(sample.columns if used is None else used)
+    points, commas = _under_each_mark(sample[used])
     if lead := points.count().sum() - commas.count().sum():
         return "." if lead > 0 else ","
-    if table.separator != ";":
+    differs = points.notna() & commas.notna() & (points != commas)
+    forms = {name: _form(sample[name], differs[name]) for name in used if differs[name].any()}
+    if not forms or (table.separator == "," and "1.234" in forms.values()):
         return "."
-    for name in sample:
-        if not points[name].rank().equals(commas[name].rank()):
-            example = sample[name][points[name].notna() & (points[name] != commas[name])].iloc[0]
+    points, commas = _under_each_mark(sample.drop(columns=used))
+    is_whole = points.notna().ge(commas.notna()).all() | points.notna().le(commas.notna()).all()
+    if len(leads := set(np.sign(points.count() - commas.count())[is_whole]) - {0}) == 1:
+        return "." if leads == {1} else ","
+    for name, form in forms.items():
+        if form not in _USUAL_FORMS.get(table.separator or "", ("1.234",)):
+            example = as_text(sample[name])[differs[name]].iloc[0]
             raise SettingError(
                 f"In the column '{name}', '{example}' may have a decimal mark or a thousands "
-                "separator. Save the table without thousands separators, or with more decimals."
+                "separator, and nothing in the table says which. Give the decimal mark, as "
+                "--decimal . or --decimal , or save the table with more decimals."
             )
     return "."
+
+
+def _under_each_mark(cells: pd.DataFrame) -> list[pd.DataFrame]:
+    return [
+        pd.DataFrame({name: parse_numbers(cells[name], mark)[0] for name in cells}, cells.index)
+        for mark in ".,"
+    ]
+
+
+def _form(column: pd.Series, is_doubtful: pd.Series) -> str:
+    """Say how the cells with two readings look: `1.234` like decimals, or `1.000` like thousands.
+
+    They look like thousands if they are all round, or stand beside numbers without any mark.
+    """
+    text = as_text(column)
+    is_grouped = text[is_doubtful].str.endswith("000").all() or text.str.fullmatch(r"\d+").any()
+    mark = "," if text[is_doubtful].str.contains(",").any() else "."
+    return f"1{mark}{'000' if is_grouped else '234'}"
 
 
 def is_identifier(name: str, values: Floats) -> bool:

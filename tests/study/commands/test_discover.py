@@ -13,7 +13,7 @@ from benchmarks.simulated import KINDS, simulate
 from metatransfer import InputError
 from metatransfer.study.cli.app import app
 from metatransfer.tasks.discovery.dataset import TableOptions, prepare_dataset
-from metatransfer.tasks.files.tables import read_table, table_from_frame
+from metatransfer.tasks.files.tables import read_table
 
 
 def chain(target="dose", rows=300, seed=0):
@@ -34,8 +34,7 @@ def discover(data, env="site", out=None, **options):
 def prepared(data, *env):
     """Return the dataset that `discover` would hand to its learner."""
     env = list(env or ["site"])
-    table = read_table(data, env) if isinstance(data, Path) else table_from_frame(data)
-    return prepare_dataset(table, TableOptions(env), np.random.default_rng(0))
+    return prepare_dataset(read_table(data, env), TableOptions(env), np.random.default_rng(0))
 
 
 def assert_same_rows(found, expected):

@@ -1,0 +1,124 @@
+"""The columns and words by which other tools, and people, say whether a run has finished."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import pandas as pd
+
+from metatransfer.errors import InputError
+from metatransfer.names import canonical_name, list_in_words, quoted_list
+from metatransfer.reading import Reading
+
+UNFINISHED = "unfinished"
+"""This is the outcome of a run that is still going, or was stopped before its end."""
+_WORDS = {
+    "converged": "converged",
+    "wrong": "wrong",
+    "censored": "censored",
+    "done": "done ok success successful succeeded finished complete completed terminated",
+    "diverged": "diverged",
+    "failed": "failed fail failure error errored crashed crash killed oom out_of_memory",
+    "timed_out": "timed_out timeout",
+    UNFINISHED: "running pruned waiting pending paused scheduled queued preempted preempting "
+    "cancelled canceled aborted interrupted incomplete unfinished in_progress not_done",
+}
+OUTCOME_OF = {word: outcome for outcome, words in _WORDS.items() for word in words.split()}
+_TOOLS = (
+    {"complete", "pruned", "fail", "running", "waiting"},  # Optuna
+    {"terminated", "error", "running", "pending", "paused"},  # Ray Tune
+    {"finished", "failed", "killed", "running", "scheduled"},  # MLflow
+    {"finished", "failed", "crashed", "killed", "running", "pending"},  # Weights & Biases
+)
+_STATUS = re.compile(r"((run|trial|job|info|attributes?)[\W_])?(status|state)")
+TRUE = ("1", "1.0", "true", "t", "yes", "y")
+FALSE = ("0", "0.0", "false", "f", "no", "n")
+
+
+def find_statuses(
+    cells: pd.DataFrame, reading: Reading, of_runs: bool = True, data: Collection[str] = ()
+) -> pd.DataFrame:
+    """Return the words in each column that says how runs ended, spelt as in `OUTCOME_OF`.
+
+    Args:
+        of_runs: Whether the rows are known to be runs. If not, a status may be a patient's, and
+            only a tool's own words count.
+        data: Columns that the user has given another role.
+    """
+    columns = {canonical_name(name): name for name in cells.columns if name not in data}
+    given = _given_outcomes(reading)
+    found = {}
+    for key in filter(_STATUS.fullmatch, columns):
+        words = _spell(cells[columns[key]])
+        distinct = set(words.dropna())
+        if not of_runs:
+            is_status = any(_is_of_tool(words, tool) for tool in _TOOLS)
+        else:  # OK is also one of the United States.
+            is_status = key.endswith("status") or bool((distinct - {"ok"}) & OUTCOME_OF.keys())
+        if distinct and (is_status or distinct & given.keys()):
+            found[columns[key]] = words
+    trials = cells[columns["trial_id"]] if "trial_id" in columns else None
+    for key in ("done", "finished", "completed") if of_runs or trials is not None else ():
+        if key in columns and not found:
+            flags = _spell(cells[columns[key]])
+            is_done = flags.isin(TRUE)
+            # Ray Tune flags only a trial's last row, and none if the trial's function just returns.
+            if flags.dropna().isin(TRUE + FALSE).all() and is_done.any():
+                is_done = is_done if trials is None else trials.isin(trials[is_done])
+                found[columns[key]] = is_done.map({True: "finished", False: "not_done"})
+    for key in columns.keys() & {"error", "error_file"} if trials is not None else ():
+        errors = _spell(cells[columns[key]]).replace(["none", *FALSE], None)
+        if pd.to_numeric(errors.str.replace(",", "."), errors="coerce").isna().all():
+            found[columns[key]] = errors.where(errors.isna(), "error")
+    return pd.DataFrame(found, cells.index)
+
+
+def read_outcomes(statuses: pd.DataFrame, reading: Reading) -> tuple[pd.Series, pd.Series]:
+    """Return each row's outcome and the word for it, or ask about words that are not known."""
+    outcomes, words = (pd.Series("done", statuses.index) for _ in range(2))
+    for name, column in statuses.items():
+        ends = {word for word in column.dropna().unique() if OUTCOME_OF.get(word) == "done"}
+        known = OUTCOME_OF | ({} if ends else {"blank": "done"})
+        if len(ends) > 1:  # Beside `finished`, it is not Ray Tune's word for the same.
+            del known["terminated"]
+        column = column.fillna("blank")
+        meanings = column.map(known | _given_outcomes(reading))
+        if unknown := list(column[meanings.isna()].unique()):
+            raise InputError(
+                f"The column '{name}' holds {quoted_list(unknown)}. Have such runs finished? Give "
+                "--finished WORD to use them or --unfinished WORD to leave them out, for each word."
+            )
+        is_open = (outcomes == "done") & ((column != "blank") | (meanings != "done"))
+        outcomes, words = outcomes.mask(is_open, meanings), words.mask(is_open, column)
+    return outcomes, words
+
+
+def count_left_out(words: pd.Series, runs: int) -> list[str]:
+    """Return a sentence that counts the runs without a result by their `words`, if there are any."""
+    counts = words.value_counts().items()
+    parts = [f"{count:,} of {runs:,} {str(word)[:60].replace('_', ' ')}" for word, count in counts]
+    listed = list_in_words(parts, 12, last=", ")
+    return [f"Runs that gave no result are left out: {listed}."] if parts else []
+
+
+def _is_of_tool(words: pd.Series, tool: set[str]) -> bool:
+    """Tell whether most words are a tool's, with its word for a finished run and one more."""
+    own = tool & set(words.dropna())
+    has_end = any(OUTCOME_OF[word] == "done" for word in own)
+    return has_end and (len(own) > 1 or "finished" in own) and words.isin(own).mean() > 0.5
+
+
+def _given_outcomes(reading: Reading) -> dict[str, str]:
+    def spell(words: str | Sequence[str]) -> set[str]:
+        return set(_spell(pd.Series(words, dtype=object)).fillna("blank"))
+
+    finished, unfinished = spell(reading.finished), spell(reading.unfinished)
+    if both := finished & unfinished:
+        raise InputError(f"{quoted_list(sorted(both))} cannot be both finished and unfinished.")
+    return dict.fromkeys(finished, "done") | dict.fromkeys(unfinished, UNFINISHED)
+
+
+def _spell(column: pd.Series) -> pd.Series:
+    """Spell words alike: `Timed out` is `timed_out`, and `TrialState.FAIL` is `fail`."""
+    text = column.astype("str")
+    words = {w: canonical_name(w).removeprefix("trialstate.") for w in text.dropna().unique()}
+    return text.map(words).replace(["", "na", "n/a", "nan", "null"], None).astype("str")
