@@ -30,9 +30,10 @@ from metatransfer.analysis.results.manifest import MANIFEST
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
+from metatransfer.reading import RunReading, expand_sizes
 
 Source = Location | pd.DataFrame
-Targets = Mapping[str, float | Iterable[float]] | pd.DataFrame
+Targets = Mapping[str, float | str | Iterable[float | str]] | pd.DataFrame
 _Names = str | Sequence[str]
 _MAX_TARGETS = 5000
 
@@ -46,11 +47,18 @@ def fit(
     by: str | Sequence[str] = (),
     statistic: str | None = None,
     bounds: BoundsOption = None,
+    best_over: str | Sequence[str] = (),
+    average_over: str | Sequence[str] = (),
+    better: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    finished: str | Sequence[str] = (),
+    unfinished: str | Sequence[str] = (),
 ) -> pd.DataFrame:
     """Fit scaling laws, and return a row for each law and axis with the keys of `fits.json`.
 
     Args:
-        folder: A results folder, or a DataFrame, CSV or Parquet file with one row for each run.
+        folder: A results folder, or a DataFrame or a file with one row for each run.
         measure: A measure, or `best_` and a searched setting. The default is the task's objective.
         axis: A swept setting, or two to fit together. A folder's default is every one.
         form: `power`, `power plus floor`, `broken` or `sum`, whose exponent is then given whether
@@ -59,6 +67,13 @@ def fit(
         statistic: `geometric mean`, `mean` or `median`: what the law is of, among a size's runs.
         bounds: The least and the greatest possible value, or `"none"`. By default a measure that
             looks like a share is taken for one.
+        best_over: Columns of settings, of which each size keeps only the best values.
+        average_over: Columns of settings that count as noise, even if they move the measure.
+        better: `lower` or `higher`, for `best_over`. The default is from the measure's name.
+        decimal: The decimal mark, `.` or `,`, if the table leaves it open.
+        sheet: The sheet of a workbook.
+        finished: Words of a status column that stand for a finished run.
+        unfinished: Words of a status column whose runs are left out.
 
     Examples:
         >>> runs = pd.DataFrame({"size": [4, 16, 64, 256, 1024], "time": [21, 39, 82, 158, 322]})
@@ -67,7 +82,10 @@ def fit(
            exponent   low  high
         0      0.49  0.47  0.52
     """
-    return laws_frame(fit_laws(folder, measure, axis, by, Request.read(form, statistic, bounds)))
+    settings = _as_list(best_over), _as_list(average_over), better
+    reading = RunReading(decimal, sheet, finished, unfinished, *settings)
+    request = Request.read(form, statistic, bounds)
+    return laws_frame(fit_laws(folder, measure, axis, by, request, reading))
 
 
 def predict(
@@ -78,18 +96,27 @@ def predict(
     by: str | Sequence[str] = (),
     statistic: str | None = None,
     bounds: BoundsOption = None,
+    best_over: str | Sequence[str] = (),
+    average_over: str | Sequence[str] = (),
+    better: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    finished: str | Sequence[str] = (),
+    unfinished: str | Sequence[str] = (),
     check: str | PathLike[str] | None = None,
 ) -> pd.DataFrame:
     """Predict a measure at other sizes, in a row for each group and size.
 
     The prediction is in `estimate`, `low` and `high`. The columns `backtest_*` show how the smaller
     sizes predict the largest. A results folder also gives `run_seconds`, and if tuned
-    `search_seconds` and `best_` with each searched setting.
+    `search_seconds` and `best_` with each searched setting. The arguments from `best_over` to
+    `unfinished` say how to read a table, as for `fit`.
 
     Args:
-        source: A results folder, or a DataFrame, CSV or Parquet file with one row for each run.
+        source: A results folder, or a DataFrame or a file with one row for each run.
         measure: The column to predict. A folder's default is its task's objective.
-        at: The sizes, for one axis or two. Two axes are crossed, unless a DataFrame pairs them.
+        at: The sizes, such as 2000 or `"70M"`, for one axis or two. Two axes are crossed, unless a
+            DataFrame pairs them.
         by: Columns of a table, each of whose combinations is predicted on its own.
         statistic: `geometric mean`, `mean` or `median`: what the law is of, among a size's runs.
         bounds: The least and the greatest possible value, or `"none"`. By default a measure that
@@ -103,23 +130,30 @@ def predict(
         0          80  samples_to_converge
         1         160  samples_to_converge
     """
+    settings = _as_list(best_over), _as_list(average_over), better
+    reading = RunReading(decimal, sheet, finished, unfinished, *settings)
     request = Request.read(None, statistic, bounds)
-    return prediction_frame(make_forecasts(source, measure, at, by, request, check))
+    return prediction_frame(make_forecasts(source, measure, at, by, request, check, reading))
 
 
 def fit_laws(
-    source: Source, measure: str | None, axis: _Names | None, by: _Names, request: Request
+    source: Source,
+    measure: str | None,
+    axis: _Names | None,
+    by: _Names,
+    request: Request,
+    reading: RunReading | None = None,
 ) -> list[Law]:
     """Do the work of `fit`, and return the laws themselves."""
     axes = _read_axes(axis)
     if request.form == SUM and len(axes) != 2:
         raise InputError("The form 'sum' needs two axes.")
-    if results := results_at(source, by):
+    if results := results_at(source, by, reading):
         laws = folder_laws(results, measure, axes, request, as_reported=True)
         return [law.with_form(request.form) for law in laws]
     from metatransfer.study.commands.laws.run_table import table_laws
 
-    return table_laws(source, measure, list(permutations(axes)), _as_list(by), request)
+    return table_laws(source, measure, list(permutations(axes)), _as_list(by), request, reading)
 
 
 def make_forecasts(
@@ -129,17 +163,18 @@ def make_forecasts(
     by: _Names,
     request: Request,
     check: str | PathLike[str] | None,
+    reading: RunReading | None = None,
 ) -> list[Forecast]:
     """Do the work of `predict`, and return the forecasts themselves."""
     axes, sizes = read_targets(at)
-    if results := results_at(source, by):
+    if results := results_at(source, by, reading):
         laws = folder_laws(results, measure, axes, request)
     elif check:
         raise InputError("Only a results folder has the settings to write a study file from.")
     else:
         from metatransfer.study.commands.laws.run_table import table_laws
 
-        laws = table_laws(source, measure, [axes], _as_list(by), request)
+        laws = table_laws(source, measure, [axes], _as_list(by), request, reading)
     require_predictable(laws)
     made = [forecast for law in laws for forecast in forecasts(law, sizes)]
     if check and results:
@@ -150,8 +185,10 @@ def make_forecasts(
     return made
 
 
-def results_at(source: Source, by: _Names = ()) -> Results | None:
-    """Open the results folder that `source` names. Return None for a table, which may have `by`."""
+def results_at(
+    source: Source, by: _Names = (), reading: RunReading | None = None
+) -> Results | None:
+    """Open the results folder that `source` names. Return None for a table."""
     if isinstance(source, pd.DataFrame):
         return None
     folder = Folder(source)
@@ -163,6 +200,11 @@ def results_at(source: Source, by: _Names = ()) -> Results | None:
     results = Results(folder)
     if _as_list(by):
         raise InputError("`by` is for tables. A folder's groups are its arms and swept settings.")
+    if given := [name for name, value in vars(reading or RunReading()).items() if value]:
+        raise InputError(
+            f"`{given[0]}` is for tables. To use it here, give the folder's table of runs, "
+            f"{folder.location('runs')}, and name the measure and the axis."
+        )
     return results
 
 
@@ -179,11 +221,12 @@ def read_targets(at: Targets | None) -> tuple[list[str], Floats]:
 
 def _read_sizes(axis: str, values: Any) -> Floats:
     try:
-        sizes = np.array([values] if np.isscalar(values) else list(values), float)
+        given = pd.Series([values] if np.isscalar(values) else list(values), dtype=object)
+        sizes = expand_sizes(given.astype("str").str.strip()).to_numpy(float)
     except (TypeError, ValueError):
         sizes = np.empty(0)
     if sizes.ndim != 1 or not sizes.size or not (np.isfinite(sizes) & (sizes > 0)).all():
-        raise InputError(f"The sizes of '{axis[:60]}' must be numbers above 0.")
+        raise InputError(f"The sizes of '{axis[:60]}' must be numbers above 0, as in 2000 or 70M.")
     return sizes
 
 

@@ -29,6 +29,20 @@ class Reading:
             raise InputError(f"The decimal mark is '.' or ',', not {self.decimal!r:.60}.")
 
 
+@dataclass(frozen=True)
+class RunReading(Reading):
+    """A table of runs also leaves open what to do with a setting that varies within a size."""
+
+    best_over: Sequence[str] = ()
+    average_over: Sequence[str] = ()
+    better: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.better not in (None, "lower", "higher"):
+            raise InputError(f"A measure is better 'lower' or 'higher', not {self.better!r:.60}.")
+
+
 def expand_sizes(texts: pd.Series) -> pd.Series:
     """Write `70M` as `70e6`. Unless another suffix is there too, `5m` may be minutes, and stays."""
     if texts.str.contains(r"\d ?[kKMbBGT]$").any():

@@ -93,7 +93,7 @@ def read_outcomes(statuses: pd.DataFrame, reading: Reading) -> tuple[pd.Series, 
 
 
 def count_left_out(words: pd.Series, runs: int) -> list[str]:
-    """Return a sentence that counts the runs without a result by their `words`, if there are any."""
+    """Return a sentence that counts the runs without a result by their `words`, or nothing."""
     counts = words.value_counts().items()
     parts = [f"{count:,} of {runs:,} {str(word)[:60].replace('_', ' ')}" for word, count in counts]
     listed = list_in_words(parts, 12, last=", ")

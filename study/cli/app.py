@@ -46,13 +46,20 @@ _WORKERS = option("K", "The most actors; 0 runs without Ray. [default: one a cor
 _ADDRESS = option("ADDRESS", "Join this Ray cluster, not a private one.", "--address")
 _DEVICE = option("auto|cpu|cuda", "What to compute on.", default="auto")
 _SOURCE = Argument(
-    ..., metavar="SOURCE", help="A results folder, or a CSV or Parquet file of single runs."
+    ..., metavar="SOURCE", help="A results folder, or a table with a row for each run."
 )
 _MEASURE = option("NAME", "A column. [default: a folder's objective]")
-_AT = option("AXIS=SIZES", "As in categories=2000, or categories=500,2000.", default=...)
+_AT = option("AXIS=SIZES", "As in categories=500,2000 or params=1.3B.", default=...)
 _BY = option("COLUMN", "Splits a table into groups. May be repeated.")
 _STATISTIC = option("NAME", "Of a size's runs: 'geometric mean', mean or median.")
 _BOUNDS = option("LOW,HIGH", "The measure's possible values, as in 0,1, or none.")
+_BEST_OVER = option("COLUMN", "Keep this setting's best value at each size. May be repeated.")
+_AVERAGE_OVER = option("COLUMN", "Count this setting as noise. May be repeated.")
+_BETTER = option("lower|higher", "For --best-over. [default: from the measure's name]")
+_DECIMAL = option(".|,", "The decimal mark, if the table leaves it open.")
+_SHEET = option("NAME", "The sheet of a workbook.")
+_FINISHED = option("WORD", "A status of finished runs. May be repeated.")
+_UNFINISHED = option("WORD", "A status of runs to leave out. May be repeated.")
 _JSON = Option(False, "--json", help="Print every column, as JSON.")
 
 
@@ -201,15 +208,26 @@ def fit(
     by: list[str] | None = _BY,
     statistic: str | None = _STATISTIC,
     bounds: str | None = _BOUNDS,
+    best_over: list[str] | None = _BEST_OVER,
+    average_over: list[str] | None = _AVERAGE_OVER,
+    better: str | None = _BETTER,
+    decimal: str | None = _DECIMAL,
+    sheet: str | None = _SHEET,
+    finished: list[str] | None = _FINISHED,
+    unfinished: list[str] | None = _UNFINISHED,
     as_json: bool = _JSON,
 ) -> None:
     """Fit scaling laws to a results folder, or to any table of runs."""
     from metatransfer.analysis.laws.fitting.export import laws_frame
     from metatransfer.analysis.laws.fitting.request import Request
     from metatransfer.laws import fit_laws
+    from metatransfer.reading import RunReading
     from metatransfer.study.cli import laws
 
-    fitted = fit_laws(source, measure, axis, by or (), Request.read(form, statistic, bounds))
+    settings = best_over or (), average_over or (), better
+    reading = RunReading(decimal, sheet, finished or (), unfinished or (), *settings)
+    request = Request.read(form, statistic, bounds)
+    fitted = fit_laws(source, measure, axis, by or (), request, reading)
     if as_json:
         laws.show_json(laws_frame(fitted))
     else:
@@ -224,6 +242,13 @@ def predict(
     by: list[str] | None = _BY,
     statistic: str | None = _STATISTIC,
     bounds: str | None = _BOUNDS,
+    best_over: list[str] | None = _BEST_OVER,
+    average_over: list[str] | None = _AVERAGE_OVER,
+    better: str | None = _BETTER,
+    decimal: str | None = _DECIMAL,
+    sheet: str | None = _SHEET,
+    finished: list[str] | None = _FINISHED,
+    unfinished: list[str] | None = _UNFINISHED,
     check: str | None = option("FILE", "Write a study file that checks the prediction."),
     as_json: bool = _JSON,
 ) -> None:
@@ -231,12 +256,14 @@ def predict(
     from metatransfer.analysis.laws.fitting.request import Request
     from metatransfer.analysis.laws.predicting.forecast import prediction_frame
     from metatransfer.laws import make_forecasts
+    from metatransfer.reading import RunReading
     from metatransfer.study.cli import laws
 
     sizes = laws.read_sizes(values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
-    made = make_forecasts(
-        source, measure, sizes, by or (), Request.read(None, statistic, bounds), check
-    )
+    settings = best_over or (), average_over or (), better
+    reading = RunReading(decimal, sheet, finished or (), unfinished or (), *settings)
+    request = Request.read(None, statistic, bounds)
+    made = make_forecasts(source, measure, sizes, by or (), request, check, reading)
     if as_json:
         laws.show_json(prediction_frame(made))
         return
@@ -311,7 +338,7 @@ def reproduce(
 
 @_command()
 def discover(
-    data: str = Argument(..., metavar="DATA", help="A CSV, TSV or Parquet file."),
+    data: str = Argument(..., metavar="DATA", help="A table, such as a CSV file or a workbook."),
     env: list[str] | None = option("COLUMN", "Names each row's environment. May be repeated."),
     target_column: str | None = option(
         "COLUMN", "Names each row's targets, and is blank for a control."
@@ -327,6 +354,10 @@ def discover(
     missing: list[str] | None = option(
         "WORD,...", "What stands for a missing value, besides a blank."
     ),
+    decimal: str | None = _DECIMAL,
+    sheet: str | None = _SHEET,
+    finished: list[str] | None = _FINISHED,
+    unfinished: list[str] | None = _UNFINISHED,
     require: list[str] | None = option("A,B", "A known edge, or a file of them."),
     forbid: list[str] | None = option("A,B", "An impossible edge, or a file of them."),
     tiers: list[str] | None = option(
@@ -351,6 +382,10 @@ def discover(
         types={column: given[-1] for column, given in column_types.items()},
         targets=values_by_key("--target", "VALUE=COLUMN", targets, str.rpartition),
         missing=missing and ",".join(missing).split(","),
+        decimal=decimal,
+        sheet=sheet,
+        finished=finished or (),
+        unfinished=unfinished or (),
         require=require or (),
         forbid=forbid or (),
         tiers=tiers or (),

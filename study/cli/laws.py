@@ -14,6 +14,7 @@ from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
 from metatransfer.analysis.stats.estimates import format_number, from_ends
 from metatransfer.errors import InputError
 from metatransfer.outputs import print_text
+from metatransfer.reading import expand_sizes
 from metatransfer.study.commands.console import print_table
 from metatransfer.study.commands.laws.recommend import Recommendation
 from metatransfer.study.commands.plan import format_duration
@@ -31,9 +32,9 @@ def _numbers(axis: str, text: str) -> list[float]:
     text = text.strip().strip("[]")
     words = [text.replace(",", "")] if _THOUSANDS.fullmatch(text) else text.split(",")
     try:
-        return list(map(float, words))
+        return list(map(float, expand_sizes(pd.Series(words).str.strip())))
     except ValueError:
-        example = f"{axis[:60]}=500,2000"
+        example = f"{axis[:60]}=500,2000,70M"
         raise InputError(f"--at takes numbers, as in {example}, not '{text[:60]}'.") from None
 
 

@@ -161,7 +161,9 @@ def _parse_json(content: bytes) -> UserTable:
             objects = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
             records += [dict(_flatten(each)) for each in objects]
         except (json.JSONDecodeError, AttributeError) as error:
-            what = "it is no list of JSON objects" if is_list else f"line {number} is no JSON object"
+            what = (
+                "it is no list of JSON objects" if is_list else f"line {number} is no JSON object"
+            )
             raise SettingError(what) from error
     check_size(len(records), len({key for record in records for key in record}))
     return _from_frame(pd.DataFrame(records))

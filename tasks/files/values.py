@@ -127,7 +127,7 @@ def _parse_text(text: pd.Series, point: str) -> tuple[pd.Series, pd.Series]:
 def decimal_point(table: UserTable, used: Collection[str] | None = None) -> str:
     """Return a table's decimal mark, or ask for it if it matters to the `used` columns.
 
-    It is the mark under which more of their cells are numbers or, failing that, more of the others'.
+    It is the mark under which more of their cells are numbers, or else the other columns' mark.
     """
     sample = table.cells.iloc[:: 1 + len(table.cells) // _SAMPLE_SIZE]
     used = list(sample.columns if used is None else used)

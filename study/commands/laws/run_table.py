@@ -1,4 +1,4 @@
-"""A user's table, with one row for each run, is read into the arrays that laws are fitted to."""
+"""A user's table, with one row for each run, gets a law for each of its groups."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,31 +8,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from metatransfer.analysis.cells.caveats import failure_counts
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.table_laws import Runs, screen_runs, table_law
 from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES
+from metatransfer.analysis.laws.fitting.verdict import Verdict
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.bootstrap import Ints
-from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
-from metatransfer.names import fold_case, match_name, quoted_list
+from metatransfer.names import match_name, quoted_list
+from metatransfer.reading import RunReading
 from metatransfer.schema import FAILED_STATUSES, Value
-from metatransfer.tasks.files.tables import UserTable, read_table, table_from_frame
-from metatransfer.tasks.files.values import (
-    as_labels,
-    as_numbers,
-    as_text,
-    as_text_or_gap,
-    decimal_point,
-)
-
-_TRUE = ("1", "1.0", "true", "t", "yes", "y")
-_FALSE = ("0", "0.0", "false", "f", "no", "n")
-_TOTALS = ("total", "totals", "grand total", "sum")
+from metatransfer.statuses import UNFINISHED, count_left_out
+from metatransfer.study.commands.laws import varied_settings
+from metatransfer.study.commands.laws.run_rows import RunRows, drop_totals, read_rows
+from metatransfer.tasks.files.tables import UserTable, read_table
+from metatransfer.tasks.files.values import as_labels, as_text
 
 
 def table_laws(
@@ -41,158 +34,143 @@ def table_laws(
     orders: Sequence[Sequence[str]],
     by: Sequence[str],
     request: Request,
+    reading: RunReading | None = None,
 ) -> list[Law]:
     """Fit a law for each group of rows and each of `orders`, which all list the same axes."""
-    if isinstance(source, pd.DataFrame):
-        table = table_from_frame(source)
-    else:
-        table = read_table(Folder(source).local or Path(), [measure or "", *orders[0]])
+    reading = reading or RunReading()
+    path = source if isinstance(source, pd.DataFrame) else Folder(source).local or Path()
+    expected = list(filter(None, [measure, *orders[0]]))
+    table = drop_totals(read_table(path, expected, sheet=reading.sheet))
     columns = list(table.cells.columns)
     if not measure or not orders[0]:
         raise InputError(f"Name the measure and the axis. The columns are {quoted_list(columns)}.")
-    measure = match_name(measure, columns, "column")
-    orders = [[match_name(name, columns, "column") for name in order] for order in orders]
-    by = [match_name(name, columns, "column") for name in by]
-    names = [measure, *orders[0], *by]
+    [measure], by, best_over, average_over, *orders = (
+        [_match_column(name, columns) for name in names]
+        for names in ([measure], by, reading.best_over, reading.average_over, *orders)
+    )
+    axes = orders[0]
+    names = [measure, *axes, *by, *best_over, *average_over]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The column '{twice[0]}' is named twice.")
-    if has_totals := _ends_with_totals(table):
-        table = replace(table, cells=table.cells.iloc[:-1])
-    runs, statuses, is_time = _runs(table, measure, orders[0])
-    has_size, has_failed = ~np.isnan(runs.sizes).any(axis=1), np.isin(statuses, FAILED_STATUSES)
-    is_left_out = has_failed | (statuses == "wrong")
-    is_usable = (runs.censored | ~np.isnan(runs.values)) & has_size & ~is_left_out
-    is_ours = np.isin(statuses, OUTCOMES).all()
-    if not (is_usable | has_failed & has_size).any():
-        raise InputError(f"No row has a number in each of {quoted_list([measure, *orders[0]])}.")
+    reading = replace(reading, best_over=best_over, average_over=average_over)
+    chooser = _Chooser(table, read_rows(table, measure, axes, by, reading), measure, axes, reading)
+    request = _bound_percents(request, table.cells[measure], chooser.read.runs)
     laws = []
     for group, rows in _groups(table, by):
-        kept = rows[is_usable[rows]]
-        if not len(kept) and all(value is None for value in group.values()):
+        if not chooser.is_usable[rows].any() and all(value is None for value in group.values()):
             continue  # such as a row of units
-        _refuse_mixed_cells(table, runs, kept)
-        left_out = Counter(statuses[rows[is_left_out[rows]]].tolist())
-        outcomes = Counter(np.where(runs.censored[kept], "censored", "done").tolist()) + left_out
-        skipped = len(rows) - outcomes.total() + table.short_rows
-        caveats = [f"Rows without a finite value are left out: {skipped:,}."] if skipped else []
-        caveats += ["The last row holds totals, and is left out."] if has_totals else []
-        caveats += _unknown_statuses(statuses[kept])
-        caveats += [f"Wrong runs are left out: {left_out['wrong']:,}."] if left_out["wrong"] else []
-        group_runs, overruled = runs.select(kept), None
-        if is_ours and has_failed[rows].any():
-            counted = rows[((is_usable | is_left_out) & has_size)[rows]]
-            group_runs, screening = screen_runs(
-                runs.select(counted), statuses[counted], orders[0], is_time
-            )
-            caveats, overruled = [*screening.caveats, *caveats], screening.overruled
-        elif counts := failure_counts(outcomes, outcomes.total()):
-            caveats.append(f"Runs that gave no result are left out: {counts}.")
+        runs, overruled, caveats, outcomes = chooser.choose_runs(rows)
         for order in orders:
             series = Series(tuple(order), group, ())
-            sizes = group_runs.sizes[:, [orders[0].index(axis) for axis in order]]
+            sizes = runs.sizes[:, [axes.index(axis) for axis in order]]
             law = Law(measure, series, overruled=overruled)
             if not overruled:
-                law = table_law(measure, series, replace(group_runs, sizes=sizes), request)
+                law = table_law(measure, series, replace(runs, sizes=sizes), request)
             laws.append(replace(law, caveats=[*law.caveats, *caveats], table_outcomes=outcomes))
     return laws
 
 
-def _ends_with_totals(table: UserTable) -> bool:
-    """Tell whether the last row, and no other, is labelled as a spreadsheet's sums."""
-    for _, column in table.cells.items():
-        if len(column) > 1 and str(column.iloc[-1]).strip(" :").casefold() in _TOTALS:
-            return int((column == column.iloc[-1]).sum()) == 1
-    return False
+class _Chooser:
+    """Chooses the runs to fit in each group of a table's rows, and says what it leaves out."""
 
+    def __init__(
+        self,
+        table: UserTable,
+        read: RunRows,
+        measure: str,
+        axes: Sequence[str],
+        reading: RunReading,
+    ) -> None:
+        self.table, self.read, self.measure, self.axes = table, read, measure, axes
+        self.reading, runs = reading, read.runs
+        has_size = ~np.isnan(runs.sizes).any(axis=1)
+        self.has_failed = np.isin(read.outcomes, FAILED_STATUSES)
+        self.is_lost = self.has_failed | (read.outcomes == UNFINISHED)
+        self.is_wrong = read.outcomes == "wrong"
+        has_value = runs.censored | ~np.isnan(runs.values)
+        self.is_usable = has_value & has_size & ~self.is_lost & ~self.is_wrong
+        self.is_ours = bool(read.words.isin(OUTCOMES).all())
+        if not (self.is_usable | self.has_failed & self.is_ours).any():
+            none = f"No row has a number in each of {quoted_list([measure, *axes])}."
+            lost = count_left_out(read.words[self.is_lost], len(has_size))
+            raise InputError(" ".join([*lost, none.replace("row", "other row", len(lost))]))
 
-def _unknown_statuses(statuses: np.ndarray) -> list[str]:
-    """Return a caveat if runs differ in a status that means nothing here, such as `crashed`."""
-    words = sorted(set(statuses.tolist()) - {"censored", "converged", "done"})
-    if len(words) < 2 and not (words and np.isin(statuses, ("converged", "done")).any()):
-        return []
-    return [f"Runs count as finished if their status is {quoted_list(words)}."]
-
-
-def _runs(table: UserTable, measure: str, axes: Sequence[str]) -> tuple[Runs, np.ndarray, bool]:
-    """Return the runs, with NaN for no number, their outcomes, and whether `measure` is a time."""
-    point = decimal_point(replace(table, cells=table.cells[[measure, *axes]]))
-    values = _numbers(table, measure, point)
-    sizes = np.column_stack([_numbers(table, axis, point, positive=True) for axis in axes])
-    statuses = _statuses(table)
-    # In a results folder's table `runs`, a time is a count that the converged runs alone have.
-    is_time = np.isnan(values[statuses != "converged"]).all() and not (values % 1 > 0).any()
-    is_stored = _special(table, "cell_id") is not None and _special(table, "run_id") is not None
-    through_means = is_stored and not is_time
-    if through_means:
-        # A user's task stores null for what is not finite, and may do so in a run that is `done`.
-        if (tasks := _special(table, "task")) is not None:
-            is_own = as_text(tasks).str.contains(":", regex=False, na=False).to_numpy(bool)
-            statuses = np.where(
-                is_own & np.isnan(values) & (statuses == "done"), "diverged", statuses
+    def choose_runs(self, rows: Ints) -> tuple[Runs, Verdict | None, list[str], Counter[str]]:
+        """Return a group's runs, any verdict in place of a fit, caveats, and counts of outcomes."""
+        read, caveats = self.read, self._count_skipped(rows)
+        rows = rows[(self.is_usable | self.is_lost | self.is_wrong)[rows]]
+        lost = count_left_out(read.words.iloc[rows[self.is_lost[rows]]], len(rows))
+        if self.reading.best_over and self.is_usable[rows].any():
+            rows, notes = self._keep_best(rows[read.outcomes[rows] != UNFINISHED])
+            caveats += notes
+        kept = rows[self.is_usable[rows]]
+        self._refuse_mixed_cells(kept)
+        ended = np.where(read.runs.censored, "censored", "done")
+        outcomes = Counter(np.where(self.is_usable, ended, read.outcomes)[rows].tolist())
+        if outcomes["wrong"]:
+            caveats.append(f"Wrong runs are left out: {outcomes['wrong']:,}.")
+        runs, overruled = read.runs.select(kept), None
+        if self.is_ours and self.has_failed[rows].any():
+            runs, screening = screen_runs(
+                read.runs.select(rows), read.outcomes[rows], self.axes, read.is_time
             )
-        statuses = np.where(np.isin(statuses, FAILED_STATUSES), statuses, "done")
-    censored = statuses == "censored"
-    if censored.any() and (values <= 0).any():
-        raise InputError(f"'{measure}' has censored runs, so it must be above 0 in every run.")
-    replicates = _codes(_special(table, "replicate", "seed"))
-    searches = _codes(_special(table, "repeat") if is_stored else None)
-    searches = np.zeros(len(values), int) if searches is None else searches
-    names = None if is_stored else _codes(_special(table, "run", "run_id", "name"))
-    runs = Runs(sizes, values, censored, replicates, searches, names, through_means)
-    return runs, statuses, bool(is_time or censored.any())
+            caveats, overruled = [*screening.caveats, *caveats], screening.overruled
+        else:
+            caveats += lost
+        if not overruled and len(valued := kept[~np.isnan(read.runs.values[kept])]):
+            judged, others = read.runs.select(valued), self.table.cells[read.others].iloc[valued]
+            settings = varied_settings.find_settings(others, judged, read.point)
+            overruled, notes = varied_settings.judge_settings(
+                settings, judged, self.measure, self.reading.average_over
+            )
+            caveats += notes
+        return runs, overruled, caveats, outcomes
 
+    def _count_skipped(self, rows: Ints) -> list[str]:
+        at_zero = self.read.is_at_zero[rows].sum()
+        blank = (~(self.is_usable | self.is_lost | self.is_wrong))[rows].sum() - at_zero
+        counts = {
+            "Rows without a finite value": blank + self.table.short_rows,
+            f"Rows where {' or '.join(self.axes)} is 0 have no logarithm, and": at_zero,
+        }
+        sentences = [f"{rows} are left out: {count:,}." for rows, count in counts.items() if count]
+        return [*sentences, *self.table.notes]
 
-def _codes(column: "pd.Series | None") -> Ints | None:
-    """Number a column's distinct values, in a way that does not depend on the order of the rows."""
-    return None if column is None else pd.factorize(as_text(column).fillna(""), sort=True)[0]
-
-
-def _refuse_mixed_cells(table: UserTable, runs: Runs, rows: Ints) -> None:
-    """Refuse to pool runs of one size that a folder's own table puts in different cells."""
-    cells = _special(table, "cell_id")
-    if cells is not None and cells.iloc[rows].nunique() > len(np.unique(runs.sizes[rows], axis=0)):
-        raise InputError(
-            "These runs have several values of 'cell_id' at one size. Name the results folder "
-            "instead, or with `by` the columns that tell them apart, such as 'arm'."
+    def _keep_best(self, rows: Ints) -> tuple[Ints, list[str]]:
+        read, usable = self.read, self.read.runs.select(self.is_usable)
+        better, why = varied_settings.choose_direction(self.measure, usable, self.reading.better)
+        columns = self.table.cells[list(self.reading.best_over)].iloc[rows]
+        settings = columns.apply(varied_settings.read_setting, point=read.point)
+        is_best, caveats = varied_settings.keep_best(
+            settings, read.runs.select(rows), ~self.is_usable[rows], better, self.axes
         )
+        return rows[is_best], [why, *caveats]
 
-
-def _numbers(table: UserTable, name: str, point: str, positive: bool = False) -> Floats:
-    numbers, others = as_numbers(table.cells[name], point)
-    if len(others) and np.isnan(numbers).all() and others.str.lower().isin(_TRUE + _FALSE).all():
-        numbers[others.index] = others.str.lower().isin(_TRUE)
-        others = others.iloc[:0]
-    if len(others):
-        raise InputError(
-            f"The column '{name}' must hold numbers, and has '{others.iloc[0][:60]}' in row "
-            f"{int(others.index[0]) + 1:,} below the header."
-        )
-    if positive and (rows := np.flatnonzero(numbers <= 0)).size:
-        raise InputError(
-            f"Sizes must be above 0, and '{name}' is {numbers[rows[0]]:g} in row {rows[0] + 1:,} "
-            "below the header."
-        )
-    return numbers
-
-
-def _special(table: UserTable, *names: str) -> "pd.Series | None":
-    """Return the first of the columns `names` that the table has, in any case."""
-    columns = {fold_case(column): column for column in table.cells}
-    return next((table.cells[columns[name]] for name in names if name in columns), None)
-
-
-def _statuses(table: UserTable) -> np.ndarray:
-    """Return each run's outcome, from a column `censored` or else `status`."""
-    if (flags := _special(table, "censored")) is not None:
-        words = as_text_or_gap(flags).str.lower().fillna(_FALSE[0])
-        if len(unknown := words[~words.isin([*_TRUE, *_FALSE])]):
+    def _refuse_mixed_cells(self, rows: Ints) -> None:
+        """Refuse to pool runs of one size that a folder's own table puts in different cells."""
+        cells, sizes = self.read.cells, np.unique(self.read.runs.sizes[rows], axis=0)
+        if cells is not None and cells.iloc[rows].nunique() > len(sizes):
             raise InputError(
-                f"The column 'censored' must be true or false, not '{unknown.iloc[0][:60]}'."
+                "These runs have several values of 'cell_id' at one size. Name the results folder "
+                "instead, or with `by` or `best_over` the columns that tell them apart, such as "
+                "'arm'."
             )
-        return np.where(words.isin(_TRUE), "censored", "done")
-    if (statuses := _special(table, "status")) is not None:
-        return as_text_or_gap(statuses).str.lower().fillna("done").to_numpy(str)
-    return np.full(len(table.cells), "done")
+
+
+def _match_column(name: str, columns: Sequence[str]) -> str:
+    """Return the column that a user means. The nested `config/lr` may be typed as `config.lr`."""
+    nested = str(name).replace(".", "/")
+    return match_name(
+        nested if name not in columns and nested in columns else name, columns, "column"
+    )
+
+
+def _bound_percents(request: Request, column: pd.Series, runs: Runs) -> Request:
+    """Give a measure that is typed with `%` the bounds 0 and 100, if its values allow that."""
+    is_share = not (runs.censored | (runs.values < 0) | (runs.values > 100)).any()
+    if request.bounds is None and is_share and as_text(column).str.contains("%").any():
+        return replace(request, bounds=(0.0, 100.0))
+    return request
 
 
 def _groups(table: UserTable, by: Sequence[str]) -> list[tuple[dict[str, Value], np.ndarray]]:

@@ -129,15 +129,13 @@ def test_averaged_neighbours_count_by_their_number():
     assert law["exponent"] == pytest.approx(np.polyfit(*np.log(rows).T.to_numpy(), 1)[0])
 
 
-def test_totals_and_unknown_statuses_do_not_pass_unnoticed():
+def test_totals_do_not_pass_unnoticed():
     rows = timed().assign(status="finished")
     [clean] = metatransfer.fit(rows, "time", "size").iloc
     totals = pd.DataFrame([{**rows[["size", "time"]].sum(), "status": "Total"}])
     [summed] = metatransfer.fit(pd.concat([rows, totals]), "time", "size").iloc
     assert (summed["high"], clean["caveats"]) == (clean["high"], [])
     assert summed["caveats"] == ["The last row holds totals, and is left out."]
-    rows.loc[3, "status"] = "Crashed"
-    assert "is 'crashed', 'finished'" in metatransfer.fit(rows, "time", "size")["caveats"][0][0]
 
 
 def test_a_measure_that_is_true_or_false_gets_the_law_of_its_share():
