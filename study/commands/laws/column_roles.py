@@ -32,7 +32,7 @@ _HIGHER = (
     "acc accuracy f1 auc auroc precision recall score reward return bleu rouge r2 top1 top5 "
     "success correct throughput"
 )
-_OTHER_METRICS = "best final mean std norm val test eval"
+_OTHER_METRICS = "best final mean std norm val test eval converged diverged solved failed stopped"
 
 
 def words_of(name: str) -> str:

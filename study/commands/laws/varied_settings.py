@@ -15,6 +15,7 @@ from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.names import list_in_words, quoted_list
+from metatransfer.statuses import FALSE, TRUE
 from metatransfer.study.commands.laws import column_roles as roles
 from metatransfer.tasks.files.values import as_labels, is_numeric, parse_numbers
 
@@ -43,11 +44,15 @@ def find_settings(columns: pd.DataFrame, runs: Runs, point: str) -> pd.DataFrame
             varying = [name for name in varying if name not in logged or name in progress]
     for name in (name for name in varying if roles.may_be_setting(name, False)):
         column = read_setting(columns[name], point)
-        if not roles.may_be_setting(name, is_numeric(column)) or not _varying(column, cells):
+        is_flag = column.dropna().astype("str").str.lower().isin(TRUE + FALSE).all()
+        if not roles.may_be_setting(name, is_flag or is_numeric(column)):
             continue
+        if not _varying(column, cells):
+            continue  # It differs only in its spelling.
         sizes_of_values = pd.Series(cells).groupby(column).nunique()
         needed = max(2, (cells.max() + 1) / 2 * is_numeric(column))
         is_reused = sizes_of_values.mean() >= needed and len(sizes_of_values) <= _MAX_LABELS
+        is_reused &= bool(_varying(pd.Series(runs.values), column))  # Else it restates the measure.
         is_known = is_numeric(column) and roles.has_word(name, f"{roles.TUNED} {roles.PROGRESS}")
         if is_reused or is_known or roles.is_marked_as_setting(name):
             found[name] = column
@@ -131,7 +136,7 @@ def _number_sizes(runs: Runs) -> Ints:
     return np.unique(runs.sizes, axis=0, return_inverse=True)[1]
 
 
-def _varying(columns: pd.DataFrame | pd.Series, within: Ints) -> list[str]:
+def _varying(columns: pd.DataFrame | pd.Series, within: Ints | pd.Series) -> list[str]:
     """Return the columns that have several values for some value of `within`."""
     frame = pd.DataFrame(columns)
     hashable = frame.astype(dict.fromkeys(frame.columns[frame.dtypes == np.object_], "str"))
