@@ -135,10 +135,11 @@ class Decision:
     Attributes:
         rule: Under `first`, `value` is the belief in the truth, whose first stretch past the
             threshold decides, and `check` must be finite until then. Under `last`, `value` counts
-            mistakes and must end with a stretch of 0; if it ends above 0 with `check` past the
-            threshold, the run is wrong.
+            mistakes and must end with a stretch of 0, or else the run is censored.
         times: The measures that hold the time of the decision: in steps, then in any other units.
         lost: The measures that depend on the rule, but cannot be computed from the table.
+        flag: Under `last`, the measure that is true if `value` ends above 0 with `check` past the
+            threshold.
         threshold: The setting that holds the threshold.
         hold: The setting that says for how many steps a stretch must last.
         thinning: The setting that says how many steps lie between the table's rows.
@@ -151,6 +152,7 @@ class Decision:
     rule: Literal["first", "last"]
     times: tuple[Name, ...]
     lost: tuple[Name, ...] = ()
+    flag: Name | None = None
     threshold: Name = "threshold"
     hold: Name = "hold"
     thinning: Name = "trace_every"

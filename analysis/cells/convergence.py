@@ -69,7 +69,10 @@ class RecomputedConvergence:
         times = np.where(codes == _CONVERGED, steps, np.nan)
         settings = {getattr(self._decision, name): value for name, value in rule.changes.items()}
         columns = {name: np.full(len(codes), float(value)) for name, value in settings.items()}
-        columns["status"] = codes
+        if flag := self._decision.flag:
+            columns[flag] = np.where(stored.failed, np.nan, codes == _WRONG)
+        is_open = (codes == _WRONG) & (self._decision.rule == "last")
+        columns["status"] = np.where(is_open, _CENSORED, codes)
         for name in self._decision.times:
             columns[name] = times * cell.budgets(name) / cell.column(self._steps_setting)
         if any((stored.column(name) != value).any() for name, value in settings.items()):
@@ -137,7 +140,10 @@ def _first_stretch(piece: Chunk, threshold: np.ndarray, hold: np.ndarray) -> _Ou
 def _last_stretch(
     piece: Chunk, stored_status: np.ndarray, threshold: np.ndarray, hold: np.ndarray
 ) -> _Outcomes:
-    """Decide each run by its end: it has converged if its last `hold` steps have no mistake."""
+    """Decide each run by its end: it has converged if its last `hold` steps have no mistake.
+
+    A run that ends sure of a mistake gets the code of `wrong`, which only sets `Decision.flag`.
+    """
     steps, mistakes, certainty = piece.columns
     last_mistake = np.maximum.reduceat(steps * (mistakes > 0), piece.starts)
     ends = piece.starts + piece.lengths - 1

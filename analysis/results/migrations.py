@@ -7,6 +7,8 @@ a format, raise `FORMAT`, add a step to `_STEPS`, and store a small folder of it
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import pyarrow.compute as pc
+
 FORMAT = 3
 UPGRADE_STEPS = {
     "classic": "The sampler classic is gone. Remove the line `sampler: classic`. A search that it "
@@ -23,6 +25,15 @@ UPGRADE_STEPS = {
 """What a user must do about each thing that has been removed, by the word that named it."""
 RENAMED = "builtin_"
 """In format 2 a built-in column got this prefix where a user's class had taken its name."""
+STATUS = pc.if_else(
+    (pc.field("task") == "graph") & (pc.field("status") == "wrong"), "censored", pc.field("status")
+)
+"""A run's status is read so, since earlier releases stored some censored graph runs as `wrong`."""
+_GRAPH_BUDGETS = {
+    "total_samples_to_converge": ["total_samples"],
+    "samples_at_stop": ["episodes", "episode_length"],
+}
+"""Earlier releases did not describe these as times, and so left out the runs that were censored."""
 
 _Json = dict[str, Any]
 
@@ -38,7 +49,9 @@ def migrate(manifest: _Json) -> _Json:
             for cell in manifest["cells"]
             for reference, copy in cell.get("code", {}).items()
         }
-    return manifest | {"format": FORMAT}
+    for measure in manifest["tasks"].get("graph", {}).get("measures", ()):
+        measure["budget"] = _GRAPH_BUDGETS.get(measure["name"], measure["budget"])
+    return {"repeats_searches": False} | manifest | {"format": FORMAT}
 
 
 def stored_column(name: str, columns: Collection[str]) -> str:

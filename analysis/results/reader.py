@@ -18,6 +18,7 @@ from metatransfer.analysis.results.manifest import (
     read_manifest,
     roots_of,
 )
+from metatransfer.analysis.results.migrations import STATUS
 from metatransfer.analysis.results.parts import Parts, describe_stray, in_threads
 from metatransfer.errors import InputError, InputWarning
 from metatransfer.schema import FAILED_STATUSES
@@ -51,11 +52,14 @@ class Results:
         """Read part of a table into Arrow, and try again if the driver merges its files away."""
         schema = self.manifest.arrow_schema(table)
         names = schema.names if columns is None else list(columns)
+        fields = {name: ds.field(name) for name in names}
+        if "status" in fields and table.rpartition("/")[2] == "runs":
+            fields["status"] = STATUS
 
         def read(file: str) -> pa.Table:
             with self.parts.open(file) as content:
                 fragment = ds.ParquetFileFormat().make_fragment(content)
-                return fragment.to_table(schema, names, where, use_threads=False)
+                return fragment.to_table(schema, fields, where, use_threads=False)
 
         while True:
             files = self.parts.current(table)

@@ -26,9 +26,9 @@ class TuningResult(NamedTuple):
 
 
 def penalty_of(budget: Sequence[str], corners: Sequence[Values]) -> float | None:
-    """Return ten times the largest budget at any corner of a space, or None without a budget."""
+    """Return ten times the largest budget at any corner of a space, if settings give a budget."""
     budgets = (math.prod(float(corner[name] or 0) for name in budget) for corner in corners)
-    return _PENALTY_FACTOR * max(budgets) if budget else None
+    return _PENALTY_FACTOR * max(budgets) if budget and budget[0] in corners[0] else None
 
 
 def score_trial(

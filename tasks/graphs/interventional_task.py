@@ -47,6 +47,12 @@ _PARTLY_SCREENED = FlagWarning(
     "Only the larger graphs were learnt with screened candidates, which need fewer samples. For "
     "one law over all sizes, give `candidates` one value",
 )
+_CONFIDENTLY_WRONG = FlagWarning(
+    True,
+    "Some runs end sure of a graph that is not the true one. They count as censored, since more "
+    "samples may correct it",
+    confidence="threshold",
+)
 _CHOICES = ChoiceTable(
     "traces",
     "episode",
@@ -67,7 +73,9 @@ _MEASURES = (
     ),
     _in_samples("samples_to_converge", meaning="`episodes_to_converge` times `episode_length`"),
     _count_of_samples(
-        "total_samples_to_converge", meaning="`samples_to_converge` plus the observational samples"
+        "total_samples_to_converge",
+        budget=("total_samples",),
+        meaning="`samples_to_converge` plus the observational samples",
     ),
     _in_episodes(
         "episodes_to_settle",
@@ -98,9 +106,15 @@ _MEASURES = (
         warning=_FITTED_ONCE,
         meaning="whether the learner's only fit was at the end, so that a time is just the budget",
     ),
+    _flag(
+        "confidently_wrong",
+        warning=_CONFIDENTLY_WRONG,
+        meaning="whether the last graph is not the true one, with every belief past `threshold` "
+        "either way; false for a refitted learner",
+    ),
     _flag("screened", meaning="whether `oriented` screened its inputs; null for other learners"),
     _flag("stopped", meaning="whether the [stopping rule](graphs.md#knowing-when-to-stop) fired"),
-    Measure("samples_at_stop", "int", "transfer samples", meaning="when the stopping rule fired"),
+    _in_samples("samples_at_stop", better=None, meaning="when the stopping rule fired, if it did"),
     Measure("shd_at_stop", "int", "pairs", meaning="the SHD when the stopping rule fired"),
     _flag("right_at_stop", meaning="whether `shd_at_stop` is 0; null if the rule never fired"),
 )
@@ -136,6 +150,7 @@ class InterventionalTask(base.GraphTask):
             "last",
             times=("episodes_to_converge", "samples_to_converge"),
             lost=("total_samples_to_converge", "episodes_to_settle", "samples_to_settle"),
+            flag="confidently_wrong",
         ),
         tables={
             "traces": {

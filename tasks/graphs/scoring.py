@@ -105,8 +105,9 @@ class Sortability:
 class RunScorer:
     """This follows a run's beliefs episode by episode, and gives its status, measures and tables.
 
-    A learner that `is_refitted` is not bound to its last graph, however sure it is. So its
-    certainty is NaN, and it never ends `wrong`.
+    A run makes no final decision, and more episodes may correct even a graph that the learner is
+    sure of. So one that has not converged is censored, and never `wrong`. A learner that
+    `is_refitted` is not bound to its last beliefs at all, so its certainty is NaN.
     """
 
     def __init__(
@@ -169,10 +170,7 @@ class RunScorer:
     def status(self) -> Status:
         if not is_finite(as_dense(self._last)):
             return "diverged"
-        if self._time_if_held(self._settled.max()):
-            return "converged"
-        shd, _, certainty = self._curves[:, -1]
-        return "wrong" if shd and certainty >= self._schedule.threshold else "censored"
+        return "converged" if self._time_if_held(self._settled.max()) else "censored"
 
     def learner_measures(self) -> dict[str, Value]:
         """Return the measures of what was learnt."""
@@ -184,6 +182,7 @@ class RunScorer:
         edge_times = np.sort(np.maximum(self._settled, self._settled.T)[truth])
         median = self._time_if_held(edge_times[(len(edge_times) - 1) // 2]) if truth.any() else None
         length, observed = self._schedule.episode_length, self._schedule.pretrain_samples
+        shd, _, certainty = self._curves[:, -1]
         return measures | {
             "episodes_to_converge": converged,
             "samples_to_converge": converged * length if converged else None,
@@ -191,6 +190,7 @@ class RunScorer:
             "episodes_to_settle": median,
             "samples_to_settle": median * length if median else None,
             "mean_shd": float(self._curves[0].mean()),
+            "confidently_wrong": bool(shd and certainty >= self._schedule.threshold),
             "target_accuracy": float(guesses.mean()) if len(guesses) else None,
             **self._stop_measures(),
         }

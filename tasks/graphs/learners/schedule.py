@@ -50,7 +50,7 @@ class ScheduleSettings(EpisodeSettings):
         64, ge=8, le=65_536, multiple_of=8, description="rows that `ait` simulates per graph"
     )
     threshold: float = Field(
-        0.95, gt=0.5, lt=1, description="how sure all beliefs must be for a run to end `wrong`"
+        0.95, gt=0.5, lt=1, description="how sure all beliefs must be for `confidently_wrong`"
     )
     hold: int = Field(HOLD, ge=1, description="for how many episodes the true graph must stand")
     trace_every: int = Field(

@@ -47,19 +47,20 @@ def test_it_equals_a_new_run(tmp_path, monkeypatch, study):
     rules = [ConvergenceRule(0.7, 3), ConvergenceRule(0.999, None), ConvergenceRule(None, 25)]
     decision = cells[0].task.decision
     recomputed = RecomputedConvergence(cells, decision, rules)
-    statuses = set()
+    statuses, flagged = set(), 0
     for number, rule in enumerate(rules):
         new_cells = finished_cells(study, tmp_path / str(number), overrides=rule.changes)
         for old, new in zip(cells, new_cells, strict=True):
             cell = recomputed.under(old, rule)
-            for name in ["status", *decision.times, "threshold", "hold"]:
+            for name in ["status", *decision.times, "threshold", "hold", "confidently_wrong"]:
                 np.testing.assert_array_equal(cell.column(name), new.column(name))
             assert cell.headline == new.headline
             assert not cell.floors
             statuses.update(new.runs["status"])
-    assert statuses >= {"converged", "wrong", "censored"}
-    if study is DIRECTION:
-        assert "diverged" in statuses
+            flagged += np.nansum(new.column("confidently_wrong"))
+    others = {"wrong", "diverged"} if study is DIRECTION else set()
+    assert statuses == {"converged", "censored", *others}
+    assert bool(flagged) == (study is GRAPH)
 
 
 @pytest.mark.usefixtures("blank_figures")

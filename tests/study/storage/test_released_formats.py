@@ -10,6 +10,7 @@ import yaml
 
 import metatransfer
 from metatransfer import InputError
+from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.migrations import FORMAT, migrate
 from metatransfer.analysis.results.reader import Results
@@ -219,3 +220,17 @@ def test_columns_that_gave_way_to_a_users_names_are_read_and_never_extended(tmp_
     test["settings"]["assume"] = test["settings"].pop("builtin_assume")
     with pytest.raises(InputError, match="builtin_NAME are gone"):
         run(study | {"arms": [test]}, folder)
+
+
+def test_graph_runs_that_were_stored_as_wrong_are_censored_in_every_time(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "three-tasks/results", tmp_path / "out")
+    times = ["samples_to_converge", "total_samples_to_converge"]
+    for part in (folder / "runs").glob("0*.parquet"):
+        rows = pd.read_parquet(part).assign(status="wrong", **dict.fromkeys(times))
+        rows.to_parquet(part)
+    is_graph = metatransfer.load(folder)["task"] == "graph"
+    statuses = metatransfer.load(folder, columns=["status"])["status"]
+    assert statuses.tolist() == ["censored" if flag else "wrong" for flag in is_graph]
+    [cell] = [cell for cell in cells_of(Results(Folder(folder))) if cell.record.task == "graph"]
+    for name in times:
+        assert cell.times(name).censored.all() and cell.measure(name).budget

@@ -136,10 +136,9 @@ def test_other_outcomes():
     late = score_history("", "", "01 12", "01 12")
     assert (late.status, late.learner_measures()["episodes_to_converge"]) == ("censored", None)
     cyclic = ["01 12"] * 3 + ["01 10 21"]
-    assert score_history(*cyclic, certainty=0.9).status == "censored"
-    wrong = score_history(*cyclic)
-    measures = [
-        wrong.learner_measures()[name]
-        for name in ("shd", "hamming", "cycles", "episodes_to_settle")
-    ]
-    assert (wrong.status, measures) == ("wrong", [2, 3, 1, None])
+    names = ("shd", "hamming", "cycles", "episodes_to_settle", "confidently_wrong")
+    for certainty in (0.9, 0.99):
+        scorer = score_history(*cyclic, certainty=certainty)
+        measures = [scorer.learner_measures()[name] for name in names]
+        assert (scorer.status, measures) == ("censored", [2, 3, 1, None, certainty == 0.99])
+    assert not late.learner_measures()["confidently_wrong"]
