@@ -75,7 +75,7 @@ def search(seed: int, sizes: Sequence[int], keys: dict[str, Any]) -> dict[str, A
     """Return the winner at each size, and the CPU seconds of the whole study."""
     space = {name: {"low": low, "high": high, "log": True} for name, (low, high) in RANGES.items()}
     study = {"seed": seed, "replicates": 1, "settings": SETTINGS, "sweep": {"categories": sizes}}
-    study["search"] = {"trials": TRIALS, "space": space, **keys}
+    study["search"] = {"trials": TRIALS, "repeats": 1, "space": space, **keys}
     with tempfile.TemporaryDirectory() as out:
         started = time.process_time()
         done = metatransfer.run(study, out, workers=0, device="cpu", report=False, progress=False)

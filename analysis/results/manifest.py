@@ -143,6 +143,7 @@ class Manifest(BaseModel, frozen=True):
             checksums, and a commit has no part in a table that it gave no rows.
         defaults: The defaults in force when the study began, for each way in which its cells
             choose their task, SCM, CPD and method.
+        repeats_searches: Whether the cells of a swept size have several searches by default.
         precision: If set, a cell takes only as many of the `replicates` as this needs.
         hardware: Each kind of worker that has computed for this folder.
         folder_id: Drawn at random when the folder was begun. It ties checkpoints to the folder.
@@ -168,6 +169,7 @@ class Manifest(BaseModel, frozen=True):
     repeated: dict[str, str] = {}
     code: dict[_Fingerprint, CodeRecord] = {}
     has_checksums: bool = True
+    repeats_searches: bool = True
 
     @property
     def metrics_column(self) -> str | None:

@@ -96,6 +96,7 @@ def _plan(
         tasks=tasks,
         tables=tables_of(cells, tasks),
         defaults=resolve.defaults,
+        repeats_searches=matches.repeats_searches,
         versions=(_versions(cells),),
         code={code.identity: _code_record(code) for code in edits.loaded.values()},
         precision=spec.precision,

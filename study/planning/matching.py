@@ -77,6 +77,7 @@ class StoredCells:
         spaces: The distinct spaces of the stored searches, which a planned one may have widened.
         continued: By id, the stored cell that each planned one continues.
         new_ids: The ids that `begin_cell` has given.
+        repeats_searches: The folder's default, as in `Manifest`.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class StoredCells:
         self.edits = edits or Edits({}, None)
         self.continued: dict[str, CellRecord] = {}
         self.new_ids: set[str] = set()
+        self.repeats_searches = not manifest or manifest.repeats_searches
         self._continued_by: dict[str, CellRecord] = {}
         self._replicates, self._keep = replicates, keep
         self._stored_replicates = manifest.replicates if manifest else 0

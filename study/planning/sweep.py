@@ -23,7 +23,7 @@ from metatransfer.study.config.resolve import (
 )
 from metatransfer.study.config.spec import Arm, Layer, SearchDomain, SearchSpec, StudySpec
 from metatransfer.study.planning.matching import StoredCells, cell_digest
-from metatransfer.study.search.record import search_record, uses
+from metatransfer.study.search.record import efforts_of, search_record, uses
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.sharing import with_sources_and_trials
 from metatransfer.tasks.core.code import Code
@@ -213,16 +213,29 @@ class _CellPlanner:
             cell = self._over({k: v for k, v in self.layer.space.items() if k not in ignored})
             if continued := self._continue_stored(cell, stored):
                 return continued
-        return replace(cell, record=stored.begin_cell(cell.record))
+        record = _with_effort(cell.record, self._efforts(cell.record, stored)[0])
+        return replace(cell, record=stored.begin_cell(record))
+
+    def _efforts(self, cell: CellRecord, stored: StoredCells) -> list[dict[str, int]]:
+        """Return the cell's `efforts_of`. A law needs two positive values of a swept setting."""
+        if not (cell.search and self.layer.search):
+            return [{}]
+        sweeps = (self.layer.sweep[name] for name in cell.swept)
+        sizes = ({x for x in xs if type(x) in (int, float) and float(x or 0) > 0} for xs in sweeps)
+        is_in_law = stored.repeats_searches and any(len(each) > 1 for each in sizes)
+        return efforts_of(self.layer.search, self.replicates, is_in_law)
 
     def _continue_stored(self, cell: CellPlan, stored: StoredCells) -> CellPlan | None:
         """Return `cell` as the continuation of a stored one, whose space may have been narrower."""
         space = cell.record.search.space if cell.record.search else {}
         narrower = (each for each in stored.spaces if each != space and is_within(each, space))
         for earlier in itertools.chain([cell], filter(None, map(self._over_stored, narrower))):
-            records = cell.record, earlier.record
-            if record := stored.continue_cell(*records, earlier.is_default, self.layer.search):
-                return replace(cell, record=record)
+            for effort in self._efforts(cell.record, stored):
+                planned = _with_effort(cell.record, effort)
+                sought = planned if earlier is cell else _with_effort(earlier.record, effort)
+                spec = self.layer.search
+                if record := stored.continue_cell(planned, sought, earlier.is_default, spec):
+                    return replace(cell, record=record)
         return None
 
     def _over_stored(self, space: Domains) -> CellPlan | None:
@@ -288,6 +301,10 @@ class _CellPlanner:
         )
         objectives = search.objectives if search else ()
         return CellPlan(record, self.specified, corners, points, objectives=objectives)
+
+
+def _with_effort(cell: CellRecord, effort: dict[str, int]) -> CellRecord:
+    return cell.model_copy(update={"search": cell.search and cell.search.model_copy(update=effort)})
 
 
 def _front_points(parent: CellPlan) -> Iterator[CellPlan]:

@@ -9,6 +9,8 @@ settings:
 sweep:
   categories: [10, 100]
 
+search: {repeats: 1}             # the figure has a panel for each N, and no law
+
 arms:
   - name: paper's text           # SGD at 0.1 on one sample at a time, T = 20
   - name: authors' code          # their run_mlp.py, whose loss is a mean over the two modules

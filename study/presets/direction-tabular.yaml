@@ -5,6 +5,8 @@ replicates: 100
 sweep:
   categories: [10, 100]
 
+search: {repeats: 1}             # the figure has a panel for each N, and no law
+
 arms:
   - name: paper's text           # SGD at 0.1 on one sample at a time, T = 20
   - name: authors' code

@@ -13,8 +13,7 @@ sweep:                         # crossed into cells
 
 search:                        # tuned in each cell, on SCMs that are never reported
   trials: 64
-  replicates: 32               # tuning SCMs
-  repeats: 1                   # independent searches, which share out the fresh SCMs
+  replicates: 32               # tuning SCMs, for each of two independent searches
   objective: samples_to_converge
   space:
     inner_lr: {low: 0.01, high: 30, log: true}

@@ -22,6 +22,11 @@ from metatransfer.study.search.space import count_points
 from metatransfer.tasks.core.settings import Values
 
 _COPIED_KEYS = {"trials", "replicates", "repeats", "prune", "sampler", "race", "share"}
+_DEFAULT_EFFORTS = ((3, 10), (2, 16), (1, 16))
+"""These are the searches of a cell with the tuning SCMs of each, at up to twice the last's runs.
+
+Two searches agree by chance too often, as `docs/search-benchmarks.md` measures.
+"""
 
 
 def uses(corner: ResolvedSettings, name: str) -> bool:
@@ -80,6 +85,18 @@ def search_record(
         oracle=has_fixed_data or any(measure.is_secret for measure in (first, *others)),
         ignored=_unused_settings(space, points, corners),
     )
+
+
+def efforts_of(spec: SearchSpec, replicates: int, is_in_law: bool) -> list[dict[str, int]]:
+    """Return each `repeats` and `replicates` with which a stored search may go on.
+
+    A new search takes the first. It is repeated by default if it `is_in_law`, whose interval then
+    includes the luck of the search. Each repeat needs one of the study's `replicates`.
+    """
+    given = spec.model_dump(include={"repeats", "replicates"}, exclude_unset=True)
+    efforts = [{"repeats": count, "replicates": scms} | given for count, scms in _DEFAULT_EFFORTS]
+    first = (1 if given else 0) if is_in_law else 2
+    return [each for each in efforts[first:] + efforts[:first] if each["repeats"] <= replicates]
 
 
 def count_trials(search: SearchRecord, spec: SearchSpec, with_sharing: int) -> int:

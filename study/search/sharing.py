@@ -25,7 +25,7 @@ _SCATTER = 0.06
 """The trials around an optimum have this standard deviation, as a share of each range."""
 _MAX_SOURCES = 3
 _Line = tuple[str, str]
-"""Cells share this key if they differ in one swept setting only, and search the same space."""
+"""Cells share this key if they differ in one swept setting only, and search alike."""
 
 
 class Source(NamedTuple):
@@ -96,7 +96,7 @@ def _sizes(record: CellRecord) -> dict[str, float]:
 def _line(record: CellRecord, axis: str) -> _Line:
     assert record.search
     others: list[Value] = [record.settings.get(name) for name in record.swept if name != axis]
-    return axis, repr((others, record.search.space))
+    return axis, repr((others, record.search.space, record.search.repeats))
 
 
 def planned_trials(search: SearchRecord, spec: SearchSpec, sources: int) -> int:

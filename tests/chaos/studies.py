@@ -15,7 +15,7 @@ TASKS = {
 
 
 def _searched(more=None, sizes=(4, 9), top=None, **options):
-    search = {"trials": 6, "replicates": 3, "space": RATE | LENGTH} | options
+    search = {"trials": 6, "replicates": 3, "repeats": 1, "space": RATE | LENGTH} | options
     study = {"replicates": 8, "settings": {"episodes": 100}, "sweep": {"categories": list(sizes)}}
     study |= top or {}
     return [study | {"search": search}, study | {"search": search | (more or {"trials": 14})}]

@@ -26,7 +26,7 @@ def small(trials=None, **changes):
     study = {"name": "small", "replicates": 4, "settings": {"episodes": 120}}
     study["sweep"] = {"categories": [4, 9]}
     if trials:
-        study["search"] = {"trials": trials, "replicates": 3, "space": SPACE}
+        study["search"] = {"trials": trials, "replicates": 3, "repeats": 1, "space": SPACE}
     return study | changes
 
 

@@ -148,9 +148,11 @@ def _search(searches: Sequence[SearchRecord], default_objective: str | None) -> 
     section: Study = {
         # A widened search counts its earlier trials too, and one that shares has fewer.
         "trials": max(s.trials - (s.earlier[-1].trials if s.earlier else 0) for s in searches),
-        "replicates": first.replicates,
     }
-    options = first.model_dump(include={"repeats", "sampler", "race", "prune", "share"})
+    for key in ("replicates", "repeats"):  # Where they differ, they are defaults, which cells keep.
+        if all(getattr(search, key) == getattr(first, key) for search in searches):
+            section[key] = getattr(first, key)
+    options = first.model_dump(include={"sampler", "race", "prune", "share"})
     if first.sampler not in SAMPLERS:  # It has been removed, so the default takes its place.
         del options["sampler"]
     options["oracle"] = any(search.oracle for search in searches)

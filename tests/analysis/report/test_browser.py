@@ -23,7 +23,7 @@ def browser(tmp_path_factory):
 @pytest.fixture(scope="module")
 def status(tmp_path_factory):
     smaller = {"replicates": 8, "search.trials": 8, "search.replicates": 3}
-    smaller["sweep.categories"] = [3, 5, 8, 12]
+    smaller |= {"sweep.categories": [3, 5, 8, 12], "search.repeats": 1}
     return run("quickstart", tmp_path_factory.mktemp("out"), overrides=smaller, report=True)
 
 

@@ -6,6 +6,7 @@ from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from tests.study.helpers import table
 
 QUICK = "--set search.trials=3 --set search.replicates=2 --set replicates=6 --set episodes=2e2"
+QUICK += " --set search.repeats=1"
 
 
 @pytest.fixture

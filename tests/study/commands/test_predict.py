@@ -216,6 +216,7 @@ def test_interim_runs_support_no_law_and_every_output_says_so(tmp_path, ticking)
     study = {"replicates": 8, "settings": {"task": f"{tmp_path}/valley.py:Valley"}}
     study |= {"sweep": {"size": SIZES[:4]}}
     study["search"] = {"trials": 400, "replicates": 1, "sampler": "random", "space": space}
+    study["search"]["repeats"] = 1
     folder, at = run(study, tmp_path / "out", budget=90).folder, {"size": 100}
     assert metatransfer.summary(folder)["caveats"].tolist() == ["interim"] * 4
     [law] = metatransfer.fit(folder).iloc

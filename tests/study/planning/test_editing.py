@@ -96,7 +96,7 @@ def write(**changes):
     (folder / "helper.py").write_text(f"SCALE = {state['scale']}  # {state['comment']}")
     Path("shift.txt").write_text(str(state["shift"]))
     Path("measures.py").write_text(MEASURES.format(**state))
-    search = {"trials": state["trials"], "replicates": 1}
+    search = {"trials": state["trials"], "replicates": 1, "repeats": 1}
     search["space"] = {"cut": {"low": 0.1, "high": 0.9}}
     arms = [
         {

@@ -18,7 +18,7 @@ def toy(settings=None, sweep=None, fresh=4, seed=0, **search):
         "replicates": fresh,
         "settings": {"task": f"{Path(__file__).with_name('toy.py')}:Toy", **(settings or {})},
         "sweep": sweep or {},
-        "search": {"replicates": 1, "space": {"x": UNIT, "y": UNIT}} | search,
+        "search": {"replicates": 1, "repeats": 1, "space": {"x": UNIT, "y": UNIT}} | search,
     }
 
 

@@ -11,7 +11,7 @@ from tests.study.helpers import run
 
 EXAMPLES = Path(__file__).parents[5] / "docs" / "examples"
 SMALLER = {"replicates": 3, "episodes": 40, "pretrain_steps": 80, "sweep.noise": [0.3, 1]}
-SMALLER |= {"search.trials": 2, "search.replicates": 2}
+SMALLER |= {"search.trials": 2, "search.replicates": 2, "search.repeats": 1}
 
 
 def test_user_classes_reach_both_nodes_and_errors_come_back(add_node, tmp_path, monkeypatch):
