@@ -48,7 +48,7 @@ def cases(data: Path) -> Iterator[Case]:
     for seen, unseen in (
         ("parameters < 1e9", "parameters > 2e9"),
         ("tokens < 2e10", "tokens > 4e10"),
-        ("6 * parameters * tokens < 1e20", "6 * parameters * tokens > 5e20"),
+        ("6.0 * parameters * tokens < 1e20", "6.0 * parameters * tokens > 5e20"),
     ):
         yield from _split("chinchilla", "two axes", False, models, BOTH, seen, unseen)
 
