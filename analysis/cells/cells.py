@@ -247,9 +247,12 @@ class CellResults:
     def times(self, name: str) -> Times:
         """Return a measure as censored times. A run's budget must also cover the steps it holds."""
         values, limits = np.where(self.failed, np.nan, self.column(name)), self.budgets(name)
-        if (decision := self.task.decision) and self.has_hold:
+        decision = self.task.decision
+        if decision and self.has_hold and name in (*decision.times, *decision.lost):
             steps = self.budgets(decision.times[0])
-            limits = limits / steps * np.maximum(1, steps - self.column(decision.hold) + 1)
+            # A budget beyond that of the samples in all steps is spent before the first.
+            per_step = np.fmin(limits, self.budgets(decision.times[-1])) / steps
+            limits = limits - per_step * (np.minimum(steps, self.column(decision.hold)) - 1)
         failed = self.failed | self.ended("wrong")
         return Times(values, limits, failed & np.isnan(values))
 

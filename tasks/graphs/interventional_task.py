@@ -51,7 +51,6 @@ _CONFIDENTLY_WRONG = FlagWarning(
     True,
     "Some runs end sure of a graph that is not the true one. They count as censored, since more "
     "samples may correct it",
-    confidence="threshold",
 )
 _CHOICES = ChoiceTable(
     "traces",

@@ -63,6 +63,14 @@ def test_it_equals_a_new_run(tmp_path, monkeypatch, study):
     assert bool(flagged) == (study is GRAPH)
 
 
+def test_each_time_of_a_graph_run_is_censored_where_it_could_last_have_come(tmp_path):
+    settings = GRAPH["settings"] | {"episode_length": 8, "pretrain_samples": 100, "hold": 4}
+    [cell] = finished_cells({"replicates": 1, "settings": settings}, tmp_path)
+    expected = {"episodes_to_converge": 27, "samples_to_settle": 27 * 8, "samples_at_stop": 30 * 8}
+    expected["total_samples_to_converge"] = 100 + 27 * 8
+    assert {name: cell.times(name).limits[0] for name in expected} == expected
+
+
 @pytest.mark.usefixtures("blank_figures")
 def test_the_report_says_so_and_changes_no_table(tmp_path):
     run(small(), tmp_path)
