@@ -75,6 +75,7 @@ nav:
       - commands.md
       - study-file.md
       - settings.md
+      - table-files.md
       - tables.md
       - columns.md
       - python.md

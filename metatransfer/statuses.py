@@ -23,12 +23,9 @@ _WORDS = {
     "cancelled canceled aborted interrupted incomplete unfinished in_progress not_done",
 }
 OUTCOME_OF = {word: outcome for outcome, words in _WORDS.items() for word in words.split()}
-_TOOLS = (
-    {"complete", "pruned", "fail", "running", "waiting"},  # Optuna
-    {"terminated", "error", "running", "pending", "paused"},  # Ray Tune
-    {"finished", "failed", "killed", "running", "scheduled"},  # MLflow
-    {"finished", "failed", "crashed", "killed", "running", "pending"},  # Weights & Biases
-)
+"""These are the words of Optuna, Ray Tune, MLflow, Weights & Biases and Slurm, and a few more."""
+_OF_RUNS = ("finished", "crashed", "pruned", "running", "oom", "complete fail", "terminated error")
+"""Each of these words, or pairs of words, is said of runs, and hardly of patients or payments."""
 _STATUS = re.compile(r"((run|trial|job|info|attributes?)[\W_])?(status|state)")
 TRUE = ("1", "1.0", "true", "t", "yes", "y")
 FALSE = ("0", "0.0", "false", "f", "no", "n")
@@ -41,7 +38,7 @@ def find_statuses(
 
     Args:
         of_runs: Whether the rows are known to be runs. If not, a status may be a patient's, and
-            only a tool's own words count.
+            only words that are said of runs count.
         data: Columns that the user has given another role.
     """
     columns = {canonical_name(name): name for name in cells.columns if name not in data}
@@ -51,7 +48,7 @@ def find_statuses(
         words = _spell(cells[columns[key]])
         distinct = set(words.dropna())
         if not of_runs:
-            is_status = any(_is_of_tool(words, tool) for tool in _TOOLS)
+            is_status = _are_of_runs(words)
         else:  # OK is also one of the United States.
             is_status = key.endswith("status") or bool((distinct - {"ok"}) & OUTCOME_OF.keys())
         if distinct and (is_status or distinct & given.keys()):
@@ -100,11 +97,12 @@ def count_left_out(words: pd.Series, runs: int) -> list[str]:
     return [f"Runs that gave no result are left out: {listed}."] if parts else []
 
 
-def _is_of_tool(words: pd.Series, tool: set[str]) -> bool:
-    """Tell whether most words are a tool's, with its word for a finished run and one more."""
-    own = tool & set(words.dropna())
-    has_end = any(OUTCOME_OF[word] == "done" for word in own)
-    return has_end and (len(own) > 1 or "finished" in own) and words.isin(own).mean() > 0.5
+def _are_of_runs(words: pd.Series) -> bool:
+    """Tell whether most words are known, with one for a finished run and one of `_OF_RUNS`."""
+    distinct = set(words.dropna())
+    is_telling = any(set(each.split()) <= distinct for each in _OF_RUNS)
+    has_end = any(OUTCOME_OF.get(word) == "done" for word in distinct)
+    return is_telling and has_end and words.isin(OUTCOME_OF).mean() > 0.5
 
 
 def _given_outcomes(reading: Reading) -> dict[str, str]:

@@ -11,7 +11,13 @@ from metatransfer.errors import InputError, SettingError
 from metatransfer.names import match_name, quoted_list
 from metatransfer.reading import Reading
 from metatransfer.schema import FAILED_STATUSES
-from metatransfer.statuses import UNFINISHED, count_left_out, find_statuses, read_outcomes
+from metatransfer.statuses import (
+    OUTCOME_OF,
+    UNFINISHED,
+    count_left_out,
+    find_statuses,
+    read_outcomes,
+)
 from metatransfer.tasks.core.backend import Flags, Ints
 from metatransfer.tasks.core.graph_data import Data
 from metatransfer.tasks.discovery.columns import (
@@ -94,6 +100,11 @@ def prepare_dataset(
         too_few = f"The table has {len(cells)} rows, and {MIN_ROWS} are needed."
         raise SettingError(" ".join([too_few, *notes]))
     roles |= dict.fromkeys(statuses.columns, "ignore")
+    notes += [
+        f"Kept '{name}' as a variable. If it says which runs have finished, give --finished WORD."
+        for name, words in find_statuses(cells, Reading(), data=[*roles, *types]).items()
+        if words.map(OUTCOME_OF).isin(FAILED_STATUSES).any()
+    ]
     environments = read_environments(cells, env, target_column, options.missing or (), notes)
     variables = [name for name in names if name not in roles and types.get(name) != "ignore"]
     point = options.reading.decimal or decimal_point(replace(table, cells=cells), variables)

@@ -86,7 +86,8 @@ def _read_file(
     content = read_bytes(path, MAX_BYTES)
     _check_bytes(len(content))
     content = decode_text(content, path.name, notes).encode()
-    return _parse_json(content) if _JSON.match(content) else _parse_text(content, expected)
+    is_json = ".jsonl" in path.suffixes or _JSON.match(content)
+    return _parse_json(content) if is_json else _parse_text(content, expected)
 
 
 def _magic_bytes(path: Path) -> bytes:
@@ -116,7 +117,7 @@ def _drop_repeated_headers(table: UserTable) -> UserTable:
     if not names or pd.api.types.is_numeric_dtype(cells[names[-1]]):
         return table
     rows = cells[cells[names[-1]].astype("str").str.strip() == names[-1]]
-    matches = sum(rows[name].astype("str").str.strip() == name for name in names)
+    matches = sum(rows[name].astype("str").str.strip('\ufeff" ') == name for name in names)
     if not len(repeats := rows.index[2 * matches > len(names)]):
         return table
     note = f"Rows that repeat the header are left out: {len(repeats):,}."
@@ -131,24 +132,24 @@ def _read_workbook(path: Path, expected: Collection[str], sheet: str | None) -> 
             _check_bytes(sum(entry.file_size for entry in archive.infolist()))
     with path.open("rb") as file, pd.ExcelFile(file, engine="calamine") as book:
         sheets = {tidy(name): name for name in book.sheet_names}
-        heads = {}
+        heads, shapes = {}, {}
         for name in sheets if sheet is None else [match_name(sheet, list(sheets), "sheet")]:
-            end = book.book.get_sheet_by_name(sheets[name]).end or (0, 0)
-            check_size(end[0], end[1] + 1)
-            head = book.parse(sheets[name], header=None, nrows=_HEAD_LINES, na_filter=False)
-            if min(head.shape) > 1:
-                heads[name] = head.astype("str").to_numpy().tolist()
+            loaded = book.book.get_sheet_by_name(sheets[name])
+            if min(loaded.height, loaded.width) > 1:
+                head = loaded.to_python(skip_empty_area=False, nrows=_HEAD_LINES)
+                heads[name] = [[str(cell).removesuffix(".0") for cell in row] for row in head]
+                shapes[name] = loaded.end[0], loaded.end[1] + 1
         if not heads:
             raise SettingError("it holds no table")
-        wanted = set(map(fold_case, expected))
-        found = {n: max(len(wanted & set(map(fold_case, row))) for row in heads[n]) for n in heads}
+        found = {name: max(_count(expected, row) for row in heads[name]) for name in heads}
         name, *others = (name for name in heads if found[name] == max(found.values()))
         if others:
             raise SettingError(f"it has the sheets {quoted_list([name, *others])}. Give --sheet")
+        check_size(*shapes[name])
         header, skipped = _header(list(zip(heads[name], itertools.count(1))), expected)
-        cells = book.parse(sheets[name], header=None, dtype=object, na_filter=False)[skipped:]
-    cells = cells.mask(cells == "").infer_objects().reset_index(drop=True)
-    cells = cells.set_axis(_names([*header, *[""] * (cells.shape[1] - len(header))]), axis=1)
+        rows = pd.read_excel(book, sheets[name], header=None, dtype=object, na_filter=False)
+    cells = rows.mask(rows == "")[skipped:].infer_objects().reset_index(drop=True)
+    cells = cells.set_axis(_names(header), axis=1)
     return UserTable(cells, notes=(f"Read the sheet '{name}'.",) if len(sheets) > 1 else ())
 
 
@@ -184,7 +185,7 @@ def _first_lines(content: bytes) -> list[str]:
 
 
 def _parse_text(content: bytes, expected: Collection[str]) -> UserTable:
-    separator, width = _separator_and_width(_first_lines(content))
+    separator, width = _separator_and_width(_first_lines(content), expected)
     check_size(max(content.count(b"\n"), content.count(b"\r")), width)
     if separator == " ":
         content = _with_single_spaces(content)
@@ -217,19 +218,31 @@ def _with_single_spaces(content: bytes) -> bytes:
     return re.sub(rb"(?m)^ ?(# ?)?| (?=\r|$)", b"", re.sub(rb"[ \t]+", b" ", content))
 
 
-def _separator_and_width(head: Sequence[str]) -> tuple[str, int]:
-    """Return the first separator that splits most later lines alike, and the number of parts."""
+def _separator_and_width(head: Sequence[str], expected: Collection[str]) -> tuple[str, int]:
+    """Return a separator that splits most later lines alike, and the number of parts.
+
+    It is the first that sets an `expected` name apart, or else the first.
+    """
     filled = [line for line in head if line.strip(_SEPARATORS + " \n")]
     spaced = _first_lines(_with_single_spaces("".join(filled).encode()))
     # Commas that all stand between digits may be decimal marks.
     has_commas = any(re.search(r"\D,|,\D", line) for line in filled)
+    found = []
     for separator in _SEPARATORS[:-1] + (", " if has_commas else " ,"):
         rows = list(csv.reader(spaced if separator == " " else filled, delimiter=separator))
         widths = Counter(map(len, rows[len(rows) // 3 :]))
         for width, count in widths.most_common(1):
             if width > 1 and 2 * count > widths.total():
-                return separator, width
-    raise SettingError("it holds no columns separated by commas, semicolons, tabs or spaces")
+                if not expected or any(len(r) >= width - 1 and _count(expected, r) for r in rows):
+                    return separator, width
+                found.append((separator, width))
+    if not found:
+        raise SettingError("it holds no columns separated by commas, semicolons, tabs or spaces")
+    return found[0]
+
+
+def _count(expected: Collection[str], row: Sequence[str]) -> int:
+    return len(set(map(fold_case, expected)) & set(map(fold_case, row)))
 
 
 def _header(
@@ -237,10 +250,9 @@ def _header(
 ) -> tuple[list[str], int]:
     """Return the header's names and its last line, from the first `rows` and their last lines."""
     width = width or len(rows[0][0])
-    wanted = set(map(fold_case, expected))
     rows = [(row, end) for row, end in rows if width - 1 <= len(row) <= width]
-    row, end = max(rows, key=lambda each: len(wanted & set(map(fold_case, each[0]))))
-    if wanted & set(map(fold_case, row)):
+    row, end = max(rows, key=lambda each: _count(expected, each[0]))
+    if _count(expected, row):
         return [""] * (width - len(row)) + row, end  # R leaves out the name of its row names
     rows = [(row, end) for row, end in rows if len(row) == width]
     used = [i for i in range(1, width) if sum(bool(row[i].strip()) for row, _ in rows) > 1]

@@ -24,8 +24,8 @@ _DECORATION = "[ \xa0\u202f'\u2019%$€£]"
 _MINUS = "[\u2010-\u2013\u2212]"
 _THOUSANDS = {".": ",", ",": "."}
 """Each decimal mark goes with this thousands separator."""
-_USUAL_FORMS = {",": ("1.234", "1.000", "1,000"), ";": ()}
-"""In files with these separators, such cells are taken for English ones. In others, `1.234` is."""
+_USUAL_FORMS = {",": ("1.234", "1,000", "1.000"), ";": (), None: ("1.234", "1,000")}
+"""By a file's separator, or None for any other, cells of these forms are read as English."""
 _SAMPLE_SIZE = 2000
 
 
@@ -107,8 +107,11 @@ def parse_numbers(column: pd.Series, point: str) -> tuple[Floats, pd.Series]:
             is_float = column.map(lambda cell: isinstance(cell, float)).astype(bool)
             text = text.mask(is_float, text.str.replace(".", ","))
         numbers, non_numbers = _parse_text(text, point)
-        if len(non_numbers) and not len((sizes := _parse_text(expand_sizes(text), point))[1]):
-            numbers, non_numbers = sizes
+        # `1.4B` is often typed with a point, whatever mark the other numbers have.
+        for mark in (point, "."):
+            if len(non_numbers) and non_numbers.str.contains(r"\d ?[a-zA-Z]$").any():
+                sizes = _parse_text(expand_sizes(text), mark)
+                numbers, non_numbers = (numbers, non_numbers) if len(sizes[1]) else sizes
     values = numbers.to_numpy(float, na_value=np.nan)
     return np.where(np.isfinite(values), values, np.nan), non_numbers
 
@@ -143,7 +146,7 @@ def decimal_point(table: UserTable, used: Collection[str] | None = None) -> str:
     if len(leads := set(np.sign(points.count() - commas.count())[is_whole]) - {0}) == 1:
         return "." if leads == {1} else ","
     for name, form in forms.items():
-        if form not in _USUAL_FORMS.get(table.separator or "", ("1.234",)):
+        if form not in _USUAL_FORMS.get(table.separator, _USUAL_FORMS[None]):
             example = as_text(sample[name])[differs[name]].iloc[0]
             raise SettingError(
                 f"In the column '{name}', '{example}' may have a decimal mark or a thousands "
@@ -163,12 +166,14 @@ def _under_each_mark(cells: pd.DataFrame) -> list[pd.DataFrame]:
 def _form(column: pd.Series, is_doubtful: pd.Series) -> str:
     """Say how the cells with two readings look: `1.234` like decimals, or `1.000` like thousands.
 
-    They look like thousands if they are all round, or stand beside numbers without any mark.
+    They look like thousands if they are all round, or stand beside whole numbers under 1000. With
+    a comma, one must then end in 0, which a spreadsheet that writes `5` would leave off a decimal.
     """
     text = as_text(column)
-    is_grouped = text[is_doubtful].str.endswith("000").all() or text.str.fullmatch(r"\d+").any()
-    mark = "," if text[is_doubtful].str.contains(",").any() else "."
-    return f"1{mark}{'000' if is_grouped else '234'}"
+    doubtful, has_whole = text[is_doubtful], text.str.fullmatch(r"[1-9]\d?\d?").any()
+    mark = "," if doubtful.str.contains(",").any() else "."
+    is_grouped = has_whole and (mark == "." or doubtful.str.endswith("0").any())
+    return f"1{mark}{'000' if is_grouped or doubtful.str.endswith('000').all() else '234'}"
 
 
 def is_identifier(name: str, values: Floats) -> bool:

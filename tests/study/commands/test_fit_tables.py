@@ -164,6 +164,14 @@ def test_a_folder_and_its_table_of_runs_give_the_same_laws(tmp_path):
         assert tabled["group"].tolist() == own["group"].tolist()
         assert tabled["exponent"].tolist() == pytest.approx(own["exponent"].tolist())
         assert tabled["high"].tolist() == pytest.approx(own["high"].tolist(), abs=0.01)
+    measure, stored = "evidence_per_sample", tmp_path / "runs"
+    with pytest.raises(InputError, match=f"`best_over` is for tables.*{stored}"):
+        metatransfer.fit(tmp_path, measure, "categories", best_over="inner_lr")
+    [best] = metatransfer.fit(
+        stored, measure, "categories", best_over="inner_lr", better="higher"
+    ).iloc
+    winners = rows.groupby(["categories", "inner_lr"])[measure].median().unstack().idxmax(axis=1)
+    assert f"those are {'; '.join(map(str, winners))}." in " ".join(best["caveats"])
     with pytest.raises(InputError, match="several values of 'cell_id' at one size"):
         metatransfer.fit(tmp_path / "runs", "samples_to_converge", "categories")
 
