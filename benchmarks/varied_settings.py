@@ -82,6 +82,6 @@ def count_withheld(simulate: Simulate, seeds: Iterable[int]) -> int:
 
 
 if __name__ == "__main__":
-    tables = int(sys.argv[1]) if sys.argv[1:] else 400
+    tables = int(sys.argv[1]) if sys.argv[1:] else 200
     for name, simulate in (NOISE | SETTINGS).items():
         print(f"{name}: {count_withheld(simulate, range(1000, 1000 + tables))} of {tables}")

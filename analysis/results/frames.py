@@ -275,7 +275,8 @@ def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
     table = table.reindex(columns=list(dict.fromkeys([*table.columns, *_ROLES])))
     texts = [name for name in table.columns if name in _ROLES or not is_numeric_dtype(table[name])]
     table = table.astype(dict.fromkeys(texts, "string"))
-    statuses = find_statuses(table, Reading(), data=table.select_dtypes(["number", "boolean"]))
+    numbers = table.select_dtypes(["number", "boolean"]).columns  # These may be measures.
+    statuses = find_statuses(table, Reading(), data=list(numbers))
     outcomes = pd.Series("done", table.index)
     for name, words in statuses.items():
         meanings = words.fillna("done").map(OUTCOME_OF)

@@ -13,7 +13,7 @@ from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.table_laws import Runs, screen_runs, table_law
 from metatransfer.analysis.laws.fitting.task_laws import MAX_SERIES
-from metatransfer.analysis.laws.fitting.verdict import Verdict
+from metatransfer.analysis.laws.fitting.verdict import FEW_RUNS, Verdict
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.bootstrap import Ints
@@ -92,7 +92,7 @@ class _Chooser:
         self.is_ours = bool(read.words.isin(OUTCOMES).all())
         if not (self.is_usable | self.has_failed & self.is_ours).any():
             none = f"No row has a number in each of {quoted_list([measure, *axes])}."
-            lost = count_left_out(read.words[self.is_lost], len(has_size))
+            lost = count_left_out(read.words[self.is_lost], len(runs.values))
             raise InputError(" ".join([*lost, none.replace("row", "other row", len(lost))]))
 
     def choose_runs(self, rows: Ints) -> tuple[Runs, Verdict | None, list[str], Counter[str]]:
@@ -117,6 +117,7 @@ class _Chooser:
             caveats, overruled = [*screening.caveats, *caveats], screening.overruled
         else:
             caveats += lost
+            overruled = None if len(kept) else Verdict(FEW_RUNS, "no run has a value")
         if not overruled and len(valued := kept[~np.isnan(read.runs.values[kept])]):
             judged, others = read.runs.select(valued), self.table.cells[read.others].iloc[valued]
             settings = varied_settings.find_settings(others, judged, read.point)

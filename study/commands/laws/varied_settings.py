@@ -34,29 +34,31 @@ def read_setting(column: pd.Series, point: str) -> pd.Series:
 
 def find_settings(columns: pd.DataFrame, runs: Runs, point: str) -> pd.DataFrame:
     """Return the columns that vary within a size and are settings, by their names or values."""
-    cells, found = _number_sizes(runs), {}
-    if cells.max() + 1 == len(cells):
-        return pd.DataFrame()
-    varying = _varying(columns, cells)
+    cells = _number_sizes(runs)
+    names = [name for name in columns.columns if roles.may_be_setting(name, False)]
+    names = [name for name in names if _varies(columns[name], cells)]
     if runs.names is not None:  # What changes as a run goes on was logged, as a schedule's rate is.
-        logged = _varying(columns[varying], cells * (runs.names.max() + 1) + runs.names)
+        parts = cells * (runs.names.max() + 1) + runs.names
+        logged = [name for name in names if _varies(columns[name], parts)]
         if progress := [name for name in logged if roles.has_word(name, roles.PROGRESS)]:
-            varying = [name for name in varying if name not in logged or name in progress]
-    for name in (name for name in varying if roles.may_be_setting(name, False)):
-        column = read_setting(columns[name], point)
-        is_flag = column.dropna().astype("str").str.lower().isin(TRUE + FALSE).all()
-        if not roles.may_be_setting(name, is_flag or is_numeric(column)):
-            continue
-        if not _varying(column, cells):
-            continue  # It differs only in its spelling.
-        sizes_of_values = pd.Series(cells).groupby(column).nunique()
-        needed = max(2, (cells.max() + 1) / 2 * is_numeric(column))
-        is_reused = sizes_of_values.mean() >= needed and len(sizes_of_values) <= _MAX_LABELS
-        is_reused &= bool(_varying(pd.Series(runs.values), column))  # Else it restates the measure.
-        is_known = is_numeric(column) and roles.has_word(name, f"{roles.TUNED} {roles.PROGRESS}")
-        if is_reused or is_known or roles.is_marked_as_setting(name):
-            found[name] = column
-    return pd.DataFrame(found)
+            names = [name for name in names if name not in logged or name in progress]
+    read = {name: read_setting(columns[name], point) for name in names}
+    return pd.DataFrame({n: read[n] for n in names if _is_setting(n, read[n], runs.values, cells)})
+
+
+def _is_setting(name: str, column: pd.Series, values: Floats, cells: Ints) -> bool:
+    is_number = is_numeric(column) or column.dropna().str.lower().isin(TRUE + FALSE).all()
+    if not roles.may_be_setting(name, bool(is_number)) or not _varies(column, cells):
+        return False
+    is_known = is_numeric(column) and roles.has_word(name, f"{roles.TUNED} {roles.PROGRESS}")
+    if is_known or roles.is_marked_as_setting(name):
+        return True
+    codes, distinct = pd.factorize(column)
+    if len(distinct) > _MAX_LABELS or not _varies(pd.Series(values), codes):
+        return False  # It is too fine for a setting, or only restates the measure.
+    # The rounded values of a metric recur too, but only at neighbouring sizes.
+    needed = max(2, (cells.max() + 1) / 2 * is_numeric(column))
+    return bool(pd.Series(cells).groupby(column).nunique().mean() >= needed)
 
 
 def judge_settings(
@@ -65,9 +67,9 @@ def judge_settings(
     """Withhold the law if a setting that is not `averaged` moves the measure. Name the others."""
     judged = [name for name in settings.columns if name not in averaged]
     movers = [name for name in judged if _moves(name, settings[name], runs, len(judged))]
+    caveats = [f"Settings that vary within a size: {quoted_list(settings.columns)}."]
     if not movers:
-        noise = f"The runs of a size differ in {quoted_list(settings.columns)}, taken for noise."
-        return None, [noise] if len(settings.columns) else []
+        return None, [f"{caveats[0]} They count as noise."] if len(settings.columns) else []
     name = shlex.quote(movers[0][:60])
     tuned = [shlex.quote(each[:60]) for each in movers if roles.has_word(each, roles.TUNED)]
     axis = f", --axis {name}" if is_numeric(settings[movers[0]]) and runs.sizes.shape[1] < 2 else ""
@@ -76,8 +78,6 @@ def judge_settings(
         f"{' --best-over '.join(tuned or [name])} for the best at each size, or else --by "
         f"{name}{axis} or --average-over {name}"
     )
-    rest = [each for each in settings.columns if each not in movers]
-    caveats = [f"They also differ in {quoted_list(rest)}."] if rest else []
     return Verdict(MIXED, reason), caveats
 
 
@@ -112,6 +112,8 @@ def keep_best(
         ["failed", "loss", "censored"]
     )
     winners = ranked.groupby("cell")["row"].first().to_numpy()
+    is_best = choices == choices[winners][cells]
+    winners = winners[np.bincount(cells, ~failed) > 0]
     values = [", ".join(map(_show, row)) for row in settings.to_numpy(object)[winners]]
     listed = list_in_words(values, 30, "; ", "; ")
     caveats = [
@@ -120,12 +122,13 @@ def keep_best(
     ]
     for name in (name for name in settings.columns if is_numeric(settings[name])):
         ends, best = settings[name].groupby(cells), settings[name].to_numpy()[winners]
-        if len(edges := winners[(best == ends.min()) | (best == ends.max())]):
+        low, high = (ends.transform(end).to_numpy()[winners] for end in ("min", "max"))
+        if len(edges := winners[(best == low) | (best == high)]):
             caveats.append(
                 f"The best '{name}' is at an end of those tried, so a better one may lie beyond, "
                 f"at {first_few(describe_sizes(axes, runs.sizes[row]) for row in edges)}."
             )
-    return choices == choices[winners][cells], caveats
+    return is_best, caveats
 
 
 def _show(value: object) -> str:
@@ -136,12 +139,10 @@ def _number_sizes(runs: Runs) -> Ints:
     return np.unique(runs.sizes, axis=0, return_inverse=True)[1]
 
 
-def _varying(columns: pd.DataFrame | pd.Series, within: Ints | pd.Series) -> list[str]:
-    """Return the columns that have several values for some value of `within`."""
-    frame = pd.DataFrame(columns)
-    hashable = frame.astype(dict.fromkeys(frame.columns[frame.dtypes == np.object_], "str"))
-    counts = hashable.groupby(within).nunique(dropna=False).max()
-    return list(counts.index[counts > 1])
+def _varies(column: pd.Series, within: Ints) -> bool:
+    """Tell whether a column has several values for some value of `within`."""
+    codes = pd.Series(pd.factorize(column.astype("str") if column.dtype == object else column)[0])
+    return bool((codes != codes.groupby(within).transform("first")).any())
 
 
 def _moves(name: str, setting: pd.Series, runs: Runs, tests: int) -> bool:
@@ -163,15 +164,13 @@ def _moves(name: str, setting: pd.Series, runs: Runs, tests: int) -> bool:
     material = _MATERIAL * min(1, logs.groupby(cells).mean().std())
     place = np.log(runs.sizes).sum(axis=1)
     trends = terms.mul(place - place.mean(), axis=0)
-    rows = pd.concat([logs, terms, trends], axis=1, ignore_index=True)
+    rows = pd.DataFrame(np.column_stack([logs, terms, trends]))
     rows -= rows.groupby(cells).transform("mean")
     seeds = 0 if runs.replicates is None else runs.replicates
     run = cells if runs.names is None else runs.names
     keys = pd.DataFrame({"run": run, "seed": seeds, "setting": setting})
     units = rows.groupby(keys.groupby(list(keys), dropna=False).ngroup()).mean().to_numpy()
-    dof = len(units) - min(cells.max() + 1, len(np.unique(run)))
-    if (pd.Series(cells).groupby(run).nunique() > 1).any():
-        dof = len(units) - 1
+    dof = len(units) - (1 if _varies(pd.Series(cells), run) else cells.max() + 1)
     # Ranks show an effect that a few diverged runs would drown, and trends one that turns.
     ranked = pd.Series(units[:, 0]).rank().to_numpy()
     designs = units[:, 1 : 1 + terms.shape[1]], units[:, 1:]

@@ -236,7 +236,7 @@ def test_the_best_rate_at_each_size_is_kept_and_else_the_rate_is_named(read, is_
     assert_runs(worst, rows.loc[rows.groupby("params")["loss"].idxmax()])
     assert "'lr' is at an end of those tried" in worst["caveats"][-1]
     assert_runs(averaged := read(rows, average_over="lr"), rows)
-    assert "differ in 'lr'" in averaged["caveats"][0]
+    assert "vary within a size: 'lr'" in averaged["caveats"][0]
 
 
 def test_the_best_setting_has_the_best_median_and_mostly_finishes(read):
@@ -247,10 +247,11 @@ def test_the_best_setting_has_the_best_median_and_mostly_finishes(read):
         for lr, accuracies in scores.items()
         for acc in accuracies
     )
+    rows.loc[rows["params"] == SIZES[1], "state"] = "killed"
     law = read(rows, "acc", best_over="lr")
-    assert law["given"].values.tolist() == scores[0.2] * 4
+    assert law["given"].values.tolist() == scores[0.2] * 3
     assert law["caveats"][0].startswith("Higher 'acc' is taken for better, by its name")
-    assert law["caveats"][1].endswith("those are 0.2; 0.2; 0.2; 0.2.") and len(law["caveats"]) == 3
+    assert law["caveats"][1].endswith("those are 0.2; 0.2; 0.2.") and len(law["caveats"]) == 3
 
 
 def test_the_command_fits_the_best_rate(tmp_path):
