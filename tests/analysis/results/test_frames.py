@@ -93,7 +93,11 @@ def test_bold_needs_a_direction_and_runs_that_are_paired(runs, tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "value", "words"),
-    [("status", "error", "1 of 9 failed"), ("SHD", None, "1 of 9 have no SHD")],
+    [
+        ("status", "error", "1 of 9 failed"),
+        ("State", "crashed", "1 of 9 failed"),
+        ("SHD", None, "1 of 9 have no SHD"),
+    ],
 )
 def test_a_mean_that_leaves_out_a_run_says_so_and_is_not_bold(runs, tmp_path, column, value, words):
     runs = runs.assign(status="ok").astype({"SHD": float}).query("variables == 10")
