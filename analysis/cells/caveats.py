@@ -5,8 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults, group_by
+from metatransfer.analysis.stats.estimates import rough_percent
 from metatransfer.names import list_in_words
 from metatransfer.schema import FAILED_STATUSES
+
+ONE_SEARCH_EACH = (
+    "The luck of a single search is only estimated, from its best trials. To measure it, set "
+    "`search.repeats` to 4 or more."
+)
 
 
 def caveat(cells: Sequence[CellResults], *measures: str, with_controls: bool = False) -> str:
@@ -21,6 +27,42 @@ def control_failures(cells: Sequence[CellResults]) -> str:
     by_name = group_by(controls, lambda control: control.record.control)
     counts = {name: failures(members) for name, members in by_name.items()}
     return ", ".join(f"{text} with “{name}”" for name, text in counts.items() if text)
+
+
+def false_rates(cells: Sequence[CellResults]) -> str:
+    """Give the range of some cells' rates of false decisions under each control."""
+    rates: dict[str, list[float]] = {}
+    for cell in cells:
+        for control, rate in cell.false_decisions.items():
+            if rate:
+                rates.setdefault(control, []).append(rate.value)
+    text = ", and ".join(
+        " to ".join(dict.fromkeys(map(rough_percent, (min(shares), max(shares)))))
+        + f" with “{control}”"
+        for control, shares in rates.items()
+    )
+    return f"{text} ({counts})" if (counts := control_failures(cells)) else text
+
+
+def errors(rivals: Mapping[str, Sequence[CellResults]]) -> str:
+    """Say how often each rival ends wrong, if that is bounded, and how it fares under controls."""
+    clauses = []
+    for name, cells in rivals.items():
+        wrong, runs = sum(c.outcomes["wrong"] for c in cells), sum(c.finished for c in cells)
+        parts = [f"{f'“{name}” ' if name else ''}{wrong:,} of {runs:,}"]
+        flags = [c.column("guaranteed") for c in cells if "guaranteed" in c.numeric_measures]
+        if flags:
+            parts.append(f"{'no' if (np.concatenate(flags) == 0).any() else 'a'} guaranteed rate")
+        if rates := false_rates(cells):
+            parts.append(f"false decisions of {rates}")
+        elif cells[0].task.controls and cells[0].results.manifest.replicates:
+            parts.append("no controls")
+        clauses.append(", with ".join(filter(None, [parts[0], list_in_words(parts[1:])])))
+    return f"Runs that ended wrong: {'; '.join(clauses)}."
+
+
+def has_one_search(cells: Iterable[CellResults]) -> bool:
+    return any(cell.record.search and cell.units.design.searches == 1 for cell in cells)
 
 
 def failures(cells: Sequence[CellResults], *measures: str) -> str:

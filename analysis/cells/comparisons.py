@@ -8,9 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.cells import SECONDS, CellResults
 from metatransfer.analysis.stats.bootstrap import DRAWS, Ints, Units, align_draws
 from metatransfer.analysis.stats.estimates import Estimate, format_number, share
+from metatransfer.analysis.stats.sign_flips import score_pairs, variance_ratio
 from metatransfer.analysis.stats.statistics import means
 from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.schema import Measure
@@ -62,37 +63,83 @@ class Comparison:
 
     @cached_property
     def win_probability(self) -> Estimate | None:
-        """Return the chance that the cell does better on an SCM, with a tie counting half.
+        """Return the chance that the cell does better on an SCM, if the measure has a direction."""
+        if self.measure.better is None or not self.pairs:
+            return None
+        return win_probability(self.signs, self.units)
+
+    @cached_property
+    def signs(self) -> Floats:
+        """Judge each pair: 1 if the cell does better, -1 if the reference does, and else 0.
 
         A run that converged beats one that ended wrong, and any that finished beats one that
-        failed. Where censoring hides which of two runs is quicker, they tie. None if the measure
-        has no better direction.
+        failed. Where censoring hides which of two runs is quicker, they tie.
         """
         name, (ours, theirs) = self.measure.name, self._pairs
-        if self.measure.better is None or not len(ours):
-            return None
         if self.measure.budget:
             times = self.cell.times(name).select(ours), self.reference.times(name).select(theirs)
             signs = judge_pairs(*times)
         else:
-            first, second = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
+            first, second = self._values
             signs = ((first < second).astype(float) - (first > second)) * self.measure.sign
         we_failed, they_failed = self.cell.failed[ours], self.reference.failed[theirs]
-        signs = np.where(we_failed | they_failed, they_failed.astype(float) - we_failed, signs)
-        units, rows = self.cell.units, ours
-        if self.reference.units.design.searches > units.design.searches:
-            units, rows = self.reference.units, theirs
-        paired = Units(units.seed, units.cell, units.replicates[rows], units.searches[rows])
-        return win_probability(signs, paired)
+        return np.where(we_failed | they_failed, they_failed.astype(float) - we_failed, signs)
+
+    @cached_property
+    def scores(self) -> Floats:
+        """Return the `signs`, weighed by the pairs' ratios, or else by their differences."""
+        is_positive = (self._values[np.isfinite(self._values)] > 0).all()
+        return score_pairs(self.signs, self._gaps(in_logs=bool(is_positive)))
+
+    def lead_beyond_luck(self, side: float) -> float:
+        """Return the mean lead of the cell (1) or the reference (-1), less a single search's luck.
+
+        Without such a search it is 0. A run without a value trails by the largest gap.
+        """
+        luck = max(_luck_of_one_search(c, self.measure) for c in (self.cell, self.reference))
+        if not (luck and self.pairs):
+            return 0.0
+        gaps = self._gaps(in_logs=bool(self.measure.budget))
+        largest = gaps[np.isfinite(gaps)].max(initial=2 * luck)
+        return float(side * np.mean(self.signs * np.fmin(gaps, largest))) - luck
+
+    @cached_property
+    def units(self) -> Units:
+        """Return the units of the pairs, with the searches of the cell that has more."""
+        sides = zip((self.cell.units, self.reference.units), self._pairs, strict=True)
+        units, rows = max(sides, key=lambda side: side[0].design.searches)
+        return Units(units.seed, units.cell, units.replicates[rows], units.searches[rows])
 
     @property
-    def is_better(self) -> bool:
-        """Tell whether the cell beats the reference on more SCMs than chance explains."""
-        return bool(self.win_probability and self.win_probability.low > 0.5)
+    def search_luck(self) -> tuple[float, int]:
+        """Return how many times the `scores` vary more between searches, and its freedom."""
+        sides = zip((self.cell.units, self.reference.units), self._pairs, strict=True)
+        tuned = [units.searches[rows] for units, rows in sides if units.design.searches > 1]
+        return max((variance_ratio(self.scores, each) for each in tuned), default=(0.0, 0))
 
     @property
-    def is_worse(self) -> bool:
-        return bool(self.win_probability and self.win_probability.high < 0.5)
+    def errors(self) -> dict[str, Floats]:
+        """Return, for each way to be wrong, 1 where only the reference is, and -1 for the cell.
+
+        These are a run that ends wrong, a false decision under a control that both have, and for
+        `seconds` a worse headline. They are none if the measure itself scores the answer.
+        """
+        ours, theirs, errors = self.cell, self.reference, {}
+        kinds = {"wrong": (ours, theirs, ("wrong",))} | {
+            each.name: (ours.controls[each.name], theirs.controls[each.name], each.false_statuses)
+            for each in ours.task.controls
+            if each.name in ours.controls and each.name in theirs.controls
+        }
+        is_speed = can_err([ours, theirs], self.measure)
+        for kind, (first, second, statuses) in kinds.items() if is_speed else ():
+            our_rows, their_rows = _shared_rows(first, second)
+            errors[kind] = (
+                second.ended(*statuses)[their_rows] - 1.0 * first.ended(*statuses)[our_rows]
+            )
+        headline = ours.task.headline
+        if self.measure.name == SECONDS.name and headline.better and not headline.budget:
+            errors[headline.name] = Comparison(ours, theirs, headline).signs
+        return errors
 
     @property
     def pairs(self) -> int:
@@ -108,12 +155,20 @@ class Comparison:
         their_ids = self.reference.runs["scm_id"].iloc[theirs].reset_index(drop=True)
         return bool((our_ids == their_ids)[our_ids.notna() & their_ids.notna()].all())
 
+    def _gaps(self, in_logs: bool) -> Floats:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            first, second = np.log(self._values) if in_logs else self._values
+            return np.abs(first - second)
+
+    @cached_property
+    def _values(self) -> Floats:
+        name, (ours, theirs) = self.measure.name, self._pairs
+        return np.array([self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]])
+
     @cached_property
     def _pairs(self) -> tuple[Ints, Ints]:
         """Return the rows, in the cell and in the reference, of the replicates that both have."""
-        _, ours, theirs = np.intersect1d(
-            self.cell.units.replicates, self.reference.units.replicates, return_indices=True
-        )
+        ours, theirs = _shared_rows(self.cell, self.reference)
         name = self.measure.name
         values = self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]
         known = ~np.isnan(values).any(axis=0) | np.isinf(values).any(axis=0)
@@ -130,17 +185,10 @@ def has_mean(cell: CellResults, measure: str) -> bool:
     return bool(len(cell.values(measure))) and not cell.lost(measure).any()
 
 
-def clear_best(cells: Sequence[CellResults], measure: str | None = None) -> CellResults | None:
-    """Return the cell with the best median or share, if it also clearly beats each other one."""
-    finished = [cell for cell in cells if cell.finished]
-    if len(finished) < 2:
-        return None
-    chosen = compare(finished[0], finished[1], measure).measure
-    for cell in leaders(finished, chosen):
-        rivals = (rival for rival in finished if rival is not cell)
-        if all(Comparison(cell, rival, chosen).is_better for rival in rivals):
-            return cell
-    return None
+def can_err(cells: Sequence[CellResults], measure: Measure) -> bool:
+    """Tell whether a measure is a speed that errors can buy. One without a unit may be so."""
+    is_speed = bool(measure.budget) or measure.unit in (SECONDS.unit, "")
+    return is_speed and any(cell.task.decision or cell.outcomes["wrong"] for cell in cells)
 
 
 def leaders(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
@@ -222,6 +270,28 @@ def ratio_of_medians(
     if all(medians):
         return Estimate(value, low, high)
     return Bound(value, low, high, "under" if medians[0] else "over")
+
+
+def _luck_of_one_search(cell: CellResults, measure: Measure) -> float:
+    """Return by how much another search might change what a cell was tuned for, on its scale.
+
+    A grid has the same trials each time, so only the noise of their scores can change its winner.
+    """
+    search = cell.record.search
+    if not search or len(cell.selections) != 1:
+        return 0.0
+    if measure.name != cell.task.reported_as(search.objective):
+        return 0.0
+    [selection] = cell.selections.values()
+    if search.sampler != "grid":
+        return selection.spread
+    values = cell.ranked(measure.name)[~cell.lost(measure.name)]
+    noise = np.nanstd(np.log(values) if measure.budget else values) if len(values) else 0.0
+    return min(selection.spread, 2 * float(noise) / math.sqrt(search.replicates))
+
+
+def _shared_rows(first: CellResults, second: CellResults) -> tuple[Ints, Ints]:
+    return np.intersect1d(first.units.replicates, second.units.replicates, return_indices=True)[1:]
 
 
 def _log_medians(times: Times, units: Units) -> tuple[Floats, bool]:

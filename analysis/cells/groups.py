@@ -90,6 +90,16 @@ class Contests:
         return {label: rivals for label, rivals in groups.items() if len(rivals) > 1}
 
     @cached_property
+    def by_name(self) -> dict[str, dict[str, CellResults]]:
+        """Return each setting's rivals by their names."""
+        return {key: {self.name(c): c for c in cells} for key, cells in self.by_setting.items()}
+
+    @cached_property
+    def settings(self) -> dict[CellResults, str]:
+        """Return the label of each rival's setting."""
+        return {cell: key for key, cells in self.by_setting.items() for cell in cells}
+
+    @cached_property
     def factors(self) -> list[str]:
         """Return the keys that tell the settings apart. Every size is among them."""
         axis = plot_axis(self.cells)
@@ -111,8 +121,7 @@ class Contests:
 
     @cached_property
     def names(self) -> list[str]:
-        rivals = (cell for cells in self.by_setting.values() for cell in cells)
-        return list(dict.fromkeys(map(self.name, rivals)))
+        return list(dict.fromkeys(name for cells in self.by_name.values() for name in cells))
 
     def name(self, cell: CellResults) -> str:
         return own_label(cell, self.keys)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from metatransfer.analysis.cells.cells import CellResults, by_task, cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule
+from metatransfer.analysis.cells.groups import Contests
+from metatransfer.analysis.cells.verdicts import judge
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import style
 from metatransfer.analysis.laws.fitting.export import fits_json
@@ -116,14 +118,17 @@ def write_report(
 def _sections(laws_by_task: Mapping[str, TaskLaws], folder: Folder, out: str) -> list[Section]:
     cells = [cell for task_laws in laws_by_task.values() for cell in task_laws.cells]
     palette = Palette(cells)
-    sections = []
+    contests = [Contests(each.cells, each.measures[0]) for each in laws_by_task.values()]
+    described = [cell for cell in cells if cell.task.data and cell.finished]
+    if measures := shared_measures(described):
+        contests.append(Contests(described, described[0].task.measure(measures[0])))
+    judged, sections = judge(contests), []
     with style(common_font_only=True):
-        described = [cell for cell in cells if cell.task.data and cell.finished]
-        if measures := shared_measures(described):
+        if measures:
             files = Files(folder, out, "across")
-            sections.append(cross_task_section(described, measures, palette, files))
-        for task, task_laws in laws_by_task.items():
-            sections.append(task_section(task, task_laws, palette, Files(folder, out, task)))
+            sections.append(cross_task_section(judged.pop(), measures, palette, files))
+        for (task, laws), verdicts in zip(laws_by_task.items(), judged, strict=True):
+            sections.append(task_section(task, laws, verdicts, palette, Files(folder, out, task)))
     return sections
 
 

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.groups import Contests
 from metatransfer.analysis.cells.labels import sentence
+from metatransfer.analysis.cells.verdicts import Verdicts
 from metatransfer.analysis.figures.kind import (
     LAWS,
     OPENING,
@@ -134,9 +133,10 @@ def not_ours(folder: Folder, name: str) -> InputError:
     )
 
 
-def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files) -> Section:
-    cells, measure = task_laws.cells, task_laws.measures[0]
-    contests = Contests(cells, measure)
+def task_section(
+    name: str, task_laws: TaskLaws, verdicts: Verdicts, palette: Palette, files: Files
+) -> Section:
+    cells, contests = task_laws.cells, verdicts.contests
     data = ReportData(task_laws, palette)
 
     def figures(part: str) -> list[_Saved]:
@@ -146,8 +146,10 @@ def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files)
 
     findings: list[Finding] = []
     if any(cell.finished for cell in cells):
-        findings += [*cell_findings(cells), *law_findings(task_laws), *search_findings(cells)]
-    comparisons = files.tables(head_to_head(contests), differences(task_laws))
+        clear = [c for c in task_laws.contrasts if verdicts.tell_apart(c.series, c.reference)]
+        of_laws = law_findings(replace(task_laws, contrasts=clear))
+        findings += [*cell_findings(verdicts), *of_laws, *search_findings(cells)]
+    comparisons = files.tables(head_to_head(verdicts), differences(task_laws, verdicts))
     laws, searches = files.tables(*law_tables(task_laws)), files.tables(*search_tables(cells))
     folds = [
         Fold("Findings", "the results in sentences", findings=findings),
@@ -160,8 +162,8 @@ def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files)
     return Section(
         name,
         question(contests),
-        answer(contests, task_laws.by_axis(measure.name)),
-        list(beside_answer(cells)),
+        answer(verdicts, task_laws.by_axis(contests.measure.name)),
+        list(beside_answer(verdicts)),
         list(task_warnings(cells, law_warnings(task_laws))),
         figures(OPENING),
         brief_table(cells),
@@ -170,17 +172,17 @@ def task_section(name: str, task_laws: TaskLaws, palette: Palette, files: Files)
 
 
 def cross_task_section(
-    cells: Sequence[CellResults], measures: Sequence[str], palette: Palette, files: Files
+    verdicts: Verdicts, measures: Sequence[str], palette: Palette, files: Files
 ) -> Section:
     """Set tasks side by side in the measures that they share, and say what data each saw."""
-    contests = Contests(cells, cells[0].task.measure(measures[0]))
-    comparisons = files.tables(head_to_head(contests))
+    contests, cells = verdicts.contests, verdicts.contests.cells
+    comparisons = files.tables(head_to_head(verdicts))
     fold = Fold("Comparisons", "paired differences, and how often one beats another", comparisons)
     seen = {cell.record.task: cell.task.data for cell in cells}
     return Section(
         "across",
         question(contests),
-        answer(contests, {}),
+        answer(verdicts, {}),
         [sentence(f"the task {name} saw {data}") for name, data in seen.items()],
         [Finding(_ACROSS_TASKS)],
         files.figures(draw_each_cell(ReportData(TaskLaws(cells, [contests.measure]), palette))),

@@ -34,6 +34,8 @@ _MAX_REPLACED = 24
 """At most this many trials that turn out to break a constraint are replaced in the race."""
 _BETWEEN = 0.75
 """A trial lies between two others if it is within this share of their distance from both."""
+_CONTENDERS = 6
+"""In benchmarks, a search seldom missed the optimum by more than its best six trials differed."""
 _CLOSE_RATIO = 1.15
 _CLOSE_SHARE = 0.1
 _ROUNDING = 1e-9
@@ -215,6 +217,12 @@ class Selection:
         is_tied = self.is_flat and len(self.trials) > 1
         return self.has_score and self.has_converged and not is_tied
 
+    @cached_property
+    def spread(self) -> float:
+        """Return how far apart the best few trials score, which shows how much luck decided."""
+        losses = (self._losses(number, 0)[0] for number in self.ranking[:_CONTENDERS])
+        return float(np.ptp([loss for loss in losses if math.isfinite(loss)] or [0]))
+
     def last_stage(self, number: int) -> int:
         """Return the last stage that a trial has run."""
         stages = range(1, len(race_sizes(self.search)) + 1)
@@ -265,7 +273,11 @@ class Selection:
 
     @cached_property
     def rival(self) -> int | None:
-        """Return the runner-up if it is nearly as good as the winner, and all between do worse."""
+        """Return the runner-up if it is nearly as good as the winner, and all between do worse.
+
+        One of those must lie between them in every setting. Any other may be worse merely in a
+        setting in which the two agree.
+        """
         if self.search.second_objective or not self.has_best or self.runner_up is None:
             return None
         winner, other = self.winner, self.runner_up
@@ -276,13 +288,24 @@ class Selection:
             return None
         reach = _BETWEEN * self._distance(winner, other)
         between = [
-            self._losses(number, 0)[0]
+            number
             for number in self.trials
             if max(self._distance(number, end) for end in (winner, other)) <= reach
         ]
+        if not any(self._is_on_the_way(number, winner, other) for number in between):
+            return None
         worse_end = max(self._losses(end, 0)[0] for end in (winner, other))
-        is_apart = min(between, default=-math.inf) > worse_end + self._tolerance(winner)
+        is_apart = min(self._losses(n, 0)[0] for n in between) > worse_end + self._tolerance(winner)
         return other if is_apart else None
+
+    def _is_on_the_way(self, number: int, start: int, end: int) -> bool:
+        """Tell whether no setting makes a detour, if one goes from `start` to `end` by a trial."""
+        a, b, c = (self.trials[each].params for each in (start, number, end))
+        return all(
+            _difference(domain, a[name], b[name]) + _difference(domain, b[name], c[name])
+            <= _difference(domain, a[name], c[name]) + _NEAR
+            for name, domain in self.search.space.items()
+        )
 
     def _tolerance(self, winner: int) -> float:
         """Return how much worse a score may be, and still be close to the winner's."""

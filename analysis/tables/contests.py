@@ -2,12 +2,13 @@
 
 from itertools import combinations
 
-from metatransfer.analysis.cells.caveats import with_caveat
+from metatransfer.analysis.cells.caveats import ONE_SEARCH_EACH, has_one_search, with_caveat
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.comparisons import Comparison
-from metatransfer.analysis.cells.groups import Contests
+from metatransfer.analysis.cells.comparisons import Comparison, can_err
 from metatransfer.analysis.cells.labels import words
+from metatransfer.analysis.cells.verdicts import Verdicts
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
+from metatransfer.analysis.report.findings.answer import rivals_errors
 from metatransfer.analysis.stats.estimates import Percent
 from metatransfer.analysis.tables.laws import group_label
 from metatransfer.analysis.tables.table import Row, Table, drop_empty_columns
@@ -17,21 +18,24 @@ _MAX_ALL_PAIRS = 4
 _MAX_COMPARISONS = 200
 
 
-def head_to_head(contests: Contests) -> Table:
+def head_to_head(verdicts: Verdicts) -> Table:
     """Tabulate each pair of rivals on the SCMs that they share."""
+    contests = verdicts.contests
     pairs = [
         (setting, cell, reference)
         for setting, rivals in contests.by_setting.items()
         for reference, cell in combinations(rivals, 2)
         if len(rivals) <= _MAX_ALL_PAIRS or reference is rivals[0]
     ]
-    rows = [_row(contests, *pair) for pair in pairs[:_MAX_COMPARISONS]]
+    rows = [_row(verdicts, *pair) for pair in pairs[:_MAX_COMPARISONS]]
     notes = [
         "Runs of one replicate are paired, even on different SCMs. The chance of doing better is "
         "that in one pair. A tie counts half, as does a pair whose order the budget hides, "
-        "and a run that ends wrong loses to one that converges. The intervals are not adjusted for "
-        "the number of comparisons."
+        "and a run that ends wrong loses to one that converges. The verdicts allow for the "
+        "number of comparisons, and the intervals do not."
     ]
+    if has_one_search(contests.settings):
+        notes.append(ONE_SEARCH_EACH)
     if any(cell.failed.any() for cell in contests.cells):
         notes.append("A run without a result loses to any other, and leaves its cell no mean.")
     if any(len(rivals) > _MAX_ALL_PAIRS for rivals in contests.by_setting.values()):
@@ -42,9 +46,21 @@ def head_to_head(contests: Contests) -> Table:
     return Table("comparisons", title, drop_empty_columns(rows), notes)
 
 
-def _row(contests: Contests, setting: str, cell: CellResults, reference: CellResults) -> Row:
+def _verdict(verdicts: Verdicts, setting: str, comparison: Comparison) -> str:
+    names = [verdicts.contests.name(cell) for cell in (comparison.cell, comparison.reference)]
+    for name, rival, verdict, denied in (
+        (*names, "better", "ahead, but more often wrong"),
+        (*names[::-1], "worse", "behind, but less often wrong"),
+    ):
+        if verdicts.is_ahead(name, rival, setting):
+            return verdict if verdicts.beats(name, rival, setting) else denied
+    return "too few pairs" if comparison.pairs < verdicts.fewest_pairs else "unclear"
+
+
+def _row(verdicts: Verdicts, setting: str, cell: CellResults, reference: CellResults) -> Row:
+    contests = verdicts.contests
     comparison = Comparison(cell, reference, contests.measure)
-    verdict = "better" if comparison.is_better else "worse" if comparison.is_worse else "unclear"
+    wrong = (f"{each.outcomes['wrong']:,} of {each.finished:,}" for each in (cell, reference))
     return {
         "where": setting,
         "this": with_caveat(contests.name(cell), [cell], contests.measure.name),
@@ -52,13 +68,14 @@ def _row(contests: Contests, setting: str, cell: CellResults, reference: CellRes
         "ratio of medians": comparison.ratio,
         "difference of means": comparison.difference,
         "chance of doing better": Percent.of(comparison.win_probability),
-        "verdict": verdict if contests.measure.better else None,
+        "wrong": " against ".join(wrong) if can_err([cell, reference], contests.measure) else None,
+        "verdict": _verdict(verdicts, setting, comparison) if contests.measure.better else None,
         "pairs": comparison.pairs,
         "SCMs": "the same" if comparison.shares_scms else "different",
     }
 
 
-def differences(task_laws: TaskLaws) -> Table:
+def differences(task_laws: TaskLaws, verdicts: Verdicts) -> Table:
     """Tabulate how groups of cells differ in their level over all sizes, and in their exponents."""
     measure = task_laws.measures[0]
     level = "ratio of typical times" if measure.budget else "difference of means"
@@ -76,4 +93,5 @@ def differences(task_laws: TaskLaws) -> Table:
         f"Of {measure.name}, averaged over the sizes at which both have a {statistic}. "
         "Replicates are paired. The intervals are not adjusted for the number of comparisons."
     ]
+    notes += filter(None, [rivals_errors(verdicts)])
     return Table("differences", "Differences", rows, notes)

@@ -1,17 +1,26 @@
 """A table to paste into a paper, in which rivals stand together and the best is bold."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, product
 
 import numpy as np
 
-from metatransfer.analysis.cells.caveats import caveat, with_caveat
-from metatransfer.analysis.cells.cells import CellResults, format_setting, group_by
+from metatransfer.analysis.cells.caveats import (
+    ONE_SEARCH_EACH,
+    caveat,
+    errors,
+    has_one_search,
+    with_caveat,
+)
+from metatransfer.analysis.cells.cells import SECONDS, CellResults, format_setting, group_by
+from metatransfer.analysis.cells.comparisons import can_err
 from metatransfer.analysis.cells.groups import ARM, STUDY, value_of, varying_keys
 from metatransfer.analysis.cells.labels import words
 from metatransfer.analysis.cells.series import swept_settings
+from metatransfer.analysis.cells.verdicts import Verdicts
 from metatransfer.analysis.report.findings.warnings import ORACLE_NOTE
-from metatransfer.analysis.stats.estimates import percent
+from metatransfer.analysis.stats.estimates import Estimate, percent
 from metatransfer.analysis.tables.columns import key_entry
 from metatransfer.analysis.tables.statistic import Statistic, statistics_note, warning_notes
 from metatransfer.analysis.tables.table import Entry, Row, Table, align_rows
@@ -19,14 +28,32 @@ from metatransfer.names import list_in_words
 from metatransfer.schema import Value
 
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
-_BOLD_NOTE = "Bold: the best of the same settings, where a sign test at 5% puts it ahead of each."
+_BOLD_NOTE = (
+    "Bold: the best of the same settings, where paired permutation tests put it ahead of each, at "
+    "5% over the whole study."
+)
+
+
+@dataclass(frozen=True)
+class _Noted(Estimate):
+    """An estimate is printed with counts of runs after it."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class PaperTable:
     """Sorts one task's cells into groups of rivals, which agree in `keys`, and lays them out."""
 
-    def __init__(self, cells: Sequence[CellResults], statistics: Sequence[Statistic]) -> None:
-        self.cells, self.statistics = cells, statistics
+    def __init__(
+        self,
+        cells: Sequence[CellResults],
+        statistics: Sequence[Statistic],
+        verdicts: Sequence[Verdicts],
+    ) -> None:
+        self.cells, self.statistics, self.verdicts = cells, statistics, verdicts
         method, varying = cells[0].task.method_setting, varying_keys(cells)
         is_row = any(cell.record.arm and method in cell.record.swept for cell in cells)
         by_method = not is_row and len({value_of(cell, method) for cell in cells}) > 1
@@ -41,7 +68,8 @@ class PaperTable:
             self._tell_studies_apart()
         self.groups = list(group_by(cells, self._values).values())
         self.has_rivals = len(self.groups) < len(cells)
-        self.best = {(each, each.best(rivals)) for rivals in self.groups for each in statistics}
+        judged = list(zip(statistics, verdicts, strict=True))
+        self.best = {(s, s.best(rivals, each)) for rivals in self.groups for s, each in judged}
 
     def markdown(self) -> str:
         return self._layouts()[0].markdown(self._notes())
@@ -101,6 +129,8 @@ class PaperTable:
 
     def _notes(self) -> list[str]:
         cells, first = self.cells, self.cells[0]
+        measures = [statistic.measure for statistic in self.statistics]
+        is_speed = any(can_err(cells, measure) for measure in measures)
         notes = [statistics_note(cells, self.statistics)]
         if fixed := [name for name in swept_settings(cells) if name not in varying_keys(cells)]:
             values = (f"{words(name)} = {format_setting(value_of(first, name))}" for name in fixed)
@@ -109,15 +139,19 @@ class PaperTable:
             notes.append(f"Rivals also differ in {list_in_words(unlike)}.")
         if self.has_rivals and any(statistic.measure.better for statistic in self.statistics):
             notes.append(_BOLD_NOTE)
+            if is_speed or SECONDS in measures:
+                notes.append("A speed is not bold if it comes with clearly more errors.")
+            fewest = max(each.fewest_pairs for each in self.verdicts)
+            if any(0 < cell.finished < fewest for cell in cells):
+                notes.append(f"With fewer than {fewest} runs, a lack of bold does not mean a tie.")
+            if any(cell for _, cell in self.best) and has_one_search(cells):
+                notes.append(ONE_SEARCH_EACH.replace("`", ""))
         if any(cell.is_yardstick for cell in cells):
             notes.append("The yardstick is told how the data are made, so it does not compete.")
         if any(cell.is_oracle for cell in cells):
             notes.append(f"{ORACLE_NOTE} It does not compete.")
-        if any(cell.outcomes["wrong"] for cell in cells):
-            by_name = group_by([cell for cell in cells if cell.finished], self.names.get)
-            flags = {n: np.concatenate([c.ended("wrong") for c in by_name[n]]) for n in by_name}
-            shares = (f"{name} {percent(flags[name].mean())}".strip() for name in flags)
-            notes.append(f"Runs that ended wrong: {'; '.join(shares)}.")
+        if is_speed or any(cell.outcomes["wrong"] for cell in cells):
+            notes.append(errors(group_by([c for c in cells if c.finished], self.names.__getitem__)))
         return notes + warning_notes(cells, self.statistics)
 
     def _unlike_columns(self) -> list[str]:
@@ -130,7 +164,12 @@ class PaperTable:
 def _entry(cell: CellResults, statistic: Statistic, failures: str) -> Entry:
     """Return a cell's statistic, with the count of each kind of run that has no value for it."""
     found: Entry = statistic.of(cell)
-    text = ", ".join(filter(None, [failures, *statistic.gaps(cell)]))
+    counts = [failures, *statistic.gaps(cell)]
+    if (wrong := cell.outcomes["wrong"]) and can_err([cell], statistic.measure):
+        counts.append(f"{wrong:,} of {cell.finished:,} wrong")
+    text = ", ".join(filter(None, dict.fromkeys(counts)))
     if found is None and statistic.measure.budget and cell.finished and not statistic.is_mean:
         found = f"{percent(np.isfinite(cell.ranked(statistic.measure.name)).mean())} converged"
+    if text and isinstance(found, Estimate):
+        return _Noted(found.value, found.low, found.high, f"{found} ({text})")
     return f"{found} ({text})" if found and text else found or text or None

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults, group_by
-from metatransfer.analysis.cells.comparisons import Comparison, clear_best
+from metatransfer.analysis.cells.comparisons import Comparison
 from metatransfer.analysis.cells.labels import measure_label
+from metatransfer.analysis.cells.verdicts import Verdicts
 from metatransfer.analysis.report.findings.warnings import cell_warnings
 from metatransfer.analysis.stats.estimates import Estimate, Mean, mean
 from metatransfer.analysis.tables.columns import Named
@@ -53,7 +54,7 @@ class Statistic:
             counts[f"have no {self.measure.name}"] = int(is_null.sum())
         return [f"{n:,} of {cell.finished:,} {words}" for words, n in counts.items() if n]
 
-    def best(self, cells: Sequence[CellResults]) -> CellResults | None:
+    def best(self, cells: Sequence[CellResults], verdicts: Verdicts) -> CellResults | None:
         """Return the best of some rivals, if it clearly beats each other one on the same SCMs.
 
         A mean that is infinite or leaves out any run cannot be the best, nor a median that leaves
@@ -68,11 +69,12 @@ class Statistic:
             whole = [c for c in rivals if not (c.lost(measure.name).any() or self.gaps(c))]
             best = min(whole, key=lambda c: measure.sign * self._means[c].value, default=None)
         else:
-            best = clear_best(rivals, measure.name)
+            best = verdicts.best(rivals)
             if best and np.isnan(best.ranked(measure.name))[best.ended("censored", "wrong")].any():
                 return None
         contests = [Comparison(best, cell, measure) for cell in rivals if best and cell is not best]
-        return best if all(each.is_better and each.shares_scms for each in contests) else None
+        wins = (c.shares_scms and verdicts.cell_beats(c.cell, c.reference) for c in contests)
+        return best if all(wins) else None
 
     @cached_property
     def _means(self) -> dict[CellResults, Mean]:

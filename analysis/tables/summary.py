@@ -1,6 +1,6 @@
 """One row for each cell of some studies: as a DataFrame, and as CSV, Markdown or LaTeX."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ import pandas as pd
 
 from metatransfer.analysis.cells.caveats import caveat
 from metatransfer.analysis.cells.cells import CellResults, by_task
-from metatransfer.analysis.cells.groups import varying_keys
+from metatransfer.analysis.cells.groups import Contests, varying_keys
 from metatransfer.analysis.cells.quantities import controls_of, false_share_column
 from metatransfer.analysis.cells.series import swept_settings
+from metatransfer.analysis.cells.verdicts import judge
 from metatransfer.analysis.report.findings.warnings import lead_notes
 from metatransfer.analysis.results.frames import spell
 from metatransfer.analysis.results.outputs import write_output
@@ -66,8 +67,11 @@ class Summary:
             raise InputError(f"A measure is better 'lower' or 'higher', not {odd[0]!r:.60}.")
         self._names = list(directions)
         self._tasks: list[tuple[list[CellResults], list[Statistic]]] = []
-        for members in by_task(cells).values():
-            members = _with_directions(members, directions)
+        chosen, everyone = set(cells), by_task(self._every_cell)
+        self._rivals = {task: _with_directions(everyone[task], directions) for task in everyone}
+        for task in by_task(cells):
+            directed = zip(everyone[task], self._rivals[task], strict=True)
+            members = [cell for original, cell in directed if original in chosen]
             first, is_mean = members[0], statistic == "mean"
             wanted = directions or [first.task.headline.name]
             if held := [first.measure(name) for name in wanted if name in first.numeric_measures]:
@@ -90,7 +94,7 @@ class Summary:
         if text_format == "csv":
             return Table("summary", "Summary", self._rows()).csv()
         write = PaperTable.latex if text_format == "latex" else PaperTable.markdown
-        return "\n".join(write(PaperTable(*task)) for task in self._tasks)
+        return "\n".join(map(write, self._paper_tables()))
 
     def write(self, path: Path, text_format: str | None = None) -> None:
         text_format = text_format or FORMATS.get(path.suffix.casefold())
@@ -98,6 +102,24 @@ class Summary:
             raise InputError(f"The name {path.name} must end in one of {', '.join(FORMATS)}.")
         check_outputs(path, self._every_cell)
         write_output(path, self.text(text_format).encode())
+
+    def _paper_tables(self) -> Iterator[PaperTable]:
+        """Lay out each task. The cells that `where` leaves out still count among the tests."""
+        leading = {(task, c[0].task.headline.name): c for task, c in self._rivals.items()}
+        asked = {
+            (cells[0].record.task, each.measure.name): self._rivals[cells[0].record.task]
+            for cells, statistics in self._tasks
+            for each in statistics
+        }
+        others = {key: cells for key, cells in asked.items() if key not in leading}
+        families = (
+            [Contests(cells, cells[0].measure(name)) for (_, name), cells in family.items()]
+            for family in (leading, others)
+        )
+        judged = dict(zip([*leading, *others], judge(*families), strict=True))
+        for cells, statistics in self._tasks:
+            verdicts = [judged[cells[0].record.task, each.measure.name] for each in statistics]
+            yield PaperTable(cells, statistics, verdicts)
 
     def _rows(self) -> list[Row]:
         """Return rows that say which cell it is, its results, and its winning settings."""

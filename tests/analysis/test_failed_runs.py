@@ -15,11 +15,13 @@ from typer.testing import CliRunner
 import metatransfer
 from metatransfer.analysis.cells.caveats import caveat
 from metatransfer.analysis.cells.cells import cells_of
-from metatransfer.analysis.cells.comparisons import clear_best, compare
+from metatransfer.analysis.cells.comparisons import compare
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
 from metatransfer.analysis.cells.curves import quartiles
+from metatransfer.analysis.cells.groups import Contests
 from metatransfer.analysis.cells.series import law_series
 from metatransfer.analysis.cells.tuning import fresh_score
+from metatransfer.analysis.cells.verdicts import judge
 from metatransfer.analysis.laws.fitting import screening
 from metatransfer.analysis.laws.fitting.contrasts import contrasts
 from metatransfer.analysis.laws.fitting.law import law_of
@@ -140,9 +142,10 @@ def test_failing_on_the_hardest_inputs_gains_nothing(toy, tmp_path, status):
     )
     for measure in ("loss", "gain"):
         comparison = compare(sound, broken, measure)
-        assert comparison.win_probability.value == (7 + 13 / 2) / 20 and comparison.is_better
+        assert comparison.win_probability.value == (7 + 13 / 2) / 20
         assert comparison.difference is None and comparison.shares_scms
-        assert clear_best([broken, sound], measure) is sound
+        [verdicts] = judge([Contests([broken, sound], sound.measure(measure))])
+        assert verdicts.best([broken, sound]) is sound
     assert compare(broken, sound).ratio.value == 1
     assert not list(contrasts(list(law_series(cells, ("size",))), [], sound.task.headline))
 

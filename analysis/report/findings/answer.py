@@ -1,15 +1,22 @@
-"""A study's question, its answer in at most three sentences, and what stands beside them."""
+"""A study's question, its answer in a few sentences, and what stands beside them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from metatransfer.analysis.cells.caveats import caveat, control_failures, failures, with_caveat
-from metatransfer.analysis.cells.cells import CellResults, format_setting
+from metatransfer.analysis.cells.caveats import (
+    ONE_SEARCH_EACH,
+    caveat,
+    errors,
+    failures,
+    false_rates,
+    has_one_search,
+    with_caveat,
+)
+from metatransfer.analysis.cells.cells import CellResults, format_setting, group_by
 from metatransfer.analysis.cells.comparisons import (
     Comparison,
-    clear_best,
-    leaders,
+    can_err,
     rank_cells,
     yardstick_multiples,
 )
@@ -25,12 +32,13 @@ from metatransfer.analysis.cells.groups import (
 from metatransfer.analysis.cells.labels import capitalise, measure_label, words
 from metatransfer.analysis.cells.quantities import median_of
 from metatransfer.analysis.cells.series import Series, partition, plot_axis
+from metatransfer.analysis.cells.verdicts import Verdicts
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.report.findings.phrases import Finding, abridge, limit_findings, quote
 from metatransfer.analysis.report.findings.searches import search_checks
 from metatransfer.analysis.report.findings.warnings import lead_notes
 from metatransfer.analysis.results.reader import OUTCOMES
-from metatransfer.analysis.stats.estimates import Percent, format_number, rough_percent
+from metatransfer.analysis.stats.estimates import Percent, format_number
 from metatransfer.names import list_in_words
 from metatransfer.schema import Measure
 
@@ -62,13 +70,29 @@ def question(contests: Contests) -> str:
     return capitalise(", and ".join(clauses) or f"how large is {subject}") + "?"
 
 
-def answer(contests: Contests, laws: Mapping[str, Sequence[Law]]) -> list[str]:
+def answer(verdicts: Verdicts, laws: Mapping[str, Sequence[Law]]) -> list[str]:
     """Say which rival wins, how large the measure is, and how it grows along the axes of `laws`."""
+    contests = verdicts.contests
     if not any(cell.finished for cell in contests.cells):
         return ["No run on a fresh SCM has finished yet."]
     level = _two_lines(contests) or _span(contests.cells, contests.measure)
     growths = [_growth(along, contests.measure) for along in laws.values()]
-    return list(filter(None, [_winners(contests), level, *growths]))[:_MAX_SENTENCES]
+    winners = " ".join(filter(None, [_winners(verdicts), rivals_errors(verdicts)]))
+    return list(filter(None, [winners, level, *growths]))[:_MAX_SENTENCES]
+
+
+def rivals_errors(verdicts: Verdicts) -> str | None:
+    """Give the errors of the first few rivals, with the winners first, if a run can end wrong."""
+    contests = verdicts.contests
+    rivals = group_by(contests.settings, contests.name)
+    if not rivals or not can_err(contests.cells, contests.measure):
+        return None
+    if len(rivals) > _MAX_NAMED:
+        order = rank_cells(list(contests.settings), contests.measure)
+        first = filter(None, [verdicts.overall, *verdicts.winners.values()])
+        names = dict.fromkeys([*first, *map(contests.name, order), *rivals])
+        rivals = {name: rivals[name] for name in list(names)[:_MAX_NAMED]}
+    return errors(rivals)
 
 
 def _span(cells: Sequence[CellResults], measure: Measure) -> str:
@@ -162,12 +186,17 @@ def _line_name(series: Series) -> str:
     return quote(own_label(cell, [key for key in keys_of([cell]) if key != axis]))
 
 
-def beside_answer(cells: Sequence[CellResults]) -> Iterator[str]:
+def beside_answer(verdicts: Verdicts) -> Iterator[str]:
     """Yield sentences on the leading measure, false decisions, the yardstick and constraints."""
+    contests, cells = verdicts.contests, verdicts.contests.cells
     yield from lead_notes(cells)
-    by_arm = [finding.lead for finding in _controls(cells)]
+    if _rests_on_one_search(verdicts):
+        yield ONE_SEARCH_EACH
+    is_told = rivals_errors(verdicts) and len(contests.names) <= _MAX_NAMED
+    untold = [cell for cell in cells if not (is_told and cell in contests.settings)]
+    by_arm = [finding.lead for finding in _controls(untold)]
     if len(by_arm) > _MAX_BESIDE_ANSWER:
-        by_arm = [f"False decisions: {_false_rates(cells)}."]
+        by_arm = [f"False decisions: {false_rates(untold)}."]
     yield from by_arm
     multiples = yardstick_multiples(cells)
     ratios = [(ratio, cell) for ratio, cell in zip(multiples, cells, strict=True) if ratio]
@@ -178,13 +207,16 @@ def beside_answer(cells: Sequence[CellResults]) -> Iterator[str]:
     yield from (finding.lead for finding in search_checks(cells, with_dropped=False))
 
 
-def cell_findings(cells: Sequence[CellResults]) -> Iterator[Finding]:
-    """Yield the range of the medians, the outcomes of all runs, and the false decisions."""
+def cell_findings(verdicts: Verdicts) -> Iterator[Finding]:
+    """Yield the range of the medians, the outcomes of all runs, and the errors."""
+    cells = verdicts.contests.cells
     counts = {name: sum(cell.outcomes[name] for cell in cells) for name in OUTCOMES}
     outcomes = ", ".join(f"{count:,} {words(name)}" for name, count in counts.items() if count)
     detail = f"Of {sum(counts.values()):,} runs: {outcomes}."
     yield Finding(_span(cells, cells[0].task.headline), detail)
     yield from limit_findings(list(_controls(cells)), "cells")
+    if sentence := rivals_errors(verdicts):
+        yield Finding(sentence)
 
 
 def _controls(cells: Sequence[CellResults]) -> Iterator[Finding]:
@@ -197,42 +229,56 @@ def _controls(cells: Sequence[CellResults]) -> Iterator[Finding]:
             arms.setdefault(arm, []).append(cell)
     for arm, members in arms.items():
         yield Finding(
-            f"False decisions{f' of “{arm}”' if arm else ''}: {_false_rates(members)}.",
+            f"False decisions{f' of “{arm}”' if arm else ''}: {false_rates(members)}.",
             "The winning settings were run again under each control. The table of cells has the "
             "intervals.",
         )
 
 
-def _false_rates(cells: Sequence[CellResults]) -> str:
-    rates: dict[str, list[float]] = {}
-    for cell in cells:
-        for control, rate in cell.false_decisions.items():
-            if rate:
-                rates.setdefault(control, []).append(rate.value)
-    text = ", and ".join(
-        " to ".join(dict.fromkeys(map(rough_percent, (min(shares), max(shares)))))
-        + f" with “{control}”"
-        for control, shares in rates.items()
-    )
-    return f"{text} ({counts})" if (counts := control_failures(cells)) else text
-
-
-def _winners(contests: Contests) -> str | None:
+def _winners(verdicts: Verdicts) -> str | None:
     """Say which rival wins, where, and by how much."""
+    contests, winners = verdicts.contests, verdicts.winners
     settings = contests.by_setting
     if not settings or contests.measure.better is None:
         return None
     if len(settings) == 1:
-        return _in_one_setting(contests, *next(iter(settings.items())))
-    winners = {
-        setting: contests.name(best)
-        for setting, rivals in settings.items()
-        if (best := clear_best(rivals, contests.measure.name))
-    }
-    verdict = _who_wins_where(contests, winners) if winners else _no_winner(contests)
-    if len(contests.names) > 2 or len(settings) > _MAX_MEASURED:
-        return f"{verdict}."
-    return "; ".join(filter(None, [verdict, _range_of_amounts(contests, winners)])) + "."
+        verdict = _in_one_setting(verdicts, *next(iter(settings.items())))
+    else:
+        is_measured = winners and len(contests.names) == 2 and len(settings) <= _MAX_MEASURED
+        amounts = _range_of_amounts(contests, winners) if is_measured else None
+        verdict = "; ".join(filter(None, [_who_wins_where(verdicts), amounts])) + "."
+    if verdict and _rests_on_one_search(verdicts):
+        verdict = f"As tuned, {verdict}"
+    return " ".join(filter(None, [verdict, _why_no_winner(verdicts)]))
+
+
+def _rests_on_one_search(verdicts: Verdicts) -> bool:
+    has_winner = bool(verdicts.winners or verdicts.overall)
+    return has_winner and has_one_search(verdicts.contests.settings)
+
+
+def _why_no_winner(verdicts: Verdicts) -> str | None:
+    """Say if a rival that is ahead loses its win by its errors, or if no test could tell."""
+    contests = verdicts.contests
+    denied: dict[str, list[str]] = {}
+    for setting, cells in contests.by_name.items():
+        order = rank_cells(list(cells.values()), contests.measure)
+        for name in map(contests.name, order[:1] if setting not in verdicts.winners else ()):
+            if all(verdicts.is_ahead(name, rival, setting) for rival in cells if rival != name):
+                denied.setdefault(name, []).append(setting)
+    if denied:
+        name, settings = max(denied.items(), key=lambda item: len(item[1]))
+        where = f" {_where(contests, settings, in_full=True)}" * (len(contests.by_name) > 1)
+        ahead = "decides sooner" if contests.measure.budget else "is ahead"
+        return f"{quote(name)} {ahead}{where}, but is clearly more often wrong, so it does not win."
+    if verdicts.winners or verdicts.overall:
+        return None
+    runs = max(min(cell.finished for cell in cells) for cells in contests.by_setting.values())
+    if runs < verdicts.fewest_pairs:
+        return f"That is no tie: a test needs {verdicts.fewest_pairs} replicates, and has {runs}."
+    if any(cell.record.search for cell in contests.settings):
+        return "That allows for the luck of the searches, which more trials or repeats lessen."
+    return None
 
 
 def _superior(contests: Contests) -> str:
@@ -241,29 +287,34 @@ def _superior(contests: Contests) -> str:
     return "the quickest" if contests.measure.budget else "the best"
 
 
-def _in_one_setting(contests: Contests, setting: str, rivals: Sequence[CellResults]) -> str | None:
+def _nobody(contests: Contests) -> str:
+    nobody = "Neither" if len(contests.names) == 2 else "None"
+    return f"{nobody} is clearly {'better' if len(contests.names) == 2 else 'the best'}"
+
+
+def _in_one_setting(verdicts: Verdicts, setting: str, rivals: Sequence[CellResults]) -> str | None:
     """Set the leader against the next best, or against a rival that it does not clearly beat."""
+    contests = verdicts.contests
     order = rank_cells(rivals, contests.measure)
     if not order:
         return None
-    leader = clear_best(rivals, contests.measure.name) or order[0]
+    leader = verdicts.best(rivals) or order[0]
     others = [cell for cell in (*order, *rivals) if cell is not leader]
-    comparisons = (Comparison(leader, other, contests.measure) for other in others)
-    unbeaten = next((each for each in comparisons if not each.is_better), None)
-    comparison = unbeaten or Comparison(leader, others[0], contests.measure)
+    unbeaten = next((cell for cell in others if not verdicts.cell_beats(leader, cell)), None)
+    comparison = Comparison(leader, unbeaten or others[0], contests.measure)
     if not (chance := Percent.of(comparison.win_probability)):
         return None
     ours, theirs = (
         with_caveat(quote(contests.name(cell)), [cell], contests.measure.name)
         for cell in (leader, comparison.reference)
     )
-    superior = _superior(contests) + (f" at {setting}" if setting else "")
+    where = f" at {setting}" if setting else ""
     if unbeaten:
-        nobody = "Neither" if len(rivals) == 2 else "None"
-        verdict = f"{nobody} is clearly {superior}: {ours} beats {theirs}"
+        verdict = f"{_nobody(contests)}{where}: {ours} is ahead of {theirs}"
     else:
         following = "" if len(rivals) == 2 else "the next, "
-        verdict = f"{ours} is {superior}: it beats {following}{theirs}{',' if following else ''}"
+        verdict = f"{ours} is {_superior(contests)}{where}: it beats {following}{theirs}"
+        verdict += "," if following else ""
     amount = ""
     if ratio := contests.measure.budget and comparison.ratio:
         amount = f", and needs {abridge(ratio)} times as many"
@@ -272,7 +323,15 @@ def _in_one_setting(contests: Contests, setting: str, rivals: Sequence[CellResul
     return f"{verdict} with probability {chance}{amount}."
 
 
-def _who_wins_where(contests: Contests, winners: Mapping[str, str]) -> str:
+def _who_wins_where(verdicts: Verdicts) -> str:
+    contests, winners = verdicts.contests, verdicts.winners
+    if verdicts.overall and not winners:
+        return (
+            f"{quote(verdicts.overall)} is clearly {_superior(contests)} over {_all(contests)} "
+            "together, though in none of them alone"
+        )
+    if not winners:
+        return f"{_nobody(contests)} in any of {_all(contests)}"
     wins = Counter(winners.values())
     names = [name for name, _ in wins.most_common(_MAX_NAMED)]
     names.sort(key=list(wins).index if contests.axis else lambda name: -wins[name])
@@ -284,7 +343,9 @@ def _who_wins_where(contests: Contests, winners: Mapping[str, str]) -> str:
     if rest := len(winners) - sum(wins[name] for name in names):
         parts.append(f"others in {rest:,} settings")
     unclear = [setting for setting in contests.by_setting if setting not in winners]
-    if unclear and len(contests.names) > 2:
+    if unclear and verdicts.overall:
+        parts.append("over all settings together")
+    elif unclear and len(contests.names) > 2:
         parts.append(f"none {_where(contests, unclear, in_full=False)}")
     return list_in_words(parts, last=", and ")
 
@@ -319,30 +380,12 @@ def _place(contests: Contests, setting: str) -> str:
     return format_setting(contests.by_setting[setting][0].record.settings[contests.axis])
 
 
-def _no_winner(contests: Contests) -> str:
-    nobody = "Neither" if len(contests.names) == 2 else "None"
-    verdict = f"{nobody} is clearly {_superior(contests)} in any of {_all(contests)}"
-    leads = Counter(
-        contests.name(cell)
-        for rivals in contests.by_setting.values()
-        for cell in leaders(rivals, contests.measure)
-    )
-    if len(contests.names) == 2 or not leads:
-        return verdict
-    [(name, count)] = leads.most_common(1)
-    statistic = contests.measure.statistic
-    return f"{verdict}; {quote(name)} has the best {statistic}, alone or in a tie, in {count:,}"
-
-
 def _range_of_amounts(contests: Contests, winners: Mapping[str, str]) -> str | None:
-    """Say by how much one of two rivals differs from the other, at its best and at its worst.
-
-    If any setting has a clear winner, only such settings are quoted.
-    """
-    name = next(iter(winners.values()), contests.names[1])
+    """Say by how much one of two rivals differs from the other, where either wins."""
+    name = next(iter(winners.values()))
     subject = "it" if len(set(winners.values())) == 1 else quote(name)
     comparisons = {}
-    for setting in winners or contests.by_setting:
+    for setting in winners:
         rivals = contests.by_setting[setting]
         ours, theirs = sorted(rivals, key=lambda cell: contests.name(cell) != name)
         comparisons[_place(contests, setting)] = Comparison(ours, theirs, contests.measure)

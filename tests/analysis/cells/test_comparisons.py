@@ -5,12 +5,13 @@ import pytest
 from scipy.stats import binomtest, norm
 
 from metatransfer.analysis.cells.comparisons import (
-    clear_best,
     compare,
     judge_pairs,
     ratio_of_medians,
     win_probability,
 )
+from metatransfer.analysis.cells.groups import Contests
+from metatransfer.analysis.cells.verdicts import judge
 from metatransfer.analysis.stats.bootstrap import Units
 from metatransfer.analysis.stats.survival import Times
 from tests.study.helpers import finished_cells, small, table
@@ -91,10 +92,10 @@ def test_the_best_is_named_only_where_the_difference_is_real(tmp_path):
     arms = [{"name": name, "settings": {"inner_lr": rate}} for name, rate in rates.items()]
     study = small(replicates=12, arms=arms, sweep={"categories": [20]})
     slow, quick, twin = finished_cells(study, tmp_path)
-    assert clear_best([slow, quick]) is quick
-    assert clear_best([slow, quick, twin]) is None and clear_best([quick]) is None
-    comparison = compare(quick, slow)
-    assert comparison.shares_scms and comparison.is_better and compare(slow, quick).is_worse
+    [verdicts] = judge([Contests([slow, quick, twin], slow.task.headline)])
+    assert verdicts.best([slow, quick]) is quick
+    assert verdicts.best([slow, quick, twin]) is None and verdicts.best([quick]) is None
+    assert compare(quick, slow).shares_scms and not verdicts.cell_beats(slow, quick)
     gains = table(tmp_path, "runs").pivot(index="replicate", columns="arm", values="mean_delta")
     in_gain = compare(quick, slow, "mean_delta")
     assert in_gain.difference.value == pytest.approx((gains["quick"] - gains["slow"]).mean())

@@ -72,7 +72,9 @@ def test_two_lines_that_cross_each_win_their_end(opening):
 def test_a_winners_amounts_are_of_the_sizes_that_it_won(opening):
     arms = {"erratic": {"erratic_at": 2}, "steep": {"factor": 2.0, "power": 1.0}}
     (winners, *_), _ = opening(arms, {"size": [1, 2, 4]})
-    assert winners.startswith("“erratic” is clearly better at size = 1 and 4; it has 0.5 ")
+    assert winners.startswith(
+        "“erratic” is clearly better at size = 1 and 4, and over all settings"
+    )
     assert re.findall(r" at (\d)[,.]", winners) == ["1", "4"]
 
 
@@ -80,7 +82,7 @@ def test_a_winners_amounts_are_of_the_sizes_that_it_won(opening):
     ("factors", "sweep", "start"),
     [
         ((3, 1, 2), None, "“b” is the best: it beats the next, “c”, with probability 100% ["),
-        ((3, 1, 1), None, "None is clearly the best: “b” beats “c” with probability 50% ["),
+        ((3, 1, 1), None, "None is clearly the best: “b” is ahead of “c” with probability 50% ["),
         ((1, 1), None, "Neither is clearly better"),
         ((3, 1, 1), {"size": [1, 2]}, "None is clearly the best in any of the 2 settings of size"),
         ((3, 1, 2), {"size": [1, 2], "power": [0, 1]}, "“b” is clearly the best in all of the 4"),
@@ -92,15 +94,10 @@ def test_a_winner_is_named_only_if_it_beats_all_others(opening, factors, sweep, 
     assert sentences[0].startswith(start) and len(sentences) <= 3
 
 
-def test_a_tie_for_the_best_median_counts_for_each(opening):
-    arms = {"a": {"power": 1.0}, "b": {}, "c": {"factor": 3.0}, "d": {}}
-    (winners, *_), _ = opening(arms, {"size": [1, 2]})
-    assert winners.endswith("“b” has the best median, alone or in a tie, in 2.")
-
-
 def test_too_few_runs_get_a_warning_instead_of_endless_intervals(opening):
     _, text = opening({"a": {}, "b": {"factor": 2.0}}, replicates=3)
     assert "fewer than 6 replicates has no 95% interval" in text and "∞" not in text
+    assert "That is no tie: a test needs 6 replicates, and has 3." in text
 
 
 @pytest.mark.parametrize("outliers", [0.0, 0.25])

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from metatransfer.analysis.cells.groups import Contests
+from metatransfer.analysis.cells.verdicts import judge
 from metatransfer.analysis.figures.kind import ReportData
 from metatransfer.analysis.figures.kinds.first_runs import _draw_heatmap, _square, draw_choices
 from metatransfer.analysis.figures.layout import Palette
@@ -19,7 +20,7 @@ def test_policies_are_paired_rivals_whose_targets_are_drawn(tmp_path):
     sweep = {"graph": ["chain", "tree"], "policy": ["round_robin", "adaptive"]}
     cells = finished_cells({"replicates": 2, "settings": settings, "sweep": sweep}, tmp_path)
     measure = cells[0].task.headline
-    rows = head_to_head(Contests(cells, measure)).rows
+    rows = head_to_head(*judge([Contests(cells, measure)])).rows
     pairs = [(row["this"], row["against"], row["SCMs"]) for row in rows]
     assert pairs == [("adaptive", "round_robin", "the same")] * 2
     [drawn] = draw_choices(ReportData(TaskLaws(cells, [measure]), Palette(cells)))

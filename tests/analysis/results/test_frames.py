@@ -124,10 +124,10 @@ def test_several_measures_make_blocks_of_rivals_in_latex(tmp_path):
     latex = written(tmp_path, runs, ["shd", "recall"], **options).replace(r" $\pm$ ", "±")
     block = [
         r"$\lambda$\_1 \& co & \textbf{2.5±1.9} & 0.25±0 \\",
-        r"b & 6.5±1.9 & \textbf{0.5±0} \\",
+        r"b & 6.5±1.9 & 0.5±0 \\",
     ]
     title = r"\multicolumn{3}{l}{\emph{n = N}} \\"
-    assert "% All have noise = exp." in latex
+    assert "% All have noise = exp." in latex and "% With fewer than 7 runs, a lack of" in latex
     assert latex[latex.index(r"\toprule") :].splitlines()[1:-2] == [
         r"method & SHD $\downarrow$ & recall $\uparrow$ \\",
         *(line for n in "12" for line in (r"\midrule", title.replace("N", n), *block)),

@@ -77,11 +77,11 @@ def test_a_search_that_means_little_says_so(tmp_path, settings, warning):
     assert warning in notes(run(study, tmp_path))
 
 
-def test_a_sound_search_seldom_has_a_warning_and_names_what_mattered(tmp_path):
+def test_a_sound_search_has_no_warning_and_names_what_mattered(tmp_path):
     space = {"x": UNIT, "size": {"low": 1, "high": 100}}
     study = toy({"noise": 0.002}, fresh=32, sampler="qmc", trials=32, replicates=4, space=space)
     status = run(study, tmp_path, report=True)
     others = [run(study | {"seed": n}, tmp_path / str(n), debug=True) for n in range(1, 7)]
-    assert sum(any(cell_warnings(each._cells)) for each in (status, *others)) <= 3
+    assert not any(any(cell_warnings(each._cells)) for each in (status, *others))
     assert "Of the searched settings, x mattered most" in status.report.read_text()
     assert winner(study, tmp_path)["x"] == pytest.approx(0.3, abs=0.05)
