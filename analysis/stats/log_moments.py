@@ -96,38 +96,7 @@ def _limit_groups(limits: Floats) -> tuple[Floats, Ints]:
 
 def of_draws(design: BootstrapDesign, count: int, draws: Floats) -> LogMoments:
     """Summarise a cell by the draws of the logarithm of a statistic of its `count` runs."""
-    return _uncensored(design, count, draws, count * float(draws[1 : DRAWS + 1].var()))
-
-
-def of_optima(optima: Sequence[Floats], sizes: Floats) -> LogMoments:
-    """Summarise the cells' tuned values, of which each search gives one, with normal draws.
-
-    The scatter is that between repeated searches, or with single ones that about a power law.
-    """
-    logs = [np.log(values) for values in optima]
-    dof = sum(len(values) - 1 for values in logs)
-    scatter = sum(values.var() * len(values) for values in logs)
-    if not dof and len(logs) > 2:
-        dof = len(logs) - 2
-        single_logs = np.concatenate(logs)
-        line = np.polynomial.Polynomial.fit(np.log(sizes), single_logs, 1)
-        scatter = ((single_logs - line(np.log(sizes))) ** 2).sum()
-    variance = scatter / max(1, dof)
-    design = BootstrapDesign(dof + 1, pooled=True)
-    noise = np.random.default_rng(0).standard_normal((len(logs), DRAWS))
-    # The design will inflate the variance as it must for random weights.
-    noise *= np.sqrt(variance * dof / (dof + 2))
-    cells = []
-    for values, cell_noise in zip(logs, noise, strict=True):
-        draws = values.mean() + np.append(0, cell_noise) / len(values) ** 0.5
-        cells.append(_uncensored(design, len(values), draws, variance))
-    return LogMoments.join(cells)
-
-
-def _uncensored(design: BootstrapDesign, count: int, draws: Floats, variance: float) -> LogMoments:
-    """Summarise a cell from the draws of the mean of `count` logarithms, and their variance."""
-    mean = draws[:, None]
-    counts = np.full_like(mean, count)
-    squares = count * (mean**2 + variance)
-    no_groups = (mean[:, :0], np.empty(0), np.empty(0, int))
-    return LogMoments(design, counts, count * mean, squares, *no_groups)
+    logs = draws[:, None]
+    squares = count * (logs**2 + count * draws[1 : DRAWS + 1].var())
+    no_groups = (logs[:, :0], np.empty(0), np.empty(0, int))
+    return LogMoments(design, np.full_like(logs, count), count * logs, squares, *no_groups)

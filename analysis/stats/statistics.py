@@ -40,7 +40,7 @@ def medians(values: Floats, units: Units) -> Floats:
     known = values[np.isfinite(values)]
     grid = np.unique(np.quantile(known, _LEVELS, method="higher"))
     below = units.totals(np.isfinite(values)[:, None] & (values[:, None] <= grid))
-    draws = grid[(below >= below[:, -1:] / 2).argmax(axis=1)]
+    draws: Floats = grid[(below >= below[:, -1:] / 2).argmax(axis=1)]
     return np.append(np.median(known), draws[1:])
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from metatransfer.analysis.cells.caveats import with_caveat
 from metatransfer.analysis.cells.labels import sentence
 from metatransfer.analysis.cells.series import Series
+from metatransfer.analysis.laws.fitting.comparison import lack_of_fit_p
 from metatransfer.analysis.laws.fitting.export import SHARES
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.task_laws import THRESHOLDS, TaskLaws
@@ -110,7 +111,7 @@ def _forms(laws: Sequence[Law], measure: str) -> Table:
         if law.fit and (models := law.fit.models):
             best_score = min(model.score for model in models.values())
             scores = {name: round(model.score - best_score, 6) for name, model in models.items()}
-            p_value = law.fit.lack_of_fit_p(models["power"])
+            p_value = lack_of_fit_p(models["power"])
             rows.append({**_law_columns(law), **names, **scores, "p of the power law": p_value})
     notes = [
         "Akaike's criterion above that of the best form: lower is better, and under about 6 is a "

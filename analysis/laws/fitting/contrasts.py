@@ -1,5 +1,6 @@
 """Methods, arms and studies are compared in pairs, on the SCMs that they share."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -69,8 +70,10 @@ def _exponent_difference(a: Fit | None, b: Fit | None) -> Estimate | None:
     if not a or not b or not a.scale.is_like(b.scale):
         return None
     assert a.coefficients is not None and b.coefficients is not None
-    difference = np.subtract(*align_draws(a.coefficients[:, 0], b.coefficients[:, 0]))
-    return (a.sample.design + b.sample.design).estimate(difference)
+    draws = np.subtract(*align_draws(a.coefficients[:, 0], b.coefficients[:, 0]))
+    paired = float((a.sample.design + b.sample.design).margin(draws))
+    margin = math.hypot(paired, a.scatter_margin, b.scatter_margin)
+    return Estimate(float(draws[0]), float(draws[0] - margin), float(draws[0] + margin))
 
 
 def _levels_by_size(series: Series, measure: Measure) -> dict[tuple[float, ...], _Level]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from metatransfer.analysis.cells.labels import sentence
+from metatransfer.analysis.laws.fitting.comparison import lack_of_fit_p
 from metatransfer.analysis.laws.fitting.forms import POWER
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.models import Parameters
@@ -40,8 +41,9 @@ def _record(law: Law) -> dict[str, object]:
     exponent = _estimate(quoted.exponent if quoted else None) or {}
     forms, largest_size = {}, None
     if fit:
+        least = min((model.score for model in fit.models.values()), default=0)
         for name, model in fit.models.items():
-            forms[name] = {"aic": model.score, "p_value": _finite(fit.lack_of_fit_p(model))}
+            forms[name] = {"aic": model.score - least, "p_value": _finite(lack_of_fit_p(model))}
         if fit.prediction:
             predicted, measured, ratio = map(_estimate, fit.prediction)
             largest_size = {"predicted": predicted, "measured": measured, "ratio": ratio}

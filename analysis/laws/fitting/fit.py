@@ -1,16 +1,19 @@
 """A power law is fitted through a sample, compared with rival forms, and checked."""
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, fdtri
 
+from metatransfer.analysis.laws.fitting.comparison import lack_of_fit_p, leader
 from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, Form, candidate_forms
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit, regress
 from metatransfer.analysis.laws.fitting.models import Model
+from metatransfer.analysis.laws.fitting.noise import Noise
+from metatransfer.analysis.laws.fitting.residuals import Residuals
 from metatransfer.analysis.laws.fitting.scale import Scale
-from metatransfer.analysis.stats.estimates import Estimate
+from metatransfer.analysis.stats.estimates import Estimate, from_logarithms
 from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.survival import Floats
 
@@ -20,12 +23,9 @@ MIN_SCMS = 3
 _MIN_SIZES_SUM = 3
 MIN_OBSERVED = 0.25
 """A size counts if this share of its runs was observed, not censored."""
-AIC_MARGIN = 6.0
-"""This lead in Akaike's criterion tells two forms apart. The wrong one gets it in under 1%."""
-_SIGNIFICANCE = 0.01
 _DOUBT = 0.05
-_NEGLIGIBLE = 0.05
-"""A misfit is forgiven, however significant, if no cell is further than this from the law."""
+_FREE = 10.0
+"""A derivative is scaled by this to leave its parameter as good as free."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,26 @@ class Fit:
 
     @cached_property
     def exponent(self) -> Estimate | None:
-        draws = self.coefficients
-        return None if draws is None else self.sample.design.estimate(draws[:, 0])
+        if self.coefficients is None:
+            return None
+        [value], [margin] = self.line_at(np.eye(1, self._basis.shape[1]))
+        return Estimate(float(value), float(value - margin), float(value + margin))
+
+    @property
+    def scatter_margin(self) -> float:
+        """Return what the scatter between sizes adds to the exponent's margin, in quadrature."""
+        assert self.exponent and self.coefficients is not None
+        own = float(self.sample.design.margin(self.coefficients[:, 0]))
+        return math.sqrt(max(0.0, (self.exponent.high - self.exponent.value) ** 2 - own**2))
+
+    def line_at(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Return the combinations `rows` [n, p] of the `coefficients`, and their 95% margins."""
+        assert self.coefficients is not None
+        draws = self.coefficients @ rows.T
+        if self.sample.design.scms < 2:
+            return draws[0], np.full(len(rows), np.inf)
+        influence = rows @ self._influence(np.ones(len(self.sizes), bool))
+        return draws[0], self.residuals.margins(self._line_noise, draws, influence)
 
     @cached_property
     def saturated(self) -> FreeFit:
@@ -86,13 +104,13 @@ class Fit:
         """
         if self.coefficients is None or self.sizes_by_axis[0] < MIN_SIZES:
             return {}
-        if self.sample.design.scms < MIN_SCMS:
+        if self.sample.design.scms < MIN_SCMS and not self.sample.design.pooled:
             return {}
         forms = candidate_forms(self.points, self.points[self.informative])
         models = {form.name: self.model(form) for form in forms if form.name not in (BROKEN, SUM)}
         power = models[POWER]
         is_behind = any(model.score < power.score for model in models.values())
-        in_doubt = is_behind or self.lack_of_fit_p(power) < _DOUBT or self.mispredicts
+        in_doubt = is_behind or lack_of_fit_p(power) < _DOUBT
         has_grid = min(self.sizes_by_axis) >= _MIN_SIZES_SUM and self.informative.sum() > 5
         for form in forms[len(models) :]:
             if (in_doubt or form.name == self.wanted) and (form.name != SUM or has_grid):
@@ -102,21 +120,11 @@ class Fit:
     def model(self, form: Form) -> Model:
         assert self.coefficients is not None
         exponent, level, *other = self.coefficients[0]
-        return Model.of(form, self.saturated, np.array([level, exponent, *other]))
+        return Model.of(form, self.residuals, np.array([level, exponent, *other]))
 
-    def lack_of_fit_p(self, model: Model) -> float:
-        residual_dof = max(1, len(self.sizes) - len(model.parameters))
-        return float(fdtrc(residual_dof, self.saturated.scatter_dof, model.deviance / residual_dof))
-
-    def is_adequate(self, model: Model) -> bool:
-        """Tell whether the cells stray from a model only by their noise, or by very little."""
-        distance = np.nanmax(abs(self.saturated.centres[0] - model.centres))
-        return self.lack_of_fit_p(model) >= _SIGNIFICANCE or distance <= _NEGLIGIBLE
-
-    @property
-    def margin(self) -> float:
-        """Return `AIC_MARGIN`, widened because the cells' scatter is only estimated."""
-        return float(fdtri(1, self.saturated.scatter_dof, 1 - chdtrc(1, AIC_MARGIN)))
+    @cached_property
+    def residuals(self) -> Residuals:
+        return Residuals.of(self.saturated, self.points, self._line)
 
     @cached_property
     def without_smallest(self) -> Estimate | None:
@@ -125,36 +133,48 @@ class Fit:
     @cached_property
     def last_exponent(self) -> Estimate | None:
         """Estimate the exponent between the two largest sizes that have enough observed runs."""
-        largest = np.unique(self.sizes[self.informative])[-2:]
-        draws = self.select(np.isin(self.sizes, largest)).coefficients
-        return None if draws is None else self.sample.design.local.estimate(draws[:, 0])
+        cells = np.isin(self.sizes, np.unique(self.sizes[self.informative])[-2:])
+        if (draws := self.select(cells).coefficients) is None or self.sample.design.scms < 2:
+            return None
+        noise = leader(self.models).noise if self.models else self._line_noise
+        return self._estimates(noise, draws[:, :1], self._influence(cells)[:1])[0]
 
     @cached_property
     def prediction(self) -> tuple[Estimate, ...] | None:
         """Return the smaller sizes' power law at the largest, the measurement, and their ratio."""
-        if not (draws := self._log_prediction):
-            return None
-        design = self.sample.design.local
-        values = (self.scale.estimate(design.estimate(logs)) for logs in draws[:2])
-        return *values, design.exp_estimate(draws[2])
-
-    @cached_property
-    def _log_prediction(self) -> tuple[Floats, Floats, Floats] | None:
         largest = self.sizes == self.sizes.max()
         smaller = self.select(~largest).coefficients
-        if smaller is None or not self.informative[largest].all():
+        if smaller is None or not self.informative[largest].all() or self.sample.design.scms < 2:
             return None
-        predicted = (smaller @ self._basis[largest].T).mean(axis=1)
-        measured = self.saturated.centres[:, largest].mean(axis=1)
-        return predicted, measured, measured - predicted
+        place = self._basis[largest].mean(axis=0)
+        draws = np.column_stack([smaller @ place, self.saturated.centres[:, largest].mean(axis=1)])
+        influence = np.vstack([place @ self._influence(~largest), largest / largest.sum()])
+        # The noise is that of the smaller sizes, since the largest gets a parameter of its own.
+        noise = self.residuals.noise(self._line, np.vstack([self._basis.T, _FREE * largest]))
+        both = np.array([[1, 0], [0, 1], [-1, 1]])
+        *values, ratio = self._estimates(noise, draws @ both.T, both @ influence)
+        return *map(self.scale.estimate, values), from_logarithms(*astuple(ratio))
+
+    def _estimates(self, noise: Noise, draws: Floats, influence: Floats) -> list[Estimate]:
+        """Estimate statistics of one or two sizes from their `draws` [draws, n]."""
+        margins = self.residuals.margins(noise, draws, influence, self.sample.design.local)
+        pairs = zip(draws[0].tolist(), margins.tolist(), strict=True)
+        return [Estimate(value, value - margin, value + margin) for value, margin in pairs]
 
     @cached_property
-    def mispredicts(self) -> bool:
-        if self._log_prediction is None:
-            return False
-        error = self._log_prediction[2]
-        margin = self.sample.design.local.margin(error, 1 - _SIGNIFICANCE)
-        return bool(abs(error[0]) > max(_NEGLIGIBLE, margin))
+    def _line(self) -> Floats:
+        """Return the logarithm of the single power law at each cell."""
+        assert self.coefficients is not None
+        return self._basis @ self.coefficients[0]
+
+    @cached_property
+    def _line_noise(self) -> Noise:
+        return self.residuals.noise(self._line, _FREE * self._basis.T)
+
+    def _influence(self, cells: np.ndarray) -> Floats:
+        """Return how far each cell moves the coefficients of a line through `cells` [p, cells]."""
+        weighted = self._basis.T * self.saturated.deviances(self._line)[2] * cells
+        return np.linalg.solve(weighted @ self._basis, weighted)
 
     @cached_property
     def _basis(self) -> Floats:

@@ -12,6 +12,7 @@ from metatransfer.analysis.stats.survival import Floats
 
 CONSTANT, POWER, WITH_FLOOR = "constant", "power", "power plus floor"
 LOGARITHMIC, EXPONENTIAL, BROKEN, SUM = "logarithmic", "exponential", "broken", "sum"
+WITH_LOGARITHM = "x^b log x"
 # These limits and grids were chosen by hand.
 _MIN_SIZES_BROKEN = 6
 _STEP = 1e-6
@@ -138,6 +139,15 @@ class Power(Form):
         return [(slope,)]
 
 
+class WithLogarithm(Power):
+    """The law is a x^b log x, which needs sizes above 1."""
+
+    name = WITH_LOGARITHM
+
+    def _shape(self, u: Floats, *parameters: Floats) -> Floats:
+        return parameters[0] * u + np.log(u + self.middle[0])
+
+
 class WithFloor(Form):
     """The law is c + a x^b, whose parameters are b and the logarithm of a x^b / c in the middle."""
 
@@ -246,4 +256,5 @@ FORMS = (Constant, Logarithmic, Power, WithFloor, Exponential, Broken, Sum)
 def candidate_forms(points: Floats, observed: Floats) -> list[Form]:
     """Return the forms to compare on cells at `points`, of which those at `observed` have data."""
     is_possible = {BROKEN: len(set(observed[:, 0])) >= _MIN_SIZES_BROKEN, SUM: points.shape[1] > 1}
-    return [kind(points) for kind in FORMS if is_possible.get(kind.name, True)]
+    is_possible[WITH_LOGARITHM] = points[:, 0].min() > 0
+    return [kind(points) for kind in (WithLogarithm, *FORMS) if is_possible.get(kind.name, True)]

@@ -16,6 +16,7 @@ from metatransfer.analysis.laws.fitting.models import Parameters, parameters_of
 from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.scale import UNBOUNDED, Scale
 from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
+from metatransfer.analysis.laws.fitting.single_runs import of_single_runs
 from metatransfer.analysis.laws.fitting.statistic import summarise
 from metatransfer.analysis.laws.fitting.verdict import (
     FEW_RUNS,
@@ -39,7 +40,7 @@ BEST = "best_"
 AT_FLOOR = "these cells measure the optimiser's floor"
 NOT_FINAL = "the runs are interim"
 ON_EDGE = "the search's range is too narrow"
-ONE_SEARCH = "With one search a cell, an interval leaves out the search's own noise."
+ONE_SEARCH = "With one search a cell, its luck shows only in the scatter between sizes."
 INTERIM_RUNS = (
     "These runs are interim: they are of the leaders of unfinished searches, whose winners may do "
     "far better. Run the study again to go on."
@@ -167,8 +168,7 @@ class Law:
                 partial(model.form.logs, points=np.log(sizes)[:, None])
             )
         else:
-            draws = fit.coefficients @ np.vstack([np.log(sizes), np.ones(len(sizes))])
-            logs, margins = draws[0], fit.sample.design.margin(draws)
+            logs, margins = fit.line_at(np.column_stack([np.log(sizes), np.ones(len(sizes))]))
             low, high = logs - margins, logs + margins
         is_determined = (high - low).max() <= np.log(WIDEST_RATIO)
         values, lows, highs = map(fit.scale.values, (logs, low, high))
@@ -280,16 +280,15 @@ def laws_of_optima(series: Series) -> Iterator[Law]:
             continue
         tuned = [cell for cell in cells if name in cell.winners[0]]
         optima = [cell.optima(name) for cell in tuned]
-        sizes = axis_positions(tuned, series.axes[0])
+        sizes = np.repeat(axis_positions(tuned, series.axes[0]), list(map(len, optima)))
         caveats = [INTERIM_RUNS] if any(cell.is_interim for cell in series.cells) else []
         overruled = None
         if edges := [cell for cell in tuned if name in cell.edges]:
             overruled = Verdict(ON_EDGE, f"an optimum is on its edge at {_where(series, edges)}")
-        if search.repeats == 1:
-            caveats.append(
-                "With one search a cell, the interval is from the scatter about the line."
-            )
-        fit = Fit(log_moments.of_optima(optima, sizes), sizes) if len(tuned) > 1 else None
+        fit = None
+        if len(tuned) > 1:
+            logs = np.log(np.concatenate(optima))
+            fit = Fit(of_single_runs(logs, np.log(sizes)[:, None]), sizes, units="searches")
         yield Law(BEST + name, series, tuned, fit, overruled, caveats)
 
 

@@ -93,10 +93,9 @@ class FreeFit:
 
     @property
     def scatter_dof(self) -> float:
-        """Return the degrees of freedom of the cells' scatter."""
-        design = self.sample.design
-        contrasts = 1 if design.pooled else self.centres.shape[1] - 1
-        return design.search_dof or (design.scms - 1) * contrasts
+        """Return the degrees of freedom of the noise within cells. Single runs have none."""
+        design, cells = self.sample.design, self.centres.shape[1]
+        return 0 if design.pooled else design.search_dof or (design.scms - 1) * (cells - 1)
 
     @cached_property
     def information(self) -> Floats:
@@ -110,11 +109,32 @@ class FreeFit:
         Deviances are divided by this (Rao and Scott 1981), which allows for paired SCMs and for the
         noise of searches.
         """
+        if self.sample.design.pooled:
+            return 1.0
+        cells = np.count_nonzero(self.sample.counts[0])
+        scatter = self._scatters.sum() / (cells - 1)
+        return max(float(scatter), (_MIN_SPREAD / self.spreads[0, 0]) ** 2)
+
+    @cached_property
+    def own_dispersions(self) -> Floats:
+        """Return each cell's own dispersion as a multiple of their mean, or 1 if it has none."""
+        has_data, multiples = self.sample.counts[0] > 0, np.ones(self.centres.shape[1])
+        if not self.sample.design.pooled and self._scatters.any():
+            multiples[has_data] = self._scatters / self._scatters.mean()
+        return multiples
+
+    @cached_property
+    def _scatters(self) -> Floats:
+        """Return each observed cell's variance about their mean, times its `information`."""
         has_data = self.sample.counts[0] > 0
         weights, centres = self.information[has_data], self.centres[:, has_data]
         contrasts = centres - (centres @ weights / weights.sum())[:, None]
-        scatter = weights @ self.sample.design.variance(contrasts)[0] / (has_data.sum() - 1)
-        return max(float(scatter), (_MIN_SPREAD / self.spreads[0, 0]) ** 2)
+        return weights * self.sample.design.variance(contrasts)[0]
+
+    def deviances(self, centres: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return each cell's deviance at `centres` [cells], and the `loss`'s two derivatives."""
+        halves, slopes, curvatures = self._half_deviances(centres[None], np.zeros(1, int))
+        return 2 * (halves[0] - self._minimum[0]).clip(0), slopes[0], curvatures[0]
 
     @cached_property
     def _minimum(self) -> Floats:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import fdtri
 
 from metatransfer.analysis.laws.fitting.forms import BROKEN, SUM, WITH_FLOOR, Form, differentiate
-from metatransfer.analysis.laws.fitting.likelihood import FreeFit
+from metatransfer.analysis.laws.fitting.noise import Noise
+from metatransfer.analysis.laws.fitting.residuals import Residuals
 from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.estimates import (
     WIDEST_RATIO,
@@ -35,27 +36,37 @@ class Model:
     """A model holds the parameters under which one form fits the cells best.
 
     Attributes:
-        deviance: The misfit against a free centre for each cell, in units of their own scatter.
+        deviance: The misfit against a free centre for each cell, in units of their runs' noise.
     """
 
     form: Form
-    saturated: FreeFit
+    residuals: Residuals
     parameters: Floats
     deviance: float
 
     @classmethod
-    def of(cls, form: Form, saturated: FreeFit, power: Floats) -> "Model":
+    def of(cls, form: Form, residuals: Residuals, power: Floats) -> "Model":
         """Fit `form` from a start at `power`, a line's logarithm at size 1 and its exponents."""
+        saturated = residuals.saturated
         centres = saturated.centres[0]
         line = power[0] + form.points @ power[1:]
         starts = form.starts(np.where(np.isnan(centres), line, centres), power[1:])
         parameters, loss = best_fit(form, starts, saturated.sample_loss, saturated.dispersion)
-        return cls(form, saturated, parameters, loss / saturated.dispersion)
+        return cls(form, residuals, parameters, loss / saturated.dispersion)
 
-    @property
+    @cached_property
+    def noise(self) -> Noise:
+        """Return the noise about the model. A parameter on its bound stays there."""
+        derivatives = self.form.linearise(self.parameters[None])[1][0]
+        for index, (low, high) in self.form.bounds().items():
+            derivatives[index] *= low < self.parameters[index] < high
+        return self.residuals.noise(self.centres, derivatives)
+
+    @cached_property
     def score(self) -> float:
-        """Return Akaike's criterion, which is lower for a better model."""
-        return self.deviance + 2 * len(self.parameters)
+        """Return Akaike's criterion under the model of the noise. Lower is better."""
+        deviance = self.noise.deviance + self.residuals.further_deviance(self.centres)
+        return deviance + 2 * len(self.parameters)
 
     @cached_property
     def centres(self) -> Floats:
@@ -65,13 +76,15 @@ class Model:
     def intervals(self, function: Callable[[Floats], Floats]) -> tuple[Floats, Floats, Floats]:
         """Return the values [n] and 95% ends of a function from parameters [..., p] to [..., n].
 
-        The cells' bootstrap is carried through the fit by the delta method. Over a form's profiled
+        The cells' noise is carried through the fit by the delta method. Over a form's profiled
         parameter, the interval is the union of those at each value that the likelihood allows.
         """
         parameters, reaches = self._profile
         values, derivatives = differentiate(function, parameters)
-        draws = (self._shifts @ derivatives).transpose(1, 0, 2)
-        margins = reaches[:, None] * self.saturated.sample.design.margin(draws)
+        shifts, influence = (each @ derivatives for each in self._shifts)
+        draws, influence = np.hstack(list(shifts)), np.hstack(list(influence)).T
+        margins = self.residuals.margins(self.noise, draws, influence).reshape(values.shape)
+        margins = reaches[:, None] * margins
         return values[0], (values - margins).min(axis=0), (values + margins).max(axis=0)
 
     @cached_property
@@ -80,7 +93,7 @@ class Model:
 
         The share of its margin that each has left follows, which is less the worse it fits.
         """
-        form, saturated = self.form, self.saturated
+        form, saturated = self.form, self.residuals.saturated
         if form.profiled is None:
             return self.parameters[None], np.ones(1)
         best = self.parameters[form.profiled]
@@ -90,26 +103,30 @@ class Model:
         fits, losses = minimise(
             form, starts, saturated.sample_loss, saturated.dispersion, fixed=[form.profiled]
         )
-        excess = (losses / saturated.dispersion - self.deviance).clip(0)
-        shares = 1 - excess / fdtri(1, saturated.scatter_dof, 0.95)
+        # Where the cells scatter by more than their runs' noise, that scatter is the unit.
+        per_dof = self.deviance / max(1, len(self.centres) - len(self.parameters))
+        unit = max(per_dof, 1.0 if saturated.scatter_dof else _FLAT)
+        excess = (losses / saturated.dispersion - self.deviance).clip(0) / unit
+        shares = 1 - excess / fdtri(1, max(1, self.noise.dof), 0.95)
         kept = shares > 0
         return np.vstack([self.parameters, fits[kept]]), np.sqrt(np.append(1, shares[kept]))
 
     @cached_property
-    def _shifts(self) -> Floats:
-        """Return how far each draw of the bootstrap moves each profiled fit, as [k, draws, p]."""
-        draws = len(self.saturated.centres)
+    def _shifts(self) -> tuple[Floats, Floats]:
+        """Return how far each draw, and each cell, moves each profiled fit, as [k, those, p]."""
+        saturated = self.residuals.saturated
+        draws = len(saturated.centres)
         centres = np.tile(self.centres, (draws, 1))
-        _, slopes, curvatures = self.saturated.loss(centres, np.arange(draws))
+        _, slopes, curvatures = saturated.loss(centres, np.arange(draws))
         scales = np.sqrt(curvatures[0].clip(_FLAT * curvatures[0].max()))
         derivatives = self.form.linearise(self._profile[0])[1]
         is_free = np.arange(len(self.parameters)) != self.form.profiled
         left, sizes, right = np.linalg.svd(derivatives[:, is_free] * scales, full_matrices=False)
         # A flat direction of the fit must get huge shifts. A pseudo-inverse gives none.
         inverse = left / np.maximum(sizes, _FLAT * sizes[:, :1])[:, None] @ right
-        shifts = np.zeros((len(derivatives), draws, len(is_free)))
-        shifts[..., is_free] = (slopes[0] - slopes) / scales @ inverse.transpose(0, 2, 1)
-        return shifts
+        influence = np.zeros((len(derivatives), len(scales), len(is_free)))
+        influence[..., is_free] = (inverse * scales).transpose(0, 2, 1)
+        return (slopes[0] - slopes) / scales**2 @ influence, influence
 
 
 def squared_errors(logs: Floats, weights: Floats) -> Loss:

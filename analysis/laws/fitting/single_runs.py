@@ -1,4 +1,4 @@
-"""The noise of single runs is known only from their scatter about a law."""
+"""Runs that stand alone become cells of one run, which only their scatter about a law weighs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 from metatransfer.analysis.laws.fitting.forms import POWER, Form, candidate_forms
 from metatransfer.analysis.laws.fitting.likelihood import censored_terms
 from metatransfer.analysis.laws.fitting.models import Loss, best_fit, squared_errors
-from metatransfer.analysis.stats.bootstrap import DRAWS, BootstrapDesign, Ints
+from metatransfer.analysis.stats.bootstrap import BootstrapDesign, Ints
 from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.survival import Floats
 
@@ -36,11 +36,10 @@ class _FormFit:
 def of_single_runs(
     logs: Floats, points: Floats, wanted: str | None = None, counts: Ints | int = 1
 ) -> LogMoments:
-    """Make each run a cell with normal draws, from its `logs` and its `points` [runs, axes].
+    """Make each run a cell, from its `logs` and its `points` [runs, axes].
 
-    The scatter is that about the `wanted` form, or else about the best. With many runs, each gets
-    Cauchy's weight, and noise of its own size, which gives the sandwich estimate of a variance.
-    A logarithm may be the mean of `counts` runs.
+    With many runs, each gets Cauchy's weight by its distance from the `wanted` form, or else from
+    the best. A logarithm may be the mean of `counts` runs.
     """
     precisions = counts * np.ones(len(logs))
 
@@ -50,22 +49,15 @@ def of_single_runs(
         deviance = len(logs) * np.log(squares + _MIN_SCATTER**2)
         return _FormFit(form, parameters, (squares / len(logs)) ** 0.5, deviance)
 
-    best = _best_form(logs, points, len(logs), wanted, fit)
-    form, parameters = best.form, best.parameters
-    weights, noise = np.ones(len(logs)), np.full(len(logs), best.spread)
-    if len(logs) >= MIN_ROBUST:
+    best = _best_form(logs, points, len(logs), wanted if len(logs) >= MIN_ROBUST else POWER, fit)
+    form, parameters, weights = best.form, best.parameters, np.ones(len(logs))
+    for _ in range(_ROUNDS if len(logs) >= MIN_ROBUST else 0):
         residuals = (logs - form.logs(parameters)) * precisions**0.5
-        for _ in range(_ROUNDS):
-            scale = _CAUCHY * max(float(np.median(abs(residuals))), _MIN_SCATTER)
-            weights = 1 / (1 + (residuals / scale) ** 2)
-            loss = squared_errors(logs, weights * precisions)
-            parameters = best_fit(form, parameters[None], loss, scale**2 / 100)[0]
-            residuals = (logs - form.logs(parameters)) * precisions**0.5
-        # Fixed weights would hide that a run loses weight as it moves away.
-        noise = abs(residuals) * weights.mean() / (weights * (2 * weights - 1)).mean()
-    none_censored = np.zeros(len(logs), bool)
-    noise = noise / precisions**0.5
-    return _sample(logs, none_censored, weights * precisions, noise, len(parameters))
+        scale = _CAUCHY * max(float(np.median(abs(residuals))), _MIN_SCATTER)
+        weights = 1 / (1 + (residuals / scale) ** 2)
+        loss = squared_errors(logs, weights * precisions)
+        parameters = best_fit(form, parameters[None], loss, scale**2 / 100)[0]
+    return _sample(logs, np.zeros(len(logs), bool), weights * precisions, best)
 
 
 def of_censored_runs(
@@ -90,8 +82,7 @@ def of_censored_runs(
 
     observed = int((~censored).sum())
     best = _best_form(logs, points, observed, wanted, fit)
-    noise = np.full(len(logs), best.spread)
-    return _sample(logs, censored, np.ones(len(logs)), noise, len(best.parameters))
+    return _sample(logs, censored, np.ones(len(logs)), best)
 
 
 def _censored_errors(logs: Floats, censored: np.ndarray, spread: float) -> Loss:
@@ -115,7 +106,8 @@ def _best_form(
     """Return the fit of the `wanted` form, or the best by the small-sample Akaike criterion."""
     exponents = np.linalg.lstsq(np.column_stack([np.ones(len(logs)), points]), logs)[0][1:]
     fits, scores = {}, {}
-    for form in candidate_forms(points, points):
+    forms = candidate_forms(points, points)
+    for form in [form for form in forms if form.name == wanted == POWER] or forms:
         starts = form.starts(logs, exponents)
         size = starts.shape[1]
         if observed > size + 1 or form.name == POWER:
@@ -125,23 +117,15 @@ def _best_form(
     return fits.get(wanted or "") or fits[min(scores, key=scores.__getitem__)]
 
 
-def _sample(
-    logs: Floats, censored: np.ndarray, weights: Floats, noise: Floats, parameters: int
-) -> LogMoments:
-    """Draw each run with the deviation `noise`, corrected for the number of fitted `parameters`."""
+def _sample(logs: Floats, censored: np.ndarray, weights: Floats, best: _FormFit) -> LogMoments:
+    """Give each run the spread about the `best` form, corrected for its number of parameters."""
     observed = int((~censored).sum())
-    dof = max(0, observed - parameters)
-    noise = np.maximum(noise * np.sqrt(observed / max(1, dof)), _MIN_SCATTER)
-    random = np.random.default_rng(0)
-    normal = random.standard_normal((DRAWS, len(logs)))
-    # The design will inflate the variance as it must for random weights.
-    draws = np.vstack([logs, logs + normal * noise * np.sqrt(dof / (dof + 2))])
-    counts = np.broadcast_to(weights * ~censored, draws.shape)
-    squares = counts * (draws**2 + noise**2)
-    stopped = np.vstack([np.ones(len(logs)), random.standard_exponential(normal.shape)])
-    groups = stopped[:, censored], logs[censored], np.flatnonzero(censored)
+    dof = max(0, observed - len(best.parameters))
+    spread = max(best.spread * np.sqrt(observed / max(1, dof)), _MIN_SCATTER)
+    counts = (weights * ~censored)[None]
+    groups = np.ones((1, censored.sum())), logs[censored], np.flatnonzero(censored)
     design = BootstrapDesign(dof + 1, pooled=True)
-    return LogMoments(design, counts, counts * draws, squares, *groups)
+    return LogMoments(design, counts, counts * logs, counts * (logs**2 + spread**2), *groups)
 
 
 def boxes_of(points: Floats, most: int) -> Ints:

@@ -28,6 +28,7 @@ from metatransfer.errors import InputError
 from metatransfer.schema import FAILED_STATUSES
 
 FROM_SCATTER = "The noise is judged from the runs' scatter about the law."
+_MERGED = "Rows of one run or seed at one size are averaged: {rows:,} rows give {values:,} values."
 _AT_LARGEST = "A censored run with no value is taken to exceed the largest at its size."
 
 
@@ -69,6 +70,8 @@ def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law
         scale = Scale.of(measure, runs.values, runs.sizes, request.bounds)
     caveats += scale.caveats(measure)
     law = Law(measure, series, caveats=caveats)
+    runs, merged = _merge_checkpoints(runs)
+    caveats += merged
     sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
     if any(len(set(axis)) < 2 for axis in sizes.T):
         return replace(law, overruled=Verdict(FEW_SIZES, "an axis has only one size"))
@@ -139,20 +142,33 @@ def _fill_limits(runs: Runs) -> tuple[Runs, list[str]]:
     return runs.select(~np.isnan(runs.values)), caveats
 
 
+def _merge_checkpoints(runs: Runs) -> tuple[Runs, list[str]]:
+    """Average the rows that one run has at one size, and return a caveat if there were any."""
+    keys = [key for key in (runs.replicates, runs.names) if key is not None]
+    if not keys or runs.censored.any():
+        return runs, []
+    columns = np.column_stack([runs.sizes, runs.searches, *keys])
+    _, firsts, run, rows = np.unique(columns, True, True, True, axis=0)
+    if rows.max() == 1:
+        return runs, []
+    merged = replace(runs.select(firsts), values=np.bincount(run, runs.values) / rows)
+    return merged, [_MERGED.format(rows=len(run), values=len(rows))]
+
+
 def _summarise_cells(runs: Runs, cells: Ints, statistic: str, scale: Scale) -> LogMoments | None:
-    """Summarise the runs of each size. Return None if a needed mean is not clearly above 0."""
-    if runs.replicates is not None:
-        runs = replace(runs, replicates=np.unique(runs.replicates, return_inverse=True)[1])
-    members = [runs.select(cells == cell) for cell in range(cells.max() + 1)]
-    is_paired = all(
-        m.replicates is not None and len(set(m.replicates)) >= MIN_SCMS for m in members
-    )
+    """Summarise the runs of each size. Return None if a statistic is not clearly in its bounds.
+
+    Rows are paired across sizes by their seed, or else by the run that they are of.
+    """
+    members = [np.flatnonzero(cells == cell) for cell in range(cells.max() + 1)]
+    ids = np.concatenate(members).argsort()
+    for key in (runs.names, runs.replicates):
+        if key is not None and all(len(set(key[rows])) >= MIN_SCMS for rows in members):
+            ids = np.unique(key, return_inverse=True)[1]
     samples = []
-    for cell, member in enumerate(members):
-        if is_paired and member.replicates is not None:
-            units = Units(0, str(cell), member.replicates, member.searches)
-        else:
-            units = Units(cell, str(cell), np.arange(len(member.values)), member.searches)
+    for cell, rows in enumerate(members):
+        member = runs.select(rows)
+        units = Units(0, str(cell), ids[rows], member.searches)
         observed = np.where(member.censored, np.nan, member.values)
         times = Times(observed, member.values, np.zeros(len(observed), bool))
         sample = (
@@ -164,7 +180,8 @@ def _summarise_cells(runs: Runs, cells: Ints, statistic: str, scale: Scale) -> L
             return None
         samples.append(sample)
     joined = LogMoments.join(samples)
-    return replace(joined, design=replace(joined.design, unpaired=1 if is_paired else len(members)))
+    unpaired = min(len(members), len(set(ids)) // max(len(set(ids[rows])) for rows in members))
+    return replace(joined, design=replace(joined.design, unpaired=unpaired))
 
 
 def _average_neighbours(points: Floats, logs: Floats) -> tuple[Floats, Floats, Ints]:

@@ -2,17 +2,27 @@
 
 from typing import NamedTuple
 
-from metatransfer.analysis.laws.fitting.fit import AIC_MARGIN, MIN_SCMS, MIN_SIZES, Fit
+import numpy as np
+
+from metatransfer.analysis.laws.fitting.comparison import (
+    AIC_MARGIN,
+    beats,
+    is_adequate,
+    leader,
+    needed_lead,
+)
+from metatransfer.analysis.laws.fitting.fit import MIN_SCMS, MIN_SIZES, Fit
 from metatransfer.analysis.laws.fitting.forms import (
     BROKEN,
     CONSTANT,
     POWER,
     SUM,
     WITH_FLOOR,
+    WITH_LOGARITHM,
     Broken,
 )
-from metatransfer.analysis.laws.fitting.models import parameters_of
-from metatransfer.analysis.stats.estimates import Undetermined
+from metatransfer.analysis.laws.fitting.models import Model, parameters_of
+from metatransfer.analysis.stats.estimates import Undetermined, rough_percent
 from metatransfer.names import list_in_words
 
 SUPPORTED = "a power law is supported"
@@ -28,6 +38,9 @@ LAWS = {
     SUM: "a sum of power laws",
 }
 """A verdict can support only these forms. Each comes with its name in a sentence."""
+_LEAST_ERROR, _MARGINS = 0.1, 1.7
+"""A misprediction is off by over this share, and this many 95% margins. Both were chosen by hand."""
+_PATTERN = "the residuals are larger than the noise, or have a pattern"
 _MISPREDICTS = "the smaller sizes do not predict the largest"
 _SMALLEST_STRAYS = "the smallest size strays from the line through the others"
 
@@ -43,58 +56,76 @@ class Verdict(NamedTuple):
 def verdict_of(fit: Fit) -> Verdict:
     if not fit.models:
         return _too_little_data(fit)
-    models, margin = fit.models, fit.margin
-    scores = {name: model.score for name, model in models.items()}
-    best = min(scores, key=scores.__getitem__)
-    is_adequate = fit.is_adequate(models[POWER])
-    is_beaten = scores[POWER] - scores[best] >= margin
-    if not is_adequate and not fit.is_adequate(models[best]):
-        return Verdict(UNSUPPORTED, f"none of the forms fits, and the {best} form comes nearest")
-    assert fit.exponent
-    may_be_flat = fit.exponent.low <= 0 <= fit.exponent.high or scores[CONSTANT] <= scores[POWER]
-    if may_be_flat and not is_beaten and scores[CONSTANT] - scores[POWER] < AIC_MARGIN:
-        return Verdict(UNSUPPORTED, "a constant fits as well")
-    if is_beaten or not is_adequate:
+    models = fit.models
+    power, best = models[POWER], leader(models)
+    if not is_adequate(best):
+        nearest = min(models, key=lambda name: models[name].score)
+        others = [name for name in models if is_adequate(models[name])]
+        if others and best is power:
+            return Verdict(UNSUPPORTED, f"{_PATTERN}, and no other form is clearly better")
+        reason = f"none of the forms fits, and the {nearest} form comes nearest"
+        return Verdict(UNSUPPORTED, f"{_PATTERN}: {reason}")
+    if best is not power:
         return _better_form(fit, best)
-    if fit.mispredicts:
+    assert fit.exponent
+    leads = {name: model.score - power.score for name, model in models.items()}
+    may_be_flat = fit.exponent.low <= 0 <= fit.exponent.high or leads[CONSTANT] <= 0
+    if may_be_flat and leads[CONSTANT] < AIC_MARGIN:
+        return Verdict(UNSUPPORTED, "a constant fits as well")
+    if _mispredicts(fit):
         return Verdict(UNSUPPORTED, _MISPREDICTS)
-    leads = {name: score - scores[POWER] for name, score in scores.items() if name not in LAWS}
-    if close := [name for name, lead in leads.items() if lead < margin]:
-        reason = f"the data cannot tell it from the {list_in_words(close, last=' or ')} form"
-        furthest = max(close, key=leads.__getitem__)
+    close = [name for name in models if name not in LAWS and not beats(power, models[name])]
+    if rivals := [name for name in close if name != WITH_LOGARITHM]:
+        reason = f"the data cannot tell it from the {list_in_words(rivals, last=' or ')} form"
+        furthest = max(rivals, key=leads.__getitem__)
         if leads[furthest] > 0:
             lead = f"it leads the {furthest} form by {leads[furthest]:.1f} in Akaike's criterion"
             reason += f": {lead}, and {_needed_lead(fit)}"
         return Verdict(UNDECIDED, reason)
-    reason = "it fits, and beats the constant, logarithmic and exponential forms"
+    reason = f"{_fits(power)}, and beats the constant, logarithmic and exponential forms"
+    if close:
+        exponent = models[WITH_LOGARITHM].parameters[1]
+        reason += f". These sizes cannot tell it from {WITH_LOGARITHM}, with b = {exponent:.2g}"
     return Verdict(SUPPORTED, reason, POWER)
 
 
-def _better_form(fit: Fit, best: str) -> Verdict:
-    """Judge a fit whose `best` form fits, while the power law does not or is clearly behind."""
-    scores = {name: model.score for name, model in fit.models.items()}
-    limit = min(scores[POWER], scores[best] + fit.margin)
-    better = [name for name, score in scores.items() if score < limit]
-    if best not in LAWS or not set(better) <= set(LAWS) or not fit.is_adequate(fit.models[best]):
-        return Verdict(UNSUPPORTED, f"the {list_in_words(better, last=' or ')} form fits better")
-    model = fit.models[best]
-    if isinstance(model.form, Broken) and (end := model.form.lone_end(model.parameters)):
+def _better_form(fit: Fit, best: Model) -> Verdict:
+    """Judge a fit whose `best` model fits, and clearly beats the power law."""
+    name, limit = best.form.name, min(fit.models[POWER].score, best.score + needed_lead(best))
+    close = [other for other, model in fit.models.items() if model.score < limit]
+    if not set(close) <= set(LAWS):
+        return Verdict(UNSUPPORTED, f"the {list_in_words(close, last=' or ')} form fits better")
+    if isinstance(best.form, Broken) and (end := best.form.lone_end(best.parameters)):
         return Verdict(UNSUPPORTED, _MISPREDICTS if end == "largest" else _SMALLEST_STRAYS)
-    parameters = parameters_of(model)
+    parameters = parameters_of(best)
     slopes = (parameters.exponent, parameters.slope_before) if parameters else ()
     if any(isinstance(slope, Undetermined) for slope in slopes):
-        reason = f"the {best} form fits better, but these sizes do not determine its exponents"
+        reason = f"the {name} form fits better, but these sizes do not determine its exponents"
         return Verdict(UNSUPPORTED, reason)
-    reason = "it fits, and beats a single power law"
-    if rivals := [LAWS[name] for name in better if name != best]:
+    reason = f"{_fits(best)}, and beats a single power law"
+    if rivals := [LAWS[other] for other in close if other != name]:
         reason += f", though {' or '.join(rivals)} fits about as well"
-    return Verdict(f"{LAWS[best]} is supported", reason, best)
+    return Verdict(f"{LAWS[name]} is supported", reason, name)
+
+
+def _fits(model: Model) -> str:
+    typical = float(np.median(abs(model.noise.residuals)))
+    return f"it fits, with a median residual of {rough_percent(round(typical, 4))}"
+
+
+def _mispredicts(fit: Fit) -> bool:
+    """Tell whether the largest size is clearly, and by more than a little, off the others' law."""
+    if not fit.prediction or fit.prediction[2].low <= 0:
+        return False
+    error, high = np.log([fit.prediction[2].value, fit.prediction[2].high])
+    return bool(abs(error) > max(_LEAST_ERROR, _MARGINS * (high - error)))
 
 
 def _needed_lead(fit: Fit) -> str:
     design = fit.sample.design
     units = f"{design.searches} searches" if design.search_dof else f"{design.scms} {fit.units}"
-    return f"{'these data' if design.pooled else units} need a lead of {fit.margin:.1f}"
+    lead = needed_lead(fit.models[POWER])
+    return f"{'these data' if design.pooled else units} need a lead of {lead:.1f}"
 
 
 def _too_little_data(fit: Fit) -> Verdict:

@@ -5,11 +5,11 @@ import pytest
 from scipy import optimize, stats
 
 from metatransfer.analysis.laws.fitting import verdict
+from metatransfer.analysis.laws.fitting.comparison import lack_of_fit_p
 from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.fitting.scale import Scale
 from metatransfer.analysis.laws.fitting.statistic import summarise
 from metatransfer.analysis.laws.fitting.verdict import verdict_of
-from metatransfer.analysis.stats import log_moments
 from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.survival import Times
 from tests.analysis.planted import SIZES, fit_of, planted
@@ -37,12 +37,12 @@ def test_the_interval_is_calibrated(scenario):
     assert 0.9 <= coverage(exponents, 0.8) <= 0.99
 
 
-def test_ignoring_the_noise_of_searches_undercovers():
-    def as_one_search(cells):
-        return [(times, replace(units, searches=0 * units.searches)) for times, units in cells]
-
-    samples = (planted(seed, searches=3, search_noise=0.3, censored=0) for seed in range(100))
-    assert coverage([fit_of(as_one_search(cells)).exponent for cells in samples], 0.8) < 0.8
+def test_the_luck_of_single_searches_shows_in_the_scatter_between_sizes():
+    samples = (planted(seed, search_noise=0.3, censored=0) for seed in range(100))
+    fits = list(map(fit_of, samples))
+    assert 0.88 <= coverage([fit.exponent for fit in fits], 0.8) <= 0.99
+    of_runs_alone = [fit.sample.design.estimate(fit.coefficients[:, 0]) for fit in fits]
+    assert coverage(of_runs_alone, 0.8) < 0.6
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_law_that_fits_but_mispredicts_is_not_supported():
 
     cells = planted(1, lambda x: x * (1 + 0.5 * (x > 999)), censored=0, noise=centred, sizes=sizes)
     fitted = fit_of(cells, sizes)
-    assert fitted.lack_of_fit_p(fitted.models["power"]) > 0.01
+    assert lack_of_fit_p(fitted.models["power"]) > 0.01
     assert verdict_of(fitted)[:2] == (
         verdict.UNSUPPORTED,
         "the smaller sizes do not predict the largest",
@@ -157,17 +157,3 @@ def test_laws_of_means_allow_negative_runs():
 
     assert 0.9 <= coverage(map(estimate, range(200)), -1) <= 0.99
     assert summarise(np.resize([-1, 1.1], 32), planted(0)[0][1], "mean", Scale()) is None
-
-
-@pytest.mark.parametrize("searches", [1, 3])
-def test_laws_of_optima_have_the_interval_of_a_regression(searches):
-    logs = 0.5 * np.log(SIZES)[:, None] + np.random.default_rng(0).normal(0, 0.3, (5, searches))
-    exponent = Fit(log_moments.of_optima(list(np.exp(logs)), SIZES), SIZES).exponent
-    line = stats.linregress(np.log(SIZES).repeat(searches), logs.ravel())
-    if searches == 1:
-        error = line.stderr
-    else:
-        error = (logs.var(axis=1, ddof=1).mean() / 15 / np.log(SIZES).var()) ** 0.5
-    assert exponent.value == pytest.approx(line.slope)
-    margin = stats.t.ppf(0.975, 3 if searches == 1 else 10) * error
-    assert exponent.high - exponent.value == pytest.approx(margin, rel=0.06)

@@ -1,0 +1,261 @@
+"""One model of the noise gives every interval of a law, and compares its forms.
+
+A cell lies off a law by the noise of its own runs, and by a scatter that those runs share and
+cannot show: that of a run whose checkpoints they are, of a search, or of rounding. The scatter of
+neighbouring sizes may be correlated, as along one run's curve, and both parts may grow or shrink
+with the size. Each combination on a grid is a covariance of the cells. They are weighed by their
+restricted likelihood, and an interval is that of the resulting mixture.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy.special import fdtrc, logsumexp, ndtr, ndtri, softmax, stdtrit
+
+from metatransfer.analysis.stats.survival import Floats
+
+# These grids and priors were chosen by hand, on `python -m benchmarks.coverage --first-seed 1000`.
+_LENGTHS = {1: (0, *np.geomspace(0.02, 20, 7)), 2: (0, 0.3, 3, 1000)}
+"""Scatter is correlated over one of these multiples of each axis's range, with one axis or two."""
+_CURVE_CELLS = 14
+"""With this many cells, scatter is as likely correlated as not. With more, it is more likely."""
+_TILTS = {0.0: 0.8, **dict.fromkeys((-2.4, -1.2, 1.2, 2.4), 0.05)}
+"""From the smallest cell to the largest, the logarithm of the noise gains one of these."""
+_NO_SCATTER_PRIORS = {True: 0.8, False: 0.4}
+"""There is no scatter with this prior, by whether a cell's runs are known to be distinct."""
+_LEAST_OWN = 0.7
+"""A bootstrap misses noise where few runs happen to agree. It counts as this share of the model's."""
+_RATIOS, _LEAST_RATIO, _MOST_RATIO, _LARGEST_SCATTER = 32, 0.5, 1000.0, 3.0
+"""The scatter's variance is a multiple of the noise's, on a grid of this size and these ends."""
+_INDEPENDENT_SHARES = {1.0: 0.9, 0.1: 0.05, 0.003: 0.05}
+"""Runs may be curves through all sizes, so that only this share of their noise is independent."""
+_LEAST_MISFIT = 1e-8
+_UNLIKELY = 1e-5
+_BUMP_WIDTHS, _BUMP_PLACES, _SIMULATIONS = (0.005, 0.04, 0.07, 0.1, 0.14, 0.2), 40, 2000
+
+
+@dataclass(frozen=True)
+class Covariances:
+    """These are the covariances that cells at `points` [cells, axes] may have about a law.
+
+    They are indexed by [tilt, correlation, mix], where a mix has a share of the cells' own noise
+    and a multiple of it as scatter. Each has a free factor, which the runs' noise pins down.
+
+    Attributes:
+        variances: The variance of each cell's centre, if every run is as noisy as any other.
+        dof: The degrees of freedom behind those. With 0, only their ratios are known.
+        measured: Each cell's own variance, as a multiple of its entry in `variances`.
+        is_paired: Whether it is known which runs share their noise across sizes.
+    """
+
+    points: Floats
+    variances: Floats
+    dof: float
+    measured: Floats
+    is_paired: bool
+
+    @cached_property
+    def places(self) -> Floats:
+        """Return the points on axes that run from 0 to 1."""
+        return (self.points - self.points.min(axis=0)) / np.ptp(self.points, axis=0).clip(1e-300)
+
+    @cached_property
+    def deviations(self) -> Floats:
+        """Return the deviation of each cell's own noise under each tilt, as [tilts, cells]."""
+        tilts = np.exp(np.outer(list(_TILTS), self.places.mean(axis=1)))
+        return tilts * np.sqrt(self.variances / (tilts**2).mean(axis=1, keepdims=True))
+
+    @cached_property
+    def spectra(self) -> tuple[Floats, Floats]:
+        """Return the eigenvalues and eigenvectors of each correlation, in units of the noise."""
+        lengths = np.array(list(product(*[_LENGTHS[self.points.shape[1]]] * self.points.shape[1])))
+        distances = abs(self.places[:, None] - self.places) @ (1 / lengths.clip(1e-12)).T
+        scales = np.sqrt(np.median(self.variances) / self.variances)
+        kernels = np.exp(-distances.T)
+        if self.is_paired or not self.dof:  # the variances then leave out what all cells share
+            kernels *= (1 - 1 / len(scales)) / (1 - kernels.mean(axis=(1, 2), keepdims=True))
+        values, vectors = np.linalg.eigh(kernels * np.outer(scales, scales))
+        return values.clip(0), vectors
+
+    @cached_property
+    def mixes(self) -> tuple[Floats, Floats, Floats]:
+        """Return each mix's share of noise, its multiple as scatter, and its prior."""
+        most = _LARGEST_SCATTER**2 / np.median(self.variances) if self.dof else 0
+        ratios = np.append(0, np.geomspace(_LEAST_RATIO, max(_MOST_RATIO, most), _RATIOS))
+        none = _NO_SCATTER_PRIORS[self.is_paired]
+        priors = np.append(none, np.full(_RATIOS, (1 - none) / _RATIOS))
+        if not self.dof:
+            return 1 / (1 + ratios), ratios / (1 + ratios), priors
+        shares = np.repeat(list(_INDEPENDENT_SHARES), len(ratios))
+        priors = np.outer(list(_INDEPENDENT_SHARES.values()), priors).ravel()
+        return shares, np.resize(ratios, len(shares)) + 1 - shares, priors
+
+    @cached_property
+    def precisions(self) -> Floats:
+        """Return the precision along each eigenvector, as [correlations, mixes, cells]."""
+        shares, ratios, _ = self.mixes
+        return 1 / (shares[:, None] + ratios[:, None] * self.spectra[0][:, None])
+
+    @cached_property
+    def log_priors(self) -> Floats:
+        """Return the logarithm of each covariance's prior times its normal density at 0."""
+        others = len(self.precisions) - 1
+        correlations = np.array([1, *[(len(self.points) / _CURVE_CELLS) ** 4 / others] * others])
+        tilts = np.log(list(_TILTS.values()))
+        tilts -= (1 + self.dof / len(self.points)) * np.log(self.deviations).sum(axis=1)
+        rest = np.log(np.outer(correlations, self.mixes[2]))
+        logs: Floats = tilts[:, None, None] + rest + np.log(self.precisions).sum(axis=2) / 2
+        return logs
+
+    @cached_property
+    def within(self) -> Floats:
+        """Return the runs' sum of squares about their own cells under each tilt, in noise units."""
+        ratios = self.measured * self.variances / self.deviations**2
+        return self.dof * ratios.mean(axis=1)[:, None, None]
+
+    def rotate(self, rows: Floats) -> Floats:
+        """Return `rows` [n, cells] in noise units along eigenvectors, as [tilts, corr., n, cells]."""
+        return (rows / self.deviations[:, None])[:, None] @ self.spectra[1]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The noise about one law is judged from its `residuals` [cells].
+
+    Attributes:
+        derivatives: [p, cells], how each free parameter moves the law. Under each covariance the
+            law is fitted again, to first order, by steps that are standard normal beforehand.
+    """
+
+    covariances: Covariances
+    residuals: Floats
+    derivatives: Floats
+
+    @property
+    def dof(self) -> float:
+        return self.covariances.dof + len(self.residuals) - len(self.derivatives)
+
+    @cached_property
+    def deviance(self) -> float:
+        """Return -2 times the logarithm of the law's likelihood, averaged over the covariances."""
+        count = self.covariances.dof + len(self.residuals)
+        logs = self.covariances.log_priors - count / 2 * np.log(self._squares / count)
+        return -2 * float(logsumexp(logs))
+
+    def margins(self, known: Floats, influence: Floats, level: float = 0.95) -> Floats:
+        """Return half the width of the intervals of n statistics.
+
+        Args:
+            known: [n], what the half-widths would be if the cells had no scatter.
+            influence: [n, cells], how far each statistic moves with each cell's centre.
+        """
+        covariances, quantile = self.covariances, (1 + level) / 2
+        if len(self.residuals) <= len(self.derivatives):
+            return known if covariances.dof else np.full(len(known), np.inf)
+        likely = np.nonzero(self._weights > _UNLIKELY)
+        tilt, correlation, mix = likely
+        values, vectors = covariances.spectra
+        loadings = ((influence * covariances.deviations[:, None])[:, None] @ vectors) ** 2
+        of_scatter = (loadings * values[:, None]).sum(axis=-1)[tilt, correlation]
+        factors = self._squares[likely][:, None] / self.dof * stdtrit(self.dof, quantile) ** 2
+        shares, ratios, _ = (column[mix, None] for column in covariances.mixes)
+        own = shares * factors * loadings.sum(axis=-1)[tilt, correlation]
+        if covariances.is_paired:  # `known` has the runs' correlation already
+            shares, ratios = np.ones_like(shares), (ratios + shares - 1).clip(0)
+        if covariances.dof:
+            own = np.maximum(shares * known**2, _LEAST_OWN * own)
+        each = np.sqrt(own + ratios * factors * of_scatter)
+        return _mixture_margins(self._weights[likely], each, quantile)
+
+    def gain_p(self, richer: "Noise") -> float:
+        """Return the p-value of the gain of a law with more parameters, by F tests under this noise.
+
+        They use the scatter between cells alone. Runs that agree within each cell do not show that
+        the cells lie on a curve.
+        """
+        left, more = len(self.residuals) - len(richer.derivatives), self.dof - richer.dof
+        if left <= 0:
+            return 1.0
+        likely = self._weights > _UNLIKELY
+        ratios = self._refits[0][likely] / richer._refits[0][likely]
+        return float(self._weights[likely] @ fdtrc(more, left, (ratios - 1).clip(0) * left / more))
+
+    def pattern_p(self, correlated: bool, least: float = 0.0) -> float:
+        """Return the p-value of the bump that best follows the residuals, of those over `least`.
+
+        Bumps of several widths are tried along each axis. The best is compared with the best in
+        simulated noise, which is independent between sizes unless it may be `correlated`.
+        """
+        covariances = self.covariances
+        if len(self.residuals) <= len(self.derivatives) + 1:
+            return 1.0
+        weights = self._weights if correlated else self._weights[:, :1]
+        tilt, correlation, mix = np.unravel_index(weights.argmax(), weights.shape)
+        bumps = _bumps(covariances.places)
+        rows = np.vstack([self.derivatives, self.residuals, bumps]) / covariances.deviations[tilt]
+        rows = rows @ covariances.spectra[1][correlation]
+        rows *= np.sqrt(covariances.precisions[correlation, mix])
+        simulated = np.random.default_rng(0).standard_normal((_SIMULATIONS, len(self.residuals)))
+        count = len(self.derivatives)
+        unexplained = np.linalg.qr(rows[:count].T, "complete").Q[:, count:]
+        rows = np.vstack([rows[count + 1 :], rows[count], simulated]) @ unexplained
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
+        likeness = abs(rows[len(bumps) :] @ rows[: len(bumps)].T)
+        is_high = abs(bumps @ self.residuals) >= least * (bumps**2).sum(axis=1)
+        return float(np.mean(likeness.max(axis=1) >= likeness[0, is_high].max(initial=0)))
+
+    @cached_property
+    def _refits(self) -> tuple[Floats, Floats]:
+        """Return the least sum of squares under each covariance, and its Occam factor's logarithm."""
+        covariances, count = self.covariances, len(self.derivatives)
+        rows = covariances.rotate(np.vstack([self.derivatives, self.residuals]))
+        products = (rows[:, :, :, None] * rows[:, :, None]).reshape(
+            *rows.shape[:2], -1, rows.shape[-1]
+        )
+        grams = (covariances.precisions @ products.swapaxes(2, 3)).reshape(
+            *covariances.log_priors.shape, count + 1, count + 1
+        )
+        occam = np.zeros(grams.shape[:3])
+        for _ in range(count):  # Gaussian elimination, one parameter at a time
+            pivots = 1 + grams[..., :1, :1].clip(0)
+            grams = grams[..., 1:, 1:] - grams[..., 1:, :1] * grams[..., :1, 1:] / pivots
+            occam -= np.log(pivots[..., 0, 0]) / 2
+        return grams[..., 0, 0].clip(_LEAST_MISFIT), occam
+
+    @property
+    def _squares(self) -> Floats:
+        return self.covariances.within + self._refits[0]
+
+    @cached_property
+    def _weights(self) -> Floats:
+        squares, occam = self._squares, self._refits[1]
+        weights: Floats = softmax(
+            self.covariances.log_priors + occam - self.dof / 2 * np.log(squares)
+        )
+        return weights
+
+
+def _mixture_margins(weights: Floats, margins: Floats, quantile: float) -> Floats:
+    """Return the `quantile` [n] of a mixture of centred normals, whose own are `margins` [k, n]."""
+    logs = np.log(margins.clip(1e-150, 1e150))
+    low, high = logs.min(axis=0), logs.max(axis=0)
+    for _ in range(16):
+        middle = (low + high) / 2
+        is_below = (
+            weights @ ndtr(ndtri(quantile) * np.exp(middle - logs)) < quantile * weights.sum()
+        )
+        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    return np.where(np.isinf(margins).any(axis=0), np.inf, np.exp(high))
+
+
+def _bumps(places: Floats) -> Floats:
+    """Return bell curves [bumps, cells] of several widths, centred on sizes along each axis."""
+    bumps = []
+    for axis in places.T:
+        centres = np.quantile(np.unique(axis), np.linspace(0, 1, _BUMP_PLACES))
+        squares = (axis - centres[:, None]) ** 2
+        squares -= squares.min(axis=1, keepdims=True)
+        bumps += [np.exp(-squares / (2 * width**2)) for width in _BUMP_WIDTHS]
+    return np.vstack(bumps)
