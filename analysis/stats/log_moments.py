@@ -95,8 +95,8 @@ def _limit_groups(limits: Floats) -> tuple[Floats, Ints]:
 
 
 def of_draws(design: BootstrapDesign, count: int, draws: Floats) -> LogMoments:
-    """Summarise a cell by the draws of the logarithm of a statistic of its `count` runs."""
-    logs = draws[:, None]
-    squares = count * (logs**2 + count * draws[1 : DRAWS + 1].var())
+    """Summarise cells by `draws` [draws, ...] of the logarithm of a statistic of `count` runs."""
+    logs = draws.reshape(len(draws), -1)
+    squares = count * (logs**2 + count * logs[1 : DRAWS + 1].var(axis=0))
     no_groups = (logs[:, :0], np.empty(0), np.empty(0, int))
     return LogMoments(design, np.full_like(logs, count), count * logs, squares, *no_groups)

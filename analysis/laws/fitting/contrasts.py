@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
@@ -16,6 +16,7 @@ from metatransfer.analysis.laws.fitting.law import Law, time_sample
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit
 from metatransfer.analysis.stats.bootstrap import BootstrapDesign, align_draws
 from metatransfer.analysis.stats.estimates import Estimate
+from metatransfer.analysis.stats.log_moments import of_draws
 from metatransfer.analysis.stats.statistics import means
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Measure
@@ -71,9 +72,24 @@ def _exponent_difference(a: Fit | None, b: Fit | None) -> Estimate | None:
         return None
     assert a.coefficients is not None and b.coefficients is not None
     draws = np.subtract(*align_draws(a.coefficients[:, 0], b.coefficients[:, 0]))
-    paired = float((a.sample.design + b.sample.design).margin(draws))
-    margin = math.hypot(paired, a.scatter_margin, b.scatter_margin)
-    return Estimate(float(draws[0]), float(draws[0] - margin), float(draws[0] + margin))
+    design = a.sample.design + b.sample.design
+    value, margin = float(draws[0]), float(design.margin(draws))
+    margin = math.hypot(margin, _scatter_margin(a, b, design))
+    return Estimate(value, value - margin, value + margin)
+
+
+def _scatter_margin(a: Fit, b: Fit, design: BootstrapDesign) -> float:
+    """Return what the scatter of the differences at shared sizes adds to their slope's margin."""
+    is_same = (a.points[:, None] == b.points).all(axis=2) & np.outer(a.informative, b.informative)
+    ours, theirs = np.nonzero(is_same)
+    if len(ours) < 3:
+        return 0.0
+    centres = align_draws(a.saturated.centres[:, ours], b.saturated.centres[:, theirs])
+    fit = replace(a.select(is_same.any(axis=1)), sample=of_draws(design, 1, np.subtract(*centres)))
+    if fit.coefficients is None or fit.exponent is None:
+        return 0.0
+    of_runs = float(design.margin(fit.coefficients[:, 0]))
+    return math.sqrt(max(0.0, (fit.exponent.high - fit.exponent.value) ** 2 - of_runs**2))
 
 
 def _levels_by_size(series: Series, measure: Measure) -> dict[tuple[float, ...], _Level]:

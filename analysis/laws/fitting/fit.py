@@ -1,6 +1,5 @@
 """A power law is fitted through a sample, compared with rival forms, and checked."""
 
-import math
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 
@@ -70,13 +69,6 @@ class Fit:
             return None
         [value], [margin] = self.line_at(np.eye(1, self._basis.shape[1]))
         return Estimate(float(value), float(value - margin), float(value + margin))
-
-    @property
-    def scatter_margin(self) -> float:
-        """Return what the scatter between sizes adds to the exponent's margin, in quadrature."""
-        assert self.exponent and self.coefficients is not None
-        own = float(self.sample.design.margin(self.coefficients[:, 0]))
-        return math.sqrt(max(0.0, (self.exponent.high - self.exponent.value) ** 2 - own**2))
 
     def line_at(self, rows: Floats) -> tuple[Floats, Floats]:
         """Return the combinations `rows` [n, p] of the `coefficients`, and their 95% margins."""

@@ -26,7 +26,7 @@ _TILTS = {0.0: 0.8, **dict.fromkeys((-2.4, -1.2, 1.2, 2.4), 0.05)}
 _NO_SCATTER_PRIORS = {True: 0.8, False: 0.4}
 """There is no scatter with this prior, by whether a cell's runs are known to be distinct."""
 _LEAST_OWN = 0.7
-"""A bootstrap misses noise where few runs happen to agree. It counts as this share of the model's."""
+"""Few runs may agree by chance, so their variance is at least this share of the model's."""
 _RATIOS, _LEAST_RATIO, _MOST_RATIO, _LARGEST_SCATTER = 32, 0.5, 1000.0, 3.0
 """The scatter's variance is a multiple of the noise's, on a grid of this size and these ends."""
 _INDEPENDENT_SHARES = {1.0: 0.9, 0.1: 0.05, 0.003: 0.05}
@@ -116,7 +116,7 @@ class Covariances:
         return self.dof * ratios.mean(axis=1)[:, None, None]
 
     def rotate(self, rows: Floats) -> Floats:
-        """Return `rows` [n, cells] in noise units along eigenvectors, as [tilts, corr., n, cells]."""
+        """Rotate `rows` [n, cells] onto the eigenvectors, as [tilts, correlations, n, cells]."""
         return (rows / self.deviations[:, None])[:, None] @ self.spectra[1]
 
 
@@ -170,7 +170,7 @@ class Noise:
         return _mixture_margins(self._weights[likely], each, quantile)
 
     def gain_p(self, richer: "Noise") -> float:
-        """Return the p-value of the gain of a law with more parameters, by F tests under this noise.
+        """Return the p-value of a law with more parameters, by F tests under this noise.
 
         They use the scatter between cells alone. Runs that agree within each cell do not show that
         the cells lie on a curve.
@@ -208,7 +208,7 @@ class Noise:
 
     @cached_property
     def _refits(self) -> tuple[Floats, Floats]:
-        """Return the least sum of squares under each covariance, and its Occam factor's logarithm."""
+        """Return each covariance's least sum of squares, and the logarithm of its Occam factor."""
         covariances, count = self.covariances, len(self.derivatives)
         rows = covariances.rotate(np.vstack([self.derivatives, self.residuals]))
         products = (rows[:, :, :, None] * rows[:, :, None]).reshape(

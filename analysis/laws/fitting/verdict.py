@@ -39,8 +39,7 @@ LAWS = {
 }
 """A verdict can support only these forms. Each comes with its name in a sentence."""
 _LEAST_ERROR, _MARGINS = 0.1, 1.7
-"""A misprediction is off by over this share, and this many 95% margins. Both were chosen by hand."""
-_PATTERN = "the residuals are larger than the noise, or have a pattern"
+"""A misprediction is off by over this share and this many 95% margins, both chosen by hand."""
 _MISPREDICTS = "the smaller sizes do not predict the largest"
 _SMALLEST_STRAYS = "the smallest size strays from the line through the others"
 
@@ -58,13 +57,14 @@ def verdict_of(fit: Fit) -> Verdict:
         return _too_little_data(fit)
     models = fit.models
     power, best = models[POWER], leader(models)
+    if best is power and _mispredicts(fit):
+        return Verdict(UNSUPPORTED, _MISPREDICTS)
     if not is_adequate(best):
-        nearest = min(models, key=lambda name: models[name].score)
-        others = [name for name in models if is_adequate(models[name])]
-        if others and best is power:
-            return Verdict(UNSUPPORTED, f"{_PATTERN}, and no other form is clearly better")
-        reason = f"none of the forms fits, and the {nearest} form comes nearest"
-        return Verdict(UNSUPPORTED, f"{_PATTERN}: {reason}")
+        nearest = min(models.values(), key=lambda model: model.score)
+        reason = f"none of the forms fits, and the {nearest.form.name} form comes nearest"
+        if is_adequate(nearest):
+            reason = f"the {nearest.form.name} form fits better, but not clearly"
+        return Verdict(UNSUPPORTED, f"the residuals are not like noise: {reason}")
     if best is not power:
         return _better_form(fit, best)
     assert fit.exponent
@@ -72,8 +72,6 @@ def verdict_of(fit: Fit) -> Verdict:
     may_be_flat = fit.exponent.low <= 0 <= fit.exponent.high or leads[CONSTANT] <= 0
     if may_be_flat and leads[CONSTANT] < AIC_MARGIN:
         return Verdict(UNSUPPORTED, "a constant fits as well")
-    if _mispredicts(fit):
-        return Verdict(UNSUPPORTED, _MISPREDICTS)
     close = [name for name in models if name not in LAWS and not beats(power, models[name])]
     if rivals := [name for name in close if name != WITH_LOGARITHM]:
         reason = f"the data cannot tell it from the {list_in_words(rivals, last=' or ')} form"

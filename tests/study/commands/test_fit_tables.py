@@ -83,7 +83,7 @@ def test_censored_runs_count_however_they_are_marked():
         laws[0]["exponent"] == laws[1]["exponent"] == pytest.approx(laws[2]["exponent"], abs=0.01)
     )
     assert laws[0]["low"] < 0.8 < laws[0]["high"] and laws[0]["censored_share"] == is_cut.mean()
-    assert metatransfer.fit(rows[~is_cut], "time", "size")["high"][0] < 0.8
+    assert metatransfer.fit(rows[~is_cut], "time", "size")["exponent"][0] < laws[0]["low"]
 
 
 def test_each_run_may_be_stopped_at_a_time_of_its_own():
