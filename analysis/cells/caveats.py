@@ -11,7 +11,7 @@ from metatransfer.schema import FAILED_STATUSES
 
 ONE_SEARCH_EACH = (
     "The luck of a single search is only estimated, from its best trials. To measure it, set "
-    "`search.repeats` to 4 or more."
+    "search.repeats to 4 or more."
 )
 
 

@@ -145,7 +145,7 @@ class PaperTable:
             if any(0 < cell.finished < fewest for cell in cells):
                 notes.append(f"With fewer than {fewest} runs, a lack of bold does not mean a tie.")
             if any(cell for _, cell in self.best) and has_one_search(cells):
-                notes.append(ONE_SEARCH_EACH.replace("`", ""))
+                notes.append(ONE_SEARCH_EACH)
         if any(cell.is_yardstick for cell in cells):
             notes.append("The yardstick is told how the data are made, so it does not compete.")
         if any(cell.is_oracle for cell in cells):
