@@ -92,7 +92,7 @@ def _split(
     unseen: str | None = None,
 ) -> Iterator[Case]:
     """Yield a case for each loss and accuracy. A value of 0 has no logarithm, and is left out."""
-    for measure in rows.filter(regex="loss|^acc"):
+    for measure in rows.filter(regex="loss|^acc").columns:
         positive = rows[rows[measure] > 0].sort_values(axes)
         parts = (positive.query(q)[[*axes, measure]] for q in (seen, unseen or f"not ({seen})"))
         yield Case(table, test, is_held_out, measure, axes, *parts)

@@ -7,16 +7,15 @@ import numpy as np
 
 from metatransfer.analysis.cells.cells import SECONDS, CellResults
 from metatransfer.analysis.cells.series import Series, log_points
-from metatransfer.analysis.laws.fitting.forms import Power, Sum, WithFloor
-from metatransfer.analysis.laws.predicting.extrapolation import Observations, estimates_at
+from metatransfer.analysis.laws.predicting.departures import Observations
+from metatransfer.analysis.laws.predicting.extrapolation import estimates_at
+from metatransfer.analysis.laws.predicting.shapes import OF_TIMES
 from metatransfer.analysis.stats.estimates import Estimate
 from metatransfer.analysis.stats.survival import Floats
 
 _MIN_SECONDS = 1e-6
 _TIMING_NOISE = 0.1
 """The logarithm of a measured time has this deviation. It was chosen by hand."""
-_FORMS = (Power, WithFloor, Sum)
-"""A time is a fixed overhead, plus work that grows as a power."""
 
 
 def run_seconds(series: Series, targets: Floats) -> list[Estimate] | None:
@@ -70,4 +69,4 @@ def _seconds(
     capped = grid[ranks]
     falls_with_size = np.median(times / capped) > 1.5
     seen = Observations.of(points, np.log(times if falls_with_size else capped), _TIMING_NOISE**2)
-    return estimates_at(seen, targets, _FORMS)
+    return estimates_at(seen, targets, OF_TIMES)

@@ -14,7 +14,8 @@ from metatransfer.analysis.cells.series import Series, log_points
 from metatransfer.analysis.laws.fitting.law import BEST, ONE_SEARCH, Law
 from metatransfer.analysis.laws.fitting.table_laws import FROM_SCATTER
 from metatransfer.analysis.laws.predicting.costs import run_seconds, search_seconds, time_limits
-from metatransfer.analysis.laws.predicting.extrapolation import Observations, estimates_at
+from metatransfer.analysis.laws.predicting.departures import Observations
+from metatransfer.analysis.laws.predicting.extrapolation import estimates_at
 from metatransfer.analysis.laws.predicting.prediction import MIN_SIZES, BackTest, predictor_of
 from metatransfer.analysis.results.search_records import Range
 from metatransfer.analysis.searches.selection import FAR, Selection, distance

@@ -1,18 +1,18 @@
 """A fit's sample is predicted at other sizes, and back-tested on its own outermost cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri, softmax
+from scipy.special import log_ndtr, ndtri, ndtri_exp, softmax
 
 from metatransfer.analysis.laws.fitting.fit import Fit
-from metatransfer.analysis.laws.fitting.likelihood import censored_terms
+from metatransfer.analysis.laws.predicting.departures import Observations, robust_weights
 from metatransfer.analysis.laws.predicting.extrapolation import (
     Mixture,
-    Observations,
     extrapolate,
     in_batches,
+    is_share,
 )
 from metatransfer.analysis.stats.estimates import Estimate
 from metatransfer.analysis.stats.survival import Floats
@@ -20,7 +20,8 @@ from metatransfer.analysis.stats.survival import Floats
 # These limits were chosen by hand.
 MIN_SIZES = 3
 _LEAST_WEIGHT = 0.1
-_NEWTON_STEPS = 2
+_ROUNDS, _SURE = 2, 0.98
+_GOLDEN = (5**0.5 - 1) / 2
 _MAX_BOUNDS = 24
 """At most this many wholly censored cells, evenly spaced, are used. Each costs an extrapolation."""
 _NORMAL_MARGIN = float(ndtri(0.975))
@@ -60,7 +61,7 @@ class Predictor:
         return estimates
 
     def mixture(self, targets: Floats) -> Mixture:
-        return extrapolate(self.observations, targets)
+        return extrapolate(self.observations, targets, self.fit.scale)
 
     def back_test(self, targets: Floats) -> BackTest | None:
         """Predict the outermost cell towards the furthest target, from as far away as that is.
@@ -97,18 +98,30 @@ class Predictor:
     @cached_property
     def observations(self) -> Observations:
         """Return the cells that have a centre, and then what the wholly censored ones add."""
-        fit, sample = self.fit, self.fit.sample
-        weights = sample.counts[0] if sample.design.pooled else np.ones(len(fit.sizes))
-        columns = (fit.points, fit.saturated.centres[0], self.variances, weights)
-        # Where few runs are near, the drift would bend to an outlier however small its weight.
-        kept = self._has_centre & (weights >= _LEAST_WEIGHT)
-        seen = Observations(*(column[kept] for column in columns))
-        if sample.design.pooled:
+        seen = replace(self._cells, weights=self._cells.weights * self._robust_weights)
+        if self.fit.sample.design.pooled:
             return self._add_censored_runs(seen)
         censored = np.flatnonzero(~self._has_centre)
         for cell in censored[:: 1 + max(0, len(censored) - 1) // _MAX_BOUNDS]:
             seen = self._add_bound(seen, int(cell))
         return seen
+
+    @cached_property
+    def _cells(self) -> Observations:
+        fit, sample = self.fit, self.fit.sample
+        # A point counts by the runs averaged in it. The fit's weights below 1 distrust any bend.
+        weights = sample.counts[0].clip(1) if sample.design.pooled else np.ones(len(fit.sizes))
+        columns = (fit.points, fit.saturated.centres[0], self.variances, weights)
+        points, logs, variances, weights = (column[self._has_centre] for column in columns)
+        if is_share(fit.scale):
+            # The odds of a share are noisier near its bounds.
+            noise = np.cosh(logs / 2) ** 2
+            weights = weights * (noise[points.sum(axis=1).argmax()] / noise).clip(max=3)
+        return Observations(points, logs, variances, weights)
+
+    @cached_property
+    def _robust_weights(self) -> Floats | float:
+        return robust_weights(self._cells) if self.fit.sample.design.pooled else 1.0
 
     @cached_property
     def _has_centre(self) -> np.ndarray:
@@ -117,7 +130,7 @@ class Predictor:
     def _add_bound(self, seen: Observations, cell: int) -> Observations:
         """Add the observation that moves the cell's prediction as its censored runs do."""
         sample, point = self.fit.sample, self.fit.points[[cell]]
-        mixture = extrapolate(seen, point)
+        mixture = extrapolate(seen, point, self.fit.scale)
         mean = float(mixture.weights @ mixture.means[:, 0])
         variance = float(mixture.covariance[0, 0]) + mixture.scatter
         groups, spread = sample.group_cells == cell, self.fit.saturated.spreads[0, 0]
@@ -136,17 +149,23 @@ class Predictor:
         return seen + Observations.of(point, np.array([log]), noise)
 
     def _add_censored_runs(self, seen: Observations) -> Observations:
-        """Add observations that pull on the law as single censored runs do, by Newton's method."""
-        sample, spread = self.fit.sample, self.fit.saturated.spreads[0, 0]
-        points, every = self.fit.points[sample.group_cells], seen
-        for _ in range(_NEWTON_STEPS if len(points) else 0):
-            mixture = extrapolate(every, points)
-            means = mixture.weights @ mixture.means
-            _, slopes, curvatures = censored_terms(sample.limits, means, spread)
-            weights = curvatures * spread**2
-            pulls = weights > _LEAST_WEIGHT
-            logs = means[pulls] - slopes[pulls] / curvatures[pulls]
-            every = seen + Observations(points[pulls], logs, 0 * logs, weights[pulls])
+        """Add a likely value for each single censored run, unless it was all but sure to be one.
+
+        The values are spread above their limits, about the power law and then about the prediction.
+        """
+        fit, sample, spread = self.fit, self.fit.sample, self.fit.saturated.spreads[0, 0]
+        assert fit.coefficients is not None
+        points, every = fit.points[sample.group_cells], seen
+        means = np.insert(points, 1, 1, axis=1) @ fit.coefficients[0]
+        shares = (0.5 + _GOLDEN * points.sum(axis=1).argsort().argsort()) % 1
+        for is_later in range(_ROUNDS if len(points) else 0):
+            if is_later:
+                mixture = extrapolate(every, points, fit.scale)
+                means = mixture.weights @ mixture.means
+            log_chances = log_ndtr((means - sample.limits) / spread)
+            logs = means - spread * ndtri_exp(log_chances + np.log(shares))
+            in_doubt = log_chances < np.log(_SURE)
+            every = seen + Observations.of(points[in_doubt], logs[in_doubt])
         return every
 
     def _further_variance(self, mixture: Mixture) -> Floats | float:
@@ -157,8 +176,7 @@ class Predictor:
         """
         design = self.fit.sample.design
         if design.pooled:
-            weights = self.fit.sample.counts[0, self._has_centre]
-            inflation = np.mean(1 / weights.clip(_LEAST_WEIGHT, 1))
+            inflation = np.mean(1 / np.maximum(self._robust_weights, _LEAST_WEIGHT))
             return mixture.scatter * float(inflation - 1)
         influence = mixture.influence[:, : self._has_centre.sum()]
         margins = design.margin(self.fit.saturated.centres[:, self._has_centre] @ influence.T)

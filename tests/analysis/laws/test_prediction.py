@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from metatransfer.analysis.laws.predicting import extrapolation
-from metatransfer.analysis.laws.predicting.extrapolation import Observations
+from metatransfer.analysis.laws.predicting import departures, extrapolation
+from metatransfer.analysis.laws.predicting.departures import Observations
 from metatransfer.analysis.laws.predicting.prediction import Predictor
 from tests.analysis.planted import WIDE, broken, fit_of, planted, power
 
@@ -23,24 +23,26 @@ def test_each_component_is_a_literal_gaussian_process():
     points = np.array([[0.0], [1], [2], [3], [1.5], [5]])
     seen = Observations(points[:4], random.normal(size=4), np.full(4, 0.1), np.arange(1.0, 5))
     centres, bases = random.normal(size=(1, 6)), random.normal(size=(1, 6, 6))
-    # The drift is the integral of a random walk of the slope, which starts at the largest size.
+    # The level and the slope take random walks, which start at the largest size.
     steps, offsets = np.linspace(-3, 3, 6001), points - 3
     reach = np.where(steps * offsets > 0, abs(offsets) - abs(steps), 0).clip(0)
-    walk = extrapolation._walk_covariance(offsets)
-    np.testing.assert_allclose(walk, reach @ reach.T / 1000, atol=0.01)
+    walks = [np.sign(reach) @ np.sign(reach).T / 1000, reach @ reach.T / 1000]
+    np.testing.assert_allclose(departures._walks(offsets), walks, atol=0.01)
 
-    prior = bases[0].T @ bases[0] + walk
-    noisy = prior[:4, :4] + np.diag(0.1 + 0.3 / seen.weights)
+    around, grid = departures.Departures(seen, offsets), tuple(np.array([[0], [5], [9]]))
+    prior = bases[0].T @ bases[0] + around.drifts[5] * around.walks[0]
+    noisy = prior[:4, :4] + np.diag(0.1 + around.scatters[9] / seen.weights)
     influence = np.linalg.solve(noisy, prior[:4, 4:]).T
     covariance = prior[4:, 4:] - influence @ prior[:4, 4:]
     means = centres[0, 4:] + influence @ (seen.logs - centres[0, :4])
     evidence = stats.multivariate_normal(centres[0, :4], noisy).logpdf(seen.logs)
 
-    conditioned = extrapolation._CellLikelihood(seen, walk, 0.3)
-    [log_evidence] = conditioned.log_evidence(centres, bases)
-    assert log_evidence == pytest.approx(evidence + 2 * np.log(2 * np.pi))
-    wanted = ([means], [covariance.diagonal()], covariance, influence)
-    for found, literal in zip(conditioned.predict(centres, bases, np.ones(1)), wanted, strict=True):
+    rows = np.hstack([bases[..., :4], seen.logs - centres[:, None, :4]])
+    log_evidence = extrapolation._log_evidence(rows, around.among_cells(*grid)).item()
+    assert log_evidence == pytest.approx(evidence + 2 * np.log(2 * np.pi) - 0.5)
+    mixture = extrapolation._condition(seen.logs, around, grid, centres, bases, np.ones(1))
+    wanted = ([means], [covariance.diagonal() + around.scatters[9]], covariance, influence)
+    for found, literal in zip(astuple(mixture)[1:5], wanted, strict=True):
         np.testing.assert_allclose(found, literal, rtol=1e-7)
 
 
@@ -61,8 +63,7 @@ def test_averaging_neighbouring_cells_bounds_the_work_and_keeps_the_prediction(m
         return mixture(observations, *arguments)
 
     monkeypatch.setattr(extrapolation, "_mixture", counting)
-    monkeypatch.setattr(extrapolation, "MAX_CELLS", 60)
-    monkeypatch.setattr(extrapolation, "_BOXES", 30)
+    monkeypatch.setattr(extrapolation, "_MAX_CELLS", 30)
     [averaged] = at(many, 4000)
     assert seen == [30] and astuple(averaged) == pytest.approx(astuple(exact), rel=0.03)
 
