@@ -13,11 +13,11 @@ import pandas as pd
 from numpy.random import Generator
 
 import metatransfer
+from metatransfer.analysis.laws.fitting.verdict import LAWS
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.analysis.tables.table import markdown
 
 EXPONENT = -0.3
-FORMS = ("power", "power plus floor", "broken")
 
 
 def table(
@@ -61,6 +61,17 @@ def bumped(random: Generator, sizes: int, runs: int, noise: float, slope: float)
     return table(random, sizes, runs, noise=noise, bend=bend)
 
 
+def summed(random: Generator, offset: float, wander: float) -> pd.DataFrame:
+    """Draw 20 checkpoints of one run at each of 6 sizes, whose loss is a sum of power laws.
+
+    Each run lies off the law by its own `offset`, and by a random walk of steps of size `wander`.
+    """
+    x, tokens = np.meshgrid(np.geomspace(2, 200, 6), np.arange(1, 21), indexing="ij")
+    errors = random.normal(0, offset, (6, 1)) + random.normal(0, wander, x.shape).cumsum(axis=1)
+    loss = (1 + 3 * x**EXPONENT + 2 / tokens**0.4) * np.exp(random.normal(errors, 0.002))
+    return pd.DataFrame({"size": x.ravel(), "tokens": tokens.ravel(), "loss": loss.ravel()})
+
+
 TRUE_LAWS: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "single runs, 6 sizes": partial(table, noise=0.01),
     "single runs, 25 sizes": partial(table, sizes=25),
@@ -101,15 +112,25 @@ OTHER_LAWS: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "break": partial(table, sizes=25, noise=0.02, bend=lambda x: (1 + (x / 20) ** 4) ** -0.1),
     "logarithmic factor": partial(table, sizes=8, runs=3, bend=np.log),
 }
-TABLES = TRUE_LAWS | BUMPS | OTHER_LAWS
+SUMS: dict[str, Callable[[Generator], pd.DataFrame]] = {
+    "sum, independent noise": partial(summed, offset=0, wander=0),
+    "sum, an offset for each run": partial(summed, offset=0.005, wander=0),
+    "sum, a random walk for each run": partial(summed, offset=0.002, wander=0.002),
+}
+TABLES = TRUE_LAWS | SUMS | BUMPS | OTHER_LAWS
 
 
 def shares(name: str, seeds: range) -> dict[str, float]:
     """Return the shares of tables whose interval holds the exponent, and of each verdict's form."""
     tables = (TABLES[name](np.random.default_rng(seed)) for seed in seeds)
-    laws = pd.concat(metatransfer.fit(rows, "loss", "size") for rows in tables)
-    held = ((laws["low"] <= EXPONENT) & (laws["high"] >= EXPONENT)).mean()
-    return {"held": held, **{form: (laws["form"] == form).mean() for form in FORMS}}
+    if name in SUMS:  # a sum's exponent is that of a divisor
+        fit, truth = partial(metatransfer.fit, axis=["size", "tokens"], form="sum"), -EXPONENT
+    else:
+        fit, truth = partial(metatransfer.fit, axis="size"), EXPONENT
+    laws = pd.concat(fit(rows, "loss")[:1] for rows in tables)
+    named = {form: laws["verdict"] == f"{text} is supported" for form, text in LAWS.items()}
+    flags = {"held": (laws["low"] <= truth) & (laws["high"] >= truth), **named}
+    return {key: float(each.mean()) for key, each in flags.items()}
 
 
 def main() -> None:

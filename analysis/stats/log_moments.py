@@ -22,6 +22,7 @@ class LogMoments:
             that were observed.
         censored: [draws, groups], the number of runs in each group that is censored at one limit.
         limits, group_cells: [groups], the logarithm that a group's runs exceed, and its cell.
+        inflation: A factor on variances, for `counts` that are weights which follow the residuals.
     """
 
     design: BootstrapDesign
@@ -31,6 +32,7 @@ class LogMoments:
     censored: Floats
     limits: Floats
     group_cells: Ints
+    inflation: float = 1.0
 
     @classmethod
     def join(cls, cells: Sequence["LogMoments"]) -> "LogMoments":
@@ -55,6 +57,7 @@ class LogMoments:
             self.censored[:, groups],
             self.limits[groups],
             (cells.cumsum() - 1)[self.group_cells[groups]],
+            self.inflation,
         )
 
     def by_cell(self, values: Floats) -> Floats:

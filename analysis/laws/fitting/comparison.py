@@ -17,7 +17,7 @@ _PATTERN_SIGNIFICANCE = 0.04
 _SIGNIFICANCE = 0.01
 _SCATTER = 0.1
 """Cells within this of a law may scatter by more than their runs' noise, and wander together."""
-_NEGLIGIBLE = 0.02
+NEGLIGIBLE = 0.05
 """Any pattern is forgiven if it is lower than this."""
 
 
@@ -35,10 +35,15 @@ def is_adequate(model: Model) -> bool:
     is_far = abs(noise.residuals).max() > _SCATTER
     if is_far and noise.covariances.dof and lack_of_fit_p(model) < _SIGNIFICANCE:
         return False
-    limit = _SCATTER if model.form.name == POWER else _NEGLIGIBLE
+    limit = _SCATTER if model.form.name == POWER else NEGLIGIBLE
     if noise.pattern_p(correlated=False, least=limit) < _PATTERN_SIGNIFICANCE:
         return False
-    return noise.pattern_p(correlated=True, least=_NEGLIGIBLE) >= _SIGNIFICANCE
+    return noise.pattern_p(correlated=True, least=NEGLIGIBLE) >= _SIGNIFICANCE
+
+
+def has_pattern(model: Model) -> bool:
+    """Tell whether the residuals have a pattern of any height, even one that is forgiven."""
+    return model.noise.pattern_p(correlated=True) < _SIGNIFICANCE
 
 
 def needed_lead(model: Model) -> float:
@@ -55,6 +60,8 @@ def beats(model: Model, rival: Model) -> bool:
     lead, more = rival.score - model.score, len(model.parameters) - len(rival.parameters)
     if more <= 0 or rival.form.name == CONSTANT:
         return lead >= needed_lead(model)
+    if model.noise.dof < 2:
+        return False
     left = len(model.noise.residuals) - len(model.parameters)
     among_cells = _significant_gain(left, len(model.parameters), more, _SIGNIFICANCE) - 2 * more
     if lead >= max(_OVERWHELMING_LEAD, among_cells):

@@ -14,6 +14,8 @@ from metatransfer.analysis.stats.survival import Floats
 _MIN_SPREAD = 1e-4
 _TOLERANCE = 1e-7
 _MAX_ITERATIONS = 3000
+_COMMON_DOF = 4
+"""In a cell's own noise, that of all cells counts as this many runs. It was chosen by hand."""
 
 
 def _hazard(z: Floats) -> Floats:
@@ -117,11 +119,13 @@ class FreeFit:
 
     @cached_property
     def own_dispersions(self) -> Floats:
-        """Return each cell's own dispersion as a multiple of their mean, or 1 if it has none."""
-        has_data, multiples = self.sample.counts[0] > 0, np.ones(self.centres.shape[1])
-        if not self.sample.design.pooled and self._scatters.any():
-            multiples[has_data] = self._scatters / self._scatters.mean()
-        return multiples
+        """Return each cell's own `dispersion`, drawn towards the common one if its runs are few."""
+        has_data, cells = self.sample.counts[0] > 0, self.centres.shape[1]
+        own = np.full(cells, self.dispersion)
+        if self.scatter_dof:
+            trust = self.scatter_dof / (self.scatter_dof + _COMMON_DOF * cells)
+            own[has_data] += trust * (self._scatters * cells / (cells - 1) - self.dispersion)
+        return own
 
     @cached_property
     def _scatters(self) -> Floats:

@@ -2,14 +2,13 @@
 
 A cell lies off a law by the noise of its own runs, and by a scatter that those runs share and
 cannot show: that of a run whose checkpoints they are, of a search, or of rounding. The scatter of
-neighbouring sizes may be correlated, as along one run's curve, and both parts may grow or shrink
-with the size. Each combination on a grid is a covariance of the cells. They are weighed by their
+neighbouring sizes may be correlated, as along one run's curve, and it may grow or shrink with
+the size. Each combination on a grid is a covariance of the cells. They are weighed by their
 restricted likelihood, and an interval is that of the resulting mixture.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 from scipy.special import fdtrc, logsumexp, ndtr, ndtri, softmax, stdtrit
@@ -17,12 +16,13 @@ from scipy.special import fdtrc, logsumexp, ndtr, ndtri, softmax, stdtrit
 from metatransfer.analysis.stats.survival import Floats
 
 # These grids and priors were chosen by hand, on `python -m benchmarks.coverage --first-seed 1000`.
-_LENGTHS = {1: (0, *np.geomspace(0.02, 20, 7)), 2: (0, 0.3, 3, 1000)}
-"""Scatter is correlated over one of these multiples of each axis's range, with one axis or two."""
+_LENGTHS = {1: np.geomspace(0.02, 20, 7), 2: np.array([0.05, 0.3, 3, 100])}
+"""Scatter may be correlated along one axis, over one of these multiples of its range. There are
+fewer for each of two axes, where it is then independent between the sizes of the other."""
 _CURVE_CELLS = 14
 """With this many cells, scatter is as likely correlated as not. With more, it is more likely."""
 _TILTS = {0.0: 0.8, **dict.fromkeys((-2.4, -1.2, 1.2, 2.4), 0.05)}
-"""From the smallest cell to the largest, the logarithm of the noise gains one of these."""
+"""From the smallest cell to the largest, the logarithm of the scatter gains one of these."""
 _NO_SCATTER_PRIORS = {True: 0.8, False: 0.4}
 """There is no scatter with this prior, by whether a cell's runs are known to be distinct."""
 _LEAST_OWN = 0.7
@@ -44,16 +44,14 @@ class Covariances:
     and a multiple of it as scatter. Each has a free factor, which the runs' noise pins down.
 
     Attributes:
-        variances: The variance of each cell's centre, if every run is as noisy as any other.
+        variances: The variance that its runs' noise gives each cell's centre.
         dof: The degrees of freedom behind those. With 0, only their ratios are known.
-        measured: Each cell's own variance, as a multiple of its entry in `variances`.
         is_paired: Whether it is known which runs share their noise across sizes.
     """
 
     points: Floats
     variances: Floats
     dof: float
-    measured: Floats
     is_paired: bool
 
     @cached_property
@@ -62,22 +60,30 @@ class Covariances:
         return (self.points - self.points.min(axis=0)) / np.ptp(self.points, axis=0).clip(1e-300)
 
     @cached_property
-    def deviations(self) -> Floats:
-        """Return the deviation of each cell's own noise under each tilt, as [tilts, cells]."""
+    def tilts(self) -> Floats:
+        """Return the factors [tilts, cells] on the scatter, whose squares have the mean 1."""
         tilts = np.exp(np.outer(list(_TILTS), self.places.mean(axis=1)))
-        return tilts * np.sqrt(self.variances / (tilts**2).mean(axis=1, keepdims=True))
+        return tilts / np.sqrt((tilts**2).mean(axis=1, keepdims=True))
+
+    @cached_property
+    def deviations(self) -> Floats:
+        """Return the cells' own noise [tilts, cells]. Where it is unknown, it is tilted too."""
+        return np.sqrt(self.variances) * (np.ones_like(self.tilts) if self.dof else self.tilts)
 
     @cached_property
     def spectra(self) -> tuple[Floats, Floats]:
-        """Return the eigenvalues and eigenvectors of each correlation, in units of the noise."""
-        lengths = np.array(list(product(*[_LENGTHS[self.points.shape[1]]] * self.points.shape[1])))
+        """Return the eigenvalues and eigenvectors of each scatter, in units of the own noise."""
+        axes = np.eye(self.points.shape[1])
+        lengths = np.vstack([0 * axes[0], *(length * axes for length in _LENGTHS[len(axes)])])
         distances = abs(self.places[:, None] - self.places) @ (1 / lengths.clip(1e-12)).T
-        scales = np.sqrt(np.median(self.variances) / self.variances)
         kernels = np.exp(-distances.T)
         if self.is_paired or not self.dof:  # the variances then leave out what all cells share
-            kernels *= (1 - 1 / len(scales)) / (1 - kernels.mean(axis=(1, 2), keepdims=True))
-        values, vectors = np.linalg.eigh(kernels * np.outer(scales, scales))
-        return values.clip(0), vectors
+            kernels *= (1 - 1 / len(self.points)) / (1 - kernels.mean(axis=(1, 2), keepdims=True))
+        scales = np.sqrt(np.median(self.variances)) * self.tilts / self.deviations
+        scales = scales[: None if self.dof else 1, None, None]  # else all tilts have the same
+        values, vectors = np.linalg.eigh(kernels * scales * scales.swapaxes(2, 3))
+        shape = len(_TILTS), *values.shape[1:]
+        return np.broadcast_to(values.clip(0), shape), np.broadcast_to(vectors, (*shape, shape[-1]))
 
     @cached_property
     def mixes(self) -> tuple[Floats, Floats, Floats]:
@@ -94,26 +100,20 @@ class Covariances:
 
     @cached_property
     def precisions(self) -> Floats:
-        """Return the precision along each eigenvector, as [correlations, mixes, cells]."""
+        """Return the precision along each eigenvector, as [tilts, correlations, mixes, cells]."""
         shares, ratios, _ = self.mixes
-        return 1 / (shares[:, None] + ratios[:, None] * self.spectra[0][:, None])
+        return 1 / (shares[:, None] + ratios[:, None] * self.spectra[0][:, :, None])
 
     @cached_property
     def log_priors(self) -> Floats:
         """Return the logarithm of each covariance's prior times its normal density at 0."""
-        others = len(self.precisions) - 1
+        others = self.precisions.shape[1] - 1
         correlations = np.array([1, *[(len(self.points) / _CURVE_CELLS) ** 4 / others] * others])
         tilts = np.log(list(_TILTS.values()))
-        tilts -= (1 + self.dof / len(self.points)) * np.log(self.deviations).sum(axis=1)
+        tilts -= np.log(self.deviations).sum(axis=1)
         rest = np.log(np.outer(correlations, self.mixes[2]))
-        logs: Floats = tilts[:, None, None] + rest + np.log(self.precisions).sum(axis=2) / 2
+        logs: Floats = tilts[:, None, None] + rest + np.log(self.precisions).sum(axis=3) / 2
         return logs
-
-    @cached_property
-    def within(self) -> Floats:
-        """Return the runs' sum of squares about their own cells under each tilt, in noise units."""
-        ratios = self.measured * self.variances / self.deviations**2
-        return self.dof * ratios.mean(axis=1)[:, None, None]
 
     def rotate(self, rows: Floats) -> Floats:
         """Rotate `rows` [n, cells] onto the eigenvectors, as [tilts, correlations, n, cells]."""
@@ -158,7 +158,7 @@ class Noise:
         tilt, correlation, mix = likely
         values, vectors = covariances.spectra
         loadings = ((influence * covariances.deviations[:, None])[:, None] @ vectors) ** 2
-        of_scatter = (loadings * values[:, None]).sum(axis=-1)[tilt, correlation]
+        of_scatter = (loadings * values[:, :, None]).sum(axis=-1)[tilt, correlation]
         factors = self._squares[likely][:, None] / self.dof * stdtrit(self.dof, quantile) ** 2
         shares, ratios, _ = (column[mix, None] for column in covariances.mixes)
         own = shares * factors * loadings.sum(axis=-1)[tilt, correlation]
@@ -195,8 +195,8 @@ class Noise:
         tilt, correlation, mix = np.unravel_index(weights.argmax(), weights.shape)
         bumps = _bumps(covariances.places)
         rows = np.vstack([self.derivatives, self.residuals, bumps]) / covariances.deviations[tilt]
-        rows = rows @ covariances.spectra[1][correlation]
-        rows *= np.sqrt(covariances.precisions[correlation, mix])
+        rows = rows @ covariances.spectra[1][tilt, correlation]
+        rows *= np.sqrt(covariances.precisions[tilt, correlation, mix])
         simulated = np.random.default_rng(0).standard_normal((_SIMULATIONS, len(self.residuals)))
         count = len(self.derivatives)
         unexplained = np.linalg.qr(rows[:count].T, "complete").Q[:, count:]
@@ -226,7 +226,7 @@ class Noise:
 
     @property
     def _squares(self) -> Floats:
-        return self.covariances.within + self._refits[0]
+        return self.covariances.dof + self._refits[0]
 
     @cached_property
     def _weights(self) -> Floats:

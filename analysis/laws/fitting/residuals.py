@@ -1,5 +1,6 @@
 """The cells' residuals about any curve are handed to the model of the noise."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +20,12 @@ class Residuals:
 
     Attributes:
         shown: Flags the cells that show the noise. The others are censored far below the law.
+        information: The precision of each of their centres, if all runs were equally noisy.
     """
 
     saturated: FreeFit
     shown: np.ndarray
+    information: Floats
     covariances: Covariances
 
     @classmethod
@@ -34,17 +37,16 @@ class Residuals:
         shown = ~np.isnan(centres) | (information > _LEAST_INFORMATION * if_observed)
         covariances = Covariances(
             points[shown],
-            saturated.dispersion / information[shown],
+            (saturated.own_dispersions / information.clip(1e-300))[shown],
             saturated.scatter_dof,
-            saturated.own_dispersions[shown],
             is_paired=sample.design.unpaired == 1 and not sample.design.pooled,
         )
-        return cls(saturated, shown, covariances)
+        return cls(saturated, shown, information[shown], covariances)
 
     def noise(self, centres: Floats, derivatives: Floats) -> Noise:
         """Return the noise about `centres` [cells], which move by `derivatives` [p, cells]."""
         deviances, slopes, _ = (each[self.shown] for each in self.saturated.deviances(centres))
-        sizes = np.sqrt(deviances / self.saturated.dispersion * self.covariances.variances)
+        sizes = np.sqrt(deviances / self.information)
         return Noise(self.covariances, -np.sign(slopes) * sizes, derivatives[:, self.shown])
 
     def further_deviance(self, centres: Floats) -> float:
@@ -60,5 +62,7 @@ class Residuals:
         `influence` [n, cells] is how far each statistic moves with each cell's centre.
         """
         design = design or self.saturated.sample.design
-        known = np.zeros(draws.shape[1]) if design.pooled else design.margin(draws)
-        return noise.margins(known, influence[:, self.shown])
+        if design.pooled:
+            margins = noise.margins(np.zeros(draws.shape[1]), influence[:, self.shown])
+            return margins * math.sqrt(self.saturated.sample.inflation)
+        return noise.margins(design.margin(draws), influence[:, self.shown])

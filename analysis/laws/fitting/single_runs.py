@@ -1,7 +1,7 @@
 """Runs that stand alone become cells of one run, which only their scatter about a law weighs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -57,7 +57,12 @@ def of_single_runs(
         weights = 1 / (1 + (residuals / scale) ** 2)
         loss = squared_errors(logs, weights * precisions)
         parameters = best_fit(form, parameters[None], loss, scale**2 / 100)[0]
-    return _sample(logs, np.zeros(len(logs), bool), weights * precisions, best)
+    sample = _sample(logs, np.zeros(len(logs), bool), weights * precisions, best)
+    if weights.min() == 1:
+        return sample
+    # This is Huber's variance of the estimate, over the one that fixed weights would give.
+    sandwich = np.mean(weights * (1 - weights)) / np.mean(weights * (2 * weights - 1)) ** 2
+    return replace(sample, inflation=float(sandwich * weights.mean() / (1 - weights.mean())))
 
 
 def of_censored_runs(

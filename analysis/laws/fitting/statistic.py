@@ -1,25 +1,40 @@
 """A size's runs enter a law through one statistic of theirs, on the measure's scale."""
 
+import zlib
+
 import numpy as np
 
 from metatransfer.analysis.laws.fitting.scale import Scale
-from metatransfer.analysis.stats.bootstrap import Units
+from metatransfer.analysis.stats.bootstrap import DRAWS, Units
 from metatransfer.analysis.stats.log_moments import LogMoments, of_draws
 from metatransfer.analysis.stats.statistics import MEAN, STATISTICS
 from metatransfer.analysis.stats.survival import Floats
 
+_MOST_PLACES = 7
 
-def summarise(values: Floats, units: Units, statistic: str, scale: Scale) -> LogMoments | None:
+
+def summarise(
+    values: Floats, units: Units, statistic: str, scale: Scale, step: float = 0.0
+) -> LogMoments | None:
     """Summarise a cell by the logarithm of a statistic of its runs.
 
     Single runs may be 0 or negative. The result is then None unless the statistic is clearly
-    above its lower bound.
+    above its lower bound. Runs that were all rounded to one multiple of `step` share its error.
     """
     draws, known = STATISTICS[statistic](values, units), values[np.isfinite(values)]
     may_be_on_bound = known.min() <= scale.low and not scale.has_odds
     if may_be_on_bound and draws[0] - scale.low <= units.design.margin(draws):
         return None
+    if step and known.min() == known.max() and scale.low < known[0] < scale.high:
+        random = np.random.default_rng(zlib.crc32(units.cell.encode()))
+        draws[1 : DRAWS + 1] += step * random.uniform(-0.5, 0.5, DRAWS)
     if statistic == MEAN or draws.min() <= scale.low:  # first order suits a mean, and any draw
         logs, slopes = scale.logs(draws[:1], len(known))
         return of_draws(units.design, len(known), logs + slopes * (draws - draws[0]))
     return of_draws(units.design, len(known), scale.logs(draws, len(known))[0])
+
+
+def rounding_step(values: Floats) -> float:
+    """Return the last decimal place that the values have, or 0 if they are whole or not rounded."""
+    places = next((n for n in range(_MOST_PLACES) if np.array_equal(values.round(n), values)), 0)
+    return 10.0**-places if places else 0.0

@@ -18,7 +18,7 @@ from metatransfer.analysis.laws.fitting.single_runs import (
     of_censored_runs,
     of_single_runs,
 )
-from metatransfer.analysis.laws.fitting.statistic import summarise
+from metatransfer.analysis.laws.fitting.statistic import rounding_step, summarise
 from metatransfer.analysis.laws.fitting.verdict import FEW_CONVERGE, FEW_SIZES, UNSUPPORTED, Verdict
 from metatransfer.analysis.stats.bootstrap import Ints, Units
 from metatransfer.analysis.stats.log_moments import LogMoments, of_times
@@ -165,7 +165,7 @@ def _summarise_cells(runs: Runs, cells: Ints, statistic: str, scale: Scale) -> L
     for key in (runs.names, runs.replicates):
         if key is not None and all(len(set(key[rows])) >= MIN_SCMS for rows in members):
             ids = np.unique(key, return_inverse=True)[1]
-    samples = []
+    samples, step = [], rounding_step(runs.values)
     for cell, rows in enumerate(members):
         member = runs.select(rows)
         units = Units(0, str(cell), ids[rows], member.searches)
@@ -174,7 +174,7 @@ def _summarise_cells(runs: Runs, cells: Ints, statistic: str, scale: Scale) -> L
         sample = (
             of_times(times, units)
             if runs.censored.any()
-            else summarise(member.values, units, statistic, scale)
+            else summarise(member.values, units, statistic, scale, step)
         )
         if sample is None:
             return None

@@ -6,7 +6,9 @@ import numpy as np
 
 from metatransfer.analysis.laws.fitting.comparison import (
     AIC_MARGIN,
+    NEGLIGIBLE,
     beats,
+    has_pattern,
     is_adequate,
     leader,
     needed_lead,
@@ -40,6 +42,7 @@ LAWS = {
 """A verdict can support only these forms. Each comes with its name in a sentence."""
 _LEAST_ERROR, _MARGINS = 0.1, 1.7
 """A misprediction is off by over this share and this many 95% margins, both chosen by hand."""
+_ROUNDING = 1e-4
 _MISPREDICTS = "the smaller sizes do not predict the largest"
 _SMALLEST_STRAYS = "the smallest size strays from the line through the others"
 
@@ -108,7 +111,9 @@ def _better_form(fit: Fit, best: Model) -> Verdict:
 
 def _fits(model: Model) -> str:
     typical = float(np.median(abs(model.noise.residuals)))
-    return f"it fits, with a median residual of {rough_percent(round(typical, 4))}"
+    fits = f"it fits, with a median residual of {rough_percent(round(typical, 4))}"
+    is_visible = typical > _ROUNDING and has_pattern(model)
+    return f"{fits} and a pattern of under {rough_percent(NEGLIGIBLE)}" if is_visible else fits
 
 
 def _mispredicts(fit: Fit) -> bool:
