@@ -25,7 +25,7 @@ _COPIED_KEYS = {"trials", "replicates", "repeats", "prune", "sampler", "race", "
 _DEFAULT_EFFORTS = ((3, 10), (2, 16), (1, 16))
 """These are the searches of a cell with the tuning SCMs of each, at up to twice the last's runs.
 
-Two searches agree by chance too often, as `docs/search-benchmarks.md` measures.
+Three searches give intervals half as wide as two do, as `docs/search-benchmarks.md` measures.
 """
 
 
