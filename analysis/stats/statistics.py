@@ -49,3 +49,9 @@ STATISTICS: dict[str, Callable[[Floats, Units], Floats]] = {
     MEAN: means,
     MEDIAN: medians,
 }
+
+
+def statistic_of(values: Floats, name: str) -> float:
+    """Return one of the `STATISTICS` of some values, without its draws."""
+    one_unit = np.zeros(len(values), int)
+    return float(STATISTICS[name](values, Units(0, "", one_unit, one_unit))[0])

@@ -1,5 +1,6 @@
 """A size's runs enter a law through one statistic of theirs, on the measure's scale."""
 
+import math
 import zlib
 
 import numpy as np
@@ -27,6 +28,8 @@ def summarise(
         return None
     if step and known.min() == known.max() and scale.low < known[0] < scale.high:
         random = np.random.default_rng(zlib.crc32(units.cell.encode()))
+        # The design will inflate the variance as it must for random weights.
+        step *= math.sqrt((len(known) - 1) / (len(known) + 1))
         draws[1 : DRAWS + 1] += step * random.uniform(-0.5, 0.5, DRAWS)
     if statistic == MEAN or draws.min() <= scale.low:  # first order suits a mean, and any draw
         logs, slopes = scale.logs(draws[:1], len(known))

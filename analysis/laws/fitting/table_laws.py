@@ -22,13 +22,17 @@ from metatransfer.analysis.laws.fitting.statistic import rounding_step, summaris
 from metatransfer.analysis.laws.fitting.verdict import FEW_CONVERGE, FEW_SIZES, UNSUPPORTED, Verdict
 from metatransfer.analysis.stats.bootstrap import Ints, Units
 from metatransfer.analysis.stats.log_moments import LogMoments, of_times
-from metatransfer.analysis.stats.statistics import GEOMETRIC_MEAN, MEAN
+from metatransfer.analysis.stats.statistics import GEOMETRIC_MEAN, MEAN, statistic_of
 from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.errors import InputError
 from metatransfer.schema import FAILED_STATUSES
 
 FROM_SCATTER = "The noise is judged from the runs' scatter about the law."
 _MERGED = "Rows of one run or seed at one size are averaged: {rows:,} rows give {values:,} values."
+_NOT_POSITIVE = (
+    "{count:,} of {runs:,} values are not above 0, and lower the geometric mean by their share. "
+    "--statistic mean fits the mean instead."
+)
 _AT_LARGEST = "A censored run with no value is taken to exceed the largest at its size."
 
 
@@ -63,25 +67,36 @@ class Runs:
 def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law:
     """Fit a law that treats sizes with several runs as a study's cells, or else each run alone."""
     runs, caveats = _fill_limits(runs)
-    scale, form = Scale(), request.form
+    scale = Scale()
     if runs.censored.any():
         request.check_for_times(measure)
     else:
         scale = Scale.of(measure, runs.values, runs.sizes, request.bounds)
-    caveats += scale.caveats(measure)
-    law = Law(measure, series, caveats=caveats)
     runs, merged = _merge_checkpoints(runs)
-    caveats += merged
+    caveats += [*scale.caveats(measure), *merged]
     sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
     if any(len(set(axis)) < 2 for axis in sizes.T):
-        return replace(law, overruled=Verdict(FEW_SIZES, "an axis has only one size"))
-    if counts.min() >= MIN_SCMS and len(sizes) <= MAX_CELLS:
-        usual = MEAN if runs.through_means or scale.has_odds else GEOMETRIC_MEAN
-        law = replace(law, statistic=request.statistic or usual)
-        if sample := _summarise_cells(runs, cells, request.statistic or usual, scale):
-            return replace(law, fit=Fit.of(sample, sizes, scale, "runs")).with_form(form)
-        reason = f"the {law.statistic} is not clearly above {scale.low:g} at every size"
-        return replace(law, overruled=Verdict(UNSUPPORTED, reason))
+        return Law(
+            measure,
+            series,
+            overruled=Verdict(FEW_SIZES, "an axis has only one size"),
+            caveats=caveats,
+        )
+    usual = MEAN if runs.through_means or scale.has_odds else GEOMETRIC_MEAN
+    statistic = request.statistic or usual
+    if statistic == GEOMETRIC_MEAN and (count := int((runs.values <= 0).sum())):
+        caveats.append(_NOT_POSITIVE.format(count=count, runs=len(cells)))
+    law = Law(measure, series, caveats=caveats, statistic=statistic if counts.max() > 1 else None)
+    if counts.min() < MIN_SCMS or len(sizes) > MAX_CELLS:
+        return _of_single_runs(law, runs, cells, scale, request.form).with_form(request.form)
+    if sample := _summarise_cells(runs, cells, statistic, scale):
+        return replace(law, fit=Fit.of(sample, sizes, scale, "runs")).with_form(request.form)
+    reason = f"the {statistic} is not clearly above {scale.low:g} at every size"
+    return replace(law, overruled=Verdict(UNSUPPORTED, reason))
+
+
+def _of_single_runs(law: Law, runs: Runs, cells: Ints, scale: Scale, form: str | None) -> Law:
+    """Give `law` its fit, where some of the `cells` have too few runs to show their noise."""
     if runs.censored.any() and len(runs.values) > MAX_CELLS:
         raise InputError(
             f"Over {MAX_CELLS} runs of which some are censored need {MIN_SCMS} runs at every size, "
@@ -89,22 +104,27 @@ def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law
         )
     if any(len(set(axis)) < 2 for axis in runs.sizes[~runs.censored].T):
         return replace(law, overruled=Verdict(FEW_CONVERGE, "runs ended at fewer than two sizes"))
-    if runs.values.min() <= scale.low and not scale.has_odds:
+    sizes, values, counts = runs.sizes, runs.values, np.ones(len(cells), int)
+    # A line through the logarithms of the runs is that of their geometric means.
+    if law.statistic and (law.statistic != GEOMETRIC_MEAN or values.min() <= scale.low):
+        sizes, counts = np.unique(sizes, axis=0, return_counts=True)
+        by_size = np.split(values[cells.argsort()], counts.cumsum()[:-1])
+        values = np.array([statistic_of(each, law.statistic) for each in by_size])
+    if values.min() <= scale.low and not scale.has_odds:
         raise InputError(
-            f"'{measure}' has the value {runs.values.min():g}. A law through single runs needs "
-            f"values above {scale.low:g}. Leave those runs out, or give {MIN_SCMS} runs at "
-            "every size."
+            f"'{law.measure}' has the value {values.min():g}. A law through single runs needs "
+            f"values above {scale.low:g}. Leave those runs out, or give more runs at that size."
         )
-    sizes, logs, caveats = runs.sizes, scale.logs(runs.values)[0], [*caveats, FROM_SCATTER]
-    if runs.censored.any():
-        sample = of_censored_runs(logs, np.log(sizes), runs.censored, form)
-    elif len(logs) > MAX_CELLS:
-        points, logs, in_box = _average_neighbours(np.log(sizes), logs)
-        sample, sizes = of_single_runs(logs, points, form, in_box), np.exp(points)
+    points, logs, caveats = np.log(sizes), scale.logs(values)[0], [*law.caveats, FROM_SCATTER]
+    if len(logs) > MAX_CELLS:
+        points, logs, counts = _average_neighbours(points, logs)
+        sizes = np.exp(points)
         caveats.append(f"Neighbouring runs were averaged into {len(logs)} points.")
+    if runs.censored.any():
+        sample = of_censored_runs(logs, points, runs.censored, form)
     else:
-        sample = of_single_runs(logs, np.log(sizes), form)
-    return replace(law, fit=Fit.of(sample, sizes, scale, "runs"), caveats=caveats).with_form(form)
+        sample = of_single_runs(logs, points, form, counts)
+    return replace(law, fit=Fit.of(sample, sizes, scale, "runs"), caveats=caveats)
 
 
 def screen_runs(

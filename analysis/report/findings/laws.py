@@ -142,4 +142,4 @@ def _tuning(cells: Sequence[CellResults]) -> Iterator[Finding]:
             "Only the fresh runs are reported.",
         )
     if any(search.repeats == 1 for _, search in searched):
-        yield Finding(ONE_SEARCH, "A study with search.repeats above 1 includes it.")
+        yield Finding(ONE_SEARCH, "With search.repeats above 1 it is measured at each size.")
