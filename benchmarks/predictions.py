@@ -2,6 +2,7 @@
 
 AXIS is `categories` or `variables`. The large size is run with the predicted settings, and where
 those were tuned, on the same SCMs with a search of its own. Running it again resumes.
+`python -m benchmarks.predictions noise` instead predicts simulated tables with awkward noise.
 """
 
 import sys
@@ -10,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import metatransfer
@@ -19,6 +21,7 @@ from metatransfer.analysis.cells.series import format_group
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.stats.estimates import from_ends
+from metatransfer.analysis.stats.survival import Floats
 from metatransfer.analysis.tables.table import markdown
 
 
@@ -61,6 +64,35 @@ STUDIES: dict[str, tuple[dict[str, Any], list[int], int]] = {
 }
 """Each axis has its study, the sizes to predict from, and the size to predict."""
 
+_SIX = 1000 * 2.0 ** np.arange(6)
+NOISES: dict[str, tuple[Floats, int, float, float]] = {
+    "six noisy runs": (_SIX, 1, 0.15, 0),
+    "five checkpoints at each size": (_SIX.repeat(5), 5, 0.05, 0),
+    "five checkpoints below each size": (
+        np.outer(_SIX, np.linspace(0.8, 1, 5)).ravel(),
+        5,
+        0.05,
+        0,
+    ),
+    "one run's curve": (100.0 * np.arange(1, 61), 1, 0.03, 0.9),
+}
+"""Each has its sizes, the rows that share a draw, and the draws' deviation and autocorrelation."""
+
+
+def coverage(noise: str, seeds: range = range(1000, 1200)) -> float:
+    """Return the share of intervals that hold a new run of a power law, at four times the size."""
+    sizes, rows, deviation, memory = NOISES[noise]
+    held, target = 0, 4 * sizes.max()
+    for random in map(np.random.default_rng, seeds):
+        draws = random.normal(0, deviation, len(sizes) // rows)
+        for i in range(1, len(draws)):
+            draws[i] = memory * draws[i - 1] + (1 - memory**2) ** 0.5 * draws[i]
+        logs = draws.repeat(rows) + random.normal(0, deviation / 10, len(sizes))
+        table = pd.DataFrame({"size": sizes, "loss": 50 * sizes**-0.3 * np.exp(logs)})
+        [row] = metatransfer.predict(table, "loss", at={"size": target}).to_dict("records")
+        held += row["low"] <= 50 * target**-0.3 * random.lognormal(0, deviation) <= row["high"]
+    return held / len(seeds)
+
 
 def searched_arms(study: dict[str, Any]) -> dict[str, Any]:
     arms = [arm for arm in study.get("arms", ()) if "search" in arm]
@@ -94,4 +126,7 @@ def main(axis: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    if sys.argv[1] == "noise":
+        print({noise: coverage(noise) for noise in NOISES})
+    else:
+        main(sys.argv[1], Path(sys.argv[2]))

@@ -15,12 +15,21 @@ from metatransfer.analysis.stats.survival import Floats
 # These priors were chosen on the rows of `benchmarks/outside.py` that are not held out.
 _SCATTERS, _DRIFTS = np.arange(-6, 2, 0.6), np.arange(-6, 2, 1.0)
 """Scatter and drift have these logarithms, in units of the cells' mean slope."""
-_SCATTER_PRIOR, _DRIFT_PRIOR, _DOF = (-3.1, 0.75), (-3.3, 0.8), 3.5
+_SCATTER_PRIOR, _DRIFT_PRIOR, _DOF = (-2.8, 1.3), (-3.3, 0.8), 3.5
 """Each follows Student's distribution, with this centre and this scale."""
-_KINDS = {(3.0, 0): 0.4, (3.0, 1): 0.2, (0.45, 0): 0.2, (0.45, 2): 0.2}
-"""A kind says how many times faster the level walks than the slope, and as what power of the
-distance below the largest sizes departures grow. Each has its prior weight."""
+_KINDS = {
+    (1, 3, 0, 0): 0.35,
+    (1, 3, 0, 1): 0.2,
+    (1, 0.45, 0, 0): 0.15,
+    (1, 0.45, 0, 2): 0.2,
+    (0.3, 0.3, 2, 0): 0.1,
+}
+"""Each kind of drift has a prior. It gives the sizes of the three parts in `_walks`, and then the
+power of the distance below the largest sizes with which drift and scatter grow."""
 _FADE = 0.3
+"""Beyond the largest sizes, the drift shrinks with this power of the distance."""
+_NEAR = 0.4
+"""Sizes whose logarithms differ by about this much may share their luck, as checkpoints do."""
 _LEAST_SLOPE = 1e-3
 _UNLIKELY = 5.0
 _MIN_ROBUST, _OUTLYING, _ROUNDS = 12, 2.5, 6
@@ -65,11 +74,10 @@ class Departures:
         self.cells, self.variances = len(seen.logs), seen.variances
         unit = max(np.ptp(seen.logs) / np.ptp(seen.points, axis=0).sum(), _LEAST_SLOPE)
         self.drifts, self.scatters = ((unit * np.exp(grid)) ** 2 for grid in (_DRIFTS, _SCATTERS))
-        roughness, growth = np.array(list(_KINDS)).T[..., None]
-        below = (1 - offsets.clip(max=0).mean(axis=1)) ** growth
+        kinds = np.array(list(_KINDS))
+        below = (1 - offsets.clip(max=0).mean(axis=1)) ** kinds[:, 3:]
         factors = below / (1 + offsets.clip(0).sum(axis=1)) ** _FADE
-        of_level, of_slope = _walks(offsets)
-        self.walks = roughness[..., None] ** 2 * of_level + of_slope
+        self.walks = np.tensordot(kinds[:, :3] ** 2, _walks(offsets), 1)
         self.walks *= factors[:, None] * factors[..., None]
         self.spreads = below**2 / np.append(seen.weights, np.ones(len(offsets) - self.cells))
         drift, scatter = (
@@ -87,7 +95,7 @@ class Departures:
 
     @property
     def typical(self) -> Floats:
-        """Return the cells' covariance at the prior's peak, for the second kind."""
+        """Return the cells' covariance at the prior's peak, where small sizes count for less."""
         _, drift, scatter = np.unravel_index([self.log_priors.argmax()], self.log_priors.shape)
         covariance: Floats = self.among_cells(np.array([1]), drift, scatter)[0]
         return covariance
@@ -115,8 +123,7 @@ def robust_weights(seen: Observations) -> Floats:
     """
     points, logs, _, weights = astuple(seen)
     offsets, factors = points - points.max(axis=0), np.ones(len(logs))
-    of_level, of_slope = _walks(offsets)
-    shared = of_slope + 0.2 * of_level + 1e4 * (1 + offsets @ offsets.T)
+    shared = np.tensordot([1, 0.2, 0], _walks(offsets), 1) + 1e4 * (1 + offsets @ offsets.T)
     for _ in range(_ROUNDS if len(logs) >= _MIN_ROBUST else 0):
         precision = np.linalg.inv(shared + np.diag(1 / (weights * factors)))
         errors = precision @ (logs - logs.mean()) / precision.diagonal()
@@ -131,7 +138,7 @@ def _is_best_of_kind(logs: Floats) -> np.ndarray:
 
 
 def _walks(offsets: Floats) -> Floats:
-    """Return the covariances of a Brownian motion and of its integral, which start at 0.
+    """Return the covariances of walks of the slope and of the level from 0, and of shared luck.
 
     With two axes, one of each runs over the plane and one along each axis.
     """
@@ -139,7 +146,7 @@ def _walks(offsets: Floats) -> Floats:
     far = np.linalg.norm(offsets, axis=1)
     both = far[:, None] + far
     cubes = apart**3 - far[:, None] ** 3 - far**3 + 3 * both * (offsets @ offsets.T)
-    walks = np.array([(both - apart) / 2, cubes / 12])
+    walks = np.array([cubes / 12, (both - apart) / 2, np.exp(-((apart / _NEAR) ** 2) / 2)])
     if offsets.shape[1] == 1:
         return walks
     return (walks + _walks(offsets[:, :1]) + _walks(offsets[:, 1:])) / 2

@@ -26,8 +26,8 @@ def test_each_component_is_a_literal_gaussian_process():
     # The level and the slope take random walks, which start at the largest size.
     steps, offsets = np.linspace(-3, 3, 6001), points - 3
     reach = np.where(steps * offsets > 0, abs(offsets) - abs(steps), 0).clip(0)
-    walks = [np.sign(reach) @ np.sign(reach).T / 1000, reach @ reach.T / 1000]
-    np.testing.assert_allclose(departures._walks(offsets), walks, atol=0.01)
+    walks = [reach @ reach.T / 1000, np.sign(reach) @ np.sign(reach).T / 1000]
+    np.testing.assert_allclose(departures._walks(offsets)[:2], walks, atol=0.01)
 
     around, grid = departures.Departures(seen, offsets), tuple(np.array([[0], [5], [9]]))
     prior = bases[0].T @ bases[0] + around.drifts[5] * around.walks[0]
