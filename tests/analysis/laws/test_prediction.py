@@ -1,9 +1,11 @@
 from dataclasses import astuple, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+import metatransfer
 from metatransfer.analysis.laws.predicting import departures, extrapolation
 from metatransfer.analysis.laws.predicting.departures import Observations
 from metatransfer.analysis.laws.predicting.prediction import Predictor
@@ -97,3 +99,48 @@ def test_the_back_test_reaches_as_far_as_the_prediction_and_can_miss():
     assert not jump.back_test(np.log([[4096]])).holds
     assert predictor(0).back_test(np.log([[1]])).sizes == pytest.approx([4])
     assert predictor(0, sizes=WIDE[:3]).back_test(np.log([[100]])) is None
+
+
+def test_exploring_the_grid_finds_what_weighing_all_of_it_does(monkeypatch):
+    [explored] = at(predictor(0, broken), 5000)
+    monkeypatch.setattr(departures, "_UNLIKELY", np.inf)
+    [whole] = at(predictor(0, broken), 5000)
+    assert astuple(explored) == pytest.approx(astuple(whole), rel=0.05)
+
+
+def from_table(target, **columns):
+    [row] = metatransfer.predict(pd.DataFrame(columns), list(columns)[1], {"size": target}).iloc
+    return row
+
+
+def test_an_accuracy_leaves_chance_and_levels_off_below_one():
+    def accuracy(size):
+        return 0.25 + 0.65 / (1 + (size / 300) ** -0.8)
+
+    sizes = 10 * 2.0 ** np.arange(9)
+    row = from_table(1e5, size=sizes, accuracy=accuracy(sizes).round(3))
+    assert row["estimate"] == pytest.approx(accuracy(1e5), abs=0.03)
+    assert 0.75 < row["low"] < accuracy(1e5) < row["high"] < 0.98
+
+
+def test_a_lone_outlier_is_ignored_and_a_late_bend_is_followed():
+    sizes = np.geomspace(10, 1e4, 40)
+    losses = 9 * sizes**-0.3 * np.random.default_rng(0).lognormal(0, 0.004, 40)
+    spiked = from_table(2e4, size=sizes, loss=losses * np.where(sizes == sizes[-2], 1.5, 1))
+    assert spiked["estimate"] == pytest.approx(9 * 2e4**-0.3, rel=0.02)
+    bent = from_table(2e4, size=sizes, loss=losses * (sizes / 4000).clip(1) ** 0.3)
+    assert bent["estimate"] == pytest.approx(9 * 4000**-0.3, rel=0.05)
+
+
+def test_single_runs_that_a_budget_stops_do_not_look_like_a_ceiling():
+    sizes = np.geomspace(10, 300, 40)
+    for seed in range(4):
+        times = 5 * sizes**0.8 * np.random.default_rng(seed).lognormal(0, 0.4, 40)
+        row = from_table(300, size=sizes, time=times.clip(max=130), censored=times > 130)
+        assert row["estimate"] > 200 and row["low"] < 5 * 300**0.8 < row["high"]
+
+
+def test_intervals_hold_with_a_few_checkpoints_of_each_run():
+    from benchmarks.predictions import coverage
+
+    assert coverage("five checkpoints below each size", range(12)) >= 10 / 12

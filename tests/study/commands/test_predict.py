@@ -252,8 +252,11 @@ def test_the_chinchilla_fit_is_within_the_published_errors():
 
 @pytest.mark.slow
 @needs_data
-def test_learning_curves_are_predicted_better_than_by_their_last_third():
+def test_outside_tables_are_predicted_better_than_by_either_baseline():
     from benchmarks import outside
 
-    scores = outside.scores(case for case in outside.cases(DATA) if case.table == "curves").mean()
-    assert scores["error"] < scores["last slope"] and scores["coverage"] >= 0.85
+    tables = ("curves", "chinchilla", "step-law")
+    scores = outside.scores(case for case in outside.cases(DATA) if case.table in tables)
+    means = scores.groupby("table").mean()
+    assert (means["error"] < means[["last slope", "sum"]].min(axis=1)).all()
+    assert (means["coverage"] >= 0.85).all()
