@@ -39,7 +39,7 @@ def medians(values: Floats, units: Units) -> Floats:
     """Return the draws of a cell's median. In a draw, half of the weight lies on each side."""
     known = values[np.isfinite(values)]
     grid = np.unique(np.quantile(known, _LEVELS, method="higher"))
-    below = units.totals(np.isfinite(values)[:, None] & (values[:, None] <= grid))
+    below = units.totals((np.isfinite(values)[:, None] & (values[:, None] <= grid)).astype(float))
     draws: Floats = grid[(below >= below[:, -1:] / 2).argmax(axis=1)]
     return np.append(np.median(known), draws[1:])
 

@@ -48,7 +48,7 @@ def has_pattern(model: Model) -> bool:
 
 def needed_lead(model: Model) -> float:
     """Return `AIC_MARGIN`, widened as in an F test because the noise is only estimated."""
-    return _significant_gain(model.noise.dof, len(model.parameters), 1, chdtrc(1, AIC_MARGIN))
+    return _significant_gain(model.noise.dof, len(model.parameters), 1, float(chdtrc(1, AIC_MARGIN)))
 
 
 def beats(model: Model, rival: Model) -> bool:

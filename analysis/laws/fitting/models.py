@@ -103,9 +103,9 @@ class Model:
         fits, losses = minimise(
             form, starts, saturated.sample_loss, saturated.dispersion, fixed=[form.profiled]
         )
-        # Where the cells scatter by more than their runs' noise, that scatter is the unit.
+        # Where the cells scatter by clearly more than their runs' noise, that scatter is the unit.
         per_dof = self.deviance / max(1, len(self.centres) - len(self.parameters))
-        unit = max(per_dof, 1.0 if saturated.scatter_dof else _FLAT)
+        unit = max(per_dof - 1, 1.0) if saturated.scatter_dof else max(per_dof, _FLAT)
         excess = (losses / saturated.dispersion - self.deviance).clip(0) / unit
         shares = 1 - excess / fdtri(1, max(1, self.noise.dof), 0.95)
         kept = shares > 0

@@ -23,7 +23,7 @@ _CURVE_CELLS = 14
 """With this many cells, scatter is as likely correlated as not. With more, it is more likely."""
 _TILTS = {0.0: 0.8, **dict.fromkeys((-2.4, -1.2, 1.2, 2.4), 0.05)}
 """From the smallest cell to the largest, the logarithm of the scatter gains one of these."""
-_NO_SCATTER_PRIORS = {True: 0.8, False: 0.4}
+_NO_SCATTER_PRIORS = {True: 0.9, False: 0.4}
 """There is no scatter with this prior, by whether a cell's runs are known to be distinct."""
 _LEAST_OWN = 0.7
 """Few runs may agree by chance, so their variance is at least this share of the model's."""

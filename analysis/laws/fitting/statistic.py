@@ -12,6 +12,8 @@ from metatransfer.analysis.stats.statistics import MEAN, STATISTICS
 from metatransfer.analysis.stats.survival import Floats
 
 _MOST_PLACES = 7
+_SHARED_ERROR = 1 / 3
+"""Runs that agree are seldom near a step's end, so their error is taken to be within this."""
 
 
 def summarise(
@@ -30,7 +32,7 @@ def summarise(
         random = np.random.default_rng(zlib.crc32(units.cell.encode()))
         # The design will inflate the variance as it must for random weights.
         step *= math.sqrt((len(known) - 1) / (len(known) + 1))
-        draws[1 : DRAWS + 1] += step * random.uniform(-0.5, 0.5, DRAWS)
+        draws[1 : DRAWS + 1] += step * random.uniform(-_SHARED_ERROR, _SHARED_ERROR, DRAWS)
     if statistic == MEAN or draws.min() <= scale.low:  # first order suits a mean, and any draw
         logs, slopes = scale.logs(draws[:1], len(known))
         return of_draws(units.design, len(known), logs + slopes * (draws - draws[0]))

@@ -29,7 +29,7 @@ def test_the_page_is_offline_and_has_everything_beside_it(tmp_path):
     ):
         wanted = {f"direction-{name}.{ending}" for name in names.split() for ending in endings}
         assert {path.name for path in (tmp_path / "report" / folder).iterdir()} == wanted
-    assert "leaves out the search&#39;s own noise" in page
+    assert "its luck shows only in the scatter between sizes" in page
     fits = json.loads((tmp_path / "report/fits.json").read_bytes())
     laws = pd.read_csv(tmp_path / "report/tables/direction-laws.csv")
     assert laws["exponent high"].tolist() == pytest.approx([fit["high"] for fit in fits], 1e-14)
