@@ -55,6 +55,8 @@ nav:
       - observational.md
       - invariance.md
       - reports.md
+      - comparisons.md
+      - noise.md
       - results.md
       - Replication:
           - Claims and verdicts: replication.md

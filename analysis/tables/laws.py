@@ -51,7 +51,8 @@ def _laws(laws: Sequence[Law]) -> Table:
     notes = [
         "A time is fitted by censored log-normal likelihood, over the runs that did not end wrong. "
         "Any other measure is fitted through its means, and a best setting through the winners of "
-        "the searches. An exponent is that of a law only if the verdict says so."
+        "the searches. Intervals allow for scatter between the sizes. An exponent is that of a "
+        "law only if the verdict says so."
     ]
     return Table("laws", "Laws", rows, notes)
 

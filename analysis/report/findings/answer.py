@@ -162,6 +162,8 @@ def _growth(laws: Sequence[Law], measure: Measure) -> str | None:
     axis = words(slopes[0][1].axis)
     holding = [law for _, law in slopes if law.verdict.form]
     subject = "slope" if measure.budget or measure.kind == "bool" else "slope of the mean"
+    if any(law.fit and law.fit.scale.has_odds for _, law in slopes):
+        subject = "slope of the odds"
     if len(laws) == 1:
         [(slope, law)] = slopes
         if holding:

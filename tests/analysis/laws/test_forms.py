@@ -97,7 +97,7 @@ def test_one_sentence_has_the_form_and_its_range_and_the_band_holds_the_law():
 
 
 def test_one_size_above_a_floor_determines_no_exponent():
-    fit = fitted(4, lambda x: np.where(x == 5, 5, np.where(x == 10, 0.95, 1)), [SIZES], censored=0)
+    fit = fitted(4, lambda x: np.where(x == 4, 5, np.where(x == 8, 0.95, 1)), [WIDE], censored=0)
     assert isinstance(parameters_of(fit.models["power plus floor"]).exponent, Undetermined)
     assert verdict_of(fit).text == verdict.UNSUPPORTED
     assert "do not determine its exponent" in verdict_of(fit).reason
