@@ -224,6 +224,11 @@ class TaskDescription:
         return test if stands_in and any(m.name == test for m in self.measures) else tuned
 
     @property
+    def can_end_wrong(self) -> bool:
+        """Tell whether a run makes a decision that is final, and so may be wrong."""
+        return self.decision is not None and self.decision.rule == "first"
+
+    @property
     def method_setting(self) -> str:
         return self.rivals[0] if self.rivals else ""
 

@@ -48,7 +48,7 @@ def errors(rivals: Mapping[str, Sequence[CellResults]]) -> str:
     """Say how often each rival ends wrong, if that is bounded, and how it fares under controls."""
     clauses = []
     for name, cells in rivals.items():
-        wrong, runs = sum(c.outcomes["wrong"] for c in cells), sum(c.finished for c in cells)
+        wrong, runs = sum(c.erred("wrong").sum() for c in cells), sum(c.finished for c in cells)
         parts = [f"{f'“{name}” ' if name else ''}{wrong:,} of {runs:,}"]
         flags = [c.column("guaranteed") for c in cells if "guaranteed" in c.numeric_measures]
         if flags:
@@ -58,7 +58,8 @@ def errors(rivals: Mapping[str, Sequence[CellResults]]) -> str:
         elif cells[0].task.controls and cells[0].results.manifest.replicates:
             parts.append("no controls")
         clauses.append(", with ".join(filter(None, [parts[0], list_in_words(parts[1:])])))
-    return f"Runs that ended wrong: {'; '.join(clauses)}."
+    is_state = cells[0].task.decision and not cells[0].task.can_end_wrong
+    return f"Runs that ended {'with mistakes' if is_state else 'wrong'}: {'; '.join(clauses)}."
 
 
 def has_one_search(cells: Iterable[CellResults]) -> bool:

@@ -128,6 +128,12 @@ class CellResults:
         """Flag each run that has one of some statuses."""
         return np.isin(self.column("status"), list(map(OUTCOMES.index, statuses)))
 
+    def erred(self, *statuses: str) -> NDArray[np.bool_]:
+        """Flag each run that `ended` so. One whose last state has mistakes counts as wrong."""
+        if (decision := self.task.decision) and decision.rule == "last" and "wrong" in statuses:
+            return self.ended(*statuses) | (self.column(decision.value) > 0)
+        return self.ended(*statuses)
+
     @cached_property
     def failed(self) -> NDArray[np.bool_]:
         """Flag each run that diverged, failed or timed out."""

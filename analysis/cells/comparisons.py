@@ -134,7 +134,7 @@ class Comparison:
         for kind, (first, second, statuses) in kinds.items() if is_speed else ():
             our_rows, their_rows = _shared_rows(first, second)
             errors[kind] = (
-                second.ended(*statuses)[their_rows] - 1.0 * first.ended(*statuses)[our_rows]
+                second.erred(*statuses)[their_rows] - 1.0 * first.erred(*statuses)[our_rows]
             )
         headline = ours.task.headline
         if self.measure.name == SECONDS.name and headline.better and not headline.budget:

@@ -60,7 +60,7 @@ def _verdict(verdicts: Verdicts, setting: str, comparison: Comparison) -> str:
 def _row(verdicts: Verdicts, setting: str, cell: CellResults, reference: CellResults) -> Row:
     contests = verdicts.contests
     comparison = Comparison(cell, reference, contests.measure)
-    wrong = (f"{each.outcomes['wrong']:,} of {each.finished:,}" for each in (cell, reference))
+    wrong = (f"{each.erred('wrong').sum():,} of {each.finished:,}" for each in (cell, reference))
     return {
         "where": setting,
         "this": with_caveat(contests.name(cell), [cell], contests.measure.name),

@@ -21,8 +21,9 @@ search:                        # tuned in each cell, on SCMs that are never repo
 
 arms:                          # each changes some of the above
   - name: meta-transfer        # the paper's belief, which is a score with no error rate
-  - name: certified            # decides wrongly in at most 5% of runs
     controls: true             # also run the winners with no intervention, and on the effect
+  - name: certified            # decides wrongly in at most 5% of runs
+    controls: true
     settings: {method: certified, episodes: 10}
     search:
       trials: 32

@@ -86,7 +86,7 @@ def draw_each_cell(data: ReportData) -> Iterator[ReportFigure]:
     if is_shown or not has_marks(cells, measure):
         return
     name, title = f"{measure.name}-cells" if axes else measure.name, heading(measure.name)
-    quantity, with_errors = median_of(measure), all(cell.task.decision for cell in cells)
+    quantity, with_errors = median_of(measure), all(cell.task.can_end_wrong for cell in cells)
     text = describe_marks(quantity, cells, with_errors)
     if axis := plot_axis(cells):
         draw = partial(Scaling(quantity, axis).draw, with_errors=with_errors)

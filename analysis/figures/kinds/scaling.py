@@ -99,7 +99,7 @@ def draw_objective_laws(data: ReportData) -> Iterator[ReportFigure]:
     if has_marks(data.cells, data.measure):
         for name, laws in laws_by_figure(data.task_laws, data.measure.name):
             quantity = quantity_for(data.measure, laws)
-            yield from _draw_laws(data, name, laws, quantity, bool(data.task.decision))
+            yield from _draw_laws(data, name, laws, quantity, data.task.can_end_wrong)
 
 
 def draw_other_laws(data: ReportData) -> Iterator[ReportFigure]:

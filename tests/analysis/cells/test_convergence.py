@@ -6,7 +6,9 @@ import pytest
 
 import metatransfer
 from metatransfer import InputError
+from metatransfer.analysis.cells.caveats import errors
 from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.comparisons import Comparison
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
 from metatransfer.analysis.results import traces
 from metatransfer.analysis.results.folder import Folder
@@ -69,6 +71,15 @@ def test_each_time_of_a_graph_run_is_censored_where_it_could_last_have_come(tmp_
     expected = {"episodes_to_converge": 27, "samples_to_settle": 27 * 8, "samples_at_stop": 30 * 8}
     expected["total_samples_to_converge"] = 100 + 27 * 8
     assert {name: cell.times(name).limits[0] for name in expected} == expected
+
+
+def test_a_censored_run_with_a_false_graph_is_an_error_in_a_comparison(tmp_path):
+    study = GRAPH | {"replicates": 4, "sweep": {"sparsity": [0.001, 9]}}
+    good, empty = finished_cells(study, tmp_path)
+    counts = [(cell.runs["shd"] > 0).sum() for cell in (good, empty)]
+    comparison = Comparison(good, empty, good.task.headline)
+    assert comparison.errors["wrong"].sum() == counts[1] - counts[0] > 0
+    assert errors({"": [empty]}) == f"Runs that ended with mistakes: {counts[1]} of 4."
 
 
 @pytest.mark.usefixtures("blank_figures")

@@ -41,11 +41,11 @@ def overflow(browser):
 
 
 def test_the_first_screen_answers_and_the_rest_is_folded(page):
-    for part in (".opening h2", ".answer", ".beside", ".warning", f"{MAIN} svg"):
+    for part in (".opening h2", ".answer", ".warning", f"{MAIN} svg"):
         assert 0 < page.box(part)["top"] < page.box(part)["bottom"] <= 800
     sentences = page.each(".answer p", "node.textContent")
     assert len(sentences) == 3 and all(re.search(r"\d \[.*, .*\]", text) for text in sentences)
-    assert "False decisions of “certified”" in page.each(".beside", "node.textContent")[0]
+    assert sentences[0].count("false decisions of") == 2
     drawn = page.each(f"{MAIN} text", "node.textContent")
     assert {"meta-transfer", "certified", "floor", "wrong", "categories"} <= set(drawn)
     assert page.value("document.documentElement.scrollHeight") <= 4 * 800
