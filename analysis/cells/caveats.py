@@ -44,22 +44,20 @@ def false_rates(cells: Sequence[CellResults]) -> str:
     return f"{text} ({counts})" if (counts := control_failures(cells)) else text
 
 
-def errors(rivals: Mapping[str, Sequence[CellResults]]) -> str:
-    """Say how often each rival ends wrong, if that is bounded, and how it fares under controls."""
-    clauses = []
-    for name, cells in rivals.items():
-        wrong, runs = sum(c.erred("wrong").sum() for c in cells), sum(c.finished for c in cells)
-        parts = [f"{f'“{name}” ' if name else ''}{wrong:,} of {runs:,}"]
-        flags = [c.column("guaranteed") for c in cells if "guaranteed" in c.numeric_measures]
-        if flags:
-            parts.append(f"{'no' if (np.concatenate(flags) == 0).any() else 'a'} guaranteed rate")
-        if rates := false_rates(cells):
-            parts.append(f"false decisions of {rates}")
-        elif cells[0].task.controls and cells[0].results.manifest.replicates:
-            parts.append("no controls")
-        clauses.append(", with ".join(filter(None, [parts[0], list_in_words(parts[1:])])))
-    is_state = cells[0].task.decision and not cells[0].task.can_end_wrong
-    return f"Runs that ended {'with mistakes' if is_state else 'wrong'}: {'; '.join(clauses)}."
+def errors(name: str, cells: Sequence[CellResults]) -> str:
+    """Say how often a rival ends wrong, if that is bounded, and how it fares under controls."""
+    task = cells[0].task
+    wrong, runs = sum(c.erred("wrong").sum() for c in cells), sum(c.finished for c in cells)
+    how = "with mistakes" if task.decision and not task.can_end_wrong else "wrong"
+    text = f"{f'“{name}”' if name else 'The method'} ended {how} in {wrong:,} of {runs:,} runs"
+    if flags := [c.column("guaranteed") for c in cells if "guaranteed" in c.numeric_measures]:
+        text += f", with {'no' if (np.concatenate(flags) == 0).any() else 'a'} guaranteed rate"
+    if rates := [rate.value for cell in cells for rate in cell.false_decisions.values() if rate]:
+        text += f". Under the controls, up to {rough_percent(max(rates))} decided falsely"
+        text += f" ({counts})" if (counts := control_failures(cells)) else ""
+    elif task.controls and cells[0].results.manifest.replicates:
+        text += ". It had no controls"
+    return f"{text}."
 
 
 def has_one_search(cells: Iterable[CellResults]) -> bool:

@@ -75,14 +75,12 @@ class Comparison:
         A run that converged beats one that ended wrong, and any that finished beats one that
         failed. Where censoring hides which of two runs is quicker, they tie.
         """
-        name, (ours, theirs) = self.measure.name, self._pairs
         if self.measure.budget:
-            times = self.cell.times(name).select(ours), self.reference.times(name).select(theirs)
-            signs = judge_pairs(*times)
+            signs = judge_pairs(*(c.times(self.measure.name).select(r) for c, r in self._sides))
         else:
             first, second = self._values
             signs = ((first < second).astype(float) - (first > second)) * self.measure.sign
-        we_failed, they_failed = self.cell.failed[ours], self.reference.failed[theirs]
+        we_failed, they_failed = (cell.failed[rows] for cell, rows in self._sides)
         return np.where(we_failed | they_failed, they_failed.astype(float) - we_failed, signs)
 
     @cached_property
@@ -106,15 +104,14 @@ class Comparison:
     @cached_property
     def units(self) -> Units:
         """Return the units of the pairs, with the searches of the cell that has more."""
-        sides = zip((self.cell.units, self.reference.units), self._pairs, strict=True)
-        units, rows = max(sides, key=lambda side: side[0].design.searches)
+        cell, rows = max(self._sides, key=lambda side: side[0].units.design.searches)
+        units = cell.units
         return Units(units.seed, units.cell, units.replicates[rows], units.searches[rows])
 
     @property
     def search_luck(self) -> tuple[float, int]:
-        """Return how many times the `scores` vary more between searches, and its freedom."""
-        sides = zip((self.cell.units, self.reference.units), self._pairs, strict=True)
-        tuned = [units.searches[rows] for units, rows in sides if units.design.searches > 1]
+        """Return the F statistic of the `scores` between searches, and its degrees of freedom."""
+        tuned = [c.units.searches[rows] for c, rows in self._sides if c.units.design.searches > 1]
         return max((variance_ratio(self.scores, each) for each in tuned), default=(0.0, 0))
 
     @property
@@ -125,17 +122,12 @@ class Comparison:
         `seconds` a worse headline. They are none if the measure itself scores the answer.
         """
         ours, theirs, errors = self.cell, self.reference, {}
-        kinds = {"wrong": (ours, theirs, ("wrong",))} | {
-            each.name: (ours.controls[each.name], theirs.controls[each.name], each.false_statuses)
-            for each in ours.task.controls
-            if each.name in ours.controls and each.name in theirs.controls
-        }
-        is_speed = can_err([ours, theirs], self.measure)
-        for kind, (first, second, statuses) in kinds.items() if is_speed else ():
-            our_rows, their_rows = _shared_rows(first, second)
-            errors[kind] = (
-                second.erred(*statuses)[their_rows] - 1.0 * first.erred(*statuses)[our_rows]
-            )
+        if can_err([ours, theirs], self.measure):
+            errors["wrong"] = _judge_errors(ours, theirs, "wrong")
+            for control in ours.task.controls:
+                if control.name in ours.controls.keys() & theirs.controls.keys():
+                    runs = ours.controls[control.name], theirs.controls[control.name]
+                    errors[control.name] = _judge_errors(*runs, *control.false_statuses)
         headline = ours.task.headline
         if self.measure.name == SECONDS.name and headline.better and not headline.budget:
             errors[headline.name] = Comparison(ours, theirs, headline).signs
@@ -150,10 +142,8 @@ class Comparison:
         """Tell whether both runs of each pair saw the same SCM. If not, the pairs are arbitrary."""
         if not self.pairs or any("scm_id" not in cell.runs for cell in (self.cell, self.reference)):
             return False
-        ours, theirs = self._pairs
-        our_ids = self.cell.runs["scm_id"].iloc[ours].reset_index(drop=True)
-        their_ids = self.reference.runs["scm_id"].iloc[theirs].reset_index(drop=True)
-        return bool((our_ids == their_ids)[our_ids.notna() & their_ids.notna()].all())
+        ours, theirs = (c.runs["scm_id"].iloc[r].reset_index(drop=True) for c, r in self._sides)
+        return bool((ours == theirs)[ours.notna() & theirs.notna()].all())
 
     def _gaps(self, in_logs: bool) -> Floats:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -162,8 +152,17 @@ class Comparison:
 
     @cached_property
     def _values(self) -> Floats:
-        name, (ours, theirs) = self.measure.name, self._pairs
-        return np.array([self.cell.ranked(name)[ours], self.reference.ranked(name)[theirs]])
+        """Return the pairs' values. Both times of a pair are censored at the smaller budget."""
+        name, sides = self.measure.name, self._sides
+        values = np.array([cell.ranked(name)[rows] for cell, rows in sides])
+        if not self.measure.budget:
+            return values
+        limits = np.fmin(*(cell.times(name).limits[rows] for cell, rows in sides))
+        return np.where(values > limits, np.inf, values)
+
+    @property
+    def _sides(self) -> list[tuple[CellResults, Ints]]:
+        return list(zip((self.cell, self.reference), self._pairs, strict=True))
 
     @cached_property
     def _pairs(self) -> tuple[Ints, Ints]:
@@ -189,13 +188,6 @@ def can_err(cells: Sequence[CellResults], measure: Measure) -> bool:
     """Tell whether a measure is a speed that errors can buy. One without a unit may be so."""
     is_speed = bool(measure.budget) or measure.unit in (SECONDS.unit, "")
     return is_speed and any(cell.task.decision or cell.outcomes["wrong"] for cell in cells)
-
-
-def leaders(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
-    """Return the cells that tie for the best median or share."""
-    order = rank_cells(cells, measure)
-    centres = [centre.value for cell in order if (centre := cell.estimate(measure.name))]
-    return order[: centres.count(centres[0])] if order else []
 
 
 def rank_cells(cells: Sequence[CellResults], measure: Measure) -> list[CellResults]:
@@ -288,6 +280,11 @@ def _luck_of_one_search(cell: CellResults, measure: Measure) -> float:
     values = cell.ranked(measure.name)[~cell.lost(measure.name)]
     noise = np.nanstd(np.log(values) if measure.budget else values) if len(values) else 0.0
     return min(selection.spread, 2 * float(noise) / math.sqrt(search.replicates))
+
+
+def _judge_errors(ours: CellResults, theirs: CellResults, *statuses: str) -> Floats:
+    our_rows, their_rows = _shared_rows(ours, theirs)
+    return theirs.erred(*statuses)[their_rows].astype(float) - ours.erred(*statuses)[our_rows]
 
 
 def _shared_rows(first: CellResults, second: CellResults) -> tuple[Ints, Ints]:

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from metatransfer.analysis.cells.cells import CellResults
-from metatransfer.analysis.cells.comparisons import Comparison, leaders, rank_cells
+from metatransfer.analysis.cells.comparisons import Comparison, rank_cells
 from metatransfer.analysis.cells.groups import Contests
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.stats import sign_flips
@@ -122,9 +122,10 @@ class Verdicts:
 
     def best(self, cells: Sequence[CellResults]) -> CellResults | None:
         """Return the cell with the best median or share, if it also beats each other one."""
-        for cell in leaders(cells, self.contests.measure) if len(cells) > 1 else ():
+        for cell in cells if len(cells) > 1 else ():
             if all(self.cell_beats(cell, rival) for rival in cells if rival is not cell):
-                return cell
+                order = rank_cells([cell, *cells], self.contests.measure)  # It wins a tie.
+                return cell if order[:1] == [cell] else None
         return None
 
     @cached_property
@@ -143,21 +144,19 @@ class Verdicts:
         return None
 
     def tests(self) -> Iterator[tuple[float, Floats]]:
-        """Yield its part of a family. Tests that stand for others get the size 0, and so stay."""
+        """Yield the size and the scores of each test that it adds to a family.
+
+        If some pairs are left untested, every size is 0, so that no test leaves the family.
+        """
         contests, pairs = self.contests, set[tuple[str, ...]]()
         is_whole = all(len(cells) <= _MAX_ALL_PAIRS for cells in contests.by_name.values())
         for cells in contests.by_setting.values() if contests.measure.better else ():
-            groups = [cells]
-            if not is_whole:
-                groups = [
-                    rank_cells(cells, contests.measure)[:2],
-                    *([cells[0], c] for c in cells[1:]),
-                ]
-            for group in groups:
+            best_two = rank_cells(cells, contests.measure)[:2]
+            for group in [cells] if is_whole else [best_two, *([cells[0], c] for c in cells[1:])]:
                 pairs.update(combinations(sorted(map(contests.name, group)), 2))
         for pair in sorted(pairs):
             for statistic, blocks in self._match(*pair).tests.values():
-                yield abs(statistic) * is_whole, blocks
+                yield abs(statistic) if is_whole else 0.0, blocks
 
     def _match(self, name: str, rival: str) -> _Match:
         if (name, rival) not in self._matches:

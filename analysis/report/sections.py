@@ -23,6 +23,7 @@ from metatransfer.analysis.report.findings.answer import (
     beside_answer,
     cell_findings,
     question,
+    rivals_errors,
 )
 from metatransfer.analysis.report.findings.laws import law_findings, law_warnings
 from metatransfer.analysis.report.findings.phrases import Finding
@@ -63,6 +64,7 @@ class Section:
 
     Attributes:
         name: The task's name, which starts the names of its files.
+        errors: A sentence for each rival, which follows the first of the answer.
         notes: Sentences that stand beside the answer.
         figures: The unfolded figures, with the main one first.
     """
@@ -70,6 +72,7 @@ class Section:
     name: str
     question: str
     answer: Sequence[str]
+    errors: Sequence[str]
     notes: Sequence[str]
     warnings: Sequence[Finding]
     figures: Sequence[_Saved]
@@ -163,6 +166,7 @@ def task_section(
         name,
         question(contests),
         answer(verdicts, task_laws.by_axis(contests.measure.name)),
+        rivals_errors(verdicts),
         list(beside_answer(verdicts)),
         list(task_warnings(cells, law_warnings(task_laws))),
         figures(OPENING),
@@ -183,6 +187,7 @@ def cross_task_section(
         "across",
         question(contests),
         answer(verdicts, {}),
+        rivals_errors(verdicts),
         [sentence(f"the task {name} saw {data}") for name, data in seen.items()],
         [Finding(_ACROSS_TASKS)],
         files.figures(draw_each_cell(ReportData(TaskLaws(cells, [contests.measure]), palette))),

@@ -49,8 +49,8 @@ def head_to_head(verdicts: Verdicts) -> Table:
 def _verdict(verdicts: Verdicts, setting: str, comparison: Comparison) -> str:
     names = [verdicts.contests.name(cell) for cell in (comparison.cell, comparison.reference)]
     for name, rival, verdict, denied in (
-        (*names, "better", "ahead, but more often wrong"),
-        (*names[::-1], "worse", "behind, but less often wrong"),
+        (*names, "better", "ahead, but errs more"),
+        (*names[::-1], "worse", "behind, but errs less"),
     ):
         if verdicts.is_ahead(name, rival, setting):
             return verdict if verdicts.beats(name, rival, setting) else denied
@@ -93,5 +93,4 @@ def differences(task_laws: TaskLaws, verdicts: Verdicts) -> Table:
         f"Of {measure.name}, averaged over the sizes at which both have a {statistic}. "
         "Replicates are paired. The intervals are not adjusted for the number of comparisons."
     ]
-    notes += filter(None, [rivals_errors(verdicts)])
-    return Table("differences", "Differences", rows, notes)
+    return Table("differences", "Differences", rows, notes + rivals_errors(verdicts))

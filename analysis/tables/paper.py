@@ -151,7 +151,8 @@ class PaperTable:
         if any(cell.is_oracle for cell in cells):
             notes.append(f"{ORACLE_NOTE} It does not compete.")
         if is_speed or any(cell.outcomes["wrong"] for cell in cells):
-            notes.append(errors(group_by([c for c in cells if c.finished], self.names.__getitem__)))
+            rivals = group_by([cell for cell in cells if cell.finished], self.names.__getitem__)
+            notes += [errors(name, members) for name, members in rivals.items()]
         return notes + warning_notes(cells, self.statistics)
 
     def _unlike_columns(self) -> list[str]:

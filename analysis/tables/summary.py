@@ -105,15 +105,12 @@ class Summary:
 
     def _paper_tables(self) -> Iterator[PaperTable]:
         """Lay out each task. The cells that `where` leaves out still count among the tests."""
-        leading = {(task, c[0].task.headline.name): c for task, c in self._rivals.items()}
-        asked = {
-            (cells[0].record.task, each.measure.name): self._rivals[cells[0].record.task]
-            for cells, statistics in self._tasks
-            for each in statistics
-        }
-        others = {key: cells for key, cells in asked.items() if key not in leading}
+        rivals = self._rivals
+        leading = [(task, cells[0].task.headline.name) for task, cells in rivals.items()]
+        asked = [(c[0].record.task, each.measure.name) for c, held in self._tasks for each in held]
+        others = [key for key in asked if key not in leading]
         families = (
-            [Contests(cells, cells[0].measure(name)) for (_, name), cells in family.items()]
+            [Contests(rivals[task], rivals[task][0].measure(name)) for task, name in family]
             for family in (leading, others)
         )
         judged = dict(zip([*leading, *others], judge(*families), strict=True))

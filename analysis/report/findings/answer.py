@@ -77,22 +77,21 @@ def answer(verdicts: Verdicts, laws: Mapping[str, Sequence[Law]]) -> list[str]:
         return ["No run on a fresh SCM has finished yet."]
     level = _two_lines(contests) or _span(contests.cells, contests.measure)
     growths = [_growth(along, contests.measure) for along in laws.values()]
-    winners = " ".join(filter(None, [_winners(verdicts), rivals_errors(verdicts)]))
-    return list(filter(None, [winners, level, *growths]))[:_MAX_SENTENCES]
+    return list(filter(None, [_winners(verdicts), level, *growths]))[:_MAX_SENTENCES]
 
 
-def rivals_errors(verdicts: Verdicts) -> str | None:
+def rivals_errors(verdicts: Verdicts) -> list[str]:
     """Give the errors of the first few rivals, with the winners first, if a run can end wrong."""
     contests = verdicts.contests
+    if not can_err(contests.cells, contests.measure):
+        return []
     rivals = group_by(contests.settings, contests.name)
-    if not rivals or not can_err(contests.cells, contests.measure):
-        return None
-    if len(rivals) > _MAX_NAMED:
+    names = list(rivals)
+    if len(names) > _MAX_NAMED:
         order = rank_cells(list(contests.settings), contests.measure)
         first = filter(None, [verdicts.overall, *verdicts.winners.values()])
-        names = dict.fromkeys([*first, *map(contests.name, order), *rivals])
-        rivals = {name: rivals[name] for name in list(names)[:_MAX_NAMED]}
-    return errors(rivals)
+        names = list(dict.fromkeys([*first, *map(contests.name, order), *names]))
+    return [errors(name, rivals[name]) for name in names[:_MAX_NAMED]]
 
 
 def _span(cells: Sequence[CellResults], measure: Measure) -> str:
@@ -217,8 +216,7 @@ def cell_findings(verdicts: Verdicts) -> Iterator[Finding]:
     detail = f"Of {sum(counts.values()):,} runs: {outcomes}."
     yield Finding(_span(cells, cells[0].task.headline), detail)
     yield from limit_findings(list(_controls(cells)), "cells")
-    if sentence := rivals_errors(verdicts):
-        yield Finding(sentence)
+    yield from map(Finding, rivals_errors(verdicts))
 
 
 def _controls(cells: Sequence[CellResults]) -> Iterator[Finding]:
@@ -270,9 +268,9 @@ def _why_no_winner(verdicts: Verdicts) -> str | None:
                 denied.setdefault(name, []).append(setting)
     if denied:
         name, settings = max(denied.items(), key=lambda item: len(item[1]))
-        where = f" {_where(contests, settings, in_full=True)}" * (len(contests.by_name) > 1)
+        where = f" {_where(contests, settings, in_full=True)}" if len(contests.by_name) > 1 else ""
         ahead = "decides sooner" if contests.measure.budget else "is ahead"
-        return f"{quote(name)} {ahead}{where}, but is clearly more often wrong, so it does not win."
+        return f"{quote(name)} {ahead}{where}, but clearly errs more often, so it does not win."
     if verdicts.winners or verdicts.overall:
         return None
     runs = max(min(cell.finished for cell in cells) for cells in contests.by_setting.values())

@@ -10,9 +10,10 @@ import pytest
 import metatransfer
 from benchmarks.winners import LANDSCAPES, Design, count_wins, has_two_optima, simulate
 from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.comparisons import Comparison
 from metatransfer.analysis.cells.groups import Contests
 from metatransfer.analysis.cells.verdicts import judge
-from metatransfer.analysis.report.findings.answer import answer
+from metatransfer.analysis.report.findings.answer import answer, rivals_errors
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.sign_flips import critical_value, standardise
 from metatransfer.analysis.tables.contests import head_to_head
@@ -63,6 +64,19 @@ def test_twins_seldom_have_a_winner(design):
     assert not any(each.winners or each.overall for each in judged)
 
 
+def test_a_larger_budget_is_no_win():
+    """The runs that pass one arm's budget count alike in both arms."""
+    cells = cells_of(*simulate(Design(200, 1), 0))
+    times = cells[1].column("steps")
+    is_cut = times > 1.1
+    status = np.where(is_cut, OUTCOMES.index("censored"), OUTCOMES.index("converged"))
+    cut = {"steps": np.where(is_cut, np.nan, times), "status": status, "budget": np.full(200, 1.1)}
+    steps = cells[0].task.headline
+    twin = replace(cells[0], changed={"steps": times[::-1]})  # It has the same pairs, swapped.
+    scores = Comparison(twin, replace(cells[1], changed=cut), steps).scores
+    assert scores.any() and scores == pytest.approx(-scores[::-1])
+
+
 def test_six_replicates_show_a_large_gap_at_every_size_and_five_say_that_they_cannot():
     assert count_wins(Design(6, gap=10), 0) == (True, 10)
     verdicts = simulated(Design(5, 2, gap=10))
@@ -90,8 +104,11 @@ def test_a_rival_that_is_fast_and_wrong_does_not_win(sizes):
     assert count_wins(design, 0) == (False, 0)
     verdicts, studies = simulated(design), simulate(design, 0)
     text, wrong = answer(verdicts, {})[0], (studies[0].runs["status"] == "wrong").sum()
-    assert "is clearly more often wrong, so it does not win" in text and "quicker" not in text
-    assert f"wrong: “arm 0” {wrong} of {64 * sizes}; “arm 1” 0 of {64 * sizes}." in text
+    assert "clearly errs more often, so it does not win" in text and "quicker" not in text
+    assert rivals_errors(verdicts) == [
+        f"“arm {arm}” ended wrong in {count} of {64 * sizes} runs."
+        for arm, count in enumerate([wrong, 0])
+    ]
     assert " of 64 wrong) |" in Summary(studies, {}).text("markdown")
 
 
@@ -102,10 +119,11 @@ def test_false_decisions_under_controls_are_told_and_take_a_win_away(tmp_path):
         for name, level in (("bold", 0.9), ("wary", 0.9999))
     ]
     bold, wary = finished_cells({"replicates": 12, "settings": settings, "arms": arms}, tmp_path)
-    text = answer(verdicts_of([bold, replace(wary, controls={})]), {})[0]
-    assert text.startswith("“bold” is quicker")
-    assert "“bold” 0 of 12, with a guaranteed rate and false decisions of " in text
-    assert text.endswith("“wary” 0 of 12, with a guaranteed rate and no controls.")
+    verdicts = verdicts_of([bold, replace(wary, controls={})])
+    assert answer(verdicts, {})[0].startswith("“bold” is quicker")
+    controlled, other = rivals_errors(verdicts)
+    assert "0 of 12 runs, with a guaranteed rate. Under the controls, up to " in controlled
+    assert other.endswith("0 of 12 runs, with a guaranteed rate. It had no controls.")
     decided = {"status": np.full(12, OUTCOMES.index("converged"))}
     rash = {"no intervention": replace(bold.controls["no intervention"], changed=decided)}
     assert verdicts_of([bold, wary]).winners

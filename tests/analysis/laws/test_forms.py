@@ -11,7 +11,7 @@ from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.models import parameters_of
 from metatransfer.analysis.laws.fitting.verdict import verdict_of
 from metatransfer.analysis.stats.estimates import Undetermined
-from tests.analysis.planted import GRID, SIZES, WIDE, broken, fit_of, planted, summed
+from tests.analysis.planted import GRID, WIDE, broken, fit_of, planted, summed
 
 BROKEN = {"slope_before": 0.3, "slope_after": 1.2, "position": 60}
 

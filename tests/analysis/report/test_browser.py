@@ -23,7 +23,7 @@ def browser(tmp_path_factory):
 @pytest.fixture(scope="module")
 def status(tmp_path_factory):
     smaller = {"replicates": 8, "search.trials": 8, "search.replicates": 3}
-    smaller |= {"sweep.categories": [3, 5, 8, 12], "search.repeats": 1}
+    smaller["sweep.categories"] = [3, 5, 8, 12]
     return run("quickstart", tmp_path_factory.mktemp("out"), overrides=smaller, report=True)
 
 
@@ -45,7 +45,8 @@ def test_the_first_screen_answers_and_the_rest_is_folded(page):
         assert 0 < page.box(part)["top"] < page.box(part)["bottom"] <= 800
     sentences = page.each(".answer p", "node.textContent")
     assert len(sentences) == 3 and all(re.search(r"\d \[.*, .*\]", text) for text in sentences)
-    assert sentences[0].count("false decisions of") == 2
+    errors = page.each(".answer p:first-child + ul li", "node.textContent")
+    assert len(errors) == 2 and all("ended wrong" in e and "decided falsely" in e for e in errors)
     drawn = page.each(f"{MAIN} text", "node.textContent")
     assert {"meta-transfer", "certified", "floor", "wrong", "categories"} <= set(drawn)
     assert page.value("document.documentElement.scrollHeight") <= 4 * 800
