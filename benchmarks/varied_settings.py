@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from metatransfer.reading import RunReading
+from metatransfer.reading import Reading
 from metatransfer.study.commands.laws.run_rows import read_rows
 from metatransfer.study.commands.laws.varied_settings import find_settings, judge_settings
 from metatransfer.tasks.files.tables import read_table
@@ -75,7 +75,7 @@ def count_withheld(simulate: Simulate, seeds: Iterable[int]) -> int:
     count = 0
     for seed in seeds:
         table = read_table(simulate(np.random.default_rng(seed)))
-        read = read_rows(table, "loss", ["params"], [], RunReading())
+        read = read_rows(table, "loss", ["params"], [], Reading())
         settings = find_settings(table.cells[read.others], read.runs, read.point)
         count += judge_settings(settings, read.runs, "loss", ())[0] is not None
     return count

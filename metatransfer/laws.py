@@ -30,11 +30,11 @@ from metatransfer.analysis.results.manifest import MANIFEST
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
-from metatransfer.reading import RunReading, expand_sizes
+from metatransfer.names import as_list
+from metatransfer.reading import Reading, Words, expand_sizes
 
 Source = Location | pd.DataFrame
 Targets = Mapping[str, float | str | Iterable[float | str]] | pd.DataFrame
-_Names = str | Sequence[str]
 _MAX_TARGETS = 5000
 
 
@@ -82,8 +82,7 @@ def fit(
            exponent   low  high
         0      0.49  0.47  0.52
     """
-    settings = _as_list(best_over), _as_list(average_over), better
-    reading = RunReading(decimal, sheet, finished, unfinished, *settings)
+    reading = Reading(decimal, sheet, finished, unfinished, best_over, average_over, better)
     request = Request.read(form, statistic, bounds)
     return laws_frame(fit_laws(folder, measure, axis, by, request, reading))
 
@@ -130,19 +129,13 @@ def predict(
         0          80  samples_to_converge
         1         160  samples_to_converge
     """
-    settings = _as_list(best_over), _as_list(average_over), better
-    reading = RunReading(decimal, sheet, finished, unfinished, *settings)
+    reading = Reading(decimal, sheet, finished, unfinished, best_over, average_over, better)
     request = Request.read(None, statistic, bounds)
     return prediction_frame(make_forecasts(source, measure, at, by, request, check, reading))
 
 
 def fit_laws(
-    source: Source,
-    measure: str | None,
-    axis: _Names | None,
-    by: _Names,
-    request: Request,
-    reading: RunReading | None = None,
+    source: Source, measure: str | None, axis: Words, by: Words, request: Request, reading: Reading
 ) -> list[Law]:
     """Do the work of `fit`, and return the laws themselves."""
     axes = _read_axes(axis)
@@ -153,17 +146,17 @@ def fit_laws(
         return [law.with_form(request.form) for law in laws]
     from metatransfer.study.commands.laws.run_table import table_laws
 
-    return table_laws(source, measure, list(permutations(axes)), _as_list(by), request, reading)
+    return table_laws(source, measure, list(permutations(axes)), by, request, reading)
 
 
 def make_forecasts(
     source: Source,
     measure: str | None,
     at: Targets | None,
-    by: _Names,
+    by: Words,
     request: Request,
     check: str | PathLike[str] | None,
-    reading: RunReading | None = None,
+    reading: Reading,
 ) -> list[Forecast]:
     """Do the work of `predict`, and return the forecasts themselves."""
     axes, sizes = read_targets(at)
@@ -174,7 +167,7 @@ def make_forecasts(
     else:
         from metatransfer.study.commands.laws.run_table import table_laws
 
-        laws = table_laws(source, measure, [axes], _as_list(by), request, reading)
+        laws = table_laws(source, measure, [axes], by, request, reading)
     require_predictable(laws)
     made = [forecast for law in laws for forecast in forecasts(law, sizes)]
     if check and results:
@@ -185,9 +178,7 @@ def make_forecasts(
     return made
 
 
-def results_at(
-    source: Source, by: _Names = (), reading: RunReading | None = None
-) -> Results | None:
+def results_at(source: Source, by: Words = (), reading: Reading | None = None) -> Results | None:
     """Open the results folder that `source` names. Return None for a table."""
     if isinstance(source, pd.DataFrame):
         return None
@@ -198,9 +189,9 @@ def results_at(
     if path and (path.is_file() or any(path.glob("*.parquet"))) and not folder.has(MANIFEST):
         return None
     results = Results(folder)
-    if _as_list(by):
+    if as_list(by):
         raise InputError("`by` is for tables. A folder's groups are its arms and swept settings.")
-    if given := [name for name, value in vars(reading or RunReading()).items() if value]:
+    if given := [name for name, value in vars(reading or Reading()).items() if as_list(value)]:
         raise InputError(
             f"`{given[0]}` is for tables. To use it here, give the folder's table of runs, "
             f"{folder.location('runs')}, and name the measure and the axis."
@@ -230,12 +221,8 @@ def _read_sizes(axis: str, values: Any) -> Floats:
     return sizes
 
 
-def _read_axes(names: _Names | None) -> list[str]:
-    axes = _as_list(names)
+def _read_axes(names: Words) -> list[str]:
+    axes = as_list(names)
     if len(axes) > 2 or len(set(axes)) < len(axes):
         raise InputError(f"A law has one axis or two different ones, not {', '.join(axes)}.")
     return axes
-
-
-def _as_list(names: _Names | None) -> list[str]:
-    return [names] if isinstance(names, str) else [] if names is None else list(names)

@@ -11,6 +11,13 @@ _MAX_SHOWN = 60
 """A message shows this many characters of a name."""
 
 
+def as_list(names: str | Iterable[str] | None) -> list[str]:
+    """Return what may be given as one name, several or None as a list."""
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return list(names)
+    return [] if names is None else [names]
+
+
 def tidy(name: object) -> str:
     """Return a name with single spaces, composed accents and no control characters."""
     words = " ".join(unicodedata.normalize("NFC", str(name)).split())

@@ -4,7 +4,7 @@ A results folder needs only `analysis`. A DataFrame that does not describe its m
 built-in tasks too, which are imported where that happens.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from metatransfer.analysis.results.frames import Tasks, open_frame
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.tables.summary import Summary
 from metatransfer.errors import InputError
+from metatransfer.names import as_list
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,8 +54,8 @@ def summary(
         >>> list(cells.columns[4:9])
         ['runs', 'final_belief_mean', 'final_belief_std', 'seconds_mean', 'seconds_std']
     """
-    measures = measure if isinstance(measure, Mapping) else dict.fromkeys(_as_list(measure))
-    keys = [*_as_list(by), *_as_list(where)] if by else []  # What `where` names is not pooled.
+    measures = measure if isinstance(measure, Mapping) else dict.fromkeys(as_list(measure))
+    keys = [*as_list(by), *as_list(where)] if by else []  # What `where` names is not pooled.
     cell_summary = Summary(open_sources(folder, list(measures), keys), measures, statistic, where)
     if out is not None:
         cell_summary.write(Path(out))
@@ -94,7 +95,7 @@ def plot(
     """
     from metatransfer.analysis.report.plot import plot_request, request_of
 
-    studies = open_sources(folder, _as_list(y), apart=[*_as_list(x), *_as_list(by)])
+    studies = open_sources(folder, as_list(y), apart=[*as_list(x), *as_list(by)])
     return plot_request(request_of(studies, y, x, by, where), ax, columns, out)
 
 
@@ -124,9 +125,3 @@ def _builtin_tasks() -> Tasks:
     from metatransfer.tasks.core.registry import TASKS
 
     return {name: TASKS.load({"task": name}).description for name in TASKS.paths}
-
-
-def _as_list(names: str | Iterable[str] | None) -> list[str]:
-    if isinstance(names, Iterable) and not isinstance(names, str):
-        return list(names)
-    return [names] if names else []

@@ -7,38 +7,25 @@ import pandas as pd
 
 from metatransfer.errors import InputError
 
+Words = str | Sequence[str] | None
 _POWERS = {"[kK]": 3, "[mM]": 6, "[bBG]": 9, "T": 12}
 
 
 @dataclass(frozen=True)
 class Reading:
-    """These options settle what a table leaves open. `fit`, `predict` and `discover` take them.
-
-    Attributes:
-        finished: Words of a status column that stand for a finished run.
-        unfinished: Words of a status column whose runs are left out.
-    """
+    """These options settle what a table leaves open. The last three are for tables of runs."""
 
     decimal: str | None = None
     sheet: str | None = None
-    finished: str | Sequence[str] = ()
-    unfinished: str | Sequence[str] = ()
+    finished: Words = None
+    unfinished: Words = None
+    best_over: Words = None
+    average_over: Words = None
+    better: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"The decimal mark is '.' or ',', not {self.decimal!r:.60}.")
-
-
-@dataclass(frozen=True)
-class RunReading(Reading):
-    """A table of runs also leaves open what to do with a setting that varies within a size."""
-
-    best_over: Sequence[str] = ()
-    average_over: Sequence[str] = ()
-    better: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
         if self.better not in (None, "lower", "higher"):
             raise InputError(f"A measure is better 'lower' or 'higher', not {self.better!r:.60}.")
 

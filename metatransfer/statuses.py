@@ -1,16 +1,18 @@
 """The columns and words by which other tools, and people, say whether a run has finished."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import pandas as pd
 
 from metatransfer.errors import InputError
-from metatransfer.names import canonical_name, list_in_words, quoted_list
-from metatransfer.reading import Reading
+from metatransfer.names import as_list, canonical_name, list_in_words, quoted_list
+from metatransfer.reading import Reading, Words
+from metatransfer.schema import FAILED_STATUSES
 
 UNFINISHED = "unfinished"
 """This is the outcome of a run that is still going, or was stopped before its end."""
+NO_RESULT = (*FAILED_STATUSES, UNFINISHED)
 _WORDS = {
     "converged": "converged",
     "wrong": "wrong",
@@ -26,7 +28,9 @@ OUTCOME_OF = {word: outcome for outcome, words in _WORDS.items() for word in wor
 """These are the words of Optuna, Ray Tune, MLflow, Weights & Biases and Slurm, and a few more."""
 _OF_RUNS = ("finished", "crashed", "pruned", "running", "oom", "complete fail", "terminated error")
 """Each of these words, or pairs of words, is said of runs, and hardly of patients or payments."""
-_STATUS = re.compile(r"((run|trial|job|info|attributes?)[\W_])?(status|state)")
+_MAY_BE_STATUS = re.compile(r".*status|((run|trial|job|info|attributes?)[\W_])?state")
+_STATUS = re.compile(r"((run|trial|job|info|attributes?)[\W_])?status")
+"""In a table of runs, such a column is a status whatever its words are."""
 TRUE = ("1", "1.0", "true", "t", "yes", "y")
 FALSE = ("0", "0.0", "false", "f", "no", "n")
 
@@ -42,31 +46,37 @@ def find_statuses(
         data: Columns that the user has given another role.
     """
     columns = {canonical_name(name): name for name in cells.columns if name not in data}
-    given = _given_outcomes(reading)
-    found = {}
-    for key in filter(_STATUS.fullmatch, columns):
+    given, found = _given_outcomes(reading), {}
+    for key in filter(_MAY_BE_STATUS.fullmatch, columns):
         words = _spell(cells[columns[key]])
-        distinct = set(words.dropna())
-        if not of_runs:
-            is_status = _are_of_runs(words)
-        else:  # OK is also one of the United States.
-            is_status = key.endswith("status") or bool((distinct - {"ok"}) & OUTCOME_OF.keys())
-        if distinct and (is_status or distinct & given.keys()):
+        # OK is also one of the United States.
+        is_usual = _STATUS.fullmatch(key) or words[words != "ok"].isin(OUTCOME_OF).any()
+        is_status = is_usual if of_runs else _are_of_runs(words)
+        if words.notna().any() and (is_status or words.isin(given).any()):
             found[columns[key]] = words
     trials = cells[columns["trial_id"]] if "trial_id" in columns else None
-    for key in ("done", "finished", "completed") if of_runs or trials is not None else ():
-        if key in columns and not found:
-            flags = _spell(cells[columns[key]])
-            is_done = flags.isin(TRUE)
-            # Ray Tune flags only a trial's last row, and none if the trial's function just returns.
-            if flags.dropna().isin(TRUE + FALSE).all() and is_done.any():
-                is_done = is_done if trials is None else trials.isin(trials[is_done])
-                found[columns[key]] = is_done.map({True: "finished", False: "not_done"})
+    flags = [columns[key] for key in ("done", "finished", "completed") if key in columns]
+    if not found and (of_runs or trials is not None):
+        found = _read_flags(cells[flags], trials)
     for key in columns.keys() & {"error", "error_file"} if trials is not None else ():
         errors = _spell(cells[columns[key]]).replace(["none", *FALSE], None)
         if pd.to_numeric(errors.str.replace(",", "."), errors="coerce").isna().all():
             found[columns[key]] = errors.where(errors.isna(), "error")
+    if given and not found:
+        raise InputError("--finished and --unfinished need a column called 'status' or 'state'.")
     return pd.DataFrame(found, cells.index)
+
+
+def _read_flags(cells: pd.DataFrame, trials: "pd.Series | None") -> dict[str, pd.Series]:
+    """Return the first column that holds flags of finished runs, as words."""
+    for name in cells.columns:
+        flags = _spell(cells[name])
+        is_done = flags.isin(TRUE)
+        # Ray Tune flags only a trial's last row, and none if the trial's function just returns.
+        if flags.dropna().isin(TRUE + FALSE).all() and is_done.any():
+            is_done = is_done if trials is None else trials.isin(trials[is_done])
+            return {name: is_done.map({True: "finished", False: "not_done"})}
+    return {}
 
 
 def read_outcomes(statuses: pd.DataFrame, reading: Reading) -> tuple[pd.Series, pd.Series]:
@@ -106,8 +116,8 @@ def _are_of_runs(words: pd.Series) -> bool:
 
 
 def _given_outcomes(reading: Reading) -> dict[str, str]:
-    def spell(words: str | Sequence[str]) -> set[str]:
-        return set(_spell(pd.Series(words, dtype=object)).fillna("blank"))
+    def spell(words: Words) -> set[str]:
+        return set(_spell(pd.Series(as_list(words), dtype=object)).fillna("blank"))
 
     finished, unfinished = spell(reading.finished), spell(reading.unfinished)
     if both := finished & unfinished:

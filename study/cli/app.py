@@ -221,13 +221,12 @@ def fit(
     from metatransfer.analysis.laws.fitting.export import laws_frame
     from metatransfer.analysis.laws.fitting.request import Request
     from metatransfer.laws import fit_laws
-    from metatransfer.reading import RunReading
+    from metatransfer.reading import Reading
     from metatransfer.study.cli import laws
 
-    settings = best_over or (), average_over or (), better
-    reading = RunReading(decimal, sheet, finished or (), unfinished or (), *settings)
+    reading = Reading(decimal, sheet, finished, unfinished, best_over, average_over, better)
     request = Request.read(form, statistic, bounds)
-    fitted = fit_laws(source, measure, axis, by or (), request, reading)
+    fitted = fit_laws(source, measure, axis, by, request, reading)
     if as_json:
         laws.show_json(laws_frame(fitted))
     else:
@@ -256,14 +255,13 @@ def predict(
     from metatransfer.analysis.laws.fitting.request import Request
     from metatransfer.analysis.laws.predicting.forecast import prediction_frame
     from metatransfer.laws import make_forecasts
-    from metatransfer.reading import RunReading
+    from metatransfer.reading import Reading
     from metatransfer.study.cli import laws
 
     sizes = laws.read_sizes(values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
-    settings = best_over or (), average_over or (), better
-    reading = RunReading(decimal, sheet, finished or (), unfinished or (), *settings)
+    reading = Reading(decimal, sheet, finished, unfinished, best_over, average_over, better)
     request = Request.read(None, statistic, bounds)
-    made = make_forecasts(source, measure, sizes, by or (), request, check, reading)
+    made = make_forecasts(source, measure, sizes, by, request, check, reading)
     if as_json:
         laws.show_json(prediction_frame(made))
         return

@@ -12,9 +12,7 @@ from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.screening import describe_sizes
 from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
 from metatransfer.analysis.stats.estimates import format_number, from_ends
-from metatransfer.errors import InputError
 from metatransfer.outputs import print_text
-from metatransfer.reading import expand_sizes
 from metatransfer.study.commands.console import print_table
 from metatransfer.study.commands.laws.recommend import Recommendation
 from metatransfer.study.commands.plan import format_duration
@@ -23,19 +21,14 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*")
 """This matches one number with commas, such as 2,000, that cannot be a list."""
 
 
-def read_sizes(given: Mapping[str, Sequence[str]]) -> dict[str, list[float]]:
-    """Read the sizes of each `--at AXIS=SIZE,SIZE`."""
-    return {axis: [x for text in given[axis] for x in _numbers(axis, text)] for axis in given}
+def read_sizes(given: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """List the sizes of each `--at AXIS=SIZE,SIZE`."""
+    return {axis: [size for text in given[axis] for size in _split(text)] for axis in given}
 
 
-def _numbers(axis: str, text: str) -> list[float]:
+def _split(text: str) -> list[str]:
     text = text.strip().strip("[]")
-    words = [text.replace(",", "")] if _THOUSANDS.fullmatch(text) else text.split(",")
-    try:
-        return list(map(float, expand_sizes(pd.Series(words).str.strip())))
-    except ValueError:
-        example = f"{axis[:60]}=500,2000,70M"
-        raise InputError(f"--at takes numbers, as in {example}, not '{text[:60]}'.") from None
+    return [text.replace(",", "")] if _THOUSANDS.fullmatch(text) else text.split(",")
 
 
 def show_json(frame: pd.DataFrame) -> None:

@@ -12,8 +12,8 @@ from metatransfer.names import match_name, quoted_list
 from metatransfer.reading import Reading
 from metatransfer.schema import FAILED_STATUSES
 from metatransfer.statuses import (
+    NO_RESULT,
     OUTCOME_OF,
-    UNFINISHED,
     count_left_out,
     find_statuses,
     read_outcomes,
@@ -107,7 +107,7 @@ def prepare_dataset(
     ]
     environments = read_environments(cells, env, target_column, options.missing or (), notes)
     variables = [name for name in names if name not in roles and types.get(name) != "ignore"]
-    point = options.reading.decimal or decimal_point(replace(table, cells=cells), variables)
+    point = decimal_point(replace(table, cells=cells), variables, options.reading)
     columns = [
         read_column(name, cells[name], point, types.get(name), options.missing)
         for name in names
@@ -138,7 +138,7 @@ def prepare_dataset(
     environments = arrange_environments(environments, options.baseline, notes)
 
     rows = [
-        (name, role, int(as_text(cells[name]).isna().sum()), _STATUS * (name in statuses))
+        (name, role, int(as_text(cells[name]).isna().sum()), _STATUS if name in statuses else "")
         for name, role in roles.items()
     ]
     rows += [(c.name, c.type, int(np.isnan(c.values).sum()), c.note) for c in columns]
@@ -172,7 +172,7 @@ def _finished_rows(statuses: pd.DataFrame, reading: Reading, notes: list[str]) -
         outcomes, words = read_outcomes(statuses, reading)
     except InputError as error:
         raise SettingError(f"{error} {advice}") from None
-    is_lost = outcomes.isin([*FAILED_STATUSES, UNFINISHED]).to_numpy()
+    is_lost = outcomes.isin(NO_RESULT).to_numpy()
     notes += [f"{text} {advice}" for text in count_left_out(words[is_lost], len(words))]
     return ~is_lost
 

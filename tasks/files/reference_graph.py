@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +12,11 @@ import pandas as pd
 
 from metatransfer.errors import SettingError
 from metatransfer.names import fold_case, match_name, quoted_list
-from metatransfer.tasks.core.backend import Flags
+from metatransfer.tasks.core.backend import Flags, Floats
 from metatransfer.tasks.files.bif import read_network
-from metatransfer.tasks.files.tables import UserTable, read_table
+from metatransfer.tasks.files.tables import read_table
 from metatransfer.tasks.files.text import decode_text, read_bytes, reason_of
-from metatransfer.tasks.files.values import as_numbers, as_text, decimal_point
+from metatransfer.tasks.files.values import as_numbers, as_text
 
 MAX_BYTES = 16 * 2**20
 _MAX_LINE = 500
@@ -71,17 +70,22 @@ def _from_table(path: Path) -> EdgeList:
             if table.short_rows or pairs.isna().any(axis=None):
                 raise SettingError(f"{path} has an edge with only one end.")
             others = cells.drop(columns=pairs.columns, errors="ignore")
-            is_edge, note = _rows_with_edges(path, replace(table, cells=others))
+            is_edge, note = _rows_with_edges(path, others)
             pairs = pairs[is_edge].replace(_SPREADSHEET_GUARD, "", regex=True)
             return EdgeList(list(pairs.itertuples(index=False, name=None)), note)
-    return EdgeList(_from_matrix(path, table, cells))
+    return EdgeList(_from_matrix(path, cells))
 
 
-def _rows_with_edges(path: Path, others: UserTable) -> tuple[Flags, str]:
+def _read_weights(column: pd.Series) -> Floats:
+    """Read numbers under either decimal mark. `1,234` stands for an edge in both readings."""
+    return np.fmin(as_numbers(column, ".")[0], as_numbers(column, ",")[0])
+
+
+def _rows_with_edges(path: Path, others: pd.DataFrame) -> tuple[Flags, str]:
     """Flag the rows that are edges by a column of beliefs, flags or weights, and say by which."""
-    point, rules = decimal_point(others), {}
-    for name, text in others.cells.items():
-        numbers = as_numbers(text.str.lower().replace(_FLAG_WORDS), point)[0]
+    rules = {}
+    for name, text in others.items():
+        numbers = _read_weights(text.str.lower().replace(_FLAG_WORDS))
         known = numbers[~np.isnan(numbers)]
         is_flag = np.isin(known, (0, 1)).all() and not _ROW_NUMBER.fullmatch(str(name))
         has_zeros = (is_flag or fold_case(name) in _WEIGHTS) and (known == 0).any()
@@ -93,7 +97,7 @@ def _rows_with_edges(path: Path, others: UserTable) -> tuple[Flags, str]:
         if has_zeros:
             rules[str(name)] = numbers != 0
     if not rules:
-        return np.ones(len(others.cells), bool), ""
+        return np.ones(len(others), bool), ""
     (name, is_edge), *_ = rules.items()
     if any((rule != is_edge).any() for rule in rules.values()):
         raise SettingError(
@@ -102,11 +106,10 @@ def _rows_with_edges(path: Path, others: UserTable) -> tuple[Flags, str]:
     return is_edge, f"Took the rows of {path.name} whose '{name}' is not 0 or false."
 
 
-def _from_matrix(path: Path, table: UserTable, cells: pd.DataFrame) -> list[Edge]:
+def _from_matrix(path: Path, cells: pd.DataFrame) -> list[Edge]:
     has_row_names = cells.shape[1] == len(cells) + 1
     sources = list(cells.pop(cells.columns[0]) if has_row_names else cells.columns)
-    point = decimal_point(table)
-    weights = pd.DataFrame({name: as_numbers(cells[name], point)[0] for name in cells})
+    weights = pd.DataFrame({name: _read_weights(cells[name]) for name in cells})
     if not len(cells) or len(cells) != cells.shape[1] or weights.isna().any(axis=None):
         raise SettingError(
             f"{path} is no graph. Give the columns source and target, lines such as a -> b, a "

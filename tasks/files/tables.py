@@ -111,17 +111,20 @@ def _from_frame(frame: pd.DataFrame) -> UserTable:
 
 
 def _drop_repeated_headers(table: UserTable) -> UserTable:
-    """Drop the rows that hold most of the columns' names, as where files were joined."""
-    cells = table.cells
-    names = [name for name in cells.columns if not re.match(r"column \d|Unnamed", name)]
-    if not names or pd.api.types.is_numeric_dtype(cells[names[-1]]):
+    """Drop the rows that hold the columns' names, as where files were joined."""
+    names = [name for name in table.cells.columns if not re.match(r"column \d|Unnamed", name)]
+    if not names or any(map(pd.api.types.is_numeric_dtype, table.cells.dtypes[names])):
         return table
-    rows = cells[cells[names[-1]].astype("str").str.strip() == names[-1]]
-    matches = sum(rows[name].astype("str").str.strip('\ufeff" ') == name for name in names)
-    if not len(repeats := rows.index[2 * matches > len(names)]):
+    rows = table.cells[names]
+    for name in names:
+        text = rows[name].astype("str").str.strip('\ufeff" ').str.replace(r"\s+", " ", regex=True)
+        rows = rows.assign(**{name: text})[text.isin(names)]
+    if rows.empty or rows.nunique(axis=1).min() < len(names):  # The names are labels too.
         return table
-    note = f"Rows that repeat the header are left out: {len(repeats):,}."
-    return replace(table, cells=cells.drop(repeats), notes=(*table.notes, note))
+    if len(moved := rows.index[(rows != names).any(axis=1)]):
+        raise SettingError(f"Row {moved[0] + 1:,} below the header repeats it in another order.")
+    note = f"Rows that repeat the header are left out: {len(rows):,}."
+    return replace(table, cells=table.cells.drop(rows.index), notes=(*table.notes, note))
 
 
 def _read_workbook(path: Path, expected: Collection[str], sheet: str | None) -> UserTable:
@@ -144,7 +147,10 @@ def _read_workbook(path: Path, expected: Collection[str], sheet: str | None) -> 
         found = {name: max(_count(expected, row) for row in heads[name]) for name in heads}
         name, *others = (name for name in heads if found[name] == max(found.values()))
         if others:
-            raise SettingError(f"it has the sheets {quoted_list([name, *others])}. Give --sheet")
+            raise SettingError(
+                f"it has the sheets {quoted_list([name, *others])}. Save one alone, or name it to "
+                "fit, predict or discover with --sheet"
+            )
         check_size(*shapes[name])
         header, skipped = _header(list(zip(heads[name], itertools.count(1))), expected)
         rows = pd.read_excel(book, sheets[name], header=None, dtype=object, na_filter=False)
@@ -155,17 +161,14 @@ def _read_workbook(path: Path, expected: Collection[str], sheet: str | None) -> 
 
 def _parse_json(content: bytes) -> UserTable:
     """Read an object from each line, or a list of objects."""
+    documents = [content] if content.lstrip().startswith(b"[") else content.splitlines()
     records = []
-    is_list = content.lstrip().startswith(b"[")
-    for number, line in enumerate([content] if is_list else content.splitlines(), 1):
+    for number, document in enumerate(documents, 1):
         try:
-            objects = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
-            records += [dict(_flatten(each)) for each in objects]
+            read = json.loads(document.strip() or b"[]")
+            records += [dict(_flatten(each)) for each in (read if type(read) is list else [read])]
         except (json.JSONDecodeError, AttributeError) as error:
-            what = (
-                "it is no list of JSON objects" if is_list else f"line {number} is no JSON object"
-            )
-            raise SettingError(what) from error
+            raise SettingError(f"line {number} starts no whole JSON object or list") from error
     check_size(len(records), len({key for record in records for key in record}))
     return _from_frame(pd.DataFrame(records))
 

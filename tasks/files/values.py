@@ -9,7 +9,7 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from metatransfer.errors import SettingError
 from metatransfer.names import fold_case, quoted_list, tidy
-from metatransfer.reading import expand_sizes
+from metatransfer.reading import Reading, expand_sizes
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.files.tables import UserTable
 
@@ -24,8 +24,8 @@ _DECORATION = "[ \xa0\u202f'\u2019%$€£]"
 _MINUS = "[\u2010-\u2013\u2212]"
 _THOUSANDS = {".": ",", ",": "."}
 """Each decimal mark goes with this thousands separator."""
-_USUAL_FORMS = {",": ("1.234", "1,000", "1.000"), ";": (), None: ("1.234", "1,000")}
-"""By a file's separator, or None for any other, cells of these forms are read as English."""
+_CUSTOMARY_POINTS: dict[str | None, str] = {",": ".", ";": ","}
+"""Spreadsheets write each of these separators with this decimal mark."""
 _SAMPLE_SIZE = 2000
 
 
@@ -127,33 +127,41 @@ def _parse_text(text: pd.Series, point: str) -> tuple[pd.Series, pd.Series]:
     return numbers, non_numbers[~non_numbers.str.fullmatch(_NO_NUMBER)]
 
 
-def decimal_point(table: UserTable, used: Collection[str] | None = None) -> str:
+def decimal_point(
+    table: UserTable, used: Collection[str] | None = None, reading: Reading | None = None
+) -> str:
     """Return a table's decimal mark, or ask for it if it matters to the `used` columns.
 
-    It is the mark under which more of their cells are numbers, or else the other columns' mark.
+    It is the mark under which more of their cells are numbers. Failing that, the other columns
+    tell, unless most hints are against them: `2.1` may be a version, and `0,1` a list. The hints
+    are the separator, and how each doubtful column looks.
     """
+    if reading and reading.decimal:
+        return reading.decimal
     sample = table.cells.iloc[:: 1 + len(table.cells) // _SAMPLE_SIZE]
     used = list(sample.columns if used is None else used)
+    if point := _usual_point(sample[used]):
+        return point
     points, commas = _under_each_mark(sample[used])
-    if lead := points.count().sum() - commas.count().sum():
-        return "." if lead > 0 else ","
     differs = points.notna() & commas.notna() & (points != commas)
-    forms = {name: _form(sample[name], differs[name]) for name in used if differs[name].any()}
-    if not forms or (table.separator == "," and "1.234" in forms.values()):
+    doubtful = {name: as_text(sample[name])[differs[name]] for name in used if differs[name].any()}
+    custom = _CUSTOMARY_POINTS.get(table.separator)
+    looks = [_likely_point(cells, as_text(sample[name])) for name, cells in doubtful.items()]
+    hints = [custom, *looks] if custom else looks
+    told = _usual_point(sample.drop(columns=used))
+    if not told and custom == "." and any("." in cells.iloc[0] for cells in doubtful.values()):
+        told = "."
+    if told and (told == custom or 2 * hints.count(told) >= len(hints)):
+        return told
+    if not doubtful or ("," not in hints and (custom or not told)):
         return "."
-    points, commas = _under_each_mark(sample.drop(columns=used))
-    is_whole = points.notna().ge(commas.notna()).all() | points.notna().le(commas.notna()).all()
-    if len(leads := set(np.sign(points.count() - commas.count())[is_whole]) - {0}) == 1:
-        return "." if leads == {1} else ","
-    for name, form in forms.items():
-        if form not in _USUAL_FORMS.get(table.separator, _USUAL_FORMS[None]):
-            example = as_text(sample[name])[differs[name]].iloc[0]
-            raise SettingError(
-                f"In the column '{name}', '{example}' may have a decimal mark or a thousands "
-                "separator, and nothing in the table says which. Give the decimal mark, as "
-                "--decimal . or --decimal , or save the table with more decimals."
-            )
-    return "."
+    name, cells = next(iter(doubtful.items()))
+    option = ", or give the decimal mark as --decimal . or --decimal ," if reading else "."
+    raise SettingError(
+        f"In the column '{name}', '{cells.iloc[0]}' may have a decimal mark or a thousands "
+        "separator, and the table does not settle which. Save it with more decimals and no "
+        f"thousands separators{option}"
+    )
 
 
 def _under_each_mark(cells: pd.DataFrame) -> list[pd.DataFrame]:
@@ -163,17 +171,22 @@ def _under_each_mark(cells: pd.DataFrame) -> list[pd.DataFrame]:
     ]
 
 
-def _form(column: pd.Series, is_doubtful: pd.Series) -> str:
-    """Say how the cells with two readings look: `1.234` like decimals, or `1.000` like thousands.
+def _usual_point(cells: pd.DataFrame) -> str | None:
+    """Return the decimal mark under which more cells are numbers, unless the two tie."""
+    points, commas = (numbers.count().sum() for numbers in _under_each_mark(cells))
+    return None if points == commas else "." if points > commas else ","
+
+
+def _likely_point(doubtful: pd.Series, column: pd.Series) -> str:
+    """Return the decimal mark that the `doubtful` cells of a column, such as `1.234`, suggest.
 
     They look like thousands if they are all round, or stand beside whole numbers under 1000. With
     a comma, one must then end in 0, which a spreadsheet that writes `5` would leave off a decimal.
     """
-    text = as_text(column)
-    doubtful, has_whole = text[is_doubtful], text.str.fullmatch(r"[1-9]\d?\d?").any()
     mark = "," if doubtful.str.contains(",").any() else "."
+    has_whole = column.str.fullmatch(r"[1-9]\d?\d?").any()
     is_grouped = has_whole and (mark == "." or doubtful.str.endswith("0").any())
-    return f"1{mark}{'000' if is_grouped or doubtful.str.endswith('000').all() else '234'}"
+    return _THOUSANDS[mark] if is_grouped or doubtful.str.endswith("000").all() else mark
 
 
 def is_identifier(name: str, values: Floats) -> bool:

@@ -64,7 +64,8 @@ def may_be_setting(name: str, holds_numbers: bool) -> bool:
 def direction_of(measure: str) -> Better:
     """Return which way a measure is better, if its name tells."""
     is_lower, is_higher = has_word(measure, _LOWER), has_word(measure, _HIGHER)
-    if is_lower == is_higher or has_word(measure, "neg negative"):
+    is_lower |= not is_higher and has_word(measure, f"{PROGRESS} episode")
+    if is_lower == is_higher or has_word(measure, "neg negative per"):
         return None
     return "lower" if is_lower else "higher"
 

@@ -10,9 +10,10 @@ from metatransfer.analysis.laws.fitting.table_laws import Runs
 from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
-from metatransfer.reading import RunReading
+from metatransfer.names import as_list
+from metatransfer.reading import Reading
 from metatransfer.schema import FAILED_STATUSES
-from metatransfer.statuses import FALSE, OUTCOME_OF, TRUE, UNFINISHED, find_statuses, read_outcomes
+from metatransfer.statuses import FALSE, NO_RESULT, TRUE, find_statuses, read_outcomes
 from metatransfer.study.commands.laws import column_roles as roles
 from metatransfer.tasks.files.tables import UserTable
 from metatransfer.tasks.files.values import as_numbers, as_text, as_text_or_gap, decimal_point
@@ -22,7 +23,7 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 
 @dataclass(frozen=True)
 class RunRows:
-    """These are the rows of a table as `runs`, with NaN where a row has no number or a size of 0.
+    """These are the rows of a table as `runs`, with NaN where a row has no number.
 
     Attributes:
         outcomes: Each run's outcome, which the table calls by its entry in `words`.
@@ -31,13 +32,14 @@ class RunRows:
         is_time: Whether the measure is a time, at which runs may be censored.
     """
 
+    measure: str
+    axes: Sequence[str]
     runs: Runs
     outcomes: np.ndarray
     words: pd.Series
     others: list[str]
     cells: "pd.Series | None"
     point: str
-    is_at_zero: np.ndarray
     is_time: bool
 
 
@@ -52,26 +54,21 @@ def drop_totals(table: UserTable) -> UserTable:
 
 
 def read_rows(
-    table: UserTable, measure: str, axes: Sequence[str], by: Sequence[str], reading: RunReading
+    table: UserTable, measure: str, axes: Sequence[str], by: Sequence[str], reading: Reading
 ) -> RunRows:
     cells, used = table.cells, [measure, *axes]
-    point = reading.decimal or decimal_point(table, used)
+    point = decimal_point(table, used, reading)
     sizes = np.column_stack([_read_sizes(cells[axis], point) for axis in axes])
-    is_at_zero = (sizes == 0).any(axis=1)
-    sizes[is_at_zero] = np.nan
-
-    statuses = find_statuses(cells, reading, data=[*used, *reading.average_over])
-    groups = [name for name in by if name in statuses and not statuses[name].isin(OUTCOME_OF).all()]
-    statuses = statuses.drop(columns=groups)
+    statuses = find_statuses(cells, reading, data=[*used, *by, *as_list(reading.average_over)])
     is_cut = _read_censored(cells)
     is_empty = statuses.isna().all(axis=1) & as_text_or_gap(cells[measure]).isna()
-    is_read = ~(np.isnan(sizes).any(axis=1) | is_cut | is_empty)
+    is_read = (sizes > 0).all(axis=1) & ~is_cut & ~is_empty
     meanings, words = (
         each.reindex(cells.index).fillna("done").mask(is_cut, "censored")
         for each in read_outcomes(statuses[is_read], reading)
     )
     outcomes = meanings.to_numpy(str)
-    values = _read_numbers(cells[measure], point, meanings.isin([*FAILED_STATUSES, UNFINISHED]))
+    values = _read_numbers(cells[measure].mask(meanings.isin(NO_RESULT)), point)
 
     # In a results folder's table `runs`, a time is a count that the converged runs alone have.
     is_time = np.isnan(values[outcomes != "converged"]).all() and not (values % 1 > 0).any()
@@ -91,20 +88,20 @@ def read_rows(
 
     free = [name for name in cells.columns if name not in (*used, *statuses.columns)]
     seeds = [name for name in free if roles.is_seed(name) and cells[name].nunique() > 1]
-    seed = roles.columns_named(free, ("replicate", "seed")) if is_stored else seeds
+    seeds = roles.columns_named(free, ("replicate", "seed"))[:1] if is_stored else seeds
     repeats = roles.columns_named(free, ["repeat"] if is_stored else [])
     runs = Runs(
         sizes,
         values,
         censored,
-        _number_rows(cells, seed[:1] if is_stored else seed) if seed else None,
+        _number_rows(cells, seeds) if seeds else None,
         _number_rows(cells, repeats) if repeats else np.zeros(len(values), int),
         None if is_stored else _name_runs(cells, free, seeds, axes),
         through_means,
     )
     others = [] if is_stored else [name for name in free if roles.words_of(name) != "censored"]
     is_time = bool(is_time or censored.any())
-    return RunRows(runs, outcomes, words, others, cell_ids, point, is_at_zero, is_time)
+    return RunRows(measure, axes, runs, outcomes, words, others, cell_ids, point, is_time)
 
 
 def _first(cells: pd.DataFrame, name: str) -> "pd.Series | None":
@@ -131,12 +128,12 @@ def _name_runs(
     return None
 
 
-def _read_numbers(column: pd.Series, point: str, may_be_text: "pd.Series | None" = None) -> Floats:
-    """Read numbers or flags. A run without a result may have a word such as `OOM` instead."""
+def _read_numbers(column: pd.Series, point: str) -> Floats:
+    """Read numbers or flags."""
     numbers, others = as_numbers(column, point)
     if len(others) and np.isnan(numbers).all() and others.str.lower().isin(TRUE + FALSE).all():
         return others.str.lower().isin(TRUE).astype(float).reindex(column.index).to_numpy()
-    if len(others := others if may_be_text is None else others[~may_be_text[others.index]]):
+    if len(others):
         raise InputError(
             f"The column '{column.name}' must hold numbers, and has '{others.iloc[0][:60]}' in row "
             f"{int(others.index[0]) + 1:,} below the header."

@@ -18,10 +18,10 @@ from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.errors import InputError
-from metatransfer.names import match_name, quoted_list
-from metatransfer.reading import RunReading
+from metatransfer.names import as_list, match_name, quoted_list
+from metatransfer.reading import Reading, Words
 from metatransfer.schema import FAILED_STATUSES, Value
-from metatransfer.statuses import UNFINISHED, count_left_out
+from metatransfer.statuses import NO_RESULT, UNFINISHED, count_left_out
 from metatransfer.study.commands.laws import varied_settings
 from metatransfer.study.commands.laws.run_rows import RunRows, drop_totals, read_rows
 from metatransfer.tasks.files.tables import UserTable, read_table
@@ -32,12 +32,11 @@ def table_laws(
     source: Location | pd.DataFrame,
     measure: str | None,
     orders: Sequence[Sequence[str]],
-    by: Sequence[str],
+    by: Words,
     request: Request,
-    reading: RunReading | None = None,
+    reading: Reading,
 ) -> list[Law]:
     """Fit a law for each group of rows and each of `orders`, which all list the same axes."""
-    reading = reading or RunReading()
     path = source if isinstance(source, pd.DataFrame) else Folder(source).local or Path()
     expected = list(filter(None, [measure, *orders[0]]))
     table = drop_totals(read_table(path, expected, sheet=reading.sheet))
@@ -45,15 +44,15 @@ def table_laws(
     if not measure or not orders[0]:
         raise InputError(f"Name the measure and the axis. The columns are {quoted_list(columns)}.")
     [measure], by, best_over, average_over, *orders = (
-        [_match_column(name, columns) for name in names]
-        for names in ([measure], by, reading.best_over, reading.average_over, *orders)
+        [_match_column(name, columns) for name in as_list(names)]
+        for names in (measure, by, reading.best_over, reading.average_over, *orders)
     )
     axes = orders[0]
     names = [measure, *axes, *by, *best_over, *average_over]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The column '{twice[0]}' is named twice.")
     reading = replace(reading, best_over=best_over, average_over=average_over)
-    chooser = _Chooser(table, read_rows(table, measure, axes, by, reading), measure, axes, reading)
+    chooser = _Chooser(table, read_rows(table, measure, axes, by, reading), reading)
     request = _bound_percents(request, table.cells[measure], chooser.read.runs)
     laws = []
     for group, rows in _groups(table, by):
@@ -73,32 +72,26 @@ def table_laws(
 class _Chooser:
     """Chooses the runs to fit in each group of a table's rows, and says what it leaves out."""
 
-    def __init__(
-        self,
-        table: UserTable,
-        read: RunRows,
-        measure: str,
-        axes: Sequence[str],
-        reading: RunReading,
-    ) -> None:
-        self.table, self.read, self.measure, self.axes = table, read, measure, axes
-        self.reading, runs = reading, read.runs
-        has_size = ~np.isnan(runs.sizes).any(axis=1)
+    def __init__(self, table: UserTable, read: RunRows, reading: Reading) -> None:
+        self.table, self.read, self.reading, runs = table, read, reading, read.runs
+        has_size = (runs.sizes > 0).all(axis=1)
         self.has_failed = np.isin(read.outcomes, FAILED_STATUSES)
-        self.is_lost = self.has_failed | (read.outcomes == UNFINISHED)
-        self.is_wrong = read.outcomes == "wrong"
+        self.is_lost = np.isin(read.outcomes, NO_RESULT)
+        has_no_result = self.is_lost | (read.outcomes == "wrong")
         has_value = runs.censored | ~np.isnan(runs.values)
-        self.is_usable = has_value & has_size & ~self.is_lost & ~self.is_wrong
-        self.is_ours = bool(read.words.isin(OUTCOMES).all())
-        if not (self.is_usable | self.has_failed & self.is_ours).any():
-            none = f"No row has a number in each of {quoted_list([measure, *axes])}."
+        self.is_usable = has_value & has_size & ~has_no_result
+        self.is_run = self.is_usable | has_no_result
+        self.has_our_words = bool(read.words.isin(OUTCOMES).all())
+        if not (self.is_usable | self.has_failed & self.has_our_words).any():
             lost = count_left_out(read.words[self.is_lost], len(runs.values))
-            raise InputError(" ".join([*lost, none.replace("row", "other row", len(lost))]))
+            row = f"{lost[0]} No other row" if lost else "No row"
+            names = quoted_list([read.measure, *read.axes])
+            raise InputError(f"{row} has a number in each of {names}.")
 
     def choose_runs(self, rows: Ints) -> tuple[Runs, Verdict | None, list[str], Counter[str]]:
         """Return a group's runs, any verdict in place of a fit, caveats, and counts of outcomes."""
         read, caveats = self.read, self._count_skipped(rows)
-        rows = rows[(self.is_usable | self.is_lost | self.is_wrong)[rows]]
+        rows = rows[self.is_run[rows]]
         lost = count_left_out(read.words.iloc[rows[self.is_lost[rows]]], len(rows))
         if self.reading.best_over and self.is_usable[rows].any():
             rows, notes = self._keep_best(rows[read.outcomes[rows] != UNFINISHED])
@@ -110,9 +103,9 @@ class _Chooser:
         if outcomes["wrong"]:
             caveats.append(f"Wrong runs are left out: {outcomes['wrong']:,}.")
         runs, overruled = read.runs.select(kept), None
-        if self.is_ours and self.has_failed[rows].any():
+        if self.has_our_words and self.has_failed[rows].any():
             runs, screening = screen_runs(
-                read.runs.select(rows), read.outcomes[rows], self.axes, read.is_time
+                read.runs.select(rows), read.outcomes[rows], read.axes, read.is_time
             )
             caveats, overruled = [*screening.caveats, *caveats], screening.overruled
         else:
@@ -122,28 +115,28 @@ class _Chooser:
             judged, others = read.runs.select(valued), self.table.cells[read.others].iloc[valued]
             settings = varied_settings.find_settings(others, judged, read.point)
             overruled, notes = varied_settings.judge_settings(
-                settings, judged, self.measure, self.reading.average_over
+                settings, judged, read.measure, as_list(self.reading.average_over)
             )
             caveats += notes
         return runs, overruled, caveats, outcomes
 
     def _count_skipped(self, rows: Ints) -> list[str]:
-        at_zero = self.read.is_at_zero[rows].sum()
-        blank = (~(self.is_usable | self.is_lost | self.is_wrong))[rows].sum() - at_zero
+        at_zero = (self.read.runs.sizes[rows] == 0).any(axis=1).sum()
+        blank = (~self.is_run[rows]).sum() - at_zero
         counts = {
             "Rows without a finite value": blank + self.table.short_rows,
-            f"Rows where {' or '.join(self.axes)} is 0 have no logarithm, and": at_zero,
+            f"Rows where {' or '.join(self.read.axes)} is 0 have no logarithm, and": at_zero,
         }
         sentences = [f"{rows} are left out: {count:,}." for rows, count in counts.items() if count]
         return [*sentences, *self.table.notes]
 
     def _keep_best(self, rows: Ints) -> tuple[Ints, list[str]]:
         read, usable = self.read, self.read.runs.select(self.is_usable)
-        better, why = varied_settings.choose_direction(self.measure, usable, self.reading.better)
-        columns = self.table.cells[list(self.reading.best_over)].iloc[rows]
+        better, why = varied_settings.choose_direction(read.measure, usable, self.reading.better)
+        columns = self.table.cells[as_list(self.reading.best_over)].iloc[rows]
         settings = columns.apply(varied_settings.read_setting, point=read.point)
         is_best, caveats = varied_settings.keep_best(
-            settings, read.runs.select(rows), ~self.is_usable[rows], better, self.axes
+            settings, read.runs.select(rows), ~self.is_usable[rows], better, read.axes
         )
         return rows[is_best], [why, *caveats]
 

@@ -14,6 +14,7 @@ from metatransfer.analysis.laws.fitting.verdict import Verdict
 from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.analysis.stats.survival import Floats
+from metatransfer.errors import InputError
 from metatransfer.names import list_in_words, quoted_list
 from metatransfer.statuses import FALSE, TRUE
 from metatransfer.study.commands.laws import column_roles as roles
@@ -57,7 +58,7 @@ def _is_setting(name: str, column: pd.Series, values: Floats, cells: Ints) -> bo
     if len(distinct) > _MAX_LABELS or not _varies(pd.Series(values), codes):
         return False  # It is too fine for a setting, or only restates the measure.
     # The rounded values of a metric recur too, but only at neighbouring sizes.
-    needed = max(2, (cells.max() + 1) / 2 * is_numeric(column))
+    needed = max(2, (cells.max() + 1) / 2) if is_numeric(column) else 2
     return bool(pd.Series(cells).groupby(column).nunique().mean() >= needed)
 
 
@@ -67,9 +68,11 @@ def judge_settings(
     """Withhold the law if a setting that is not `averaged` moves the measure. Name the others."""
     judged = [name for name in settings.columns if name not in averaged]
     movers = [name for name in judged if _moves(name, settings[name], runs, len(judged))]
-    caveats = [f"Settings that vary within a size: {quoted_list(settings.columns)}."]
     if not movers:
-        return None, [f"{caveats[0]} They count as noise."] if len(settings.columns) else []
+        varied = (
+            f"Settings that vary within a size count as noise: {quoted_list(settings.columns)}."
+        )
+        return None, [varied] if len(settings.columns) else []
     name = shlex.quote(movers[0][:60])
     tuned = [shlex.quote(each[:60]) for each in movers if roles.has_word(each, roles.TUNED)]
     axis = f", --axis {name}" if is_numeric(settings[movers[0]]) and runs.sizes.shape[1] < 2 else ""
@@ -78,7 +81,7 @@ def judge_settings(
         f"{' --best-over '.join(tuned or [name])} for the best at each size, or else --by "
         f"{name}{axis} or --average-over {name}"
     )
-    return Verdict(MIXED, reason), caveats
+    return Verdict(MIXED, reason), []
 
 
 def choose_direction(measure: str, runs: Runs, given: str | None) -> tuple[str, str]:
@@ -89,9 +92,11 @@ def choose_direction(measure: str, runs: Runs, given: str | None) -> tuple[str, 
     if not better:
         line = np.column_stack([np.ones(len(runs.values)), np.log(runs.sizes)])
         rises = np.linalg.lstsq(line, pd.Series(runs.values).rank(na_option="bottom"))[0][1:].sum()
-        is_score = rises > 0 and np.nanmax(runs.values) <= 1
-        better = "higher" if is_score else "lower"
-        why = "as for a score that rises to 1" if is_score else "as for a loss or a cost"
+        if rises > 0 and np.nanmax(runs.values) > 1:
+            raise InputError(
+                f"'{measure}' may be a cost or a score. Give --better lower or higher."
+            )
+        better, why = ("higher", "as it rises to 1") if rises > 0 else ("lower", "as it falls")
     return better, f"{better.title()} '{measure}' is taken for better, {why}. --better sets that."
 
 

@@ -18,7 +18,9 @@ from metatransfer.reading import Reading
 from metatransfer.study.cli.app import app
 from metatransfer.study.commands.laws import run_table
 from metatransfer.tasks.discovery.dataset import TableOptions, prepare_dataset
+from metatransfer.tasks.files.reference_graph import read_edges
 from metatransfer.tasks.files.tables import read_table
+from metatransfer.tasks.files.values import decimal_point
 
 SIZES = np.array([500, 1000, 4000, 16000])
 RUNS = pd.DataFrame({"params": SIZES.repeat(2), "loss": np.arange(9.299, 1.3, -1).round(3)})
@@ -88,6 +90,7 @@ def write_workbook(path, **sheets):
         ("Status", "FINISHED", ["KILLED", "SCHEDULED"], "1 of 10 killed, 1 of 10 scheduled"),
         ("State", "finished", ["crashed", "running"], "1 of 10 crashed, 1 of 10 running"),
         ("Run status", None, ["Timed out", "OOM"], "1 of 10 timed out, 1 of 10 oom"),
+        ("exit_status", "ok", ["crashed"] * 2, "2 of 10 crashed"),
         ("done", True, [False, False], "2 of 10 not done"),
     ],
 )
@@ -114,6 +117,8 @@ def test_an_unknown_status_is_asked_about(read, word):
         read(rows)
     assert_runs(read(rows, finished=word.upper()))
     assert_runs(read(rows, unfinished=[word]), RUNS[:7])
+    with pytest.raises(InputError, match="need a column called 'status' or 'state'"):
+        read(rows.rename(columns={"State": "end"}), unfinished=word)
 
 
 def test_a_state_may_be_plain_data_and_a_censored_run_counts_whatever_its_status(read):
@@ -131,6 +136,9 @@ def test_a_state_may_be_plain_data_and_a_censored_run_counts_whatever_its_status
         RUNS.assign(lr=0.003).to_csv(sep=" ", decimal=",", index=False),
         RUNS.assign(layers="64,64").to_csv(index=False),
         RUNS.assign(params=RUNS["params"].map("{:,}".format)).to_csv(index=False),
+        RUNS.assign(params=RUNS["params"].map("{:,}".format).str.replace(",", "."), lr=0.3).to_csv(
+            decimal=","
+        ),
         RUNS.to_csv(sep="\t", index=False),
         RUNS.to_string(),
         "My runs\n\n# " + RUNS.assign(note="a, b").to_csv(sep=" ", index=False),
@@ -158,6 +166,18 @@ def test_a_decimal_mark_that_nothing_settles_is_asked_for(read, separator):
     assert_runs(read(text, decimal="."), RUNS.assign(loss=1000 * RUNS["loss"]))
 
 
+def test_no_option_is_named_for_a_file_that_has_none(tmp_path):
+    (path := tmp_path / "edges.csv").write_text("source;target;weight\na;b;1,234\nb;c;0\n")
+    assert read_edges(path).edges == [("a", "b")]
+    with pytest.raises(InputError, match=r"more decimals and no thousands separators\.$"):
+        decimal_point(read_table(path))
+
+
+def test_labels_that_are_also_the_columns_names_are_no_header():
+    cells = pd.DataFrame({"A": list("AABB"), "B": list("ABAB")})
+    assert read_table(cells).cells.equals(cells)
+
+
 def test_percents_are_read_as_typed_and_within_bounds(read):
     percents = RUNS.assign(loss=[*(f"{x}%" for x in RUNS["loss"][:7]), "0"])
     assert_runs(law := read(percents), RUNS.assign(loss=[*RUNS["loss"][:7], 0]))
@@ -169,13 +189,16 @@ def test_percents_are_read_as_typed_and_within_bounds(read):
     [
         ("params,loss\n1,0.5\n2,34%\n", r"only some numbers have %. It has '34%' \(from row 2"),
         ("params\tloss\n500\t9\n1.000\t7\n", "'1.000' may have a decimal mark"),
-        ("params;loss;a;b\n5;9,299;0,5;0.5\n6;7,553;0,5;0.5\n", "nothing in the table says"),
+        ("params;loss;a;b\n5;9,299;0,5;0.5\n6;7,553;0,5;0.5\n", "does not settle which"),
+        ("params;torch;loss\n5;2.1;9,299\n6;2.1;7,553\n", "'9,299' may have a decimal mark"),
+        ("params\tgpus\tloss\n5\t0,1\t9.299\n6\t0,1\t7.553\n", "'9.299' may have a decimal mark"),
+        ("params,n,a,b,loss\n1,2,0,0,3\nn,params,a,b,loss\n2,4,0,0,2\n", "ow 2 .* another order"),
         ("params;loss\n1.4B;2,226\n2.8B;2,106\n", "'2,226' may have a decimal mark"),
         ("params\tloss\n1000\t9,299\n4000\t5\n", "'9,299' may have a decimal mark"),
         ("params,loss\n5m,3\n10m,2\n", "must hold numbers, and has '5m'"),
         ("params,loss\n-1,3\n10,2\n", "Sizes must be above 0"),
         ("params val loss\n1 0.5\n2 0.4\n4 0.3\n", "Put names with spaces in quotes"),
-        ('{"params": 1, "loss": 2}\n{"params": 2, "lo', "line 2 is no JSON object"),
+        ('{"params": 1, "loss": 2}\n{"params": 2, "lo', "line 2 starts no whole JSON object"),
         ("params,loss,state\n1,2,running\n", "1 of 1 running. No other row has a number"),
         ("PK\3\4 and no more", "Cannot read"),
     ],
@@ -209,7 +232,7 @@ def test_a_workbook_gives_the_sheet_that_has_the_columns(read, tmp_path):
     assert_runs(law := read(write_workbook(tmp_path / "a.xlsx", Notes=notes, Runs=rows)))
     assert "Read the sheet 'Runs'." in law["caveats"]
     book = write_workbook(tmp_path / "b.xlsx", Old=rows[:7], New=rows)
-    with pytest.raises(InputError, match=r"the sheets 'Old', 'New'\. Give --sheet"):
+    with pytest.raises(InputError, match=r"the sheets 'Old', 'New'\. .* --sheet"):
         read(book)
     assert_runs(read(book, sheet="old"), RUNS[:4])
     with pytest.raises(InputError, match="limit is 1,000 columns"):
@@ -236,7 +259,7 @@ def test_the_best_rate_at_each_size_is_kept_and_else_the_rate_is_named(read, is_
     assert_runs(worst, rows.loc[rows.groupby("params")["loss"].idxmax()])
     assert "'lr' is at an end of those tried" in worst["caveats"][-1]
     assert_runs(averaged := read(rows, average_over="lr"), rows)
-    assert "vary within a size: 'lr'" in averaged["caveats"][0]
+    assert "vary within a size count as noise: 'lr'" in averaged["caveats"][0]
 
 
 def test_the_best_setting_has_the_best_median_and_mostly_finishes(read):
@@ -252,6 +275,27 @@ def test_the_best_setting_has_the_best_median_and_mostly_finishes(read):
     assert law["given"].values.tolist() == scores[0.2] * 3
     assert law["caveats"][0].startswith("Higher 'acc' is taken for better, by its name")
     assert law["caveats"][1].endswith("those are 0.2; 0.2; 0.2.") and len(law["caveats"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("measure", "scale", "power", "said"),
+    [
+        ("value", 9, -0.1, "Lower"),
+        ("value", 0.1, 0.1, "Higher"),
+        ("steps", 9, 0.1, "Lower"),
+        ("value", 9, 0.1, None),
+        ("tokens_per_second", 9, 0.1, None),
+    ],
+)
+def test_which_way_is_better_is_asked_unless_the_name_or_the_values_tell(
+    read, measure, scale, power, said
+):
+    rows = RUNS.assign(lr=[1, 2] * 4, **{measure: scale * RUNS["params"] ** power})
+    if said:
+        assert read(rows, measure, best_over="lr")["caveats"][0].startswith(said)
+    else:
+        with pytest.raises(InputError, match="may be a cost or a score"):
+            read(rows, measure, best_over="lr")
 
 
 def test_the_command_fits_the_best_rate(tmp_path):

@@ -207,7 +207,7 @@ def test_the_commands_print_sentences_or_json(tmp_path, monkeypatch):
     assert rows["size"].tolist() == [500, 2000] * 2
     truth = 5 * rows["size"] ** np.array([0.8, 0.8, 0.4, 0.4])
     assert ((rows["low"] < truth) & (truth < rows["high"])).all()
-    assert "--at takes numbers" in command(predict + "big", 2)
+    assert "must be numbers above 0" in command(predict + "big", 2)
 
 
 @pytest.mark.parametrize(
