@@ -48,23 +48,25 @@ def has_pattern(model: Model) -> bool:
 
 def needed_lead(model: Model) -> float:
     """Return `AIC_MARGIN`, widened as in an F test because the noise is only estimated."""
-    return _significant_gain(model.noise.dof, len(model.parameters), 1, float(chdtrc(1, AIC_MARGIN)))
+    return _significant_gain(
+        model.noise.dof, len(model.parameters), 1, float(chdtrc(1, AIC_MARGIN))
+    )
 
 
 def beats(model: Model, rival: Model) -> bool:
     """Tell whether a model is clearly better than a rival.
 
-    Noise that wanders is easily taken for a bend. So further parameters must also pass a test
-    under the rival's own noise, unless their lead is overwhelming.
+    Noise that wanders is easily taken for a bend. So further parameters, or any bend away from the
+    power law, must also pass a test under the rival's own noise, unless the lead is overwhelming.
     """
     lead, more = rival.score - model.score, len(model.parameters) - len(rival.parameters)
-    if more <= 0 or rival.form.name == CONSTANT:
+    if rival.form.name == CONSTANT or more < (0 if rival.form.name == POWER else 1):
         return lead >= needed_lead(model)
     if model.noise.dof < 2:
         return False
     left = len(model.noise.residuals) - len(model.parameters)
-    among_cells = _significant_gain(left, len(model.parameters), more, _SIGNIFICANCE) - 2 * more
-    if lead >= max(_OVERWHELMING_LEAD, among_cells):
+    among_cells = _significant_gain(left, len(model.parameters), more or 1, _SIGNIFICANCE)
+    if lead >= max(_OVERWHELMING_LEAD, among_cells - 2 * more):
         return True
     return lead >= AIC_MARGIN and rival.noise.gain_p(model.noise) < _BEND_SIGNIFICANCE
 

@@ -19,10 +19,6 @@ _STEP = 1e-6
 _WIDTHS = (0.05, 0.2, 0.5, 1.0)
 """A break is first tried at these widths, in natural logarithms of the size."""
 _WIDEST = 1.5
-_NEAR = 0.7
-"""Sizes whose logarithms differ by this much, about a doubling, leave no long gap."""
-_RATIO_STEP = 0.5
-_RATIOS = np.arange(-6, 6.1, _RATIO_STEP)
 _FAR = 14.0
 """The logarithm of the ratio of two terms stops here, where one of them is as good as 0."""
 
@@ -45,8 +41,6 @@ class Form:
     """
 
     name: ClassVar[str]
-    prior: ClassVar[float]
-    """A prediction gives the form this prior weight. `extrapolation` says how it was chosen."""
     profiled: ClassVar[int | None] = None
     """The parameter at this position is profiled, being too non-linear for the delta method."""
     points: Floats
@@ -64,23 +58,15 @@ class Form:
         axes = ((self.points if points is None else points) - self.middle).T
         return self._logs(np.moveaxis(parameters, -1, 0)[..., None], axes)
 
-    def linearise(self, parameters: Floats, points: Floats | None = None) -> tuple[Floats, Floats]:
+    def linearise(self, parameters: Floats) -> tuple[Floats, Floats]:
         """Return the logarithms [fits, points], and their derivatives [fits, p, points]."""
-        return differentiate(lambda nearby: self.logs(nearby, points), parameters)
+        return differentiate(self.logs, parameters)
 
     def starts(self, centres: Floats, exponents: Floats) -> Floats:
         """Return first guesses [starts, p], from rough `centres` and a power law's `exponents`."""
         shapes = self._starts(float(exponents[0]))
-        return self._set_level(
-            np.array([(0.0, *shape, *exponents[1:]) for shape in shapes]), centres
-        )
-
-    def grid(self, centres: Floats, exponents: Floats) -> tuple[Floats, dict[int, float]]:
-        """Return starts that cover the form's bends, and the grid's step by parameter position.
-
-        The form is nearly linear in its parameters about each start.
-        """
-        return self.starts(centres, exponents), {}
+        starts = [(0.0, *shape, *exponents[1:]) for shape in shapes]
+        return self._set_level(np.array(starts), centres)
 
     def bounds(self) -> dict[int, tuple[float, float]]:
         """Return the range of each parameter that has one, by its position."""
@@ -110,13 +96,13 @@ class Form:
 
 
 class Constant(Form):
-    name, prior = CONSTANT, 0.05
+    name = CONSTANT
 
 
 class Logarithmic(Form):
     """The law is a + b log x, whose parameter is the logarithm of its rise over the cells."""
 
-    name, prior = LOGARITHMIC, 0.02
+    name = LOGARITHMIC
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
         share = u / self.span + 0.5
@@ -130,7 +116,7 @@ class Logarithmic(Form):
 
 
 class Power(Form):
-    name, prior = POWER, 0.3
+    name = POWER
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
         return parameters[0] * u
@@ -151,7 +137,7 @@ class WithLogarithm(Power):
 class WithFloor(Form):
     """The law is c + a x^b, whose parameters are b and the logarithm of a x^b / c in the middle."""
 
-    name, prior = WITH_FLOOR, 0.3
+    name = WITH_FLOOR
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
         slope, ratio = parameters
@@ -160,17 +146,12 @@ class WithFloor(Form):
     def _starts(self, slope: float) -> list[tuple[float, ...]]:
         return [(slope, 3.0), (2 * slope, 0.0), (float(np.sign(slope)), -2.0)]
 
-    def grid(self, centres: Floats, exponents: Floats) -> tuple[Floats, dict[int, float]]:
-        slopes = (exponents[0] * (1 + np.exp(-_RATIOS))).clip(-3, 3)
-        starts = [(0.0, *bend, *exponents[1:]) for bend in zip(slopes, _RATIOS, strict=True)]
-        return self._set_level(np.array(starts), centres), {2: _RATIO_STEP}
-
     def bounds(self) -> dict[int, tuple[float, float]]:
         return {2: (-_FAR, _FAR)}
 
 
 class Exponential(Form):
-    name, prior = EXPONENTIAL, 0.02
+    name = EXPONENTIAL
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
         return parameters[0] * self._linear(u)
@@ -185,7 +166,7 @@ class Broken(Form):
     The parameters are b, c, log d and log f, the turn's width. Two sizes lie on each side of d.
     """
 
-    name, prior = BROKEN, 0.3
+    name = BROKEN
     profiled = 4
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:
@@ -205,14 +186,6 @@ class Broken(Form):
         steps = np.linalg.pinv(derivatives.transpose(0, 2, 1), 1e-6) @ (centres - logs)[..., None]
         return starts + steps[..., 0]
 
-    def grid(self, centres: Floats, exponents: Floats) -> tuple[Floats, dict[int, float]]:
-        """Keep breaks out of a long gap before an outermost size, where cells say too little."""
-        first, last = np.add(self.bounds()[3], [-_NEAR, _NEAR]).clip(-self.span / 2, self.span / 2)
-        step = max(float(last - first), _NEAR) / 12
-        bends = product(first + (np.arange(12) + 0.5) * step, np.log(_WIDTHS))
-        starts = [(0.0, exponents[0], exponents[0], *bend, *exponents[1:]) for bend in bends]
-        return self._set_level(np.array(starts), centres), {3: step, 4: 0.7}
-
     def bounds(self) -> dict[int, tuple[float, float]]:
         sizes = np.unique(self.points[:, 0]) - self.middle[0]
         widest = np.clip(self.span / 4, _WIDTHS[1], _WIDEST)
@@ -227,7 +200,7 @@ class Broken(Form):
 class Sum(Form):
     """The law is E + A x^a + B y^b, whose parameters are log A, log B/A, log E/A, a and b."""
 
-    name, prior = SUM, 0.6
+    name = SUM
 
     def _logs(self, parameters: Floats, axes: Floats) -> Floats:
         level, second, floor, *slopes = parameters
@@ -239,22 +212,13 @@ class Sum(Form):
         starts = [(0.0, second, floor, *(factor * exponents)) for second, (floor, factor) in shapes]
         return self._set_level(np.array(starts), centres)
 
-    def grid(self, centres: Floats, exponents: Floats) -> tuple[Floats, dict[int, float]]:
-        starts = [
-            (0.0, second, floor, *(exponents * (2 + np.exp(floor))).clip(-3, 3))
-            for second, floor in product(np.arange(-3, 4), np.arange(-4, 5))
-        ]
-        return self._set_level(np.array(starts), centres), {1: 1.0, 2: 1.0}
-
     def bounds(self) -> dict[int, tuple[float, float]]:
         return {1: (-_FAR, _FAR), 2: (-_FAR, _FAR)}
-
-
-FORMS = (Constant, Logarithmic, Power, WithFloor, Exponential, Broken, Sum)
 
 
 def candidate_forms(points: Floats, observed: Floats) -> list[Form]:
     """Return the forms to compare on cells at `points`, of which those at `observed` have data."""
     is_possible = {BROKEN: len(set(observed[:, 0])) >= _MIN_SIZES_BROKEN, SUM: points.shape[1] > 1}
     is_possible[WITH_LOGARITHM] = points[:, 0].min() > 0
-    return [kind(points) for kind in (WithLogarithm, *FORMS) if is_possible.get(kind.name, True)]
+    kinds = WithLogarithm, Constant, Logarithmic, Power, WithFloor, Exponential, Broken, Sum
+    return [kind(points) for kind in kinds if is_possible.get(kind.name, True)]

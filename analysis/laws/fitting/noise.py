@@ -8,7 +8,7 @@ restricted likelihood, and an interval is that of the resulting mixture.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import fdtrc, logsumexp, ndtr, ndtri, softmax, stdtrit
@@ -17,8 +17,10 @@ from metatransfer.analysis.stats.survival import Floats
 
 # These grids and priors were chosen by hand, on `python -m benchmarks.coverage --first-seed 1000`.
 _LENGTHS = {1: np.geomspace(0.02, 20, 7), 2: np.array([0.05, 0.3, 3, 100])}
-"""Scatter may be correlated along one axis, over one of these multiples of its range. There are
-fewer for each of two axes, where it is then independent between the sizes of the other."""
+"""Scatter may be correlated along one axis, over one of these multiples of its logarithmic range.
+There are fewer for each of two axes, where it is independent between the sizes of the other."""
+_STEP_LENGTHS = (0.005, 0.03, 0.2, 3)
+"""A run's curve wanders with each step, so these are multiples of the range of the size itself."""
 _CURVE_CELLS = 14
 """With this many cells, scatter is as likely correlated as not. With more, it is more likely."""
 _TILTS = {0.0: 0.8, **dict.fromkeys((-2.4, -1.2, 1.2, 2.4), 0.05)}
@@ -77,6 +79,10 @@ class Covariances:
         lengths = np.vstack([0 * axes[0], *(length * axes for length in _LENGTHS[len(axes)])])
         distances = abs(self.places[:, None] - self.places) @ (1 / lengths.clip(1e-12)).T
         kernels = np.exp(-distances.T)
+        if len(axes) == 1:
+            steps = np.exp(self.points - self.points.max())
+            distances = abs(steps - steps.T) / np.ptp(steps).clip(1e-300)
+            kernels = np.vstack([kernels, [np.exp(-distances / n) for n in _STEP_LENGTHS]])
         if self.is_paired or not self.dof:  # the variances then leave out what all cells share
             kernels *= (1 - 1 / len(self.points)) / (1 - kernels.mean(axis=(1, 2), keepdims=True))
         scales = np.sqrt(np.median(self.variances)) * self.tilts / self.deviations
@@ -114,6 +120,17 @@ class Covariances:
         rest = np.log(np.outer(correlations, self.mixes[2]))
         logs: Floats = tilts[:, None, None] + rest + np.log(self.precisions).sum(axis=3) / 2
         return logs
+
+    @cached_property
+    def bumps(self) -> Floats:
+        """Return bell curves [bumps, cells] of several widths, centred along each axis."""
+        bumps = []
+        for axis in self.places.T:
+            centres = np.quantile(np.unique(axis), np.linspace(0, 1, _BUMP_PLACES))
+            squares = (axis - centres[:, None]) ** 2
+            squares -= squares.min(axis=1, keepdims=True)
+            bumps += [np.exp(-squares / (2 * width**2)) for width in _BUMP_WIDTHS]
+        return np.vstack(bumps)
 
     def rotate(self, rows: Floats) -> Floats:
         """Rotate `rows` [n, cells] onto the eigenvectors, as [tilts, correlations, n, cells]."""
@@ -170,12 +187,12 @@ class Noise:
         return _mixture_margins(self._weights[likely], each, quantile)
 
     def gain_p(self, richer: "Noise") -> float:
-        """Return the p-value of a law with more parameters, by F tests under this noise.
+        """Return the p-value of a law that bends more, by F tests under this noise.
 
         They use the scatter between cells alone. Runs that agree within each cell do not show that
-        the cells lie on a curve.
+        the cells lie on a curve. A bend with no further parameter counts as one.
         """
-        left, more = len(self.residuals) - len(richer.derivatives), self.dof - richer.dof
+        left, more = len(self.residuals) - len(richer.derivatives), max(1, self.dof - richer.dof)
         if left <= 0:
             return 1.0
         likely = self._weights > _UNLIKELY
@@ -193,18 +210,19 @@ class Noise:
             return 1.0
         weights = self._weights if correlated else self._weights[:, :1]
         tilt, correlation, mix = np.unravel_index(weights.argmax(), weights.shape)
-        bumps = _bumps(covariances.places)
+        bumps = covariances.bumps
         rows = np.vstack([self.derivatives, self.residuals, bumps]) / covariances.deviations[tilt]
         rows = rows @ covariances.spectra[1][tilt, correlation]
         rows *= np.sqrt(covariances.precisions[tilt, correlation, mix])
-        simulated = np.random.default_rng(0).standard_normal((_SIMULATIONS, len(self.residuals)))
         count = len(self.derivatives)
-        unexplained = np.linalg.qr(rows[:count].T, "complete").Q[:, count:]
-        rows = np.vstack([rows[count + 1 :], rows[count], simulated]) @ unexplained
+        explained = np.linalg.qr(rows[:count].T).Q
+        rows = rows[count:] - rows[count:] @ explained @ explained.T
         rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
-        likeness = abs(rows[len(bumps) :] @ rows[: len(bumps)].T)
+        likeness, simulated = abs(rows[1:] @ rows[0]), _simulated_noise(len(self.residuals))
+        by_chance = abs(rows[1:].astype(np.float32) @ simulated).max(axis=0)
+        by_chance /= np.sqrt((1 - ((explained.T @ simulated) ** 2).sum(axis=0)).clip(1e-12))
         is_high = abs(bumps @ self.residuals) >= least * (bumps**2).sum(axis=1)
-        return float(np.mean(likeness.max(axis=1) >= likeness[0, is_high].max(initial=0)))
+        return float(np.mean(by_chance >= likeness[is_high].max(initial=0)))
 
     @cached_property
     def _refits(self) -> tuple[Floats, Floats]:
@@ -250,12 +268,9 @@ def _mixture_margins(weights: Floats, margins: Floats, quantile: float) -> Float
     return np.where(np.isinf(margins).any(axis=0), np.inf, np.exp(high))
 
 
-def _bumps(places: Floats) -> Floats:
-    """Return bell curves [bumps, cells] of several widths, centred on sizes along each axis."""
-    bumps = []
-    for axis in places.T:
-        centres = np.quantile(np.unique(axis), np.linspace(0, 1, _BUMP_PLACES))
-        squares = (axis - centres[:, None]) ** 2
-        squares -= squares.min(axis=1, keepdims=True)
-        bumps += [np.exp(-squares / (2 * width**2)) for width in _BUMP_WIDTHS]
-    return np.vstack(bumps)
+@lru_cache(maxsize=8)
+def _simulated_noise(cells: int) -> Floats:
+    """Return independent normal noise [cells, simulations], scaled to the length 1."""
+    noise = np.random.default_rng(0).standard_normal((_SIMULATIONS, cells)).T
+    scaled: Floats = (noise / np.linalg.norm(noise, axis=0)).astype(np.float32)
+    return scaled

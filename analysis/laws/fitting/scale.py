@@ -5,8 +5,9 @@ import re
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, log_expit, logit
 
+from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.estimates import Estimate, format_number, from_logarithms
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
@@ -48,9 +49,9 @@ class Scale:
         if bounds == UNBOUNDED or not len(values):
             return cls()
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
-        slopes = np.linalg.lstsq(np.column_stack([np.ones(len(values)), np.log(sizes)]), values)[0]
-        rises = bool(np.ptp(values) and slopes[1:].max() > 0)
-        low, high = bounds or _guess_bounds(words, values, rises)
+        basis = np.column_stack([np.ones(len(values)), np.log(sizes)])
+        rises = bool(np.ptp(values) and np.linalg.lstsq(basis, values)[0][1:].max() > 0)
+        low, high = bounds or _guess_bounds(words, values, rises and not _grows_on(values, basis))
         if (low, high) == UNBOUNDED:
             return cls()
         if len(outside := values[(values < low) | (values > high)]):
@@ -61,7 +62,7 @@ class Scale:
         distances = np.append(values - low, high - values)
         return cls(low, high, has_odds, float(distances[distances > 0].min()) if has_odds else 0)
 
-    def logs(self, values: Floats, runs: int = 1) -> tuple[Floats, Floats]:
+    def logs(self, values: Floats, runs: Ints | int = 1) -> tuple[Floats, Floats]:
         """Return the logarithms of means of `runs` values, and the derivatives by those means.
 
         A mean on a bound has no odds, so it counts as if half a run had been `resolution` away.
@@ -114,13 +115,22 @@ class Scale:
         ]
 
 
-def _guess_bounds(words: str, values: Floats, rises: bool) -> Bounds:
-    """Take for a share what is named like one, or rises within 0 and 1 and names no amount."""
+def _grows_on(values: Floats, basis: Floats) -> bool:
+    """Tell whether values below 1 grow tenfold, and fit a power law better than their odds do."""
+    if not 0 < 10 * values.min() < values.max() < 1:
+        return False
+    logs = np.column_stack([np.log(values), logit(values)])
+    power, odds = (basis @ np.linalg.lstsq(basis, logs)[0]).T
+    return bool(np.var(logs[:, 0] - log_expit(odds)) > 1.5 * np.var(logs[:, 0] - power))
+
+
+def _guess_bounds(words: str, values: Floats, may_level_off: bool) -> Bounds:
+    """Take for a share what is named like one, or may level off below 1 and names no amount."""
     if values.min() < 0 or (_AMOUNTS.search(words) and not _SCORES.search(words)):
         return UNBOUNDED
     is_percent = bool(_PERCENTS.search(words))
     is_named = is_percent or _SCORES.search(words) or _SHARES.search(words)
-    if values.max() <= 1 and (rises or is_named) and not is_percent:
+    if values.max() <= 1 and (may_level_off or is_named) and not is_percent:
         return 0.0, 1.0
     is_percent = is_percent or bool(_SCORES.search(words))
     return (0.0, 100.0) if is_percent and values.max() <= 100 else UNBOUNDED

@@ -27,6 +27,8 @@ from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.errors import InputError
 from metatransfer.schema import FAILED_STATUSES
 
+_CURVE_SIZES = 10
+"""With this many sizes, their scatter alone shows the noise well enough. Chosen by hand."""
 FROM_SCATTER = "The noise is judged from the runs' scatter about the law."
 _MERGED = "Rows of one run or seed at one size are averaged: {rows:,} rows give {values:,} values."
 _NOT_POSITIVE = (
@@ -102,11 +104,15 @@ def _of_single_runs(law: Law, runs: Runs, cells: Ints, scale: Scale, form: str |
             f"Over {MAX_CELLS} runs of which some are censored need {MIN_SCMS} runs at every size, "
             f"and at most {MAX_CELLS} sizes. Round the sizes, or leave out those with fewer runs."
         )
+    if set(runs.values) == {0, 1}:
+        raise InputError(
+            f"'{law.measure}' is 0 or 1 in each run, so its share needs {MIN_SCMS} runs at every "
+            f"size, and at most {MAX_CELLS} sizes. Round the sizes, or leave out those with fewer."
+        )
     if any(len(set(axis)) < 2 for axis in runs.sizes[~runs.censored].T):
         return replace(law, overruled=Verdict(FEW_CONVERGE, "runs ended at fewer than two sizes"))
     sizes, values, counts = runs.sizes, runs.values, np.ones(len(cells), int)
-    # A line through the logarithms of the runs is that of their geometric means.
-    if law.statistic and (law.statistic != GEOMETRIC_MEAN or values.min() <= scale.low):
+    if law.statistic and not _stand_alone(runs, cells, law.statistic, scale):
         sizes, counts = np.unique(sizes, axis=0, return_counts=True)
         by_size = np.split(values[cells.argsort()], counts.cumsum()[:-1])
         values = np.array([statistic_of(each, law.statistic) for each in by_size])
@@ -115,7 +121,8 @@ def _of_single_runs(law: Law, runs: Runs, cells: Ints, scale: Scale, form: str |
             f"'{law.measure}' has the value {values.min():g}. A law through single runs needs "
             f"values above {scale.low:g}. Leave those runs out, or give more runs at that size."
         )
-    points, logs, caveats = np.log(sizes), scale.logs(values)[0], [*law.caveats, FROM_SCATTER]
+    points, logs = np.log(sizes), scale.logs(values, counts)[0]
+    caveats = [*law.caveats, FROM_SCATTER]
     if len(logs) > MAX_CELLS:
         points, logs, counts = _average_neighbours(points, logs)
         sizes = np.exp(points)
@@ -125,6 +132,16 @@ def _of_single_runs(law: Law, runs: Runs, cells: Ints, scale: Scale, form: str |
     else:
         sample = of_single_runs(logs, points, form, counts)
     return replace(law, fit=Fit.of(sample, sizes, scale, "runs"), caveats=caveats)
+
+
+def _stand_alone(runs: Runs, cells: Ints, statistic: str, scale: Scale) -> bool:
+    """Tell whether to fit the runs themselves, whose line is that of their geometric means.
+
+    Runs that tie share a rounding or are copies, and those of many sizes may be a few curves.
+    """
+    has_ties = len(np.unique(np.column_stack([cells, runs.values]), axis=0)) < len(cells)
+    has_logs = statistic == GEOMETRIC_MEAN and runs.values.min() > scale.low
+    return runs.censored.any() or (has_logs and not has_ties and cells.max() + 1 < _CURVE_SIZES)
 
 
 def screen_runs(

@@ -23,14 +23,18 @@ def test_the_likelihood_and_the_interval_are_those_of_the_literal_mixture(dof):
     basis, residuals = np.vstack([np.ones(7), x]), random.normal(0, 0.25, 7)
     slope = np.linalg.pinv(basis.T)[1]
     covariances = Covariances(x[:, None], variances, dof, is_paired=False)
-    distances, lengths = abs(x[:, None] - x) / 7, [1e-12, *noise._LENGTHS[1]]
-    by_length = [1, *[(7 / noise._CURVE_CELLS) ** 4 / 7] * 7]
+    steps = np.exp(x) / np.ptp(np.exp(x))
+    distances = [abs(x[:, None] - x) / 7 / length for length in (1e-12, *noise._LENGTHS[1])]
+    distances += [abs(steps[:, None] - steps) / length for length in noise._STEP_LENGTHS]
+    by_length = [1, *[(7 / noise._CURVE_CELLS) ** 4 / 11] * 11]
     likelihoods, weights, margins = [], [], []
-    for (tilt, tilt_prior), (length, length_prior), (share, ratio, prior) in product(
-        noise._TILTS.items(), zip(lengths, by_length, strict=True), np.transpose(covariances.mixes)
+    for (tilt, tilt_prior), (distance, length_prior), (share, ratio, prior) in product(
+        noise._TILTS.items(),
+        zip(distances, by_length, strict=True),
+        np.transpose(covariances.mixes),
     ):
         growth = np.exp(tilt * x / 7) / np.mean(np.exp(2 * tilt * x / 7)) ** 0.5
-        kernel = np.exp(-distances / length)
+        kernel = np.exp(-distance)
         kernel *= 1 if dof else (6 / 7) / (1 - kernel.mean())
         own = share * np.diag(variances * (1 if dof else growth**2))
         scatter = ratio * np.median(variances) * np.outer(growth, growth) * kernel
@@ -78,6 +82,27 @@ def test_intervals_hold_and_no_break_is_invented(name):
 def test_no_law_is_supported_over_a_bump(name):
     found = shares(name, range(15))
     assert found["power"] + found["power plus floor"] + found["broken"] <= 0.1
+
+
+def walks(seed, runs, steps):
+    x = np.arange(1.0, steps + 1)
+    errors = np.random.default_rng(seed).normal(0, 0.003, (runs, steps)).cumsum(axis=1)
+    return pd.DataFrame({"x": np.tile(x, runs), "loss": (6 * x**-0.08 * np.exp(errors)).ravel()})
+
+
+def test_a_walk_in_even_steps_gets_about_the_interval_of_its_true_covariance():
+    x = np.arange(1, 61)
+    slope = np.linalg.pinv(np.column_stack([np.ones(60), np.log(x)]))[1]
+    margin = 1.96 * 0.003 * (slope @ np.minimum.outer(x, x) @ slope) ** 0.5
+    laws = pd.concat(metatransfer.fit(walks(seed, 1, 60), "loss", "x") for seed in range(7))
+    assert (laws["high"] - laws["exponent"]).median() == pytest.approx(margin, rel=0.4)
+
+
+@pytest.mark.parametrize("rows", [walks(0, 2, 20), pd.concat([walks(0, 1, 6)] * 2)])
+def test_two_curves_or_copies_tell_no_more_than_their_average(rows):
+    average = rows.groupby("x", as_index=False)["loss"].agg(stats.gmean)
+    both, one = (metatransfer.fit(each, "loss", "x").iloc[0] for each in (rows, average))
+    assert [both["low"], both["high"]] == pytest.approx([one["low"], one["high"]])
 
 
 def test_a_logarithmic_factor_is_a_rival():

@@ -57,6 +57,8 @@ def test_each_statistic_gives_the_line_through_its_literal_values(statistic, lit
         ("eval/top1_acc", np.linspace(30, 80, 6), [0, 100]),
         ("valAccuracy", np.linspace(0.9, 0.5, 6), [0, 1]),
         ("error_rate", np.linspace(0.8, 0.3, 6), [0, 1]),
+        ("SomeBenchmark", special.expit(np.linspace(-4, 1, 6)), [0, 1]),
+        ("wall", SIZES**0.5 / 80, None),
         ("seconds", np.linspace(0.3, 0.8, 6), None),
         ("loss", np.linspace(0.8, 0.3, 6), None),
         ("error", np.linspace(8, 3, 6), None),
@@ -102,6 +104,19 @@ def test_a_size_at_which_every_run_succeeds_counts_as_half_a_failure():
     rows = table("solved", (np.arange(20) < wins[:, None]).ravel())
     [law] = metatransfer.fit(rows, "solved", "size").iloc
     assert law["exponent"] == pytest.approx(slope(special.logit(wins.clip(max=19.5) / 20)))
+
+
+def test_single_successes_are_refused_since_they_have_no_odds():
+    with pytest.raises(InputError, match="is 0 or 1 in each run, so its share needs 3 runs"):
+        metatransfer.fit(table("solved", SIZES > 100), "solved", "size")
+
+
+def test_a_mean_near_a_bound_keeps_its_odds_where_a_size_has_one_run():
+    values = [0.3, 0.5, 0.6, 0.9, 1, 1, 1]
+    rows = pd.DataFrame({"size": [*SIZES[:4], *[SIZES[3]] * 3], "accuracy": values})
+    logs = special.logit([0.3, 0.5, 0.6, 0.975])
+    wanted = np.polyfit(np.log(SIZES[:4]), logs, 1, w=[1, 1, 1, 2])[0]
+    assert metatransfer.fit(rows, "accuracy", "size")["exponent"][0] == pytest.approx(wanted)
 
 
 def test_an_accuracy_is_predicted_under_one_unless_the_bounds_are_removed():
