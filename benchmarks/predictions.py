@@ -90,7 +90,8 @@ def coverage(noise: str, seeds: range = range(1000, 1200)) -> float:
         logs = draws.repeat(rows) + random.normal(0, deviation / 10, len(sizes))
         table = pd.DataFrame({"size": sizes, "loss": 50 * sizes**-0.3 * np.exp(logs)})
         [row] = metatransfer.predict(table, "loss", at={"size": target}).to_dict("records")
-        held += row["low"] <= 50 * target**-0.3 * random.lognormal(0, deviation) <= row["high"]
+        new = 50 * target**-0.3 * random.lognormal(0, deviation)
+        held += bool(row["low"] <= new <= row["high"])
     return held / len(seeds)
 
 

@@ -15,7 +15,7 @@ from metatransfer.analysis.stats.survival import Floats
 # These priors were chosen on the rows of `benchmarks/outside.py` that are not held out.
 _SCATTERS, _DRIFTS = np.arange(-6, 2, 0.6), np.arange(-6, 2, 1.0)
 """Scatter and drift have these logarithms, in units of the cells' mean slope."""
-_SCATTER_PRIOR, _DRIFT_PRIOR, _DOF = (-2.8, 1.3), (-3.3, 0.8), 3.5
+_SCATTER_PRIOR, _DRIFT_PRIOR, _DOF = (-2.2, 1.6), (-3.5, 0.8), 3.5
 """Each follows Student's distribution, with this centre and this scale."""
 _KINDS = {
     (1, 3, 0, 0): 0.35,

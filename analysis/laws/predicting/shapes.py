@@ -31,7 +31,7 @@ class Weights:
 
 # The priors of what improves were chosen on the rows of `benchmarks/outside.py` that are not held
 # out, and those of what grows by hand. A pair is the mean and the deviation of a logarithm.
-IMPROVING = Weights(power=0.6, leaving=0.02, levelling=1, broken=0.03, rare=0.01)
+IMPROVING = Weights(power=1.3, leaving=0.02, levelling=1, broken=0.03, rare=0.01)
 GROWING = Weights(power=1, leaving=0.7, levelling=0.15, broken=0.5, rare=0.1)
 OF_TIMES = Weights(power=1, leaving=1)
 """A time is a fixed overhead, plus work that grows as a power."""
