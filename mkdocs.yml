@@ -57,6 +57,7 @@ nav:
       - reports.md
       - comparisons.md
       - noise.md
+      - prediction-method.md
       - results.md
       - Replication:
           - Claims and verdicts: replication.md

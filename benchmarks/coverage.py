@@ -15,7 +15,6 @@ from numpy.random import Generator
 import metatransfer
 from metatransfer.analysis.laws.fitting.verdict import LAWS
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.analysis.tables.table import markdown
 
 EXPONENT = -0.3
 
@@ -140,10 +139,9 @@ def main() -> None:
     parser.add_argument("--tables", type=int, default=400)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.tables)
-    rows = []
     for name in (name for name in TABLES if name.startswith(tuple(options.names or [""]))):
-        rows.append({"table": name} | {k: f"{v:.1%}" for k, v in shares(name, seeds).items()})
-    print(markdown(rows))
+        found = (f"{key} {share:.1%}" for key, share in shares(name, seeds).items())
+        print(f"{name}:", ", ".join(found), flush=True)
 
 
 if __name__ == "__main__":
