@@ -169,6 +169,8 @@ def _parse_json(content: bytes) -> UserTable:
             records += [dict(_flatten(each)) for each in (read if type(read) is list else [read])]
         except (json.JSONDecodeError, AttributeError) as error:
             raise SettingError(f"line {number} starts no whole JSON object or list") from error
+    if not records:
+        raise SettingError("it holds no table")
     check_size(len(records), len({key for record in records for key in record}))
     return _from_frame(pd.DataFrame(records))
 

@@ -173,6 +173,12 @@ def test_no_option_is_named_for_a_file_that_has_none(tmp_path):
         decimal_point(read_table(path))
 
 
+def test_empty_json_lines_are_refused(tmp_path):
+    (tmp_path / "runs.jsonl").write_text("\n")
+    with pytest.raises(InputError, match="it holds no table"):
+        read_table(tmp_path / "runs.jsonl")
+
+
 def test_labels_that_are_also_the_columns_names_are_no_header():
     cells = pd.DataFrame({"A": list("AABB"), "B": list("ABAB")})
     assert read_table(cells).cells.equals(cells)
