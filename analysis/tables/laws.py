@@ -97,7 +97,7 @@ def _robustness(laws: Sequence[Law], measure: str) -> Table:
     ]
     notes = [
         "The largest size is predicted from the smaller ones. Under a power law the ratio is "
-        "about 1.",
+        "about 1. For a law of odds, it is their ratio.",
         "Other thresholds decide the stored traces again, with the same tuned settings."
         if thresholds
         else "Other thresholds are shown where they move a time, and every episode was traced.",

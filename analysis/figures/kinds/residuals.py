@@ -64,7 +64,7 @@ def _draw_multiples(all_laws: Sequence[Law], layout: Layout) -> Figure:
         largest_factor = max(largest_factor, *highs, *(1 / np.maximum(lows, 1e-9)))
         label_axis(panel, law.axis, sizes, log=True)
         log_scale(panel.yaxis)
-        panel.set_ylabel("multiple of the\npower law")
+        panel.set_ylabel(f"{'odds over' if fit.scale.has_odds else 'multiple of'} the\npower law")
     limit = np.clip(largest_factor**1.2, 1.1, 100)
     stacks[0][0].set_ylim(1 / limit, limit)
     shared_legend(figure)

@@ -14,7 +14,7 @@ from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, WITH_FLOOR
 from metatransfer.analysis.laws.fitting.models import Parameters, parameters_of
 from metatransfer.analysis.laws.fitting.request import Request
-from metatransfer.analysis.laws.fitting.scale import UNBOUNDED, Scale
+from metatransfer.analysis.laws.fitting.scale import SATURATED, UNBOUNDED, Scale
 from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
 from metatransfer.analysis.laws.fitting.single_runs import of_single_runs
 from metatransfer.analysis.laws.fitting.statistic import summarise
@@ -261,12 +261,17 @@ def _fit_values(
     by_unit = (0.0, 1.0) if measure.unit.startswith("share") else UNBOUNDED
     bounds = request.bounds or (by_unit if measure.unit else None)
     scale = Scale.of(name, np.concatenate(values), sizes, bounds)
+    caveats = scale.caveats(name)
+    flags = scale.saturated(sizes, np.concatenate(values))[np.cumsum(list(map(len, values))) - 1]
+    if flags.any():
+        caveats.append(SATURATED.format(where=_where(series, list(compress(known, flags)))))
+        known = list(compress(known, ~flags))
     samples = [summarise(cell.ranked(name), cell.units, statistic, scale) for cell in known]
     if small := [cell for cell, sample in zip(known, samples, strict=True) if sample is None]:
         reason = f"the {statistic} is not clearly above {scale.low:g} at {_where(series, small)}"
         return replace(law, overruled=Verdict(UNSUPPORTED, reason))
     fit = _fit(series, known, [sample for sample in samples if sample], scale)
-    return replace(law, fitted=known, fit=fit, caveats=scale.caveats(name))
+    return replace(law, fitted=known, fit=fit, caveats=caveats)
 
 
 def laws_of_optima(series: Series) -> Iterator[Law]:

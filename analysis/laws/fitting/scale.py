@@ -14,6 +14,7 @@ from metatransfer.errors import InputError
 
 Bounds = tuple[float, float]
 UNBOUNDED = (0.0, math.inf)
+SATURATED = "Every run is on a bound at {where}, which has no odds, so the fit omits that."
 _SCORES = re.compile(r"\b(acc|accuracy|f1|auc|auroc|precision|recall|success|solved|correct)\b")
 _SHARES = re.compile(r"\b(err|error|rate|share|fraction|probability|percent|pct)\b")
 _PERCENTS = re.compile(r"%|\b(percent|pct)\b")
@@ -76,6 +77,21 @@ class Scale:
         if self.has_odds:
             logs, slopes = logs - np.log(self.high - inside), slopes + 1 / (self.high - inside)
         return logs, slopes
+
+    def saturated(self, sizes: Floats, values: Floats) -> np.ndarray:
+        """Flag the runs of `sizes` [runs, axes] at which all `values` are on one bound of the odds.
+
+        Their odds are only known to be extreme. The one size next to the others is not flagged.
+        """
+        points, cells = np.unique(np.log(sizes), axis=0, return_inverse=True)
+        known = np.isfinite(values)
+        ends = [np.bincount(cells, known & (values != end)) == 0 for end in (self.low, self.high)]
+        inside = ~(ends[0] | ends[1])
+        if not self.has_odds or inside.sum() < 2:
+            return np.zeros(len(values), bool)
+        distances = abs(points - points[inside].mean(axis=0)).sum(axis=1)
+        flags = [end & (distances > distances[end].min(initial=np.inf)) for end in ends]
+        return np.asarray(flags[0] | flags[1])[cells]
 
     def values(self, logs: Floats) -> Floats:
         """Return the values of the measure that have these `logs`."""

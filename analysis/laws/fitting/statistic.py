@@ -14,6 +14,8 @@ from metatransfer.analysis.stats.survival import Floats
 _MOST_PLACES = 7
 _SHARED_ERROR = 1 / 3
 """Runs that agree are seldom near a step's end, so their error is taken to be within this."""
+_HALF_RUN_STEP = math.sqrt(6) / _SHARED_ERROR
+"""A size on a bound counts half a run off it. This step gives that count's logarithm variance 2."""
 
 
 def summarise(
@@ -28,7 +30,9 @@ def summarise(
     may_be_on_bound = known.min() <= scale.low and not scale.has_odds
     if may_be_on_bound and draws[0] - scale.low <= units.design.margin(draws):
         return None
-    if step and known.min() == known.max() and scale.low < known[0] < scale.high:
+    if not scale.low < known[0] < scale.high:
+        step = _HALF_RUN_STEP * scale.resolution / (2 * len(known))
+    if step and known.min() == known.max():
         random = np.random.default_rng(zlib.crc32(units.cell.encode()))
         # The design will inflate the variance as it must for random weights.
         step *= math.sqrt((len(known) - 1) / (len(known) + 1))

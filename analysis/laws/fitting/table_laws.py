@@ -10,8 +10,8 @@ from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.fit import MIN_SCMS, Fit
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.request import Request
-from metatransfer.analysis.laws.fitting.scale import Scale
-from metatransfer.analysis.laws.fitting.screening import Screening
+from metatransfer.analysis.laws.fitting.scale import SATURATED, Scale
+from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
 from metatransfer.analysis.laws.fitting.single_runs import (
     MAX_CELLS,
     boxes_of,
@@ -76,6 +76,9 @@ def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law
         scale = Scale.of(measure, runs.values, runs.sizes, request.bounds)
     runs, merged = _merge_checkpoints(runs)
     caveats += [*scale.caveats(measure), *merged]
+    if (omitted := scale.saturated(runs.sizes, runs.values)).any():
+        caveats.append(SATURATED.format(where=list_sizes(series.axes[0], runs.sizes[omitted, 0])))
+        runs = runs.select(~omitted)
     sizes, cells, counts = np.unique(runs.sizes, axis=0, return_inverse=True, return_counts=True)
     if any(len(set(axis)) < 2 for axis in sizes.T):
         return Law(

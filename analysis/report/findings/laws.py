@@ -104,13 +104,13 @@ def _law(law: Law) -> Finding:
     lead = f"{heading(law.measure)} against {axes}{where}: {law.statement}"
     details = [sentence(law.verdict.reason)]
     if law.exponent and not law.verdict.form:
-        details.append(f"A line through the logarithms has slope {law.exponent}.")
+        odds = " of the odds" if law.fit and law.fit.scale.has_odds else ""
+        details.append(f"A line through the logarithms{odds} has slope {law.exponent}.")
     if law.fit and law.exponent and not law.parameters and law.fit.prediction:
         _, _, ratio = law.fit.prediction
         if not ratio.low <= 1 <= ratio.high:
-            details.append(
-                f"The largest size measures {ratio} times what the smaller ones predict."
-            )
+            size = "In odds, the largest size" if law.fit.scale.has_odds else "The largest size"
+            details.append(f"{size} measures {ratio} times what the smaller ones predict.")
     if law.series.cells[0].task.headline.budget and law.runs:
         shares = [f"{rough_percent(part)} {words(n)}" for n in SHARES if (part := law.share(n))]
         details.append(f"Runs: {', '.join(shares)}." if shares else "Every run converged.")

@@ -106,6 +106,18 @@ def test_a_size_at_which_every_run_succeeds_counts_as_half_a_failure():
     assert law["exponent"] == pytest.approx(slope(special.logit(wins.clip(max=19.5) / 20)))
 
 
+def test_further_sizes_on_a_bound_are_omitted_and_do_not_flatten_the_odds():
+    wins = np.array([0, 0, 4, 12, 18, 20, 20, 20])
+    sizes = 4.0 ** np.arange(8)
+    rows = pd.DataFrame({"size": sizes.repeat(20), "won": (np.arange(20) < wins[:, None]).ravel()})
+    [law] = metatransfer.fit(rows, "won", "size").iloc
+    odds = special.logit(wins[1:6].clip(0.5, 19.5) / 20)
+    assert law["exponent"] == pytest.approx(np.polyfit(np.log(sizes[1:6]), odds, 1)[0])
+    assert "on a bound at size = 1, 4,096, 16,384" in law["caveats"][1]
+    measured = law["largest_size"]["measured"]
+    assert measured["low"] < 0.85 and measured["high"] > 0.99
+
+
 def test_single_successes_are_refused_since_they_have_no_odds():
     with pytest.raises(InputError, match="is 0 or 1 in each run, so its share needs 3 runs"):
         metatransfer.fit(table("solved", SIZES > 100), "solved", "size")
