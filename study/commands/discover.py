@@ -13,7 +13,7 @@ from metatransfer.analysis.discovery.graph import DECIDED, LIKELY
 from metatransfer.analysis.discovery.result import Discovery
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.errors import InputError
-from metatransfer.names import canonical_name, match_name, quoted_list
+from metatransfer.names import as_list, canonical_name, match_name, quoted_list
 from metatransfer.outputs import OwnFiles, check_not_input, print_text
 from metatransfer.reading import Reading
 from metatransfer.study.commands.console import print_table
@@ -108,8 +108,8 @@ def discover(
         raise InputError("seed must be 0 or more.")
     given = {canonical_name(name): as_plain(value) for name, value in (settings or {}).items()}
     method = str(as_reference(method or learning.DEFAULT_METHOD))
-    words = None if missing is None else [str(word).strip() for word in _as_list(missing)]
-    columns = [str(name) for name in _as_list(env)]
+    words = None if missing is None else [str(word).strip() for word in as_list(missing)]
+    columns = [str(name) for name in as_list(env)]
     reading = Reading(decimal, sheet, finished, unfinished)
     options = TableOptions(
         columns, target_column, baseline, types or {}, targets or {}, words, reading
@@ -155,15 +155,9 @@ def discover(
     return replace(discovery, report=report)
 
 
-def _as_list(given: Any) -> list[Any]:
-    if given is None:
-        return []
-    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-
-
 def _gather_knowledge(file: _Path | None, **arguments: Any) -> dict[str, list[Any]]:
     """Join the edges and tiers of the arguments with those of the YAML `file`."""
-    known = {key: _as_list(entries) for key, entries in arguments.items()}
+    known = {key: as_list(entries) for key, entries in arguments.items()}
     document = {} if file is None else read_document(Path(file), [(key,) for key in KEYS])
     if not isinstance(document, Mapping):
         raise InputError(f"{file} must be YAML with some of the keys {quoted_list(KEYS)}.")
@@ -171,7 +165,7 @@ def _gather_knowledge(file: _Path | None, **arguments: Any) -> dict[str, list[An
         key = match_name(name, KEYS, f"key in {file} called")
         if key == "tiers" and known[key]:
             raise InputError(f"Tiers are given both in {file} and beside it. Keep one.")
-        known[key] += _as_list(entries)
+        known[key] += as_list(entries)
     return known
 
 
