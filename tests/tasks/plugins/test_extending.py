@@ -144,7 +144,7 @@ def test_a_users_cpd_adapts_as_a_literal_loop_does():
 def test_a_users_task_is_swept_searched_and_reported():
     search = {"trials": 4, "replicates": 4, "space": {"ridge": {"low": 0.1, "high": 2.0}}}
     done = run(shrinkage(search=search), "out", report=True)
-    assert (done.runs, done.trials) == (120, 20) and "own_shrinkage" in done.report.read_text()
+    assert (done.runs, done.trials) == (120, 40) and "own_shrinkage" in done.report.read_text()
     law = metatransfer.fit("out").iloc[0]
     assert law["low"] < -1 < law["high"] and law["axis"] == "rows"
 
