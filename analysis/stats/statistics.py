@@ -40,8 +40,10 @@ def medians(values: Floats, units: Units) -> Floats:
     known = values[np.isfinite(values)]
     grid = np.unique(np.quantile(known, _LEVELS, method="higher"))
     below = units.totals((np.isfinite(values)[:, None] & (values[:, None] <= grid)).astype(float))
-    draws: Floats = grid[(below >= below[:, -1:] / 2).argmax(axis=1)]
-    return np.append(np.median(known), draws[1:])
+    median, draws = np.median(known), grid[(below[1:] >= below[1:, -1:] / 2).argmax(axis=1)]
+    # The design inflates the variance of a few runs, which a mean needs and a median does not.
+    scms = units.design.scms
+    return np.append(median, median + (draws - median) * ((scms - 1) / (scms + 1)) ** 0.5)
 
 
 STATISTICS: dict[str, Callable[[Floats, Units], Floats]] = {

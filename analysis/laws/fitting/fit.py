@@ -40,6 +40,7 @@ class Fit:
         wanted: A form to fit even where a power law holds.
         units: What messages call the independent units of a cell.
         scale: Turns the fitted logarithms back into values of the measure.
+        is_study: Whether the cells are those of a study, whose sizes seldom scatter.
     """
 
     sample: LogMoments
@@ -48,6 +49,7 @@ class Fit:
     wanted: str | None = None
     units: str = "SCMs"
     scale: Scale = field(default_factory=Scale)
+    is_study: bool = True
 
     @classmethod
     def of(cls, sample: LogMoments, sizes: Floats, scale: Scale, units: str = "SCMs") -> "Fit":
@@ -116,7 +118,7 @@ class Fit:
 
     @cached_property
     def residuals(self) -> Residuals:
-        return Residuals.of(self.saturated, self.points, self._line)
+        return Residuals.of(self.saturated, self.points, self._line, self.is_study)
 
     @cached_property
     def without_smallest(self) -> Estimate | None:

@@ -26,7 +26,7 @@ _CURVE_CELLS = 14
 _TILTS = {0.0: 0.8, **dict.fromkeys((-2.4, -1.2, 1.2, 2.4), 0.05)}
 """From the smallest cell to the largest, the logarithm of the scatter gains one of these."""
 _NO_SCATTER_PRIORS = {True: 0.9, False: 0.4}
-"""There is no scatter with this prior, by whether a cell's runs are known to be distinct."""
+"""There is no scatter with this prior, by whether the cells are paired ones of a study."""
 _LEAST_OWN = 0.7
 """Few runs may agree by chance, so their variance is at least this share of the model's."""
 _RATIOS, _LEAST_RATIO, _MOST_RATIO, _LARGEST_SCATTER = 32, 0.5, 1000.0, 3.0
@@ -49,12 +49,14 @@ class Covariances:
         variances: The variance that its runs' noise gives each cell's centre.
         dof: The degrees of freedom behind those. With 0, only their ratios are known.
         is_paired: Whether it is known which runs share their noise across sizes.
+        is_study: Whether the cells are a study's, and so known to differ in their sizes alone.
     """
 
     points: Floats
     variances: Floats
     dof: float
     is_paired: bool
+    is_study: bool = True
 
     @cached_property
     def places(self) -> Floats:
@@ -96,7 +98,7 @@ class Covariances:
         """Return each mix's share of noise, its multiple as scatter, and its prior."""
         most = _LARGEST_SCATTER**2 / np.median(self.variances) if self.dof else 0
         ratios = np.append(0, np.geomspace(_LEAST_RATIO, max(_MOST_RATIO, most), _RATIOS))
-        none = _NO_SCATTER_PRIORS[self.is_paired]
+        none = _NO_SCATTER_PRIORS[self.is_paired and self.is_study]
         priors = np.append(none, np.full(_RATIOS, (1 - none) / _RATIOS))
         if not self.dof:
             return 1 / (1 + ratios), ratios / (1 + ratios), priors

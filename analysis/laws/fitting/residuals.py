@@ -29,7 +29,7 @@ class Residuals:
     covariances: Covariances
 
     @classmethod
-    def of(cls, saturated: FreeFit, points: Floats, line: Floats) -> "Residuals":
+    def of(cls, saturated: FreeFit, points: Floats, line: Floats, is_study: bool) -> "Residuals":
         """Prepare for cells at `points`, of which any wholly censored lie near `line` [cells]."""
         sample, centres = saturated.sample, saturated.centres[0]
         information = saturated.deviances(np.where(np.isnan(centres), line, centres))[2]
@@ -40,6 +40,7 @@ class Residuals:
             (saturated.own_dispersions / information.clip(1e-300))[shown],
             saturated.scatter_dof,
             is_paired=sample.design.unpaired == 1 and not sample.design.pooled,
+            is_study=is_study,
         )
         return cls(saturated, shown, information[shown], covariances)
 

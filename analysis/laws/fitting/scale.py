@@ -59,7 +59,8 @@ class Scale:
             raise InputError(
                 f"'{name}' has the value {outside[0]:g}, beyond its bounds {low:g} and {high:g}."
             )
-        has_odds = high < math.inf and (rises or low == -math.inf or bool(_SCORES.search(words)))
+        is_score = bool(np.ptp(values) and _SCORES.search(words))
+        has_odds = high < math.inf and (rises or low == -math.inf or is_score)
         distances = np.append(values - low, high - values)
         return cls(low, high, has_odds, float(distances[distances > 0].min()) if has_odds else 0)
 
@@ -131,6 +132,10 @@ class Scale:
         ]
 
 
+def is_binary(values: Floats) -> bool:
+    return np.array_equal(np.unique(values), [0, 1])
+
+
 def _grows_on(values: Floats, basis: Floats) -> bool:
     """Tell whether values below 1 grow tenfold, and fit a power law better than their odds do."""
     if not 0 < 10 * values.min() < values.max() < 1:
@@ -142,6 +147,8 @@ def _grows_on(values: Floats, basis: Floats) -> bool:
 
 def _guess_bounds(words: str, values: Floats, may_level_off: bool) -> Bounds:
     """Take for a share what is named like one, or may level off below 1 and names no amount."""
+    if is_binary(values):
+        return 0.0, 1.0
     if values.min() < 0 or (_AMOUNTS.search(words) and not _SCORES.search(words)):
         return UNBOUNDED
     is_percent = bool(_PERCENTS.search(words))

@@ -10,7 +10,7 @@ from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.fit import MIN_SCMS, Fit
 from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.request import Request
-from metatransfer.analysis.laws.fitting.scale import SATURATED, Scale
+from metatransfer.analysis.laws.fitting.scale import SATURATED, Scale, is_binary
 from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
 from metatransfer.analysis.laws.fitting.single_runs import (
     MAX_CELLS,
@@ -87,15 +87,17 @@ def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law
             overruled=Verdict(FEW_SIZES, "an axis has only one size"),
             caveats=caveats,
         )
-    usual = MEAN if runs.through_means or scale.has_odds else GEOMETRIC_MEAN
-    statistic = request.statistic or usual
+    prefers_mean = runs.through_means or scale.has_odds or is_binary(runs.values)
+    statistic = request.statistic or (MEAN if prefers_mean else GEOMETRIC_MEAN)
     if statistic == GEOMETRIC_MEAN and (count := int((runs.values <= 0).sum())):
         caveats.append(_NOT_POSITIVE.format(count=count, runs=len(cells)))
     law = Law(measure, series, caveats=caveats, statistic=statistic if counts.max() > 1 else None)
     if counts.min() < MIN_SCMS or len(sizes) > MAX_CELLS:
         return _of_single_runs(law, runs, cells, scale, request.form).with_form(request.form)
     if sample := _summarise_cells(runs, cells, statistic, scale):
-        return replace(law, fit=Fit.of(sample, sizes, scale, "runs")).with_form(request.form)
+        is_study = runs.through_means or not (runs.values % 1).any()  # a study's times are whole
+        fit = replace(Fit.of(sample, sizes, scale, "runs"), is_study=is_study)
+        return replace(law, fit=fit).with_form(request.form)
     reason = f"the {statistic} is not clearly above {scale.low:g} at every size"
     return replace(law, overruled=Verdict(UNSUPPORTED, reason))
 
@@ -107,7 +109,7 @@ def _of_single_runs(law: Law, runs: Runs, cells: Ints, scale: Scale, form: str |
             f"Over {MAX_CELLS} runs of which some are censored need {MIN_SCMS} runs at every size, "
             f"and at most {MAX_CELLS} sizes. Round the sizes, or leave out those with fewer runs."
         )
-    if set(runs.values) == {0, 1}:
+    if is_binary(runs.values):
         raise InputError(
             f"'{law.measure}' is 0 or 1 in each run, so its share needs {MIN_SCMS} runs at every "
             f"size, and at most {MAX_CELLS} sizes. Round the sizes, or leave out those with fewer."

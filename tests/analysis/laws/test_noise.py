@@ -105,6 +105,18 @@ def test_two_curves_or_copies_tell_no_more_than_their_average(rows):
     assert [both["low"], both["high"]] == pytest.approx([one["low"], one["high"]])
 
 
+def test_naming_the_seeds_does_not_hide_the_scatter_between_sizes():
+    random, sizes = np.random.default_rng(0), np.geomspace(1e8, 1e10, 5).repeat(5)
+    ratios = []
+    for _ in range(8):
+        errors = random.normal(0, 0.005, 5).repeat(5) + random.normal(0, 0.005, 25)
+        rows = pd.DataFrame({"x": sizes, "loss": 9 * sizes**-0.08 * np.exp(errors)})
+        tables = rows.assign(seed=np.arange(25) % 5), rows
+        named, plain = (metatransfer.fit(each, "loss", "x").iloc[0] for each in tables)
+        ratios.append((named["high"] - named["low"]) / (plain["high"] - plain["low"]))
+    assert np.median(ratios) > 0.95
+
+
 def test_a_logarithmic_factor_is_a_rival():
     def reason(sizes, law):
         times = law(sizes) * np.random.default_rng(0).lognormal(0, 0.02, len(sizes))

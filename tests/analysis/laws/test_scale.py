@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 import metatransfer
 from metatransfer import InputError
+from metatransfer.analysis.stats.bootstrap import Units
+from metatransfer.analysis.stats.statistics import medians
 from metatransfer.study.cli.app import app
 
 CASES = Path(__file__).parent / "cases"
@@ -47,6 +49,15 @@ def test_each_statistic_gives_the_line_through_its_literal_values(statistic, lit
     values[1, 0] = 0
     laws = metatransfer.fit(table("time", values.ravel()), "time", "size", statistic=statistic)
     assert laws["exponent"][0] == pytest.approx(slope(np.log([literal(row) for row in values])))
+
+
+def test_the_variance_of_a_median_of_three_runs_is_about_right():
+    units, samples = (
+        Units(0, "", np.arange(3), np.zeros(3, int)),
+        np.random.default_rng(0).normal(size=(500, 3)),
+    )
+    variances = [units.design.variance(medians(values, units))[0] for values in samples]
+    assert np.mean(variances) == pytest.approx(np.median(samples, axis=1).var(), rel=0.3)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +127,17 @@ def test_further_sizes_on_a_bound_are_omitted_and_do_not_flatten_the_odds():
     assert "on a bound at size = 1, 4,096, 16,384" in law["caveats"][1]
     measured = law["largest_size"]["measured"]
     assert measured["low"] < 0.85 and measured["high"] > 0.99
+
+
+def test_a_falling_share_of_flags_is_a_bounded_mean():
+    flags = np.arange(20) < np.array([16, 13, 11, 9, 8, 7])[:, None]
+    [law] = metatransfer.fit(table("crashed", flags.ravel()), "crashed", "size").iloc
+    assert (law["statistic"], law["bounds"]) == ("mean", [0, 1])
+
+
+def test_an_accuracy_that_is_always_one_is_measured_as_one():
+    [law] = metatransfer.fit(table("accuracy", np.ones(18)), "accuracy", "size").iloc
+    assert law["largest_size"]["measured"]["value"] == pytest.approx(1)
 
 
 def test_single_successes_are_refused_since_they_have_no_odds():
