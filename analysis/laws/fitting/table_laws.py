@@ -146,7 +146,8 @@ def _stand_alone(runs: Runs, cells: Ints, statistic: str, scale: Scale) -> bool:
     """
     has_ties = len(np.unique(np.column_stack([cells, runs.values]), axis=0)) < len(cells)
     has_logs = statistic == GEOMETRIC_MEAN and runs.values.min() > scale.low
-    return runs.censored.any() or (has_logs and not has_ties and cells.max() + 1 < _CURVE_SIZES)
+    has_few_sizes = cells.max() + 1 < _CURVE_SIZES
+    return bool(runs.censored.any() or (has_logs and has_few_sizes and not has_ties))
 
 
 def screen_runs(

@@ -98,6 +98,12 @@ def test_a_walk_in_even_steps_gets_about_the_interval_of_its_true_covariance():
     assert (laws["high"] - laws["exponent"]).median() == pytest.approx(margin, rel=0.4)
 
 
+def test_a_walk_that_happens_to_bend_like_a_rival_does_not_refute_the_power_law():
+    [law] = metatransfer.fit(walks(11, 1, 50), "loss", "x").iloc
+    assert law["forms"]["power"]["aic"] > law["forms"]["logarithmic"]["aic"] + 8
+    assert law["verdict"] == "a rival form fits as well"
+
+
 @pytest.mark.parametrize("rows", [walks(0, 2, 20), pd.concat([walks(0, 1, 6)] * 2)])
 def test_two_curves_or_copies_tell_no_more_than_their_average(rows):
     average = rows.groupby("x", as_index=False)["loss"].agg(stats.gmean)
