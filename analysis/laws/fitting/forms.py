@@ -13,7 +13,7 @@ from metatransfer.analysis.stats.survival import Floats
 CONSTANT, POWER, WITH_FLOOR = "constant", "power", "power plus floor"
 LOGARITHMIC, EXPONENTIAL, BROKEN, SUM = "logarithmic", "exponential", "broken", "sum"
 WITH_LOGARITHM = "x^b log x"
-# These limits and grids were chosen by hand.
+# These limits and starts were chosen by hand.
 _MIN_SIZES_BROKEN = 6
 _STEP = 1e-6
 _WIDTHS = (0.05, 0.2, 0.5, 1.0)
