@@ -10,6 +10,7 @@ from scipy.special import bdtr, betaincinv
 
 WIDEST_RATIO = 1000
 """An interval whose ends differ by a larger factor determines nothing. It was chosen by hand."""
+_MOST_DIGITS = 5
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,12 @@ class Estimate:
     def __str__(self) -> str:
         if self.high == -self.low == math.inf:
             return f"{format_number(self.value)} [not determined]"
-        return (
-            f"{format_number(self.value)} [{format_number(self.low)}, {format_number(self.high)}]"
-        )
+        numbers = self.value, self.low, self.high
+        value, low, high = map(format_number, numbers)
+        for digits in range(4, _MOST_DIGITS + 1):  # until a narrow interval shows its two ends
+            if low == high and f"{self.low:.{digits}g}" != f"{self.high:.{digits}g}":
+                value, low, high = (f"{number:,.{digits}g}" for number in numbers)
+        return f"{value} [{low}, {high}]"
 
 
 @dataclass(frozen=True)

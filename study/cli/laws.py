@@ -42,7 +42,7 @@ def show_laws(laws: Sequence[Law]) -> None:
         if law.form != law.verdict.form and law.description:
             lines.append(f"As asked, though not established: {law.description}.")
         elif law.exponent and not law.form:
-            lines.append(f"A line through the logarithms has slope {law.exponent}.")
+            lines.append(law.slope_sentence)
         print_text("\n  ".join([_title(law, ", allowing for "), *lines, *law.caveats]))
 
 

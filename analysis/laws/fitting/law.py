@@ -140,6 +140,12 @@ class Law:
         is_fitted = self.exponent if self.form == POWER else self.parameters
         return f"{LAWS[self.form]}, {self._details(self.form)}" if self.form and is_fitted else None
 
+    @property
+    def slope_sentence(self) -> str:
+        """Give the slope of a line through the cells, for when no law holds."""
+        odds = " of the odds" if self.fit and self.fit.scale.has_odds else ""
+        return f"A line through the logarithms{odds} has slope {self.exponent}."
+
     def _details(self, form: str) -> str:
         if form == POWER:
             return f"with exponent {self.exponent}"

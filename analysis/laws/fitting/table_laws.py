@@ -49,6 +49,7 @@ class Runs:
         searches: Runs of one size with the same number have their settings from one search.
         names: Rows with the same number are of one run, as its checkpoints are. None if unknown.
         through_means: Whether the law is of the means by default, as that of a results folder is.
+        is_study: Whether the table is a results folder's own.
     """
 
     sizes: Floats
@@ -58,6 +59,7 @@ class Runs:
     searches: Ints
     names: Ints | None = None
     through_means: bool = False
+    is_study: bool = False
 
     def select(self, rows: np.ndarray) -> "Runs":
         columns = {
@@ -95,8 +97,7 @@ def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law
     if counts.min() < MIN_SCMS or len(sizes) > MAX_CELLS:
         return _of_single_runs(law, runs, cells, scale, request.form).with_form(request.form)
     if sample := _summarise_cells(runs, cells, statistic, scale):
-        is_study = runs.through_means or not (runs.values % 1).any()  # a study's times are whole
-        fit = replace(Fit.of(sample, sizes, scale, "runs"), is_study=is_study)
+        fit = replace(Fit.of(sample, sizes, scale, "runs"), is_study=runs.is_study)
         return replace(law, fit=fit).with_form(request.form)
     reason = f"the {statistic} is not clearly above {scale.low:g} at every size"
     return replace(law, overruled=Verdict(UNSUPPORTED, reason))

@@ -104,8 +104,7 @@ def _law(law: Law) -> Finding:
     lead = f"{heading(law.measure)} against {axes}{where}: {law.statement}"
     details = [sentence(law.verdict.reason)]
     if law.exponent and not law.verdict.form:
-        odds = " of the odds" if law.fit and law.fit.scale.has_odds else ""
-        details.append(f"A line through the logarithms{odds} has slope {law.exponent}.")
+        details.append(law.slope_sentence)
     if law.fit and law.exponent and not law.parameters and law.fit.prediction:
         _, _, ratio = law.fit.prediction
         if not ratio.low <= 1 <= ratio.high:

@@ -104,10 +104,11 @@ def recommend(
     rows = []
     for (law, predictor), factors in zip(predictors, design.narrowing, strict=True):
         for size, now, factor in zip(sizes, predictor.at(targets), factors, strict=True):
-            reach = (now.high / now.low) ** (factor / 2)
+            scale = predictor.fit.scale
+            value, *ends = scale.logs(np.array([now.value, now.low, now.high]))[0]
             # Doubt about the form makes an interval lopsided, and goes as the interval narrows.
-            centre = now.value * (np.sqrt(now.low * now.high) / now.value) ** factor**2
-            low, high = centre / reach, centre * reach
+            centre = value + (np.mean(ends) - value) * factor**2
+            low, high = scale.values(centre + np.array([-0.5, 0.5]) * np.ptp(ends) * factor)
             interval = {"estimate": now.value, "low": now.low, "high": now.high}
             expected = {"expected_low": low, "expected_high": high}
             rows.append(key_columns(law, size) | interval | expected)

@@ -98,6 +98,7 @@ def read_rows(
         _number_rows(cells, repeats) if repeats else np.zeros(len(values), int),
         None if is_stored else _name_runs(cells, free, seeds, axes),
         through_means,
+        is_stored,
     )
     others = [] if is_stored else [name for name in free if roles.words_of(name) != "censored"]
     is_time = bool(is_time or censored.any())
