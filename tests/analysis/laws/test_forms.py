@@ -86,8 +86,8 @@ def test_one_sentence_has_the_form_and_its_range_and_the_band_holds_the_law():
     fit = fitted(0, broken, [WIDE], noise=quiet, censored=0)
     law = Law("time", Series(("size",), {}, ()), fit=fit)
     assert law.statement.startswith(
-        "a broken power law is supported from size = 4 to 1,024, whose slope turns from 0.3 "
-        "[0.3, 0.3] to 1.2 [1.2, 1.2] at 60 ["
+        "a broken power law is supported from size = 4 to 1,024, whose slope turns from 0.3002 "
+        "[0.3, 0.3004] to 1.2 [1.199, 1.2] at 60 ["
     )
     low, high = law.curve.band
     assert np.mean((low < broken(law.curve.sizes)) & (broken(law.curve.sizes) < high)) > 0.8
