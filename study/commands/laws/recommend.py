@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -104,7 +104,7 @@ def recommend(
     rows = []
     for (law, predictor), factors in zip(predictors, design.narrowing, strict=True):
         for size, now, factor in zip(sizes, predictor.at(targets), factors, strict=True):
-            scale = predictor.fit.scale
+            scale = replace(predictor.fit.scale, resolution=1e-12)  # a prediction is not rounded
             value, *ends = scale.logs(np.array([now.value, now.low, now.high]))[0]
             # Doubt about the form makes an interval lopsided, and goes as the interval narrows.
             centre = value + (np.mean(ends) - value) * factor**2

@@ -181,3 +181,27 @@ def test_censored_times_have_no_other_statistic():
     rows = table("time", SIZES).assign(censored=SIZES > 2000)
     with pytest.raises(InputError, match="its law is of the geometric mean"):
         metatransfer.fit(rows, "time", "size", statistic="mean")
+
+
+class Probe(metatransfer.Task):
+    class Settings(metatransfer.Settings):
+        rows: int = 10
+
+    measures = {"accuracy": "higher"}  # noqa: RUF012
+
+    def run(self, random, device):
+        odds = 0.3 * self.settings.rows**0.6 * random.lognormal(0, 0.2)
+        return {"accuracy": random.binomial(200, odds / (1 + odds)) / 200}
+
+
+def test_a_users_accuracy_has_a_law_of_odds_and_a_recommendation_within_its_bounds(tmp_path):
+    study = {
+        "replicates": 12,
+        "settings": {"task": Probe},
+        "sweep": {"rows": list(4 ** np.arange(1, 7))},
+    }
+    metatransfer.run(study, tmp_path, debug=True, report=False)
+    [law] = metatransfer.fit(tmp_path).iloc
+    assert law["low"] < 0.6 < law["high"] and "for the odds" in law["statement"]
+    [row] = metatransfer.recommend(tmp_path, at={"rows": 1e6}, budget="1m").predictions.iloc
+    assert row["low"] < row["expected_low"] < row["estimate"] < row["expected_high"] < 1
