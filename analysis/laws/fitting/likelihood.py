@@ -34,31 +34,37 @@ def regress(sample: LogMoments, basis: Floats | None) -> tuple[Floats, Floats]:
     """Fit the coefficients [draws, p] of `basis` [cells, p], and the spread [draws, 1], by EM.
 
     With no basis, each cell has its own coefficient. A pooled sample brings its spread with it.
+    A few draws may need far more iterations than the rest, and go on alone.
     """
     is_known = basis is not None and sample.design.pooled and len(sample.limits)
     known = FreeFit.of(sample).spreads if is_known else None
     runs = sample.counts + sample.by_cell(sample.censored)
     if basis is not None:
-        weighted = basis.T * runs[:, None]
-        solver = np.linalg.solve(weighted @ basis, basis.T[None])
+        solver = np.linalg.solve(basis.T * runs[:, None] @ basis, basis.T[None])
+    coefficients = np.empty(runs.shape if basis is None else solver.shape[:2])
+    spreads, squares = np.empty((len(runs), 1)), sample.squares.sum(axis=1)
     # The expected logarithm of a censored run, and its expected square.
     tail_mean, tail_square = sample.limits, sample.limits**2
-    previous: Floats | float = np.inf
+    draws, previous = np.arange(len(runs)), np.full(runs.shape, np.inf)
     for _ in range(_MAX_ITERATIONS):
-        sums = sample.sums + sample.by_cell(sample.censored * tail_mean)
-        squares = sample.squares.sum(axis=1) + (sample.censored * tail_square).sum(axis=1)
-        coefficients = sums / runs if basis is None else np.einsum("dpc,dc->dp", solver, sums)
-        centres = coefficients if basis is None else coefficients @ basis.T
-        variance = (squares - (centres * sums).sum(axis=1)) / runs.sum(axis=1)
-        spread = np.sqrt(variance.clip(_MIN_SPREAD**2))[:, None] if known is None else known
-        if not len(sample.limits) or np.abs(centres + spread - previous).max() < _TOLERANCE:
+        censored, counts = sample.censored[draws], runs[draws]
+        sums = sample.sums[draws] + sample.by_cell(censored * tail_mean)
+        fitted = sums / counts if basis is None else np.einsum("dpc,dc->dp", solver[draws], sums)
+        centres = fitted if basis is None else fitted @ basis.T
+        left = squares[draws] + (censored * tail_square).sum(axis=1) - (centres * sums).sum(axis=1)
+        variance = (left / counts.sum(axis=1)).clip(_MIN_SPREAD**2)
+        spread = np.sqrt(variance)[:, None] if known is None else known[draws]
+        coefficients[draws], spreads[draws] = fitted, spread
+        moves = np.abs(centres + spread - previous).max(axis=1) >= _TOLERANCE
+        if not (len(sample.limits) and moves.any()):
             break
+        draws, centres, spread = draws[moves], centres[moves], spread[moves]
         previous = centres + spread
         group_centres = centres[:, sample.group_cells]
         excess = spread * _hazard((sample.limits - group_centres) / spread)
         tail_mean = group_centres + excess
         tail_square = group_centres**2 + spread**2 + excess * (sample.limits + group_centres)
-    return coefficients, spread
+    return coefficients, spreads
 
 
 @dataclass(frozen=True)
