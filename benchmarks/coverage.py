@@ -85,6 +85,9 @@ TRUE_LAWS: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "curve, 0.9, named": partial(table, sizes=40, correlation=0.9, named=True),
     "curve, 0.97": partial(table, sizes=40, correlation=0.97),
     "curve of 12 points, 0.7": partial(table, sizes=12, correlation=0.7, noise=0.02),
+    "curve of 12 points, 0.7, named": partial(
+        table, sizes=12, correlation=0.7, noise=0.02, named=True
+    ),
     "3 curves": partial(table, sizes=20, runs=3, correlation=0.9),
     "3 curves, named": partial(table, sizes=20, runs=3, correlation=0.9, named=True),
     "unequal, single runs": partial(table, sizes=10, growth=10),

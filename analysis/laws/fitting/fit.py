@@ -9,7 +9,7 @@ from metatransfer.analysis.laws.fitting.comparison import lack_of_fit_p, leader
 from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, Form, candidate_forms
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit, regress
 from metatransfer.analysis.laws.fitting.models import Model
-from metatransfer.analysis.laws.fitting.noise import Noise
+from metatransfer.analysis.laws.fitting.noise import Noise, Origin
 from metatransfer.analysis.laws.fitting.residuals import Residuals
 from metatransfer.analysis.laws.fitting.scale import Scale
 from metatransfer.analysis.stats.estimates import Estimate, from_logarithms
@@ -40,7 +40,7 @@ class Fit:
         wanted: A form to fit even where a power law holds.
         units: What messages call the independent units of a cell.
         scale: Turns the fitted logarithms back into values of the measure.
-        is_study: Whether the cells are those of a study, whose sizes seldom scatter.
+        origin: Where the cells come from, which says how likely they are to scatter.
     """
 
     sample: LogMoments
@@ -49,13 +49,15 @@ class Fit:
     wanted: str | None = None
     units: str = "SCMs"
     scale: Scale = field(default_factory=Scale)
-    is_study: bool = True
+    origin: Origin = "study"
 
     @classmethod
-    def of(cls, sample: LogMoments, sizes: Floats, scale: Scale, units: str = "SCMs") -> "Fit":
-        """Make the fit from `sizes` [cells, axes], with one axis or two."""
-        others = sizes[:, 1] if sizes.shape[1] > 1 else None
-        return cls(sample, sizes[:, 0], others, units=units, scale=scale)
+    def of(
+        cls, sample: LogMoments, sizes: Floats, scale: Scale, origin: Origin | None = None
+    ) -> "Fit":
+        """Make the fit from `sizes` [cells, axes]. Only a table of runs names its `origin`."""
+        others, units = sizes[:, 1] if sizes.shape[1] > 1 else None, "runs" if origin else "SCMs"
+        return cls(sample, sizes[:, 0], others, units=units, scale=scale, origin=origin or "study")
 
     @cached_property
     def coefficients(self) -> Floats | None:
@@ -118,7 +120,7 @@ class Fit:
 
     @cached_property
     def residuals(self) -> Residuals:
-        return Residuals.of(self.saturated, self.points, self._line, self.is_study)
+        return Residuals.of(self.saturated, self.points, self._line, self.origin)
 
     @cached_property
     def without_smallest(self) -> Estimate | None:

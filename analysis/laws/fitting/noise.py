@@ -9,11 +9,15 @@ restricted likelihood, and an interval is that of the resulting mixture.
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Literal
 
 import numpy as np
 from scipy.special import fdtrc, logsumexp, ndtr, ndtri, softmax, stdtrit
 
 from metatransfer.analysis.stats.survival import Floats
+
+Origin = Literal["study", "table", "curve"]
+"""Cells are those of a study, of any table, or of a table that is known to hold training curves."""
 
 # These grids and priors were chosen by hand, on `python -m benchmarks.coverage --first-seed 1000`.
 _LENGTHS = {1: np.geomspace(0.02, 20, 7), 2: np.array([0.05, 0.3, 3, 100])}
@@ -23,6 +27,7 @@ _STEP_LENGTHS = (0.005, 0.03, 0.2, 3)
 """A run's curve wanders with each step, so these are multiples of the range of the size itself."""
 _CURVE_CELLS = 14
 """With this many cells, scatter is as likely correlated as not. With more, it is more likely."""
+_LEAST_CURVE_ODDS = 4
 _TILTS = {0.0: 0.8, **dict.fromkeys((-2.4, -1.2, 1.2, 2.4), 0.05)}
 """From the smallest cell to the largest, the logarithm of the scatter gains one of these."""
 _NO_SCATTER_PRIORS = {True: 0.9, False: 0.4}
@@ -49,14 +54,13 @@ class Covariances:
         variances: The variance that its runs' noise gives each cell's centre.
         dof: The degrees of freedom behind those. With 0, only their ratios are known.
         is_paired: Whether it is known which runs share their noise across sizes.
-        is_study: Whether the cells are a study's, and so known to differ in their sizes alone.
     """
 
     points: Floats
     variances: Floats
     dof: float
     is_paired: bool
-    is_study: bool = True
+    origin: Origin = "study"
 
     @cached_property
     def places(self) -> Floats:
@@ -98,7 +102,7 @@ class Covariances:
         """Return each mix's share of noise, its multiple as scatter, and its prior."""
         most = _LARGEST_SCATTER**2 / np.median(self.variances) if self.dof else 0
         ratios = np.append(0, np.geomspace(_LEAST_RATIO, max(_MOST_RATIO, most), _RATIOS))
-        none = _NO_SCATTER_PRIORS[self.is_paired and self.is_study]
+        none = _NO_SCATTER_PRIORS[self.is_paired and self.origin == "study"]
         priors = np.append(none, np.full(_RATIOS, (1 - none) / _RATIOS))
         if not self.dof:
             return 1 / (1 + ratios), ratios / (1 + ratios), priors
@@ -116,7 +120,9 @@ class Covariances:
     def log_priors(self) -> Floats:
         """Return the logarithm of each covariance's prior times its normal density at 0."""
         others = self.precisions.shape[1] - 1
-        correlations = np.array([1, *[(len(self.points) / _CURVE_CELLS) ** 4 / others] * others])
+        odds = (len(self.points) / _CURVE_CELLS) ** 4
+        odds = max(odds, _LEAST_CURVE_ODDS) if self.origin == "curve" else odds
+        correlations = np.array([1, *[odds / others] * others])
         tilts = np.log(list(_TILTS.values()))
         tilts -= np.log(self.deviations).sum(axis=1)
         rest = np.log(np.outer(correlations, self.mixes[2]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metatransfer.analysis.laws.fitting.likelihood import FreeFit
-from metatransfer.analysis.laws.fitting.noise import Covariances, Noise
+from metatransfer.analysis.laws.fitting.noise import Covariances, Noise, Origin
 from metatransfer.analysis.stats.bootstrap import BootstrapDesign
 from metatransfer.analysis.stats.survival import Floats
 
@@ -29,7 +29,7 @@ class Residuals:
     covariances: Covariances
 
     @classmethod
-    def of(cls, saturated: FreeFit, points: Floats, line: Floats, is_study: bool) -> "Residuals":
+    def of(cls, saturated: FreeFit, points: Floats, line: Floats, origin: Origin) -> "Residuals":
         """Prepare for cells at `points`, of which any wholly censored lie near `line` [cells]."""
         sample, centres = saturated.sample, saturated.centres[0]
         information = saturated.deviances(np.where(np.isnan(centres), line, centres))[2]
@@ -40,7 +40,7 @@ class Residuals:
             (saturated.own_dispersions / information.clip(1e-300))[shown],
             saturated.scatter_dof,
             is_paired=sample.design.unpaired == 1 and not sample.design.pooled,
-            is_study=is_study,
+            origin=origin,
         )
         return cls(saturated, shown, information[shown], covariances)
 

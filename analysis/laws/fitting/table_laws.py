@@ -9,6 +9,7 @@ from metatransfer.analysis.cells.caveats import failure_counts
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.fit import MIN_SCMS, Fit
 from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.laws.fitting.noise import Origin
 from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.scale import SATURATED, Scale, is_binary
 from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
@@ -49,7 +50,6 @@ class Runs:
         searches: Runs of one size with the same number have their settings from one search.
         names: Rows with the same number are of one run, as its checkpoints are. None if unknown.
         through_means: Whether the law is of the means by default, as that of a results folder is.
-        is_study: Whether the table is a results folder's own.
     """
 
     sizes: Floats
@@ -59,7 +59,7 @@ class Runs:
     searches: Ints
     names: Ints | None = None
     through_means: bool = False
-    is_study: bool = False
+    origin: Origin = "table"
 
     def select(self, rows: np.ndarray) -> "Runs":
         columns = {
@@ -97,7 +97,7 @@ def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law
     if counts.min() < MIN_SCMS or len(sizes) > MAX_CELLS:
         return _of_single_runs(law, runs, cells, scale, request.form).with_form(request.form)
     if sample := _summarise_cells(runs, cells, statistic, scale):
-        fit = replace(Fit.of(sample, sizes, scale, "runs"), is_study=runs.is_study)
+        fit = Fit.of(sample, sizes, scale, runs.origin)
         return replace(law, fit=fit).with_form(request.form)
     reason = f"the {statistic} is not clearly above {scale.low:g} at every size"
     return replace(law, overruled=Verdict(UNSUPPORTED, reason))
@@ -137,7 +137,7 @@ def _of_single_runs(law: Law, runs: Runs, cells: Ints, scale: Scale, form: str |
         sample = of_censored_runs(logs, points, runs.censored, form)
     else:
         sample = of_single_runs(logs, points, form, counts)
-    return replace(law, fit=Fit.of(sample, sizes, scale, "runs"), caveats=caveats)
+    return replace(law, fit=Fit.of(sample, sizes, scale, runs.origin), caveats=caveats)
 
 
 def _stand_alone(runs: Runs, cells: Ints, statistic: str, scale: Scale) -> bool:

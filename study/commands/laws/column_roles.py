@@ -15,7 +15,8 @@ RUN_NAMES = (
 OTHER_NAMES = ("id", "name", "model", "model name", "experiment")
 """These columns may name a run, or else something that many runs share."""
 SEED = "seed replicate rep repeat fold"
-PROGRESS = "step epoch iter iteration timestep checkpoint ckpt token example sample flop compute"
+STEPS = "step epoch iter iteration timestep checkpoint ckpt"
+PROGRESS = f"{STEPS} token example sample flop compute"
 TUNED = (
     "lr learning wd decay momentum dropout batch warmup alpha beta gamma lambda eps epsilon "
     "temperature clip width depth layer head"

@@ -90,15 +90,18 @@ def read_rows(
     seeds = [name for name in free if roles.is_seed(name) and cells[name].nunique() > 1]
     seeds = roles.columns_named(free, ("replicate", "seed"))[:1] if is_stored else seeds
     repeats = roles.columns_named(free, ["repeat"] if is_stored else [])
+    names = None if is_stored else _name_runs(cells, free, seeds, axes)
+    is_one_run = names is not None and np.ptp(names) == 0
+    is_curve = is_one_run or any(roles.has_word(axis, roles.STEPS) for axis in axes)
     runs = Runs(
         sizes,
         values,
         censored,
         _number_rows(cells, seeds) if seeds else None,
         _number_rows(cells, repeats) if repeats else np.zeros(len(values), int),
-        None if is_stored else _name_runs(cells, free, seeds, axes),
+        names,
         through_means,
-        is_stored,
+        "study" if is_stored else "curve" if is_curve else "table",
     )
     others = [] if is_stored else [name for name in free if roles.words_of(name) != "censored"]
     is_time = bool(is_time or censored.any())

@@ -157,3 +157,14 @@ def test_the_checkpoints_of_six_runs_do_not_pin_down_a_sum():
 def test_double_descent_follows_no_law():
     [law] = metatransfer.fit(CASES / "double-descent.csv", "error", "width").iloc
     assert law["form"] is None and "residuals are not like noise" in law["reason"]
+
+
+def test_a_few_points_are_taken_for_a_curve_if_the_axis_or_the_run_says_so():
+    rows = pd.read_csv(CASES / "one-run.csv")[::4].rename(columns={"step": "size"})
+    tables = (
+        (rows, "size"),
+        (rows.assign(run="a"), "size"),
+        (rows.rename(columns={"size": "epoch"}), "epoch"),
+    )
+    plain, named, by_epoch = (metatransfer.fit(each, "loss", axis).iloc[0] for each, axis in tables)
+    assert named["low"] == by_epoch["low"] < plain["low"]
