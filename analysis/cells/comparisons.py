@@ -12,14 +12,12 @@ from metatransfer.analysis.cells.cells import SECONDS, CellResults
 from metatransfer.analysis.stats.bootstrap import DRAWS, Ints, Units, align_draws
 from metatransfer.analysis.stats.estimates import Estimate, format_number, share
 from metatransfer.analysis.stats.sign_flips import score_pairs, variance_ratio
-from metatransfer.analysis.stats.statistics import means
+from metatransfer.analysis.stats.statistics import MEDIAN_LEVELS, means
 from metatransfer.analysis.stats.survival import Floats, Times
 from metatransfer.schema import Measure
 
 MIN_SCMS = 6
 """A median needs this many SCMs to have a 95% interval."""
-_LEVELS = 0.5 + 0.5 * np.linspace(-1, 1, 129) ** 3
-"""These quantiles stand for a large cell's values. They are densest about the median."""
 
 
 @dataclass(frozen=True)
@@ -299,8 +297,8 @@ def _log_medians(times: Times, units: Units) -> tuple[Floats, bool]:
     converged = np.isfinite(times.values)
     exits = np.where(converged, times.values, times.limits)
     grid = np.unique(exits)
-    if len(grid) > len(_LEVELS):
-        grid = np.unique(np.quantile(exits, _LEVELS, method="higher"))
+    if len(grid) > len(MEDIAN_LEVELS):
+        grid = np.unique(np.quantile(exits, MEDIAN_LEVELS, method="higher"))
     exits_at = grid.searchsorted(exits)[:, None] == np.arange(len(grid))
     totals = units.totals(np.hstack([exits_at, exits_at & converged[:, None]]))
     left, events = np.split(totals, 2, axis=1)

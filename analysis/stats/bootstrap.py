@@ -20,7 +20,7 @@ from metatransfer.analysis.stats.estimates import Estimate, from_logarithms
 from metatransfer.analysis.stats.survival import Floats
 
 DRAWS = 1000
-_BLOCKS = 256
+BLOCKS = 256
 """More replicates than this are dealt into blocks that share a weight. It was chosen by hand."""
 Ints = NDArray[np.integer[Any]]
 
@@ -37,12 +37,12 @@ class Units:
     @cached_property
     def design(self) -> "BootstrapDesign":
         searches = len(np.unique(self.searches))
-        blocks = len(np.unique(self.replicates % _BLOCKS))
+        blocks = len(np.unique(self.replicates % BLOCKS))
         return BootstrapDesign(blocks, searches, searches - 1)
 
     def totals(self, columns: Floats) -> Floats:
         """Sum `columns` [runs, columns] into [draws, columns]. Draw 0 is unweighted."""
-        blocks = self.replicates % _BLOCKS
+        blocks = self.replicates % BLOCKS
         schemes = [(blocks, _weights(self.seed))]
         if self.design.searches > 1:
             random = np.random.default_rng([self.seed, zlib.crc32(self.cell.encode())])
@@ -59,7 +59,7 @@ class Units:
 
 @lru_cache(maxsize=32)
 def _weights(seed: int) -> Floats:
-    return np.random.default_rng([seed]).standard_exponential((_BLOCKS, DRAWS))
+    return np.random.default_rng([seed]).standard_exponential((BLOCKS, DRAWS))
 
 
 @dataclass(frozen=True)

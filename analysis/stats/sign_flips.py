@@ -10,11 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import bdtr, stdtr, stdtrit
 
-from metatransfer.analysis.stats.bootstrap import Ints
+from metatransfer.analysis.stats.bootstrap import BLOCKS, Ints
 from metatransfer.analysis.stats.survival import Floats
 
-_BLOCKS = 256
-"""More replicates than this are dealt into blocks that are flipped together."""
 _FLIPS = 4096
 _ROUNDING = 1e-9
 
@@ -29,7 +27,7 @@ def score_pairs(signs: Floats, gaps: Floats) -> Floats:
 
 def standardise(scores: Floats, replicates: Ints) -> Floats:
     """Sum scores by block, scaled so that their total has variance 1 under random flips."""
-    sums = np.bincount(replicates % _BLOCKS, scores, _BLOCKS)
+    sums = np.bincount(replicates % BLOCKS, scores, BLOCKS)
     return sums / (np.linalg.norm(sums) or 1)
 
 
@@ -64,7 +62,7 @@ def critical_value(tests: Sequence[tuple[float, Floats]], level: float) -> float
     Each test is the size of its statistic, and its standardised scores. Those that pass leave the
     family, from the strongest down, as in Holm's method.
     """
-    used = np.flatnonzero(sum((scores != 0 for _, scores in tests), np.zeros(_BLOCKS)))
+    used = np.flatnonzero(sum((scores != 0 for _, scores in tests), np.zeros(BLOCKS)))
     if 2 ** len(used) <= 2 * _FLIPS:  # The last sign may stay, since the tests are two-sided.
         bits = np.arange(2 ** max(len(used) - 1, 0))[:, None] >> np.arange(len(used)) & 1
     else:

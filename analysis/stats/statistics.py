@@ -8,7 +8,7 @@ from metatransfer.analysis.stats.bootstrap import Units
 from metatransfer.analysis.stats.survival import Floats
 
 GEOMETRIC_MEAN, MEAN, MEDIAN = "geometric mean", "mean", "median"
-_LEVELS = (1 + np.linspace(-1, 1, 129) ** 3) / 2
+MEDIAN_LEVELS = (1 + np.linspace(-1, 1, 129) ** 3) / 2
 """These quantiles stand for a large cell's values. They are densest about the median."""
 
 
@@ -38,7 +38,7 @@ def geometric_means(values: Floats, units: Units) -> Floats:
 def medians(values: Floats, units: Units) -> Floats:
     """Return the draws of a cell's median. In a draw, half of the weight lies on each side."""
     known = values[np.isfinite(values)]
-    grid = np.unique(np.quantile(known, _LEVELS, method="higher"))
+    grid = np.unique(np.quantile(known, MEDIAN_LEVELS, method="higher"))
     below = units.totals((np.isfinite(values)[:, None] & (values[:, None] <= grid)).astype(float))
     median, draws = np.median(known), grid[(below[1:] >= below[1:, -1:] / 2).argmax(axis=1)]
     # The design inflates the variance of a few runs, which a mean needs and a median does not.

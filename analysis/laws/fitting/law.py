@@ -261,14 +261,15 @@ def _fit_values(
     known = [cell for cell in cells if np.isfinite(cell.values(name)).any()]
     if not known:
         return replace(law, overruled=Verdict(FEW_RUNS, "no run has a value") if cells else None)
-    values = [cell.ranked(name) for cell in known]
-    sizes = _sizes(series, known).repeat(list(map(len, values)), axis=0)
+    by_cell = [cell.ranked(name) for cell in known]
+    values, counts = np.concatenate(by_cell), list(map(len, by_cell))
+    sizes = _sizes(series, known).repeat(counts, axis=0)
     # A built-in measure's unit says whether it is a share. Of a user's, only the name is known.
     by_unit = (0.0, 1.0) if measure.unit.startswith("share") else UNBOUNDED
     bounds = request.bounds or (by_unit if measure.unit else None)
-    scale = Scale.of(name, np.concatenate(values), sizes, bounds)
+    scale = Scale.of(name, values, sizes, bounds)
     caveats = scale.caveats(name)
-    flags = scale.saturated(sizes, np.concatenate(values))[np.cumsum(list(map(len, values))) - 1]
+    flags = scale.saturated(sizes, values)[np.cumsum(counts) - 1]
     if flags.any():
         caveats.append(SATURATED.format(where=_where(series, list(compress(known, flags)))))
         known = list(compress(known, ~flags))

@@ -169,14 +169,14 @@ class Noise:
         logs = self.covariances.log_priors - count / 2 * np.log(self._squares / count)
         return -2 * float(logsumexp(logs))
 
-    def margins(self, known: Floats, influence: Floats, level: float = 0.95) -> Floats:
-        """Return half the width of the intervals of n statistics.
+    def margins(self, known: Floats, influence: Floats) -> Floats:
+        """Return half the width of the 95% intervals of n statistics.
 
         Args:
             known: [n], what the half-widths would be if the cells had no scatter.
             influence: [n, cells], how far each statistic moves with each cell's centre.
         """
-        covariances, quantile = self.covariances, (1 + level) / 2
+        covariances, quantile = self.covariances, 0.975
         if len(self.residuals) <= len(self.derivatives):
             return known if covariances.dof else np.full(len(known), np.inf)
         likely = np.nonzero(self._weights > _UNLIKELY)

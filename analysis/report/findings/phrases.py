@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from metatransfer.analysis.stats.estimates import Estimate, format_number
 
+MAX_NAMED = 3
+"""A sentence names up to this many rivals or lines."""
 MAX_FINDINGS = 24
 """A report lists this many findings of one kind, and then says where the others are."""
 _MAX_DECIMALS = 5
