@@ -129,6 +129,10 @@ class BatchedGraphSCM(Versioned, ABC):
     def changed_samplers(self, episode: int, target: int, hard: bool) -> Mapping[int, Sampler]:
         """Return, by index, the samplers that an intervention on `nodes[target]` changes."""
 
+    def drifted_samplers(self, episode: int) -> Mapping[int, Sampler]:
+        """Return, by index, the samplers that differ in an episode whatever its target is."""
+        return {}
+
     def key(self, stream: Stream, *about: object) -> Key:
         later = ("draw", self._draw) if self._draw else ()
         return self._replicate_id.key(stream, self._identity, *about, *later)
@@ -150,6 +154,11 @@ class BatchedGraphSCM(Versioned, ABC):
             for episode, index in zip(episodes, indices, strict=True)
         ]
         return self._sample(self.key("episodes"), episodes, length, changes)
+
+    def draw_controls(self, episodes: range, length: int) -> NDArray[Any]:
+        """Draw fresh rows [episodes, length, d] that lack only each episode's intervention."""
+        drifts = list(map(self.drifted_samplers, episodes))
+        return self._sample(self.key("episodes", "controls"), episodes, length, drifts)
 
     def _sample(
         self, key: Key, episodes: range, length: int, changes: Sequence[Mapping[int, Sampler]]

@@ -101,13 +101,22 @@ class ContinuousGraph(BatchedGraphSCM):
     def sampler(self, index: int) -> Sampler:
         return self._sampler(self.parameters[index], self.variances[index])
 
+    def _variances_in(self, episode: int) -> Floats:
+        if not self._redraws_noise:
+            return self.variances
+        episodes = range(episode, episode + 1)
+        return (
+            1 + uniforms(self.key("episodes"), episodes, self.variances.shape, NOISE_VARIANCES)[0]
+        )
+
+    def drifted_samplers(self, episode: int) -> Mapping[int, Sampler]:
+        if not self._redraws_noise:
+            return {}
+        return dict(enumerate(map(self._sampler, self.parameters, self._variances_in(episode))))
+
     def changed_samplers(self, episode: int, target: int, hard: bool) -> Mapping[int, Sampler]:
-        key = self.key("episodes")
-        variances, samplers = self.variances, {}
-        if self._redraws_noise:
-            [draws] = uniforms(key, range(episode, episode + 1), variances.shape, NOISE_VARIANCES)
-            variances = 1 + draws
-            samplers = dict(enumerate(map(self._sampler, self.parameters, variances)))
+        key, variances = self.key("episodes"), self._variances_in(episode)
+        samplers = dict(self.drifted_samplers(episode))
         if hard or not self.nodes[target].parents:
             return samplers | {target: lambda parents, noise: _INTERVENTION_MEAN + ndtri(noise)}
         weights = self.parameters[target]["weights"]
