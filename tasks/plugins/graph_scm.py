@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
-from torch.distributions import Distribution
+from torch.distributions import Categorical, Distribution
 
 from metatransfer.errors import InputWarning, SettingError
 from metatransfer.tasks.common.dags.families import (
@@ -111,6 +111,19 @@ class GraphSCMAdapter(BatchedGraphSCM):
 
     def changed_samplers(self, episode: int, target: int, hard: bool) -> Mapping[int, Sampler]:
         return {target: self._sampler(branch(self.key("episodes"), episode), target, hard)}
+
+    def probabilities(self, index: int, parents: NDArray[Any]) -> Floats:
+        node = self._order[index]
+        dist = self._distribution(branch(self._mechanisms_key, node), node, parents)
+        assert isinstance(dist, Categorical)
+        return dist.probs.double().expand(len(parents), -1).numpy(force=True)
+
+    def edge_information(self) -> Floats:
+        """Return NaN for the edges if a mechanism refuses parents that never occur together."""
+        try:
+            return super().edge_information()
+        except (ValueError, ContractError):
+            return np.where(self.edges, np.nan, 0)
 
     def _graph(self, settings: Values, replicate_id: ReplicateId) -> tuple[Flags, Ints]:
         """Return the edges between the user's nodes, and each node's column."""

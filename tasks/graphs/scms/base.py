@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,13 +14,17 @@ from metatransfer.tasks.common.draws_numpy import uniforms
 from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.graph_data import VariableType
+from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate
 from metatransfer.tasks.core.random_streams import Key, ReplicateId, Stream
 from metatransfer.tasks.core.settings import Settings, Values
+from metatransfer.tasks.graphs.scms.hidden import confound, draw_pairs
+from metatransfer.tasks.graphs.scms.information import ROWS, estimate_information
 
 Sampler = Callable[[NDArray[Any], Floats], NDArray[Any]]
 """A sampler maps the parents' values [n, parents] and uniform noise [n] to the node's [n]."""
-RANDOM_TARGET, _NOISE, TARGET_ORDER, NOISE_VARIANCES = range(4)
+_Changes = Sequence[Mapping[int, Sampler]]
+RANDOM_TARGET, _NOISE, TARGET_ORDER, NOISE_VARIANCES, _HIDDEN_CAUSES = range(5)
 """These number the purposes of the draws in the stream `episodes`."""
 _SLICE = 2**13
 """Observational samples are drawn in slices of this many rows."""
@@ -66,6 +71,7 @@ class BatchedGraphSCM(Versioned, ABC):
     Attributes:
         settings_model: The settings that define the SCM, and so are part of its identity.
         sampling_models: The settings that change its samples, but not its mechanisms.
+        confounded: The two children [hidden causes, 2] of each hidden cause, as indices of `nodes`.
     """
 
     settings_model: ClassVar[type[Settings]]
@@ -76,15 +82,31 @@ class BatchedGraphSCM(Versioned, ABC):
     def __init__(self, settings: Values, replicate_id: ReplicateId, contents: Contents) -> None:
         """Make the replicate at `replicate_id`, and finish by calling `build`."""
 
-    def build(self, identity: object, replicate_id: ReplicateId, nodes: Sequence[Node]) -> None:
-        """Set up `nodes`, in causal order. `identity` tells this kind of SCM from any other."""
+    def build(
+        self,
+        identity: object,
+        replicate_id: ReplicateId,
+        nodes: Sequence[Node],
+        hidden_causes: int = 0,
+        id_tags: Sequence[str] = (),
+    ) -> None:
+        """Set up `nodes`, in causal order. `identity` tells this kind of SCM from any other.
+
+        It keys the draws, while `hidden_causes` and `id_tags` change only the SCM's id.
+        """
         self._replicate_id, self._identity, self.nodes = replicate_id, identity, nodes
-        self.id = replicate_id.digest(identity)
+        self.id = replicate_id.digest(identity, *id_tags)
         self.columns = np.array([node.column for node in nodes])
         self.states = np.array([node.states for node in nodes])[self.columns.argsort()]
         self.edges = np.zeros((len(nodes), len(nodes)), bool)
         for node in nodes:
             self.edges[self.columns[list(node.parents)], node.column] = True
+        self.confounded = np.empty((0, 2), int)
+        if hidden_causes:
+            self.id = replicate_id.digest(identity, *id_tags, "hidden_causes", hidden_causes)
+            key = replicate_id.structure_key("hidden_causes", len(nodes))
+            in_order = self.edges[np.ix_(self.columns, self.columns)]
+            self.confounded = draw_pairs(key, in_order, hidden_causes)
         self._draw = 0
         self._samplers = [self.sampler(index) for index in range(len(nodes))]
         self._moments: tuple[Floats, Floats] | None = None
@@ -101,7 +123,8 @@ class BatchedGraphSCM(Versioned, ABC):
         count = len(self.nodes)
         changes = [self.changed_samplers(_UNSEEN + index, index, hard) for index in range(count)]
         key, length = self.key("pretraining", "moments"), _SLICE // (count + 1)
-        rows = self._sample(key, range(count + 1), length, [*changes, {}]).reshape(-1, count)
+        cut = range(count if hard else 0)
+        rows = self._sample(key, range(count + 1), length, [*changes, {}], cut).reshape(-1, count)
         is_scaled = (self.states == 0) & (np.ptp(rows, axis=0) > 0)
         self._moments = rows.mean(axis=0) * is_scaled, np.where(is_scaled, rows.std(axis=0), 1)
 
@@ -133,6 +156,27 @@ class BatchedGraphSCM(Versioned, ABC):
         """Return, by index, the samplers that differ in an episode whatever its target is."""
         return {}
 
+    def probabilities(self, index: int, parents: NDArray[Any]) -> Floats:
+        """Return a categorical node's probabilities [n, states], given `parents` [n, parents]."""
+        raise NotImplementedError
+
+    def edge_information(self) -> Floats:
+        """Return the nats [d, d] that one row carries about each edge, and 0 where there is none.
+
+        They are the mutual information between the edge's ends when the source is drawn apart from
+        the target's other parents: uniformly if it is categorical, and else as it is observed.
+        """
+        information = np.zeros(self.edges.shape)
+        values = self._draw_in_order(self.key("pretraining", "information"), range(1), ROWS, [{}])
+        for index, node in enumerate(self.nodes):
+            heartbeat()
+            draw = partial(self.probabilities, index) if node.states else self._samplers[index]
+            parents = values[list(node.parents)].T
+            for position, source in enumerate(self.nodes[parent] for parent in node.parents):
+                nats = estimate_information(draw, parents, position, source.states, node.states)
+                information[source.column, node.column] = nats
+        return information
+
     def key(self, stream: Stream, *about: object) -> Key:
         later = ("draw", self._draw) if self._draw else ()
         return self._replicate_id.key(stream, self._identity, *about, *later)
@@ -153,7 +197,9 @@ class BatchedGraphSCM(Versioned, ABC):
             self.changed_samplers(episode, index, hard)
             for episode, index in zip(episodes, indices, strict=True)
         ]
-        return self._sample(self.key("episodes"), episodes, length, changes)
+        return self._sample(
+            self.key("episodes"), episodes, length, changes, indices if hard else ()
+        )
 
     def draw_controls(self, episodes: range, length: int) -> NDArray[Any]:
         """Draw fresh rows [episodes, length, d] that lack only each episode's intervention."""
@@ -161,9 +207,23 @@ class BatchedGraphSCM(Versioned, ABC):
         return self._sample(self.key("episodes", "controls"), episodes, length, drifts)
 
     def _sample(
-        self, key: Key, episodes: range, length: int, changes: Sequence[Mapping[int, Sampler]]
+        self, key: Key, episodes: range, length: int, changes: _Changes, cut: Sequence[int] = ()
     ) -> NDArray[Any]:
-        """Draw ancestral samples [episodes, length, d], with each episode's changed samplers."""
+        """Draw what learners see, [episodes, length, d]."""
+        values = self._draw_in_order(key, episodes, length, changes, cut)
+        observed: NDArray[Any] = np.ascontiguousarray(values[self.columns.argsort()].T)
+        if self._moments:
+            mean, std = self._moments
+            observed = (observed - mean) / std
+        return observed.reshape(len(episodes), length, len(self.nodes))
+
+    def _draw_in_order(
+        self, key: Key, episodes: range, length: int, changes: _Changes, cut: Sequence[int] = ()
+    ) -> NDArray[Any]:
+        """Draw the nodes' values [d, rows], with each episode's changed samplers.
+
+        `cut` has, for each episode, the node that a hard intervention cuts from hidden parents.
+        """
         count = len(self.nodes)
         changes_by_node: list[list[tuple[slice, Sampler]]] = [[] for _ in self.nodes]
         for offset, samplers in enumerate(changes):
@@ -171,14 +231,15 @@ class BatchedGraphSCM(Versioned, ABC):
             for index, sampler in samplers.items():
                 changes_by_node[index].append((rows, sampler))
         noise = uniforms(key, episodes, (length, count), _NOISE).reshape(-1, count)
+        if hidden := len(self.confounded):
+            causes = uniforms(key, episodes, (length, hidden), _HIDDEN_CAUSES).reshape(-1, hidden)
+            own, noise = noise, confound(noise, causes, self.confounded)
+            targets = np.arange(len(cut) * length), np.array(cut, int).repeat(length)
+            noise[targets] = own[targets]
         values = np.empty((count, len(noise)), np.int16 if self.states.all() else np.float64)
         for index, node in enumerate(self.nodes):
             parents, node_noise = values[list(node.parents)].T, noise[:, index].copy()
             values[index] = self._samplers[index](parents, node_noise)
             for rows, sampler in changes_by_node[index]:
                 values[index, rows] = sampler(parents[rows], node_noise[rows])
-        observed: NDArray[Any] = np.ascontiguousarray(values[self.columns.argsort()].T)
-        if self._moments:
-            mean, std = self._moments
-            observed = (observed - mean) / std
-        return observed.reshape(len(episodes), length, count)
+        return values

@@ -9,14 +9,15 @@ from pydantic import Field
 from metatransfer.tasks.common.dags.families import random_permutation
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate, fingerprint
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
-from metatransfer.tasks.core.settings import Settings, Values
+from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.files.bif import STANDARD, read_network
 from metatransfer.tasks.graphs.scms.base import Node
 from metatransfer.tasks.graphs.scms.categorical import dirichlet_table
 from metatransfer.tasks.graphs.scms.discrete import DiscreteGraph, Mechanism, row_numbers
+from metatransfer.tasks.graphs.scms.hidden import HiddenCauseSettings
 
 
-class BifSettings(Settings):
+class BifSettings(HiddenCauseSettings):
     """`variables` and `categories`, the most states of any variable, are read from the network."""
 
     network: str = Field(STANDARD[0], description="a standard network, or the path of a BIF file")
@@ -39,7 +40,8 @@ class BifGraph(DiscreteGraph):
         for entry, column, table in zip(entries, columns, self._tables, strict=True):
             parents = tuple(indices[name] for name in entry["parents"])
             nodes.append(Node(entry["name"], column, table.shape[1], parents))
-        self.build(("bif", fingerprint(contents["network"])), replicate_id, nodes)
+        identity = ("bif", fingerprint(contents["network"]))
+        self.build(identity, replicate_id, nodes, BifSettings.of(settings).hidden_causes)
 
     @classmethod
     def load(cls, settings: Values, locate: Locate) -> InputFiles:

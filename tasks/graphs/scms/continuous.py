@@ -31,6 +31,7 @@ from metatransfer.tasks.graphs.scms.base import (
     ScaleSettings,
     nodes_of,
 )
+from metatransfer.tasks.graphs.scms.hidden import HiddenCauseSettings
 
 _NOISE_SCALE, _INTERVENTION_MEAN, _LEAK = 0.4, 2.0, 0.25
 _VARIANCES, _SIZES, _SIGNS, _HIDDEN, _HIDDEN_BIAS, _OUTPUT, _OUTPUT_BIAS = range(7)
@@ -48,7 +49,7 @@ class NoiseSettings(Settings):
         return () if self.noise == "gaussian" else (self.noise,)
 
 
-class ContinuousGraphSettings(NoiseSettings, DagSettings):
+class ContinuousGraphSettings(HiddenCauseSettings, NoiseSettings, DagSettings):
     draws_depend_on = ("graph", "variables")
     graph: str = Field("er1", description="the [family](graphs.md)")
     variables: int = Field(10, ge=2, le=MAX_VARIABLES, description="the number of variables")
@@ -83,8 +84,7 @@ class ContinuousGraph(BatchedGraphSCM):
         ]
         self._redraws_noise = RedrawnNoiseSettings.of(settings).redrawn_noise
         self._noise_quantile = NOISE_QUANTILES[options.noise]
-        self.build(identity, replicate_id, nodes)
-        self.id = replicate_id.digest(identity, *options.id_tags)
+        self.build(identity, replicate_id, nodes, options.hidden_causes, options.id_tags)
 
     @abstractmethod
     def draw_parameters(self, key: Key, parents: int) -> dict[str, Floats]:

@@ -15,6 +15,7 @@ from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, Node, Sampler, nodes_of
+from metatransfer.tasks.graphs.scms.hidden import HiddenCauseSettings
 
 Mechanism = Callable[[Ints], Floats]
 """A mechanism maps the parents' values [n, parents] to the node's probabilities [n, states]."""
@@ -58,6 +59,9 @@ class DiscreteGraph(BatchedGraphSCM):
     def parent_states(self, node: Node) -> list[int]:
         return [self.nodes[parent].states for parent in node.parents]
 
+    def probabilities(self, index: int, parents: Ints) -> Floats:
+        return self.mechanism(index)(parents)
+
     def sampler(self, index: int) -> Sampler:
         return self._tabulate(self.mechanism(index), index, _MAX_TABULATED)
 
@@ -76,7 +80,7 @@ class DiscreteGraph(BatchedGraphSCM):
         return lambda parents, noise: _invert(table.take(row_numbers(parents, sizes), 1), noise)
 
 
-class GeneratedGraphSettings(DagSettings):
+class GeneratedGraphSettings(HiddenCauseSettings, DagSettings):
     draws_depend_on: ClassVar[tuple[str, ...] | None] = ("graph", "variables", "categories")
     categories: int = Field(
         10,
@@ -95,7 +99,8 @@ class GeneratedGraph(DiscreteGraph):
         super().__init__(settings)
         self.settings = self.settings_model.of(settings)
         nodes = nodes_of(*self.settings.draw(replicate_id), self.settings.categories)
-        self.build(("graph", settings["scm"], self.settings.draw_key()), replicate_id, nodes)
+        identity = ("graph", settings["scm"], self.settings.draw_key())
+        self.build(identity, replicate_id, nodes, self.settings.hidden_causes)
 
 
 def row_numbers(parents: Ints, sizes: Sequence[int]) -> Ints:
