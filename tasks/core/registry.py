@@ -73,6 +73,7 @@ GRAPH_SCMS: Registry[BatchedGraphSCM] = Registry(
     linear="metatransfer.tasks.graphs.scms.continuous:LinearGraph",
     additive="metatransfer.tasks.graphs.scms.continuous:AdditiveGraph",
     general="metatransfer.tasks.graphs.scms.continuous:GeneralGraph",
+    equal_strength="metatransfer.tasks.graphs.scms.equal_strength:EqualStrengthGraph",
 )
 GRAPH_LEARNERS: Registry[BatchedGraphLearner | BuiltinLearner] = Registry(
     "method",

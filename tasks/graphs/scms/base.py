@@ -1,6 +1,7 @@
 """Every ground-truth SCM over many variables has this base, which draws its samples."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -83,32 +84,25 @@ class BatchedGraphSCM(Versioned, ABC):
         """Make the replicate at `replicate_id`, and finish by calling `build`."""
 
     def build(
-        self,
-        identity: object,
-        replicate_id: ReplicateId,
-        nodes: Sequence[Node],
-        hidden_causes: int = 0,
-        id_tags: Sequence[str] = (),
+        self, identity: object, replicate_id: ReplicateId, nodes: Sequence[Node], hidden: int = 0
     ) -> None:
-        """Set up `nodes`, in causal order. `identity` tells this kind of SCM from any other.
-
-        It keys the draws, while `hidden_causes` and `id_tags` change only the SCM's id.
-        """
+        """Set up `nodes`, in causal order, with `hidden` causes. `identity` keys the draws."""
         self._replicate_id, self._identity, self.nodes = replicate_id, identity, nodes
-        self.id = replicate_id.digest(identity, *id_tags)
+        self._id_tags = ("hidden_causes", hidden) if hidden else ()
+        self.id = replicate_id.digest(identity, *self._id_tags)
         self.columns = np.array([node.column for node in nodes])
         self.states = np.array([node.states for node in nodes])[self.columns.argsort()]
         self.edges = np.zeros((len(nodes), len(nodes)), bool)
         for node in nodes:
             self.edges[self.columns[list(node.parents)], node.column] = True
         self.confounded = np.empty((0, 2), int)
-        if hidden_causes:
-            self.id = replicate_id.digest(identity, *id_tags, "hidden_causes", hidden_causes)
+        if hidden:
             key = replicate_id.structure_key("hidden_causes", len(nodes))
             in_order = self.edges[np.ix_(self.columns, self.columns)]
-            self.confounded = draw_pairs(key, in_order, hidden_causes)
+            self.confounded = draw_pairs(key, in_order, hidden)
         self._draw = 0
-        self._samplers = [self.sampler(index) for index in range(len(nodes))]
+        self._keys: dict[object, Key] = {}
+        self.make_samplers()
         self._moments: tuple[Floats, Floats] | None = None
 
     def standardise(self, hard: bool) -> None:
@@ -141,8 +135,18 @@ class BatchedGraphSCM(Versioned, ABC):
     def redraw(self, number: int) -> None:
         """Switch to this draw of the mechanisms and of the samples. The first is number 0."""
         if number != self._draw:
-            self._draw = number
-            self._samplers = [self.sampler(index) for index in range(len(self.nodes))]
+            self._draw, self._keys = number, {}
+            self.make_samplers()
+
+    def make_samplers(self) -> None:
+        """Prepare all that `fill_nodes` needs of the present mechanisms."""
+        self._samplers = [self.sampler(index) for index in range(len(self.nodes))]
+
+    def fill_nodes(self, start: int, stop: int, noise: Floats, values: NDArray[Any]) -> None:
+        """Draw `values[start:stop]` from `noise`, both [d, rows], with no intervention."""
+        for index in range(start, stop):
+            parents = values.take(self.nodes[index].parents, axis=0).T
+            values[index] = self._samplers[index](parents, noise[index])
 
     @abstractmethod
     def sampler(self, index: int) -> Sampler:
@@ -178,8 +182,10 @@ class BatchedGraphSCM(Versioned, ABC):
         return information
 
     def key(self, stream: Stream, *about: object) -> Key:
-        later = ("draw", self._draw) if self._draw else ()
-        return self._replicate_id.key(stream, self._identity, *about, *later)
+        if (name := (stream, *about)) not in self._keys:
+            later = ("draw", self._draw) if self._draw else ()
+            self._keys[name] = self._replicate_id.key(stream, self._identity, *about, *later)
+        return self._keys[name]
 
     def observe(self, size: int) -> NDArray[Any]:
         """Return the first `size` observational samples [size, d]."""
@@ -197,9 +203,8 @@ class BatchedGraphSCM(Versioned, ABC):
             self.changed_samplers(episode, index, hard)
             for episode, index in zip(episodes, indices, strict=True)
         ]
-        return self._sample(
-            self.key("episodes"), episodes, length, changes, indices if hard else ()
-        )
+        cut = indices if hard else ()
+        return self._sample(self.key("episodes"), episodes, length, changes, cut)
 
     def draw_controls(self, episodes: range, length: int) -> NDArray[Any]:
         """Draw fresh rows [episodes, length, d] that lack only each episode's intervention."""
@@ -225,21 +230,23 @@ class BatchedGraphSCM(Versioned, ABC):
         `cut` has, for each episode, the node that a hard intervention cuts from hidden parents.
         """
         count = len(self.nodes)
-        changes_by_node: list[list[tuple[slice, Sampler]]] = [[] for _ in self.nodes]
+        changes_by_node: dict[int, list[tuple[slice, Sampler]]] = defaultdict(list)
         for offset, samplers in enumerate(changes):
             rows = slice(offset * length, (offset + 1) * length)
             for index, sampler in samplers.items():
                 changes_by_node[index].append((rows, sampler))
-        noise = uniforms(key, episodes, (length, count), _NOISE).reshape(-1, count)
+        noise = uniforms(key, episodes, (length, count), _NOISE).reshape(-1, count).T.copy()
         if hidden := len(self.confounded):
             causes = uniforms(key, episodes, (length, hidden), _HIDDEN_CAUSES).reshape(-1, hidden)
             own, noise = noise, confound(noise, causes, self.confounded)
-            targets = np.arange(len(cut) * length), np.array(cut, int).repeat(length)
+            targets = np.array(cut, int).repeat(length), np.arange(len(cut) * length)
             noise[targets] = own[targets]
-        values = np.empty((count, len(noise)), np.int16 if self.states.all() else np.float64)
-        for index, node in enumerate(self.nodes):
-            parents, node_noise = values[list(node.parents)].T, noise[:, index].copy()
-            values[index] = self._samplers[index](parents, node_noise)
+        values = np.empty(noise.shape, np.int16 if self.states.all() else np.float64)
+        start = 0
+        for index in sorted(changes_by_node):
+            self.fill_nodes(start, index + 1, noise, values)
+            start, parents = index + 1, list(self.nodes[index].parents)
             for rows, sampler in changes_by_node[index]:
-                values[index, rows] = sampler(parents[rows], node_noise[rows])
+                values[index, rows] = sampler(values[parents, rows].T, noise[index, rows])
+        self.fill_nodes(start, count, noise, values)
         return values

@@ -53,6 +53,7 @@ def _max_in_degree(graph: str, variables: int) -> int:
 class CategoricalGraph(GeneratedGraph):
     settings_model = CategoricalGraphSettings
     settings: CategoricalGraphSettings
+    rows_at_once = 2**13  # A row of a table is drawn once for all the samples that share it.
 
     def draw_mechanism(self, key: Key, parent_states: Sequence[int], states: int) -> Mechanism:
         is_sparse = self.settings.prior == "sparse" and parent_states

@@ -84,7 +84,8 @@ class ContinuousGraph(BatchedGraphSCM):
         ]
         self._redraws_noise = RedrawnNoiseSettings.of(settings).redrawn_noise
         self._noise_quantile = NOISE_QUANTILES[options.noise]
-        self.build(identity, replicate_id, nodes, options.hidden_causes, options.id_tags)
+        self.build(identity, replicate_id, nodes, options.hidden_causes)
+        self.id = replicate_id.digest(identity, *options.id_tags, *self._id_tags)
 
     @abstractmethod
     def draw_parameters(self, key: Key, parents: int) -> dict[str, Floats]:
@@ -143,6 +144,14 @@ class LinearGraph(ContinuousGraph):
 
     def evaluate(self, parameters: Mapping[str, Floats], parents: Floats, noise: Floats) -> Floats:
         return _affine(parents, parameters["weights"], noise)
+
+    def fill_nodes(self, start: int, stop: int, noise: Floats, values: Floats) -> None:
+        scales = [_NOISE_SCALE if each else 1 for each in self.parameters[start:stop]]
+        deviations = np.sqrt(self.variances[start:stop]) * scales
+        values[start:stop] = self._noise_quantile(noise[start:stop]) * deviations[:, None]
+        for index in range(start, stop):
+            for position, parent in enumerate(self.nodes[index].parents):
+                values[index] += self.parameters[index]["weights"][position] * values[parent]
 
 
 class NetworkGraph(ContinuousGraph):

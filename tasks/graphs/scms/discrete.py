@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -16,10 +17,12 @@ from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, Node, Sampler, nodes_of
 from metatransfer.tasks.graphs.scms.hidden import HiddenCauseSettings
+from metatransfer.tasks.kernels.cpu.draws.ancestral import fill_categories, fill_tabulated
 
 Mechanism = Callable[[Ints], Floats]
-"""A mechanism maps the parents' values [n, parents] to the node's probabilities [n, states]."""
-_MAX_TABULATED, _MAX_TABULATED_FOR_EPISODE = 2**15, 2**6
+"""A mechanism maps the parents' values [n, parents] to weights [n, states], to which the node's
+probabilities are proportional."""
+_MAX_TABULATED = 2**15
 
 
 class HardInterventionSettings(Settings):
@@ -33,6 +36,8 @@ class DiscreteGraph(BatchedGraphSCM):
 
     variable_types = ("categorical",)
     sampling_models: ClassVar[tuple[type[Settings], ...]] = (HardInterventionSettings,)
+    rows_at_once: ClassVar[int] = 256
+    """A mechanism gets at most this many rows, whose weights then stay in the processor's cache."""
 
     def __init__(self, settings: Values) -> None:
         self._is_hard_uniform = HardInterventionSettings.of(settings).hard_values == "uniform"
@@ -60,24 +65,43 @@ class DiscreteGraph(BatchedGraphSCM):
         return [self.nodes[parent].states for parent in node.parents]
 
     def probabilities(self, index: int, parents: Ints) -> Floats:
-        return self.mechanism(index)(parents)
+        weights = self._mechanisms[index](parents)
+        return weights * (1 / np.einsum("ij->i", weights))[:, None]
+
+    def make_samplers(self) -> None:
+        """Tabulate each mechanism that has few probabilities, as `fill_tabulated` reads them."""
+        self._mechanisms = [self.mechanism(index) for index in range(len(self.nodes))]
+        super().make_samplers()
+        tables = list(map(self._tabulate, self.nodes, self._mechanisms))
+        self._packed = (
+            np.cumsum([0, *(len(node.parents) for node in self.nodes)]),
+            np.array([parent for node in self.nodes for parent in node.parents], int),
+            self.states[self.columns],
+            np.cumsum([0, *map(len, tables)]),
+            np.concatenate(tables),
+        )
+
+    def _tabulate(self, node: Node, mechanism: Mechanism) -> Floats:
+        sizes = self.parent_states(node)
+        if (rows := math.prod(sizes)) * node.states > _MAX_TABULATED:
+            return np.empty(0)
+        return _cumulate(mechanism(np.indices(sizes).reshape(len(sizes), rows).T)).ravel()
+
+    def fill_nodes(self, start: int, stop: int, noise: Floats, values: Ints) -> None:
+        places = np.empty(noise.shape[1], int)
+        while (index := fill_tabulated(start, stop, *self._packed, noise, values, places)) < stop:
+            start = index + 1
+            super().fill_nodes(index, start, noise, values)
 
     def sampler(self, index: int) -> Sampler:
-        return self._tabulate(self.mechanism(index), index, _MAX_TABULATED)
+        return partial(_invert, self.rows_at_once, self._mechanisms[index])
 
     def changed_samplers(self, episode: int, target: int, hard: bool) -> Mapping[int, Sampler]:
         mechanism = self.intervention(episode, target, hard)
-        return {target: self._tabulate(mechanism, target, _MAX_TABULATED_FOR_EPISODE)}
-
-    def _tabulate(self, mechanism: Mechanism, index: int, limit: int) -> Sampler:
-        """Make a mechanism's sampler, from a table if it has at most `limit` probabilities."""
-        node = self.nodes[index]
-        sizes = self.parent_states(node)
-        rows = math.prod(sizes)
-        if rows * node.states > limit:
-            return lambda parents, noise: _invert(_cdf(mechanism(parents)), noise)
-        table = _cdf(mechanism(np.indices(sizes).reshape(len(sizes), rows).T))
-        return lambda parents, noise: _invert(table.take(row_numbers(parents, sizes), 1), noise)
+        if self.nodes[target].parents and not hard:
+            return {target: partial(_invert, self.rows_at_once, mechanism)}
+        cumulative = _cumulate(mechanism(np.empty((1, 0), int)))[0]
+        return {target: lambda parents, noise: cumulative.searchsorted(noise)}
 
 
 class GeneratedGraphSettings(HiddenCauseSettings, DagSettings):
@@ -111,10 +135,14 @@ def row_numbers(parents: Ints, sizes: Sequence[int]) -> Ints:
     return rows
 
 
-def _cdf(probabilities: Floats) -> Floats:
-    """Return the cumulative probabilities [states - 1, n], without the final 1."""
-    return probabilities.T[:-1].cumsum(axis=0)
+def _invert(step: int, mechanism: Mechanism, parents: Ints, noise: Floats) -> Ints:
+    values = np.empty(len(noise), np.int16)
+    for rows in (slice(start, start + step) for start in range(0, len(noise), step)):
+        fill_categories(mechanism(parents[rows]).ravel(), noise[rows], values[rows])
+    return values
 
 
-def _invert(cdf: Floats, noise: Floats) -> Ints:
-    return (noise > cdf).sum(axis=0, dtype=np.int16)
+def _cumulate(weights: Floats) -> Floats:
+    """Return the cumulative probabilities [n, states - 1], without the final 1."""
+    sums = weights.cumsum(axis=1)
+    return sums[:, :-1] / sums[:, -1:]

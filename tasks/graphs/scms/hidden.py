@@ -34,7 +34,7 @@ def draw_pairs(key: Key, edges: Flags, count: int) -> Ints:
 
 
 def confound(noise: Floats, causes: Floats, children: Ints) -> Floats:
-    """Mix uniform `causes` [n, k] into the noise [n, d] of their `children` [k, 2].
+    """Mix uniform `causes` [n, k] into the noise [d, n] of their `children` [k, 2].
 
     The mixing is a Gaussian copula, so each node's noise stays uniform.
     """
@@ -42,5 +42,5 @@ def confound(noise: Floats, causes: Floats, children: Ints) -> Floats:
     for child in np.unique(children):
         parents = normals[:, (children == child).any(axis=1)]
         shared = np.sqrt(_SHARE / parents.shape[1]) * parents.sum(axis=1)
-        mixed[:, child] = ndtr(shared + np.sqrt(1 - _SHARE) * ndtri(noise[:, child]))
+        mixed[child] = ndtr(shared + np.sqrt(1 - _SHARE) * ndtri(noise[child]))
     return mixed

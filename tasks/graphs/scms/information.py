@@ -1,6 +1,7 @@
 """Estimates the mutual information between a node and one parent that is randomised."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,13 @@ def estimate_information(
     grid = parents[: 2 * in_half].repeat(len(sources), axis=0)
     grid[:, position] = np.tile(sources, 2 * in_half)
     if states:
-        drawn = draw(grid)
+        parts = map(draw, np.split(grid, in_half if 2 * in_half * width > _PROBABILITIES else 1))
     else:
         drawn = draw(grid, (np.arange(2 * in_half).repeat(len(sources)) + 0.5) / (2 * in_half))
         bounds = np.sort(drawn)[np.arange(1, _BINS) * len(drawn) // _BINS]
-        drawn = np.eye(_BINS, dtype=np.float32).take(bounds.searchsorted(drawn), axis=0)
-    halves = drawn.reshape(in_half, 2, len(sources), -1).sum(axis=0).astype(float) / in_half
+        parts = [np.eye(_BINS, dtype=np.int16).take(bounds.searchsorted(drawn), axis=0)]
+    sums = (part.reshape(-1, 2, len(sources), states or _BINS).sum(axis=0) for part in parts)
+    halves = reduce(np.add, sums) / in_half
     # An average over few rows adds information in inverse proportion, which the jackknife removes.
     return max(0.0, 2 * _mutual_information(halves.mean(axis=0)) - _mutual_information(halves))
 

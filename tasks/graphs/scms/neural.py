@@ -22,17 +22,20 @@ class NeuralGraph(GeneratedGraph):
     def draw_mechanism(self, key: Key, parent_states: Sequence[int], states: int) -> Mechanism:
         parents = len(parent_states)
         if not parents:
-            marginal = softmax(normal(key, (states,), 0))
-            return lambda values: np.broadcast_to(marginal, (len(values), states))
-        embeddings = normal(key, (parents, max(parent_states), _EMBEDDING), 0)
+            marginal = np.exp(normal(key, (1, states), 0))
+            return lambda values: marginal.repeat(len(values), axis=0)
+        embeddings = normal(key, (parents * max(parent_states), _EMBEDDING), 0)
         first = _GAIN * orthogonal(normal(key, (parents * _EMBEDDING, _HIDDEN), 1))
         bias = uniform(key, (_HIDDEN,), 2) - 0.5
         second = _GAIN * orthogonal(normal(key, (_HIDDEN, states), 3))
+        offsets = max(parent_states) * np.arange(parents)
 
         def mechanism(values: Ints) -> Floats:
-            inputs = embeddings[np.arange(parents), values].reshape(len(values), -1)
-            hidden = inputs @ first + bias
-            return softmax(second.T @ np.maximum(hidden, _LEAK * hidden).T, axis=0).T
+            hidden = embeddings.take(values + offsets, axis=0).reshape(len(values), -1) @ first
+            hidden += bias
+            # Orthogonal weights keep the logits far too small to overflow.
+            logits = np.maximum(hidden, _LEAK * hidden, out=hidden) @ second
+            return np.exp(logits, out=logits)
 
         return mechanism
 
@@ -65,6 +68,7 @@ class SDINeuralGraph(GeneratedGraph):
         second = _GAIN * orthogonal(normal(key, (hidden_units, states), 1))
         biases = _SDI_BIAS * (2 * uniform(key, (hidden_units + states,), 2) - 1)
         offsets = states * np.arange(len(parent_states))
+        first = first[: states * len(parent_states)].copy()
 
         def mechanism(values: Ints) -> Floats:
             hidden = first[values + offsets].sum(axis=1) + biases[:hidden_units]

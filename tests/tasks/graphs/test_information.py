@@ -39,8 +39,10 @@ class Ordered(metatransfer.GraphSCM):
 def exact_collider(scm):
     """Return the information of both edges into the last of three nodes."""
     size = scm.nodes[0].states
-    table = scm.mechanism(2)(np.indices((size, size)).reshape(2, -1).T).reshape(size, size, size)
-    first, second = (scm.mechanism(root)(np.zeros((1, 0), int))[0] for root in (0, 1))
+    table = scm.probabilities(2, np.indices((size, size)).reshape(2, -1).T).reshape(
+        size, size, size
+    )
+    first, second = (scm.probabilities(root, np.zeros((1, 0), int))[0] for root in (0, 1))
     given = np.einsum("abx,b->ax", table, second), np.einsum("abx,a->bx", table, first)
     return [stats.entropy(rows, rows.mean(axis=0), axis=1).mean() for rows in given]
 
@@ -56,7 +58,7 @@ def test_categorical_edges_match_the_sum_over_the_whole_table(kind, size):
 
 def test_a_single_parent_is_exact():
     scm = make_scm("categorical", graph="chain", variables=2, categories=160)
-    rows = scm.mechanism(1)(np.arange(160)[:, None])
+    rows = scm.probabilities(1, np.arange(160)[:, None])
     exact = stats.entropy(rows, rows.mean(axis=0), axis=1).mean()
     assert scm.edge_information().sum() == pytest.approx(exact)
 

@@ -12,7 +12,7 @@ from tests.tasks.graphs.oracle import LAWN
 from tests.tasks.helpers import replicate_id
 
 
-@pytest.fixture(params=["categorical", "neural", "bif"])
+@pytest.fixture(params=["categorical", "neural", "bif", "equal_strength"])
 def make_scm(request, tmp_path):
     settings = {"scm": request.param, "graph": "full", "variables": 3, "categories": 3}
     (tmp_path / "net.bif").write_text(LAWN)
@@ -22,6 +22,10 @@ def make_scm(request, tmp_path):
     )
 
 
+def normalised(weights):
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
 def assert_drawn_from(samples, scm, mechanisms):
     """Compare counts with the joint distribution that the mechanisms give, row by row."""
     in_order = samples[:, scm.columns]
@@ -29,7 +33,7 @@ def assert_drawn_from(samples, scm, mechanisms):
     for values in itertools.product(*(range(node.states) for node in scm.nodes)):
         row = np.array([values])
         factors = [
-            mechanism(row[:, list(node.parents)])[0, value]
+            normalised(mechanism(row[:, list(node.parents)]))[0, value]
             for mechanism, node, value in zip(mechanisms, scm.nodes, values, strict=True)
         ]
         counts.append((in_order == values).all(axis=1).sum())
@@ -76,6 +80,18 @@ def test_draws_depend_on_neither_slicing_nor_tabulating(make_scm, monkeypatch):
     assert (make_scm().observe(8500) == observed[:8500]).all()
     assert make_scm(1).id != scm.id == make_scm().id
     assert (make_scm(1).observe(9000) != observed).any()
+
+
+@pytest.mark.parametrize("size", [2, 7, 8, 17, 160])
+def test_every_value_inverts_the_cumulative_probabilities_at_its_noise(size):
+    settings = {"scm": "neural", "graph": "full", "variables": 6, "categories": size}
+    scm = GRAPH_SCMS.load(settings)(settings, replicate_id(), {})
+    noise, values = np.random.default_rng(0).random((6, 300)), np.empty((6, 300), np.int16)
+    noise[:, :2] = 2.0**-33, 1 - 2.0**-33
+    scm.fill_nodes(0, 6, noise, values)
+    for index in range(6):
+        cumulative = normalised(scm.mechanism(index)(values[:index].T)).cumsum(axis=1)
+        assert (values[index] == (cumulative[:, :-1] < noise[index, :, None]).sum(axis=1)).all()
 
 
 def test_both_kinds_of_mechanism_meet_the_same_graph():
