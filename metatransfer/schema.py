@@ -160,11 +160,16 @@ class Decision:
 
 @dataclass(frozen=True)
 class Control:
-    """Names changes to a cell's settings, and the statuses that are then false decisions."""
+    """Names changes to a cell's settings, and the statuses that are then false decisions.
+
+    Attributes:
+        false_count: A measure that also makes a run's decision false, if it is above 0.
+    """
 
     name: str
     settings: dict[Name, Value]
     false_statuses: tuple[str, ...]
+    false_count: Name | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ tasks/bivariate/scms tasks/bivariate/cpds tasks/bivariate/methods
 tasks/bivariate tasks/bivariate/direction tasks/bivariate/encoder
 tasks/graphs/scms tasks/graphs/sources tasks/graphs/learners tasks/graphs/learners/regression
 tasks/graphs/learners/neural tasks/graphs/learners/observational
-tasks/graphs/learners/order_search tasks/graphs/learners/model_averaging tasks/graphs
+tasks/graphs/learners/order_search tasks/graphs/learners/model_averaging
+tasks/graphs/learners/certified tasks/graphs
 tasks/discovery
 tasks/invariance/sources tasks/invariance/methods tasks/invariance
 tasks/plugins tasks/plugins/checks

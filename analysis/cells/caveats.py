@@ -48,10 +48,11 @@ def errors(name: str, cells: Sequence[CellResults]) -> str:
     """Say how often a rival ends wrong, if that is bounded, and how it fares under controls."""
     task = cells[0].task
     wrong, runs = sum(c.erred("wrong").sum() for c in cells), sum(c.finished for c in cells)
-    how = "with mistakes" if task.decision and not task.can_end_wrong else "wrong"
+    how = "with mistakes" if task.decision and not cells[0].can_end_wrong else "wrong"
     text = f"{f'“{name}”' if name else 'The method'} ended {how} in {wrong:,} of {runs:,} runs"
     if flags := [c.column("guaranteed") for c in cells if "guaranteed" in c.numeric_measures]:
-        text += f", with {'no' if (np.concatenate(flags) == 0).any() else 'a'} guaranteed rate"
+        known = {flag for flag in np.concatenate(flags) if not np.isnan(flag)}
+        text += f", with {'a' if known == {1} else 'no'} guaranteed rate"
     if rates := [rate.value for cell in cells for rate in cell.false_decisions.values() if rate]:
         text += f". Under the controls, up to {rough_percent(max(rates))} decided falsely"
         text += f" ({counts})" if (counts := control_failures(cells)) else ""

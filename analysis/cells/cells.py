@@ -130,7 +130,7 @@ class CellResults:
 
     def erred(self, *statuses: str) -> NDArray[np.bool_]:
         """Flag each run that `ended` so. One whose last state has mistakes counts as wrong."""
-        if (decision := self.task.decision) and decision.rule == "last" and "wrong" in statuses:
+        if (decision := self.task.decision) and not self.can_end_wrong and "wrong" in statuses:
             return self.ended(*statuses) | (self.column(decision.value) > 0)
         return self.ended(*statuses)
 
@@ -152,7 +152,10 @@ class CellResults:
         shares = {}
         for control in self.task.controls if self.controls else ():
             runs = self.controls.get(control.name, self)
-            shares[control.name] = share(runs.ended(*control.false_statuses) | runs.failed)
+            is_false = runs.ended(*control.false_statuses) | runs.failed
+            if control.false_count:
+                is_false |= runs.column(control.false_count) > 0
+            shares[control.name] = share(is_false)
         return shares
 
     @property
@@ -165,6 +168,11 @@ class CellResults:
         """Tell whether a stretch of its trace decides a run, and not a sequential test."""
         decision = self.task.decision
         return decision is not None and decision.hold in (*self.record.settings, *self.space)
+
+    @property
+    def can_end_wrong(self) -> bool:
+        """Tell whether its runs make final decisions, as a sequential test does in any task."""
+        return self.task.can_end_wrong or (self.task.decision is not None and not self.has_hold)
 
     @property
     def is_yardstick(self) -> bool:

@@ -325,6 +325,13 @@ def _front_points(parent: CellPlan) -> Iterator[CellPlan]:
 def _controls(parent: CellPlan, resolve: Resolver) -> Iterator[CellPlan]:
     """Yield a cell for each control of the parent's task, unless the parent is that control."""
     for control in parent.task.description.controls:
+        if lacking := [
+            k for k in control.settings if any(k not in c.values for c in parent.corners)
+        ]:
+            raise InputError(
+                f"controls: the control '{control.name}' needs the setting {lacking[0]}, which "
+                f"scm: {parent.corners[0].values.get('scm')} does not have. Leave the key out."
+            )
         if control.settings.items() <= parent.record.settings.items():
             continue
         try:

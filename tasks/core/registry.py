@@ -92,6 +92,7 @@ GRAPH_LEARNERS: Registry[BatchedGraphLearner | BuiltinLearner] = Registry(
     sort_regress="metatransfer.tasks.graphs.learners.observational.baselines:SortRegress",
     order_search="metatransfer.tasks.graphs.learners.order_search.learner:OrderSearch",
     model_averaging="metatransfer.tasks.graphs.learners.model_averaging.learner:ModelAveraging",
+    certified="metatransfer.tasks.graphs.learners.certified.learner:Certified",
 )
 OBSERVATIONAL_SCMS: Registry[ObservationalSource | BatchedGraphSCM] = Registry(
     "scm",

@@ -1,16 +1,24 @@
 """An experiment takes runs of the task `graph` from the observational rows to the last episode."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metatransfer.tasks.core.backend import Backend, Ints
-from metatransfer.tasks.core.graph_data import Data, single_environment
+from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs, single_environment
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.settings import Values
+from metatransfer.tasks.graphs.learners.certified.learner import Certified, RateSettings
 from metatransfer.tasks.graphs.learners.choice import load_variant
 from metatransfer.tasks.graphs.learners.refitting import Refitting
-from metatransfer.tasks.graphs.learners.schedule import ScheduleSettings, max_states
+from metatransfer.tasks.graphs.learners.schedule import (
+    CertifySettings,
+    ControlSettings,
+    ScheduleSettings,
+    max_states,
+)
 from metatransfer.tasks.graphs.policies import Experimenter, random_targets, round_robin_targets
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
 from metatransfer.tasks.graphs.scoring import RunScorer
@@ -68,6 +76,7 @@ class Experiment:
     until `episodes`, the number done, reaches the budget, and reads the results from `scorers`.
     Each `advance` has the policy choose targets, the SCMs draw those episodes, the learner `update`
     on each, and the scorers take its beliefs. The SCMs are passed in, since they are not saved.
+    The certified test, if there is one, is the learner itself or is updated just after it.
     """
 
     def __init__(
@@ -78,15 +87,30 @@ class Experiment:
         keys = [scm.key("pretraining", "learner") for scm in scms]
         learner = load_variant(shared, backend.compiled)(run_settings, keys, backend)
         self.learner = learner if learner.updates else Refitting(learner)
+        self._test = learner if isinstance(learner, Certified) else None
+        if not self._test and CertifySettings.of(shared).certify:
+            own_rates = [{**each, **RateSettings().model_dump()} for each in run_settings]
+            self._test = Certified(own_rates, keys, backend)
+        self._controls_per_sample = (
+            ControlSettings.of(shared).controls_per_sample if self._test else 0
+        )
         self.scorers = [
-            RunScorer(scm, ScheduleSettings.of(settings), is_refitted=not learner.updates)
+            RunScorer(scm, ScheduleSettings.of(settings), not learner.updates, learner.certifies)
             for scm, settings in zip(scms, run_settings, strict=True)
         ]
-        self._experimenter = Experimenter(schedule, len(scms))
+        self._experimenter = Experimenter(schedule, len(scms), self._test)
         self._step = _episodes_at_once(shared)
         self.episodes = 0
         self._redraw_every = scms[0].redraw_every(shared)
-        self.learner.fit(self._observe(scms))
+        self._controls: dict[int, list[NDArray[Any]]] = {}
+        self._slice_values = slice_values(shared)
+        data = self._observe(scms)
+        if self._test:
+            self._test.fit(data)
+            for scorer, certifier in zip(self.scorers, self._test.certifiers, strict=True):
+                scorer.follow(certifier.statements, self._controls_per_sample)
+        if self.learner is not self._test:
+            self.learner.fit(data)
 
     def _observe(self, scms: Sequence[BatchedGraphSCM]) -> list[Data]:
         data = []
@@ -109,26 +133,52 @@ class Experiment:
 
     def advance(self, scms: Sequence[BatchedGraphSCM]) -> None:
         """Draw the next few episodes, show them to the learner in turn, and score its beliefs."""
-        episodes = range(self.episodes, min(self.episodes + self._step, self._follow_redraws(scms)))
+        last = self._follow_redraws(scms)
+        episodes = range(self.episodes, min(self.episodes + self._step, last))
         targets = self._experimenter.choose(episodes, scms, self.learner)
-        data_by_run = [
+        samples = [
             self._draw(episodes, *run) for run in zip(scms, self.scorers, targets, strict=True)
         ]
-        updates = self.learner.update_in_turn(episodes, list(zip(*data_by_run, strict=True)))
-        for columns, all_beliefs in zip(targets.T, updates, strict=True):
+        updates: Iterable[Sequence[EdgeBeliefs] | None] = [None] * len(episodes)
+        if self.learner is not self._test:
+            shown = [self._as_shown(*run) for run in zip(scms, samples, targets, strict=True)]
+            updates = self.learner.update_in_turn(episodes, list(zip(*shown, strict=True)))
+        steps = zip(episodes, targets.T, updates, *samples, strict=True)
+        for episode, columns, learnt, *rows in steps:
             heartbeat()
+            if self._test:
+                controls = self._take_controls(scms, episode, last)
+                self._test.add_episode(columns.tolist(), rows, controls, learnt)
+            all_beliefs = learnt or cast(Certified, self._test).edge_beliefs()
             for scorer, beliefs, target in zip(self.scorers, all_beliefs, columns, strict=True):
                 scorer.add(beliefs, target)
         self.episodes = episodes.stop
 
+    def _take_controls(
+        self, scms: Sequence[BatchedGraphSCM], episode: int, last: int
+    ) -> list[NDArray[Any]]:
+        """Return each run's controls for an episode. They are drawn ahead, but not past `last`."""
+        if episode not in self._controls:
+            length = self._controls_per_sample * self._schedule.episode_length
+            in_slice = self._slice_values // (self._schedule.variables * max(1, length))
+            count = max(1, min(in_slice, max(episode // 2, self._schedule.variables)))
+            episodes = range(episode, min(last, episode + count))
+            drawn = [scm.draw_controls(episodes, length) for scm in scms]
+            self._controls = {each: [rows[k] for rows in drawn] for k, each in enumerate(episodes)}
+        return self._controls.pop(episode)
+
     def _draw(
         self, episodes: range, scm: BatchedGraphSCM, scorer: RunScorer, targets: Ints
-    ) -> list[Data]:
+    ) -> NDArray[Any]:
         schedule = self._schedule
-        is_hard, is_known = schedule.intervention_kind == "hard", schedule.targets == "known"
+        is_hard = schedule.intervention_kind == "hard"
         samples = scm.intervene(episodes, targets, schedule.episode_length, is_hard)
         scorer.sortability.add(samples.reshape(-1, schedule.variables))
-        is_target = targets[:, None] == np.arange(schedule.variables)
+        return samples
+
+    def _as_shown(self, scm: BatchedGraphSCM, samples: NDArray[Any], targets: Ints) -> list[Data]:
+        is_target = targets[:, None] == np.arange(self._schedule.variables)
+        is_known = self._schedule.targets == "known"
         return [
             single_environment(rows, scm.states, flags if is_known else None)
             for rows, flags in zip(samples, is_target, strict=True)

@@ -9,6 +9,7 @@ from metatransfer.tasks.common.draws_numpy import uniform, uniforms
 from metatransfer.tasks.core.backend import Floats, Ints
 from metatransfer.tasks.graphs.beliefs import PairBeliefs
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
+from metatransfer.tasks.graphs.learners.certified.learner import Certified
 from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, ScheduleSettings
 from metatransfer.tasks.graphs.scms.base import RANDOM_TARGET, TARGET_ORDER, BatchedGraphSCM
 
@@ -21,8 +22,10 @@ _PATIENCE, _MAX_DOUBT = 1.75, 0.05
 class Experimenter:
     """This chooses each run's targets. The SCMs lend it their random draws, and nothing else."""
 
-    def __init__(self, schedule: ScheduleSettings, runs: int) -> None:
-        self._schedule = schedule
+    def __init__(
+        self, schedule: ScheduleSettings, runs: int, test: Certified | None = None
+    ) -> None:
+        self._schedule, self._test = schedule, test
         self._visits = np.zeros((runs, schedule.variables), int)
 
     @property
@@ -62,6 +65,8 @@ class Experimenter:
         schedule = self._schedule
         if schedule.policy == "ait":
             return learner.discrepancies(episode, schedule.ait_graphs, schedule.ait_samples)
+        if schedule.policy == "open" and self._test:
+            return np.stack([certifier.priorities() for certifier in self._test.certifiers])
         beliefs = map(PairBeliefs.of, learner.edge_beliefs())
         if schedule.policy == "uncertainty":
             return np.stack(list(map(uncertainty_scores, beliefs)))
@@ -100,13 +105,15 @@ def adaptive_scores(beliefs: PairBeliefs, visits: Ints) -> Floats:
 class StoppingRule:
     """The rule fires once the graph has stood for 3/7 of the episodes and little doubt is left.
 
-    It waits for at least as many episodes as there are variables.
+    It waits for at least as many episodes as there are variables. A rule that `is_certified` waits
+    for neither, since statements are never taken back: it fires once no pair is open.
 
     Attributes:
         fired_at: The number of episodes after which it first fired, if it has.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_certified: bool = False) -> None:
+        self._is_certified = is_certified
         self.fired_at: int | None = None
         self._edges = np.empty(0, int)
         self._unchanged_since = 1
@@ -118,5 +125,5 @@ class StoppingRule:
         if not np.array_equal(beliefs.edges, self._edges):
             self._edges, self._unchanged_since = beliefs.edges, episodes
         has_stood = episodes >= max(_PATIENCE * self._unchanged_since, beliefs.variables)
-        if has_stood and beliefs.doubt.sum() <= _MAX_DOUBT:
+        if (has_stood or self._is_certified) and beliefs.doubt.sum() <= _MAX_DOUBT:
             self.fired_at = episodes

@@ -13,6 +13,8 @@ from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.graph_data import EdgeBeliefs
 from metatransfer.tasks.core.task import Status
 from metatransfer.tasks.graphs.beliefs import PairBeliefs, as_dense
+from metatransfer.tasks.graphs.certified_scoring import StatementScorer, true_effects
+from metatransfer.tasks.graphs.learners.certified.statements import Statements
 from metatransfer.tasks.graphs.learners.schedule import FIXED_POLICIES, ScheduleSettings
 from metatransfer.tasks.graphs.policies import StoppingRule
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
@@ -105,20 +107,29 @@ class Sortability:
 class RunScorer:
     """This follows a run's beliefs episode by episode, and gives its status, measures and tables.
 
-    A run makes no final decision, and more episodes may correct even a graph that the learner is
-    sure of. So one that has not converged is censored, and never `wrong`. A learner that
-    `is_refitted` is not bound to its last beliefs at all, so its certainty is NaN.
+    A learner makes no final decision, and more episodes may correct even a graph that it is sure
+    of. So a run that has not converged is censored, and never `wrong`. A learner that `is_refitted`
+    is not bound to its last beliefs at all, so its certainty is NaN. Only the statements of one
+    that `is_certified` are final, and they give the status.
+
+    Attributes:
+        statements: The scorer of the certified test, once it has been told to `follow` one.
     """
 
     def __init__(
-        self, scm: BatchedGraphSCM, schedule: ScheduleSettings, is_refitted: bool = False
+        self,
+        scm: BatchedGraphSCM,
+        schedule: ScheduleSettings,
+        is_refitted: bool = False,
+        is_certified: bool = False,
     ) -> None:
-        self._schedule, self._is_refitted = schedule, is_refitted
+        self._schedule, self._is_refitted, self._is_certified = schedule, is_refitted, is_certified
+        self.statements: StatementScorer | None = None
         self._truth, self._true_edges = scm.edges, np.flatnonzero(scm.edges)
         self._positions = scm.columns.argsort()
         self._names = np.array([node.name for node in scm.nodes])
         self.sortability = Sortability(scm.edges, scm.states)
-        self._stopping_rule = StoppingRule()
+        self._stopping_rule = StoppingRule(is_certified)
         self._episodes = 0
         self._targets = np.empty(schedule.budget, np.int64)
         # Whether each episode's target was guessed right, or NaN if there was no guess.
@@ -129,6 +140,11 @@ class RunScorer:
         self._curves = np.full((3, schedule.budget), np.nan)
         self._stage_episodes = {math.ceil(share * schedule.budget) for share in _STAGES}
         self._stages: dict[int, PairBeliefs] = {}
+
+    def follow(self, statements: Statements, controls_per_sample: int) -> None:
+        """Score a certified test too, which takes each episode before `add` is called."""
+        self.statements = StatementScorer(self._truth, statements, self._schedule.episode_length)
+        self._controls_per_sample = controls_per_sample
 
     def add(self, beliefs: EdgeBeliefs, target: int) -> None:
         """Take the beliefs after the next episode, and that episode's true target."""
@@ -145,6 +161,8 @@ class RunScorer:
         if self._episodes in self._stage_episodes:
             self._stages[self._episodes] = self._listed
         self._targets[index] = target
+        if self.statements:
+            self.statements.add_episode()
         if beliefs.targets is not None and self._schedule.targets == "unknown":
             self._add_guesses(self._episodes, beliefs.targets[-self._episodes :] > 0.5)
         self._last: EdgeBeliefs = beliefs
@@ -158,7 +176,8 @@ class RunScorer:
     def _belief_and_certainty(self, beliefs: PairBeliefs) -> tuple[float, float]:
         in_truth = beliefs.at(self._true_edges)
         mean = in_truth.mean() if len(in_truth) else np.nan
-        return mean, np.nan if self._is_refitted else 1 - beliefs.doubt.max(initial=0)
+        is_bound = not (self._is_refitted or self._is_certified)
+        return mean, 1 - beliefs.doubt.max(initial=0) if is_bound else np.nan
 
     def _add_guesses(self, episode: int, guesses: Flags) -> None:
         """Judge the guesses [k, d] about the last k episodes. They replace any earlier ones."""
@@ -168,6 +187,12 @@ class RunScorer:
 
     @property
     def status(self) -> Status:
+        if self._is_certified and self.statements:
+            measures = self.statements.time_measures()
+            is_done = measures["samples_to_certify"] is not None
+            return (
+                "wrong" if measures["false_statements"] else "converged" if is_done else "censored"
+            )
         if not is_finite(as_dense(self._last)):
             return "diverged"
         return "converged" if self._time_if_held(self._settled.max()) else "censored"
@@ -183,6 +208,8 @@ class RunScorer:
         median = self._time_if_held(edge_times[(len(edge_times) - 1) // 2]) if truth.any() else None
         length, observed = self._schedule.episode_length, self._schedule.pretrain_samples
         shd, _, certainty = self._curves[:, -1]
+        if self.statements:
+            measures |= self.statements.measures(graph, self._stopping_rule.fired_at)
         return measures | {
             "episodes_to_converge": converged,
             "samples_to_converge": converged * length if converged else None,
@@ -191,6 +218,7 @@ class RunScorer:
             "samples_to_settle": median * length if median else None,
             "mean_shd": float(self._curves[0].mean()),
             "confidently_wrong": bool(shd and certainty >= self._schedule.threshold),
+            "spurious_edges": int((graph & ~true_effects(truth)).sum()),
             "target_accuracy": float(guesses.mean()) if len(guesses) else None,
             **self._stop_measures(),
         }
@@ -211,24 +239,34 @@ class RunScorer:
         """Return the measures that do not depend on the learner."""
         observational = self._schedule.pretrain_samples
         interventional = self._episodes * self._schedule.episode_length
+        controls = 0
+        if self.statements:
+            episodes = self.statements.episodes_to_certify() or self._episodes
+            controls = self._controls_per_sample * episodes * self._schedule.episode_length
         return {
             **self.sortability.measures(),
             "true_edges": int(self._truth.sum()),
-            "observational_samples": observational,
+            "observational_samples": observational + controls,
             "interventional_samples": interventional,
             "total_samples": observational + interventional,
         }
 
-    def tables(self) -> dict[str, Columns]:
+    def tables(self, information: Floats) -> dict[str, Columns]:
         """Return the run's rows in the task's tables, with pairs in the true causal order."""
-        weights = edge_weights(as_dense(self._last))
-        pairs, weighted = self._listed_pairs(), self._listed_pairs(weights != 0)
+        last, statements = as_dense(self._last), self.statements
+        weights = edge_weights(last)
+        pairs = self._listed_pairs()
+        weighted = self._listed_pairs(
+            (weights != 0) | (statements.affects if statements else False)
+        )
         columns = self._name_pairs(pairs)
         tables = {
             "edges": {
                 **self._name_pairs(weighted),
                 "belief": self._listed.at(weighted),
                 "weight": weights.take(weighted).astype(float),
+                "information": np.where(self._truth, information, np.array(None)).take(weighted),
+                **(statements.columns(last.graph, weighted) if statements else {}),
             },
             "stages": {
                 "episode": np.repeat(list(self._stages), len(pairs)),

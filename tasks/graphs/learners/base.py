@@ -38,6 +38,7 @@ class BatchedGraphLearner(Versioned, ABC):
         reobserves: Whether it defines `replace_observations`.
         simulates: Whether it defines `discrepancies`.
         needs_episodes: Whether it works in the task `graph` alone, whose schedule it reads.
+        certifies: Whether it is the certified test, which also needs controls for each episode.
         uses_gpu: Whether it computes on the backend's device.
         diverged: Whether each run has met a number that is not finite, which its beliefs hide.
     """
@@ -51,6 +52,7 @@ class BatchedGraphLearner(Versioned, ABC):
     reobserves: ClassVar[bool] = False
     simulates: ClassVar[bool] = False
     needs_episodes: ClassVar[bool] = False
+    certifies: ClassVar[bool] = False
     uses_gpu: ClassVar[bool] = False
 
     def __init__(

@@ -11,6 +11,7 @@ from metatransfer.tasks.core.public import GraphLearner
 from metatransfer.tasks.core.registry import GRAPH_LEARNERS
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner, SequentialLearner
+from metatransfer.tasks.graphs.learners.schedule import CertifySettings
 
 Design = Literal["observations", "environments", "episodes"]
 """The task `observational`, `discover` and the task `graph` offer these kinds of data, in turn."""
@@ -26,6 +27,11 @@ def load_variant(settings: Values, compiled: bool) -> type[BatchedGraphLearner]:
     learner = load_learner(settings)
     path = learner.variant_path(settings, compiled)
     return pkgutil.resolve_name(path) if path else learner
+
+
+def is_tested(settings: Values) -> bool:
+    """Tell whether the certified test runs, as the learner or beside it."""
+    return load_learner(settings).certifies or CertifySettings.of(settings).certify
 
 
 def choose_learner(

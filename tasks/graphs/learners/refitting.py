@@ -11,6 +11,7 @@ from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.measured_steps import measured_steps
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
+from metatransfer.tasks.graphs.learners.choice import load_learner
 from metatransfer.tasks.graphs.learners.schedule import HOLD, ScheduleSettings
 
 
@@ -39,6 +40,10 @@ def refit_episodes(settings: Values) -> list[int]:
     """Return the numbers of episodes after which a learner is fitted. The last is the budget."""
     per_doubling = RefitSettings.of(settings).refits_per_doubling
     return measured_steps(ScheduleSettings.of(settings).budget, per_doubling)[1:]
+
+
+def is_fitted_once(settings: Values) -> bool:
+    return not load_learner(settings).updates and len(refit_episodes(settings)) == 1
 
 
 def refitting_cost(learner: type[BatchedGraphLearner], settings: Values) -> Cost:

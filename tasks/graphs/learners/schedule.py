@@ -1,5 +1,6 @@
 """The schedule says what a run of the task `graph` sees, and when it counts as converged."""
 
+from copy import copy
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -9,7 +10,7 @@ from metatransfer.tasks.core.settings import Settings, Values
 
 SAMPLES_PER_VARIABLE, HOLD = 4000, 10
 """These defaults were chosen by hand."""
-Policy = Literal["random", "round_robin", "uncertainty", "ait", "adaptive", "learner"]
+Policy = Literal["random", "round_robin", "uncertainty", "ait", "adaptive", "learner", "open"]
 FIXED_POLICIES = ("random", "round_robin")
 """These policies choose targets without looking at the learner."""
 
@@ -21,7 +22,9 @@ class EpisodeSettings(Settings):
     episode_length: int = Field(32, ge=1, le=1_000_000, description="T, an episode's samples")
 
 
-class ScheduleSettings(EpisodeSettings):
+class DesignSettings(EpisodeSettings):
+    """These say which rows a run sees."""
+
     pretrain_samples: int = Field(5000, ge=1, le=100_000_000, description="observational samples")
     samples_per_variable: int = Field(
         SAMPLES_PER_VARIABLE,
@@ -50,9 +53,12 @@ class ScheduleSettings(EpisodeSettings):
         64, ge=8, le=65_536, multiple_of=8, description="rows that `ait` simulates per graph"
     )
     threshold: float = Field(
-        0.95, gt=0.5, lt=1, description="how sure all beliefs must be for `confidently_wrong`"
+        0.95,
+        gt=0.5,
+        lt=1,
+        description="how sure all beliefs must be for `confidently_wrong`, and 1 minus the error "
+        "rate of the certified test",
     )
-    hold: int = Field(HOLD, ge=1, description="for how many episodes the true graph must stand")
     trace_every: int = Field(
         1, ge=0, le=1_000_000_000, description="k keeps each kth episode in `traces`; 0 keeps none"
     )
@@ -77,6 +83,42 @@ class ScheduleSettings(EpisodeSettings):
     def rows_after(self, episodes: int) -> int:
         """Return the rows seen after this many episodes, with the observational ones."""
         return self.pretrain_samples + episodes * self.episode_length
+
+
+def _with_default(name: str, default: Any) -> Any:
+    field = copy(DesignSettings.model_fields[name])
+    field.default = default
+    return field
+
+
+class ScheduleSettings(DesignSettings):
+    """These add what a run needs if it is judged in hindsight."""
+
+    hold: int = Field(HOLD, ge=1, description="for how many episodes the true graph must stand")
+
+
+class CertifiedDesignSettings(DesignSettings):
+    """These are the defaults of `method: certified`, which needs no `hold`."""
+
+    samples_per_variable: int = _with_default("samples_per_variable", 1000)
+    targets: Literal["unknown", "known"] = _with_default("targets", "known")
+    policy: Policy = _with_default("policy", "open")
+
+
+class CertifySettings(Settings):
+    certify: bool = Field(
+        False, description="whether the [certified test](certified.md) runs beside the learner"
+    )
+
+
+class ControlSettings(Settings):
+    controls_per_sample: int = Field(
+        1,
+        ge=0,
+        le=100,
+        description="fresh observational rows that the certified test draws for each row of an "
+        "episode; with `certify` too",
+    )
 
 
 def max_states(values: Values) -> int:

@@ -1,0 +1,107 @@
+"""Observational rows suggest which pairs are joined, and which parents uncover each other.
+
+The limits here were chosen by hand. They change how long the test takes, and not its error rate.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from metatransfer.tasks.core.backend import Flags, Floats
+from metatransfer.tasks.core.heartbeat import heartbeat
+from metatransfer.tasks.graphs.learners.certified.models import Model, Variables
+from metatransfer.tasks.graphs.learners.certified.statements import Hypothesis
+
+_FALSE_NEIGHBOURS = 0.02
+"""A variable has about this many neighbours by chance."""
+_MIN_NATS = 5
+"""A gain counts if all the rows together have this many nats of it."""
+_MAX_NEIGHBOURS, _MAX_MEDIATORS, _MAX_CONTEXTS = 24, 3, 3
+_PAIRED, _CANDIDATES, MAX_FAMILY = 6, 10, 4
+"""A family begins with two of the first candidates, and may grow by any of the others."""
+
+
+class Proposals:
+    """This suggests what to test.
+
+    Attributes:
+        is_joined: [d, d]. Whether a pair is dependent, and no variables between them explain that.
+        in_family: [d, d]. Whether i is in the latest family that was proposed for j.
+    """
+
+    def __init__(self, model: Model) -> None:
+        strength, self._chance = model.dependences()
+        np.fill_diagonal(self._chance, np.inf)
+        is_dependent = self._chance < _FALSE_NEIGHBOURS / len(strength)
+        self._model, self._strength = model, strength * is_dependent
+        self.is_joined = self._find_neighbours()
+        self.in_family = np.zeros_like(self.is_joined)
+        self._is_candidate = (self.is_joined | ~is_dependent) & np.isfinite(self._chance)
+
+    def _find_neighbours(self) -> Flags:
+        model, strength = self._model, self._strength
+        pairs = {
+            (min(first, second), max(first, second))
+            for first, row in enumerate(strength)
+            for second in _strongest(row, _MAX_NEIGHBOURS)
+        }
+        is_joined = np.zeros(strength.shape, bool)
+        for first, second in pairs:
+            heartbeat()
+            between = np.minimum(strength[first], strength[second])
+            mediators = _strongest(between, _MAX_MEDIATORS)
+            is_explained = between.max() > strength[first, second] and any(
+                model.rows * model.gain(second, mediators[: k + 1], first) < _MIN_NATS
+                for k in range(len(mediators))
+                if k == 0 or model.can_fit((*mediators[: k + 1], first, second))
+            )
+            is_joined[first, second] = is_joined[second, first] = not is_explained
+        return is_joined
+
+    def for_pairs(self, is_hard: bool) -> Iterator[Hypothesis]:
+        """Yield each joined pair both ways. Unless `is_hard`, add the cause's other neighbours."""
+        for cause, row in enumerate(self._strength * self.is_joined):
+            contexts = () if is_hard else _strongest(row, _MAX_CONTEXTS)
+            for effect in np.flatnonzero(row).tolist():
+                yield Hypothesis(cause, effect)
+                yield from (Hypothesis(cause, effect, (), (c,)) for c in contexts if c != effect)
+
+    def for_family(self, effect: int, is_descendant: Flags) -> Iterator[Hypothesis]:
+        """Yield growing sets of variables, each of which says more about the effect given the rest.
+
+        Independent parents do so, and a mediator does not.
+        """
+        model = self._model
+        order = np.lexsort((-self._strength[effect], self._chance[effect]))
+        candidates = order[(self._is_candidate[effect] & ~is_descendant)[order]][:_CANDIDATES]
+
+        @cache
+        def gain_alone(cause: int) -> float:
+            return max(0.0, model.gain(effect, (), cause))
+
+        def gain_from_others(family: Variables) -> float:
+            gain = model.gain(effect, family[:-1], family[-1])
+            return gain - gain_alone(family[-1]) if gain > 0 else 0
+
+        self.in_family[:, effect] = False
+        families: list[Variables] = list(combinations(candidates[:_PAIRED].tolist(), 2))
+        while families and len(families[0]) <= MAX_FAMILY:
+            heartbeat()
+            gain, best = max((gain_from_others(family), family) for family in families)
+            if model.rows * gain < _MIN_NATS:
+                return
+            self.in_family[best, effect] = True
+            yield from family_hypotheses(best, effect)
+            families = [(*best, other) for other in candidates.tolist() if other not in best]
+
+
+def family_hypotheses(parents: Variables, effect: int) -> list[Hypothesis]:
+    """Return a hypothesis for each of some possible parents, given the others."""
+    return [Hypothesis(cause, effect, tuple(sorted({*parents} - {cause}))) for cause in parents]
+
+
+def _strongest(strengths: Floats, count: int) -> Variables:
+    positive = np.flatnonzero(strengths > 0)
+    return tuple(positive[np.argsort(-strengths[positive], stable=True)[:count]].tolist())
