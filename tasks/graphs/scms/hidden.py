@@ -27,7 +27,8 @@ class HiddenCauseSettings(Settings):
 
 def draw_pairs(key: Key, edges: Flags, count: int) -> Ints:
     """Draw pairs [count, 2] of nodes, first those that no path joins. Each comes once in turn."""
-    is_path = reachable(*np.argwhere(edges).T, size=len(edges))
+    tails, heads = np.nonzero(edges)
+    is_path = reachable(tails, heads, len(edges))
     first, second = np.triu_indices(len(edges), 1)
     ranks = (is_path | is_path.T)[first, second] + uniform(key, first.shape, 0)
     return np.column_stack([first, second])[np.resize(ranks.argsort(), count)]

@@ -1,6 +1,6 @@
 """Estimates the mutual information between a node and one parent that is randomised."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
@@ -36,7 +36,8 @@ def estimate_information(
     grid = parents[: 2 * in_half].repeat(len(sources), axis=0)
     grid[:, position] = np.tile(sources, 2 * in_half)
     if states:
-        parts = map(draw, np.split(grid, in_half if 2 * in_half * width > _PROBABILITIES else 1))
+        pieces = in_half if 2 * in_half * width > _PROBABILITIES else 1
+        parts: Iterable[NDArray[Any]] = map(draw, np.split(grid, pieces))
     else:
         drawn = draw(grid, (np.arange(2 * in_half).repeat(len(sources)) + 0.5) / (2 * in_half))
         bounds = np.sort(drawn)[np.arange(1, _BINS) * len(drawn) // _BINS]
