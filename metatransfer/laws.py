@@ -143,10 +143,12 @@ def fit_laws(
         raise InputError("The form 'sum' needs two axes.")
     if results := results_at(source, by, reading):
         laws = folder_laws(results, measure, axes, request, as_reported=True)
-        return [law.with_form(request.form) for law in laws]
-    from metatransfer.study.commands.laws.run_table import table_laws
+        laws = [law.with_form(request.form) for law in laws]
+    else:
+        from metatransfer.study.commands.laws.run_table import table_laws
 
-    return table_laws(source, measure, list(permutations(axes)), by, request, reading)
+        laws = table_laws(source, measure, list(permutations(axes)), by, request, reading)
+    return [law.with_other_axis_free() for law in laws]
 
 
 def make_forecasts(

@@ -206,6 +206,6 @@ def shared_legend(figure: Figure, title: str | None = None) -> None:
         figure.set_figheight(figure.get_figheight() + 0.15 * math.ceil(lines / columns))
 
 
-def ramp(count: int) -> list[Any]:
+def ramp(count: int, colour_map: str = "viridis") -> list[Any]:
     """Return this many colours, from dark to light."""
-    return list(mpl.colormaps["viridis"](np.linspace(0, min(0.85, 0.3 * count), count)))
+    return list(mpl.colormaps[colour_map](np.linspace(0, min(0.85, 0.3 * count), count)))

@@ -27,6 +27,7 @@ from metatransfer.analysis.report.sections import (
 )
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.reader import Results
+from metatransfer.analysis.tables.exponents import exponent_table
 from metatransfer.analysis.tables.overview import shared_measures
 from metatransfer.errors import InputError
 
@@ -93,11 +94,15 @@ def write_report(
     for name, sign in _SIGNS.items():
         if folder.has(f"{out}/{name}") and not re.search(sign, folder.read(f"{out}/{name}")):
             raise not_ours(folder, f"{out}/{name}")
-    sections = _sections(laws_by_task, folder, out)
+    exponents = exponent_table([cell for laws in laws_by_task.values() for cell in laws.cells])
+    # The exponents of one task along one axis fit in a sentence of its answer.
+    has_table = len({(row.get("task"), row["against"]) for row in exponents.rows}) > 1
+    sections = _sections(laws_by_task, folder, out, with_growth=not has_table)
     wording = Wording(cells)
     page = render(
         "report.html",
         title=" · ".join(names),
+        exponents=exponents if has_table else None,
         sections=sections,
         font_note=next(filter(None, (section.font_note for section in sections)), ""),
         study_warnings=[*_study_warnings(studies, cells, rule), *code_warnings(cells_by_study)],
@@ -115,7 +120,9 @@ def write_report(
     return folder.location(f"{out}/{PAGE}")
 
 
-def _sections(laws_by_task: Mapping[str, TaskLaws], folder: Folder, out: str) -> list[Section]:
+def _sections(
+    laws_by_task: Mapping[str, TaskLaws], folder: Folder, out: str, with_growth: bool
+) -> list[Section]:
     cells = [cell for task_laws in laws_by_task.values() for cell in task_laws.cells]
     palette = Palette(cells)
     contests = [Contests(each.cells, each.measures[0]) for each in laws_by_task.values()]
@@ -128,7 +135,8 @@ def _sections(laws_by_task: Mapping[str, TaskLaws], folder: Folder, out: str) ->
             files = Files(folder, out, "across")
             sections.append(cross_task_section(judged.pop(), measures, palette, files))
         for (task, laws), verdicts in zip(laws_by_task.items(), judged, strict=True):
-            sections.append(task_section(task, laws, verdicts, palette, Files(folder, out, task)))
+            files = Files(folder, out, task)
+            sections.append(task_section(task, laws, verdicts, palette, files, with_growth))
     return sections
 
 

@@ -17,6 +17,7 @@ from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
 from metatransfer.analysis.figures.kind import Request
 from metatransfer.analysis.figures.kinds.dots import plot_grid
 from metatransfer.analysis.figures.kinds.registry import KINDS
+from metatransfer.analysis.figures.kinds.two_axes import plot_two_axes
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import (
     CREATOR,
@@ -129,7 +130,7 @@ def _draw_new(request: Request, figure: Figure) -> Axes:
     """Fill an empty figure, which grows to hold a legend above its panel."""
     with style():
         figure.set_layout_engine("constrained")
-        if plot_grid(request, figure):
+        if plot_two_axes(request, figure) or plot_grid(request, figure):
             return figure.axes[0]
         panel = figure.add_subplot()
         _draw(request, panel)

@@ -137,7 +137,12 @@ def not_ours(folder: Folder, name: str) -> InputError:
 
 
 def task_section(
-    name: str, task_laws: TaskLaws, verdicts: Verdicts, palette: Palette, files: Files
+    name: str,
+    task_laws: TaskLaws,
+    verdicts: Verdicts,
+    palette: Palette,
+    files: Files,
+    with_growth: bool,
 ) -> Section:
     cells, contests = task_laws.cells, verdicts.contests
     data = ReportData(task_laws, palette)
@@ -165,7 +170,7 @@ def task_section(
     return Section(
         name,
         question(contests),
-        answer(verdicts, task_laws.by_axis(contests.measure.name)),
+        answer(verdicts, task_laws.by_axis(contests.measure.name) if with_growth else {}),
         rivals_errors(verdicts),
         list(beside_answer(verdicts)),
         list(task_warnings(cells, law_warnings(task_laws))),

@@ -37,11 +37,13 @@ def group_label(series: Series) -> str:
 
 def _laws(laws: Sequence[Law]) -> Table:
     shares = [n for n in SHARES if n not in _RARE or any(law.share(n) for law in laws)]
+    has_two_axes = any(law.interaction for law in laws)
     rows: list[Row] = [
         {
             "measure": law.measure,
             **_law_columns(law),
             "exponent": law.exponent,
+            **({"interaction": law.interaction} if has_two_axes else {}),
             "verdict": law.verdict.text,
             **{f"share {outcome}": law.share(outcome) for outcome in shares},
             "why": " ".join([sentence(law.verdict.reason), *law.caveats]),
@@ -54,6 +56,10 @@ def _laws(laws: Sequence[Law]) -> Table:
         "the searches. Intervals allow for scatter between the sizes. An exponent is that of a "
         "law only if the verdict says so."
     ]
+    if has_two_axes:
+        notes.append(
+            "The interaction is how far a tenfold step of one size moves the other's exponent."
+        )
     return Table("laws", "Laws", rows, notes)
 
 

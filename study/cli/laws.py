@@ -43,6 +43,7 @@ def show_laws(laws: Sequence[Law]) -> None:
             lines.append(f"As asked, though not established: {law.description}.")
         elif law.exponent and not law.form:
             lines.append(law.slope_sentence)
+        lines += [law.independence] if law.independence else []
         print_text("\n  ".join([_title(law, ", allowing for "), *lines, *law.caveats]))
 
 

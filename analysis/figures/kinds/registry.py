@@ -10,6 +10,7 @@ from metatransfer.analysis.figures.kinds.incidence import draw_incidence, plot_i
 from metatransfer.analysis.figures.kinds.residuals import draw_residuals
 from metatransfer.analysis.figures.kinds.scaling import draw_objective_laws, draw_other_laws
 from metatransfer.analysis.figures.kinds.surfaces import draw_surfaces, plot_surface
+from metatransfer.analysis.figures.kinds.two_axes import draw_two_axes
 
 KINDS = (
     FigureKind(SEARCHES, draw_trade_off),
@@ -20,6 +21,7 @@ KINDS = (
     FigureKind(RUNS, draw_choices),
     FigureKind(RUNS, draw_learnt_matrices),
     FigureKind(RUNS, draw_outcomes),
+    FigureKind(OPENING, draw_two_axes),
     FigureKind(OPENING, draw_objective_laws),
     FigureKind(OPENING, draw_each_cell, plot_quantity),
     FigureKind(OPENING, draw_fronts),

@@ -31,17 +31,22 @@ _UNTESTED = (UNDECIDED, FEW_SIZES, FEW_RUNS, NOT_FINAL)
 """Under these verdicts a power law may hold, though the data do not show it."""
 _MAX_REJECTED_LAWS = 3
 """Among more lines than this, a law that does not fit would only hide the points."""
-_NUDGE_POINTS, _END_POINTS = 2.5, 14
+_END_POINTS = 14
 _MARGIN = 1.05
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Draws a quantity against a swept number, with any laws that the lines have."""
+    """Draws a quantity against a swept number, with any laws that the lines have.
+
+    Attributes:
+        nudge: The marks of neighbouring lines stand up to this many points apart.
+    """
 
     quantity: Quantity
     axis: str
     laws: Sequence[Law] = ()
+    nudge: float = 2.5
 
     def draw(self, layout: Layout, with_errors: bool) -> Figure:
         """Draw the panels. `with_errors` adds strips with the rate of wrong decisions."""
@@ -88,7 +93,7 @@ class Scaling:
 
     def _pens(self, panel: Axes, lines: Sequence[Line]) -> Iterator[Pen]:
         is_roomy = max(len(line.cells) for line in lines) <= 3
-        step = min(_NUDGE_POINTS, 10 / len(lines)) * (2 if is_roomy else 1)
+        step = min(self.nudge, 10 / len(lines)) * (2 if is_roomy else 1)
         for index, line in enumerate(lines):
             positions = {cell: position(cell, self.axis) for cell in line.cells}
             yield Pen(panel, line, positions, nudge=step * (index - (len(lines) - 1) / 2))

@@ -15,6 +15,7 @@ from metatransfer.analysis.stats.estimates import Estimate, Undetermined
 from metatransfer.schema import FAILED_STATUSES
 
 SHARES = ("wrong", *FAILED_STATUSES, "censored")
+_ENDS = {"": "value", "_low": "low", "_high": "high"}
 _PARAMETERS = {
     "form_exponent": "exponent",
     "floor": "floor",
@@ -39,6 +40,7 @@ def _record(law: Law) -> dict[str, object]:
     parameters = law.parameters or (line if law.form == POWER else None)
     quoted = parameters if law.fit and law.fit.wanted else line
     exponent = _estimate(quoted.exponent if quoted else None) or {}
+    is_free, interaction = bool(fit and fit.knots), _estimate(law.interaction) or {}
     forms, largest_size = {}, None
     if fit:
         least = min((model.score for model in fit.models.values()), default=0)
@@ -61,7 +63,7 @@ def _record(law: Law) -> dict[str, object]:
         "verdict": law.verdict.text,
         "reason": law.verdict.reason,
         "caveats": law.caveats,
-        "log_coefficient": quoted and quoted.log_coefficient,
+        "log_coefficient": quoted.log_coefficient if quoted and not is_free else None,
         "sizes": sorted(set(fit.sizes.tolist())) if fit else [],
         "runs": law.runs,
         **{f"{outcome}_share": law.share(outcome) for outcome in SHARES},
@@ -76,9 +78,12 @@ def _record(law: Law) -> dict[str, object]:
         **{
             key + suffix: (_estimate(getattr(parameters, name, None)) or {}).get(end)
             for key, name in _PARAMETERS.items()
-            for suffix, end in (("", "value"), ("_low", "low"), ("_high", "high"))
+            for suffix, end in _ENDS.items()
         },
-        "form_log_coefficient": parameters and parameters.log_coefficient,
+        "form_log_coefficient": parameters.log_coefficient if parameters and not is_free else None,
+        "other_axis_is_free": is_free,
+        **{f"interaction{suffix}": interaction.get(end) for suffix, end in _ENDS.items()},
+        "independence": law.independence,
     }
 
 

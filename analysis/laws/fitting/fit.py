@@ -23,6 +23,7 @@ _MIN_SIZES_SUM = 3
 MIN_OBSERVED = 0.25
 """A size counts if this share of its runs was observed, not censored."""
 _DOUBT = 0.05
+_MAX_KNOTS = 10
 _FREE = 10.0
 """A derivative is scaled by this to leave its parameter as good as free."""
 
@@ -41,6 +42,8 @@ class Fit:
         units: What messages call the independent units of a cell.
         scale: Turns the fitted logarithms back into values of the measure.
         origin: Where the cells come from, which says how likely they are to scatter.
+        knots: For the second axis, or for both, the logarithms of the sizes that have a free level.
+            With both free, the `exponent` is the coefficient of log x · log y.
     """
 
     sample: LogMoments
@@ -50,6 +53,7 @@ class Fit:
     units: str = "SCMs"
     scale: Scale = field(default_factory=Scale)
     origin: Origin = "study"
+    knots: tuple[Floats, ...] = ()
 
     @classmethod
     def of(
@@ -61,17 +65,17 @@ class Fit:
 
     @cached_property
     def coefficients(self) -> Floats | None:
-        """Return draws of the exponent, the logarithm at size 1, and any second exponent."""
-        informative = self._basis[self.informative]
-        if not len(informative) or np.linalg.matrix_rank(informative) < informative.shape[1]:
+        """Return draws of the exponent, the logarithm at size 1, and any second axis's terms."""
+        known = self.informative
+        if not known.any() or np.linalg.matrix_rank(self.basis[known]) < self.basis.shape[1]:
             return None
-        return regress(self.sample, self._basis)[0]
+        return regress(self.sample, self.basis)[0]
 
     @cached_property
     def exponent(self) -> Estimate | None:
         if self.coefficients is None:
             return None
-        [value], [margin] = self.line_at(np.eye(1, self._basis.shape[1]))
+        [value], [margin] = self.line_at(np.eye(1, self.basis.shape[1]))
         return Estimate(float(value), float(value - margin), float(value + margin))
 
     def line_at(self, rows: Floats) -> tuple[Floats, Floats]:
@@ -90,7 +94,7 @@ class Fit:
     @cached_property
     def points(self) -> Floats:
         """Return the logarithms of the sizes [cells, axes]."""
-        return np.delete(self._basis, 1, axis=1)
+        return np.log([self.sizes] if self.others is None else [self.sizes, self.others]).T
 
     @cached_property
     def models(self) -> dict[str, Model]:
@@ -102,12 +106,14 @@ class Fit:
             return {}
         if self.sample.design.scms < MIN_SCMS and not self.sample.design.pooled:
             return {}
-        forms = candidate_forms(self.points, self.points[self.informative])
+        terms = np.delete(self.basis, 1, axis=1)
+        forms = candidate_forms(terms, terms[self.informative])
         models = {form.name: self.model(form) for form in forms if form.name not in (BROKEN, SUM)}
         power = models[POWER]
         is_behind = any(model.score < power.score for model in models.values())
         in_doubt = is_behind or lack_of_fit_p(power) < _DOUBT
         has_grid = min(self.sizes_by_axis) >= _MIN_SIZES_SUM and self.informative.sum() > 5
+        has_grid &= not self.knots
         for form in forms[len(models) :]:
             if (in_doubt or form.name == self.wanted) and (form.name != SUM or has_grid):
                 models[form.name] = self.model(form)
@@ -130,6 +136,8 @@ class Fit:
     def last_exponent(self) -> Estimate | None:
         """Estimate the exponent between the two largest sizes that have enough observed runs."""
         cells = np.isin(self.sizes, np.unique(self.sizes[self.informative])[-2:])
+        if self.knots:  # the sizes of the second axis then show the scatter, which a bend is not
+            return self.select(cells).with_free_axes(1).exponent
         if (draws := self.select(cells).coefficients) is None or self.sample.design.scms < 2:
             return None
         noise = leader(self.models).noise if self.models else self._line_noise
@@ -142,11 +150,11 @@ class Fit:
         smaller = self.select(~largest).coefficients
         if smaller is None or not self.informative[largest].all() or self.sample.design.scms < 2:
             return None
-        place = self._basis[largest].mean(axis=0)
+        place = self.basis[largest].mean(axis=0)
         draws = np.column_stack([smaller @ place, self.saturated.centres[:, largest].mean(axis=1)])
         influence = np.vstack([place @ self._influence(~largest), largest / largest.sum()])
         # The noise is that of the smaller sizes, since the largest gets a parameter of its own.
-        noise = self.residuals.noise(self._line, np.vstack([self._basis.T, _FREE * largest]))
+        noise = self.residuals.noise(self._line, np.vstack([self.basis.T, _FREE * largest]))
         both = np.array([[1, 0], [0, 1], [-1, 1]])
         *values, ratio = self._estimates(noise, draws @ both.T, both @ influence)
         return *map(self.scale.estimate, values), from_logarithms(*astuple(ratio))
@@ -161,21 +169,27 @@ class Fit:
     def _line(self) -> Floats:
         """Return the logarithm of the single power law at each cell."""
         assert self.coefficients is not None
-        return self._basis @ self.coefficients[0]
+        return self.basis @ self.coefficients[0]
 
     @cached_property
     def _line_noise(self) -> Noise:
-        return self.residuals.noise(self._line, _FREE * self._basis.T)
+        return self.residuals.noise(self._line, _FREE * self.basis.T)
 
     def _influence(self, cells: np.ndarray) -> Floats:
         """Return how far each cell moves the coefficients of a line through `cells` [p, cells]."""
-        weighted = self._basis.T * self.saturated.deviances(self._line)[2] * cells
-        return np.linalg.solve(weighted @ self._basis, weighted)
+        weighted = self.basis.T * self.saturated.deviances(self._line)[2] * cells
+        return np.linalg.solve(weighted @ self.basis, weighted)
 
     @cached_property
-    def _basis(self) -> Floats:
-        others = [] if self.others is None else [np.log(self.others)]
-        return np.column_stack([np.log(self.sizes), np.ones(len(self.sizes)), *others])
+    def basis(self) -> Floats:
+        """Return the terms [cells, p] of the `coefficients`. A free axis has one for each knot."""
+        first, *others = self.points.T
+        if self.knots:
+            pairs = zip(self.points.T[-len(self.knots) :], self.knots, strict=True)
+            others = [np.interp(u, knots, y) for u, knots in pairs for y in np.eye(len(knots))[1:]]
+        if len(self.knots) == 2:
+            first = (self.points - self.points.mean(axis=0)).prod(axis=1)
+        return np.column_stack([first, np.ones(len(first)), *others])
 
     @cached_property
     def informative(self) -> np.ndarray:
@@ -188,6 +202,24 @@ class Fit:
     def sizes_by_axis(self) -> list[int]:
         """Count the distinct sizes of the informative cells, on each axis."""
         return [len(set(axis[self.informative])) for axis in self.points.T]
+
+    def with_free_axes(self, count: int) -> "Fit":
+        """Assume no form for the second axis, or with a `count` of 2 for either of them.
+
+        Each size then has a level of its own. Among many, only some do, and lines join them. Only
+        informative cells are kept, since the bounds of the others rest on a spread that sizes may
+        not share. Nor does a size with one such cell say anything of the other axis. Scatter is as
+        likely as in a table, since a small grid seldom proves it.
+        """
+        knots, kept = [], self.informative | self.sample.design.pooled
+        for axis in self.points.T:
+            seen, cells = np.unique(axis[self.informative], return_counts=True)
+            is_grid = len(seen) <= _MAX_KNOTS
+            seen = seen[cells > 1] if is_grid else np.quantile(seen, np.linspace(0, 1, _MAX_KNOTS))
+            kept &= np.isin(axis, seen) if is_grid else (seen[0] <= axis) & (axis <= seen[-1])
+            knots.append(seen)
+        origin = "table" if self.origin == "study" else self.origin
+        return replace(self.select(kept), knots=tuple(knots[-count:]), origin=origin)
 
     def select(self, cells: np.ndarray) -> "Fit":
         others = None if self.others is None else self.others[cells]

@@ -36,8 +36,8 @@ def differentiate(
 class Form:
     """A form describes cells at `points` [cells, axes], the logarithms of their sizes.
 
-    Parameters are on axes whose 0 is the middle of the cells. The first is the level. A second axis
-    enters as a power, whose exponent is the last parameter, unless the form says otherwise.
+    Parameters are on axes whose 0 is the middle of the cells. The first is the level. Each further
+    axis enters as a power, whose exponents are the last parameters, unless the form says otherwise.
     """
 
     name: ClassVar[str]
@@ -78,8 +78,8 @@ class Form:
 
     def _logs(self, parameters: Floats, axes: Floats) -> Floats:
         level, *rest = parameters
-        if len(axes) > 1:
-            level = level + rest.pop() * axes[1]
+        for axis in axes[:0:-1]:
+            level = level + rest.pop() * axis
         return level + self._shape(axes[0], *rest)
 
     def _shape(self, u: Floats, *parameters: Floats) -> Floats:

@@ -1,13 +1,14 @@
 """A law joins the fit of a measure or a tuned setting with its verdict and its caveats."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
 
 import numpy as np
 
-from metatransfer.analysis.cells.caveats import failures
+from metatransfer.analysis.cells.caveats import failures, first_few
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.series import Series, axis_positions
 from metatransfer.analysis.laws.fitting.fit import Fit
@@ -15,7 +16,7 @@ from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, WITH_FL
 from metatransfer.analysis.laws.fitting.models import Parameters, parameters_of
 from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.scale import SATURATED, UNBOUNDED, Scale
-from metatransfer.analysis.laws.fitting.screening import Screening, list_sizes
+from metatransfer.analysis.laws.fitting.screening import Screening, describe_sizes, list_sizes
 from metatransfer.analysis.laws.fitting.single_runs import of_single_runs
 from metatransfer.analysis.laws.fitting.statistic import summarise
 from metatransfer.analysis.laws.fitting.verdict import (
@@ -46,6 +47,7 @@ INTERIM_RUNS = (
     "far better. Run the study again to go on."
 )
 _CURVE_POINTS = 40
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Law:
         by_threshold: The exponent under other thresholds of convergence.
         table_outcomes: The number of runs with each outcome, for a table, which has no cells.
         statistic: What the law is of, among the runs at one size. None if each run stands alone.
+        drawn_at: The size on the second axis at which its `curve` runs.
     """
 
     measure: str
@@ -79,6 +82,7 @@ class Law:
     by_threshold: dict[float, Estimate | None] = field(default_factory=dict)
     table_outcomes: Mapping[str, int] | None = None
     statistic: str | None = None
+    drawn_at: float | None = None
 
     @property
     def axis(self) -> str:
@@ -129,7 +133,8 @@ class Law:
         if self.fit and self.fit.others is not None:
             others = self.fit.others[self.fit.informative]
             low, high = (format_number(float(end)) for end in (others.min(), others.max()))
-            holds += f" and {self.series.axes[1]} = {low} to {high}"
+            joining = "at each size of" if self.fit.knots else "and"
+            holds += f" {joining} {self.series.axes[1]} = {low} to {high}"
         if self.fit and self.fit.scale.has_odds:
             holds += " for the odds"
         return f"{holds}, {self._details(self.verdict.form)}"
@@ -145,6 +150,30 @@ class Law:
         """Give the slope of a line through the cells, for when no law holds."""
         odds = " of the odds" if self.fit and self.fit.scale.has_odds else ""
         return f"A line through the logarithms{odds} has slope {self.exponent}."
+
+    @cached_property
+    def interaction(self) -> Estimate | None:
+        """Estimate how far a tenfold step of either size moves the other's exponent.
+
+        Both axes are left free, so that a bend along one of them is not taken for this.
+        """
+        if self.fit is None or self.fit.others is None:
+            return None
+        slope = self.fit.with_free_axes(2).exponent
+        if slope is None or not np.isfinite(slope.high):
+            return None
+        return Estimate(*(math.log(10) * each for each in astuple(slope)))
+
+    @property
+    def independence(self) -> str | None:
+        """Say whether the exponents of two axes were found to depend on each other's size."""
+        if not (change := self.interaction):
+            return None
+        step = "for a tenfold step of the other size"
+        if max(change.low, -change.high) > _ROUNDING:
+            return f"The exponents are not independent: each changes by {change} {step}."
+        most = f"the interval allows at most {max(-change.low, change.high):.2g}"
+        return f"No dependence between the exponents was found, and {most} {step}."
 
     def _details(self, form: str) -> str:
         if form == POWER:
@@ -163,18 +192,20 @@ class Law:
 
     @cached_property
     def curve(self) -> LawCurve | None:
-        """Return the curve of `form`, or else of the single power law. Two axes have none."""
+        """Return the curve of `form`, or else of the single power law. Two axes need `drawn_at`."""
         fit = self.fit
-        if fit is None or fit.coefficients is None or fit.others is not None:
+        if fit is None or fit.coefficients is None:
+            return None
+        on_curve = fit.basis if fit.others is None else fit.basis[fit.others == self.drawn_at]
+        if not len(on_curve):
             return None
         sizes = np.geomspace(fit.sizes.min(), fit.sizes.max(), _CURVE_POINTS)
+        rows = np.column_stack([np.log(sizes), np.tile(on_curve[0, 1:], (len(sizes), 1))])
         if self.form and self.parameters:
-            model = fit.models[self.form]
-            logs, low, high = model.intervals(
-                partial(model.form.logs, points=np.log(sizes)[:, None])
-            )
+            model, terms = fit.models[self.form], np.delete(rows, 1, axis=1)
+            logs, low, high = model.intervals(partial(model.form.logs, points=terms))
         else:
-            logs, margins = fit.line_at(np.column_stack([np.log(sizes), np.ones(len(sizes))]))
+            logs, margins = fit.line_at(rows)
             low, high = logs - margins, logs + margins
         is_determined = (high - low).max() <= np.log(WIDEST_RATIO)
         values, lows, highs = map(fit.scale.values, (logs, low, high))
@@ -200,6 +231,20 @@ class Law:
         if law.description:
             return law
         return replace(law, caveats=[*law.caveats, f"These sizes are too few to fit {LAWS[form]}."])
+
+    def with_other_axis_free(self) -> "Law":
+        """Judge the first axis of a grid alone, if no form holds over both and none was asked for.
+
+        A bend or a censored size of the second axis then neither hides its law nor moves it.
+        """
+        fit = self.fit
+        if not fit or fit.others is None or self.form or len(fit.sizes) < 2 * len(set(fit.others)):
+            return self
+        if (free := fit.with_free_axes(1)).coefficients is None:
+            return self
+        where = first_few(_omitted(self.series.axes, fit.points, free.points))
+        caveats = [f"Too few runs converge at {where}, which the fit omits."] if where else []
+        return replace(self, fit=free, caveats=[*self.caveats, *caveats])
 
 
 def law_of(series: Series, measure: Measure, request: Request | None = None) -> Law:
@@ -317,3 +362,14 @@ def _sizes(series: Series, cells: Sequence[CellResults]) -> Floats:
 
 def _where(series: Series, cells: Sequence[CellResults]) -> str:
     return list_sizes(series.axes[0], axis_positions(cells, series.axes[0]))
+
+
+def _omitted(axes: Sequence[str], points: Floats, kept: Floats) -> Iterator[str]:
+    """Name the `points` [cells, axes] that are not `kept`: whole sizes, and then single cells."""
+    is_same = points[:, None] == kept
+    has_size, sizes = is_same.any(axis=1), np.exp(points).round(9)
+    for axis, column, flags in zip(axes, sizes.T, has_size.T, strict=True):
+        if not flags.all():
+            yield list_sizes(axis, column[~flags])
+    for cell in sizes[has_size.all(axis=1) & ~is_same.all(axis=2).any(axis=1)]:
+        yield describe_sizes(axes, cell)

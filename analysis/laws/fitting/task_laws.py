@@ -65,6 +65,7 @@ def fit_task_laws(
     on_first_axis = [series for series in kept if series.axes == kept[0].axes]
     compared = on_first_axis or list(law_series(cells, ()))
     differences = list(contrasts(compared[:MAX_SERIES], headline, measures[0]))
+    laws = [law.with_other_axis_free() for law in laws]
     return TaskLaws(cells, measures, laws, differences, len(candidates) - len(kept))
 
 

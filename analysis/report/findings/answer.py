@@ -29,6 +29,7 @@ from metatransfer.analysis.cells.quantities import median_of
 from metatransfer.analysis.cells.series import Series, partition, plot_axis
 from metatransfer.analysis.cells.verdicts import Verdicts
 from metatransfer.analysis.laws.fitting.law import Law
+from metatransfer.analysis.report.findings.exponents import describe_exponent
 from metatransfer.analysis.report.findings.phrases import (
     MAX_NAMED,
     Finding,
@@ -167,16 +168,17 @@ def _growth(laws: Sequence[Law], measure: Measure) -> str | None:
         [(slope, law)] = slopes
         if holding:
             return f"Against {axis}, {law.statement.replace(str(slope), abridge(slope))}."
-        verdict = law.verdict.text
+        verdict, (extent, *further) = law.verdict.text, describe_exponent(law)
+        extent = ", and ".join([extent, *(text for text in further if text != verdict)])
         verdict = f"a law is not established: {verdict}" if "law" not in verdict else verdict
-        return f"The {subject} against {axis} is {abridge(slope)}, but {verdict}."
+        return f"The {subject} against {axis} is {abridge(slope)} {extent}, but {verdict}."
     is_many = len(slopes) > MAX_NAMED
     if is_many:
         slopes = [pick(slopes, key=lambda pair: pair[0].value) for pick in (min, max)]
     named = list_in_words(f"{abridge(slope)} for {_line_name(law.series)}" for slope, law in slopes)
     verdict = f"a law holds for {len(holding)} of the {len(laws)} lines"
     if not holding:
-        verdict = "no law is established"
+        verdict = "that is on average over the sizes, since no single law is established"
     elif len(holding) == 1:
         verdict = f"{holding[0].verdict.text} for {_line_name(holding[0].series)} alone"
     return f"The {subject} against {axis} is {'between ' if is_many else ''}{named}; {verdict}."

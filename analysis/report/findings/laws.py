@@ -113,6 +113,7 @@ def _law(law: Law) -> Finding:
     if law.series.cells[0].task.headline.budget and law.runs:
         shares = [f"{rough_percent(part)} {words(n)}" for n in SHARES if (part := law.share(n))]
         details.append(f"Runs: {', '.join(shares)}." if shares else "Every run converged.")
+    details += [law.independence] if law.independence else []
     details += [caveat for caveat in law.caveats if caveat != ONE_SEARCH]
     return Finding(f"{lead}.", " ".join(details))
 
