@@ -1,9 +1,11 @@
-"""The certified test's cost and error rates: `python -m benchmarks.certified [cost|errors|search]`.
+"""The certified test's cost and error rates: `python -m benchmarks.certified [PART ...]`.
 
-`errors` runs a grid of settings, and `search` lets Optuna look for those that decide wrongly.
+`cost` times it. `errors` runs a grid of settings, and `search` lets Optuna look for those that
+decide wrongly. `gaussian` gives the errors and the power of linear Gaussians, fitted and exact.
 """
 
 import itertools
+import math
 import sys
 import time
 from collections import Counter
@@ -35,9 +37,17 @@ COSTS: dict[str, dict[str, Any]] = {
     "counted tables, N = 100": {"pretrain_samples": 1000, "categories": 100},
     "MLP, N = 10": {"scm": "neural"},
     "MLP, N = 100": {"scm": "neural", "categories": 100},
-    "MDN": {"scm": "spline"},
     "linear Gaussian, d = 10": {"scm": "gaussian", "dimensions": 10},
 }
+GAUSSIANS = (  # d, pretraining samples, episodes, targets and rates
+    (2, None, 20, TARGETS[:3], (0.02,)),
+    (2, 1000, 20, TARGETS[:3], (0.02,)),
+    (2, 5, 20, TARGETS, (0.001, 0.02, 0.2, 100)),
+    (10, None, 5, TARGETS[:3], (0.003,)),
+    (10, 21, 5, TARGETS, (0.003,)),
+    (100, None, 2, TARGETS[:1], (0.001,)),
+    (100, 1000, 2, TARGETS[:1], (0.001,)),
+)
 
 
 def cost() -> None:
@@ -61,7 +71,7 @@ def cost() -> None:
 
 
 def outcomes(count: int, phase: Phase, context: RunContext, **settings: Any) -> dict[str, float]:
-    """The shares of runs that decide, and that decide wrongly, within 400 N transfer samples."""
+    """The shares of runs that first reject any direction, and the true one, in 400 N samples."""
     episodes = 400 * settings["categories"] // settings["episode_length"]
     runs = [
         replace(
@@ -74,7 +84,9 @@ def outcomes(count: int, phase: Phase, context: RunContext, **settings: Any) -> 
     results = DirectionTask().run(runs, context)
     assert all(result.measures["guaranteed"] for result in results)
     statuses = Counter(result.status for result in results)
-    return {"wrong": statuses["wrong"] / count, "decided": 1 - statuses["censored"] / count}
+    both = sum(bool(result.measures["both_rejected"]) for result in results)
+    wrong = statuses["wrong"] + both
+    return {"wrong": wrong / count, "decided": (wrong + statuses["converged"]) / count}
 
 
 def errors() -> None:
@@ -122,8 +134,28 @@ def search() -> None:
     print(pd.DataFrame(rows).to_string())
 
 
+def gaussian_cell(context: RunContext, **settings: Any) -> dict[str, Any]:
+    """The shares of runs that ever reject the true direction and that find it, and the median."""
+    runs = run_inputs(RUNS, scm="gaussian", method="certified", trace_every=0, **settings)
+    results = DirectionTask().run(runs, context)
+    errors = [bool(r.status == "wrong" or r.measures["both_rejected"]) for r in results]
+    times = pd.Series([r.measures["samples_to_converge"] for r in results], dtype=float)
+    shares = {"truth rejected": sum(errors) / RUNS, "converged": times.notna().mean()}
+    return settings | shares | {"median samples": times.fillna(math.inf).median()}
+
+
+def gaussian() -> None:
+    rows = []
+    for size, samples, episodes, targets, rates in GAUSSIANS:
+        context = RunContext(Backend.on("cpu"), {})
+        shared = {"dimensions": size, "pretrain_samples": samples, "episodes": episodes}
+        for target, rate in itertools.product(targets, rates):
+            rows.append(gaussian_cell(context, **shared, intervention=target, inner_lr=rate))
+    print(pd.DataFrame(rows).to_string())
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for part in (cost, errors, search):
+    for part in (cost, errors, search, gaussian):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

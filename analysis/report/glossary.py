@@ -24,9 +24,15 @@ _TERMS = {
         r"false decision|controls?\b|false, (?:no|effect) ",
         "the same settings, run where the signal is absent or misleading, to count false decisions",
     ),
+    "guaranteed": (
+        r"guarantee",
+        "of an error rate that is proved. For two variables it is the chance of rejecting the true "
+        "direction, and assumes that one causes the other: with a hidden common cause, the test "
+        "still decides",
+    ),
     "yardstick": (r"yardstick", "the optimal test that knows the prior, on the same problem"),
     "slope": (r"slopes?\b|exponent", "b in a · xᵇ, which is a line on logarithmic axes"),
-    "censored": (r"censor", "of a run that had not decided when its budget ended"),
+    "censored": (r"censor", "of a run that had no decision when its budget ended"),
     "diverged": (r"diverge[d ]", "of a run whose numbers became infinite"),
     "failed": (r"of [\d,]+ failed", "of a run whose code raised an error, exited or died"),
     "timed out": (r"timed out", "of a run that was stopped at its time limit"),

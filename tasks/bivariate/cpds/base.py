@@ -79,7 +79,8 @@ class EpisodeBatch:
     Attributes:
         samples: Arrays [episodes, 2, T, ...].
         settings: The runs' settings. A method reads none that differs, except `inner_lr`.
-        references: Fresh observational samples [episodes, 2, k T], if the method asks for any.
+        references: Fresh observational samples [episodes, 2, n, ...], if the method asks for any.
+        first_episode: How many episodes the runs have had before these.
     """
 
     models: Sequence[BatchedCPD]
@@ -87,6 +88,7 @@ class EpisodeBatch:
     settings: Sequence[Values]
     backend: Backend
     references: Sequence[Array] = ()
+    first_episode: int = 0
 
     @property
     def cpd(self) -> type[BatchedCPD]:

@@ -1,4 +1,4 @@
-"""Runs a sequential test in a group of runs. The first rejection decides for the other side."""
+"""Runs a sequential test in a group of runs. Rejecting one side decides for the other."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ import numpy as np
 from metatransfer.schema import Value
 from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.direction.tracker import (
+    CONVERGENCE_TIMES,
     DecisionSettings,
     Tracker,
     as_rows,
@@ -70,6 +71,8 @@ class Rejections(Tracker):
         """Update a run's trace and summaries, from the state at the end of each episode."""
         true_first = slice(None, None, -1 if self._causes[run] else 1)
         beliefs = self._method.belief(*history[..., true_first])
+        if self._method.rejection_is_final:
+            beliefs[history[1].min(axis=1) >= self._levels[run]] = 0.5
         deltas = self._method.delta(np.log(np.maximum(e_values[:, true_first], 1 / MAX_E_VALUE)))
         self._final_beliefs[run] = beliefs[-1]
         terms = np.stack([np.ones_like(deltas), deltas, deltas**2])
@@ -88,17 +91,24 @@ class Rejections(Tracker):
             columns = delta_columns(total / count, std, lengths)
         results: list[tuple[Status, dict[str, Value]]] = []
         for run, measures in enumerate(as_rows({"final_belief": self._final_beliefs, **columns})):
-            cause = self._causes[run]
+            cause, length = self._causes[run], int(lengths[run])
+            if objectives[run] in CONVERGENCE_TIMES:
+                # The run ended with its deciding episode, however far its slice went on.
+                in_episode = (self._rejected_at[run] - 1) // length
+                self._rejected_at[run, in_episode > in_episode.min()] = NEVER
             true_at, reversed_at = self._rejected_at[run, [cause, 1 - cause]].tolist()
             measures["both_rejected"] = max(true_at, reversed_at) != NEVER
-            if reversed_at < true_at:
+            if self.samples_used(run) is None or true_at == reversed_at:
+                results.append(("censored", measures))
+            elif reversed_at < true_at:
                 measures["samples_to_converge"] = reversed_at
-                measures["episodes_to_converge"] = -(-reversed_at // int(lengths[run]))
+                measures["episodes_to_converge"] = -(-reversed_at // length)
                 results.append(("converged", measures))
             else:
-                results.append(("wrong" if true_at < reversed_at else "censored", measures))
+                results.append(("wrong", measures))
         return results
 
     def samples_used(self, run: int) -> int | None:
-        first = int(self._rejected_at[run].min())
-        return None if first == NEVER else first
+        first, second = sorted(self._rejected_at[run].tolist())
+        is_void = self._method.rejection_is_final and second != NEVER
+        return None if first == NEVER or is_void else first

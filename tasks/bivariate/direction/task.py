@@ -28,7 +28,11 @@ from metatransfer.tasks.bivariate.base import BivariateTask, PreparedPair, pair_
 from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch, PretrainingSettings
 from metatransfer.tasks.bivariate.direction.belief import DirectionBeliefs, OuterLoopSettings
 from metatransfer.tasks.bivariate.direction.rejections import Rejections
-from metatransfer.tasks.bivariate.direction.tracker import DecisionSettings, Tracker
+from metatransfer.tasks.bivariate.direction.tracker import (
+    CONVERGENCE_TIMES,
+    DecisionSettings,
+    Tracker,
+)
 from metatransfer.tasks.bivariate.methods.base import SequentialTest
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
@@ -40,7 +44,6 @@ from metatransfer.tasks.core.registry import CPDS, DIRECTION_METHODS, SCMS
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import Composition, RunContext, RunInput, RunResult
 
-_CONVERGENCE_TIMES = ("episodes_to_converge", "samples_to_converge")
 _FIRST_SLICE_SAMPLES = 640
 """A tuning run may first stop after this many samples (chosen by hand), then at each doubling."""
 _RUN_SECONDS, _SCAN_SECONDS, _FUSED_SPEEDUP = 1e-4, 5e-7, 100
@@ -99,13 +102,15 @@ _MEASURES = (
     _flag(
         "guaranteed",
         warning=_NO_GUARANTEE,
-        meaning="whether the chance of a wrong decision is at most 1 − `threshold`",
+        meaning="whether the chance of ever rejecting the true direction is at most 1 − "
+        "`threshold`. That assumes that one variable causes the other: with a hidden common cause, "
+        "a test still decides",
     ),
     _flag(
         "both_rejected",
         warning=_BOTH_REJECTED,
-        meaning="whether a sequential test rejected both directions within the budget; null for a "
-        "score",
+        meaning="whether a sequential test rejected both directions within the budget, after "
+        "which `certified` gives none, and the run is `censored`; null for a score",
     ),
     _samples(
         "observational_samples",
@@ -144,7 +149,7 @@ class DirectionTask(BivariateTask):
             "belief",
             "delta",
             "first",
-            _CONVERGENCE_TIMES,
+            CONVERGENCE_TIMES,
             ("episodes_floor", "samples_floor"),
         ),
         tables={"traces": {"episode": "int", "belief": "float", "delta": "float"}},
@@ -165,6 +170,9 @@ class DirectionTask(BivariateTask):
             {**pair.chosen, "method": DIRECTION_METHODS.choose(settings)},
             [*method.pair_parts(pair), *method.parts(CPDS.load(pair.chosen)), decision],
         )
+
+    def check(self, settings: Values) -> None:
+        DIRECTION_METHODS.load(settings).check(settings)
 
     def ignored(self, settings: Values) -> Collection[str]:
         is_bayes = settings.get("meta_optimizer") == "bayes"
@@ -221,7 +229,7 @@ class DirectionTask(BivariateTask):
             runs, replace(context, backend=Backend.on("cpu")) if is_tabular else context
         )
         tracker = _tracker(runs, [pair.scm.cause for pair in pairs])
-        may_stop = np.array([run.objective in _CONVERGENCE_TIMES for run in runs])
+        may_stop = np.array([run.objective in CONVERGENCE_TIMES for run in runs])
         advance(tracker, runs, pairs, may_stop, context)
         return _results(runs, tracker, [pair.scm.id for pair in pairs])
 
@@ -313,7 +321,7 @@ def _draw(
     transfer = SCMS.load(shared).transfer_model.of(shared)
     samples = {scm: scm.sample(scm.key("episodes"), episodes, transfer, backend) for scm in scms}
     references = {}
-    if count := DIRECTION_METHODS.load(shared).references(shared) * transfer.episode_length:
+    if count := DIRECTION_METHODS.load(shared).references(shared):
         unchanged = transfer.model_copy(update={"episode_length": count, "intervention": "none"})
         for scm in scms:
             references[scm] = scm.sample(
@@ -325,6 +333,7 @@ def _draw(
         [run.settings for run in runs],
         backend,
         [references[pair.scm] for pair in pairs if references],
+        episodes.start,
     )
 
 
@@ -340,7 +349,8 @@ def _results(runs: Sequence[RunInput], tracker: Tracker, scm_ids: list[str]) -> 
     results = []
     outcomes = tracker.results(lengths, [run.objective for run in runs])
     for index, (status, measures) in enumerate(outcomes):
-        spent = pretrain_samples + references * (tracker.samples_used(index) or budgets[index])
+        used = tracker.samples_used(index) or budgets[index]
+        spent = pretrain_samples + references * used // int(lengths[index])
         measures = defaults | measures | {"observational_samples": spent or None}
         is_traced = runs[index].settings["trace_every"] and not runs[index].objective
         tables = {"traces": tracker.trace(index)} if is_traced else {}

@@ -13,6 +13,9 @@ from metatransfer.tasks.core.backend import Flags, Floats, Ints
 from metatransfer.tasks.core.settings import Settings
 from metatransfer.tasks.core.task import Status
 
+CONVERGENCE_TIMES = ("episodes_to_converge", "samples_to_converge")
+"""A tuning run with one of these as its objective ends once it is decided."""
+
 
 class DecisionSettings(Settings):
     """Sets a run's budget, when it has decided, and what is kept of it."""

@@ -41,13 +41,17 @@ class BatchedDirectionMethod(Versioned):
         return pair.parts
 
     @classmethod
+    def check(cls, settings: Values) -> None:
+        """Raise `SettingError` if the method cannot run with these complete settings."""
+
+    @classmethod
     def cost(cls, single: Cost, settings: Values, backend: Backend) -> Cost:
         """Estimate an episode's cost, from the cost of a `single` inner loop."""
         return single
 
     @classmethod
     def references(cls, settings: Values) -> int:
-        """Return how many fresh observational samples the method needs for each transfer sample."""
+        """Return how many fresh observational samples the method needs for each episode."""
         return 0
 
     @classmethod
@@ -62,7 +66,10 @@ class BatchedDirectionMethod(Versioned):
 
     @classmethod
     def is_guaranteed(cls, settings: Values) -> bool:
-        """Return whether the chance of ever deciding wrongly is at most 1 − `threshold`."""
+        """Return whether the true direction is ever rejected with chance 1 − `threshold` at most.
+
+        That assumes that one variable causes the other, and that they share no hidden cause.
+        """
         return False
 
 
@@ -84,6 +91,8 @@ class SequentialTest(BatchedDirectionMethod, ABC):
 
     stakes: ClassVar[tuple[float, ...]]
     """The wealth is split evenly between bettors who stake these shares on each episode."""
+    rejection_is_final: ClassVar[bool] = False
+    """If so, a run that rejects both hypotheses gives no direction. Else the first one counts."""
 
     @classmethod
     @abstractmethod

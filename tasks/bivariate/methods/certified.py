@@ -2,15 +2,19 @@
 
 The modules' likelihood ratios are e-values against each factorisation, and the test bets on them.
 By Ville's inequality, the wealth against the true one ever reaches 1/α with probability at most α.
+The guarantee is thus of the direction rejected. Deciding for the other assumes that one variable
+causes the other: with a hidden common cause, the test still decides.
 """
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from pydantic import Field
 
+from metatransfer.errors import SettingError
 from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch
 from metatransfer.tasks.bivariate.cpds.tabular import Tabular
 from metatransfer.tasks.bivariate.methods.base import SequentialTest
@@ -22,6 +26,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.registry import CPDS
 from metatransfer.tasks.core.settings import Settings, Values
+from metatransfer.tasks.core.task import Composition
 from metatransfer.tasks.kernels.cpu.decisions import e_values
 from metatransfer.tasks.kernels.cpu.tabular import e_values as tabular_e_values
 
@@ -39,32 +44,54 @@ class ReferenceSettings(Settings):
         2,
         ge=0,
         le=1000,
-        description="fresh observational samples for each transfer sample, unless the frozen "
-        "modules are exact; 0 gives up the guarantee",
+        description="k, the fresh observational samples for each transfer sample, and 2dk more an "
+        "episode for vectors. Exact modules take none, and others need at least 1",
     )
 
 
 class Certified(SequentialTest):
     """Bets on the adapting modules' e-values, and rejects at a wealth of 1 / (1 − `threshold`)."""
 
+    revision = 2
     stakes = (0.95, 0.8, 0.3)  # chosen by hand; any stakes keep the guarantee
+    rejection_is_final = True
+
+    @classmethod
+    def pair_parts(cls, pair: Composition) -> Sequence[type[Settings]]:
+        """Refuse the SCMs and CPDs for which the error rate is not proved."""
+        scm, cpd = pair.chosen["scm"], pair.chosen["cpd"]
+        if CPDS.load(pair.chosen).domain != "categories" and not scm == cpd == "gaussian":
+            raise SettingError(
+                "method: 'certified' has a proof only for categories and for linear Gaussians, and "
+                f"none for scm '{scm}' with cpd '{cpd}'. Use method 'sparse_shift', which works on "
+                "any but has no guaranteed error rate."
+            )
+        return pair.parts
 
     @classmethod
     def parts(cls, cpd: type[BatchedCPD]) -> list[type[Settings]]:
-        parts: list[type[Settings]] = [cpd.inner_model, AssumptionSettings]
-        return [*parts, ReferenceSettings] if cpd.domain == "categories" else parts
+        return [cpd.inner_model, AssumptionSettings, ReferenceSettings]
+
+    @classmethod
+    def check(cls, settings: Values) -> None:
+        if not (CPDS.load(settings).is_exact(settings) or cls.references(settings)):
+            raise SettingError(
+                "references: 'certified' has no proof for fitted modules without references. Set "
+                "at least 1, or use method 'sparse_shift', which has no guaranteed error rate."
+            )
 
     @classmethod
     def references(cls, settings: Values) -> int:
-        cpd = CPDS.load(settings)
-        if cpd.domain != "categories" or cpd.is_exact(settings):
+        """Return k T, or k (T + 2d) for vectors, since 2d samples only determine a regression."""
+        if CPDS.load(settings).is_exact(settings):
             return 0
-        return ReferenceSettings.of(settings).references
+        length = TransferSettings.of(settings).episode_length
+        return ReferenceSettings.of(settings).references * (length + _coordinates(settings))
 
     @classmethod
     def uses_gpu(cls, settings: Values) -> bool:
-        """Return False for categories, whose e-values the CPU computes unless `is_fused`."""
-        return CPDS.load(settings).domain != "categories"
+        """Return True only for exact Gaussians. The CPU does the others, unless `is_fused`."""
+        return CPDS.load(settings).domain != "categories" and not cls.references(settings)
 
     @classmethod
     def is_fused(cls, settings: Values) -> bool:
@@ -72,20 +99,22 @@ class Certified(SequentialTest):
 
     @classmethod
     def is_guaranteed(cls, settings: Values) -> bool:
-        has_e_values = CPDS.load(settings).is_exact(settings) or cls.references(settings) > 0
+        """Return False only where the episodes break `assume: cause`, as a control's do."""
         changes_effect = TransferSettings.of(settings).intervention in ("effect", "either")
-        return has_e_values and not (changes_effect and assumes_cause(settings))
+        return not (changes_effect and assumes_cause(settings))
 
     @classmethod
     def cost(cls, single: Cost, settings: Values, backend: Backend) -> Cost:
-        if CPDS.load(settings).domain != "categories":
-            return single
-        size = CategorySettings.of(settings).categories
         length, references = TransferSettings.of(settings).episode_length, cls.references(settings)
-        memory = length * (32 + 16 * references)
+        if width := _coordinates(settings):
+            seconds = width * (references * (5e-8 + 2e-10 * width) + length * (5e-7 + 1e-9 * width))
+            residuals = Cost(seconds=seconds, memory=width * (64 * references + 96 * length))
+            return single.scaled(2, 2) + residuals if references else single
+        size = CategorySettings.of(settings).categories
+        memory = 32 * length + 16 * references
         if not _has_own_kernel(settings, backend):
             memory += 48 * length * (size + 8) + (0 if backend.compiled else 128 * size**2)
-        seconds = length * (1 + references) * (2e-8 + 3e-10 * size)
+        seconds = (length + references) * (2e-8 + 3e-10 * size)
         return single + Cost(seconds=seconds, memory=memory, retained_memory=16 * size**2)
 
     @staticmethod
@@ -113,6 +142,11 @@ def assumes_cause(settings: Values) -> bool:
     return AssumptionSettings.of(settings).assume == "cause"
 
 
+def _coordinates(settings: Values) -> int:
+    """Return how many coordinates the two variables have together: 2d, or 0 for categories."""
+    return 2 * cast(int, settings["dimensions"]) if settings["cpd"] == "gaussian" else 0
+
+
 def _has_own_kernel(settings: Values, backend: Backend) -> bool:
     is_plain = InnerLoopSettings.of(settings).is_single_sample_sgd
     return backend.compiled and is_plain and CPDS.load(settings) is Tabular
@@ -120,7 +154,9 @@ def _has_own_kernel(settings: Values, backend: Backend) -> bool:
 
 def _after_each_episode(batch: EpisodeBatch) -> list[Floats]:
     """Return e-values from the exponentials of the modules' gains. A diverged module has 0."""
-    gains = batch.cpd.gains(batch)
+    from metatransfer.tasks.bivariate.methods.recursive_residuals import residual_gains
+
+    gains = residual_gains(batch) if batch.references else batch.cpd.gains(batch)
     gains = np.where(np.isfinite(gains), gains, -np.inf).clip(max=math.log(e_values.MAX_E_VALUE))
     against = gains[..., 1] if assumes_cause(batch.settings[0]) else gains.min(axis=-1)
     return list(np.exp(against)[..., None])

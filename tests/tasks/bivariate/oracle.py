@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy import stats
 from torch.distributions import Categorical, MixtureSameFamily, MultivariateNormal, Normal
 from torch.nn.functional import leaky_relu
 
@@ -185,6 +186,20 @@ def certified_e_values(frozen, adapted, samples, references, assume):
             marginal, conditional = products[:2].mean(), products[2:].mean()
             e_values[h, t] = conditional if assume == "cause" else min(marginal, conditional)
     return e_values
+
+
+def normal_scores(earlier, rows):
+    """[T, p]: each entry is regressed on the columns before it, refitted to the rows above."""
+    scores = np.empty(rows.shape)
+    for t, j in np.ndindex(rows.shape):
+        seen = np.vstack([earlier, rows[:t]])
+        design, new = np.c_[np.ones(len(seen)), seen[:, :j]], np.r_[1, rows[t, :j]]
+        weights, freedom = np.linalg.lstsq(design, seen[:, j])[0], len(seen) - len(new)
+        variance = np.sum((seen[:, j] - design @ weights) ** 2) / freedom
+        leverage = new @ np.linalg.inv(design.T @ design) @ new
+        student = (rows[t, j] - new @ weights) / np.sqrt(variance * (1 + leverage))
+        scores[t, j] = np.sign(student) * stats.norm.isf(stats.t.sf(abs(student), freedom))
+    return scores
 
 
 def first_rejection(e_values, stakes, level):

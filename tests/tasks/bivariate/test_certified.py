@@ -1,19 +1,25 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.stats import binom
+import torch
+from scipy.stats import binom, norm
 
+import metatransfer
 from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from metatransfer.tasks.bivariate.methods.certified import Certified
+from metatransfer.tasks.bivariate.methods.recursive_residuals import residual_gains
 from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.kernels.cpu.decisions.betting import NEVER, bet
 from metatransfer.tasks.plugins.checks.base import CPU, replicate_id
 from tests.tasks.bivariate import oracle
 from tests.tasks.helpers import draw, make_model, make_scm, run, settings_for
 
+WAVES = Path(__file__).parents[3] / "docs/examples/waves.py"
 NETWORKS = {"scm": "neural", "pretrain_steps": 40}
+FITTED_GAUSSIAN = {"scm": "gaussian", "dimensions": 2, "pretrain_samples": 5}
 
 
 def certified(replicates, backend=CPU, **settings):
@@ -68,10 +74,10 @@ def test_e_values_are_those_of_the_literal_construction(backend, settings):
         **{"method": "certified", "categories": 5, "episode_length": 14, **settings}
     )
     model, samples = make_model(scm, settings, backend), draw(scm, settings, 2)
-    k, references = Certified.references(settings), [None, None]
+    size, references = Certified.references(settings), [None, None]
     batch = EpisodeBatch([model], [samples], [settings], backend)
-    if k:
-        references = draw(scm, settings, range(5, 7), intervention="none", episode_length=14 * k)
+    if size:
+        references = draw(scm, settings, range(5, 7), intervention="none", episode_length=size)
         batch = replace(batch, references=[references])
     [e_values] = Certified.e_values(batch)
     for episode in range(2):
@@ -86,6 +92,70 @@ def test_continuous_e_values_are_the_modules_likelihood_ratios(assume):
     ratios = np.exp(batch.cpd.gains(batch)[0])
     expected = ratios[..., 1] if assume == "cause" else ratios.min(axis=-1)
     np.testing.assert_allclose(Certified.e_values(batch)[0][..., 0], expected)
+
+
+def gaussian_batch(episodes, backend=CPU, **settings):
+    scm, settings = make_scm(method="certified", **FITTED_GAUSSIAN, **settings)
+    unchanged = {"intervention": "none", "episode_length": Certified.references(settings)}
+    references = draw(scm, settings, range(episodes, 2 * episodes), **unchanged)
+    samples, model = draw(scm, settings, episodes), make_model(scm, settings, backend)
+    return scm, EpisodeBatch([model], [samples], [settings], backend, [references])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"inner_lr": 0.05, "references": 1},
+        {"inner_lr": 0.02, "inner_optimizer": "adam", "batch_size": 2, "assume": "cause"},
+    ],
+    ids=str,
+)
+def test_a_fitted_gaussian_bets_on_literal_recursive_residuals(backend, settings):
+    scm, batch = gaussian_batch(2, backend, episode_length=5, **settings)
+    [settings], [e_values] = batch.settings, Certified.e_values(batch)
+    inner = settings["inner_lr"], settings["inner_optimizer"], settings["batch_size"]
+    standard = [torch.zeros(1, 2), torch.eye(2), torch.zeros(2, 2)]
+    for episode, h in np.ndindex(2, 2):
+        earlier = [batch.references[0][episode], *([] if episode else [scm.observe(5, CPU)])]
+        earlier, rows = (
+            np.hstack([pair[h], pair[1 - h]])
+            for pair in (np.concatenate(earlier, axis=1), batch.samples[0][episode])
+        )
+        x, y = torch.tensor(oracle.normal_scores(earlier, rows)).chunk(2, dim=1)
+        modules = zip(oracle.DENSITIES["gaussian"], (standard[:2], standard), (x, y), strict=True)
+        gains = [
+            oracle.online(density, start, x, y, *inner).sum() - norm.logpdf(z).sum()
+            for density, start, z in modules
+        ]
+        expected = gains[1] if settings["assume"] == "cause" else min(gains)
+        assert np.log(e_values[episode, h, 0]) == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.parametrize(("intervention", "unchanged"), [("cause", 1), ("effect", 0)])
+def test_an_unchanged_gaussian_module_has_e_values_of_mean_one(intervention, unchanged):
+    given = {"episode_length": 4, "references": 1, "inner_lr": 0.04, "intervention": intervention}
+    scm, batch = gaussian_batch(10_000, **given)
+    means = np.exp(residual_gains(batch)[0, :, scm.cause])
+    error = means[:, unchanged].std() / 100
+    assert means[:, unchanged].mean() == pytest.approx(1, abs=4 * error) and 0.001 < error < 0.01
+    assert means[:, 1 - unchanged].mean() > 1.1
+
+
+@pytest.mark.parametrize("intervention", ["cause", "either", "none"])
+def test_a_poorly_fitted_gaussian_is_seldom_wrong_and_mostly_decides(intervention):
+    given = {"intervention": intervention, "inner_lr": 0.02, "episodes": 30, "trace_every": 0}
+    results = certified(40, **FITTED_GAUSSIAN, **given)
+    rejections = count(results, "wrong") + sum(r.measures["both_rejected"] for r in results)
+    assert rejections <= binom.ppf(0.999, 40, 0.05)
+    decided = count(results, "converged")
+    assert decided <= binom.ppf(0.999, 40, 0.05) if intervention == "none" else decided >= 30
+    for measures in (result.measures for result in results if result.status == "converged"):
+        assert measures["observational_samples"] == 5 + 48 * measures["episodes_to_converge"]
+
+
+def test_a_fitted_gaussian_of_the_default_size_decides_rightly():
+    results = certified(4, scm="gaussian", pretrain_samples=1000, episodes=2)
+    assert count(results, "converged") == 4
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -129,15 +199,13 @@ def test_wrong_decisions_are_rare(intervention, pretrain_samples, inner_lr, epis
     results = certified(150, categories=5, episodes=40, threshold=0.9, **given)
     assert all(result.measures["guaranteed"] for result in results)
     limit = binom.ppf(0.999, 150, 0.1)
-    assert count(results, "wrong") <= limit
+    assert count(results, "wrong") + sum(r.measures["both_rejected"] for r in results) <= limit
     assert intervention != "none" or count(results, "converged") <= limit
 
 
-def test_counted_tables_are_often_wrong_without_references_and_not_with_them():
+def test_counted_tables_decide_rightly_and_count_their_references():
     given = {"pretrain_samples": 200, "episode_length": 60, "inner_lr": 0.2, "episodes": 100}
-    plain, ranked = (certified(100, references=k, **given) for k in (0, 4))
-    assert count(plain, "wrong") + sum(r.measures["both_rejected"] for r in plain) > 30
-    assert not any(result.measures["guaranteed"] for result in plain)
+    ranked = certified(100, references=4, **given)
     assert count(ranked, "converged") >= 95
     for result in ranked:
         used = result.measures["samples_to_converge"]
@@ -150,10 +218,8 @@ def test_counted_tables_are_often_wrong_without_references_and_not_with_them():
         ({"assume": "cause"}, True),
         ({"assume": "cause", "intervention": "either"}, False),
         (NETWORKS, True),
-        ({**NETWORKS, "references": 0}, False),
         ({"scm": "gaussian", "dimensions": 2}, True),
-        ({"scm": "gaussian", "dimensions": 2, "pretrain_samples": 500}, False),
-        ({"scm": "spline", "pretrain_steps": 5, "pretrain_samples": 300}, False),
+        (FITTED_GAUSSIAN, True),
     ],
     ids=str,
 )
@@ -162,14 +228,44 @@ def test_the_guarantee_is_claimed_only_where_it_holds(settings, guaranteed):
     assert result.measures["guaranteed"] is guaranteed
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"scm": "spline"},
+        {"scm": f"{WAVES}:Wave"},
+        {"scm": "spline", "cpd": f"{WAVES}:Fourier"},
+        {"pretrain_samples": 100, "references": 0},
+        {**NETWORKS, "references": 0},
+        {**FITTED_GAUSSIAN, "references": 0},
+    ],
+)
+def test_a_study_without_a_proof_is_refused_when_it_is_planned(settings):
+    with pytest.raises(metatransfer.InputError, match=r"proof.*'sparse_shift'"):
+        metatransfer.plan({"settings": {"method": "certified", **settings}})
+
+
 def test_a_score_has_no_guarantee():
     assert run(episodes=12)[0].measures["guaranteed"] is False
 
 
-def test_a_false_assumption_rejects_both_hypotheses():
+def test_a_false_assumption_rejects_both_hypotheses_and_gives_no_direction():
     given = {"intervention": "effect", "episode_length": 100, "inner_lr": 0.5, "episodes": 30}
-    assert all(r.measures["both_rejected"] for r in certified(10, assume="cause", **given))
+    for result in certified(10, assume="cause", **given):
+        assert result.measures["both_rejected"] and result.status == "censored"
+        assert result.measures["samples_to_converge"] is None
+        assert result.measures["final_belief"] == result.tables["traces"]["belief"][-1] == 0.5
     assert sum(r.measures["both_rejected"] for r in certified(10, **given)) <= 1
+
+
+def test_a_tuning_run_ends_with_its_deciding_episode_whatever_the_slices():
+    given = {"assume": "cause", "intervention": "effect", "inner_lr": 0.5, "episodes": 30}
+    settings = settings_for(method="certified", **given)
+    runs = [RunInput(settings, replicate_id(each), "samples_to_converge") for each in range(30)]
+    whole, sliced = (
+        [result.status for result in DirectionTask().run(runs, RunContext(backend, {}))]
+        for backend in (CPU, replace(CPU, workspace=1))
+    )
+    assert whole == sliced and set(whole) == {"converged", "wrong", "censored"}
 
 
 @pytest.mark.parametrize("settings", [{}, NETWORKS, {"scm": "gaussian", "dimensions": 2}], ids=str)
@@ -188,14 +284,12 @@ def test_the_trace_reaches_the_threshold_in_the_deciding_episode():
         assert measures["delta_std"] == pytest.approx(trace["delta"].std(ddof=1))
 
 
-@pytest.mark.parametrize("pretrain_samples", [None, 300])
-def test_slices_neighbours_and_early_stopping_change_no_bit(pretrain_samples):
+@pytest.mark.parametrize(
+    "given", [{}, {"pretrain_samples": 300}, {**FITTED_GAUSSIAN, "inner_lr": 0.01, "episodes": 15}]
+)
+def test_slices_neighbours_and_early_stopping_change_no_bit(given):
     settings = settings_for(
-        method="certified",
-        episodes=90,
-        inner_lr=0.3,
-        trace_every=7,
-        pretrain_samples=pretrain_samples,
+        **{"method": "certified", "episodes": 90, "inner_lr": 0.3, "trace_every": 7} | given
     )
     runs = [RunInput(settings, replicate_id(replicate)) for replicate in range(4)]
     whole = DirectionTask().run(runs, RunContext(CPU, {}))
