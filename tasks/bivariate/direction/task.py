@@ -172,7 +172,7 @@ class DirectionTask(BivariateTask):
         )
 
     def check(self, settings: Values) -> None:
-        DIRECTION_METHODS.load(settings).check(settings)
+        DIRECTION_METHODS.load(settings).references(settings)  # It raises if there are too few.
 
     def ignored(self, settings: Values) -> Collection[str]:
         is_bayes = settings.get("meta_optimizer") == "bayes"

@@ -41,17 +41,13 @@ class BatchedDirectionMethod(Versioned):
         return pair.parts
 
     @classmethod
-    def check(cls, settings: Values) -> None:
-        """Raise `SettingError` if the method cannot run with these complete settings."""
-
-    @classmethod
     def cost(cls, single: Cost, settings: Values, backend: Backend) -> Cost:
         """Estimate an episode's cost, from the cost of a `single` inner loop."""
         return single
 
     @classmethod
     def references(cls, settings: Values) -> int:
-        """Return how many fresh observational samples the method needs for each episode."""
+        """Return the fresh observational samples of an episode. Raise if too few are allowed."""
         return 0
 
     @classmethod

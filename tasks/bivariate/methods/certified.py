@@ -73,20 +73,16 @@ class Certified(SequentialTest):
         return [cpd.inner_model, AssumptionSettings, ReferenceSettings]
 
     @classmethod
-    def check(cls, settings: Values) -> None:
-        if not (CPDS.load(settings).is_exact(settings) or cls.references(settings)):
-            raise SettingError(
-                "references: 'certified' has no proof for fitted modules without references. Set "
-                "at least 1, or use method 'sparse_shift', which has no guaranteed error rate."
-            )
-
-    @classmethod
     def references(cls, settings: Values) -> int:
         """Return k T, or k (T + 2d) for vectors, since 2d samples only determine a regression."""
         if CPDS.load(settings).is_exact(settings):
             return 0
-        length = TransferSettings.of(settings).episode_length
-        return ReferenceSettings.of(settings).references * (length + _coordinates(settings))
+        if not (k := ReferenceSettings.of(settings).references):
+            raise SettingError(
+                "references: 'certified' has no proof for fitted modules without references. Set "
+                "at least 1, or use method 'sparse_shift', which has no guaranteed error rate."
+            )
+        return k * (TransferSettings.of(settings).episode_length + _coordinates(settings))
 
     @classmethod
     def uses_gpu(cls, settings: Values) -> bool:

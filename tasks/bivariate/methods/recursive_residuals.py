@@ -32,8 +32,8 @@ def residual_gains(batch: EpisodeBatch) -> Floats:
     identity = torch.eye(size, dtype=torch.float64, device=batch.backend.device).repeat(2, 1, 1)
     zero = 0 * identity
     standard = LinearGaussian([[zero[:, :1], identity], [zero[:, :1], identity, zero]], ())
-    samples = [scores[id(each)] for each in batch.samples]
-    gains = standard.gains(replace(batch, models=[standard] * len(samples), samples=samples))
+    by_run = [scores[id(samples)] for samples in batch.samples]
+    gains = standard.gains(replace(batch, models=[standard] * len(by_run), samples=by_run))
     return np.stack(np.split(gains[:, :, 0], 2, axis=1), axis=2)
 
 
