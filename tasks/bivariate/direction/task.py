@@ -134,9 +134,13 @@ class DirectionTask(BivariateTask):
         measures=_MEASURES,
         objective="samples_to_converge",
         shown=("observational_samples",),
-        controls=(
-            Control("no intervention", {"intervention": "none"}, ("converged", "wrong")),
-            Control("effect intervened on", {"intervention": "effect"}, ("wrong",)),
+        controls=(  # A run that rejects both directions has rejected the truth, so it counts too.
+            Control(
+                "no intervention", {"intervention": "none"}, ("converged", "wrong"), "both_rejected"
+            ),
+            Control(
+                "effect intervened on", {"intervention": "effect"}, ("wrong",), "both_rejected"
+            ),
         ),
         yardstick=Yardstick(
             "bayes_optimal",
