@@ -6,7 +6,7 @@ intervals hold the interaction and each exponent. Where x bends, that is of its 
 """
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Grid:
         return EPISODE * np.ceil(np.exp(logs) / EPISODE)
 
     def laws(self, seed: int) -> list[Law]:
-        """Fit the law against x and that against y, as a report does."""
+        """Fit the law against x and that against y, each as a product of powers."""
         samples, replicates = [], np.arange(SCMS)
         limits = (self.budget * Y).clip(max=self.cap)
         for cell, (times, limit) in enumerate(zip(self.times(seed), limits, strict=True)):
@@ -66,21 +66,19 @@ class Grid:
             samples.append(of_times(censored, Units(seed, str(cell), replicates, 0 * replicates)))
         sample = LogMoments.join(samples)
         fits = {("x", "y"): Fit(sample, X, Y), ("y", "x"): Fit(sample, Y, X)}
-        return [
-            Law("time", Series(axes, {}, ()), fit=fit).with_other_axis_free()
-            for axes, fit in fits.items()
-        ]
+        return [Law("time", Series(axes, {}, ()), fit=fit) for axes, fit in fits.items()]
 
 
+_ALL = Grid(bend=0.2, scatter=0.15, calming=0.3, budget=2500, hopeless=2)
 GRIDS = {
     "a product of powers": Grid(),
     "a bend": Grid(bend=0.2),
-    "censored rows": Grid(hopeless=2, budget=1200),
+    "a censored row": Grid(hopeless=2, budget=4000),
     "a censored corner": Grid(calming=0.3, cap=40_000),
     "scatter": Grid(scatter=0.15),
-    "all at once": Grid(bend=0.2, scatter=0.15, calming=0.3, budget=2500, hopeless=2),
+    "all at once": _ALL,
     "an interaction of 0.1": Grid(interaction=0.1),
-    "an interaction of 0.2, with all": Grid(0.2, 0.2, 0.15, 0.3, 2500, 2),
+    "an interaction of 0.3, with all": replace(_ALL, interaction=0.3),
 }
 
 
@@ -91,11 +89,12 @@ def judge(grid: Grid, seed: int) -> dict[str, bool]:
         return estimate is not None and estimate.low <= truth <= estimate.high
 
     of_x, of_y = grid.laws(seed)
-    assert of_x.fit
     found = {"dependence found": not holds(of_y.interaction, 0)}
     found["interaction held"] = holds(of_y.interaction, grid.interaction)
     if grid.interaction:
         return found
+    of_x, of_y = of_x.with_other_axis_free(), of_y.with_other_axis_free()
+    assert of_x.fit
     ends = np.unique(of_x.fit.sizes[of_x.fit.informative])[-2:]
     slope = np.diff(grid.logs(ends, Y[:1]))[0] / np.diff(np.log(ends))[0]
     found["x held"] = holds(of_x.fit.last_exponent if grid.bend else of_x.exponent, slope)
