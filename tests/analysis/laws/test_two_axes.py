@@ -40,12 +40,12 @@ def test_a_product_of_powers_has_both_exponents_and_a_bound_on_their_dependence(
 
 
 def test_a_bend_and_censored_cells_leave_the_other_axis_its_law():
-    grid = Grid(bend=0.2, hopeless=2)
-    of_x, of_y = laws_of(runs_of(grid, limit=33_000).query("x > 2 or censored"))
+    limits = (4000 * Y.repeat(SCMS)).clip(max=110_000)
+    of_x, of_y = laws_of(runs_of(Grid(bend=0.2, hopeless=2), limits))
     assert (of_y.form, of_y.other_axis_is_free) == ("power", True)
-    assert (of_y.exponent, of_y.interaction) == pytest.approx((1, 0), abs=0.01)
-    assert np.isnan(of_y.log_coefficient or np.nan) and of_x.form != "power"
-    assert "converge at y = 160" not in of_y.caveats[0] and " x = 2" in of_y.caveats[0]
+    assert (of_y.exponent, of_y.interaction) == pytest.approx((1, 0), abs=1e-6)
+    assert pd.isna(of_y.log_coefficient) and of_x.range == [5, 40]
+    assert "converge at x = 2, 160; y = 160 and x = 40, which the fit omits" in of_y.caveats[0]
 
 
 def test_the_interaction_is_the_change_of_an_exponent_for_a_tenfold_step():
@@ -81,7 +81,7 @@ def test_a_prediction_follows_a_bend_and_leaves_the_grid_along_one_axis():
 def folder(tmp_path_factory):
     """A grid whose time is 100 · meta_lr, but 8 times that at the largest `categories`."""
     sweep = {"categories": [2, 4, 8, 16], "meta_lr": [1, 3, 9, 27]}
-    study = {"replicates": 6, "settings": {"episodes": 2, "trace_every": 0}, "sweep": sweep}
+    study = {"replicates": 6, "settings": {"episodes": 10, "trace_every": 0}, "sweep": sweep}
     folder = run(study | {"controls": True}, tmp_path_factory.mktemp("grid")).folder
     runs = table(folder, "runs").assign(seconds=0.0, samples_floor=np.nan)
     errors = np.random.default_rng(0).permuted(np.tile(NOISE[3:9], (len(runs) // 6, 1)), axis=1)
@@ -101,7 +101,7 @@ def test_each_exponent_stands_beside_the_errors_of_its_runs(folder):
     bent, clean = exponents.rows
     assert re.fullmatch(r"on average from 2 to 16; 3\.0\d* \[.*\] from 8 to 16", bent["holds"])
     assert (clean["against"], clean["holds"]) == ("meta_lr", "a power law from 1 to 27")
-    assert clean["exponent [95%]"].startswith("1.00 [")
+    assert clean["exponent [95%]"].startswith("1.000 [")
     assert (clean["wrong runs"], clean["false, worst control"]) == ("1% of 96", "25% of 96")
     assert exponents.notes[0].startswith("No dependence")
 
@@ -109,7 +109,7 @@ def test_each_exponent_stands_beside_the_errors_of_its_runs(folder):
 def test_the_figure_draws_each_size_against_the_other(folder):
     left, right = metatransfer.plot(folder).figure.axes
     assert (left.get_xlabel(), right.get_xlabel()) == ("categories", "meta learning rate")
-    assert re.fullmatch(r"exponent 1\.00 \[.*\], a power law", right.get_title())
+    assert re.fullmatch(r"exponent 1\.000 \[.*\], a power law", right.get_title())
     laws = [line.get_xydata() for line in right.lines if len(line.get_xdata()) > 20]
     assert [np.median(law[:, 1] / law[:, 0]) for law in laws] == pytest.approx(
         [100, 100, 100, 800], rel=0.02
@@ -118,6 +118,7 @@ def test_the_figure_draws_each_size_against_the_other(folder):
     pyplot.close("all")
 
 
+@pytest.mark.slow
 def test_the_report_leads_with_the_table_and_the_figure(folder, blank_figures):
     page = metatransfer.report(folder).read_text()
     assert page.index("<h3>Exponents of samples to converge") < page.index("<h2>")
