@@ -15,10 +15,12 @@ from metatransfer.tasks.graphs.learners.certified.models import Regression, Tabl
 from metatransfer.tasks.graphs.learners.certified.statements import Hypothesis
 from metatransfer.tasks.kernels.cpu.graphs.bets import bet_on_randomised, bet_on_shifted
 
-_STAKES = np.array([0.99, 0.6])
+_STAKES = np.array([0.99, 0.7])
 """Each bet is made twice, and stakes one of these shares of its wealth on each row."""
 _FALLBACK_WEIGHT = 0.1
 """The bets that are made in case the main model is poor start with this share of the wealth."""
+_PRIOR_EPISODES = 10
+"""A changed cause is expected to be uniform, as if this many episodes had shown that."""
 
 
 class Urn(NamedTuple):
@@ -31,7 +33,7 @@ class Urn(NamedTuple):
     """
 
     values: Floats
-    codes: NDArray[np.int16]
+    codes: NDArray[np.uint16]
     rows: int
 
 
@@ -97,7 +99,7 @@ class SoftWealth(Wealth):
         (cause, effect, given, context), tables = self._hypothesis, models.tables
         usual, marginal = tables.conditional(cause, context), tables.conditional(effect, context)
         if self._earlier is None:
-            self._earlier = np.full(tables.states[cause], PRIOR / tables.states[cause])
+            self._earlier = np.full(tables.states[cause], _PRIOR_EPISODES / tables.states[cause])
         prior, own_prior = self._earlier / self._earlier.sum(), tables.conditional(effect)[0]
         counts, own_counts = np.zeros(usual.shape), np.zeros(marginal.shape)
         for _, codes, rows in urns:
@@ -112,4 +114,3 @@ class SoftWealth(Wealth):
         self._earlier += counts.sum(axis=0) / counts.sum()
 
 
-PRIOR = 10.0

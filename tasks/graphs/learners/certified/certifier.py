@@ -34,8 +34,7 @@ _FIRST_SHARE = 0.75
 _MAX_FITTED_VALUES, _MAX_FITTED_ROWS = 2**25, 2**17
 _MIN_VISITS, _MAX_SHIFT, _CLEAR_SHIFT = 4, 3, 4.5
 """A variable has moved if its z-scores, capped in each episode, pool to a clear one."""
-_HOPELESS_LOG_WEALTH, _WEAK_NATS, _UNKNOWN_NATS, _AMPLE_NATS = -5, 0.005, 0.02, 0.25
-P = dict(power=0.5, eps=0.3)
+_HOPELESS_LOG_WEALTH, _WEAK_NATS, _UNKNOWN_NATS, _AMPLE_NATS = -4, 0.01, 0.02, 0.25
 
 
 @dataclass
@@ -160,7 +159,7 @@ class Certifier:
             elif log > _HOPELESS_LOG_WEALTH:
                 nats[each.effect] = max(nats[each.effect], test.nats)
 
-    def _open_moved(self, target: int, codes: NDArray[np.int16]) -> None:
+    def _open_moved(self, target: int, codes: NDArray[np.uint16]) -> None:
         """Test the variables that this target seems to move, though no model may have shown it."""
         shifts, visits = self._shifts[target], self.visits[target]
         shifts += self._models.tables.shift_scores(codes).clip(max=_MAX_SHIFT)
@@ -182,9 +181,7 @@ class Certifier:
         """Return how much an episode on each variable promises, over the root of its visits."""
         (causes, effects), affects = self._pairs, self.statements.affects
         ours, theirs = np.exp(self._evidence[[causes, effects], [effects, causes]].clip(-30, 30))
-        chance = ours / (ours + theirs + P["eps"])
+        chance = ours / (ours + theirs + 0.3)
         is_undecided = ~(affects[causes, effects] | affects[effects, causes])
         promise = is_undecided * chance * self._nats[self._pairs].clip(max=_AMPLE_NATS)
-        return (np.bincount(causes, promise, len(affects)) + 1e-3) / (0.5 + self.visits) ** P[
-            "power"
-        ]
+        return (np.bincount(causes, promise, len(affects)) + 1e-3) / np.sqrt(0.5 + self.visits)

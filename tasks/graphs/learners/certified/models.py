@@ -44,12 +44,12 @@ class Categories:
         self._bounds = np.quantile(rows[:, self._is_number], _BIN_QUANTILES, 0, method="lower")
         self.states = np.where(self._is_number, len(_BIN_QUANTILES) + 1, states).astype(np.int64)
 
-    def encode(self, rows: NDArray[Any]) -> NDArray[np.int16]:
+    def encode(self, rows: NDArray[Any]) -> NDArray[np.uint16]:
         """Return the categories [d, rows]."""
         if self._is_number.any():
             numbers, rows = rows[:, self._is_number], rows.copy()
             rows[:, self._is_number] = sum(numbers > bound for bound in self._bounds)
-        return np.ascontiguousarray(rows.T, np.int16)
+        return np.ascontiguousarray(rows.T, np.uint16)
 
 
 class _Table(NamedTuple):
@@ -62,19 +62,19 @@ class _Table(NamedTuple):
 class Tables:
     """A table of an effect given some variables is shrunk towards the one without the last."""
 
-    def __init__(self, codes: NDArray[np.int16], states: Ints) -> None:
+    def __init__(self, codes: NDArray[np.uint16], states: Ints) -> None:
         self._codes, self.states, self.rows = codes, states, codes.shape[1]
         self._tables: dict[Variables, _Table] = {}
         self._kept_cells = 0
         self._totals = self._count_each(codes)
 
-    def _count_each(self, codes: NDArray[np.int16]) -> Ints:
+    def _count_each(self, codes: NDArray[np.uint16]) -> Ints:
         """Count each variable's categories [d, N] in the rows [d, rows]."""
         size = self.states.max()
         cells = codes + size * np.arange(len(codes))[:, None]
         return np.bincount(cells.ravel(), minlength=size * len(codes)).reshape(-1, size)
 
-    def shift_scores(self, codes: NDArray[np.int16]) -> Floats:
+    def shift_scores(self, codes: NDArray[np.uint16]) -> Floats:
         """Return a z-score for how far each variable's distribution has moved in rows [d, rows]."""
         counts, pairs = self._count_each(codes), len(codes.T) * (len(codes.T) - 1)
         alike = (counts * (counts - 1) / (self._totals + 1)).sum(axis=1) * (self.rows + self.states)
@@ -83,11 +83,11 @@ class Tables:
     def dependences(self) -> tuple[Floats, Floats]:
         """Measure a dependence by Pearson's φ², less what chance gives it."""
         size, rows, totals = self.states.max(), self.rows, self._totals
-        weights, table = 1 / totals.clip(1), np.empty((size, size), np.int32)
+        weights, scratch = 1 / totals.clip(1), (np.zeros((size, size), np.int32), np.zeros(size))
         sums = np.zeros((len(totals), len(totals)))
         for first, row in enumerate(sums):
             heartbeat()
-            fill_collisions(self._codes, first, weights, table, row)
+            fill_collisions(self._codes, first, weights, *scratch, row)
         seen = (totals > 0).sum(axis=1)
         strength = sums + sums.T - np.outer(rows - seen, rows - seen) / (rows * max(1, rows - 1))
         freedom = np.outer(seen - 1, seen - 1).clip(1)
@@ -106,7 +106,7 @@ class Tables:
         """Return the probabilities [contexts, effects]. The last variable varies fastest."""
         return self._table(effect, given).probability
 
-    def ratios(self, effect: int, given: Variables, cause: int, urn: NDArray[np.int16]) -> Floats:
+    def ratios(self, effect: int, given: Variables, cause: int, urn: NDArray[np.uint16]) -> Floats:
         """Return how much likelier each category of a cause makes the effect in rows [d, urn]."""
         contexts = np.ravel_multi_index(urn[list(given)], self.states[list(given)]) if given else 0
         without = self.conditional(effect, given)

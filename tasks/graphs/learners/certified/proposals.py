@@ -20,7 +20,7 @@ _MIN_NATS = 5
 """A gain counts if all the rows together have this many nats of it."""
 _MAX_NEIGHBOURS, _MAX_MEDIATORS, _MAX_CONTEXTS = 24, 3, 3
 _PAIRED, _CANDIDATES, MAX_FAMILY = 6, 10, 4
-"""A family begins with two of the first candidates, and may grow by any of the others."""
+"""A family begins with two of the most dependent candidates, and may grow by any of the others."""
 
 
 class Proposals:
@@ -86,7 +86,8 @@ class Proposals:
             return gain - gain_alone(family[-1]) if gain > 0 else 0
 
         self.in_family[:, effect] = False
-        families: list[Variables] = list(combinations(candidates[:_PAIRED].tolist(), 2))
+        paired = candidates[self._chance[effect, candidates] < 1 / len(order)][:_PAIRED]
+        families: list[Variables] = list(combinations(paired.tolist(), 2))
         while families and len(families[0]) <= MAX_FAMILY:
             heartbeat()
             gain, best = max((gain_from_others(family), family) for family in families)

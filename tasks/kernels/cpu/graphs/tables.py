@@ -10,30 +10,33 @@ from metatransfer.tasks.kernels.cpu.compile import kernel
 
 @kernel
 def fill_collisions(
-    codes: NDArray[Any], first: int, weights: NDArray[Any], table: NDArray[Any], out: NDArray[Any]
+    codes: NDArray[Any],
+    first: int,
+    weights: NDArray[Any],
+    table: NDArray[Any],
+    sums: NDArray[Any],
+    out: NDArray[Any],
 ) -> None:
-    """Fill `out` [d] with Σ n (n − 1) w w′ over the cells of each later variable's joint table.
+    """Fill `out` [d] with the sum of n (n − 1) v w over each later variable's table with the first.
 
     Args:
         codes: [d, rows].
-        first: The variable that all the tables share.
-        weights: [d, N]. A w for each category.
-        table: int32 [N, N] scratch.
+        weights: [d, N]. They give a cell's v by its row, and w by its column.
+        table, sums: int32 [N, N] zeros, and [N] zeros, as scratch.
     """
     ours, size = codes[first], len(table)
     for second in range(first + 1, len(codes)):
-        theirs, total = codes[second], 0.0
-        for a in range(size):
-            for b in range(size):
-                table[a, b] = 0
+        theirs = codes[second]
         for row in range(len(ours)):
             table[ours[row], theirs[row]] += 1
         for a in range(size):
-            inner = 0.0
+            counts, weight = table[a], weights[first, a]
             for b in range(size):
-                inner += table[a, b] * (table[a, b] - 1.0) * weights[second, b]
-            total += inner * weights[first, a]
-        out[second] = total
+                sums[b] += counts[b] * (counts[b] - 1.0) * weight
+                counts[b] = 0
+        for b in range(size):
+            out[second] += sums[b] * weights[second, b]
+            sums[b] = 0
 
 
 @kernel
