@@ -112,5 +112,3 @@ class SoftWealth(Wealth):
             adapting = codes[effect, :rows], contexts, marginal, own_prior, own_counts
             bet_on_shifted(ratios, *adapting, *options, self.logs[1])
         self._earlier += counts.sum(axis=0) / counts.sum()
-
-

@@ -93,10 +93,10 @@ class Certifier:
         Without one, the kth gets d / ((d + k)(d + k + 1)) of what was kept, and these add up to 1.
         """
         tables, regression = self._models
-        size, main = len(self.visits), regression if regression and self._is_hard else tables
+        size, bets_on_tables = len(self.visits), not (regression and self._is_hard)
         for each in hypotheses:
             cause, effect, given, _ = each
-            is_too_large = not main.can_fit((*given, cause))
+            is_too_large = bets_on_tables and not tables.can_fit((*given, cause))
             if each in self._proposed or is_too_large or self.statements.is_idle(each):
                 continue
             self._proposed.add(each)

@@ -24,13 +24,18 @@ _CHUNK_ROWS = 4096
 
 
 class Model(Protocol):
+    """Proposals need this of a model.
+
+    Attributes:
+        rows: The rows on which it was fitted.
+        max_adjusted: For how many variables it can adjust, and still see a weak dependence.
+    """
+
     rows: int
+    max_adjusted: int
 
     def dependences(self) -> tuple[Floats, Floats]:
         """Return each pair's strength of dependence, and its p-value. Both are symmetric [d, d]."""
-
-    def can_fit(self, given: Variables) -> bool:
-        """Tell whether there are rows enough to predict from all of some variables at once."""
 
     def gain(self, effect: int, given: Variables, cause: int) -> float:
         """Return the nats that a cause adds to the prediction of a new row's effect."""
@@ -61,6 +66,8 @@ class _Table(NamedTuple):
 
 class Tables:
     """A table of an effect given some variables is shrunk towards the one without the last."""
+
+    max_adjusted = 0
 
     def __init__(self, codes: NDArray[np.uint16], states: Ints) -> None:
         self._codes, self.states, self.rows = codes, states, codes.shape[1]
@@ -155,6 +162,7 @@ class Tables:
 class Regression:
     """An effect is a sum of piecewise linear functions, plus Student's noise of 5 degrees."""
 
+    max_adjusted = 10
     _WIDTH = 1 + len(_KNOT_QUANTILES)
 
     def __init__(self, rows: Floats) -> None:
@@ -189,9 +197,6 @@ class Regression:
         explained = (with_others * np.linalg.solve(own, with_others)).sum(axis=1) / own[:, 0, 0]
         strength = np.maximum(explained, explained.T)
         return strength, 2 * chdtrc(self._WIDTH, self.rows * strength)
-
-    def can_fit(self, given: Variables) -> bool:
-        return True
 
     def _fit(self, effect: int, given: Variables) -> tuple[Floats, float]:
         """Return the coefficients of a regression, and the variance that it leaves."""

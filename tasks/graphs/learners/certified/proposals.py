@@ -3,7 +3,7 @@
 The limits here were chosen by hand. They change how long the test takes, and not its error rate.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations
 
@@ -18,7 +18,7 @@ _FALSE_NEIGHBOURS = 0.02
 """A variable has about this many neighbours by chance."""
 _MIN_NATS = 5
 """A gain counts if all the rows together have this many nats of it."""
-_MAX_NEIGHBOURS, _MAX_MEDIATORS, _MAX_CONTEXTS = 24, 3, 3
+_MAX_NEIGHBOURS, _MAX_CONTEXTS = 24, 3
 _PAIRED, _CANDIDATES, MAX_FAMILY = 6, 10, 4
 """A family begins with two of the most dependent candidates, and may grow by any of the others."""
 
@@ -41,24 +41,28 @@ class Proposals:
         self._is_candidate = (self.is_joined | ~is_dependent) & np.isfinite(self._chance)
 
     def _find_neighbours(self) -> Flags:
-        model, strength = self._model, self._strength
-        pairs = {
-            (min(first, second), max(first, second))
-            for first, row in enumerate(strength)
-            for second in _strongest(row, _MAX_NEIGHBOURS)
-        }
-        is_joined = np.zeros(strength.shape, bool)
-        for first, second in pairs:
+        strongest = [_strongest(row, _MAX_NEIGHBOURS) for row in self._strength]
+        pairs = {(min(i, j), max(i, j)) for i, others in enumerate(strongest) for j in others}
+        is_joined = np.zeros(self._strength.shape, bool)
+        for pair in pairs:
             heartbeat()
-            between = np.minimum(strength[first], strength[second])
-            mediators = _strongest(between, _MAX_MEDIATORS)
-            is_explained = between.max() > strength[first, second] and any(
-                model.rows * model.gain(second, mediators[: k + 1], first) < _MIN_NATS
-                for k in range(len(mediators))
-                if k == 0 or model.can_fit((*mediators[: k + 1], first, second))
+            is_joined[pair, pair[::-1]] = all(
+                self._model.rows * self._model.gain(*attempt) >= _MIN_NATS
+                for attempt in self._explanations(*pair, strongest)
             )
-            is_joined[first, second] = is_joined[second, first] = not is_explained
         return is_joined
+
+    def _explanations(
+        self, first: int, second: int, strongest: Sequence[Variables]
+    ) -> Iterator[tuple[int, Variables, int]]:
+        """Yield a pair's two ends, with variables between them that may explain its dependence."""
+        between = np.minimum(self._strength[first], self._strength[second])
+        if between.max() > self._strength[first, second]:
+            yield second, (int(between.argmax()),), first
+        for effect, cause in (first, second), (second, first):
+            others = [each for each in strongest[effect] if each != cause]
+            if given := tuple(others[: self._model.max_adjusted]):
+                yield effect, given, cause
 
     def for_pairs(self, is_hard: bool) -> Iterator[Hypothesis]:
         """Yield each joined pair both ways. Unless `is_hard`, add the cause's other neighbours."""
