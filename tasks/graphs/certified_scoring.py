@@ -34,8 +34,8 @@ MEASURES = (
         TIMES[0],
         unit="episodes",
         budget=("episodes",),
-        meaning="the episodes until 90% of the true edges had a [certified](certified.md) direction;"
-        " null after a false statement. This and the next nine are null without that test",
+        meaning="the episodes until 90% of the true edges had a [certified](certified.md) "
+        "direction; null after a false statement. This and the next nine need that test",
     ),
     _in_samples(TIMES[1], meaning="`episodes_to_certify` times `episode_length`"),
     _in_samples(TIMES[2], meaning="the same for half of the true edges"),

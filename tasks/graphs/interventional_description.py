@@ -167,7 +167,7 @@ DESCRIPTION = TaskDescription(
         **base.EDGE_MEANINGS,
         "information": "the [nats](graphs.md#ground-truth) that a row carries about a true edge",
         "samples_to_certify": "when it was certified that the source affects the target, if it was",
-        "verdict": "what the certified test says of a learnt edge: `confirmed`, `reversed` or `open`",
+        "verdict": "the certified test's word on a learnt edge: `confirmed`, `reversed` or `open`",
         "episode": "the episode's number, from 1",
         "shd": base.SHD_MEANING,
         "edge_belief": "the mean belief in the true edges",

@@ -40,6 +40,7 @@ from metatransfer.tasks.graphs.learners.schedule import (
     CertifySettings,
     ControlSettings,
     ScheduleSettings,
+    max_states,
 )
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM, ScaleSettings
 from metatransfer.tasks.graphs.scoring import RunScorer
@@ -153,7 +154,7 @@ class InterventionalTask(base.GraphTask):
             learning = refitting_cost(learner, settings)
         if is_tested(settings) and not learner.certifies:
             learning += Certified.cost(settings, rows, size)
-        sampling_seconds = 2e-7 * rows * size
+        sampling_seconds = (3e-8 + 2e-9 * max_states(settings)) * rows * size
         scoring_seconds = schedule.budget * (4e-4 + 4e-7 * size * min(size, 64))
         trace_rows = schedule.budget // schedule.trace_every if schedule.trace_every else 0
         return Cost(
@@ -175,11 +176,13 @@ class InterventionalTask(base.GraphTask):
         checkpoint = Checkpoint(runs, context.backend.device)
         run_settings = [run.settings for run in runs]
         experiment = checkpoint.load() or Experiment(run_settings, scms, context.backend)
-        statements = experiment.scorers[0].statements
+        scorer = experiment.scorers[0]
+        ends_at_stop = runs[0].settings.get("run_until") == "certified"
         while experiment.episodes < schedule.budget:
             checkpoint.save_if_due(experiment)
             experiment.advance(scms)
-            if _ends_early(runs[0]) and statements and statements.episodes_to_certify():
+            may_end = _ends_early(runs[0]) or (ends_at_stop and scorer.has_stopped)
+            if may_end and scorer.statements and scorer.statements.episodes_to_certify():
                 break
         results = map(self._result, runs, scms, experiment.scorers, experiment.learner.diverged)
         seconds = checkpoint.earlier_seconds / len(runs)

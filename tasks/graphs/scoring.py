@@ -186,6 +186,10 @@ class RunScorer:
         self._right_guesses[latest] = (guesses == is_target).all(axis=1)
 
     @property
+    def has_stopped(self) -> bool:
+        return self._stopping_rule.fired_at is not None
+
+    @property
     def status(self) -> Status:
         if self._is_certified and self.statements:
             measures = self.statements.time_measures()
@@ -207,7 +211,7 @@ class RunScorer:
         edge_times = np.sort(np.maximum(self._settled, self._settled.T)[truth])
         median = self._time_if_held(edge_times[(len(edge_times) - 1) // 2]) if truth.any() else None
         length, observed = self._schedule.episode_length, self._schedule.pretrain_samples
-        shd, _, certainty = self._curves[:, -1]
+        shd, _, certainty = self._curves[:, self._episodes - 1]
         if self.statements:
             measures |= self.statements.measures(graph, self._stopping_rule.fired_at)
         return measures | {
@@ -216,7 +220,7 @@ class RunScorer:
             "total_samples_to_converge": converged * length + observed if converged else None,
             "episodes_to_settle": median,
             "samples_to_settle": median * length if median else None,
-            "mean_shd": float(self._curves[0].mean()),
+            "mean_shd": float(self._curves[0, : self._episodes].mean()),
             "confidently_wrong": bool(shd and certainty >= self._schedule.threshold),
             "spurious_edges": int((graph & ~true_effects(truth)).sum()),
             "target_accuracy": float(guesses.mean()) if len(guesses) else None,
@@ -254,6 +258,7 @@ class RunScorer:
     def tables(self, information: Floats) -> dict[str, Columns]:
         """Return the run's rows in the task's tables, with pairs in the true causal order."""
         last, statements = as_dense(self._last), self.statements
+        self._stages[self._episodes] = self._listed  # in case the run has ended before its budget
         weights = edge_weights(last)
         pairs = self._listed_pairs()
         weighted = self._listed_pairs(
@@ -277,11 +282,11 @@ class RunScorer:
         if self._schedule.policy not in FIXED_POLICIES:
             tables["choices"] = {
                 "episode": np.arange(1, self._episodes + 1),
-                "intervened": self._names[self._positions[self._targets]],
+                "intervened": self._names[self._positions[self._targets[: self._episodes]]],
             }
         if stride := self._schedule.trace_every:
-            shd, belief, certainty = self._curves[:, stride - 1 :: stride]
-            positions = self._positions[self._targets[stride - 1 :: stride]]
+            shd, belief, certainty = self._curves[:, stride - 1 : self._episodes : stride]
+            positions = self._positions[self._targets[stride - 1 : self._episodes : stride]]
             tables["traces"] = {
                 "episode": np.arange(stride, self._episodes + 1, stride),
                 "shd": shd.astype(np.int64),

@@ -103,6 +103,10 @@ class CertifiedDesignSettings(DesignSettings):
     samples_per_variable: int = _with_default("samples_per_variable", 1000)
     targets: Literal["unknown", "known"] = _with_default("targets", "known")
     policy: Policy = _with_default("policy", "open")
+    run_until: Literal["budget", "certified"] = Field(
+        "budget",
+        description="`certified` ends a run once its time is known and its stopping rule has fired",
+    )
 
 
 class CertifySettings(Settings):

@@ -17,8 +17,8 @@ from metatransfer.tasks.kernels.cpu.graphs.bets import bet_on_randomised, bet_on
 
 _STAKES = np.array([0.99, 0.7])
 """Each bet is made twice, and stakes one of these shares of its wealth on each row."""
-_FALLBACK_WEIGHT = 0.1
-"""The bets that are made in case the main model is poor start with this share of the wealth."""
+_LOG_WEIGHTS = np.log([[0.9], [0.1]]) - np.log(len(_STAKES))
+"""The wealth starts with the main model, but for a little that is kept in case that is poor."""
 _PRIOR_EPISODES = 10
 """A changed cause is expected to be uniform, as if this many episodes had shown that."""
 
@@ -58,9 +58,7 @@ class Wealth(ABC):
 
     @property
     def log(self) -> float:
-        main, fallback = np.logaddexp.reduce(self.logs, axis=1) - np.log(len(_STAKES))
-        shares = np.log([1 - _FALLBACK_WEIGHT, _FALLBACK_WEIGHT])
-        return float(np.logaddexp(main + shares[0], fallback + shares[1]))
+        return float(np.logaddexp.reduce(self.logs + _LOG_WEIGHTS, axis=None))
 
     @abstractmethod
     def bet(self, urns: Sequence[Urn], models: Models) -> None:
@@ -92,15 +90,15 @@ class HardWealth(Wealth):
 class SoftWealth(Wealth):
     """This bets that the effect follows the cause's distribution, which adapts within an episode.
 
-    The fallback has the effect's own distribution adapt.
+    The fallback has the effect's own distribution adapt. With other variables, it does not bet.
     """
 
     def bet(self, urns: Sequence[Urn], models: Models) -> None:
         (cause, effect, given, context), tables = self._hypothesis, models.tables
-        usual, marginal = tables.conditional(cause, context), tables.conditional(effect, context)
+        usual, marginal = tables.conditional(cause, context), tables.conditional(effect)
         if self._earlier is None:
             self._earlier = np.full(tables.states[cause], _PRIOR_EPISODES / tables.states[cause])
-        prior, own_prior = self._earlier / self._earlier.sum(), tables.conditional(effect)[0]
+        prior = self._earlier / self._earlier.sum()
         counts, own_counts = np.zeros(usual.shape), np.zeros(marginal.shape)
         for _, codes, rows in urns:
             contexts = codes[context[0]] if context else 0 * codes[cause]
@@ -108,7 +106,8 @@ class SoftWealth(Wealth):
             ratios = tables.ratios(effect, given, cause, codes)
             adapting = codes[cause, :rows], contexts, usual, prior, counts
             bet_on_shifted(ratios, *adapting, *options, self.logs[0])
-            ratios = 1.0 * (np.arange(len(own_prior))[:, None] == codes[effect])
-            adapting = codes[effect, :rows], contexts, marginal, own_prior, own_counts
-            bet_on_shifted(ratios, *adapting, *options, self.logs[1])
+            if not self._hypothesis.others:
+                ratios = 1.0 * (np.arange(marginal.size)[:, None] == codes[effect])
+                adapting = codes[effect, :rows], contexts, marginal, marginal[0], own_counts
+                bet_on_shifted(ratios, *adapting, *options, self.logs[1])
         self._earlier += counts.sum(axis=0) / counts.sum()

@@ -43,7 +43,7 @@ class _Test:
 
     wealth: Wealth
     level: float
-    nats: float
+    nats: float = 0.0
 
 
 class Certifier:
@@ -71,6 +71,7 @@ class Certifier:
         self._later_count = 0
         # For each pair, the highest log-wealth and nats among its tests, and the sum of z-scores.
         self._evidence, self._nats, self._shifts = np.zeros((3, size, size))
+        self._is_edge, self._was_candidate = np.zeros((2, size, size), bool)
         hypotheses = self._fit()
         self._open(hypotheses, _FIRST_SHARE / max(1, len(hypotheses)))
 
@@ -97,22 +98,23 @@ class Certifier:
         for each in hypotheses:
             cause, effect, given, _ = each
             is_too_large = bets_on_tables and not tables.can_fit((*given, cause))
-            if each in self._proposed or is_too_large or self.statements.is_idle(each):
+            if is_too_large or self.statements.is_idle(each):
                 continue
-            self._proposed.add(each)
-            place = size + self._later_count
-            self._later_count += not share
-            own_share = share or (1 - _FIRST_SHARE) * size / (place * (place + 1))
-            wealth = (HardWealth if self._is_hard else SoftWealth)(each, self._rate)
-            gain = max(nats, (regression or tables).gain(effect, given, cause), 1 / tables.rows)
-            self._tests[cause][each] = _Test(wealth, -math.log(self._error_rate * own_share), gain)
-            self._nats[cause, effect] = max(self._nats[cause, effect], gain)
-            self._evidence[cause, effect] = max(self._evidence[cause, effect], 0)
-        self._pairs = np.nonzero((self._nats > 0) | self._is_likely)
-
-    @property
-    def _is_likely(self) -> Flags:
-        return self._proposals.is_joined | self._proposals.in_family
+            if each not in self._proposed:
+                self._proposed.add(each)
+                place = size + self._later_count
+                self._later_count += not share
+                own_share = share or (1 - _FIRST_SHARE) * size / (place * (place + 1))
+                wealth = (HardWealth if self._is_hard else SoftWealth)(each, self._rate)
+                self._tests[cause][each] = _Test(wealth, -math.log(self._error_rate * own_share))
+                self._evidence[cause, effect] = max(self._evidence[cause, effect], 0)
+            if (test := self._tests[cause].get(each)) and test.wealth.log > _HOPELESS_LOG_WEALTH:
+                gain = (regression or tables).gain(effect, given, cause)
+                test.nats = max(nats, gain, 1 / tables.rows)
+                self._nats[cause, effect] = max(self._nats[cause, effect], test.nats)
+        is_likely = self._proposals.is_joined | self._proposals.in_family
+        self._pairs = np.nonzero((self._nats > 0) | is_likely | self._is_edge)
+        self._is_likely = is_likely[self._pairs]
 
     def steer(self, graph: Flags) -> None:
         """Test another learner's edges, each alone and given the other parents."""
@@ -173,9 +175,14 @@ class Certifier:
         A pair is open if neither direction is certified, and one of its tests has a fair chance.
         """
         (causes, effects), affects = self._pairs, self.statements.affects
-        is_likely = self._proposals.is_joined[self._pairs] | self._proposals.in_family[self._pairs]
+        is_certified = affects[self._pairs]
+        is_candidate = is_certified & self._is_likely
+        for effect in np.unique(effects[is_candidate & ~self._was_candidate[self._pairs]]).tolist():
+            ancestors = causes[is_candidate & (effects == effect)].tolist()
+            self._was_candidate[ancestors, effect], self._is_edge[:, effect] = True, False
+            self._is_edge[self._proposals.choose_parents(effect, ancestors), effect] = True
         is_open = ~affects[effects, causes] & (self._nats[self._pairs] >= _WEAK_NATS)
-        return causes, effects, np.where(affects[self._pairs], is_likely, is_open / 2)
+        return causes, effects, np.where(is_certified, self._is_edge[self._pairs], is_open / 2)
 
     def priorities(self) -> Floats:
         """Return how much an episode on each variable promises, over the root of its visits."""

@@ -46,23 +46,29 @@ class Proposals:
         is_joined = np.zeros(self._strength.shape, bool)
         for pair in pairs:
             heartbeat()
-            is_joined[pair, pair[::-1]] = all(
-                self._model.rows * self._model.gain(*attempt) >= _MIN_NATS
-                for attempt in self._explanations(*pair, strongest)
-            )
+            is_joined[pair, pair[::-1]] = not self._is_explained(*pair, strongest)
         return is_joined
 
-    def _explanations(
-        self, first: int, second: int, strongest: Sequence[Variables]
-    ) -> Iterator[tuple[int, Variables, int]]:
-        """Yield a pair's two ends, with variables between them that may explain its dependence."""
+    def _is_explained(self, first: int, second: int, strongest: Sequence[Variables]) -> bool:
+        """Tell whether neither of a pair predicts the other, given a mediator or its neighbours."""
+        ends, adjusted = ((first, second), (second, first)), self._model.max_adjusted
         between = np.minimum(self._strength[first], self._strength[second])
-        if between.max() > self._strength[first, second]:
-            yield second, (int(between.argmax()),), first
-        for effect, cause in (first, second), (second, first):
-            others = [each for each in strongest[effect] if each != cause]
-            if given := tuple(others[: self._model.max_adjusted]):
-                yield effect, given, cause
+        mediators = [int(between.argmax())] if between.max() > self._strength[first, second] else []
+        return all(self._is_needless(i, j, mediators) for i, j in ends) or all(
+            self._is_needless(i, j, strongest[i][:adjusted]) for i, j in ends
+        )
+
+    def _is_needless(self, effect: int, cause: int, others: Sequence[int]) -> bool:
+        given = tuple(each for each in others if each != cause)
+        return bool(given) and self._model.rows * self._model.gain(effect, given, cause) < _MIN_NATS
+
+    def choose_parents(self, effect: int, ancestors: Sequence[int]) -> list[int]:
+        """Return those of some ancestors that still predict the effect, given the others."""
+        kept = sorted(ancestors, key=lambda each: -self._strength[each, effect])
+        for cause in reversed(kept[:]):
+            if self._is_needless(effect, cause, kept[: self._model.max_adjusted]):
+                kept.remove(cause)
+        return kept
 
     def for_pairs(self, is_hard: bool) -> Iterator[Hypothesis]:
         """Yield each joined pair both ways. Unless `is_hard`, add the cause's other neighbours."""

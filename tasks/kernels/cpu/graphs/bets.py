@@ -52,9 +52,8 @@ def bet_on_randomised(
         for member in range(size - 1, row - 1, -1):
             later[member] = max(1.0, later[member] - ratios[row, member])
             frozen = ratios[row, member] / later[member]
-            adapted = (
-                frozen + rate * seen[effects[member]] / marginal[effects[member]] / later[member]
-            )
+            learnt = seen[effects[member]] / marginal[effects[member]]
+            adapted = (1 + ratios[row, member]) / 2 + rate * learnt
             frozen_total += frozen
             adapted_total += adapted
         _pay(frozen * (size - row) / frozen_total, stakes, log_wealth[0])
