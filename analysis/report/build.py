@@ -96,7 +96,7 @@ def write_report(
             raise not_ours(folder, f"{out}/{name}")
     exponents = exponent_table([cell for laws in laws_by_task.values() for cell in laws.cells])
     # The exponents of one task along one axis fit in a sentence of its answer.
-    has_table = len({(row.get("task"), row["against"]) for row in exponents.rows}) > 1
+    has_table = len({row["against"] for row in exponents.rows}) * len(laws_by_task) > 1
     sections = _sections(laws_by_task, folder, out, with_growth=not has_table)
     wording = Wording(cells)
     page = render(

@@ -24,22 +24,21 @@ def exponent_table(cells: Sequence[CellResults]) -> Table:
     if len(every) > _MAX_ROWS:
         notes.append(f"The report's table of laws has {len(every) - _MAX_ROWS:,} more.")
     title = f"Exponents of {list_in_words(dict.fromkeys(law.measure for law in laws))}"
-    rows = drop_empty_columns([_row(law, len(started) > 1) for law in laws])
+    rows = drop_empty_columns(list(map(_row, laws)))
     return Table("exponents", title, rows, list(filter(None, notes)))
 
 
-def _row(law: Law, with_task: bool) -> Row:
+def _row(law: Law) -> Row:
     cells = law.series.cells
     wrong = sum(int(cell.erred("wrong").sum()) for cell in cells)
     has_errors = can_err(cells, cells[0].task.headline)
     return {
         "group": group_label(law.series),
-        "task": cells[0].record.task if with_task else None,
         "against": law.axis,
         "exponent [95%]": law.exponent and abridge(law.exponent),
-        "holds": "; ".join(describe_exponent(law)),
         "wrong runs": _of_runs(wrong, law.runs) if has_errors else None,
         "false, worst control": _worst_control(cells),
+        "holds": "; ".join(describe_exponent(law)),
     }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, cycle
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -87,9 +88,11 @@ class Grids:
         marks = [line for panel in panels for line in panel.lines if line.get_label() in labels]
         keys = {line.get_label(): line for line in marks}
         above = blended_transform_factory(panels[0].transAxes, figure.transFigure)
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 1), "bbox_transform": above}
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 1), "ncols": 6}
         handles = [keys[label] for label in labels]
-        figure.legend(handles, labels, title=words(other), ncols=6, handlelength=0.6, **place)
+        figure.legend(
+            handles, labels, title=words(other), bbox_transform=above, handlelength=0.6, **place
+        )
         for line in marks:  # the legend below has only the kinds of marks
             line.set_label("")
 

@@ -172,7 +172,7 @@ class Law:
         step = "for a tenfold step of the other size"
         if max(change.low, -change.high) > _ROUNDING:
             return f"The exponents are not independent: each changes by {change} {step}."
-        most = f"the interval allows at most {max(-change.low, change.high):.2g}"
+        most = f"the interval allows a change of at most {max(-change.low, change.high):.2g}"
         return f"No dependence between the exponents was found, and {most} {step}."
 
     def _details(self, form: str) -> str:

@@ -26,6 +26,7 @@ from metatransfer.schema import Value
 
 _OFTEN_WRONG = 0.05
 """This share of wrong runs, chosen by hand, earns a prediction a caveat."""
+_CENSORED_NEARBY = "the nearest size is censored"
 _LEADING_SHARE = 0.25
 """This share of a search's trials, chosen by hand, locates its optimum. One winner is noisy."""
 
@@ -64,7 +65,7 @@ class Forecast:
         if self.estimate is None:
             yield obstacle(self.law)
             return
-        if isinstance(self.estimate, Undetermined):
+        if isinstance(self.estimate, Undetermined) and not self.estimate.reason:
             yield "These sizes do not determine a prediction so far away."
         if self.back_test is None:
             yield f"A back-test needs {MIN_SIZES + 1} sizes."
@@ -88,6 +89,8 @@ def forecasts(law: Law, sizes: Floats) -> list[Forecast]:
         return [Forecast(law, row) for row in sizes]
     targets, series = np.log(sizes), law.series
     estimates, back_test = predictor.at(targets), predictor.back_test(targets)
+    for i in np.flatnonzero(predictor.lacks_upper_end(targets)).tolist():
+        estimates[i] = Undetermined(estimates[i].value, estimates[i].low, np.inf, _CENSORED_NEARBY)
     settings, limits = _best_settings(series, targets), time_limits(series, law.measure, targets)
     times = {"run": run_seconds(series, targets), "search": search_seconds(series, targets)}
     made = []

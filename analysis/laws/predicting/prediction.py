@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr, ndtri, ndtri_exp, softmax
 
 from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.predicting.departures import Observations, robust_weights
 from metatransfer.analysis.laws.predicting.extrapolation import (
     Mixture,
+    estimates_at,
     extrapolate,
     in_batches,
     is_share,
@@ -62,6 +64,20 @@ class Predictor:
 
     def mixture(self, targets: Floats) -> Mixture:
         return extrapolate(self.observations, targets, self.fit.scale)
+
+    def lacks_upper_end(self, targets: Floats) -> np.ndarray:
+        """Flag the targets whose nearest cell is wholly censored, above what the others predict.
+
+        No shape then describes that cell, so nothing says how far above its limit it lies.
+        """
+        fit, sample = self.fit, self.fit.sample
+        nearest = cdist(targets, fit.points).argmin(axis=1)
+        cells = np.unique(nearest[~self._has_centre[nearest]])
+        if sample.design.pooled or not len(cells):
+            return np.zeros(len(targets), bool)
+        highs = [each.high for each in estimates_at(self._cells, fit.points[cells])]
+        limits = [sample.limits[sample.group_cells == cell].min(initial=np.inf) for cell in cells]
+        return np.isin(nearest, cells[np.exp(limits) > highs])
 
     def back_test(self, targets: Floats) -> BackTest | None:
         """Predict the outermost cell towards the furthest target, from as far away as that is.

@@ -36,7 +36,7 @@ def test_a_product_of_powers_has_both_exponents_and_a_bound_on_their_dependence(
     assert of_x.form == of_y.form == "power" and not of_x.other_axis_is_free
     assert of_x.log_coefficient == pytest.approx(np.log(100))
     assert of_x.independence.startswith("No dependence between the exponents was found")
-    assert f"allows at most {of_x.interaction_high:.2g} " in of_x.independence
+    assert f"a change of at most {of_x.interaction_high:.2g} " in of_x.independence
 
 
 def test_a_bend_and_censored_cells_leave_the_other_axis_its_law():
@@ -75,6 +75,13 @@ def test_a_prediction_follows_a_bend_and_leaves_the_grid_along_one_axis():
     row = metatransfer.predict(runs_of(grid), "time", {"x": 20, "y": 640}).iloc[0]
     truth = np.exp(grid.logs(20.0, 640.0))
     assert truth / 2 < row["low"] < truth < row["high"] < 2 * truth
+
+
+def test_a_censored_row_that_no_shape_foresees_has_no_upper_end():
+    runs = runs_of(Grid(hopeless=2), 1500 * Y.repeat(SCMS))
+    censored, measured = metatransfer.predict(runs, "time", {"x": [2, 20], "y": 40}).itertuples()
+    assert censored.low > 1500 * 40 and censored.high == np.inf
+    assert measured.low < 100 * 20**0.5 * 40 < measured.high < 3 * measured.low
 
 
 @pytest.fixture(scope="module")
