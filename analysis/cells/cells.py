@@ -21,7 +21,7 @@ from metatransfer.analysis.stats.bootstrap import Units
 from metatransfer.analysis.stats.estimates import Estimate, format_number, median, share
 from metatransfer.analysis.stats.precision import replicates_wanted
 from metatransfer.analysis.stats.survival import Floats, Times
-from metatransfer.schema import FAILED_STATUSES, Measure, TaskDescription, Value
+from metatransfer.schema import FAILED_STATUSES, Control, Measure, TaskDescription, Value
 
 SECONDS = Measure("seconds", "float", "seconds", "lower")
 """Every task has this measure, besides its own."""
@@ -134,6 +134,13 @@ class CellResults:
             return self.ended(*statuses) | (self.column(decision.value) > 0)
         return self.ended(*statuses)
 
+    def decided_falsely(self, control: Control) -> NDArray[np.bool_]:
+        """Flag each run whose decision is false, if this cell is that control."""
+        is_false = self.ended(*control.false_statuses)
+        return (
+            is_false | (self.column(control.false_count) > 0) if control.false_count else is_false
+        )
+
     @cached_property
     def failed(self) -> NDArray[np.bool_]:
         """Flag each run that diverged, failed or timed out."""
@@ -152,10 +159,7 @@ class CellResults:
         shares = {}
         for control in self.task.controls if self.controls else ():
             runs = self.controls.get(control.name, self)
-            is_false = runs.ended(*control.false_statuses) | runs.failed
-            if control.false_count:
-                is_false |= runs.column(control.false_count) > 0
-            shares[control.name] = share(is_false)
+            shares[control.name] = share(runs.decided_falsely(control) | runs.failed)
         return shares
 
     @property

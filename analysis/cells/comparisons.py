@@ -1,9 +1,10 @@
 """One cell against another: the ratio of their medians, and how often it wins on the same SCM."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import methodcaller
 from typing import Literal
 
 import numpy as np
@@ -121,11 +122,13 @@ class Comparison:
         """
         ours, theirs, errors = self.cell, self.reference, {}
         if can_err([ours, theirs], self.measure):
-            errors["wrong"] = _judge_errors(ours, theirs, "wrong")
+            errors["wrong"] = _judge_errors(ours, theirs, lambda cell: cell.erred("wrong"))
             for control in ours.task.controls:
                 if control.name in ours.controls.keys() & theirs.controls.keys():
                     runs = ours.controls[control.name], theirs.controls[control.name]
-                    errors[control.name] = _judge_errors(*runs, *control.false_statuses)
+                    errors[control.name] = _judge_errors(
+                        *runs, methodcaller("decided_falsely", control)
+                    )
         headline = ours.task.headline
         if self.measure.name == SECONDS.name and headline.better and not headline.budget:
             errors[headline.name] = Comparison(ours, theirs, headline).signs
@@ -280,9 +283,11 @@ def _luck_of_one_search(cell: CellResults, measure: Measure) -> float:
     return min(selection.spread, 2 * float(noise) / math.sqrt(search.replicates))
 
 
-def _judge_errors(ours: CellResults, theirs: CellResults, *statuses: str) -> Floats:
+def _judge_errors(
+    ours: CellResults, theirs: CellResults, erred: Callable[[CellResults], np.ndarray]
+) -> Floats:
     our_rows, their_rows = _shared_rows(ours, theirs)
-    return theirs.erred(*statuses)[their_rows].astype(float) - ours.erred(*statuses)[our_rows]
+    return erred(theirs)[their_rows].astype(float) - erred(ours)[our_rows]
 
 
 def _shared_rows(first: CellResults, second: CellResults) -> tuple[Ints, Ints]:

@@ -41,7 +41,7 @@ class Certified(BatchedGraphLearner):
     settings_model = RateSettings
     variable_types = ("continuous", "categorical")
     interventions = "required"
-    needs_targets = updates = needs_episodes = certifies = True
+    needs_targets = updates = proposes = needs_episodes = certifies = True
 
     @classmethod
     def cost(cls, settings: Values, rows: int, variables: int) -> Cost:
@@ -76,6 +76,9 @@ class Certified(BatchedGraphLearner):
             rounds, since = divmod(int(certifier.visits.sum()), len(certifier.visits))
             if learnt and not since and rounds & (rounds - 1) == 0:
                 certifier.steer(coo_array(learnt[run].probability).toarray() > 0.5)
+
+    def propose_targets(self, episode: int) -> Sequence[int | None]:
+        return [int(certifier.priorities().argmax()) for certifier in self.certifiers]
 
     def edge_beliefs(self) -> Sequence[EdgeBeliefs]:
         """Return the same beliefs again while they stand, which spares the scorer its work."""
