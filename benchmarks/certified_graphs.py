@@ -31,9 +31,10 @@ STEERED = {"method": "oriented", "certify": True, "policy": "ait", "scm": "neura
 STEERED |= {"pretrain_steps": 20, "hidden_units": 8, "ait_graphs": 2, "ait_samples": 8, "graphs": 2}
 
 
-def compute(count: int, phase: Phase = "evaluation", **given: Any) -> list[RunResult]:
-    settings = {"task": "graph", "method": "certified", "graph": "er1", "trace_every": 0} | given
-    objective = settings.pop("objective", None)
+def compute(count: int, objective: str | None = None, **given: Any) -> list[RunResult]:
+    settings: dict[str, Any] = {"task": "graph", "method": "certified", "graph": "er1"}
+    settings |= {"trace_every": 0} | given
+    phase: Phase = settings.pop("phase", "evaluation")
     runs = [
         replace(run, replicate_id=replace(run.replicate_id, phase=phase), objective=objective)
         for run in run_inputs(count, **settings)
@@ -41,8 +42,8 @@ def compute(count: int, phase: Phase = "evaluation", **given: Any) -> list[RunRe
     return InterventionalTask().run(runs, RunContext(Backend.on("cpu"), {}))
 
 
-def measures(count: int, phase: Phase = "evaluation", **given: Any) -> pd.DataFrame:
-    return pd.DataFrame([result.measures for result in compute(count, phase, **given)], dtype=float)
+def measures(count: int, **given: Any) -> pd.DataFrame:
+    return pd.DataFrame([result.measures for result in compute(count, **given)], dtype=float)
 
 
 def print_errors(**given: Any) -> None:
@@ -76,7 +77,7 @@ def search() -> None:
             trial.suggest_int("hidden_causes", 0, 8)
             trial.suggest_categorical("policy", POLICIES)
             given = SMALL | fixed | trial.params | {"objective": "false_statements"}
-            runs = measures(TUNING_RUNS, "tuning", threshold=0.51, **given)
+            runs = measures(TUNING_RUNS, phase="tuning", threshold=0.51, **given)
             return float(runs["has_false_statement"].mean())
 
         study = optuna.create_study(
@@ -110,7 +111,7 @@ def samples() -> None:
 
 def dense() -> None:
     """Count the certified edges of dense tables, by the number of their target's parents."""
-    settings = {"scm": "categorical", "variables": 10, "intervention_kind": "hard"}
+    settings: dict[str, Any] = {"scm": "categorical", "variables": 10, "intervention_kind": "hard"}
     results = compute(200, samples_per_variable=512, **settings)
     edges = pd.concat(
         pd.DataFrame(each.tables["edges"]).assign(scm=each.scm_id) for each in results

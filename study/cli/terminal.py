@@ -32,6 +32,7 @@ def show_tables(tables: Iterable[ResultTable]) -> None:
 
 def show_status(status: Status) -> None:
     from metatransfer.analysis.cells.cells import by_task
+    from metatransfer.analysis.tables.exponents import exponent_table
     from metatransfer.analysis.tables.overview import overview
     from metatransfer.study.commands.status import describe_status
 
@@ -39,6 +40,9 @@ def show_status(status: Status) -> None:
         summary = overview(cells, _MAX_ROWS)
         print_table([task, *summary.header[1:]], summary.texts())
         print_text("\n".join(summary.notes) + "\n")
+    if status.report and (exponents := exponent_table(status._cells)).rows:
+        print_text(exponents.title)
+        show_tables([exponents])
     print_text("\n".join(describe_status(status)))
     if status.failures:
         print_text("To debug them, use `run --pdb`, or `replay --pdb` with a run_id of that table.")

@@ -13,6 +13,7 @@ from metatransfer.tasks.core.task import Columns
 from metatransfer.tasks.graphs.learners.certified.statements import Statements
 
 _MOST = 0.9
+_VERDICTS = (None, "confirmed", "reversed", "open")
 _FALSE_STATEMENTS = FlagWarning(
     True,
     "The certified test made false statements more often than chance allows, so one of its "
@@ -63,7 +64,8 @@ MEASURES = (
 
 def true_effects(truth: Flags) -> Flags:
     """Return whether a directed path leads from i to another variable j: [d, d]."""
-    return reachable(*np.nonzero(truth), len(truth)) & ~np.eye(len(truth), dtype=bool)
+    sources, targets = np.nonzero(truth)
+    return reachable(sources, targets, len(truth)) & ~np.eye(len(truth), dtype=bool)
 
 
 class StatementScorer:
@@ -95,7 +97,7 @@ class StatementScorer:
         most, half = (None if false else self.episodes_to_certify(share) for share in (_MOST, 0.5))
         times = most, most and most * self._length, half and half * self._length
         errors = {"false_statements": false, "has_false_statement": false > 0}
-        return dict(zip(TIMES, times, strict=True)) | errors
+        return {**dict(zip(TIMES, times, strict=True)), **errors}
 
     def measures(self, learnt: Flags, stopped_at: int | None) -> dict[str, Value]:
         """Return all the measures, given the learnt graph and the episode of its stopping rule."""
@@ -103,7 +105,7 @@ class StatementScorer:
         return self.time_measures() | {
             "certified_share": self._share_after(self._episodes),
             "certified_at_stop": self._share_after(stopped_at) if stopped_at else None,
-            **{f"{name}_edges": verdicts.count(name) for name in ("confirmed", "reversed", "open")},
+            **{f"{name}_edges": verdicts.count(name) for name in _VERDICTS[1:]},
         }
 
     def _share_after(self, episode: int) -> float | None:
@@ -112,8 +114,8 @@ class StatementScorer:
 
     def _verdicts(self, learnt: Flags, pairs: Ints) -> Sequence[str | None]:
         affects = self._statements.affects
-        cases = [~learnt.take(pairs), affects.take(pairs), affects.T.take(pairs), True]
-        return np.select(cases, np.array([None, "confirmed", "reversed", "open"])).tolist()
+        cases = [~learnt.take(pairs), affects.take(pairs), affects.T.take(pairs)]
+        return [_VERDICTS[index] for index in np.select(cases, [0, 1, 2], 3)]
 
     @property
     def affects(self) -> Flags:

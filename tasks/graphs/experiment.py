@@ -89,7 +89,7 @@ class Experiment:
         self.learner = learner if learner.updates else Refitting(learner)
         self._test = learner if isinstance(learner, Certified) else None
         if not self._test and CertifySettings.of(shared).certify:
-            own_rates = [{**each, **RateSettings().model_dump()} for each in run_settings]
+            own_rates = [{**each, **RateSettings.of({}).model_dump()} for each in run_settings]
             self._test = Certified(own_rates, keys, backend)
         self._controls_per_sample = (
             ControlSettings.of(shared).controls_per_sample if self._test else 0

@@ -230,8 +230,8 @@ def fit_description(description: TaskDescription, runs: Sequence[Values]) -> Tas
         )
     if not any(map(is_tested, runs)):
         return description
-    shown = *description.shown[:1], samples, "confirmed_edges", "reversed_edges", "open_edges"
-    return replace(description, shown=shown, laws=(*description.laws, samples))
+    tested = *description.shown[:1], samples, "confirmed_edges", "reversed_edges", "open_edges"
+    return replace(description, shown=tested, laws=(*description.laws, samples))
 
 
 def _screens_only_larger_graphs(runs: Sequence[Values]) -> bool:

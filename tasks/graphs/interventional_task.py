@@ -90,10 +90,6 @@ class InterventionalTask(base.GraphTask):
                 "converge. Unless it is set, episodes is samples_per_variable × variables / "
                 "episode_length."
             )
-        if not schedule.budget:
-            raise SettingError(
-                "episode_length is above samples_per_variable × variables, the budget."
-            )
         has_no_controls = not ControlSettings.of(settings).controls_per_sample
         if is_tested(settings) and has_no_controls and schedule.intervention_kind == "soft":
             raise SettingError(

@@ -69,7 +69,10 @@ class DesignSettings(EpisodeSettings):
         fields = info.data
         if value or not {"samples_per_variable", "variables", "episode_length"} <= fields.keys():
             return value
-        return fields["samples_per_variable"] * fields["variables"] // fields["episode_length"]
+        samples = fields["samples_per_variable"] * fields["variables"]
+        if samples < fields["episode_length"]:
+            raise ValueError("episode_length is above samples_per_variable × variables, the budget")
+        return samples // fields["episode_length"]
 
     @property
     def budget(self) -> int:

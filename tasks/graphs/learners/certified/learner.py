@@ -86,6 +86,6 @@ class Certified(BatchedGraphLearner):
             causes, effects, beliefs = certifier.list_pairs()
             state = causes.tobytes() + effects.tobytes() + beliefs.tobytes()
             if run not in self._beliefs or self._beliefs[run][0] != state:
-                matrix = coo_array((beliefs, (causes, effects)), (len(certifier.visits),) * 2)
+                matrix: Any = coo_array((beliefs, (causes, effects)), (len(certifier.visits),) * 2)
                 self._beliefs[run] = state, EdgeBeliefs(matrix)
         return [beliefs for _, beliefs in self._beliefs.values()]
