@@ -204,7 +204,7 @@ def fit_description(description: TaskDescription, runs: Sequence[Values]) -> Tas
         return replace(
             description,
             objective=samples,
-            shown=("observational_samples", "certified_at_stop"),
+            shown=("observational_samples", "certified_share"),
             laws=(half,),
             decision=replace(
                 description.decision, rule="first", times=(episodes, samples), lost=()
