@@ -25,9 +25,8 @@ UPGRADE_STEPS = {
 """What a user must do about each thing that has been removed, by the word that named it."""
 RENAMED = "builtin_"
 """In format 2 a built-in column got this prefix where a user's class had taken its name."""
-STATUS = pc.if_else(
-    (pc.field("task") == "graph") & (pc.field("status") == "wrong"), "censored", pc.field("status")
-)
+_NEVER_WRONG = (pc.field("task") == "graph") & (pc.field("method") != "certified")
+STATUS = pc.if_else(_NEVER_WRONG & (pc.field("status") == "wrong"), "censored", pc.field("status"))
 """A run's status is read so, since earlier releases stored some censored graph runs as `wrong`."""
 _GRAPH_BUDGETS = {
     "total_samples_to_converge": ["total_samples"],

@@ -53,7 +53,7 @@ class Results:
         schema = self.manifest.arrow_schema(table)
         names = schema.names if columns is None else list(columns)
         fields = {name: ds.field(name) for name in names}
-        if "status" in fields and table.rpartition("/")[2] == "runs":
+        if "status" in fields and "method" in schema.names and table.rpartition("/")[2] == "runs":
             fields["status"] = STATUS
 
         def read(file: str) -> pa.Table:

@@ -14,6 +14,7 @@ from metatransfer.tasks.graphs.learners.certified.learner import Certified, Rate
 from metatransfer.tasks.graphs.learners.choice import load_variant
 from metatransfer.tasks.graphs.learners.refitting import Refitting
 from metatransfer.tasks.graphs.learners.schedule import (
+    FIXED_POLICIES,
     CertifySettings,
     ControlSettings,
     ScheduleSettings,
@@ -33,6 +34,8 @@ def slice_values(settings: Values) -> int:
 
 def _episodes_at_once(settings: Values) -> int:
     schedule = ScheduleSettings.of(settings)
+    if settings.get("run_until") == "certified" and schedule.policy in FIXED_POLICIES:
+        return 1  # A run can end only between two slices.
     values_per_episode = schedule.episode_length * max(schedule.variables, max_states(settings))
     in_slice = max(1, slice_values(settings) // values_per_episode)
     return min(in_slice, Experimenter(schedule, 1).look_ahead)
@@ -41,8 +44,8 @@ def _episodes_at_once(settings: Values) -> int:
 def draw_data(settings: Values, scm: BatchedGraphSCM, chosen: Ints | None) -> Data:
     """Return all that an experiment shows its learner, drawn in the same slices.
 
-    `chosen` has the targets of a policy that follows the learner. Environment k is episode k.
-    Observational rows from redrawn mechanisms follow the episodes.
+    `chosen` has the targets, unless a fixed policy gives them for the whole budget. Environment k
+    is episode k. Observational rows from redrawn mechanisms follow the episodes.
     """
     schedule, step = ScheduleSettings.of(settings), _episodes_at_once(settings)
     is_hard, is_known = schedule.intervention_kind == "hard", schedule.targets == "known"

@@ -174,7 +174,7 @@ DESCRIPTION = TaskDescription(
         "certainty": "the least certain belief, from 0.5 to 1; NaN for a refitted learner and for "
         "`certified`",
         "intervened": "the episode's target. `choices` has each one, unless the policy is "
-        "`random` or `round_robin`",
+        "`random` or `round_robin` and the run spent its budget",
         "intervened_position": "the target's place in the true causal order, from 0",
         "belief": "the belief in this edge: at the end in `edges`, and after 1%, 10% and all "
         "of the budget in `stages`",

@@ -231,15 +231,15 @@ def _make_scm(run: RunInput, is_sampled: bool = True) -> BatchedGraphSCM:
 
 
 def _read_choices(settings: Values, scm: BatchedGraphSCM, tables: Tables) -> Ints | None:
-    """Return the column of each episode's target from a run's rows, or None for a fixed policy."""
+    """Return the column of each episode's target from a run's rows, or None if none is needed."""
     schedule = ScheduleSettings.of(settings)
-    if schedule.policy in FIXED_POLICIES:
-        return None
     columns = {node.name: node.column for node in scm.nodes}
     for table in ("choices", "traces"):
         names = tables.get(table, {}).get("intervened", ())
-        if len(names) == schedule.budget:
+        if len(names) == schedule.budget or (len(names) and table == "choices"):
             return np.array([columns[name] for name in names])
+    if schedule.policy in FIXED_POLICIES:
+        return None
     unknown = f"Under policy: {schedule.policy} the targets depend on the learner, and"
     if len(tables.get("edges", {}).get("source", ())):
         raise InputError(

@@ -279,7 +279,7 @@ class RunScorer:
                 "belief": np.concatenate([beliefs.at(pairs) for beliefs in self._stages.values()]),
             },
         }
-        if self._schedule.policy not in FIXED_POLICIES:
+        if self._schedule.policy not in FIXED_POLICIES or self._episodes < self._schedule.budget:
             tables["choices"] = {
                 "episode": np.arange(1, self._episodes + 1),
                 "intervened": self._names[self._positions[self._targets[: self._episodes]]],

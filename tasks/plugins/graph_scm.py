@@ -106,6 +106,26 @@ class GraphSCMAdapter(BatchedGraphSCM):
             warnings.warn(fault, InputWarning, stacklevel=2)
         return super().intervene(episodes, targets, length, hard)
 
+    def draw_controls(self, episodes: range, length: int) -> NDArray[Any]:
+        """Draw the controls. Before the first, refuse a mechanism that would make them unfair."""
+        if episodes.start == 0:
+            self._require_independent_rows()
+        return super().draw_controls(episodes, length)
+
+    def _require_independent_rows(self) -> None:
+        """Draw some rows among others, and again alone. Rounding may change a single category."""
+        values = self._draw_in_order((0, 0), range(1), 4 * _PROBE_ROWS, [{}])
+        noise, last = uniform((0, 1), (len(values.T),), 0), slice(-_PROBE_ROWS, None)
+        for index, node in enumerate(self.nodes):
+            parents, sample = values[list(node.parents)].T, self.sampler(index)
+            among, alone = sample(parents, noise)[last], sample(parents[last], noise[last])
+            if (~np.isclose(among, alone, atol=1e-4 * np.ptp(among))).sum() > 1:
+                raise ContractError(
+                    f"Under {self._method}, a row of {node.name} depends on the other rows or on "
+                    "earlier calls, which voids the certified test's guarantee. Draw only "
+                    "parameters, from `random` alone, and use no statistic of all the `parents`."
+                )
+
     def sampler(self, index: int) -> Sampler:
         return self._sampler(branch(self._mechanisms_key, self._order[index]), index, hard=False)
 
@@ -141,6 +161,8 @@ class GraphSCMAdapter(BatchedGraphSCM):
 
         def sample(parents: NDArray[Any], noise: Floats) -> NDArray[Any]:
             heartbeat()
+            if not len(noise):  # PyTorch refuses a Categorical for no rows.
+                return noise
             try:
                 dist = self._distribution(key, node, parents[:, :0] if hard else parents)
             except Exception as error:

@@ -120,7 +120,9 @@ class BatchedGraphSCM(Versioned, ABC):
         cut = range(count if hard else 0)
         rows = self._sample(key, range(count + 1), length, [*changes, {}], cut).reshape(-1, count)
         is_scaled = (self.states == 0) & (np.ptp(rows, axis=0) > 0)
-        self._moments = rows.mean(axis=0) * is_scaled, np.where(is_scaled, rows.std(axis=0), 1)
+        powers = np.frexp(abs(rows).max(axis=0))[1]  # These keep the squares within range.
+        deviations = np.ldexp(np.ldexp(rows, -powers).std(axis=0), powers)
+        self._moments = rows.mean(axis=0) * is_scaled, np.where(is_scaled, deviations, 1)
 
     @classmethod
     def load(cls, settings: Values, locate: Locate) -> InputFiles:

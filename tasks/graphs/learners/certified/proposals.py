@@ -35,7 +35,7 @@ class Proposals:
         strength, self._chance = model.dependences()
         np.fill_diagonal(self._chance, np.inf)
         is_dependent = self._chance < _FALSE_NEIGHBOURS / len(strength)
-        self._model, self._strength = model, strength * is_dependent
+        self._model, self._strength = model, np.where(is_dependent, strength, 0)
         self.is_joined = self._find_neighbours()
         self.in_family = np.zeros_like(self.is_joined)
         self._is_candidate = (self.is_joined | ~is_dependent) & np.isfinite(self._chance)
