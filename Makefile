@@ -44,6 +44,7 @@ benchmarks: $(DEVELOPING)
 	$(BIN)/pip install --quiet tensorboardX gcastle
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.certified
+	$(BIN)/python -m benchmarks.certified_graphs
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.graphs

@@ -50,6 +50,7 @@ nav:
   - Explanation:
       - method.md
       - graphs.md
+      - certified.md
       - order-search.md
       - model-averaging.md
       - observational.md

@@ -196,6 +196,7 @@ class TaskDescription:
         data: What its learners see, for a report that sets it beside another task.
         rivals: The settings whose values compete, as arms do, so that they share a figure's panel
             and are compared head to head. The first names the method.
+        assumption: What a run's `guaranteed` error rate assumes, as a clause.
         lead: What summaries lead with, unless the study names an objective.
     """
 
@@ -213,6 +214,7 @@ class TaskDescription:
     controls: tuple[Control, ...] = ()
     yardstick: Yardstick | None = None
     rivals: tuple[Name, ...] = ("method", "policy")
+    assumption: str = ""
     lead: Lead | None = None
     tuned_on: Annotated[Name | None, _NOT_STORED] = None
 

@@ -48,9 +48,10 @@ def test_the_notebook_example_runs(tmp_path, monkeypatch):
         metatransfer.load("results/notebook", "run")
 
 
-def test_the_example_studies_are_valid():
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/study-file.md").read_text(), re.S)
-    assert [len(metatransfer.plan(parse(text, "docs")).cells) for text in examples] == [5, 4]
+@pytest.mark.parametrize(("page", "cells"), [("study-file.md", [5, 4]), ("certified.md", [8, 2])])
+def test_the_example_studies_are_valid(page, cells):
+    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    assert [len(metatransfer.plan(parse(text, "docs")).cells) for text in examples] == cells
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +77,9 @@ def test_the_pandas_and_duckdb_examples_agree_with_the_report(quickstart, beside
     exec(examples["python"], namespace)
     answer = namespace["answer"]
     pd.testing.assert_frame_equal(answer, duckdb.sql(examples["sql"]).df())
-    cells = sorted(quickstart, key=lambda cell: cell.record.arm)
+    cells = sorted(
+        (c for c in quickstart if c.record.task == "direction"), key=lambda c: c.record.arm
+    )
     assert answer["median"].tolist() == [
         c.headline.value if c.headline else math.inf for c in cells
     ]

@@ -53,6 +53,7 @@ def errors(name: str, cells: Sequence[CellResults]) -> str:
     if flags := [c.column("guaranteed") for c in cells if "guaranteed" in c.numeric_measures]:
         known = {flag for flag in np.concatenate(flags) if not np.isnan(flag)}
         text += f", with {'a' if known == {1} else 'no'} guaranteed rate"
+        text += f" if {task.assumption}" if known == {1} and task.assumption else ""
     if rates := [rate.value for cell in cells for rate in cell.false_decisions.values() if rate]:
         text += f". Under the controls, up to {rough_percent(max(rates))} decided falsely"
         text += f" ({counts})" if (counts := control_failures(cells)) else ""

@@ -21,7 +21,7 @@ _TERMS = {
     "probability of beating": (r"with probability", "that on one run, with a tie as half"),
     "floor": (r"(?<!plus a )(?<!above a )floor", "what the optimiser needs under perfect evidence"),
     "control": (
-        r"false decision|controls?\b|false, (?:no|effect) ",
+        r"false decision|controls?\b|false, (?:no|effect|hidden) ",
         "the same settings, run where the signal is absent or misleading, to count false decisions",
     ),
     "guaranteed": (
@@ -29,6 +29,11 @@ _TERMS = {
         "of an error rate that is proved. For two variables it is the chance of rejecting the true "
         "direction, and assumes that one causes the other: with a hidden common cause, the test "
         "still decides",
+    ),
+    "certify": (
+        r"certify|certified share",
+        "to state that one variable affects another, at a guaranteed error rate. A run's time is "
+        "until 90% of the true edges have such a statement",
     ),
     "yardstick": (r"yardstick", "the optimal test that knows the prior, on the same problem"),
     "slope": (r"slopes?\b|exponent", "b in a · xᵇ, which is a line on logarithmic axes"),

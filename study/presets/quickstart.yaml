@@ -35,10 +35,10 @@ arms:                          # each changes some of the above
       categories: 10
       intervention_kind: hard
       pretrain_samples: 1000
-      episodes: 100
+      episodes: 120
       run_until: certified
     sweep:
-      variables: [4, 6, 9, 13, 20]
+      variables: [3, 5, 9, 16, 28]
     search:
       trials: 3
       space:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from metatransfer.errors import InputError
 from metatransfer.schema import (
     ChoiceTable,
     Control,
@@ -189,7 +190,8 @@ DESCRIPTION = TaskDescription(
 def fit_description(description: TaskDescription, runs: Sequence[Values]) -> TaskDescription:
     """Fit the description to the runs.
 
-    If all are certified, the time to certify leads. If all are fitted once, the SHD does.
+    If `certified` is among the methods and all have its test, the time to certify leads.
+    If all are fitted once, the SHD does.
     """
     if any(ScheduleSettings.of(run).policy != "random" for run in runs):
         shown = ("shd", "samples_at_stop", "right_at_stop")
@@ -229,8 +231,20 @@ def fit_description(description: TaskDescription, runs: Sequence[Values]) -> Tas
             matrices=(Matrix("edges", None, "source", "target", "belief", "true_edge"),),
         )
     if not any(map(is_tested, runs)):
-        return description
-    tested = *description.shown[:1], samples, "confirmed_edges", "reversed_edges", "open_edges"
+        measures = (
+            replace(each, better=None) if each in certified_scoring.MEASURES else each
+            for each in description.measures
+        )
+        return replace(description, measures=tuple(measures))
+    verdicts = "confirmed_edges", "reversed_edges", "open_edges"
+    if all(map(is_tested, runs)) and any(load_learner(run).certifies for run in runs):
+        return replace(description, objective=samples, shown=("shd", *verdicts), laws=(half,))
+    if any(run.get("run_until") == "certified" for run in runs):
+        raise InputError(
+            "run_until: certified ends a run before it can be compared in hindsight with the other "
+            "learners. Leave it out, or give those certify: true."
+        )
+    tested = *description.shown[:1], samples, *verdicts
     return replace(description, shown=tested, laws=(*description.laws, samples))
 
 

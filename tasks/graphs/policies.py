@@ -106,7 +106,7 @@ class StoppingRule:
     """The rule fires once the graph has stood for 3/7 of the episodes and little doubt is left.
 
     It waits for at least as many episodes as there are variables. A rule that `is_certified` waits
-    for neither, since statements are never taken back: it fires once no pair is open.
+    for neither, since statements stand for good: it fires once it has an edge and no open pair.
 
     Attributes:
         fired_at: The number of episodes after which it first fired, if it has.
@@ -125,5 +125,6 @@ class StoppingRule:
         if not np.array_equal(beliefs.edges, self._edges):
             self._edges, self._unchanged_since = beliefs.edges, episodes
         has_stood = episodes >= max(_PATIENCE * self._unchanged_since, beliefs.variables)
-        if (has_stood or self._is_certified) and beliefs.doubt.sum() <= _MAX_DOUBT:
+        is_ready = len(self._edges) > 0 if self._is_certified else has_stood
+        if is_ready and beliefs.doubt.sum() <= _MAX_DOUBT:
             self.fired_at = episodes

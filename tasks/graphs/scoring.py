@@ -317,4 +317,5 @@ class RunScorer:
 
     def _time_if_held(self, episode: int) -> int | None:
         """Return the episode if at least `hold` episodes run from it to the end, and else None."""
-        return int(episode) if self._episodes - episode + 1 >= self._schedule.hold else None
+        hold = 1 if self._is_certified else self._schedule.hold
+        return int(episode) if self._episodes - episode + 1 >= hold else None

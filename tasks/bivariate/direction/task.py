@@ -142,6 +142,7 @@ class DirectionTask(BivariateTask):
                 "effect intervened on", {"intervention": "effect"}, ("wrong",), "both_rejected"
             ),
         ),
+        assumption="one variable causes the other",
         yardstick=Yardstick(
             "bayes_optimal",
             ("scm", "categories", "prior", "intervention", "intervention_kind", "threshold"),

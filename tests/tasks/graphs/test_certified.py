@@ -10,6 +10,7 @@ import pytest
 from scipy.stats import chi2_contingency
 from scipy.stats import t as student
 
+import metatransfer
 from metatransfer.errors import InputError
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.tasks.core.task import RunContext, RunInput
@@ -23,6 +24,7 @@ from metatransfer.tasks.graphs.learners.certified.statements import Hypothesis, 
 from metatransfer.tasks.graphs.scms.base import BatchedGraphSCM
 from metatransfer.tasks.kernels.cpu.graphs.bets import bet_on_randomised, bet_on_shifted
 from metatransfer.tasks.plugins.checks.base import CPU, replicate_id
+from tests.study.helpers import run as run_study
 from tests.tasks.helpers import run, settings_for
 
 CERTIFIED = {"task": "graph", "method": "certified", "graph": "er1", "variables": 6}
@@ -288,7 +290,7 @@ def test_the_measures_follow_from_the_table_of_edges(scm, kind):
         assert measures["samples_to_certify_half"] == times[math.ceil(len(times) / 2) - 1]
         assert measures["observational_samples"] == 5000 + measures["samples_to_certify"]
         stop = measures["samples_at_stop"]
-        assert stop or kind == "soft"
+        assert stop or scm == "neural"
         assert measures["certified_at_stop"] == (stop and np.mean(np.array(times) <= stop))
         assert measures["confirmed_edges"] == measures["learnt_edges"]
 
@@ -391,3 +393,39 @@ def test_a_learners_parents_steer_the_bets():
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         Resolver()(CERTIFIED | settings)
+
+
+def test_the_stopping_rule_fires_beside_hidden_causes_and_not_before_a_statement():
+    confounded = run(3, **CERTIFIED, scm="linear", hidden_causes=2)
+    assert all(result.measures["stopped"] for result in confounded)
+    [blind] = run(**HARD | {"episodes": 2}, scm="neural", pretrain_samples=1)
+    assert not blind.measures["stopped"]
+
+
+def test_a_study_leads_with_the_time_that_all_its_runs_have():
+    def objective(*runs):
+        return (
+            InterventionalTask().describe([settings_for(**HARD | each) for each in runs]).objective
+        )
+
+    other = {"method": "oriented"}
+    assert objective({}) == objective({}, other | {"certify": True}) == "samples_to_certify"
+    assert objective({}, other) == objective(other | {"certify": True}) == "samples_to_converge"
+    with pytest.raises(InputError, match="run_until: certified ends a run before"):
+        objective({"run_until": "certified"}, other)
+    search = {"objective": "samples_to_certify", "space": {"episode_length": [8, 16]}}
+    with pytest.raises(InputError, match="samples_to_certify"):
+        metatransfer.plan({"settings": HARD | other, "search": search})
+
+
+def test_controls_count_each_learners_spurious_edges(tmp_path):
+    study = {"replicates": 4, "controls": True, "settings": HARD | {"scm": "linear"}}
+    study["arms"] = [
+        {"name": name, "settings": {"method": name}} for name in ("certified", "random")
+    ]
+    cells = run_study(study, tmp_path)._cells
+    rates = {cell.record.arm: cell.false_decisions["hidden causes"].value for cell in cells}
+    runs = metatransfer.load(tmp_path).query("control == 'hidden causes'")
+    assert (runs["hidden_causes"] == 2).all() and len(runs) == 8
+    assert rates == (runs["spurious_edges"] > 0).groupby(runs["arm"]).mean().to_dict()
+    assert rates["certified"] == 0 < rates["random"]

@@ -54,7 +54,6 @@ class Wealth(ABC):
     def __init__(self, hypothesis: Hypothesis, rate: float) -> None:
         self._hypothesis, self._rate = hypothesis, rate
         self.logs = np.zeros((2, len(_STAKES)))
-        self._earlier: Floats | None = None
 
     @property
     def log(self) -> float:
@@ -72,18 +71,20 @@ class HardWealth(Wealth):
     hidden cause confounds.
     """
 
+    _counts: Floats | None = None
+
     def bet(self, urns: Sequence[Urn], models: Models) -> None:
         (cause, effect, given, _), (tables, regression) = self._hypothesis, models
         marginal = tables.conditional(effect)[0]
-        if self._earlier is None:
-            self._earlier = np.zeros((tables.states[cause], len(marginal)), np.float32)
+        if self._counts is None:
+            self._counts = np.zeros((tables.states[cause], len(marginal)), np.float32)
         for values, codes, rows in urns:
             causes = codes[cause, :rows]
             if regression:
                 ratios = regression.ratios(effect, given, cause, values, rows)
             else:
                 ratios = tables.ratios(effect, given, cause, codes)[causes]
-            adapting = causes, codes[effect], marginal, self._earlier, self._rate
+            adapting = causes, codes[effect], marginal, self._counts, self._rate
             bet_on_randomised(ratios, *adapting, _STAKES, np.empty(len(values)), self.logs)
 
 
@@ -93,12 +94,16 @@ class SoftWealth(Wealth):
     The fallback has the effect's own distribution adapt. With other variables, it does not bet.
     """
 
+    _prior_counts: Floats | None = None
+
     def bet(self, urns: Sequence[Urn], models: Models) -> None:
         (cause, effect, given, context), tables = self._hypothesis, models.tables
         usual, marginal = tables.conditional(cause, context), tables.conditional(effect)
-        if self._earlier is None:
-            self._earlier = np.full(tables.states[cause], _PRIOR_EPISODES / tables.states[cause])
-        prior = self._earlier / self._earlier.sum()
+        if self._prior_counts is None:
+            self._prior_counts = np.full(
+                tables.states[cause], _PRIOR_EPISODES / tables.states[cause]
+            )
+        prior = self._prior_counts / self._prior_counts.sum()
         counts, own_counts = np.zeros(usual.shape), np.zeros(marginal.shape)
         for _, codes, rows in urns:
             contexts = codes[context[0]] if context else 0 * codes[cause]
@@ -110,4 +115,4 @@ class SoftWealth(Wealth):
                 ratios = 1.0 * (np.arange(marginal.size)[:, None] == codes[effect])
                 adapting = codes[effect, :rows], contexts, marginal, marginal[0], own_counts
                 bet_on_shifted(ratios, *adapting, *options, self.logs[1])
-        self._earlier += counts.sum(axis=0) / counts.sum()
+        self._prior_counts += counts.sum(axis=0) / counts.sum()

@@ -34,16 +34,29 @@ _FIRST_SHARE = 0.75
 _MAX_FITTED_VALUES, _MAX_FITTED_ROWS = 2**25, 2**17
 _MIN_VISITS, _MAX_SHIFT, _CLEAR_SHIFT = 4, 3, 4.5
 """A variable has moved if its z-scores, capped in each episode, pool to a clear one."""
-_HOPELESS_LOG_WEALTH, _WEAK_NATS, _UNKNOWN_NATS, _AMPLE_NATS = -4, 0.01, 0.02, 0.25
+_HOPELESS_LOG_WEALTH, _HOPEFUL_LOG_WEALTH = -4, 2
+_WEAK_NATS, _UNKNOWN_NATS, _AMPLE_NATS = 0.01, 0.02, 0.25
+_ODDS_OF_NO_EFFECT, _IDLE_PRIORITY = 0.3, 1e-3
 
 
 @dataclass
 class _Test:
-    """A test rejects when its log-wealth reaches `level`. A row should bring it `nats`."""
+    """A test rejects when its log-wealth reaches `level`.
+
+    Attributes:
+        gain: The nats that a row should bring it, if its model is right.
+        nats: What the policy expects, which is more if something else speaks for the test.
+    """
 
     wealth: Wealth
     level: float
+    gain: float = 0.0
     nats: float = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        is_expected = self.gain >= _WEAK_NATS and self.wealth.logs[0].max() > _HOPELESS_LOG_WEALTH
+        return is_expected or self.wealth.log > _HOPEFUL_LOG_WEALTH
 
 
 class Certifier:
@@ -71,9 +84,11 @@ class Certifier:
         self._later_count = 0
         # For each pair, the highest log-wealth and nats among its tests, and the sum of z-scores.
         self._evidence, self._nats, self._shifts = np.zeros((3, size, size))
-        self._is_edge, self._was_candidate = np.zeros((2, size, size), bool)
+        self._is_open, self._is_edge, self._was_candidate = np.zeros((3, size, size), bool)
         hypotheses = self._fit()
-        self._open(hypotheses, _FIRST_SHARE / max(1, len(hypotheses)))
+        self._first_share: float | None = _FIRST_SHARE / max(1, len(hypotheses))
+        self._open(hypotheses)
+        self._first_share = None
 
     def _fit(self) -> list[Hypothesis]:
         """Fit the models on the observational rows, and return what they suggest."""
@@ -88,13 +103,18 @@ class Certifier:
         affects = self.statements.affects
         return [each for j in effects for each in self._proposals.for_family(j, affects[j])]
 
-    def _open(self, hypotheses: Iterable[Hypothesis], share: float = 0, nats: float = 0) -> None:
-        """Start the tests that are new, each on this `share` of the error rate.
+    def _take_share(self) -> float:
+        """Return a new test's share of the error rate. The later ones add up to what was kept."""
+        if self._first_share:
+            return self._first_share
+        place = len(self.visits) + self._later_count
+        self._later_count += 1
+        return (1 - _FIRST_SHARE) * len(self.visits) / (place * (place + 1))
 
-        Without one, the kth gets d / ((d + k)(d + k + 1)) of what was kept, and these add up to 1.
-        """
+    def _open(self, hypotheses: Iterable[Hypothesis], nats: float = 0) -> None:
+        """Start the tests that are new. Expect at least these `nats` a row from all of them."""
         tables, regression = self._models
-        size, bets_on_tables = len(self.visits), not (regression and self._is_hard)
+        bets_on_tables = not (regression and self._is_hard)
         for each in hypotheses:
             cause, effect, given, _ = each
             is_too_large = bets_on_tables and not tables.can_fit((*given, cause))
@@ -102,15 +122,14 @@ class Certifier:
                 continue
             if each not in self._proposed:
                 self._proposed.add(each)
-                place = size + self._later_count
-                self._later_count += not share
-                own_share = share or (1 - _FIRST_SHARE) * size / (place * (place + 1))
+                level = -math.log(self._error_rate * self._take_share())
                 wealth = (HardWealth if self._is_hard else SoftWealth)(each, self._rate)
-                self._tests[cause][each] = _Test(wealth, -math.log(self._error_rate * own_share))
+                self._tests[cause][each] = _Test(wealth, level)
                 self._evidence[cause, effect] = max(self._evidence[cause, effect], 0)
             if (test := self._tests[cause].get(each)) and test.wealth.log > _HOPELESS_LOG_WEALTH:
-                gain = (regression or tables).gain(effect, given, cause)
-                test.nats = max(nats, gain, 1 / tables.rows)
+                test.gain = (regression or tables).gain(effect, given, cause)
+                test.nats = max(nats, test.gain, 1 / tables.rows)
+                self._is_open[cause, effect] |= test.is_open
                 self._nats[cause, effect] = max(self._nats[cause, effect], test.nats)
         is_likely = self._proposals.is_joined | self._proposals.in_family
         self._pairs = np.nonzero((self._nats > 0) | is_likely | self._is_edge)
@@ -147,7 +166,7 @@ class Certifier:
 
     def _bet(self, target: int, urns: list[Urn]) -> None:
         tests, evidence, nats = self._tests[target], self._evidence[target], self._nats[target]
-        evidence[:], nats[:] = -math.inf, 0
+        evidence[:], nats[:], self._is_open[target] = -math.inf, 0, False
         for each, test in list(tests.items()):
             if self.statements.is_idle(each):
                 del tests[each]
@@ -160,6 +179,7 @@ class Certifier:
                 self.statements.add_rejected(each)
             elif log > _HOPELESS_LOG_WEALTH:
                 nats[each.effect] = max(nats[each.effect], test.nats)
+                self._is_open[target, each.effect] |= test.is_open
 
     def _open_moved(self, target: int, codes: NDArray[np.uint16]) -> None:
         """Test the variables that this target seems to move, though no model may have shown it."""
@@ -181,14 +201,15 @@ class Certifier:
             ancestors = causes[is_candidate & (effects == effect)].tolist()
             self._was_candidate[ancestors, effect], self._is_edge[:, effect] = True, False
             self._is_edge[self._proposals.choose_parents(effect, ancestors), effect] = True
-        is_open = ~affects[effects, causes] & (self._nats[self._pairs] >= _WEAK_NATS)
+        is_open = ~affects[effects, causes] & self._is_open[self._pairs]
         return causes, effects, np.where(is_certified, self._is_edge[self._pairs], is_open / 2)
 
     def priorities(self) -> Floats:
         """Return how much an episode on each variable promises, over the root of its visits."""
         (causes, effects), affects = self._pairs, self.statements.affects
         ours, theirs = np.exp(self._evidence[[causes, effects], [effects, causes]].clip(-30, 30))
-        chance = ours / (ours + theirs + 0.3)
+        chance = ours / (ours + theirs + _ODDS_OF_NO_EFFECT)
         is_undecided = ~(affects[causes, effects] | affects[effects, causes])
         promise = is_undecided * chance * self._nats[self._pairs].clip(max=_AMPLE_NATS)
-        return (np.bincount(causes, promise, len(affects)) + 1e-3) / np.sqrt(0.5 + self.visits)
+        total = np.bincount(causes, promise, len(affects))
+        return (total + _IDLE_PRIORITY) / np.sqrt(0.5 + self.visits)

@@ -38,7 +38,7 @@ def bet_on_randomised(
         causes, effects: The categories of the episode's causes [T] and of the urn's effects [urn].
         marginal: The probability of each category of the effect.
         counts: [causes, effects]. The earlier rows, to which the model adapts at this `rate`.
-        later: [urn] scratch.
+        later: [urn] scratch, for the sum of each effect's ratios over the controls and later rows.
         log_wealth: [2, stakes]. The frozen model's and the adapting one's, which are added to.
     """
     size = len(effects)
