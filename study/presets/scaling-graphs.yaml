@@ -6,6 +6,7 @@ settings:
   task: graph
   method: certified
   graph: er1                     # one edge for each variable, on average, at every size
+  samples_per_variable: 2000     # the budget grows with the graph
   run_until: certified
   trace_every: 0
 
@@ -20,7 +21,7 @@ search:
 
 arms:
   - name: hard
-    settings: {intervention_kind: hard, samples_per_variable: 2000}
+    settings: {intervention_kind: hard}
     sweep:
       categories: [2, 5, 10, 20, 40, 80, 160]
     search:
@@ -28,10 +29,11 @@ arms:
         inner_lr: {low: 0.003, high: 1, log: true}
         episode_length: {low: 8, high: 64, log: true}
   - name: soft
-    settings: {intervention_kind: soft, samples_per_variable: 3000}
+    settings: {intervention_kind: soft}
     sweep:
       categories: [2, 5, 10, 20, 40, 160]
     search:
+      trials: 4
       space:
         inner_lr: {low: 0.003, high: 1, log: true}
         episode_length: {low: 32, high: 320, log: true}

@@ -396,7 +396,7 @@ def test_settings_that_cannot_work_are_refused(settings, message):
 
 
 def test_the_stopping_rule_fires_beside_hidden_causes_and_not_before_a_statement():
-    confounded = run(3, **CERTIFIED, scm="linear", hidden_causes=2)
+    confounded = run(3, **HARD | {"samples_per_variable": 512}, scm="linear", hidden_causes=2)
     assert all(result.measures["stopped"] for result in confounded)
     [blind] = run(**HARD | {"episodes": 2}, scm="neural", pretrain_samples=1)
     assert not blind.measures["stopped"]
