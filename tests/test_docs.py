@@ -58,7 +58,7 @@ def test_the_example_studies_are_valid(page, cells):
 def quickstart(tmp_path_factory):
     """The cells of a small quickstart, in `results/quickstart` of a new folder."""
     smaller = {"replicates": 6, "search.trials": 2, "search.replicates": 2, "episodes": 39}
-    smaller |= {"sweep.categories": [5, 20], "search.repeats": 1}
+    smaller |= {"sweep.categories": [5, 20], "search.repeats": 1, "sweep.variables": [3]}
     out = tmp_path_factory.mktemp("docs") / "results/quickstart"
     return run("quickstart", out, overrides=smaller)._cells
 

@@ -89,6 +89,8 @@ class Results:
         for task in self.manifest.tasks.values():
             summarised = {task.headline.name, *task.shown}
             summarised |= {task.lead.measure, task.lead.flag or ""} if task.lead else set()
+            summarised |= {control.false_count or "" for control in task.controls}
+            summarised |= {task.decision.value} if task.decision else set()
             summarised |= {measure_column(task, name) for name in searched}
             summarised |= {task.reported_as(name) for name in searched}
             measures = [

@@ -1,10 +1,12 @@
-"""The page of a small quickstart, as Chromium lays it out and as a reader uses it."""
+"""The page of a small quickstart without its graphs, as Chromium lays it out and it is used."""
 
 import base64
 import re
 
 import pytest
 
+from metatransfer.study.config.yaml_reader import parse
+from metatransfer.study.presets import locate
 from tests.analysis.report.chromium import CHROMIUM, Browser
 from tests.study.helpers import run, small
 
@@ -22,9 +24,11 @@ def browser(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def status(tmp_path_factory):
-    smaller = {"replicates": 8, "search.trials": 8, "search.replicates": 3}
-    smaller["sweep.categories"] = [3, 5, 8, 12]
-    return run("quickstart", tmp_path_factory.mktemp("out"), overrides=smaller, report=True)
+    smaller = {"replicates": 24, "search.trials": 8, "search.replicates": 3}
+    smaller["sweep.categories"] = [8, 12, 20, 30]
+    study = parse(locate("quickstart").read_text(), "quickstart")
+    study["arms"] = study["arms"][:2]
+    return run(study, tmp_path_factory.mktemp("out"), overrides=smaller, report=True)
 
 
 @pytest.fixture
@@ -67,7 +71,7 @@ def test_labels_are_words_and_terms_are_explained_once(page):
 def test_a_point_shows_its_value_and_a_series_can_be_switched_off(page, status):
     first = status._cells[0]
     page.point_at(f"{MAIN} [data-tip]")
-    expected = f"meta-transfer, categories = 3\nmedian {first.headline}"
+    expected = f"meta-transfer, categories = 8\nmedian {first.headline}"
     assert page.each("#tip:not([hidden])", "node.textContent") == [expected]
     sizes = "node.getBoundingClientRect().width + node.getBoundingClientRect().height > 0"
     page.point_at(f"{MAIN} [data-key]", click=True)
@@ -99,7 +103,7 @@ def test_the_keyboard_reaches_points_series_columns_and_folds(page):
     tab_to(f"{MAIN} svg")
     page.press("ArrowRight")
     page.press("ArrowRight")
-    assert "categories = 5" in page.each("#tip:not([hidden])", "node.textContent")[0]
+    assert "categories = 12" in page.each("#tip:not([hidden])", "node.textContent")[0]
     tab_to("[role=switch]")
     page.press("Enter")
     assert page.value("document.activeElement.ariaChecked") == "false"

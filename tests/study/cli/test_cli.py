@@ -6,7 +6,7 @@ from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from tests.study.helpers import table
 
 QUICK = "--set search.trials=3 --set search.replicates=2 --set replicates=6 --set episodes=2e2"
-QUICK += " --set search.repeats=1"
+QUICK += " --set search.repeats=1 --set sweep.variables=[3]"
 
 
 @pytest.fixture
@@ -24,11 +24,11 @@ def command(tmp_path, monkeypatch):
 def test_init_plan_run_status_report_and_replay_in_turn(command, tmp_path):
     assert "quickstart" in command("init")
     command("init quickstart")
-    assert "180, on fresh SCMs" in command(f"plan quickstart.yaml {QUICK}")
+    assert "192, on fresh SCMs" in command(f"plan quickstart.yaml {QUICK}")
     output = command(f"run quickstart.yaml --workers 0 --device cpu {QUICK}")
-    assert "certified, categories = 100" in output and "false, no intervention" in output
+    assert "certified, categories = 160" in output and "false, no intervention" in output
     assert "Report: results/quickstart/report/index.html" in output
-    assert "is finished: 180 of 180 runs, 30 of 30 trials" in command("status results/quickstart")
+    assert "is finished: 192 of 192 runs, 33 of 33 trials" in command("status results/quickstart")
     page = tmp_path / "results/quickstart/report/index.html"
     before = page.read_text()
     page.unlink()
