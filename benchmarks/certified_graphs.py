@@ -1,7 +1,7 @@
 """The certified test on graphs: `python -m benchmarks.certified_graphs [PART ...]`.
 
-`errors` and `search` count runs with a false statement, over a grid and for the settings that
-Optuna finds most likely to give one. `samples`, `dense` and `thousand` give what it costs.
+`errors`, `long_runs` and `search` count runs with a false statement. The last takes the settings
+that Optuna finds most likely to give one. `samples`, `dense` and `thousand` give the cost.
 """
 
 import itertools
@@ -61,6 +61,13 @@ def errors() -> None:
             print_errors(intervention_kind=kind, scm=scm, policy=policy, **HOSTILE)
         print_errors(intervention_kind=kind, scm="linear", redrawn_noise=True, **HOSTILE)
         print_errors(intervention_kind=kind, **STEERED, **HOSTILE)
+
+
+def long_runs() -> None:
+    """Soft interventions on `neural` need this budget before most edges are certified."""
+    print_errors(
+        scm="neural", variables=10, samples_per_variable=1000, episode_length=64, hidden_causes=2
+    )
 
 
 def search() -> None:
@@ -132,6 +139,6 @@ def thousand() -> None:
 
 
 if __name__ == "__main__":
-    for part in (errors, search, samples, dense, thousand):
+    for part in (errors, long_runs, search, samples, dense, thousand):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

@@ -164,9 +164,7 @@ class InterventionalTask(base.GraphTask):
         return super().is_vectorised(settings) and not load_learner(settings).certifies
 
     def run_group(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
-        if (
-            load_learner(runs[0].settings).certifies and len(runs) > 1
-        ):  # Each may end at a time of its own.
+        if len(runs) > 1 and load_learner(runs[0].settings).certifies:  # Each may end early.
             return [result for run in runs for result in self.run_group([run], context)]
         schedule, scms = ScheduleSettings.of(runs[0].settings), list(map(_make_scm, runs))
         checkpoint = Checkpoint(runs, context.backend.device)
@@ -193,9 +191,8 @@ class InterventionalTask(base.GraphTask):
         status = "diverged" if diverged else scorer.status
         learner = load_learner(run.settings)
         if _ends_early(run) and scorer.statements:
-            return RunResult(
-                scm.id, status, self.pick_measures(scorer.statements.time_measures()), 0.0
-            )
+            times = scorer.statements.time_measures()
+            return RunResult(scm.id, status, self.pick_measures(times), 0.0)
         measures = {} if status == "diverged" else scorer.learner_measures()
         measures |= scorer.problem_measures()
         measures["fitted_once"] = is_fitted_once(run.settings)
@@ -206,9 +203,8 @@ class InterventionalTask(base.GraphTask):
         information = scm.edge_information()
         if scm.edges.any():
             measures["edge_information"] = float(np.median(information[scm.edges]))
-        return RunResult(
-            scm.id, status, self.pick_measures(measures), 0.0, scorer.tables(information)
-        )
+        tables = scorer.tables(information)
+        return RunResult(scm.id, status, self.pick_measures(measures), 0.0, tables)
 
     def draw_again(self, run: RunInput, tables: Tables, with_data: bool) -> base.Drawn:
         scm = _make_scm(run, is_sampled=with_data)
