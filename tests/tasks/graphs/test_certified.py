@@ -429,3 +429,9 @@ def test_controls_count_each_learners_spurious_edges(tmp_path):
     assert (runs["hidden_causes"] == 2).all() and len(runs) == 8
     assert rates == (runs["spurious_edges"] > 0).groupby(runs["arm"]).mean().to_dict()
     assert rates["certified"] == 0 < rates["random"]
+
+
+def test_an_edge_that_large_tables_take_for_explained_is_certified_too():
+    triangle = {"scm": "neural", "graph": "full", "variables": 3, "categories": 80}
+    results = run(6, **HARD | triangle | {"samples_per_variable": 1000}, run_until="certified")
+    assert all(result.status == "converged" for result in results)

@@ -44,19 +44,23 @@ class _Test:
     """A test rejects when its log-wealth reaches `level`.
 
     Attributes:
-        gain: The nats that a row should bring it, if its model is right.
-        nats: What the policy expects, which is more if something else speaks for the test.
+        nats: What the policy expects a row to bring it.
+        is_expected: Whether the models proposed it, and promise it more than a weak gain.
+        rows: The rows on which it has bet.
     """
 
     wealth: Wealth
     level: float
-    gain: float = 0.0
     nats: float = 0.0
+    is_expected: bool = False
+    rows: int = 0
 
     @property
     def is_open(self) -> bool:
-        is_expected = self.gain >= _WEAK_NATS and self.wealth.logs[0].max() > _HOPELESS_LOG_WEALTH
-        return is_expected or self.wealth.log > _HOPEFUL_LOG_WEALTH
+        """Tell whether the test is worth waiting for. It must gain a little with every row."""
+        due = self.rows * _WEAK_NATS / 2
+        is_on_course = self.is_expected and self.wealth.logs[0].max() > due + _HOPELESS_LOG_WEALTH
+        return is_on_course or self.wealth.log > due + _HOPEFUL_LOG_WEALTH
 
 
 class Certifier:
@@ -112,7 +116,7 @@ class Certifier:
         return (1 - _FIRST_SHARE) * len(self.visits) / (place * (place + 1))
 
     def _open(self, hypotheses: Iterable[Hypothesis], nats: float = 0) -> None:
-        """Start the tests that are new. Expect at least these `nats` a row from all of them."""
+        """Start the tests that are new. Any that no model proposed get `nats` at least."""
         tables, regression = self._models
         bets_on_tables = not (regression and self._is_hard)
         for each in hypotheses:
@@ -127,8 +131,9 @@ class Certifier:
                 self._tests[cause][each] = _Test(wealth, level)
                 self._evidence[cause, effect] = max(self._evidence[cause, effect], 0)
             if (test := self._tests[cause].get(each)) and test.wealth.log > _HOPELESS_LOG_WEALTH:
-                test.gain = (regression or tables).gain(effect, given, cause)
-                test.nats = max(nats, test.gain, 1 / tables.rows)
+                gain = (regression or tables).gain(effect, given, cause)
+                test.nats = max(nats, gain, 1 / tables.rows)
+                test.is_expected |= not nats and gain >= _WEAK_NATS
                 self._is_open[cause, effect] |= test.is_open
                 self._nats[cause, effect] = max(self._nats[cause, effect], test.nats)
         is_likely = self._proposals.is_joined | self._proposals.in_family
@@ -157,7 +162,7 @@ class Certifier:
             has_descendant = (self._proposals.in_family.T & self.statements.affects).any(axis=1)
             if has_descendant.any():
                 self._open(self._families(np.flatnonzero(has_descendant).tolist()))
-        self._open_moved(target, np.hstack([urn.codes[:, : urn.rows] for urn in urns]))
+        self._open_overlooked(target, np.hstack([urn.codes[:, : urn.rows] for urn in urns]))
         if 2 * (fitted := self._models.tables.rows) <= self._max_rows:
             self._observed.append(controls[: self._max_rows - fitted - self._unfitted])
             self._unfitted += len(controls)
@@ -172,6 +177,7 @@ class Certifier:
                 del tests[each]
                 continue
             test.wealth.bet(urns, self._models)
+            test.rows += sum(urn.rows for urn in urns)
             log = test.wealth.log
             evidence[each.effect] = max(evidence[each.effect], log)
             if log >= test.level:
@@ -181,13 +187,14 @@ class Certifier:
                 nats[each.effect] = max(nats[each.effect], test.nats)
                 self._is_open[target, each.effect] |= test.is_open
 
-    def _open_moved(self, target: int, codes: NDArray[np.uint16]) -> None:
-        """Test the variables that this target seems to move, though no model may have shown it."""
+    def _open_overlooked(self, target: int, codes: NDArray[np.uint16]) -> None:
+        """Test what a much visited target seems to move, and what was only thought explained."""
         shifts, visits = self._shifts[target], self.visits[target]
         shifts += self._models.tables.shift_scores(codes).clip(max=_MAX_SHIFT)
         if visits >= _MIN_VISITS and visits & (visits - 1) == 0:
             moved = np.flatnonzero(shifts > _CLEAR_SHIFT * math.sqrt(visits)).tolist()
-            self._open((Hypothesis(target, j) for j in moved if j != target), nats=_UNKNOWN_NATS)
+            effects = (*moved, *self._proposals.dependents[target])
+            self._open((Hypothesis(target, j) for j in effects if j != target), _UNKNOWN_NATS)
 
     def list_pairs(self) -> tuple[Ints, Ints, Floats]:
         """Return causes, effects and beliefs: 1 in a likely edge that is certified, 1/2 if open.

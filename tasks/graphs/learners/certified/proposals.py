@@ -27,6 +27,7 @@ class Proposals:
     """This suggests what to test.
 
     Attributes:
+        dependents: For each variable, the others that depend on it most.
         is_joined: [d, d]. Whether a pair is dependent, and no variables between them explain that.
         in_family: [d, d]. Whether i is in the latest family that was proposed for j.
     """
@@ -36,26 +37,26 @@ class Proposals:
         np.fill_diagonal(self._chance, np.inf)
         is_dependent = self._chance < _FALSE_NEIGHBOURS / len(strength)
         self._model, self._strength = model, np.where(is_dependent, strength, 0)
+        self.dependents = [_strongest(row, _MAX_NEIGHBOURS) for row in self._strength]
         self.is_joined = self._find_neighbours()
         self.in_family = np.zeros_like(self.is_joined)
         self._is_candidate = (self.is_joined | ~is_dependent) & np.isfinite(self._chance)
 
     def _find_neighbours(self) -> Flags:
-        strongest = [_strongest(row, _MAX_NEIGHBOURS) for row in self._strength]
-        pairs = {(min(i, j), max(i, j)) for i, others in enumerate(strongest) for j in others}
+        pairs = {(min(i, j), max(i, j)) for i, others in enumerate(self.dependents) for j in others}
         is_joined = np.zeros(self._strength.shape, bool)
         for pair in pairs:
             heartbeat()
-            is_joined[pair, pair[::-1]] = not self._is_explained(*pair, strongest)
+            is_joined[pair, pair[::-1]] = not self._is_explained(*pair)
         return is_joined
 
-    def _is_explained(self, first: int, second: int, strongest: Sequence[Variables]) -> bool:
+    def _is_explained(self, first: int, second: int) -> bool:
         """Tell whether neither of a pair predicts the other, given a mediator or its neighbours."""
         ends, adjusted = ((first, second), (second, first)), self._model.max_adjusted
         between = np.minimum(self._strength[first], self._strength[second])
         mediators = [int(between.argmax())] if between.max() > self._strength[first, second] else []
         return all(self._is_needless(i, j, mediators) for i, j in ends) or all(
-            self._is_needless(i, j, strongest[i][:adjusted]) for i, j in ends
+            self._is_needless(i, j, self.dependents[i][:adjusted]) for i, j in ends
         )
 
     def _is_needless(self, effect: int, cause: int, others: Sequence[int]) -> bool:
