@@ -78,7 +78,8 @@ def test_the_first_tutorial(tmp_path, monkeypatch):
     false_shares = (
         cells.query("categories <= 10").groupby("arm")["false_share_effect_intervened_on"].mean()
     )
-    assert false_shares["rates"] > 0.5 and false_shares["certified"] < 0.05
+    # At the guaranteed rate of 5%, a tenth of these 128 runs would err with a chance of 1%.
+    assert false_shares["rates"] > 0.5 and false_shares["certified"] < 0.1
 
 
 @pytest.mark.slow

@@ -79,7 +79,10 @@ def test_a_censored_run_with_a_false_graph_is_an_error_in_a_comparison(tmp_path)
     counts = [(cell.runs["shd"] > 0).sum() for cell in (good, empty)]
     comparison = Comparison(good, empty, good.task.headline)
     assert comparison.errors["wrong"].sum() == counts[1] - counts[0] > 0
-    assert errors("empty", [empty]) == f"“empty” ended with mistakes in {counts[1]} of 4 runs."
+    assert errors("empty", [empty]) == (
+        f"“empty” ended with mistakes in {counts[1]} of 4 runs, with no guaranteed rate. It had no "
+        "controls."
+    )
 
 
 @pytest.mark.usefixtures("blank_figures")

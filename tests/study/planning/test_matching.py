@@ -65,12 +65,12 @@ def test_a_component_that_followed_the_search_is_another_cell_once_it_is_fixed(t
 
 
 def test_a_further_choice_does_not_count_as_changed_code(tmp_path, monkeypatch):
-    run(STUDY | search(method=["counts", "certified"]), tmp_path)
+    run(STUDY | search(method=["counts", "sparse_shift"]), tmp_path)
     manifest = json.loads((tmp_path / "manifest.json").read_bytes())
     del manifest["cells"][0]["revisions"]  # as in format 2
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     monkeypatch.setattr(MetaTransfer, "revision", 2)
-    wider = STUDY | search(method=["counts", "certified", "meta_transfer"])
+    wider = STUDY | search(method=["counts", "sparse_shift", "meta_transfer"])
     assert not metatransfer.plan(wider, tmp_path).recomputed
 
 

@@ -129,7 +129,7 @@ def test_convergence_is_the_start_of_the_last_true_stretch():
     assert (scorer.status, measures["episodes_to_converge"]) == ("converged", 6)
     assert (measures["samples_to_converge"], measures["total_samples_to_converge"]) == (30, 5030)
     assert (measures["episodes_to_settle"], measures["mean_shd"]) == (1, 0.25)
-    assert scorer.tables()["traces"]["episode"].tolist() == [2, 4, 6, 8]
+    assert scorer.tables(0)["traces"]["episode"].tolist() == [2, 4, 6, 8]
 
 
 def test_other_outcomes():

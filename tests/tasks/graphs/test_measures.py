@@ -105,7 +105,7 @@ def test_a_problem_is_what_the_learner_saw_and_answered(settings, monkeypatch):
     "changes", [{"policy": "adaptive", "trace_every": 3}, {"variables": 101, "graph": "er1"}]
 )
 def test_a_problem_has_every_episode_of_a_learner_that_updates(changes, monkeypatch):
-    drawn = record_calls(monkeypatch, Experiment, "_draw")
+    drawn = record_calls(monkeypatch, Experiment, "_as_shown")
     scored = record_calls(monkeypatch, RunScorer, "add")
     run = Run(ORIENTED | changes)
     problem, episodes = run.problem(), [data.values for *_, some in drawn for data in some]
@@ -117,7 +117,7 @@ def test_a_problem_has_every_episode_of_a_learner_that_updates(changes, monkeypa
 @pytest.mark.parametrize("policy", ["random", "round_robin", "uncertainty"])
 def test_redrawn_observations_follow_the_episodes(policy, monkeypatch):
     observed = record_calls(monkeypatch, Experiment, "_observe")
-    drawn = record_calls(monkeypatch, Experiment, "_draw")
+    drawn = record_calls(monkeypatch, Experiment, "_as_shown")
     rebuilt = Run(REDRAWN | {"policy": policy}).problem().data.by_environment()
     first, *later = (data.values for *_, [data] in observed)
     seen = [first, *(data.values for *_, some in drawn for data in some), *later]
