@@ -122,13 +122,9 @@ def test_false_decisions_under_controls_are_told_and_take_a_win_away(tmp_path):
     verdicts = verdicts_of([bold, replace(wary, controls={})])
     assert answer(verdicts, {})[0].startswith("“bold” is quicker")
     controlled, other = rivals_errors(verdicts)
-    assert (
-        "0 of 12 runs, with a guaranteed rate if one variable causes the other. Under the controls, up to "
-        in controlled
-    )
-    assert other.endswith(
-        "0 of 12 runs, with a guaranteed rate if one variable causes the other. It had no controls."
-    )
+    told = "0 of 12 runs, with a guaranteed rate if one variable causes the other."
+    assert f"{told} Under the controls, up to " in controlled
+    assert other.endswith(f"{told} It had no controls.")
     decided = {"status": np.full(12, OUTCOMES.index("converged"))}
     rash = {"no intervention": replace(bold.controls["no intervention"], changed=decided)}
     assert verdicts_of([bold, wary]).winners
