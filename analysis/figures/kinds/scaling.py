@@ -41,12 +41,14 @@ class Scaling:
 
     Attributes:
         nudge: The marks of neighbouring lines stand up to this many points apart.
+        with_bands: Whether laws have their bands, which hide each other among many lines.
     """
 
     quantity: Quantity
     axis: str
     laws: Sequence[Law] = ()
     nudge: float = 2.5
+    with_bands: bool = True
 
     def draw(self, layout: Layout, with_errors: bool) -> Figure:
         """Draw the panels. `with_errors` adds strips with the rate of wrong decisions."""
@@ -74,7 +76,7 @@ class Scaling:
             if not _may_hold(law):
                 pen.join(self.quantity)
             if law and (_may_hold(law) or len(lines) <= _MAX_REJECTED_LAWS):
-                _draw_law(panel, pen.line, law)
+                _draw_law(panel, pen.line, law, self.with_bands)
 
     def scale(self, panel: Axes, cells: Sequence[CellResults]) -> None:
         """Label and scale both axes of a panel, for all `cells` of its figure."""
@@ -180,7 +182,7 @@ def _may_hold(law: Law | None) -> bool:
     return law is not None and bool(law.verdict.form or law.verdict.text in _UNTESTED)
 
 
-def _draw_law(panel: Axes, line: Line, law: Law) -> None:
+def _draw_law(panel: Axes, line: Line, law: Law, with_band: bool) -> None:
     """Draw a law and its band, over only the sizes at which enough runs were observed."""
     curve = law.curve
     assert curve is not None
@@ -189,16 +191,18 @@ def _draw_law(panel: Axes, line: Line, law: Law) -> None:
     least, greatest = law.size_range or (0, np.inf)
     is_measured = (curve.sizes >= least / _MARGIN) & (curve.sizes <= greatest * _MARGIN)
     sizes, values = curve.sizes[is_measured], curve.values[is_measured]
-    if not len(sizes):
+    is_lacking = law.drawn_at is not None and not any(c.estimate(law.measure) for c in line.cells)
+    if is_lacking or not len(sizes):
         return
     [artist] = panel.plot(sizes, values, color=line.colour, **look)
-    add_key(panel, "law, 95% band" if holds else "tentative power law", **look)
+    name = "law, 95% band" if with_band else "law"
+    add_key(panel, name if holds else "tentative power law", **look)
     middle = len(sizes) * 11 // 20
     text = sentence(law.statement)
     text += f" The slope is {law.exponent}." if law.exponent and not holds else ""
     tip = Tip(sizes[middle], values[middle], f"{line.label}\n{text}".strip())
     describe(artist, short(line.label), [tip])
-    if holds and curve.band:
+    if holds and with_band and curve.band:
         low, high = (end[is_measured] for end in curve.band)
         band = panel.fill_between(sizes, low, high, color=line.colour, alpha=0.15, lw=0)
         describe(band, short(line.label))

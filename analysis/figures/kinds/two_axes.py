@@ -78,7 +78,7 @@ class Grids:
         blank = (Line(label, (), colour, marker, "full", "-") for label, colour, marker in looks)
         lines = dict(zip(sizes, blank, strict=True))
         for panel, law in zip(panels, self.laws[column], strict=True):
-            scaling = Scaling(self.quantity, axis, _by_line(law), nudge=1.2)
+            scaling = Scaling(self.quantity, axis, _by_line(law), nudge=1.2, with_bands=False)
             drawn = [replace(lines[x.drawn_at or 0], cells=x.series.cells) for x in scaling.laws]
             scaling.draw_lines(panel, drawn)
             scaling.scale(panel, list(self))
