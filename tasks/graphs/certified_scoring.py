@@ -20,26 +20,19 @@ _FALSE_STATEMENTS = FlagWarning(
     "assumptions fails",
     "threshold",
 )
-_in_samples = partial(
-    Measure,
-    kind="int",
-    unit="transfer samples",
-    better="lower",
-    budget=("episodes", "episode_length"),
-)
+in_episodes = partial(Measure, kind="int", unit="episodes", better="lower", budget=("episodes",))
+in_samples = partial(in_episodes, unit="transfer samples", budget=("episodes", "episode_length"))
 _edges = partial(Measure, kind="int", unit="edges")
 _share = partial(Measure, kind="float", unit="share", better="higher")
 TIMES = ("episodes_to_certify", "samples_to_certify", "samples_to_certify_half")
 MEASURES = (
-    _in_samples(
+    in_episodes(
         TIMES[0],
-        unit="episodes",
-        budget=("episodes",),
         meaning="the episodes until 90% of the true edges had a [certified](certified.md) "
         "direction; null after a false statement. This and the next nine need that test",
     ),
-    _in_samples(TIMES[1], meaning="`episodes_to_certify` times `episode_length`"),
-    _in_samples(TIMES[2], meaning="the same for half of the true edges"),
+    in_samples(TIMES[1], meaning="`episodes_to_certify` times `episode_length`"),
+    in_samples(TIMES[2], meaning="the same for half of the true edges"),
     _share("certified_share", meaning="the share of the true edges that was certified in the end"),
     _share("certified_at_stop", meaning="that share when the stopping rule fired, if it did"),
     Measure(
@@ -72,8 +65,8 @@ class StatementScorer:
     """This follows a run's statements episode by episode, and gives their measures and columns."""
 
     def __init__(self, truth: Flags, statements: Statements, episode_length: int) -> None:
-        self._truth, self._statements, self._length = truth, statements, episode_length
-        self._true_edges = np.flatnonzero(truth)
+        self._statements, self._length = statements, episode_length
+        self._true_edges, self._is_false = np.flatnonzero(truth), ~true_effects(truth)
         # For each pair, the episode after which it was certified, or 0.
         self._certified_after = np.zeros(truth.shape, np.int32)
         self._episodes = self._added = 0
@@ -89,11 +82,13 @@ class StatementScorer:
         """Return when this share of the true edges was certified. With no edge, that is at once."""
         episodes = self._certified_after.take(self._true_edges)
         times, needed = np.sort(episodes[episodes > 0]), math.ceil(round(share * len(episodes), 9))
-        return None if len(times) < needed else int(times[needed - 1]) if needed else 1
+        if not needed:
+            return 1
+        return int(times[needed - 1]) if len(times) >= needed else None
 
     def time_measures(self) -> dict[str, Value]:
         """Return the times and the false statements, which decide a run of `method: certified`."""
-        false = int((self._statements.affects & ~true_effects(self._truth)).sum())
+        false = int((self._statements.affects & self._is_false).sum())
         most, half = (None if false else self.episodes_to_certify(share) for share in (_MOST, 0.5))
         times = most, most and most * self._length, half and half * self._length
         errors = {"false_statements": false, "has_false_statement": false > 0}

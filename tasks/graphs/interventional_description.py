@@ -18,6 +18,7 @@ from metatransfer.schema import (
 )
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs import base, certified_scoring
+from metatransfer.tasks.graphs.certified_scoring import in_episodes, in_samples
 from metatransfer.tasks.graphs.learners.choice import (
     is_tested,
     load_learner,
@@ -48,27 +49,25 @@ _CHOICES = ChoiceTable(
     title="The targets that were chosen",
     label="target's place in the true causal order",
 )
-_in_episodes = partial(Measure, kind="int", unit="episodes", better="lower", budget=("episodes",))
-_in_samples = partial(_in_episodes, unit="transfer samples", budget=("episodes", "episode_length"))
 _count_of_samples = partial(Measure, kind="int", unit="samples")
 _flag = partial(Measure, kind="bool", unit="share")
 _MEASURES = (
-    _in_episodes(
+    in_episodes(
         "episodes_to_converge",
         meaning="the episode from which the graph stayed right; null unless the run "
         "[converged](graphs.md#outcomes)",
     ),
-    _in_samples("samples_to_converge", meaning="`episodes_to_converge` times `episode_length`"),
+    in_samples("samples_to_converge", meaning="`episodes_to_converge` times `episode_length`"),
     _count_of_samples(
         "total_samples_to_converge",
         budget=("total_samples",),
         meaning="`samples_to_converge` plus the observational samples",
     ),
-    _in_episodes(
+    in_episodes(
         "episodes_to_settle",
         meaning="the episode from which half of the true edges stayed right; null if they did not",
     ),
-    _in_samples("samples_to_settle", meaning="`episodes_to_settle` times `episode_length`"),
+    in_samples("samples_to_settle", meaning="`episodes_to_settle` times `episode_length`"),
     base.SHD,
     Measure("mean_shd", "float", "pairs", "lower", meaning="the SHD averaged over the episodes"),
     Measure("hamming", "int", "edges", "lower", meaning="the wrong edges; a reversed one counts 2"),
@@ -118,7 +117,7 @@ _MEASURES = (
     ),
     _flag("screened", meaning="whether `oriented` screened its inputs; null for other learners"),
     _flag("stopped", meaning="whether the [stopping rule](graphs.md#knowing-when-to-stop) fired"),
-    _in_samples("samples_at_stop", better=None, meaning="when the stopping rule fired, if it did"),
+    in_samples("samples_at_stop", better=None, meaning="when the stopping rule fired, if it did"),
     Measure("shd_at_stop", "int", "pairs", meaning="the SHD when the stopping rule fired"),
     _flag("right_at_stop", meaning="whether `shd_at_stop` is 0; null if the rule never fired"),
     _flag("guaranteed", meaning="true for `method: certified`, and else null"),

@@ -39,6 +39,11 @@ _WEAK_NATS, _UNKNOWN_NATS, _AMPLE_NATS = 0.01, 0.02, 0.25
 _ODDS_OF_NO_EFFECT, _IDLE_PRIORITY = 0.3, 1e-3
 
 
+def max_fitted_rows(variables: int) -> int:
+    """Return the most observational rows on which the models are fitted."""
+    return min(_MAX_FITTED_ROWS, _MAX_FITTED_VALUES // variables)
+
+
 @dataclass
 class _Test:
     """A test rejects when its log-wealth reaches `level`.
@@ -79,7 +84,7 @@ class Certifier:
         size = len(states)
         self._is_hard, self._error_rate, self._rate = is_hard, error_rate, rate
         self._is_continuous = not states.any()
-        self._max_rows = min(_MAX_FITTED_ROWS, _MAX_FITTED_VALUES // size)
+        self._max_rows = max_fitted_rows(size)
         self._observed = [rows[: self._max_rows]]
         self._categories = Categories(self._observed[0], states)
         self.statements, self.visits = Statements(size), np.zeros(size, int)
@@ -191,7 +196,7 @@ class Certifier:
         """Test what a much visited target seems to move, and what was only thought explained."""
         shifts, visits = self._shifts[target], self.visits[target]
         shifts += self._models.tables.shift_scores(codes).clip(max=_MAX_SHIFT)
-        if visits >= _MIN_VISITS and visits & (visits - 1) == 0:
+        if visits >= _MIN_VISITS and int(visits).bit_count() == 1:
             moved = np.flatnonzero(shifts > _CLEAR_SHIFT * math.sqrt(visits)).tolist()
             effects = (*moved, *self._proposals.dependents[target])
             self._open((Hypothesis(target, j) for j in effects if j != target), _UNKNOWN_NATS)

@@ -12,7 +12,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.graphs.learners.base import BatchedGraphLearner
-from metatransfer.tasks.graphs.learners.certified.certifier import Certifier
+from metatransfer.tasks.graphs.learners.certified.certifier import Certifier, max_fitted_rows
 from metatransfer.tasks.graphs.learners.schedule import (
     ControlSettings,
     ScheduleSettings,
@@ -49,7 +49,7 @@ class Certified(BatchedGraphLearner):
         controls = (
             schedule.interventional_samples * ControlSettings.of(settings).controls_per_sample
         )
-        fitted = min(schedule.pretrain_samples + controls, 2**17, 2**25 // variables)
+        fitted = min(schedule.pretrain_samples + controls, max_fitted_rows(variables))
         fitting = variables * (fitted * (1e-9 * variables + 5e-7) + 1e-6 * states**2)
         seconds = fitting + 5e-4 * schedule.budget + 5e-8 * controls * variables
         tables = 16 * variables * states**2 + min(2**27, 2**10 * variables * states**2)
@@ -74,7 +74,7 @@ class Certified(BatchedGraphLearner):
         for run, certifier in enumerate(self.certifiers):
             certifier.add_episode(targets[run], rows[run], controls[run])
             rounds, since = divmod(int(certifier.visits.sum()), len(certifier.visits))
-            if learnt and not since and rounds & (rounds - 1) == 0:
+            if learnt and not since and rounds.bit_count() == 1:
                 certifier.steer(coo_array(learnt[run].probability).toarray() > 0.5)
 
     def propose_targets(self, episode: int) -> Sequence[int | None]:
