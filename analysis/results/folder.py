@@ -45,6 +45,11 @@ class Folder:
     def __str__(self) -> str:
         return str(self.location())
 
+    @property
+    def address(self) -> str:
+        """Return what opens this folder in another process, with any credentials of its URI."""
+        return self._uri.string if self._uri else self._root
+
     def location(self, name: str = "") -> Path | str:
         """Return a name as users know it: a path, or a URI without its credentials."""
         return self.local / name if self.local else self._redacted_uri(name)

@@ -131,6 +131,15 @@ class EarlierSpace(BaseModel, frozen=True):
     trials: int
 
 
+class EarlyStop(BaseModel, frozen=True):
+    """How a search stops trials early, by the values of `measure` that their runs report."""
+
+    measure: Name
+    pruner: str
+    reduction: int
+    first_step: int | None = None
+
+
 class SearchRecord(BaseModel, frozen=True):
     """A cell's hyperparameter search: `repeats` independent ones of `trials` trials each."""
 
@@ -144,6 +153,7 @@ class SearchRecord(BaseModel, frozen=True):
     oracle: bool = False
     """Whether the search sees the truth that the reported runs are scored on."""
     prune: bool = False
+    early_stop: EarlyStop | None = None
     sampler: str
     race: bool
     seed: str = ""

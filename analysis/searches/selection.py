@@ -52,6 +52,8 @@ class Trial(NamedTuple):
         failure: The error of its first run that failed or timed out.
         refused: Why the settings refuse its point, if they do. It then has no runs.
         timed_out_after: The time limit, if one of its runs has passed it.
+        stopped_at_step: The reported step at which it was stopped early, if it was.
+        rung_values: What its first run reported at each rung, as JSON by the step.
     """
 
     params: Mapping[str, Value]
@@ -63,6 +65,8 @@ class Trial(NamedTuple):
     failure: str | None = None
     refused: str | None = None
     timed_out_after: float | None = None
+    stopped_at_step: int | None = None
+    rung_values: str | None = None
 
     @property
     def ranked_score(self) -> float | None:

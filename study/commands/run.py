@@ -196,7 +196,8 @@ def _compute(
     budget: float | None,
 ) -> bool:
     """Compute the runs that a store lacks. Return False, with none, if some cells prove stale."""
-    cells, jobs = planned.cells, JobMaker(planned.resolve, store.manifest, placement.device)
+    cells = planned.cells
+    jobs = JobMaker(planned.resolve, store.manifest, placement.device, store.folder.address)
     store.keep_inputs(_input_files(planned))
     fill_measures(store, cells, progress.say, placement.debug)
     if count := reopen_searches(store):

@@ -14,6 +14,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -189,6 +190,22 @@ class Bounds(_Section):
         return self
 
 
+class EarlyStopSpec(_Section):
+    """The key `search.early_stop`, which may also be `true` for these defaults."""
+
+    measure: Annotated[str | None, BeforeValidator(_as_option)] = None
+    pruner: Annotated[Literal["halving", "median"], BeforeValidator(_as_option)] = "halving"
+    reduction: _Count = Field(default=2, ge=2, le=100)
+    first_step: Annotated[_Count, Field(ge=1)] | None = None
+
+
+def _as_switch(value: Any) -> Any:
+    """Let `true` stand for a section with its defaults, and `false` for none."""
+    if value is None or isinstance(value, dict | BaseModel):
+        return value
+    return {} if TypeAdapter(bool).validate_python(value) else None
+
+
 class SearchSpec(_Section):
     """The `search` section."""
 
@@ -202,6 +219,7 @@ class SearchSpec(_Section):
     share: bool = False
     oracle: bool = False
     prune: bool = False
+    early_stop: Annotated[EarlyStopSpec | None, BeforeValidator(_as_switch)] = None
     space: Annotated[dict[str, _Domain], BeforeValidator(canonical_keys)] = Field(
         default={}, max_length=MAX_SEARCHED
     )

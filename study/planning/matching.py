@@ -27,7 +27,7 @@ from metatransfer.tasks.core.settings import digest
 
 _FIXED_IN_A_SEARCH = {
     *("replicates", "repeats", "objective", "second_objective", "constraints"),
-    *("prune", "share", "space"),
+    *("prune", "early_stop", "share", "space"),
 }
 _Names = frozenset[str]
 _Key = tuple[Value, ...]

@@ -18,8 +18,8 @@ from metatransfer.study.scheduler.retries import MAX_FAILED_PROBES, RetryPolicy
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.writer import LOGS, Writer
-from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Offer, split_batch
-from metatransfer.study.workers.pool import Pool
+from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, split_batch
+from metatransfer.study.workers.pool import Offer, Pool
 
 _SERVICE_SECONDS = 0.005
 """A batch lasts at least this long for each worker, so that the driver can serve them all."""

@@ -16,9 +16,9 @@ from metatransfer.schema import Value
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.allowance import usable_cores
 from metatransfer.study.workers.debugging import DebugWorker
-from metatransfer.study.workers.messages import DEVICES, Batch, Offer
+from metatransfer.study.workers.messages import DEVICES, Batch
 from metatransfer.study.workers.placement import Placement
-from metatransfer.study.workers.pool import CompletedBatches, LocalPool, Pool
+from metatransfer.study.workers.pool import CompletedBatches, LocalPool, Offer, Pool
 from metatransfer.study.workers.rows import Schemas
 from metatransfer.study.workers.worker import Worker
 

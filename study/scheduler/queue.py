@@ -11,7 +11,8 @@ from random import Random
 import numpy as np
 from cachetools import LRUCache
 
-from metatransfer.study.workers.messages import Batch, Job, Offer, PreparationKey, count_runs
+from metatransfer.study.workers.messages import Batch, Job, PreparationKey, count_runs
+from metatransfer.study.workers.pool import Offer
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.cost import Cost
 

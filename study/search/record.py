@@ -16,6 +16,7 @@ from metatransfer.names import canonical_name, suggest
 from metatransfer.schema import Measure, TaskDescription, Value
 from metatransfer.study.config.resolve import ResolvedSettings, task_of
 from metatransfer.study.config.spec import MAX_TRIALS, SearchDomain, SearchSpec
+from metatransfer.study.search.early_stop import early_stop_record
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.scoring import PRUNING_SHARE, penalty_of
 from metatransfer.study.search.space import count_points
@@ -75,6 +76,7 @@ def search_record(
     has_two = isinstance(spec.objective, list) and len(spec.objective) == 2
     return SearchRecord(
         **spec.model_dump(include=_COPIED_KEYS),
+        early_stop=early_stop_record(spec, first, corners),
         objective=first.name,
         names_objective=bool(spec.objective),
         second_objective=others[0].name if has_two else None,
@@ -94,6 +96,7 @@ def efforts_of(spec: SearchSpec, replicates: int, is_in_law: bool) -> list[dict[
     includes the luck of the search. Each repeat needs one of the study's `replicates`.
     """
     given = spec.model_dump(include={"repeats", "replicates"}, exclude_unset=True)
+    given = {"replicates": 1} | given if spec.early_stop else given
     efforts = [{"repeats": count, "replicates": scms} | given for count, scms in _DEFAULT_EFFORTS]
     first = (1 if given else 0) if is_in_law else 2
     return [each for each in efforts[first:] + efforts[:first] if each["repeats"] <= replicates]

@@ -14,6 +14,7 @@ from metatransfer.analysis.searches.selection import Selection, Trial
 from metatransfer.schema import TaskDescription, Value
 from metatransfer.study.search.geometry import Landscape, spread_evenly
 from metatransfer.study.search.optuna_study import distributions, sampler_study
+from metatransfer.study.search.rounds import SHORT_ROUND
 from metatransfer.study.search.space import are_numbers, grid_point, grid_size, point_at
 from metatransfer.tasks.core.settings import Values
 
@@ -32,8 +33,6 @@ SAMPLERS = {
     "random": Sampler("random"),
     "grid": Sampler("a grid in random order"),
 }
-_SHORT_ROUND, _LONG_ROUND, _BLIND_ROUND = 4, 8, 1024
-_SHORT_ROUNDS_UNTIL = 32
 _ONE_OPTIMUM_UNTIL = 24
 """A short search does better to refine its best optimum than to climb the others."""
 
@@ -52,18 +51,6 @@ class Round(NamedTuple):
     numbers: range
     seeds: Sequence[int]
     narrower: Domains | None
-
-
-def round_of(search: SearchRecord, position: int) -> range:
-    """Return a trial's round. Both count from the search's start, or from its last widening."""
-    size = _LONG_ROUND
-    is_early = position < _SHORT_ROUNDS_UNTIL and not search.starts_from
-    if search.sampler in ("tpe", "gp") and is_early:
-        size = _SHORT_ROUND
-    elif search.sampler in ("qmc", "random", "grid") and not search.prune:
-        size = _BLIND_ROUND
-    start = position // size * size
-    return range(start, start + size)
 
 
 def propose(round_: Round, task: TaskDescription, search_seed: int) -> list[Values]:
@@ -99,7 +86,7 @@ def _propose_from_scores(round_: Round, task: TaskDescription) -> list[Values]:
     asked = _optuna_proposer(round_, task)
     points = []
     for number, seed in zip(round_.numbers, round_.seeds, strict=True):
-        cycle, turn = divmod(number, _SHORT_ROUND)
+        cycle, turn = divmod(number, SHORT_ROUND)
         if turn == 2 or selection.is_flat:
             point = landscape.in_largest_gap(seed)
         elif turn == 0 or not has_optima:
@@ -115,7 +102,7 @@ def _propose_from_scores(round_: Round, task: TaskDescription) -> list[Values]:
 
 def _opening_trials(search: SearchRecord) -> int:
     """Return how many trials are proposed before the scores steer any."""
-    return 2 * _SHORT_ROUND if search.starts_from else _SHORT_ROUND * max(2, len(search.space))
+    return 2 * SHORT_ROUND if search.starts_from else SHORT_ROUND * max(2, len(search.space))
 
 
 def _optuna_proposer(round_: Round, task: TaskDescription) -> Callable[[int], Values]:

@@ -23,6 +23,8 @@ class TuningResult(NamedTuple):
     seconds: float
     measures: Values
     error: str | None = None
+    rung_values: str | None = None
+    stopped_at_step: int | None = None
 
 
 def penalty_of(budget: Sequence[str], corners: Sequence[Values]) -> float | None:

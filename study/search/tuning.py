@@ -20,7 +20,9 @@ from metatransfer.analysis.searches.selection import (
     stage_replicates,
 )
 from metatransfer.schema import Value
-from metatransfer.study.search.samplers import Round, propose, round_of
+from metatransfer.study.search.pruner import Pruner
+from metatransfer.study.search.rounds import round_of
+from metatransfer.study.search.samplers import Round, propose
 from metatransfer.study.search.scoring import (
     PRUNING_SHARE,
     TuningResult,
@@ -44,6 +46,7 @@ class TrialRuns(NamedTuple):
     stage: int
     params: Values
     replicates: Sequence[int]
+    pruner: Pruner | None = None
 
 
 class Search:
@@ -104,7 +107,7 @@ class Search:
 
         `settings` are all that the trial ran with. Nothing is returned while results are missing.
         """
-        number, stage, params, _ = runs
+        number, stage, params, *_ = runs
         known = self.unscored[number]
         known.update(zip(runs.replicates, new_results, strict=True))
         remaining = stage_replicates(self.record, self.repeat, stage)[len(known) :]

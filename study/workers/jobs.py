@@ -15,7 +15,7 @@ from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.errors import InputError
 from metatransfer.study.config.resolve import ResolvedSettings, Resolver
 from metatransfer.study.planning.sweep import CellPlan
-from metatransfer.study.search.samplers import round_of
+from metatransfer.study.search.rounds import round_of
 from metatransfer.study.search.scoring import TuningResult
 from metatransfer.study.search.sharing import Source
 from metatransfer.study.search.tuning import Scored, Search, TrialRuns
@@ -33,8 +33,10 @@ _GROUP_SHARE = 0.1
 class JobMaker:
     """Makes the jobs of one study, for the `device` that the user has asked for."""
 
-    def __init__(self, resolve: Resolver, manifest: Manifest, device: str) -> None:
-        self._resolve, self._device = resolve, device
+    def __init__(
+        self, resolve: Resolver, manifest: Manifest, device: str, folder: str = ""
+    ) -> None:
+        self._resolve, self._device, self._folder = resolve, device, folder
         self._seed, self._folder_id = manifest.seed, manifest.folder_id
 
     @property
@@ -72,6 +74,7 @@ class JobMaker:
             stage=runs.stage,
             objective=search.objective,
             measures=search.measures,
+            should_stop=runs.pruner,
             runs_to_end=bool(search.measures and unsettled),
         )
 
@@ -111,6 +114,7 @@ class JobMaker:
             searched=cell.objectives,
             cell_label="the study" if cell.label == "all" else cell.label,
             folder_id=self._folder_id,
+            folder=self._folder,
             time_limit=limit,
             is_isolated=bool(code or limit),
             max_group=max_group,
@@ -159,7 +163,7 @@ class SearchJobs:
         assert spec.trial is not None
         runs = TrialRuns(spec.trial, spec.stage, spec.tuned, job.replicates.tolist())
         further, scored = self.search.add(runs, spec.settings, results)
-        job = replace(job, failures=())
+        job = replace(job, spec=replace(spec, should_stop=None), failures=())
         return [job.as_whole(np.array(each.replicates)) for each in further], scored
 
     def as_job(self, sources: Sequence[Source]) -> Job:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import OwnMeasure, Value
+from metatransfer.study.search.pruner import Pruner
 from metatransfer.study.search.scoring import TuningResult
 from metatransfer.study.search.tuning import Scored
 from metatransfer.study.workers.failures import Cause, Failure
@@ -39,6 +39,8 @@ class RunSpec:
         is_isolated: Whether the runs are computed in the worker's child process.
         max_group: The most runs that may be computed together.
         own_measures: The user's measures that the runs compute. `code` has their functions.
+        should_stop: The rule by which a tuning run may be stopped early.
+        folder: Where the results folder is, as the driver names it.
     """
 
     cell_id: str
@@ -64,6 +66,8 @@ class RunSpec:
     is_isolated: bool = False
     max_group: int | None = None
     own_measures: tuple[OwnMeasure, ...] = ()
+    should_stop: Pruner | None = None
+    folder: str = ""
 
     @property
     def label(self) -> str:
@@ -88,7 +92,10 @@ class RunSpec:
     def tuning_result(self, result: RunResult, error: str | None = None) -> TuningResult:
         measures = {name: result.measures.get(name) for name in self.measures}
         value = result.measures.get(self.objective or "")
-        return TuningResult(value, result.status, result.seconds, measures, error)
+        rungs = self.should_stop.read(result.curve) if self.should_stop else None
+        return TuningResult(
+            value, result.status, result.seconds, measures, error, rungs, result.stopped_at
+        )
 
     def run_input(self, replicate: int) -> RunInput:
         replicate_id = ReplicateId(self.seed, self.phase, replicate)
@@ -102,6 +109,8 @@ class RunSpec:
             name,
             self.searched,
             self.own_measures,
+            self.should_stop,
+            self.folder,
         )
 
 
@@ -196,22 +205,6 @@ class Job:
 Batch = list[Job]
 Compute = Callable[[Batch], Sequence[Sequence[TuningResult]]]
 """A worker lends this function to a search, to get the results of each of its jobs."""
-
-
-@dataclass(frozen=True)
-class Offer:
-    """Says which work an idle worker will take.
-
-    Attributes:
-        max_seconds: The longest that its batch may be expected to take.
-        deadline: When the other device would end the jobs that both may run, in seconds from now.
-        builtin_only: Whether it refuses whole searches, and runs that need a child process.
-    """
-
-    device: str = "cpu"
-    max_seconds: float = math.inf
-    deadline: float = math.inf
-    builtin_only: bool = False
 
 
 def count_runs(batch: Iterable[Job]) -> int:

@@ -1,15 +1,33 @@
 """The driver sees its workers as a `Pool`. `LocalPool` is the one that needs no Ray."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from metatransfer.schema import Value
-from metatransfer.study.workers.messages import Batch, BatchResult, Offer
+from metatransfer.study.workers.messages import Batch, BatchResult
 from metatransfer.study.workers.worker import Worker
 
 CompletedBatches = list[tuple[int, BatchResult]]
 """Each completed batch comes as its worker's number and its result."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Says which work an idle worker will take.
+
+    Attributes:
+        max_seconds: The longest that its batch may be expected to take.
+        deadline: When the other device would end the jobs that both may run, in seconds from now.
+        builtin_only: Whether it refuses whole searches, and runs that need a child process.
+    """
+
+    device: str = "cpu"
+    max_seconds: float = math.inf
+    deadline: float = math.inf
+    builtin_only: bool = False
 
 
 class Pool(Protocol):

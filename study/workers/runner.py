@@ -15,6 +15,7 @@ from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.data_files import with_copies
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.registry import TASKS
+from metatransfer.tasks.core.reporting import recording
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 from metatransfer.tasks.core.threads import using_threads
 
@@ -74,7 +75,7 @@ class Runner:
         """Compute runs of one task. If memory runs out, split them and halve the workspace."""
         backend = self._context.backend
         try:
-            return TASKS.load(runs[0].settings)().run(runs, self._context)
+            return self._run(runs)
         except Exception as error:
             can_shrink = len(runs) > 1 or backend.workspace > _MIN_WORKSPACE_BYTES
             if not (can_shrink and _is_out_of_memory(error)):
@@ -82,6 +83,17 @@ class Runner:
         self._reset(replace(backend, workspace=max(_MIN_WORKSPACE_BYTES, backend.workspace // 2)))
         halves = runs[: len(runs) // 2], runs[len(runs) // 2 :]
         return [result for half in halves if half for result in self.compute(half)]
+
+    def _run(self, runs: Sequence[RunInput]) -> list[RunResult]:
+        """Call the task. A class that can report a curve is always given a run alone."""
+        task, started = TASKS.load(runs[0].settings)(), time.perf_counter()
+        if len(runs) > 1:
+            return task.run(runs, self._context)
+        with recording(runs[0].should_stop) as curve:
+            [result] = task.run(runs, self._context)
+        if curve.stopped_at is not None:
+            result = RunResult(None, "done", {}, time.perf_counter() - started)
+        return [replace(result, curve=curve.columns(), stopped_at=curve.stopped_at)]
 
     def _reset(self, backend: Backend) -> None:
         """Switch to `backend`, with an empty cache."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
+from metatransfer.tasks.core import reporting
 from metatransfer.tasks.core.settings import Settings as BaseSettings
 
 if TYPE_CHECKING:
@@ -38,6 +40,18 @@ class Component:
             f"{type(self).__name__}.__init__ must call super().__init__(settings) before "
             "self.settings is read."
         )
+
+
+class Reporting(Component):
+    """The base of the classes that can report a curve while they run."""
+
+    def report(self, step: int, **values: Any) -> None:
+        """Add a point to this run's curve, as in `self.report(epoch, loss=loss)`.
+
+        The points are kept in the table `curves`, and each counts as progress. Under
+        `search.early_stop`, a tuning run that is not promising ends within this call.
+        """
+        reporting.report(step, values)
 
 
 class SCM(Component, ABC):
@@ -124,7 +138,7 @@ class Method(Component, ABC):
         """
 
 
-class GraphLearner(Component, ABC):
+class GraphLearner(Reporting, ABC):
     """A method of the tasks `graph` and `observational`, and of `discover`.
 
     Each run makes one instance. `observational` and `discover` call `fit` once. `graph` calls it
@@ -184,14 +198,17 @@ class GraphSCM(Component, ABC):
         raise NotImplementedError
 
 
-class Task(Component, ABC):
+class Task(Reporting, ABC):
     """Any experiment that turns settings and a replicate's random draws into numbers.
 
     Attributes:
         measures: Which way is better for each number, or None. The first is the default objective.
+        resources: What a run needs, as in `{"cores": 4, "memory": "8GB", "gpu": 0.5}`. It may be a
+            property that reads `self.settings`.
     """
 
     measures: ClassVar[Mapping[str, Literal["lower", "higher"] | None]]
+    resources: Mapping[str, float | str] = MappingProxyType({})
 
     @abstractmethod
     def run(self, random: Generator, device: str) -> Mapping[str, float | None]:

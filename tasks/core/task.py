@@ -14,6 +14,7 @@ from metatransfer.tasks.core.components import Registry, Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate
 from metatransfer.tasks.core.random_streams import ReplicateId
+from metatransfer.tasks.core.reporting import StopRule
 from metatransfer.tasks.core.settings import Settings, Values
 
 Status = Literal["converged", "wrong", "censored", "done", "diverged", "failed", "timed_out"]
@@ -31,13 +32,20 @@ class Composition:
 
 @dataclass(frozen=True)
 class RunResult:
-    """The outcome of a run. `tables` holds equally long columns under each table's name."""
+    """The outcome of a run. `tables` holds equally long columns under each table's name.
+
+    Attributes:
+        curve: The columns of what a user's class has reported.
+        stopped_at: The step at which a tuning run was stopped early. It then has no measures.
+    """
 
     scm_id: str | None
     status: Status
     measures: Mapping[str, Value]
     seconds: float
     tables: Tables = field(default_factory=dict)
+    curve: Columns = field(default_factory=dict)
+    stopped_at: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ class RunInput:
         id: The ids of its results folder and of the run, which name its checkpoint.
         searched: The objectives of its cell's search, also for a run that is reported.
         own_measures: The user's measures to compute, whose functions have been installed.
+        folder: Where its results folder is, as the driver names it. A worker may not reach it.
     """
 
     settings: Values
@@ -60,6 +69,8 @@ class RunInput:
     id: str = ""
     searched: tuple[str, ...] = ()
     own_measures: tuple[OwnMeasure, ...] = ()
+    should_stop: StopRule | None = None
+    folder: str = ""
 
     def make_result(
         self, scm_id: str, status: Status, measures: Values, tables: Tables

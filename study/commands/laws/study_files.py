@@ -161,6 +161,8 @@ def _search(searches: Sequence[SearchRecord], default_objective: str | None) -> 
     if is_named and len({search.objective for search in searches}) == 1:
         both = [first.objective, first.second_objective]
         section["objective"] = both if first.second_objective else first.objective
+    if first.early_stop:
+        section["early_stop"] = first.early_stop.model_dump(exclude_none=True)
     if first.constraints:
         section["constraints"] = {
             name: bounds.model_dump(include={"min", "max"}, exclude_none=True)

@@ -21,8 +21,8 @@ import metatransfer
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
 from metatransfer.study.workers.failures import Failure
-from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, Offer, count_runs
-from metatransfer.study.workers.pool import CompletedBatches
+from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, count_runs
+from metatransfer.study.workers.pool import CompletedBatches, Offer
 from metatransfer.study.workers.ray import actor
 from metatransfer.study.workers.ray.cluster import Cluster
 from metatransfer.study.workers.rows import Schemas
