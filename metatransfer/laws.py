@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metatransfer.analysis.cells.groups import value_of, varying_keys
+from metatransfer.analysis.cells.measured_axes import along
 from metatransfer.analysis.laws.fitting.export import laws_frame
 from metatransfer.analysis.laws.fitting.forms import SUM
 from metatransfer.analysis.laws.fitting.law import Law
@@ -26,9 +28,12 @@ from metatransfer.analysis.laws.predicting.forecast import (
     require_predictable,
 )
 from metatransfer.analysis.results.folder import Folder, Location
+from metatransfer.analysis.results.frame_cells import number_groups
+from metatransfer.analysis.results.frames import described_measures
 from metatransfer.analysis.results.manifest import MANIFEST
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.stats.survival import Floats
+from metatransfer.analysis.tables.selection import cells_of_all
 from metatransfer.errors import InputError
 from metatransfer.names import as_list
 from metatransfer.reading import Reading, Words, expand_sizes
@@ -60,7 +65,8 @@ def fit(
     Args:
         folder: A results folder, or a DataFrame or a file with one row for each run.
         measure: A measure, or `best_` and a searched setting. The default is the task's objective.
-        axis: A swept setting, or two to fit together. A folder's default is every one.
+        axis: A swept setting or a measure such as `parameters`, or two to fit together. A folder's
+            default is every swept setting.
         form: `power`, `power plus floor`, `broken` or `sum`, whose exponent is then given whether
             or not it holds. A sum's exponent is the α of E + A/x^α + B/y^β.
         by: Columns of a table, each of whose combinations gets a law of its own.
@@ -114,8 +120,8 @@ def predict(
     Args:
         source: A results folder, or a DataFrame or a file with one row for each run.
         measure: The column to predict. A folder's default is its task's objective.
-        at: The sizes, such as 2000 or `"70M"`, for one axis or two. Two axes are crossed, unless a
-            DataFrame pairs them.
+        at: The sizes, such as 2000 or `"70M"`, for one axis or two, which are settings or
+            measures. Two axes are crossed, unless a DataFrame pairs them.
         by: Columns of a table, each of whose combinations is predicted on its own.
         statistic: `geometric mean`, `mean` or `median`: what the law is of, among a size's runs.
         bounds: The least and the greatest possible value, or `"none"`. By default a measure that
@@ -147,6 +153,7 @@ def fit_laws(
     else:
         from metatransfer.study.commands.laws.run_table import table_laws
 
+        source, by = _place_runs(source, axes, by, reading)
         laws = table_laws(source, measure, list(permutations(axes)), by, request, reading)
     return [law.with_other_axis_free() for law in laws]
 
@@ -169,6 +176,7 @@ def make_forecasts(
     else:
         from metatransfer.study.commands.laws.run_table import table_laws
 
+        source, by = _place_runs(source, axes, by, reading)
         laws = table_laws(source, measure, [axes], by, request, reading)
     require_predictable(laws)
     made = [forecast for law in laws for forecast in forecasts(law, sizes)]
@@ -176,7 +184,8 @@ def make_forecasts(
         from metatransfer.study.commands.laws.study_files import checking_study, write_study
 
         comment = f"Checks the prediction of {laws[0].measure} from {results.folder}."
-        write_study(checking_study(results.manifest, made), Path(check), comment)
+        runnable = [forecast.against_settings() for forecast in made]
+        write_study(checking_study(results.manifest, runnable), Path(check), comment)
     return made
 
 
@@ -199,6 +208,30 @@ def results_at(source: Source, by: Words = (), reading: Reading | None = None) -
             f"{folder.location('runs')}, and name the measure and the axis."
         )
     return results
+
+
+def _place_runs(
+    source: Source, axes: list[str], by: Words, reading: Reading
+) -> tuple[Source, Words]:
+    """Give the runs from `load` their cells' values of any measure among `axes`, as a folder does.
+
+    Also return `by`, which by default is what still tells their series apart.
+    """
+    if not isinstance(source, pd.DataFrame) or not set(axes) & described_measures(source):
+        return source, by
+    from metatransfer.paper import open_sources
+
+    cells = along(cells_of_all(open_sources(source)), axes)
+    if {cell.record.cell_id for cell in cells} != set(source["cell_id"]):
+        return source, by  # Some rows are of controls, or of several folders.
+    runs = source.copy()
+    for axis in cells[0].follows:
+        sizes = {cell.record.cell_id: value_of(cell, axis) for cell in cells}
+        runs[axis] = runs["cell_id"].map(sizes).astype(float)
+    if any(map(as_list, (by, reading.best_over, reading.average_over))):
+        return runs, by
+    by = varying_keys(cells, without=axes)
+    return runs.assign(cell_id=number_groups(runs, [*by, *axes])), by
 
 
 def read_targets(at: Targets | None) -> tuple[list[str], Floats]:

@@ -79,9 +79,9 @@ def plot(
         folder: A results folder, a DataFrame with a row for each run, or a list of these.
         y: A measure, by default the leading one; a curve such as `belief`; `converged`, for
             the share of runs that have; a column of `summary`; or a searched setting.
-        x: A setting, by default the first swept number, or both of two that are crossed. For a
-            curve, `episode` or `samples`: by default samples if episodes differ in length. For a
-            surface, another searched setting.
+        x: A setting, or a measure such as `parameters`. The default is the first swept number, or
+            both of two that are crossed. For a curve, `episode` or `samples`: by default samples if
+            episodes differ in length. For a surface, another searched setting.
         by: The setting that colours stand for. The default is the arm. Cells are never pooled:
             whatever else tells them apart gets dashes and markers.
         where: The cells to draw, as in `{"arm": "tuned", "categories": [10, 100]}`.

@@ -48,6 +48,7 @@ class CellResults:
         controls: The runs of its winning settings under each of the task's controls, by name.
         front: The runs of the further points of a Pareto front, on which the cell is point 0.
         parent: The cell whose winners it runs, if it is a control or a further point of a front.
+        follows: For each measure that serves as an axis, the keys that it follows. See `along`.
     """
 
     record: CellRecord
@@ -61,6 +62,7 @@ class CellResults:
     controls: Mapping[str, "CellResults"] = field(default_factory=dict)
     front: Sequence["CellResults"] = ()
     parent: "CellResults | None" = field(default=None, repr=False)
+    follows: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def finished(self) -> int:

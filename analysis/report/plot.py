@@ -12,6 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
+from metatransfer.analysis.cells.caveats import first_few
+from metatransfer.analysis.cells.groups import value_of
+from metatransfer.analysis.cells.measured_axes import UNPLACED, along
 from metatransfer.analysis.cells.quantities import summary_quantities
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
 from metatransfer.analysis.figures.kind import Request
@@ -41,7 +44,7 @@ from metatransfer.analysis.tables.selection import (
     select_cells,
     unknown_name,
 )
-from metatransfer.errors import InputError
+from metatransfer.errors import InputError, InputWarning
 from metatransfer.names import list_in_words
 
 _LEGEND_ROW, _DOT_ROW = 0.15, 0.085
@@ -84,10 +87,21 @@ def request_of(
     """Check the names and the choice of cells that `plot` was given."""
     every_cell = cells_of_all(studies)
     cells, settings = select_cells(every_cell, where), key_names(every_cell)
-    x, by = (spell(name, settings) if name else None for name in (x, by))
+    x, by = (spell(name, [*settings, *measure_names(cells)]) if name else None for name in (x, by))
     if by and by not in settings:
         raise unknown_name("setting", by, settings)
     y = spell(y, measure_names(cells)) if y else cells[0].task.headline.name
+    is_curve = any(c.y == y and x in (c.x, "samples") for cell in cells for c in cell.task.curves)
+    is_quantity = y in (*measure_names(cells), *summary_quantities(cells)) and not is_curve
+    if x and is_quantity and x in measure_names(cells):
+        placed = dict(zip(every_cell, along(every_cell, [x], kept=[by]), strict=True))
+        lacking = [cell.label() for cell in cells if value_of(placed[cell], x) is None]
+        if len(lacking) == len(cells):
+            raise InputError(f"None of these cells has a value of {x} above 0 in every run.")
+        if lacking:
+            warnings.warn(UNPLACED.format(axis=x, cells=first_few(lacking)), InputWarning, 3)
+        cells = [placed[cell] for cell in cells if value_of(placed[cell], x) is not None]
+        every_cell = list(placed.values())
     for cell in cells:
         if y in cell.numeric_measures and (budget := cell.measure(y).budget):
             times = cell.times(y)

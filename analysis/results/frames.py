@@ -71,6 +71,19 @@ def frame_attributes(manifest: Manifest) -> dict[Any, str]:
     return {_ATTRIBUTE: origin.model_dump_json()}
 
 
+def described_measures(frame: pd.DataFrame) -> set[str]:
+    """Return the columns that are measures, if a frame has the runs of `load` and their ids."""
+    tasks = _origin(frame).tasks.values() if {"cell_id", "replicate", "task"} <= {*frame} else ()
+    names = {name for _, task in tasks for name in ("seconds", *(m.name for m in task.measures))}
+    return names & set(frame.columns)
+
+
+def _origin(frame: pd.DataFrame) -> _Origin:
+    with suppress(ValidationError):
+        return _Origin.model_validate_json(frame.attrs.get(_ATTRIBUTE, "{}"))
+    return _Origin()
+
+
 class FrameResults(Results):
     """Holds runs under a manifest that was made up for them. It has no other table."""
 
@@ -134,9 +147,7 @@ class _Runs:
         self, frame: pd.DataFrame, builtin_tasks: Callable[[], Tasks], measures: Sequence[str]
     ) -> None:
         self.table = table = _tidy(frame)
-        self.origin = _Origin()
-        with suppress(ValidationError):
-            self.origin = _Origin.model_validate_json(frame.attrs.get(_ATTRIBUTE, "{}"))
+        self.origin = _origin(frame)
         ids = table.reindex(columns=["cell_id", "replicate", "task"])
         self.is_ours = bool(ids.notna().to_numpy().all())
         self.task_of_row = table["task"] if self.is_ours else pd.Series("", table.index)
@@ -164,6 +175,7 @@ class _Runs:
         """Number the cells in the column `CELL`, and return the columns that label them."""
         columns = list(self.table.columns)
         keys = [match_name(n if n in columns else spell(n, columns), columns, "column") for n in by]
+        apart = [name for name in self._columns_among(apart) if name not in self.measures]
         keys = keys or ["study", "arm", *self.origin.swept, *apart]
         keys = self._columns_among([*keys, *["task"] * self.is_ours])
         for name, own in {"control": "", "front_point": 0}.items() if self.is_ours else ():

@@ -101,6 +101,7 @@ def _entries(forecast: Forecast) -> dict[str, str]:
     return {
         **{axis: f"{plain_size(size):.10g}" for axis, size in axes},
         f"{forecast.law.measure} [95%]": str(forecast.estimate),
+        **{f"{name}, about": f"{value:.10g}" for name, value in (forecast.followed or {}).items()},
         **{f"best {name}": format_number(best.value) for name, best in forecast.settings.items()},
         **{f"seconds a {name}": str(time) for name, time in forecast.seconds.items()},
     }

@@ -45,7 +45,7 @@ def plot(
     folder: str = FOLDER,
     y: str | None = Argument(None, metavar="[Y]", help="A measure, a curve or a searched setting."),
     x: str | None = Argument(
-        None, metavar="[X]", help="A setting, or for a curve episode or samples."
+        None, metavar="[X]", help="A setting or a measure, or for a curve episode or samples."
     ),
     by: str | None = option("SETTING", "What colours stand for. [default: the arm]"),
     where: list[str] | None = option("KEY=VALUE", "Draw these cells. May be repeated."),

@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, permutations
 from typing import NoReturn
 
 from metatransfer.analysis.cells.cells import SECONDS, CellResults, by_task, cells_of, group_by
 from metatransfer.analysis.cells.convergence import ConvergenceRule, RecomputedConvergence
+from metatransfer.analysis.cells.measured_axes import (
+    along,
+    axis_caveats,
+    describe_followed,
+    is_size,
+)
 from metatransfer.analysis.cells.series import all_series, law_series
 from metatransfer.analysis.laws.fitting.contrasts import Contrast, contrasts
 from metatransfer.analysis.laws.fitting.law import BEST, Law, law_of, laws_of_optima
@@ -29,6 +35,7 @@ class TaskLaws:
         cells: The task's cells, with their convergence decided under the report's rule.
         measures: The measures that have laws, with the headline first.
         omitted: The number of series beyond `MAX_SERIES`.
+        sizes: The measures that have no laws because they describe what was run.
     """
 
     cells: Sequence[CellResults]
@@ -36,6 +43,7 @@ class TaskLaws:
     laws: Sequence[Law] = ()
     contrasts: Sequence[Contrast] = ()
     omitted: int = 0
+    sizes: Sequence[str] = ()
 
     def by_axis(self, measure: str) -> dict[str, list[Law]]:
         """Return a measure's laws against one axis at a time, by that axis."""
@@ -48,8 +56,10 @@ def fit_task_laws(
 ) -> TaskLaws:
     """Fit a report's laws and contrasts, for the task's own measures and for any `extra` ones."""
     task = cells[0].task
+    asked, known = (task.headline.name, *extra), cells[0].numeric_measures
+    sizes = [n for n in task.laws if n in known and n not in asked and is_size(cells, n)]
     names = dict.fromkeys([task.headline.name, *task.laws, *extra])
-    measures = [cells[0].measure(name) for name in names if name in cells[0].numeric_measures]
+    measures = [cells[0].measure(name) for name in names if name in known and name not in sizes]
     recomputed = _recompute(cells, rule)
     if recomputed and rule.changes:
         cells = [recomputed.under(cell, rule) or _refuse_thin_traces(cell) for cell in cells]
@@ -66,7 +76,7 @@ def fit_task_laws(
     compared = on_first_axis or list(law_series(cells, ()))
     differences = list(contrasts(compared[:MAX_SERIES], headline, measures[0]))
     laws = [law.with_other_axis_free() for law in laws]
-    return TaskLaws(cells, measures, laws, differences, len(candidates) - len(kept))
+    return TaskLaws(cells, measures, laws, differences, len(candidates) - len(kept), sizes)
 
 
 def folder_laws(
@@ -78,17 +88,22 @@ def folder_laws(
 ) -> list[Law]:
     """Fit a law of `measure` for each group of a folder's cells that differ in `axes` alone.
 
-    `as_reported` gives the report's laws instead. They have exponents under other thresholds, and
-    include those that allow for a second axis. No `axes` then means every axis.
+    An axis is a swept setting or a measure. `as_reported` gives the report's laws instead. They
+    have exponents under other thresholds, and include those that allow for a second axis. No `axes`
+    then means every swept one.
     """
     name, axes = canonical_name(measure or ""), list(map(canonical_name, axes))
     if name and not name.startswith(BEST):
         known_measures([name], [results])
+    if name in axes:
+        raise InputError(f"'{name[:60]}' is named twice, as the measure and as an axis.")
     tasks = by_task(cells_of(results)).values()
 
     def fit_against(axes: Sequence[str]) -> list[Law]:
         return [
-            law for cells in tasks for law in _fit_measure(cells, name, axes, request, as_reported)
+            replace(law, caveats=[*law.caveats, *axis_caveats(law.series, cells)])
+            for cells in (along(members, axes) for members in tasks)
+            for law in _fit_measure(cells, name, axes, request, as_reported)
         ]
 
     if laws := fit_against(axes):
@@ -96,7 +111,13 @@ def folder_laws(
     swept = dict.fromkeys(axis for cell in results.manifest.cells for axis in cell.swept)
     if valid := ", ".join(axis for axis in swept if fit_against([axis])):
         asked = " and ".join(f"'{axis[:60]}'" for axis in axes)
-        raise InputError(f"There is no law against {asked}. The axes are {valid}.")
+        placed = [cell for cells in tasks for cell in along(cells, axes)]
+        measured = [axis for axis in axes if any(axis in cell.follows for cell in placed)]
+        why = "".join(f", since {describe_followed(placed, axis)}" for axis in measured[:1])
+        raise InputError(
+            f"There is no law against {asked}{why}. The axes are {valid}. A measure serves too, "
+            "if it is above 0 and changes with a swept setting."
+        )
     raise InputError(
         f"{results.folder} has no law of {measure or 'its objective'}: a law needs a "
         "sweep over a positive number."
@@ -122,7 +143,9 @@ def _fit_measure(
     as_reported: bool,
 ) -> list[Law]:
     """Fit one task's part of `folder_laws`. An empty `name` stands for its headline measure."""
-    found = all_series(cells) if as_reported else law_series(cells, tuple(axes))
+    orders = permutations(axes) if as_reported else [tuple(axes)]
+    given = (series for order in orders for series in law_series(cells, order))
+    found = all_series(cells) if as_reported and len(axes) < 2 else given
     chosen = [s for s in islice(found, MAX_SERIES) if set(s.axes[: len(axes)]) == set(axes)]
     headline = cells[0].task.headline
     if name and name not in cells[0].numeric_measures:

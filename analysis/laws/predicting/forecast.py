@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.labels import sentence
+from metatransfer.analysis.cells.measured_axes import as_run, describe_followed, followed_settings
 from metatransfer.analysis.cells.series import Series, log_points
 from metatransfer.analysis.laws.fitting.law import BEST, ONE_SEARCH, Law
 from metatransfer.analysis.laws.fitting.table_laws import FROM_SCATTER
@@ -47,6 +48,8 @@ class Forecast:
     Attributes:
         seconds: The time on one worker of one `run`, and of the cell's `search`.
         limit: The value at which the study's runs would be censored there.
+        followed: The settings that give about these sizes, where an axis is a measure. None if the
+            sizes leave them open.
     """
 
     law: Law
@@ -56,6 +59,22 @@ class Forecast:
     settings: Mapping[str, BestSetting] = field(default_factory=dict)
     seconds: Mapping[str, Estimate] = field(default_factory=dict)
     limit: float = np.inf
+    followed: Mapping[str, int | float] | None = field(default_factory=dict)
+
+    def against_settings(self) -> "Forecast":
+        """Return it with the settings to run as its axes, in place of any measures."""
+        cells, axes = self.law.series.cells, self.law.series.axes
+        if self.followed is None:
+            raise InputError(
+                "These sizes do not say which settings to run, since "
+                f"{describe_followed(cells, *cells[0].follows)}. Predict against those instead."
+            )
+        if not self.followed:
+            return self
+        pairs = zip(axes, self.sizes, strict=True)
+        sizes = {**self.followed, **{a: size for a, size in pairs if a not in cells[0].follows}}
+        law = replace(self.law, series=Series(tuple(sizes), {}, list(map(as_run, cells))))
+        return replace(self, law=law, sizes=np.array(list(sizes.values())))
 
     @property
     def caveats(self) -> list[str]:
@@ -93,12 +112,18 @@ def forecasts(law: Law, sizes: Floats) -> list[Forecast]:
         estimates[i] = Undetermined(estimates[i].value, estimates[i].low, np.inf, _CENSORED_NEARBY)
     settings, limits = _best_settings(series, targets), time_limits(series, law.measure, targets)
     times = {"run": run_seconds(series, targets), "search": search_seconds(series, targets)}
-    made = []
+    followed, made = followed_settings(series, targets), []
     for i, row in enumerate(sizes):
         seconds = {name: each[i] for name, each in times.items() if each}
         limit = float(limits[i])
-        made.append(Forecast(law, row, estimates[i], back_test, settings[i], seconds, limit))
+        own = followed and {n: _round_setting(series, n, each[i]) for n, each in followed.items()}
+        made.append(Forecast(law, row, estimates[i], back_test, settings[i], seconds, limit, own))
     return made
+
+
+def _round_setting(series: Series, name: str, value: float) -> int | float:
+    is_whole = all(isinstance(cell.record.settings[name], int) for cell in series.cells)
+    return max(1, round(value)) if is_whole else float(f"{value:.3g}")
 
 
 def prediction_caveats(law: Law) -> list[str]:
@@ -172,6 +197,7 @@ def _row(forecast: Forecast) -> dict[str, object]:
         **_columns("backtest_estimate", test.predicted if test else None),
         "backtest_measured": test.measured if test else np.nan,
     }
+    row |= {f"{name}_" if name in row else name: v for name, v in (forecast.followed or {}).items()}
     for name, setting in forecast.settings.items():
         row |= _columns(BEST + name, setting.estimate) | {BEST + name: setting.value}
     for name, seconds in forecast.seconds.items():

@@ -8,6 +8,7 @@ import numpy as np
 from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.labels import heading, measure_label, sentence, words
+from metatransfer.analysis.cells.measured_axes import along, describe_followed
 from metatransfer.analysis.cells.quantities import Quantity, median_of
 from metatransfer.analysis.cells.tuning import tuning_gap
 from metatransfer.analysis.laws.fitting.contrasts import Contrast
@@ -43,6 +44,12 @@ def law_findings(task_laws: TaskLaws) -> Iterator[Finding]:
     if omitted := task_laws.omitted:
         yield Finding(
             f"Laws are fitted to {MAX_SERIES} groups of cells; {omitted:,} more have none."
+        )
+    if (sizes := task_laws.sizes) and task_laws.laws:
+        placed = along(task_laws.cells, sizes)
+        yield Finding(
+            f"Measures that are sizes have no laws here: {describe_followed(placed, *sizes)}.",
+            f"They serve as axes, as in `metatransfer fit DIR --axis {sizes[0]}`.",
         )
     yield from _tuning(task_laws.cells)
 

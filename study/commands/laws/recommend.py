@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from metatransfer.analysis.cells.cells import cells_of
+from metatransfer.analysis.cells.measured_axes import describe_followed
 from metatransfer.analysis.laws.fitting.law import BEST, INTERIM_RUNS, Law
 from metatransfer.analysis.laws.fitting.task_laws import folder_laws
 from metatransfer.analysis.laws.predicting.allocation import best_design
@@ -85,6 +86,12 @@ def recommend(
     if measure and canonical_name(measure).startswith(BEST):
         raise InputError(f"Replicates say nothing of {measure[:60]}. Name a measure of the runs.")
     every_law = folder_laws(results, measure, axes)
+    cells = every_law[0].series.cells
+    if measured := cells[0].follows:
+        raise InputError(
+            f"Only a setting can be swept, and {describe_followed(cells, *measured)}. "
+            "`predict` gives the settings for a size."
+        )
     require_predictable(every_law)
     predictors = [(law, predictor) for law in every_law if (predictor := predictor_of(law.fit))]
     laws, targets = [law for law, _ in predictors], np.log(sizes)
