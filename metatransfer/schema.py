@@ -10,6 +10,13 @@ Kind = Literal["bool", "int", "float", "str"]
 Better = Literal["lower", "higher"] | None
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
 """The name of a table or a column has this form."""
+REPORTED_NAME = r"[^\W\d_][\w ./@-]{0,63}"
+"""A value that a user's class reports has a name of this form, and so has its column."""
+CURVE_KEYS: dict[str, Kind] = {
+    **dict.fromkeys(("run_id", "cell_id", "arm"), "str"),
+    **dict.fromkeys(("repeat", "trial", "stage", "replicate", "episodes_seen", "step"), "int"),
+}
+"""These columns say whose a reported value is, and when it was reported."""
 FAILED_STATUSES = ("diverged", "failed", "timed_out")
 """Runs with these statuses gave no result. They rank below every run that finished."""
 _NOT_STORED = Field(exclude=True)

@@ -1,7 +1,7 @@
 """`manifest.json`: all that is needed to understand a results folder without the code."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated
 
@@ -13,12 +13,18 @@ from metatransfer.analysis.results.migrations import FORMAT, migrate, stored_col
 from metatransfer.analysis.results.part_files import is_ours
 from metatransfer.analysis.results.search_records import SearchRecord
 from metatransfer.errors import DamageError, InputError
-from metatransfer.schema import Kind, Name, OwnMeasure, TaskDescription, Value
+from metatransfer.schema import REPORTED_NAME, Kind, Name, OwnMeasure, TaskDescription, Value
 
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = ".manifest.json"
 """This file is a copy of the manifest, from which `run` restores it."""
-INDEPENDENT_TABLES = ("trials", "races", "failures")
+CURVES, TRIAL_CURVES = "curves", "trial_curves"
+CURVE_TABLES = {
+    CURVES: ("run_id",),
+    TRIAL_CURVES: ("cell_id", "arm", "repeat", "trial", "stage", "replicate"),
+}
+"""The tables of what users' classes report, each with the columns that name a run."""
+INDEPENDENT_TABLES = (TRIAL_CURVES, "trials", "races", "failures")
 """Each of these tables is committed alone. The others are committed together with `runs`."""
 INPUTS = "inputs"
 SUPERSEDED = "superseded"
@@ -27,7 +33,8 @@ METRICS = "metrics"
 """The column of `trials` that only a study with constraints or two objectives has."""
 
 _Fingerprint = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]
-_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
+_Column = Annotated[str, StringConstraints(pattern=f"^({REPORTED_NAME}|[a-z][a-z0-9_]*)$")]
+ARROW_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
 
 
 class CodeRecord(BaseModel, frozen=True):
@@ -155,14 +162,14 @@ class Manifest(BaseModel, frozen=True):
     replicates: int
     cells: tuple[CellRecord, ...]
     tasks: dict[Name, TaskDescription]
-    tables: dict[Name, dict[Name, Kind]]
+    tables: dict[Name, dict[_Column, Kind]]
     defaults: dict[str, dict[Name, Value]]
     versions: tuple[dict[str, str], ...]
     hardware: tuple[dict[str, Value], ...] = ()
     precision: float | None = None
     folder_id: str = ""
     superseded: tuple[SupersededCell, ...] = ()
-    superseded_tables: dict[Name, dict[Name, Kind]] = {}
+    superseded_tables: dict[Name, dict[_Column, Kind]] = {}
     leaving: tuple[SupersededCell, ...] = ()
     returning: tuple[SupersededCell, ...] = ()
     unrepeatable: dict[str, tuple[str, ...]] = {}
@@ -198,7 +205,18 @@ class Manifest(BaseModel, frozen=True):
         return (name != table and self.superseded_tables.get(name)) or self.tables.get(name, {})
 
     def arrow_schema(self, table: str) -> pa.Schema:
-        return pa.schema((column, _TYPES[kind]) for column, kind in self.columns(table).items())
+        return pa.schema(
+            (column, ARROW_TYPES[kind]) for column, kind in self.columns(table).items()
+        )
+
+
+def widen(old: Mapping[str, Kind], new: Mapping[str, Kind]) -> dict[str, Kind]:
+    """Return all columns of both, each with a type that holds the values of both."""
+    columns = {**new, **old}
+    for name in old.keys() & new.keys():
+        if old[name] != new[name]:
+            columns[name] = "float" if {old[name], new[name]} == {"int", "float"} else "str"
+    return columns
 
 
 def measure_column(task: TaskDescription, name: str) -> str:

@@ -22,6 +22,7 @@ _SPAN = re.compile(r"(0\d{7,})-(0\d{7,})\.parquet")
 _OF_A_CHANGE = re.compile(rf"change-(\d+)-{_SPAN.pattern}")
 """In `superseded`, the rows of the cells that left in one change have files of their own."""
 _ROW_GROUP_BYTES = 2**25
+_SLICE_ROWS = 2**17
 _MARK = b"metatransfer-crc32:"
 _DIGITS = 8
 
@@ -78,12 +79,14 @@ def encode(table: str, pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Buff
     unique = ("run_id",) if table == "runs" else ()
     repeating = [f.name for f in schema if f.name not in unique and f.type != pa.float64()]
     row_group: list[pa.Table] = []
+    size = 0
     with pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=repeating) as writer:
-        for rows in pieces:
+        # A curve's keys come as dictionaries, and take their full size one slice at a time.
+        for rows in (p[n : n + _SLICE_ROWS] for p in pieces for n in range(0, len(p), _SLICE_ROWS)):
             row_group.append(conform(rows, schema))
-            if sum(piece.get_total_buffer_size() for piece in row_group) > _ROW_GROUP_BYTES:
+            if (size := size + row_group[-1].nbytes) > _ROW_GROUP_BYTES:
                 writer.write_table(pa.concat_tables(row_group))
-                row_group = []
+                row_group, size = [], 0
         writer.write_table(pa.concat_tables([schema.empty_table(), *row_group]))
         writer.add_key_value_metadata({"checksum": _MARK.decode() + "0" * _DIGITS})
     return sink.getvalue()

@@ -11,6 +11,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from metatransfer.analysis.results.folder import Location
+from metatransfer.analysis.results.manifest import CURVES
 from metatransfer.analysis.results.migrations import UPGRADE_STEPS
 from metatransfer.errors import InputError, InputWarning
 from metatransfer.schema import FAILED_STATUSES, Value
@@ -23,6 +24,7 @@ from metatransfer.study.workers.failures import TIMED_OUT
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.data_files import path_settings, read_data_file, with_copies
 from metatransfer.tasks.core.inputs import fingerprint_sources
+from metatransfer.tasks.core.reporting import Curve, recording
 from metatransfer.tasks.core.settings import CHOICES, Values
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 
@@ -78,19 +80,21 @@ def replay(folder: Location, run_id: str, code: NamedCode = ()) -> Replay:
     run_input = _complete_input(run, settings)
     try:
         context = RunContext(Backend.on("cpu"), {}, debug=True)
-        [result] = task_of(settings).run([run_input], context)
+        with recording(Curve()) as curve:
+            [result] = task_of(settings).run([run_input], context)
     except SystemExit as error:
         raise RuntimeError(f"The run called sys.exit({error.code!r}).") from error
     status = run.row.get("status", "failed")
     if not run.is_reported and run.row["error"].startswith(TIMED_OUT):
         status = "timed_out"
     replayed = dict(result.measures) if status in FAILED_STATUSES else _comparable(run, result)
+    tables = {**result.tables, **({CURVES: curve.columns()} if curve.log else {})}
     return Replay(
         run_id=run.row["run_id"],
         settings=settings,
         stored={"status": status} | {name: run.row.get(name) for name in replayed},
         replayed={"status": result.status} | replayed,
-        tables={name: pd.DataFrame(dict(columns)) for name, columns in result.tables.items()},
+        tables={name: pd.DataFrame(dict(columns)) for name, columns in tables.items()},
         edited=[each.reference for each in installed if each.is_edited],
     )
 

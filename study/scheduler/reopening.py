@@ -62,6 +62,7 @@ def reopen_searches(store: Store) -> int:
     store.supersede("races", is_among(columns[:2], reopened))
     for moved in later - due, due:
         store.supersede("trials", is_among(columns, moved))
+    store.drop_unscored_curves(keep=True)
     return len(due | later)
 
 
@@ -81,6 +82,7 @@ def supersede_earlier_races(store: Store) -> None:
         if (outcome := search.outcome()).winners:
             unused += [(*key, *stage) for stage in search.races if stage not in outcome.raced]
     store.supersede("races", is_among(["cell_id", "repeat", "trial", "stage"], unused))
+    store.drop_unscored_curves(keep=True)
 
 
 def _searches(results: Results, table: str, where: pc.Expression) -> set[_Key]:

@@ -85,7 +85,7 @@ def read_results(
     """Read the `cheapest_results` that were chosen, each with the job that repeats it."""
     manifest, key = results.manifest, ["cell_id", "repeat", "trial"]
     is_chosen = pc.field("run_id").isin([row.get("run_id", "") for row in chosen])
-    names = "runs", *manifest.task_tables
+    names = {"runs", *(name for task in manifest.tasks.values() for name in task.tables)}
     finders = {name: _index_by_run(results.arrow(name, None, is_chosen)) for name in names}
     is_chosen = pc.field("cell_id").isin([row["cell_id"] for row in chosen])
     trials = results.arrow("trials", [*key, "params"], is_chosen).to_pydict().values()

@@ -9,7 +9,7 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metatransfer.analysis.results.manifest import roots_of
+from metatransfer.analysis.results.manifest import CURVES, roots_of
 from metatransfer.analysis.results.part_files import decode
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.planning.sweep import CellPlan
@@ -153,20 +153,23 @@ class Scheduler:
     def record(self, batch: Sequence[Job], outcome: BatchResult) -> None:
         """Store the finished runs of a batch, and the scores that they complete."""
         tables, parts = rows.unpack(outcome.tables, self.schemas), outcome.parts
+        curves = outcome.curves
         evaluations = [job for job in batch if not job.spec.objective]
         if unwanted := [job for job in evaluations if not self.is_wanted(job)]:
             tables |= {name: decode(part) for name, part in parts.items()}
             is_wanted = ~pc.field("run_id").isin(_run_ids(unwanted))
             tables, parts = {name: table.filter(is_wanted) for name, table in tables.items()}, {}
+            curves = [(n, each.filter(is_wanted) if n == CURVES else each) for n, each in curves]
         wanted = [job for job in evaluations if job not in unwanted]
         self._count_evaluations(wanted, tables)
         scored, ended_steps = self._add_tuning_results(batch, outcome)
         for name, score_rows in rows.tables_of(scored, self.schemas).items():
             tables[name] = pa.concat_tables([tables.get(name, score_rows[:0]), score_rows])
         self.trials_done += len(tables.get("trials", ()))
-        if tables:
+        if tables or curves:
             unencoded = {name: tables[name] for name in tables.keys() - parts.keys()}
-            self._writer.add(unencoded, parts, _run_ids(job for job in wanted if job.is_rerun))
+            replaced = _run_ids(job for job in wanted if job.is_rerun)
+            self._writer.add(unencoded, parts, replaced, curves)
         for key, winners in ended_steps:
             self._end_step(key, winners)
 

@@ -8,7 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from metatransfer.analysis.results.folder import Folder
-from metatransfer.analysis.results.manifest import INPUTS, SUPERSEDED, Manifest, read_manifest
+from metatransfer.analysis.results.manifest import (
+    INPUTS,
+    SUPERSEDED,
+    TRIAL_CURVES,
+    Manifest,
+    read_manifest,
+)
 from metatransfer.analysis.results.part_files import commit_span, is_ours
 from metatransfer.analysis.results.parts import MISSING, Parts, in_threads
 from metatransfer.errors import DamageError
@@ -86,11 +92,22 @@ def mend(
     for file, fault in damage.items():
         directory, _, name = file.rpartition("/")
         directories = together if directory in together and commit_span(name) else [directory]
-        destination = set_aside(folder, [f"{other}/{name}" for other in directories])
+        files = [f"{other}/{name}" for other in directories]
+        if directory == TRIAL_CURVES and (span := commit_span(name)):
+            files[:0] = _scores_since(folder, span[0])  # Only running them gives their curves.
+        destination = set_aside(folder, files)
         sequel = "is lost" if directory.startswith(SUPERSEDED) else "is made again"
         kept = "" if fault == MISSING else f" The file is now in {destination}."
         say(f"{folder.location(file)} {fault}. What it held {sequel}.{kept}")
     return bool(damage)
+
+
+def _scores_since(folder: Folder, commit: int) -> Iterator[str]:
+    """Yield the parts of `races` and `trials` that hold this commit or a later one."""
+    for table in ("races", "trials"):
+        for name in folder.entries(table):
+            if (span := commit_span(name)) and span[1] >= commit:
+                yield f"{table}/{name}"
 
 
 def set_aside(folder: Folder, files: Iterable[str]) -> Path | str:

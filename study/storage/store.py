@@ -7,6 +7,7 @@ from an interrupted write, and one that is absent beside it has been lost.
 
 import itertools
 import re
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -16,11 +17,13 @@ import pyarrow.parquet as pq
 
 from metatransfer.analysis.results.folder import STAGING, Folder
 from metatransfer.analysis.results.manifest import (
+    CURVE_TABLES,
     INDEPENDENT_TABLES,
     INPUTS,
     MANIFEST,
     SPARE_MANIFEST,
     SUPERSEDED,
+    TRIAL_CURVES,
     Manifest,
 )
 from metatransfer.analysis.results.part_files import (
@@ -29,6 +32,7 @@ from metatransfer.analysis.results.part_files import (
     commit_span,
     conform,
     current_parts,
+    decode,
     encode,
     has_checksum,
     is_ours,
@@ -39,6 +43,7 @@ from metatransfer.analysis.results.part_files import (
 )
 from metatransfer.analysis.results.parts import Parts, in_threads
 from metatransfer.schema import Value
+from metatransfer.study.storage.curves import with_columns
 from metatransfer.study.storage.damage import stored_files
 from metatransfer.study.storage.labels import Labels
 
@@ -47,7 +52,7 @@ PART_BYTES = 2**23
 _SETTLED_SHARE = 1 / 8
 """A commit with this share of `PART_BYTES` is not written again."""
 
-_FURTHER_KEYS = {"runs": ["run_id"], "races": ["stage"]}
+_FURTHER_KEYS = {"runs": ["run_id"], "races": ["stage"], TRIAL_CURVES: ["stage"]}
 Reader = Callable[[str], pa.Table]
 
 
@@ -77,9 +82,7 @@ class Store:
         self.folder, self.manifest = folder, manifest
         self.written: set[str] = set()
         self._parts, self.labels = Parts(folder, manifest), Labels(manifest.cells)
-        self._groups = {name: [name] for name in INDEPENDENT_TABLES if name in manifest.tables}
-        """The tables that are committed together, by the one that holds their commit marker."""
-        self._groups["runs"] = [*manifest.task_tables, "runs"]
+        self._manifest_lock = threading.Lock()
         self._sizes: dict[str, dict[str, int]] = {}
         """The size of each file in bytes, by table and file name."""
         for name in folder.entries(STAGING):
@@ -92,10 +95,15 @@ class Store:
         for marker_table in self._groups:
             self._recover(marker_table)
         for table in manifest.tables:
-            directory = f"{SUPERSEDED}/{table}"
-            self._update(directory, filter(is_superseded_part, folder.entries(directory)))
+            self._update_superseded(table)
         spans = (commit_span(name) for sizes in self._sizes.values() for name in sizes)
         self._last_commit = max((last for _, last in filter(None, spans)), default=0)
+
+    @property
+    def _groups(self) -> dict[str, list[str]]:
+        """List the tables that are committed together, by the one with their commit marker."""
+        alone = {name: [name] for name in INDEPENDENT_TABLES if name in self.manifest.tables}
+        return alone | {"runs": [*self.manifest.task_tables, "runs"]}
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.manifest = manifest
@@ -107,7 +115,8 @@ class Store:
         """Record the versions of the code, or the kinds of worker, that compute for this folder."""
         known = getattr(self.manifest, key)
         if new := [entry for entry in entries if entry not in known]:
-            self.write_manifest(self.manifest.model_copy(update={key: (*known, *new)}))
+            with self._manifest_lock:  # The writer's thread may be adding a column.
+                self.write_manifest(self.manifest.model_copy(update={key: (*known, *new)}))
 
     def keep_inputs(self, contents: Mapping[str, bytes]) -> None:
         """Keep what was read from input files, so that a replay does without them."""
@@ -116,7 +125,14 @@ class Store:
 
     def append(self, tables: Mapping[str, pa.Table]) -> None:
         """Add rows to several tables. All of a run's rows count together or not at all."""
-        self.append_parts({table: self._encode(table, [rows]) for table, rows in tables.items()})
+        self.append_pieces({table: [rows] for table, rows in tables.items()})
+
+    def append_pieces(self, tables: Mapping[str, Sequence[pa.Table]]) -> None:
+        """Do as `append` with several pieces for each table, whose columns may differ."""
+        for table in tables.keys() & CURVE_TABLES:
+            self._add_columns(table, tables[table])
+        known = tables.keys() & self.manifest.tables
+        self.append_parts({table: self._encode(table, tables[table]) for table in known})
 
     def rewrite(self, table: str, name: str, *pieces: pa.Table) -> None:
         """Write one file of a table such as `runs` or `superseded/runs`."""
@@ -129,6 +145,8 @@ class Store:
         for marker_table, group in self._groups.items():
             for table in group if marker_table in parts else ():
                 content = parts[table] if table in parts else self._encode(table, [])
+                if table in CURVE_TABLES and not self._has_columns(table, content):
+                    content = self._encode(table, [decode(content)])
                 self._write_part(table, name, content)
 
     def compact(self, min_saving: int = 1) -> None:
@@ -169,6 +187,37 @@ class Store:
                 for member in self._groups[table]:
                     target = superseded_name(name, change) if keep else None
                     self._move_stale(member, name, selected, target)
+
+    def drop_unscored_curves(self, keep: bool) -> None:
+        """Take out the curves of the trials and stages that have no score, as `supersede` does."""
+        if TRIAL_CURVES in self.manifest.tables:
+            key = ["cell_id", "repeat", "trial", "stage"]
+            scored = {(*trial, 0) for trial in self._keys("trials", key[:3])}
+            unscored = self._keys(TRIAL_CURVES, key) - scored - self._keys("races", key)
+            self.supersede(TRIAL_CURVES, is_among(key, unscored), keep)
+
+    def _keys(self, table: str, columns: list[str]) -> set[tuple[Value, ...]]:
+        """Return the different values that a table's rows have in some columns."""
+        parts = (self._read(table, name, columns) for name in current_parts(self._sizes[table]))
+        distinct = (rows.group_by(columns, use_threads=False).aggregate([]) for rows in parts)
+        return {key for rows in distinct for key in zip(*rows.to_pydict().values(), strict=True)}
+
+    def _add_columns(self, table: str, pieces: Sequence[pa.Table]) -> None:
+        """Make room for reported values. A new table has its files before the manifest names it."""
+        with self._manifest_lock:
+            manifest = with_columns(self.manifest, table, pieces)
+            if manifest is self.manifest:
+                return
+            self.manifest, marker_table = manifest, table if table in INDEPENDENT_TABLES else "runs"
+            commits = set(current_parts(self.folder.entries(marker_table)))
+            for name in commits - self.folder.entries(table).keys():
+                self.rewrite(table, name)
+            self.write_manifest(manifest)
+        self._recover(marker_table)
+        self._update_superseded(table)
+
+    def _has_columns(self, table: str, content: pa.Buffer) -> bool:
+        return bool(pq.read_schema(content).equals(self.manifest.arrow_schema(table)))
 
     def change_runs(
         self, cell_ids: Collection[str], change: Callable[[pa.Table, Reader], pa.Table]
@@ -237,6 +286,10 @@ class Store:
         for table in group:
             if SCHEMA_FILE not in self._sizes[table]:
                 self.rewrite(table, SCHEMA_FILE)
+
+    def _update_superseded(self, table: str) -> None:
+        directory = f"{SUPERSEDED}/{table}"
+        self._update(directory, filter(is_superseded_part, self.folder.entries(directory)))
 
     def _update(self, table: str, names: Iterable[str]) -> None:
         """Rewrite files with other columns or labels. Each file tells, so a kill loses nothing."""

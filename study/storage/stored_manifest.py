@@ -17,6 +17,7 @@ from metatransfer.analysis.results.manifest import (
 )
 from metatransfer.analysis.results.parts import Parts
 from metatransfer.errors import DamageError, InputError
+from metatransfer.study.storage.curves import with_stored_curves
 from metatransfer.study.storage.damage import set_aside
 from metatransfer.study.storage.index import run_ids
 from metatransfer.tasks.core.settings import Values
@@ -48,6 +49,7 @@ def restore_manifest(
                     f"this study: {mismatch}. Run the study that made the folder, with the same "
                     "--set options, or choose another folder with --out."
                 ) from error
+            manifest = with_stored_curves(folder, planned)
         set_aside(folder, [MANIFEST])
         folder.write(MANIFEST, manifest.as_json())
         say(f"{folder.location(MANIFEST)} {error.fault}, and has been rebuilt.")

@@ -6,7 +6,7 @@ can be done again. So a driver that follows a kill first finishes what was begun
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,23 +14,25 @@ import pyarrow.compute as pc
 
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.manifest import (
+    CURVE_TABLES,
     INDEPENDENT_TABLES,
     SUPERSEDED,
+    TRIAL_CURVES,
     CellRecord,
     Manifest,
     SupersededCell,
     roots_of,
+    widen,
 )
 from metatransfer.analysis.results.part_files import change_of
 from metatransfer.analysis.results.parts import Parts, describe_stray
 from metatransfer.analysis.results.reader import Results
-from metatransfer.schema import Kind
 from metatransfer.study.planning.manifest import PlannedStudy
 from metatransfer.study.planning.resume import Changes
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.stored_manifest import refuse_mixed_rows
 
-_MARKER_TABLES = ("runs", "races", "trials", "failures")
+_MARKER_TABLES = ("runs", "races", "trials", TRIAL_CURVES, "failures")
 """Rows leave in this order and return in the reverse, so that no run is without its trial."""
 
 
@@ -54,6 +56,7 @@ def open_store(folder: Folder, planned: PlannedStudy, say: Callable[[str], None]
     columns = _columns(Results(folder, stored), manifest, cells_leave)
     store = Store(folder, manifest.model_copy(update=columns), stored)
     _finish_moves(store)
+    store.drop_unscored_curves(keep=False)  # Their runs are computed again.
     return store
 
 
@@ -94,7 +97,7 @@ def _finish_moves(store: Store) -> Manifest:
         store.supersede(table, _rows_of(manifest.leaving), change=manifest.leaving[0].change)
     if manifest.returning:
         _bring_back(store, tables)
-    return manifest.settled()
+    return store.manifest.settled()
 
 
 def _bring_back(store: Store, tables: Sequence[str]) -> None:
@@ -109,7 +112,7 @@ def _bring_back(store: Store, tables: Sequence[str]) -> None:
         for _, part, by in _find_rows(store, table, change, _wanted_rows(table, cells, manifest)):
             if needed <= part.keys():  # If one is lost, the runs are computed again.
                 store.append({n: store.labels.apply(rows.filter(by)) for n, rows in part.items()})
-    store.write_manifest(manifest.settled())
+    store.write_manifest(store.manifest.settled())  # It may have gained columns of curves.
     remaining = {cell.key for cell in manifest.superseded}
     for table, (change, cells) in itertools.product(tables, by_change.items()):
         is_back = _rows_of(cell for cell in cells if cell.key not in remaining)
@@ -162,22 +165,18 @@ def _columns(results: Results, new: Manifest, cells_leave: bool) -> dict[str, An
     old = results.manifest
     tables = old.tables | new.tables
     own_measures = {measure.name for cell in old.cells for measure in cell.measures}
-    for table, columns in new.tables.items():
-        before = old.columns(table)
-        others = [name for name in before if name not in columns and name not in own_measures]
+    planned = dict(new.tables)
+    for table in CURVE_TABLES.keys() & old.tables:  # Its keys stay, and no type narrows.
+        kinds = widen(old.tables[table], planned.get(table, {}))
+        kept = {*CURVE_TABLES[table], "step", *planned.get(table, ())}
+        planned[table] = {name: kind for name, kind in kinds.items() if name in kept}
+    for table, columns in planned.items():
+        before, gone = old.columns(table), () if table in CURVE_TABLES else own_measures
+        others = [name for name in before if name not in columns and name not in gone]
         if others and cells_leave:
             rows = results.arrow(table, others)
             others = [name for name in others if rows[name].null_count < len(rows)]
         tables[table] = columns | {name: before[name] for name in others}
-    widest = {name: _widen(old.columns(f"{SUPERSEDED}/{name}"), tables[name]) for name in tables}
+    widest = {name: widen(old.columns(f"{SUPERSEDED}/{name}"), tables[name]) for name in tables}
     changed = {name: columns for name, columns in widest.items() if columns != tables[name]}
     return {"tables": tables, "superseded_tables": changed}
-
-
-def _widen(old: Mapping[str, Kind], new: Mapping[str, Kind]) -> dict[str, Kind]:
-    """Return all columns of both, each with a type that holds the values of both."""
-    columns = {**new, **old}
-    for name in old.keys() & new.keys():
-        if old[name] != new[name]:
-            columns[name] = "float" if {old[name], new[name]} == {"int", "float"} else "str"
-    return columns

@@ -4,11 +4,12 @@ import itertools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
 import pyarrow as pa
 
+from metatransfer.analysis.results.manifest import TRIAL_CURVES
 from metatransfer.study.storage.optuna_journal import write_journal
 from metatransfer.study.storage.store import Store, is_among
 
@@ -22,13 +23,19 @@ _LOG_BYTES = 2**20
 """An object store cannot append, so a log is written whole. Past this size a new one is begun."""
 
 
+def _joined(pieces: Iterable[pa.Table]) -> list[pa.Table]:
+    """Join the neighbouring pieces of a table that have the same columns."""
+    alike = itertools.groupby(pieces, lambda rows: rows.schema)
+    return [pa.concat_tables(list(group)) for _, group in alike]
+
+
 class Writer:
     """Gathers rows into commits. Leaving its block, for any reason, writes all that it holds."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._changed = threading.Condition()
-        self._waiting: list[Mapping[str, pa.Table]] = []
+        self._waiting: list[tuple[str, pa.Table]] = []
         self._waiting_parts: list[Mapping[str, pa.Buffer]] = []
         self._superseded: set[tuple[str, int]] = set()
         self._replaced: list[str] = []
@@ -61,19 +68,22 @@ class Writer:
         tables: Mapping[str, pa.Table],
         parts: Mapping[str, pa.Buffer] | None = None,
         replaced: Collection[str] = (),
+        curves: Sequence[tuple[str, pa.Table]] = (),
     ) -> None:
         """Queue rows. This waits only while a whole commit is behind the one being written.
 
         Args:
             parts: Parquet files, which become a commit of their own.
             replaced: The ids of the runs among these that have a row already, which then goes.
+            curves: What the runs have reported, each piece with the name of its table.
         """
         with self._changed:
             self._changed.wait_for(lambda: self._waiting_bytes < _COMMIT_BYTES or self._error)
             self.check()
-            self._waiting.append(tables)
+            added = [*tables.items(), *curves]
+            self._waiting += added
             self._replaced += replaced
-            self._waiting_bytes += sum(rows.get_total_buffer_size() for rows in tables.values())
+            self._waiting_bytes += sum(rows.get_total_buffer_size() for _, rows in added)
             if parts:
                 self._waiting_parts.append(parts)
                 self._waiting_bytes += sum(map(len, parts.values()))
@@ -131,17 +141,17 @@ class Writer:
             self._changed.notify_all()
         self._store.folder.check_lock()  # also while there is nothing to write
         pieces = defaultdict(list)
-        for tables in waiting:
-            for name, rows in tables.items():
-                pieces[name].append(rows)
-        commit = {name: pa.concat_tables(rows) for name, rows in pieces.items()}
-        if scores := {name: commit.pop(name) for name in commit.keys() & {"trials", "races"}}:
+        for name, rows in waiting:
+            pieces[name].append(rows)
+        commit = {name: _joined(rows) for name, rows in pieces.items()}
+        tuning = commit.keys() & {TRIAL_CURVES, "trials", "races"}
+        if scores := {name: commit.pop(name) for name in tuning}:
             # Scores go first: after a crash they show which half-moved runs are superseded.
-            self._store.append(scores)
+            self._store.append_pieces(scores)
         self._store.supersede("runs", is_among(["cell_id", "repeat"], superseded))
         self._store.supersede("runs", is_among(["run_id"], list(zip(replaced))), keep=False)
         if commit:
-            self._store.append(commit)
+            self._store.append_pieces(commit)
         for parts in waiting_parts:
             self._store.append_parts(parts)
         if output:

@@ -38,7 +38,9 @@ class Pulse(NamedTuple):
     resumed_seconds: float = 0.0
 
 
-def serve(connection: "Connection[Any, Any]", stack_file: int, runner_options: Any) -> None:
+def serve(
+    connection: "Connection[Any, Any]", stack_file: int, curve_file: int, runner_options: Any
+) -> None:
     """Compute the groups of runs that come over `connection`, until it is closed."""
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the driver to act on.
     if sys.platform == "linux":
@@ -46,6 +48,7 @@ def serve(connection: "Connection[Any, Any]", stack_file: int, runner_options: A
     faulthandler.enable(stack_file, all_threads=False)
     faulthandler.register(SHOW_STACK, stack_file, all_threads=False, chain=True)
     runner, reporter = Runner(*runner_options), _Reporter(connection)
+    runner.curve_file = curve_file
     while True:
         try:
             runs, code = connection.recv()

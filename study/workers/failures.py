@@ -3,11 +3,12 @@
 import errno
 import sysconfig
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType, TracebackType
 from typing import Literal, Self
 from warnings import WarningMessage
 
+from metatransfer.tasks.core.task import Columns
 from metatransfer.tasks.plugins.returns import ContractError
 
 Cause = Literal["raised", "died", "timed_out", "lost", "disk"]
@@ -24,6 +25,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 class Failure:
     """Describes a failure: `error` is one line, and `seconds` is how long the runs had gone.
 
+    `curve` has what a run had reported.
     Only a `DebugWorker` keeps the `exception`, which the driver then raises.
     """
 
@@ -32,6 +34,7 @@ class Failure:
     cause: Cause = "raised"
     seconds: float = 0.0
     exception: BaseException | None = None
+    curve: Columns = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, error: BaseException) -> Self:

@@ -24,7 +24,8 @@ from metatransfer.study.workers.processes import ProcessFamily
 from metatransfer.study.workers.runner import Attempt
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.heartbeat import heartbeat
-from metatransfer.tasks.core.task import RunInput
+from metatransfer.tasks.core.reporting import columns_of, log_size
+from metatransfer.tasks.core.task import Columns, RunInput
 
 _START = """
 import importlib.util, sys
@@ -58,22 +59,21 @@ class ChildProcess:
         """Start the child. If `keeps_output`, what it prints is kept for `take_output`."""
         with ExitStack() as stack:
             self._connection, theirs = map(stack.enter_context, Pipe())
-            self._stack_file, self._output = (
-                stack.enter_context(tempfile.TemporaryFile("w+b", buffering=0)) for _ in range(2)
+            self._stack_file, self._curve_file, self._output = (
+                stack.enter_context(tempfile.TemporaryFile("w+b", buffering=0)) for _ in range(3)
             )
+            shared_files = self._stack_file.fileno(), self._curve_file.fileno()
             self._family = ProcessFamily()
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", _START, str(theirs.fileno())],
                 stdout=self._output if keeps_output else None,
                 stderr=self._output if keeps_output else None,
                 env=os.environ | self._family.environment,
-                pass_fds=(theirs.fileno(), self._stack_file.fileno()),
+                pass_fds=(theirs.fileno(), *shared_files),
             )
             theirs.close()
             self._files = stack.pop_all()
-        self._connection.send(
-            (sys.path, metatransfer.__file__, self._stack_file.fileno(), runner_options)
-        )
+        self._connection.send((sys.path, metatransfer.__file__, *shared_files, runner_options))
         self.is_alive, self._is_busy = True, False
 
     def attempt(
@@ -82,6 +82,8 @@ class ChildProcess:
         """Compute runs. Stop them after `limit` seconds, or after `patience` without progress."""
         self._is_busy, pulse = True, None
         seconds = stalled = 0.0
+        if log_size(self._curve_file.fileno()):
+            self._curve_file.truncate(0)
         with suppress(EOFError, OSError):
             self._connection.send((runs, code))
             while self._process.poll() is None or self._connection.poll():
@@ -104,6 +106,11 @@ class ChildProcess:
             self._process.wait(_EXIT_SECONDS)
         # Before its first pulse it has run none of the runs' code.
         return self._stop(_describe_end(self._process.poll()), "died" if pulse else "lost", seconds)
+
+    def read_curve(self) -> Columns:
+        """Return what the child's present or last run has reported so far."""
+        file = self._curve_file.fileno()
+        return columns_of(os.pread(file, log_size(file), 0))
 
     def take_output(self) -> str:
         """Return what the child has printed since the last call."""
@@ -129,7 +136,7 @@ class ChildProcess:
         self._process.send_signal(SHOW_STACK)
         self._end(_EXIT_SECONDS)
         details = f"{error}.\n{_take_text(self._stack_file)}"
-        return Attempt(Failure(error, details, cause, seconds))
+        return Attempt(Failure(error, details, cause, seconds, curve=self.read_curve()))
 
     def _end(self, grace_seconds: float) -> None:
         self.is_alive = False

@@ -137,6 +137,7 @@ class BatchResult:
         tables: The new rows, as a serialised Arrow record batch for each table.
         parts: The evaluation runs' rows as a Parquet file for each table, if they are many.
             `tables` then has `runs` too, and none of the task's.
+        curves: What the runs have reported, each piece with the name of its table.
         searches: The progress of each run spec that stands for a search.
         output: The text that users' classes have printed.
     """
@@ -148,6 +149,7 @@ class BatchResult:
     tuning_results: Sequence[Sequence[TuningResult]] = ()
     tables: Mapping[str, bytes] = field(default_factory=dict)
     parts: Mapping[str, pa.Buffer] = field(default_factory=dict)
+    curves: Sequence[tuple[str, pa.Table]] = ()
     searches: Sequence[SearchProgress] = ()
     notices: Sequence[str] = ()
     output: str = ""

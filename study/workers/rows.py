@@ -10,12 +10,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from metatransfer.analysis.results.manifest import ARROW_TYPES, CURVE_TABLES, CURVES, TRIAL_CURVES
 from metatransfer.analysis.results.part_files import conform
+from metatransfer.schema import CURVE_KEYS
 from metatransfer.study.planning.columns import CONTROL, FRONT_POINT
 from metatransfer.study.search.tuning import Row
 from metatransfer.study.workers.failures import Failure
 from metatransfer.study.workers.messages import BatchResult, Job, RunSpec
-from metatransfer.tasks.core.task import RunResult, Status
+from metatransfer.tasks.core.reporting import UNREPORTED
+from metatransfer.tasks.core.task import Columns, RunResult, Status
 
 Schemas = Mapping[str, pa.Schema]
 
@@ -51,6 +54,29 @@ def _stack_rows(runs: Sequence[tuple[str, Mapping[str, NDArray[Any]]]]) -> pa.Ta
     return pa.table({"run_id": pa.array(run_ids).take(run_of_row), **columns})
 
 
+def curve_rows(runs: Iterable[tuple[RunSpec, int, Columns]]) -> list[tuple[str, pa.Table]]:
+    """Return the rows of what runs have reported, in pieces with the names of their tables."""
+    runs_by_layout = defaultdict(list)
+    for spec, replicate, curve in runs:
+        if curve:
+            key = {"run_id": spec.run_id(replicate), "stage": spec.stage, "replicate": replicate}
+            table = TRIAL_CURVES if spec.objective else CURVES
+            runs_by_layout[table, *curve].append((spec.key_columns | key, curve))
+    pieces = []
+    for (table, *names), similar_runs in runs_by_layout.items():
+        keys, curves = zip(*similar_runs, strict=True)
+        run_of_row = np.arange(len(keys), dtype=np.int32).repeat([len(c["step"]) for c in curves])
+        columns = {}
+        for name in CURVE_TABLES[table]:
+            labels = pa.array([key[name] for key in keys], ARROW_TYPES[CURVE_KEYS[name]])
+            columns[name] = pa.DictionaryArray.from_arrays(run_of_row, labels)
+        for name in names:
+            values = np.concatenate([curve[name] for curve in curves])
+            columns[name] = pa.array(values, mask=values.view(np.uint64) == UNREPORTED)
+        pieces.append((table, pa.table(columns)))
+    return pieces
+
+
 def pack(tables: Mapping[str, pa.Table]) -> dict[str, bytes]:
     """Serialise tables, to send them to the driver."""
     return {
@@ -78,14 +104,15 @@ def tables_of(rows: Iterable[tuple[str, Row]], schemas: Schemas) -> dict[str, pa
 def result_of_failure(job: Job, failure: Failure, device: str, schemas: Schemas) -> BatchResult:
     """Return the result of a run that has failed for good. It is stored as a finished run's is."""
     status: Status = "timed_out" if failure.cause == "timed_out" else "failed"
-    result = RunResult(None, status, {}, failure.seconds)
+    result = RunResult(None, status, {}, failure.seconds, curve=failure.curve)
     tables = tables_of([failure_row(job, failure)], schemas)
     if job.spec.objective:
         tuning_results = [job.spec.tuning_result(result, failure.error)]
     else:
         tuning_results = []
         tables |= evaluation_rows([(job.spec, int(job.replicates[0]), result)], device, schemas)
-    return BatchResult(finished=1, tuning_results=[tuning_results], tables=pack(tables))
+    curves = curve_rows([(job.spec, int(job.replicates[0]), failure.curve)])
+    return BatchResult(1, tuning_results=[tuning_results], tables=pack(tables), curves=curves)
 
 
 def failure_row(job: Job, failure: Failure) -> tuple[str, Row]:

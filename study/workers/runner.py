@@ -15,7 +15,7 @@ from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.data_files import with_copies
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.registry import TASKS
-from metatransfer.tasks.core.reporting import recording
+from metatransfer.tasks.core.reporting import Curve, recording
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 from metatransfer.tasks.core.threads import using_threads
 
@@ -41,15 +41,19 @@ class _Cache(LRUCache[Hashable, Any]):
 class Runner:
     """Computes on one device, or a `fraction` of one, and caches the replicates prepared there."""
 
+    curve_file: int | None = None
+    """A child process logs what a run reports in this open file, which its parent reads."""
+
     def __init__(self, device: str, fraction: float = 1.0, cores: int = 1) -> None:
         backend = Backend.on(device)
-        self._cores = cores
+        self._cores, self._curve = cores, Curve()
         self._reset(replace(backend, workspace=int(fraction * backend.workspace)))
 
     def attempt(self, runs: Sequence[RunInput], code: Mapping[str, Code]) -> Attempt:
         """Compute runs of one task, with the users' classes in `code`."""
         backend, started = self._context.backend, time.perf_counter()
         outcome: list[RunResult] | Failure
+        self._curve = Curve()
         with warnings.catch_warnings(record=True) as caught, using_threads(self._cores):
             try:
                 outcome = self.install_and_compute(runs, code)
@@ -58,7 +62,8 @@ class Runner:
                     raise error.__cause__ from None
                 if self._context.backend != backend:  # a smaller workspace did not help
                     self._reset(backend)
-                outcome = replace(Failure.of(error), seconds=time.perf_counter() - started)
+                seconds = time.perf_counter() - started
+                outcome = replace(Failure.of(error), seconds=seconds, curve=self._curve.columns())
                 if not backend.is_healthy():
                     outcome = replace(outcome, cause="lost")
         return Attempt(outcome, list(dict.fromkeys(map(describe_warning, caught))))
@@ -89,7 +94,8 @@ class Runner:
         task, started = TASKS.load(runs[0].settings)(), time.perf_counter()
         if len(runs) > 1:
             return task.run(runs, self._context)
-        with recording(runs[0].should_stop) as curve:
+        self._curve = Curve(runs[0].should_stop, self.curve_file)
+        with recording(self._curve) as curve:
             [result] = task.run(runs, self._context)
         if curve.stopped_at is not None:
             result = RunResult(None, "done", {}, time.perf_counter() - started)

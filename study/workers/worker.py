@@ -63,6 +63,8 @@ class Worker(Runner):
         self._patience = math.inf
         self._notices: set[str] = set()
         self._output: list[str] = []
+        self._in_searches: _Finished = []
+        """The runs of the batch's whole searches, whose curves go with their scores."""
 
     def hardware(self) -> dict[str, Value]:
         from llvmlite.binding import get_host_cpu_name
@@ -85,9 +87,11 @@ class Worker(Runner):
         started = time.perf_counter()
         self._patience, self._notices, self._output = patience, set(), []
         finished: _Finished = []
+        self._in_searches = []
         searches: list[tuple[SearchProgress, list[Scored]]] = []
         failure, failed = None, 0
         for group in _groups(batch):
+            scored_runs = len(self._in_searches)
             try:
                 if run_rounds := group[0].spec.search:
                     for reference, source in group[0].spec.code.items():
@@ -98,6 +102,7 @@ class Worker(Runner):
             except Exception as error:
                 failure = error.failure if isinstance(error, FailureError) else Failure.of(error)
                 failed = len(group)
+                del self._in_searches[scored_runs:]
                 break
         try:
             result = self._make_rows(batch, finished, searches)
@@ -127,7 +132,9 @@ class Worker(Runner):
         fresh = [(r.spec, r.replicate, result) for r, result in finished if not r.spec.objective]
         tables = rows.evaluation_rows(fresh, self.device, self._schemas)
         parts = {}
-        if sum(table.nbytes for table in tables.values()) >= _ENCODED_BYTES:
+        every_run = (*finished, *self._in_searches)
+        curves = rows.curve_rows((r.spec, r.replicate, result.curve) for r, result in every_run)
+        if not curves and sum(table.nbytes for table in tables.values()) >= _ENCODED_BYTES:
             parts = {n: encode(n, [table], self._schemas[n]) for n, table in tables.items()}
             tables = {"runs": tables["runs"]}
         tables |= rows.tables_of((row for _, scored in searches for row in scored), self._schemas)
@@ -136,12 +143,15 @@ class Worker(Runner):
             tuning_results=_tuning_results(batch, finished),
             tables=rows.pack(tables),
             parts=parts,
+            curves=curves,
             searches=[progress for progress, _ in searches],
         )
 
     def _tune(self, jobs: Sequence[Job]) -> list[list[TuningResult]]:
         batch = [(job.spec, job.replicates.tolist()) for job in jobs]
-        return _tuning_results(batch, [pair for g in _groups(batch) for pair in self._run_group(g)])
+        finished = [pair for group in _groups(batch) for pair in self._run_group(group)]
+        self._in_searches += [(run, result) for run, result in finished if result.curve]
+        return _tuning_results(batch, finished)
 
     def _run_group(self, group: Sequence[Run]) -> _Finished:
         outcome, notices = self._attempt_group(group)

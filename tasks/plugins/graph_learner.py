@@ -10,6 +10,7 @@ from metatransfer.tasks.core import public
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs
+from metatransfer.tasks.core.reporting import current_curve
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.graphs.learners.base import SequentialLearner
 from metatransfer.tasks.plugins.declarations import variable_types_of
@@ -38,10 +39,13 @@ class GraphLearnerAdapter(SequentialLearner):
 
     def fit(self, data: Sequence[Data]) -> None:
         self._targets_shape = data[0].targets.shape
+        if self.run_settings[0].get("task") == "graph":  # Its first environment is no episode.
+            current_curve().restart_steps(len(data[0].targets) - 1)
         super().fit(deepcopy(data))
 
     def update(self, episode: int, data: Sequence[Data]) -> None:
         self._targets_shape = data[0].targets.shape
+        current_curve().restart_steps(episode + 1)
         super().update(episode, deepcopy(data))
 
     def edge_beliefs(self) -> Sequence[EdgeBeliefs]:
