@@ -127,9 +127,9 @@ def test_a_run_that_fails_keeps_its_points():
 
 @pytest.mark.usefixtures("without_child")
 def test_each_fit_of_a_learner_has_steps_of_its_own():
-    settings = {"task": "graph", "method": "walk.py:Learner", "variables": 3, "episodes": 4}
+    settings = {"task": "graph", "method": "walk.py:Learner", "variables": 3, "episodes": 12}
     run({"replicates": 1, "settings": settings}, "out")
     rows = metatransfer.load("out", "curves")
     assert rows["step"].tolist() == [0, 1] * rows["episodes_seen"].nunique()
     assert (rows["environments"] == rows["episodes_seen"] + 1).all()
-    assert rows["episodes_seen"].max() == 4
+    assert rows["episodes_seen"].max() == 12
