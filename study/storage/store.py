@@ -123,16 +123,13 @@ class Store:
         for name in contents.keys() - self.folder.entries(INPUTS).keys():
             self.folder.write(f"{INPUTS}/{name}", contents[name])
 
-    def append(self, tables: Mapping[str, pa.Table]) -> None:
+    def append(self, tables: Mapping[str, pa.Table | list[pa.Table]]) -> None:
         """Add rows to several tables. All of a run's rows count together or not at all."""
-        self.append_pieces({table: [rows] for table, rows in tables.items()})
-
-    def append_pieces(self, tables: Mapping[str, Sequence[pa.Table]]) -> None:
-        """Do as `append` with several pieces for each table, whose columns may differ."""
+        pieces = {name: rows if isinstance(rows, list) else [rows] for name, rows in tables.items()}
         for table in tables.keys() & CURVE_TABLES:
-            self._add_columns(table, tables[table])
+            self._add_columns(table, pieces[table])
         known = tables.keys() & self.manifest.tables
-        self.append_parts({table: self._encode(table, tables[table]) for table in known})
+        self.append_parts({table: self._encode(table, pieces[table]) for table in known})
 
     def rewrite(self, table: str, name: str, *pieces: pa.Table) -> None:
         """Write one file of a table such as `runs` or `superseded/runs`."""

@@ -147,11 +147,11 @@ class Writer:
         tuning = commit.keys() & {TRIAL_CURVES, "trials", "races"}
         if scores := {name: commit.pop(name) for name in tuning}:
             # Scores go first: after a crash they show which half-moved runs are superseded.
-            self._store.append_pieces(scores)
+            self._store.append(scores)
         self._store.supersede("runs", is_among(["cell_id", "repeat"], superseded))
         self._store.supersede("runs", is_among(["run_id"], list(zip(replaced))), keep=False)
         if commit:
-            self._store.append_pieces(commit)
+            self._store.append(commit)
         for parts in waiting_parts:
             self._store.append_parts(parts)
         if output:
