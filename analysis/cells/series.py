@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from metatransfer.analysis.cells.cells import CellResults, format_setting
+from metatransfer.analysis.cells.cells import CellResults, format_setting, group_by
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.schema import Value
 
@@ -100,6 +101,28 @@ def partition(cells: Sequence[CellResults], axes: tuple[str, ...]) -> Iterator[S
     for group, members in groups.items():
         members.sort(key=lambda cell: [position(cell, axis) for axis in axes])
         yield Series(axes, dict(group), members)
+
+
+def is_crossed(name: str, points: Sequence[Mapping[str, Value]]) -> bool:
+    """Tell whether each value of a setting meets all that the points hold of the other settings.
+
+    A point that lacks a setting stands for all of its values.
+    """
+    kinds = group_by(points, frozenset)
+
+    @cache
+    def held(kind: frozenset[str], names: frozenset[str]) -> set[frozenset[tuple[str, Value]]]:
+        return {frozenset((key, point[key]) for key in names) for point in kinds[kind]}
+
+    def is_held(point: dict[str, Value]) -> bool:
+        shared = ((kind, kind.intersection(point)) for kind in kinds)
+        return any(
+            frozenset((k, point[k]) for k in keys) in held(kind, keys) for kind, keys in shared
+        )
+
+    values = {point[name] for point in points if name in point}
+    others = {frozenset(item for item in point.items() if item[0] != name) for point in points}
+    return all(is_held({**dict(other), name: value}) for other in others for value in values)
 
 
 def swept_settings(cells: Sequence[CellResults]) -> list[str]:

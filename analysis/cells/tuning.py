@@ -177,8 +177,14 @@ def importances(cell: CellResults) -> dict[str, float]:
     trials = cell.trials[cell.trials["refused"].isna()] if "refused" in cell.trials else cell.trials
     if not search or not len(trials):
         return {}
-    values = pd.DataFrame([json.loads(text) for text in trials["params"]])
-    terms = {name: _terms(values[name], span) for name, span in search.space.items()}
+    points = [json.loads(text) for text in trials["params"]]
+    values = pd.DataFrame(points)
+    texts = pd.DataFrame([{k: repr(v) for k, v in point.items()} for point in points])
+    terms = {
+        name: _terms((texts if isinstance(span, Choices) else values)[name], span)
+        for name, span in search.space.items()
+        if name in values
+    }
     scores = trials.groupby("repeat")["score"]
     ranks = ((scores.rank() - 0.5) / scores.transform("size")).to_numpy()
     coefficients = 1 + sum(columns.shape[1] for columns in terms.values())
@@ -192,11 +198,17 @@ def importances(cell: CellResults) -> dict[str, float]:
 
 
 def _terms(values: "pd.Series[float]", span: Range | Choices) -> np.ndarray:
+    """Return a setting's columns. They are centred, and 0 in the trials without the setting."""
+    given = values.dropna()
     if isinstance(span, Choices):
-        return pd.get_dummies(values.map(repr), drop_first=True).to_numpy(float)
-    numbers = values.to_numpy(float)
-    scaled = np.log(numbers) if span.log else numbers / (span.high - span.low)
-    return (scaled - scaled.mean())[:, None] ** [1, 2]
+        columns = pd.get_dummies(given, drop_first=True).to_numpy(float)
+    else:
+        numbers = given.to_numpy(float)
+        scaled = np.log(numbers) if span.log else numbers / (span.high - span.low)
+        columns = (scaled - scaled.mean())[:, None] ** [1, 2]
+    terms = np.zeros((len(values), columns.shape[1]))
+    terms[values.notna().to_numpy()] = columns - columns.mean(axis=0)
+    return terms
 
 
 def _unexplained(ranks: np.ndarray, terms: Sequence[np.ndarray]) -> float:

@@ -103,6 +103,20 @@ class Choices(BaseModel, frozen=True):
 Domains = dict[Name, Range | Choices]
 
 
+Conditions = dict[Name, dict[Name, tuple[Value, ...]]]
+"""For a searched setting, these are the values that other settings must have."""
+
+
+def in_force(point: Mapping[str, Value], conditions: Conditions) -> dict[str, Value]:
+    """Return a point without the settings whose conditions fail, and those that depend on them."""
+
+    def holds(name: str) -> bool:
+        needs = conditions.get(name, {}).items()
+        return all(key in point and point[key] in values and holds(key) for key, values in needs)
+
+    return {name: value for name, value in point.items() if holds(name)}
+
+
 def is_within(narrow: Domains, wide: Domains) -> bool:
     """Tell whether two spaces have the same settings, and `wide` has every point of `narrow`."""
     return narrow.keys() == wide.keys() and all(wide[key].contains(narrow[key]) for key in wide)
@@ -172,6 +186,30 @@ class SearchRecord(BaseModel, frozen=True):
     earlier: tuple[EarlierSpace, ...] = ()
     ignored: tuple[tuple[dict[Name, Value], tuple[Name, ...]], ...] = ()
     """Each pair is a combination of choices, and the searched settings that it leaves unused."""
+    when: Conditions = {}
+    """A trial has no value of a setting whose condition fails, so its runs take the default."""
+    start: tuple[dict[Name, Value], ...] = ()
+    """The points to try first, with those of the study's values that this cell searches."""
+    start_defaults: dict[Name, Value] = {}
+    """A point of `start` takes these values for the settings that it leaves out."""
+
+    @property
+    def conditions(self) -> Conditions:
+        """Return the conditions on searched settings. The others hold in the whole cell."""
+        return {
+            name: searched
+            for name, needs in self.when.items()
+            if (searched := {key: values for key, values in needs.items() if key in self.space})
+        }
+
+    @property
+    def start_points(self) -> list[dict[str, Value]]:
+        """Return the values of the first trials: each distinct point of `start`, completed."""
+        distinct: dict[object, dict[str, Value]] = {}
+        for given in self.start:
+            point = in_force(self.start_defaults | given, self.conditions)
+            distinct.setdefault(frozenset(self.effective(point).items()), point)
+        return list(distinct.values())
 
     @property
     def objectives(self) -> tuple[str, ...]:
@@ -198,6 +236,7 @@ class SearchRecord(BaseModel, frozen=True):
 
     def effective(self, point: Mapping[str, Value]) -> dict[str, Value]:
         """Return a point without the settings that its choices leave unused."""
+        point = in_force(point, self.conditions) if self.when else point
         matching = (names for choices, names in self.ignored if choices.items() <= point.items())
         unused = next(matching, ())
         return {name: value for name, value in point.items() if name not in unused}

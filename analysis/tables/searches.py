@@ -96,7 +96,7 @@ def _tuned_values(params: Mapping[str, Value]) -> Row:
 
 def _gaps(cells: Sequence[CellResults]) -> Table:
     cells = [cell for cell in cells if cell.winners]
-    names = dict.fromkeys(name for cell in cells for name in cell.winners[0])
+    names = dict.fromkeys(name for cell in cells for name in sorted(cell.space))
     rows = [_search_row(cell, names) for cell in cells[:MAX_SEARCHES]]
     notes = [
         "A score is the objective's mean, or for a time its geometric mean with the search's "

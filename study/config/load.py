@@ -11,10 +11,12 @@ from typing import Any
 
 from metatransfer.errors import InputError, InputWarning, SettingError
 from metatransfer.names import canonical_name
-from metatransfer.schema import Value
+from metatransfer.study.config.domains import SYNONYMS
 from metatransfer.study.config.names import own_settings
 from metatransfer.study.config.resolve import Resolver, builtin_settings
-from metatransfer.study.config.spec import Layer, StudySpec, canonical_keys, validate
+from metatransfer.study.config.sections import as_compared, canonical_keys
+from metatransfer.study.config.spec import Layer, StudySpec, validate
+from metatransfer.study.config.sweeps import lists_combinations, without_settings
 from metatransfer.study.config.yaml_reader import STUDY_NAMES, read_document
 from metatransfer.study.presets import locate
 from metatransfer.tasks.core.loader import as_reference, split_reference
@@ -90,16 +92,11 @@ def _warn_of_repeats(spec: StudySpec) -> None:
         lists = {f"sweep.{name}": values for name, values in layer.sweep.items()}
         lists |= {f"search.space.{name}": each.choices or [] for name, each in layer.space.items()}
         for key, values in lists.items():
-            counts = Counter(_as_compared(value) for value in values)
-            if repeated := [value for value in values if counts[_as_compared(value)] > 1]:
+            keys = [frozenset(v.items()) if isinstance(v, dict) else as_compared(v) for v in values]
+            counts = Counter(keys)
+            if repeated := [v for v, each in zip(values, keys, strict=True) if counts[each] > 1]:
                 message = f"{key} lists {repeated[0]!r} more than once, and it counts once."
                 warnings.warn(message, InputWarning, stacklevel=4)
-
-
-def _as_compared(value: Value) -> Value:
-    """Fold the spelling of an option's name for comparison, and leave a path as it is."""
-    is_option = isinstance(value, str) and not set(value) & set("./:")
-    return canonical_name(str(value)) if is_option else value
 
 
 def base_folder(source: StudySource) -> Path:
@@ -125,8 +122,17 @@ def _override(spec: StudySpec, path: _Path, value: Any) -> StudySpec:
     content = spec.model_dump(exclude_unset=True)
     arms = content.get("arms", [])
     if path[:-1] in _SETTING_SECTIONS:
+        points = value if path[0] == "sweep" and lists_combinations(value) else ()
+        names = {
+            canonical_name(str(k)) for point in points if isinstance(point, dict) for k in point
+        }
         for layer in (content, *arms):
-            _remove_setting(layer, path[-1])
+            if path[0] == "sweep":
+                layer.get("sweep", {}).pop(path[-1], None)
+            for name in names or path[-1:]:
+                _remove_setting(layer, name, is_searched=path[0] == "search")
+    elif path[:2] == ("search", "space") and len(path) == 4:
+        path = (*path[:3], SYNONYMS.get(path[3], path[3]))
     elif path[0] == "search" and len(path) == 2:
         for arm in arms:
             (arm.get("search") or {}).pop(path[1], None)
@@ -144,9 +150,11 @@ def _override(spec: StudySpec, path: _Path, value: Any) -> StudySpec:
     return validate(content)
 
 
-def _remove_setting(layer: dict[str, Any], name: str) -> None:
-    for path in _SETTING_SECTIONS:
-        section = layer
-        for step in path:
-            section = section.get(step) or {}
+def _remove_setting(layer: dict[str, Any], name: str, is_searched: bool) -> None:
+    """Take a setting out of a layer, and out of its first points unless it `is_searched` still."""
+    search = layer.get("search") or {}
+    points = () if is_searched else search.get("start", ())
+    for section in (layer.get("settings", {}), search.get("space", {}), *points):
         section.pop(name, None)
+    if "sweep" in layer:
+        layer["sweep"] = without_settings(layer["sweep"], [name])

@@ -1,5 +1,7 @@
 """The shape of a study file. What its settings mean is for `study.config.resolve` to check."""
 
+# ruff: noqa: RUF012  (Pydantic copies each default.)
+
 import math
 import re
 import reprlib
@@ -10,23 +12,30 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
     TypeAdapter,
     ValidationError,
     model_validator,
 )
 
 from metatransfer.errors import InputError
-from metatransfer.names import canonical_name, closest_name
+from metatransfer.names import canonical_name
 from metatransfer.schema import Better, Value
-from metatransfer.tasks.core.settings import CHOICES, ONE_VALUE, Settings, Values, as_plain
+from metatransfer.study.config.domains import Domain, SearchDomain
+from metatransfer.study.config.sections import (
+    DECIMAL_HINT,
+    Count,
+    Number,
+    Point,
+    Section,
+    as_option,
+    canonical_keys,
+)
+from metatransfer.study.config.sweeps import Sweep, values_by_setting
+from metatransfer.tasks.core.settings import CHOICES, Settings, Values, as_plain
 
 MAX_SEARCHED = 10
 MAX_TRIALS = 100_000
-_DECIMAL_HINT = "Write a decimal with a point, and a large number without commas"
 _UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _UNITS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _TERM = re.compile(rf"(\d+(?:\.\d+)?|\.\d+) *({'|'.join(sorted(_UNITS, reverse=True))})s? *")
@@ -44,49 +53,6 @@ def parse_budget(budget: float | str, name: str = "--budget") -> float:
     if not 0 < seconds < math.inf:
         raise InputError(f"{name} takes a time such as 90s, 10m or 1h30m, not '{text[:60]}'.")
     return seconds
-
-
-def canonical_keys(section: Any) -> dict[str, Any]:
-    """Return a section under its canonical keys. An empty section is an empty mapping."""
-    if section is None:
-        return {}
-    if not isinstance(section, dict):
-        raise ValueError(f"expected lines of the form `key: value`, not {reprlib.repr(section)}")
-    canonical: dict[str, Any] = {}
-    for key, value in section.items():
-        name = canonical_name(str(key))
-        if name in canonical:
-            raise ValueError(f"the key '{name}' is repeated")
-        canonical[name] = value
-    return canonical
-
-
-def _check_value(value: Any) -> Any:
-    """Accept one value. A list becomes a tuple, which only a setting of that type will take."""
-    if isinstance(value, list | tuple):
-        return tuple(map(_check_value, value))
-    if isinstance(value, dict):
-        raise ValueError(ONE_VALUE)
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    raise ValueError(f"expected a number or a word, not {reprlib.repr(value)}")
-
-
-def _as_list(values: Any) -> Any:
-    if isinstance(values, str) and "," in values:
-        hint = f". {_DECIMAL_HINT}" if re.search(r"\d,\d", values) else ""
-        raise ValueError(f"put the values in brackets: [{values[:60]}]{hint}")
-    return values if isinstance(values, list | tuple | range | dict) else [values]
-
-
-def _refuse_bool(value: Any, expected: str) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"expected {expected}")
-    return value
-
-
-def _as_option(value: Any) -> Any:
-    return canonical_name(value) if isinstance(value, str) else value
 
 
 def _check_objectives(value: Any) -> Any:
@@ -119,67 +85,19 @@ def _as_measures(entries: Any) -> dict[Any, Any]:
         if not isinstance(entry, str | dict):
             raise ValueError(f"expected file.py:function, not {reprlib.repr(entry)}")
         for measure, better in entry.items() if isinstance(entry, dict) else [(entry, None)]:
-            measures[measure] = _as_option(better)
+            measures[measure] = as_option(better)
     return measures
 
 
 _Sampler = Literal["tpe", "gp", "qmc", "random", "grid"]
-_Scalar = Annotated[Value, PlainValidator(_check_value), PlainSerializer(lambda x: x)]
-_Scalars = Annotated[list[_Scalar], BeforeValidator(_as_list), Field(min_length=1)]
-_Count = Annotated[int, BeforeValidator(lambda x: _refuse_bool(x, "a whole number"))]
-_Number = Annotated[float, BeforeValidator(lambda x: _refuse_bool(x, "a number"))]
 _Name = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_as_text)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, section: Any) -> Any:
-        section = canonical_keys(section)
-        for key in section:
-            if key not in cls.model_fields:
-                raise ValueError(
-                    f"unknown key {reprlib.repr(key)}. Did you mean "
-                    f"'{closest_name(key, cls.model_fields)}'? The keys here are "
-                    f"{', '.join(cls.model_fields)}"
-                )
-        return section
-
-
-class SearchDomain(_Section):
-    """The values that one setting is searched over: a range or a list of choices."""
-
-    low: _Scalar = None
-    high: _Scalar = None
-    log: bool = False
-    step: Annotated[_Number, Field(gt=0)] | None = None
-    choices: _Scalars | None = None
-
-    @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        if self.choices:
-            is_valid = self.low is None and self.high is None and not (self.log or self.step)
-        else:
-            is_valid = self.low is not None and self.high is not None
-        if not is_valid:
-            raise ValueError("give either low and high, with an optional log or step, or choices")
-        if self.log and self.step:
-            raise ValueError("give log or step, not both. For a grid of ratios, list its values")
-        return self
-
-
-_Domain = Annotated[
-    SearchDomain, BeforeValidator(lambda x: {"choices": x} if isinstance(x, list | tuple) else x)
-]
-
-
-class Bounds(_Section):
+class Bounds(Section):
     """One entry of `search.constraints`."""
 
-    min: _Number | None = None
-    max: _Number | None = None
+    min: Number | None = None
+    max: Number | None = None
 
     @model_validator(mode="after")
     def _can_hold(self) -> Self:
@@ -190,13 +108,13 @@ class Bounds(_Section):
         return self
 
 
-class EarlyStopSpec(_Section):
+class EarlyStopSpec(Section):
     """The key `search.early_stop`, which may also be `true` for these defaults."""
 
-    measure: Annotated[str | None, BeforeValidator(_as_option)] = None
-    pruner: Annotated[Literal["halving", "median"], BeforeValidator(_as_option)] = "halving"
-    reduction: _Count = Field(default=2, ge=2, le=100)
-    first_step: Annotated[_Count, Field(ge=1)] | None = None
+    measure: Annotated[str | None, BeforeValidator(as_option)] = None
+    pruner: Annotated[Literal["halving", "median"], BeforeValidator(as_option)] = "halving"
+    reduction: Count = Field(default=2, ge=2, le=100)
+    first_step: Annotated[Count, Field(ge=1)] | None = None
 
 
 def _as_switch(value: Any) -> Any:
@@ -206,30 +124,33 @@ def _as_switch(value: Any) -> Any:
     return {} if TypeAdapter(bool).validate_python(value) else None
 
 
-class SearchSpec(_Section):
+class SearchSpec(Section):
     """The `search` section."""
 
-    trials: _Count = Field(default=40, ge=1, le=MAX_TRIALS)
-    replicates: _Count = Field(default=16, ge=1, le=10_000)
-    repeats: _Count = Field(default=1, ge=1, le=1000)
+    trials: Count = Field(default=40, ge=1, le=MAX_TRIALS)
+    replicates: Count = Field(default=16, ge=1, le=10_000)
+    repeats: Count = Field(default=1, ge=1, le=1000)
     objective: Annotated[str | list[str] | None, BeforeValidator(_check_objectives)] = None
     constraints: Annotated[dict[str, Bounds], BeforeValidator(canonical_keys)] = {}
-    sampler: Annotated[_Sampler, BeforeValidator(_as_option)] = "tpe"
+    sampler: Annotated[_Sampler, BeforeValidator(as_option)] = "tpe"
     race: bool = True
     share: bool = False
     oracle: bool = False
     prune: bool = False
     early_stop: Annotated[EarlyStopSpec | None, BeforeValidator(_as_switch)] = None
-    space: Annotated[dict[str, _Domain], BeforeValidator(canonical_keys)] = Field(
+    start: Annotated[
+        list[Point], BeforeValidator(lambda x: [x] if isinstance(x, dict) else x or [])
+    ] = []
+    space: Annotated[dict[str, Domain], BeforeValidator(canonical_keys)] = Field(
         default={}, max_length=MAX_SEARCHED
     )
 
 
-class Layer(_Section):
+class Layer(Section):
     """The sections that both the top level of a study and an arm can have."""
 
-    settings: Annotated[dict[str, _Scalar], BeforeValidator(canonical_keys)] = {}
-    sweep: Annotated[dict[str, _Scalars], BeforeValidator(canonical_keys)] = {}
+    settings: Point = {}
+    sweep: Sweep = {}
     search: SearchSpec | None = None
     controls: bool = False
     time_limit: Annotated[float | None, BeforeValidator(_as_seconds)] = None
@@ -240,24 +161,32 @@ class Layer(_Section):
 
     @property
     def names(self) -> list[str]:
-        return [*self.settings, *self.sweep, *self.space]
+        return [*self.settings, *values_by_setting(self.sweep), *self.space]
+
+    def listed_values(self, name: str) -> list[Value]:
+        """Return a setting's fixed value, its swept values or its choices."""
+        if name in self.space:
+            return self.space[name].choices or []
+        return (
+            [self.settings[name]]
+            if name in self.settings
+            else values_by_setting(self.sweep).get(name, [])
+        )
 
     def named_components(self) -> Iterator[Value]:
         """Yield each task, SCM, CPD and method that these sections name."""
         for key in CHOICES:
-            yield self.settings.get(key)
-            yield from self.sweep.get(key, ())
-            yield from self.space[key].choices or () if key in self.space else ()
+            yield from self.listed_values(key)
 
     @model_validator(mode="after")
     def _each_setting_once(self) -> Self:
-        sections: dict[str, dict[str, Any]] = {
-            "settings": self.settings,
-            "sweep": self.sweep,
-            "search.space": self.space,
-        }
+        sections: list[tuple[str, dict[str, Any]]] = [("settings", self.settings)]
+        for key, entry in self.sweep.items():
+            names = values_by_setting({key: entry})
+            sections.append(("sweep" if key in names else f"sweep.{key}", names))
+        sections.append(("search.space", self.space))
         for name in self.names:
-            titles = [title for title, section in sections.items() if name in section]
+            titles = [title for title, section in sections if name in section]
             if len(titles) > 1:
                 raise ValueError(f"'{name}' is under both {titles[0]} and {titles[1]}. Keep one")
         return self
@@ -273,9 +202,9 @@ class StudySpec(Layer):
     """A whole study file."""
 
     name: _Name
-    seed: _Count = Field(default=0, ge=0, lt=2**63)
-    replicates: _Count = Field(default=64, ge=1, le=1_000_000)
-    precision: Annotated[_Number, Field(gt=0, lt=1)] | None = None
+    seed: Count = Field(default=0, ge=0, lt=2**63)
+    replicates: Count = Field(default=64, ge=1, le=1_000_000)
+    precision: Annotated[Number, Field(gt=0, lt=1)] | None = None
     measures: Annotated[dict[str, Better], BeforeValidator(_as_measures)] = {}
     arms: Annotated[list[Arm], BeforeValidator(lambda x: x or [])] = []
 
@@ -310,7 +239,7 @@ def describe_errors(error: ValidationError) -> str:
         else:
             message = f"{problem['msg'].lower()} (got {reprlib.repr(problem['input'])})"
             if isinstance(problem["input"], str) and re.search(r"\d,\d", problem["input"]):
-                message += f". {_DECIMAL_HINT}"
+                message += f". {DECIMAL_HINT}"
         lines.append(f"{location}: {message}." if location else f"{message}.")
     return "\n".join(lines)
 

@@ -47,7 +47,8 @@ def search_definition(cell: CellRecord) -> dict[str, Any] | None:
     fixed = search.model_dump(include=_FIXED_IN_A_SEARCH, exclude_none=True)
     fixed["sampler"] = search.sampler if search.sampler in SAMPLERS else SearchSpec().sampler
     better = {m.name: m.better for m in cell.measures if m.name in search.objectives}
-    return fixed | {"better": better} if better else fixed
+    optional = {"better": better, "when": search.conditions, "start": list(search.start)}
+    return fixed | {key: value for key, value in optional.items() if value}
 
 
 def file_settings(cell: CellRecord) -> dict[str, Value]:
@@ -212,7 +213,7 @@ def _keys(cell: CellRecord, names: _Names) -> Collection[_Key]:
 def _continue_search(stored: SearchRecord, search: SearchRecord, spec: SearchSpec) -> SearchRecord:
     """Return `search` with all that it must keep of the stored one for its trials to stay valid."""
     kept = "seed", "sampler", "penalty", "penalties", "starts_from", "share_axis", "earlier"
-    changes = {key: getattr(stored, key) for key in kept}
+    changes = {key: getattr(stored, key) for key in (*kept, "start_defaults")}
     if stored.sampler not in SAMPLERS and "race" not in spec.model_fields_set:
         changes["race"] = stored.race  # It may be older than races.
     if is_within(search.space, stored.space):

@@ -1,39 +1,47 @@
 """Crossing a study's sweep into cells, each checked at every corner of its search space."""
 
 import itertools
-import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from metatransfer.analysis.results.manifest import CellRecord
-from metatransfer.analysis.results.search_records import Choices, Domains, is_within
+from metatransfer.analysis.results.search_records import Choices, Domains, in_force, is_within
 from metatransfer.analysis.searches.selection import MAX_FRONT
 from metatransfer.errors import CombinationError, InputError
-from metatransfer.names import closest_name
+from metatransfer.names import list_in_words
 from metatransfer.schema import Value
+from metatransfer.study.config.domains import SearchDomain
 from metatransfer.study.config.names import fields_of
 from metatransfer.study.config.resolve import (
     ResolvedSettings,
     Resolver,
-    builtin_settings,
     revisions_of,
     task_of,
 )
-from metatransfer.study.config.spec import Arm, Layer, SearchDomain, SearchSpec, StudySpec
+from metatransfer.study.config.spec import Layer, StudySpec
+from metatransfer.study.config.sweeps import (
+    SWEEP_HINT,
+    lists_combinations,
+    points_of,
+    values_by_setting,
+)
+from metatransfer.study.planning.layers import check_used, corner_values, layers_of
 from metatransfer.study.planning.matching import StoredCells, cell_digest
+from metatransfer.study.search.conditions import (
+    check_conditions,
+    conditions_on_choices,
+    select_values,
+)
 from metatransfer.study.search.record import efforts_of, search_record, uses
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.sharing import with_sources_and_trials
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.loader import split_reference
-from metatransfer.tasks.core.settings import CHOICES, Values, as_plain, as_stored, digest
+from metatransfer.tasks.core.settings import CHOICES, ONE_VALUE, Values, as_plain, as_stored, digest
 from metatransfer.tasks.core.task import BatchedTask
-
-MAX_CELLS = 100_000
-MAX_CORNERS = 500_000
-MAX_RUNS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -97,9 +105,7 @@ def expand(spec: StudySpec, resolve: Resolver, stored: StoredCells | None = None
     cell keeps its id.
     """
     stored_cells = stored or StoredCells()
-    layers: dict[str | None, Layer] = {arm.name: _overlay(spec, arm) for arm in spec.arms}
-    layers = layers or {None: spec}
-    _check_size(list(layers.values()), spec.replicates)
+    layers = layers_of(spec)
     cells: dict[str, CellPlan] = {}
     distinct: dict[str, CellPlan] = {}
     used: dict[str | None, set[str]] = {}
@@ -118,7 +124,8 @@ def expand(spec: StudySpec, resolve: Resolver, stored: StoredCells | None = None
                     used[arm_name].update(corner.values.keys() - corner.inputs.implied)
         except InputError as error:
             raise InputError(f"In arm '{arm_name}': {error}" if arm_name else str(error)) from error
-    _check_used(spec.names, set().union(*used.values()), "this study")
+    check_used(spec.names, set().union(*used.values()), "this study")
+    _check_when(spec, list(cells.values()), resolve)
     _check_searched(spec, list(cells.values()))
     if spec.measures and not any(cell.record.measures for cell in cells.values()):
         raise InputError(
@@ -129,49 +136,12 @@ def expand(spec: StudySpec, resolve: Resolver, stored: StoredCells | None = None
     if any(layer.controls for layer in layers.values()) and not controlled:
         raise InputError("controls: no task of this study has controls. Leave the key out.")
     for arm in spec.arms:
-        _check_used(arm.names, used[arm.name], f"arm '{arm.name}'")
+        check_used(arm.names, used[arm.name], f"arm '{arm.name}'")
         if arm.controls and arm.name not in controlled:
             raise InputError(
                 f"controls: no task of arm '{arm.name}' has controls. Leave the key out."
             )
     return list(cells.values())
-
-
-def _overlay(top: Layer, arm: Arm) -> Layer:
-    """Merge an arm with the top level. A setting in any section of the arm takes precedence."""
-    search = None
-    inherits_search = top.search and "search" not in arm.model_fields_set
-    if arm.search or inherits_search:
-        given = arm.search.model_fields_set if arm.search else ()
-        options = {key: getattr(arm.search, key) for key in given}
-        space = {name: domain for name, domain in top.space.items() if name not in arm.names}
-        search = (top.search or SearchSpec()).model_copy(
-            update={**options, "space": space | arm.space}
-        )
-    return Layer.model_construct(
-        settings={k: v for k, v in top.settings.items() if k not in arm.names} | arm.settings,
-        sweep={k: v for k, v in top.sweep.items() if k not in arm.names} | arm.sweep,
-        search=search,
-        controls=arm.controls if "controls" in arm.model_fields_set else top.controls,
-        time_limit=arm.time_limit if "time_limit" in arm.model_fields_set else top.time_limit,
-    )
-
-
-def _check_size(layers: Sequence[Layer], replicates: int) -> None:
-    cells = [math.prod(map(len, layer.sweep.values())) for layer in layers]
-    corners = [math.prod(len(_corner_values(d)) for d in layer.space.values()) for layer in layers]
-    total_corners = sum(map(math.prod, zip(cells, corners, strict=True)))
-    for count, limit, things in (
-        (sum(cells), MAX_CELLS, "cells"),
-        (sum(cells) * replicates, MAX_RUNS, "runs"),
-        (total_corners, MAX_CORNERS, "search corners"),
-    ):
-        if count > limit:
-            raise InputError(f"This study has {count:,} {things}, and the limit is {limit:,}.")
-
-
-def _corner_values(domain: SearchDomain) -> list[Value]:
-    return domain.choices or [domain.low, domain.high]
 
 
 def _cross(
@@ -180,10 +150,20 @@ def _cross(
     """Plan a cell for each combination of the swept values."""
     if "task" in layer.space:
         raise InputError("task cannot be searched, since tasks share no objective. Sweep it.")
-    cells = []
-    for values in itertools.product(*layer.sweep.values()):
-        specified = {**layer.settings, **dict(zip(layer.sweep, values, strict=True))}
-        cells.append(_CellPlanner(layer, arm, specified, replicates, resolve).plan(stored))
+    check_conditions(layer.space)
+    swept = values_by_setting(layer.sweep)
+    planner = partial(_CellPlanner, layer, swept, arm, replicates=replicates, resolve=resolve)
+    try:
+        cells = [planner(layer.settings | point).plan(stored) for point in points_of(layer.sweep)]
+    except InputError as error:
+        name = str(error).partition(":")[0]
+        if (
+            ONE_VALUE in str(error)
+            and name in swept
+            and lists_combinations(layer.sweep.get(name, [{}]))
+        ):
+            raise InputError(f"{name}: a combination gives one value. {SWEEP_HINT}.") from error
+        raise
     if not layer.search:
         return cells
     records = with_sources_and_trials(
@@ -197,6 +177,7 @@ class _CellPlanner:
     """Plans one point of a sweep."""
 
     layer: Layer
+    swept: dict[str, list[Value]]
     arm: str | None
     specified: Values
     replicates: int
@@ -220,7 +201,7 @@ class _CellPlanner:
         """Return the cell's `efforts_of`. A law needs two positive values of a swept setting."""
         if not (cell.search and self.layer.search):
             return [{}]
-        sweeps = (self.layer.sweep[name] for name in cell.swept)
+        sweeps = (self.swept[name] for name in cell.swept)
         sizes = ({x for x in xs if type(x) in (int, float) and float(x or 0) > 0} for xs in sweeps)
         is_in_law = stored.repeats_searches and any(len(each) > 1 for each in sizes)
         return efforts_of(self.layer.search, self.replicates, is_in_law)
@@ -246,6 +227,8 @@ class _CellPlanner:
             else SearchDomain(**domain.model_dump())
             for name, domain in space.items()
         }
+        for name, domain in domains.items():
+            domains[name] = domain.model_copy(update={"when": self.layer.space[name].when})
         with suppress(InputError):
             return self._over(domains)
         return None
@@ -256,8 +239,10 @@ class _CellPlanner:
         """Resolve the corners of a space that the settings allow. Each component needs one."""
         points: list[Values] = []
         corners, refusals = [], {}
-        for values in itertools.product(*map(_corner_values, space.values())):
-            point = dict(zip(space, values, strict=True))
+        conditions = conditions_on_choices(space)
+        every = itertools.product(*map(corner_values, space.values()))
+        used = (in_force(dict(zip(space, values, strict=True)), conditions) for values in every)
+        for point in {repr(point): point for point in used}.values():
             try:
                 corners.append(self.resolve({**self.specified, **point}))
                 points.append(point)
@@ -270,8 +255,33 @@ class _CellPlanner:
                 raise InputError(f"{refusal}{where}") from refusal
         return points, corners
 
+    def _allows(self, domain: SearchDomain, space: dict[str, SearchDomain]) -> bool:
+        """Tell whether the settings that the cell does not search meet a domain's conditions."""
+
+        def values_of(name: str) -> list[Value]:
+            if name in self.specified or name in self.layer.space:
+                return [self.specified[name]] if name in self.specified else []
+            _, corners = self._corners({k: each for k, each in space.items() if not each.when})
+            return [corner.values[name] for corner in corners if name in corner.values]
+
+        needs = domain.when.items()
+        return all(key in space or select_values(values_of(key), values) for key, values in needs)
+
     def _over(self, space: dict[str, SearchDomain]) -> CellPlan:
-        points, corners = self._corners(space)
+        """Plan the cell with those settings of a space whose conditions can hold in it."""
+        allowed = {name: domain for name, domain in space.items() if self._allows(domain, space)}
+        if len(allowed) == len(space):
+            points, corners = self._corners(space)
+            allowed = {
+                name: domain
+                for name, domain in space.items()
+                if any(
+                    name in point and domain.when.keys() <= corner.values.keys()
+                    for point, corner in zip(points, corners, strict=True)
+                )
+            }
+        if len(allowed) < len(space):
+            return self._over(allowed)
         spec = self.layer.search
         search = search_record(spec, space, points, corners, self.replicates) if spec else None
         fixed = {
@@ -289,7 +299,7 @@ class _CellPlanner:
             arm=self.arm,
             task=_task_name(str(fixed["task"])),
             settings=fixed | validated,
-            swept=tuple(k for k in self.layer.sweep if any(k in c.values for c in corners)),
+            swept=tuple(k for k in self.swept if any(k in c.values for c in corners)),
             search=search,
             inputs=corners[0].fingerprints,
             code={name: code.identity for c in corners for name, code in c.code.items()},
@@ -362,6 +372,31 @@ def _task_name(task: str) -> str:
     return "own_" + re.sub("[^a-z0-9]", "_", class_name.lower())
 
 
+def _check_when(spec: StudySpec, cells: Sequence[CellPlan], resolve: Resolver) -> None:
+    """Refuse a condition on a setting that no cell has, or on a value that it can never have."""
+    layers = spec, *spec.arms
+    domains = [pair for layer in layers for pair in layer.space.items()]
+    for name, key, values in ((n, *need) for n, domain in domains for need in domain.when.items()):
+        having = [
+            (cell, corner) for cell in cells for corner in cell.corners if key in corner.values
+        ]
+        listed = [value for layer in layers for value in layer.listed_values(key)]
+        listed = list(dict.fromkeys(listed + [corner.values[key] for _, corner in having]))
+        try:
+            if not having:
+                check_used([key], {k for c in cells for k in c.corners[0].values}, "this study")
+            for value in (value for value in values if not select_values(listed, [value])):
+                cell, corner = having[0]
+                if key in cell.record.swept or key not in cell.record.settings:
+                    takes = list_in_words(map(str, listed), 12)
+                    raise InputError(f"{key} is never {value!r}. It takes {takes}.")
+                if key not in CHOICES:  # A fixed value may be changed, to any that is valid.
+                    with suppress(CombinationError):
+                        resolve({**corner.values, key: value}, corner.inputs)
+        except InputError as error:
+            raise InputError(f"search.space.{name}.when: {error}") from error
+
+
 def _check_searched(spec: StudySpec, cells: Collection[CellPlan]) -> None:
     """Refuse a study whose cells ignore all that it searches."""
     names = [name for layer in (spec, *spec.arms) for name in layer.space]
@@ -370,22 +405,4 @@ def _check_searched(spec: StudySpec, cells: Collection[CellPlan]) -> None:
         raise InputError(
             f"{dropped[0]}: no cell of this study uses this setting, given its other settings. So "
             "there is nothing to search."
-        )
-
-
-def _check_used(names: Sequence[str], used: set[str], where: str) -> None:
-    """Refuse a setting that no cell uses, with a hint at what was meant."""
-    for name in names:
-        if name in used:
-            continue
-        if name in builtin_settings():
-            raise InputError(f"{name}: no cell of {where} uses this setting.")
-        if name in ("workers", "device", "address", "out"):
-            raise InputError(f"{name}: where to run is not part of a study. Use --{name}.")
-        if name in StudySpec.model_fields or name in SearchSpec.model_fields:
-            location = "at the top level" if name in StudySpec.model_fields else "under search"
-            raise InputError(f"{name}: this is not a setting. It belongs {location}.")
-        raise InputError(
-            f"Unknown setting '{name[:60]}' in {where}. Did you mean "
-            f"'{closest_name(name, builtin_settings() | used)}'?"
         )

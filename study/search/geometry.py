@@ -65,7 +65,12 @@ class Landscape:
         """Return the one of many random points that is furthest from every trial."""
         shape = _CANDIDATES, len(self._domains)
         drawn = np.random.default_rng(seed).uniform(-_OVERHANG, 1 + _OVERHANG, shape).clip(0, 1)
-        return point_at(self._search, drawn[self._clearances(self._coordinates(drawn)).argmax()])
+        places = drawn
+        if self._search.when:
+            places = np.array(
+                [positions_of(self._search, point_at(self._search, r)) for r in drawn]
+            )
+        return point_at(self._search, drawn[self._clearances(self._coordinates(places)).argmax()])
 
     def beside_optimum(self, place: int, seed: int) -> Values:
         """Return a point near a local optimum that is promising and not yet crowded.

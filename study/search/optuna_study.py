@@ -12,7 +12,7 @@ import numpy as np
 from metatransfer.analysis.results.search_records import Choices, Range, SearchRecord
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import TaskDescription
-from metatransfer.study.search.space import real_ends
+from metatransfer.study.search.space import point_at, real_ends
 
 if TYPE_CHECKING:
     from optuna import Study
@@ -44,10 +44,13 @@ def sampler_study(search: SearchRecord, task: TaskDescription, history: Sequence
         for name, domain in search.space.items()
         if isinstance(domain, Choices) and domain.is_ordered
     }
+    # Optuna's Gaussian process models only the settings that every trial has.
+    middle = point_at(search, [0.5] * len(search.space)) if search.sampler == "gp" else {}
     trials = []
     for trial in history:
-        ranks = {name: float(values.index(trial.params[name])) for name, values in ordered.items()}
-        trials.append(trial._replace(params={**trial.params, **ranks}))
+        point = {**middle, **trial.params}
+        ranks = {k: float(values.index(point[k])) for k, values in ordered.items() if k in point}
+        trials.append(trial._replace(params=point | ranks))
     _add_trials(study, search, trials, scores, distributions(search, real=True, by_rank=True))
     return study
 
@@ -122,7 +125,7 @@ def _add_trials(
     study.add_trials(
         create_trial(
             params=dict(trial.params),
-            distributions=space,
+            distributions={name: each for name, each in space.items() if name in trial.params},
             values=values,
             constraints={
                 key: min(constraint.excess(trial.metrics[key]), _MAX_EXCESS)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.analysis.results.search_records import (
     Choices,
+    Conditions,
     Constraint,
     Domains,
     Range,
@@ -14,13 +15,17 @@ from metatransfer.analysis.results.search_records import (
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name, suggest
 from metatransfer.schema import Measure, TaskDescription, Value
+from metatransfer.study.config.domains import SearchDomain
+from metatransfer.study.config.names import fields_of
 from metatransfer.study.config.resolve import ResolvedSettings, task_of
-from metatransfer.study.config.spec import MAX_TRIALS, SearchDomain, SearchSpec
+from metatransfer.study.config.spec import MAX_TRIALS, SearchSpec
+from metatransfer.study.search.conditions import select_values
 from metatransfer.study.search.early_stop import early_stop_record
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.scoring import PRUNING_SHARE, penalty_of
 from metatransfer.study.search.space import count_points
-from metatransfer.tasks.core.settings import Values
+from metatransfer.study.search.start import with_start
+from metatransfer.tasks.core.settings import Values, as_plain, as_stored
 
 _COPIED_KEYS = {"trials", "replicates", "repeats", "prune", "sampler", "race", "share"}
 _DEFAULT_EFFORTS = ((3, 10), (2, 16), (1, 16))
@@ -50,7 +55,9 @@ def search_record(
     space = {}
     for name, domain in domains.items():
         pairs = zip(points, corners, strict=True)
-        if validated := {p[name]: c.values[name] for p, c in pairs if _applies(c, name)}:
+        if validated := {
+            p[name]: c.values[name] for p, c in pairs if name in p and _applies(c, name)
+        }:
             space[name] = _domain_record(name, domain, validated)
     if not space:
         return None
@@ -74,7 +81,7 @@ def search_record(
     others += [task.measure(name) for name, bounds in constraints.items() if not bounds.status]
     penalties = {measure.name: penalty_of(measure.budget, settings) for measure in others}
     has_two = isinstance(spec.objective, list) and len(spec.objective) == 2
-    return SearchRecord(
+    search = SearchRecord(
         **spec.model_dump(include=_COPIED_KEYS),
         early_stop=early_stop_record(spec, first, corners),
         objective=first.name,
@@ -86,7 +93,26 @@ def search_record(
         penalties={name: penalty for name, penalty in penalties.items() if penalty},
         oracle=has_fixed_data or any(measure.is_secret for measure in (first, *others)),
         ignored=_unused_settings(space, points, corners),
+        when=_conditions(domains, space),
     )
+    fields = {
+        k: f for c in corners if spec.start for k, f in fields_of(c.parts).items() if k in space
+    }
+    defaults = {
+        k: as_stored(as_plain(f.get_default(call_default_factory=True))) for k, f in fields.items()
+    }
+    return with_start(search, spec.start, defaults)
+
+
+def _conditions(domains: Mapping[str, SearchDomain], space: Domains) -> Conditions:
+    """Return each `when`, with the values of a searched setting as its trials have them."""
+    conditions: Conditions = {}
+    for name in space:
+        for key, values in domains[name].when.items():
+            other = space.get(key)
+            stored = select_values(other.choices, values) if isinstance(other, Choices) else values
+            conditions.setdefault(name, {})[key] = tuple(sorted(map(as_stored, stored), key=repr))
+    return conditions
 
 
 def efforts_of(spec: SearchSpec, replicates: int, is_in_law: bool) -> list[dict[str, int]]:
@@ -109,6 +135,8 @@ def count_trials(search: SearchRecord, spec: SearchSpec, with_sharing: int) -> i
     if search.sampler == "grid":
         _check_grid(search, size)
         trials = trials if "trials" in spec.model_fields_set else int(size)
+    if (count := len(search.start_points)) > trials:
+        raise InputError(f"search.start has {count:,} points, and search.trials is only {trials}.")
     if search.earlier:
         trials += search.earlier[-1].trials
     elif size > trials:
@@ -190,13 +218,15 @@ def _unused_settings(
 ) -> tuple[tuple[dict[str, Value], tuple[str, ...]], ...]:
     """Return each combination of choices that leaves searched settings unused, with their names."""
     listed = [name for name, domain in space.items() if isinstance(domain, Choices)]
-    groups: dict[tuple[Value, ...], list[ResolvedSettings]] = {}
+    groups: dict[tuple[tuple[str, Value], ...], list[ResolvedSettings]] = {}
     for point, corner in zip(points, corners, strict=True):
-        groups.setdefault(tuple(point[name] for name in listed), []).append(corner)
+        groups.setdefault(
+            tuple((name, point[name]) for name in listed if name in point), []
+        ).append(corner)
     ignored = {}
-    for group in groups.values():
+    for chosen, group in groups.items():
         unused = tuple(name for name in space if not any(uses(corner, name) for corner in group))
-        choices = {name: group[0].values[name] for name in listed if name not in unused}
+        choices = {name: group[0].values[name] for name, _ in chosen if name not in unused}
         if unused:
             ignored[repr(choices)] = choices, unused
     return tuple(ignored.values())

@@ -55,6 +55,12 @@ class Round(NamedTuple):
 
 def propose(round_: Round, task: TaskDescription, search_seed: int) -> list[Values]:
     """Return a point for each trial of a round. No point depends on how many follow it."""
+    start = round_.search.start_points
+    sampled = zip(round_.numbers, _sample(round_, task, search_seed), strict=True)
+    return [start[number] if number < len(start) else point for number, point in sampled]
+
+
+def _sample(round_: Round, task: TaskDescription, search_seed: int) -> list[Values]:
     search, history, numbers, seeds, narrower = round_
     dimensions = len(search.space)
     if search.sampler == "grid":

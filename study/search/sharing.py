@@ -103,8 +103,9 @@ def planned_trials(search: SearchRecord, spec: SearchSpec, sources: int) -> int:
     """Return all of the trials after one smaller size, half after two, and a quarter after three.
 
     At least one round follows the shared points, so that errors do not grow from size to size.
+    A search keeps all its trials if its own `start` displaces most of those points.
     """
-    halvings = max(0, sources - 1)
+    halvings = max(0, sources - 1) if 2 * len(search.start_points) <= SHARED_POINTS else 0
     shared = max(min(spec.trials, 2 * SHARED_POINTS), math.ceil(spec.trials / 2**halvings))
     return count_trials(search, spec, shared)
 
@@ -112,7 +113,10 @@ def planned_trials(search: SearchRecord, spec: SearchSpec, sources: int) -> int:
 def first_points(
     search: SearchRecord, task: TaskDescription, sources: Sequence[Source], seed: int
 ) -> list[Values]:
-    """Return the nearest size's optima: extrapolated, as they are, and then scattered at random."""
+    """Return the nearest size's optima: extrapolated, as they are, and then scattered at random.
+
+    The search's own `start` comes before them, and displaces the last.
+    """
     found = [_Found(ratio, _optima(search, task, trials)) for ratio, trials in sources]
     found = [source for source in found if source.optima]
     if not found:
@@ -126,7 +130,7 @@ def first_points(
     while len(points) < SHARED_POINTS:
         centre = centres[len(points) % len(centres)]
         points.append(point_at(search, random.normal(centre, _SCATTER * is_number)))
-    return points
+    return [*search.start_points, *points][:SHARED_POINTS]
 
 
 def _optima(

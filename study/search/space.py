@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from metatransfer.analysis.results.search_records import Choices, Domains, Range, SearchRecord
+from metatransfer.analysis.results.search_records import (
+    Choices,
+    Domains,
+    Range,
+    SearchRecord,
+    in_force,
+)
 from metatransfer.schema import Value
 from metatransfer.tasks.core.settings import Values
 
@@ -37,12 +43,13 @@ def is_inside(point: Values, space: Domains) -> bool:
         if isinstance(domain, Choices)
         else domain.nearest(float(point[name] or 0)) == point[name]
         for name, domain in space.items()
+        if name in point
     )
 
 
 def count_points(search: SearchRecord) -> float:
     """Count the points that differ in a setting that they use. There may be infinitely many."""
-    if not search.ignored:
+    if not (search.ignored or search.when):
         return grid_size(search)
     ranges = {name: span.size for name, span in search.space.items() if isinstance(span, Range)}
     listed = {name: d.choices for name, d in search.space.items() if isinstance(d, Choices)}
@@ -79,10 +86,15 @@ def point_at(search: SearchRecord, positions: Iterable[float]) -> dict[str, Valu
 
 
 def positions_of(search: SearchRecord, point: Values) -> np.ndarray:
-    """Return a point's position from 0 to 1 for each setting. This is the inverse of `point_at`."""
-    positions = []
+    """Return a point's position from 0 to 1 for each setting. This is the inverse of `point_at`.
+
+    A setting whose condition fails is in the middle, so that it sets no two such points apart.
+    """
+    positions, point = [], in_force(point, search.conditions) if search.when else point
     for name, domain in sorted(search.space.items()):
-        if isinstance(domain, Choices):
+        if name not in point:
+            positions.append(0.5)
+        elif isinstance(domain, Choices):
             positions.append((domain.values.index(point[name]) + 0.5) / domain.size)
         else:
             low, high = real_ends(domain)
@@ -114,7 +126,8 @@ class Untried:
 
     def _new(self, proposal: Values, seed: int) -> Iterator[Values]:
         candidates = itertools.chain([proposal], self._near(proposal, seed), self._all_points())
-        return (point for point in candidates if self._key(point) not in self._tried)
+        conditions = self._search.conditions
+        return (in_force(p, conditions) for p in candidates if self._key(p) not in self._tried)
 
     def _key(self, point: Values) -> frozenset[tuple[str, Value]]:
         """Points that differ by rounding alone have one key."""

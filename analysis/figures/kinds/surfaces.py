@@ -54,9 +54,12 @@ class Trials:
 
     @property
     def first_settings(self) -> list[str]:
-        """Return the one or two searched settings to draw, with ranges before choices."""
-        space = self.search.space
-        return sorted(space, key=lambda name: isinstance(space[name], Choices))[:2]
+        """Return the one or two searched settings to draw, with ranges before choices.
+
+        One that only some trials have comes last.
+        """
+        space, conditions = self.search.space, self.search.conditions
+        return sorted(space, key=lambda n: (n in conditions, isinstance(space[n], Choices)))[:2]
 
     @property
     def axes(self) -> str:
@@ -76,7 +79,8 @@ class Trials:
         for index, (point, score) in enumerate(zip(self.values, self.scores, strict=True)):
             settings = ", ".join(f"{words(name)} = {format_number(point[name])}" for name in point)
             result = "no score" if math.isnan(score) else f"score {format_number(float(score))}"
-            tips.append(Tip(x[index], y[index], f"{settings}\n{result}"))
+            if not math.isnan(x[index]):
+                tips.append(Tip(x[index], y[index], f"{settings}\n{result}"))
         return tips
 
 
@@ -92,6 +96,8 @@ def draw_surfaces(data: ReportData) -> Iterator[ReportFigure]:
     )
     if any(len(cell.space) > 2 for cell in data.searched):
         text += " Only two of a search's settings are drawn."
+    if any(trial.search.conditions.keys() & trial.first_settings for trial in trials.values()):
+        text += " A trial is left out if a condition keeps it from having a setting that is drawn."
     for number, cells in enumerate(groups.values(), start=1):
         name = f"search-{number}" if number > 1 else "search"
         layouts = lay_out_apart(cells, data.palette)
@@ -175,7 +181,7 @@ def _draw(
     describe(marks, tips=trials.tips(x, trials.scores))
     near_top = np.full(is_unscored.sum(), 0.98)
     panel.plot(x[is_unscored], near_top, ls="", transform=panel.get_xaxis_transform(), **_UNSCORED)
-    for optimum in winners[0]:
+    for optimum in winners[0][np.isfinite(winners[0])]:
         panel.axvline(optimum, color="black", linewidth=0.7, linestyle="--")
     panel.set_ylabel(short(trials.label, 20))
     if trials.objective.budget:

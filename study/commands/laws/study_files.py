@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from ruamel.yaml import YAML
 
-from metatransfer.analysis.cells.series import log_points
+from metatransfer.analysis.cells.series import is_crossed, log_points
 from metatransfer.analysis.laws.predicting.forecast import Forecast, plain_size
 from metatransfer.analysis.results.manifest import CellRecord, Manifest
 from metatransfer.analysis.results.search_records import Range, SearchRecord
@@ -18,6 +19,7 @@ from metatransfer.errors import InputError
 from metatransfer.schema import Value
 from metatransfer.study.config.resolve import Resolver
 from metatransfer.study.config.spec import SearchSpec
+from metatransfer.study.config.sweeps import values_by_setting
 from metatransfer.study.config.yaml_reader import MAX_BYTES
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.tasks.core.settings import CHOICES
@@ -121,23 +123,32 @@ def _longer_budget(forecast: Forecast, settings: Mapping[str, Any]) -> dict[str,
 
 def _layer(records: Sequence[CellRecord], manifest: Manifest) -> Study:
     cells = [cell for cell in records if not cell.follows]
-    sweep = {
-        name: _distinct(cell.settings[name] for cell in cells if name in cell.swept)
-        for name in dict.fromkeys(name for cell in cells for name in cell.swept)
-    }
+    points = [{name: cell.settings[name] for name in cell.swept} for cell in cells]
     task = manifest.tasks[cells[0].task]
     search = _search([cell.search for cell in cells if cell.search], task.objective)
-    varied = {*sweep, *search.get("space", ())}
+    varied = {*(name for point in points for name in point), *search.get("space", ())}
     settings = {k: v for k, v in _fixed_settings(cells, manifest).items() if k not in varied}
     has_controls = any(cell.control for cell in records)
     layer: Study = {
         "settings": settings,
-        "sweep": sweep,
+        "sweep": _sweep(points),
         "search": search,
         "controls": has_controls,
     }
     layer["time_limit"] = cells[0].time_limit
     return {key: section for key, section in layer.items() if section}
+
+
+def _sweep(points: Sequence[Mapping[str, Value]]) -> Study:
+    """Return the sweep that gives exactly these points. It lists what is not crossed together."""
+    values = values_by_setting({"": list(points)})
+    tied = [name for name in values if not is_crossed(name, points)]
+    combinations = ({name: point[name] for name in tied if name in point} for point in points)
+    listed = list({repr(each): each for each in combinations}.values())
+    return {
+        "_with_".join(tied) if name in tied else name: listed if name in tied else _distinct(each)
+        for name, each in values.items()
+    }
 
 
 def _search(searches: Sequence[SearchRecord], default_objective: str | None) -> Study:
@@ -168,6 +179,9 @@ def _search(searches: Sequence[SearchRecord], default_objective: str | None) -> 
             name: bounds.model_dump(include={"min", "max"}, exclude_none=True)
             for name, bounds in first.constraints.items()
         }
+    if first.start:  # Each search has every point, with the settings that it uses.
+        points = zip(*(search.start for search in searches), strict=True)
+        section["start"] = [dict(ChainMap(*parts)) for parts in points]
     return section | {"space": _space(searches)}
 
 
@@ -179,6 +193,9 @@ def _space(searches: Sequence[SearchRecord]) -> Mapping[str, Any]:
                 space[name] = domain.model_dump(exclude_none=True)
             else:
                 space[name] = _distinct([*space.get(name, ()), *domain.choices])
+    for name, needs in ChainMap(*(search.when for search in searches)).items():
+        entry = {"choices": space[name]} if isinstance(space[name], list) else space[name]
+        space[name] = entry | {"when": {key: list(values) for key, values in needs.items()}}
     return space
 
 
