@@ -14,6 +14,7 @@ REPORTED_NAME = r"[^\W\d_][\w ./@-]{0,63}"
 """A value that a user's class reports has a name of this form, and so has its column."""
 CURVE_KEYS: dict[str, Kind] = {
     **dict.fromkeys(("run_id", "cell_id", "arm"), "str"),
+    "is_running": "bool",
     **dict.fromkeys(("repeat", "trial", "stage", "replicate", "episodes_seen", "step"), "int"),
 }
 """These columns say whose a reported value is, and when it was reported."""

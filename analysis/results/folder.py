@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,11 @@ from pyarrow import fs
 from metatransfer.errors import InputError, WriteError
 
 Location = str | os.PathLike[str]
-STAGING = ".staging"
+STAGING, OWNER = ".staging", ".owner"
+"""Files are written in the first before they are placed. The second names a local one's driver."""
+MANIFEST = "manifest.json"
+FILES, RUNNING = "files", "running"
+"""Each run has a folder in the first for its files, and in the second until its row is stored."""
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+)://(?:[^/]*@)?(?P<path>[^?]*)(?P<query>.*)")
 
 
@@ -68,18 +73,20 @@ class Folder:
 
     def entries(self, name: str = "") -> dict[str, fs.FileInfo]:
         """List what a subfolder holds, in the order of names. A missing one holds nothing."""
-        with self.reading(name):
-            selector = fs.FileSelector(self.path(name), allow_not_found=True)
-            infos = self.filesystem.get_file_info(selector)
+        infos = self._list(name, recursive=False).values()
         return {info.base_name: info for info in sorted(infos, key=lambda info: info.base_name)}
 
-    def top_names(self) -> set[str]:
+    def top_names(self, name: str = "") -> set[str]:
         """List the files and subfolders. Google's store shows a subfolder only by its files."""
-        is_google = self.filesystem.type_name == "gcs"
-        with self.reading():
-            selector = fs.FileSelector(self._root, allow_not_found=True, recursive=is_google)
-            paths = [info.path for info in self.filesystem.get_file_info(selector)]
-        return {path.removeprefix(self._root).strip("/").partition("/")[0] for path in paths}
+        found = self._list(name, recursive=self.filesystem.type_name == "gcs")
+        return {path.partition("/")[0] for path in found}
+
+    def _list(self, name: str, recursive: bool) -> dict[str, fs.FileInfo]:
+        """List what a subfolder holds, by paths that are relative to it."""
+        with self.reading(name):
+            selector = fs.FileSelector(self.path(name), allow_not_found=True, recursive=recursive)
+            infos = self.filesystem.get_file_info(selector)
+        return {info.path.removeprefix(self.path(name)).strip("/"): info for info in infos}
 
     def has(self, name: str) -> bool:
         with self.reading(name):
@@ -92,8 +99,8 @@ class Folder:
         with self.reading(name), self.open(name) as file:
             return file.read()
 
-    def write(self, name: str, content: bytes | pa.Buffer) -> None:
-        """Write atomically: the file appears whole or not at all, even if the power fails."""
+    def write(self, name: str, content: bytes | pa.Buffer, is_durable: bool = True) -> None:
+        """Write a file whole or not at all, and if it `is_durable`, even if the power fails."""
         staged = f"{STAGING}/{uuid.uuid4().hex}"
         if self.local:  # or a folder that was removed would be made again
             self.check_lock()
@@ -102,19 +109,46 @@ class Folder:
                 self._make_parent(staged)
                 with self.filesystem.open_output_stream(self.path(staged), None) as file:
                     file.write(content)
-                self._sync(staged)
-            self.move(staged, name)
+                if is_durable:
+                    self._sync(staged)
+            self.move(staged, name, is_durable)
         except BaseException:
             with suppress(OSError):
                 self.filesystem.delete_file(self.path(staged))
             raise
 
-    def move(self, name: str, target: str) -> None:
+    def move(self, name: str, target: str, is_durable: bool = True) -> None:
         self.check_lock()
         with self.writing(target):
             self._make_parent(target)
             self.filesystem.move(self.path(name), self.path(target))
-            self._sync(target.rpartition("/")[0])
+            if is_durable:
+                self._sync(target.rpartition("/")[0])
+
+    def move_tree(self, name: str, target: str) -> None:
+        """Put a subfolder, if it is there, in the place of another. This can be done again."""
+        if not self.local:
+            for file, info in self._list(name, recursive=True).items():
+                if info.is_file:
+                    self.move(f"{name}/{file}", f"{target}/{file}")
+            self.remove_tree(name)
+        elif os.path.lexists(self.path(name)):
+            self.remove_tree(target)
+            self.move(name, target)
+
+    def remove_tree(self, name: str) -> None:
+        """Remove a subfolder with all that it holds. No link is followed."""
+        self.check_lock()
+        with self.writing(name), suppress(FileNotFoundError):
+            if self.local:
+                path = Path(self.path(name))
+                path.unlink() if path.is_symlink() else shutil.rmtree(path)
+                return
+            with suppress(OSError):  # Google's store knows no folder that it has not made itself.
+                self.filesystem.delete_dir(self.path(name))
+            for file, info in self._list(name, recursive=True).items():
+                if info.is_file:
+                    self.remove(f"{name}/{file}")
 
     def remove(self, name: str) -> None:
         self.check_lock()

@@ -8,6 +8,7 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import BaseModel, StringConstraints
 
+from metatransfer.analysis.results.folder import MANIFEST as MANIFEST
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.migrations import FORMAT, migrate, stored_column
 from metatransfer.analysis.results.part_files import is_ours
@@ -15,7 +16,6 @@ from metatransfer.analysis.results.search_records import SearchRecord
 from metatransfer.errors import DamageError, InputError
 from metatransfer.schema import REPORTED_NAME, Kind, Name, OwnMeasure, TaskDescription, Value
 
-MANIFEST = "manifest.json"
 SPARE_MANIFEST = ".manifest.json"
 """This file is a copy of the manifest, from which `run` restores it."""
 CURVES, TRIAL_CURVES = "curves", "trial_curves"

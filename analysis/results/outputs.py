@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from metatransfer.analysis.results.folder import FILES, RUNNING
 from metatransfer.analysis.results.manifest import INPUTS, MANIFEST, SPARE_MANIFEST, SUPERSEDED
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError, WriteError
 from metatransfer.outputs import check_not_input
 
 _STUDY_SUFFIXES = (".yaml", ".yml", ".py")
-_KEPT_FOLDERS = (INPUTS, SUPERSEDED, "search")
+_KEPT_FOLDERS = (INPUTS, SUPERSEDED, FILES, RUNNING, "search")
 """These folders hold results, besides those of the tables."""
 
 

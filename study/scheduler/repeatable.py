@@ -104,6 +104,9 @@ def read_results(
             job = jobs.evaluation(cell, np.array([row["replicate"]]), tuned, repeat, trial)
             own_rows = {name: find(row["run_id"]) for name, find in finders.items()}
             columns = _columns_of(own_rows, cell.record, manifest)
+        job = replace(
+            job, spec=replace(job.spec, folder="")
+        )  # so that it keeps and restores nothing
         on_gpu = row.get("device") == "cuda"
         job = replace(
             job, needs_gpu=on_gpu, gpu_cost=(job.gpu_cost or job.cost) if on_gpu else None

@@ -169,7 +169,7 @@ class Scheduler:
         if tables or curves:
             unencoded = {name: tables[name] for name in tables.keys() - parts.keys()}
             replaced = _run_ids(job for job in wanted if job.is_rerun)
-            self._writer.add(unencoded, parts, replaced, curves)
+            self._writer.add(unencoded, parts, replaced, curves, outcome.files)
         for key, winners in ended_steps:
             self._end_step(key, winners)
 

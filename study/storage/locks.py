@@ -11,11 +11,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from metatransfer.analysis.results.folder import STAGING, Folder
+from metatransfer.analysis.results.folder import OWNER, STAGING, Folder
 from metatransfer.analysis.results.manifest import MANIFEST, holds_results
 from metatransfer.errors import InputError
 
-_LOCK, _OWNER, _LEASES = ".lock", ".owner", ".leases"
+_LOCK, _LEASES = ".lock", ".leases"
 LEASE_SECONDS = 30.0
 """An object store has no locks. A driver there renews a lease, six times within its term."""
 
@@ -26,7 +26,7 @@ def locked(folder: Folder) -> Iterator[None]:
     if folder.local:
         _make_folder(folder.local)
     is_ours = folder.has(MANIFEST) or holds_results(folder)
-    if not is_ours and folder.top_names() - {_LOCK, _OWNER, _LEASES, STAGING}:
+    if not is_ours and folder.top_names() - {_LOCK, OWNER, _LEASES, STAGING}:
         raise InputError(f"{folder} holds other files, and no results. Choose another --out.")
     with (_owned if folder.local else _leased)(folder) as check:
         unlocked, folder.check_lock = folder.check_lock, check
@@ -43,10 +43,10 @@ def locked(folder: Folder) -> Iterator[None]:
 @contextmanager
 def _owned(folder: Folder) -> Iterator[Callable[[], None]]:
     """Guard a folder by the driver's name too, since a lock follows a folder that is renamed."""
-    owner, name = Path(folder.path(_OWNER)), uuid.uuid4().hex.encode()
+    owner, name = Path(folder.path(OWNER)), uuid.uuid4().hex.encode()
 
     def check() -> None:
-        with folder.reading(_OWNER), suppress(FileNotFoundError, NotADirectoryError):
+        with folder.reading(OWNER), suppress(FileNotFoundError, NotADirectoryError):
             if owner.read_bytes() == name:
                 return
         raise InputError(

@@ -9,13 +9,14 @@ import itertools
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from metatransfer.analysis.results.folder import STAGING, Folder
+from metatransfer.analysis.results.folder import RUNNING, STAGING, Folder
 from metatransfer.analysis.results.manifest import (
     CURVE_TABLES,
     INDEPENDENT_TABLES,
@@ -46,6 +47,7 @@ from metatransfer.schema import Value
 from metatransfer.study.storage.curves import with_columns
 from metatransfer.study.storage.damage import stored_files
 from metatransfer.study.storage.labels import Labels
+from metatransfer.study.storage.run_files import move_files, settle_runs
 
 PART_BYTES = 2**23
 """Neighbouring commits are merged up to this size."""
@@ -98,6 +100,7 @@ class Store:
             self._update_superseded(table)
         spans = (commit_span(name) for sizes in self._sizes.values() for name in sizes)
         self._last_commit = max((last for _, last in filter(None, spans)), default=0)
+        self.settle_runs()
 
     @property
     def _groups(self) -> dict[str, list[str]]:
@@ -181,9 +184,22 @@ class Store:
         for name in () if is_stale is None else current_parts(self._sizes[table]):
             if len(stale := self._read(table, name, columns).filter(is_stale)):
                 selected = pc.field("run_id").isin(stale["run_id"]) if table == "runs" else is_stale
+                if table == "runs" and keep:
+                    move_files(self.folder, stale["run_id"].to_pylist())
                 for member in self._groups[table]:
                     target = superseded_name(name, change) if keep else None
                     self._move_stale(member, name, selected, target)
+
+    def settle_runs(self) -> None:
+        """While no worker computes, clear away what the stored runs have left in `running`."""
+        settle_runs(self.folder, self.manifest, self._pieces, is_idle=True)
+        if self.folder.local and not self.folder.top_names(RUNNING):
+            with suppress(OSError):
+                (self.folder.local / RUNNING).rmdir()
+
+    def _pieces(self, table: str, columns: list[str]) -> Iterator[pa.Table]:
+        names = current_parts(self._sizes.get(table, ()))
+        return (self._read(table, name, columns) for name in names)
 
     def drop_unscored_curves(self, keep: bool) -> None:
         """Take out the curves of the trials and stages that have no score, as `supersede` does."""
@@ -195,7 +211,7 @@ class Store:
 
     def _keys(self, table: str, columns: list[str]) -> set[tuple[Value, ...]]:
         """Return the different values that a table's rows have in some columns."""
-        parts = (self._read(table, name, columns) for name in current_parts(self._sizes[table]))
+        parts = self._pieces(table, columns)
         distinct = (rows.group_by(columns, use_threads=False).aggregate([]) for rows in parts)
         return {key for rows in distinct for key in zip(*rows.to_pydict().values(), strict=True)}
 

@@ -29,6 +29,7 @@ from metatransfer.analysis.results.parts import Parts, describe_stray
 from metatransfer.analysis.results.reader import Results
 from metatransfer.study.planning.manifest import PlannedStudy
 from metatransfer.study.planning.resume import Changes
+from metatransfer.study.storage.run_files import move_files
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.stored_manifest import refuse_mixed_rows
 
@@ -112,6 +113,9 @@ def _bring_back(store: Store, tables: Sequence[str]) -> None:
         for _, part, by in _find_rows(store, table, change, _wanted_rows(table, cells, manifest)):
             if needed <= part.keys():  # If one is lost, the runs are computed again.
                 store.append({n: store.labels.apply(rows.filter(by)) for n, rows in part.items()})
+                if table == "runs":
+                    run_ids = part[table].filter(by)["run_id"].to_pylist()
+                    move_files(store.folder, run_ids, is_return=True)
     store.write_manifest(store.manifest.settled())  # It may have gained columns of curves.
     remaining = {cell.key for cell in manifest.superseded}
     for table, (change, cells) in itertools.product(tables, by_change.items()):

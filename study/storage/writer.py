@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from metatransfer.analysis.results.manifest import TRIAL_CURVES
 from metatransfer.study.storage.optuna_journal import write_journal
+from metatransfer.study.storage.run_files import settle_runs
 from metatransfer.study.storage.store import Store, is_among
 
 COMMIT_SECONDS = 2.0
@@ -39,6 +40,7 @@ class Writer:
         self._waiting_parts: list[Mapping[str, pa.Buffer]] = []
         self._superseded: set[tuple[str, int]] = set()
         self._replaced: list[str] = []
+        self._files: list[tuple[str, bytes]] = []
         self._output: list[str] = []
         self._log_names = (f"{time.strftime('%Y%m%d-%H%M%S')}-{n}.log" for n in itertools.count())
         self._log_name, self._log = "", b""
@@ -69,6 +71,7 @@ class Writer:
         parts: Mapping[str, pa.Buffer] | None = None,
         replaced: Collection[str] = (),
         curves: Sequence[tuple[str, pa.Table]] = (),
+        files: Sequence[tuple[str, bytes]] = (),
     ) -> None:
         """Queue rows. This waits only while a whole commit is behind the one being written.
 
@@ -76,6 +79,7 @@ class Writer:
             parts: Parquet files, which become a commit of their own.
             replaced: The ids of the runs among these that have a row already, which then goes.
             curves: What the runs have reported, each piece with the name of its table.
+            files: The runs' own files, each with its path in the folder.
         """
         with self._changed:
             self._changed.wait_for(lambda: self._waiting_bytes < _COMMIT_BYTES or self._error)
@@ -84,6 +88,8 @@ class Writer:
             self._waiting += added
             self._replaced += replaced
             self._waiting_bytes += sum(rows.get_total_buffer_size() for _, rows in added)
+            self._files += files
+            self._waiting_bytes += sum(len(content) for _, content in files)
             if parts:
                 self._waiting_parts.append(parts)
                 self._waiting_bytes += sum(map(len, parts.values()))
@@ -136,10 +142,13 @@ class Writer:
             superseded, self._superseded = self._superseded, set()
             replaced, self._replaced = self._replaced, []
             output, self._output = self._output, []
+            files, self._files = self._files, []
             self._waiting_bytes, self._flushing = 0, False
             is_last = self._closing
             self._changed.notify_all()
         self._store.folder.check_lock()  # also while there is nothing to write
+        for name, content in files:
+            self._store.folder.write(name, content)
         pieces = defaultdict(list)
         for name, rows in waiting:
             pieces[name].append(rows)
@@ -154,6 +163,16 @@ class Writer:
             self._store.append(commit)
         for parts in waiting_parts:
             self._store.append_parts(parts)
+        if is_last:
+            self._store.settle_runs()
+        elif pieces and (manifest := self._store.manifest).code:
+            written = scores | commit
+            settle_runs(
+                self._store.folder,
+                manifest,
+                lambda table, columns: (rows.select(columns) for rows in written.get(table, ())),
+                is_idle=False,
+            )
         if output:
             self._write_log("".join(output).encode())
         return None if is_last else set(pieces)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from multiprocessing import Pipe
@@ -48,6 +48,8 @@ _MAX_LOADING_SECONDS = 300.0
 _SILENT_LOADING_SECONDS = 5.0
 """A large library that is being loaded keeps the child from sending pulses for up to this long."""
 _EXIT_SECONDS = 2.0
+SNAPSHOT_SECONDS, _SNAPSHOT_SHARE = 2.0, 0.02
+"""A curve is shown this often, unless that would take more than this share of the time."""
 _MAX_OUTPUT_BYTES = 2**20
 _STALLED = "It made no progress. --patience or a time_limit sets how long it may take"
 
@@ -77,9 +79,18 @@ class ChildProcess:
         self.is_alive, self._is_busy = True, False
 
     def attempt(
-        self, runs: Sequence[RunInput], code: Mapping[str, Code], limit: float, patience: float
+        self,
+        runs: Sequence[RunInput],
+        code: Mapping[str, Code],
+        limit: float,
+        patience: float,
+        show: Callable[[Columns], None] | None = None,
     ) -> Attempt:
-        """Compute runs. Stop them after `limit` seconds, or after `patience` without progress."""
+        """Compute runs. Stop them after `limit` seconds, or after `patience` without progress.
+
+        Now and then `show` gets the curve so far, if that has grown.
+        """
+        self._shown_size, self._show_due = 0, time.monotonic() + SNAPSHOT_SECONDS
         self._is_busy, pulse = True, None
         seconds = stalled = 0.0
         if log_size(self._curve_file.fileno()):
@@ -92,6 +103,8 @@ class ChildProcess:
                 message = self._connection.recv() if self._connection.poll(_TICK_SECONDS) else None
                 if isinstance(message, Attempt):
                     return self._accept(message)
+                if show and before > self._show_due:
+                    self._show_curve(show)
                 tick = min(time.monotonic() - before, _MAX_TICK_SECONDS)
                 seconds, stalled = seconds + (tick if pulse else 0), stalled + tick
                 if message and not (pulse and pulse.heartbeats == message.heartbeats):
@@ -122,6 +135,13 @@ class ChildProcess:
         self._connection.close()
         self._end(0 if self._is_busy else _EXIT_SECONDS)
         self._files.close()
+
+    def _show_curve(self, show: Callable[[Columns], None]) -> None:
+        started, size = time.monotonic(), log_size(self._curve_file.fileno())
+        if size != self._shown_size:
+            show(self.read_curve())
+        pause = max(SNAPSHOT_SECONDS, (time.monotonic() - started) / _SNAPSHOT_SHARE)
+        self._shown_size, self._show_due = size, started + pause
 
     def _accept(self, attempt: Attempt) -> Attempt:
         """Pass on a result, and end the child if its device is spoilt."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from metatransfer.analysis.results.running import RunningRun
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import OwnMeasure, Value
 from metatransfer.study.search.pruner import Pruner
@@ -89,6 +90,11 @@ class RunSpec:
     def run_id(self, replicate: int) -> str:
         return digest(self.cell_id, self.seed, self.phase, replicate, self.tuned)
 
+    def place(self, replicate: int) -> str:
+        """Name the folder that a run has within the results, until its row is stored."""
+        key = self.cell_id, self.repeat, self.trial, self.stage if self.objective else None
+        return RunningRun(*key, replicate, self.run_id(replicate)).place
+
     def tuning_result(self, result: RunResult, error: str | None = None) -> TuningResult:
         measures = {name: result.measures.get(name) for name in self.measures}
         value = result.measures.get(self.objective or "")
@@ -100,7 +106,7 @@ class RunSpec:
     def run_input(self, replicate: int) -> RunInput:
         replicate_id = ReplicateId(self.seed, self.phase, replicate)
         only_measure = None if self.runs_to_end else self.objective
-        name = f"{self.folder_id} {self.run_id(replicate)}"
+        name = f"{self.folder_id} {self.run_id(replicate)}" if self.folder else ""
         return RunInput(
             self.settings,
             replicate_id,
@@ -111,6 +117,7 @@ class RunSpec:
             self.own_measures,
             self.should_stop,
             self.folder,
+            self.place(replicate) if self.code else "",
         )
 
 
@@ -138,6 +145,7 @@ class BatchResult:
         parts: The evaluation runs' rows as a Parquet file for each table, if they are many.
             `tables` then has `runs` too, and none of the task's.
         curves: What the runs have reported, each piece with the name of its table.
+        files: The runs' own files that a worker could not store, each with its path in the folder.
         searches: The progress of each run spec that stands for a search.
         output: The text that users' classes have printed.
     """
@@ -150,6 +158,7 @@ class BatchResult:
     tables: Mapping[str, bytes] = field(default_factory=dict)
     parts: Mapping[str, pa.Buffer] = field(default_factory=dict)
     curves: Sequence[tuple[str, pa.Table]] = ()
+    files: Sequence[tuple[str, bytes]] = ()
     searches: Sequence[SearchProgress] = ()
     notices: Sequence[str] = ()
     output: str = ""

@@ -11,11 +11,13 @@ from cachetools import LRUCache
 
 from metatransfer.study.workers.failures import Failure, describe_warning
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.checkpoint import Checkpoint
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.data_files import with_copies
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.reporting import Curve, recording
+from metatransfer.tasks.core.saving import RunStorage
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 from metatransfer.tasks.core.threads import using_threads
 
@@ -92,19 +94,29 @@ class Runner:
     def _run(self, runs: Sequence[RunInput]) -> list[RunResult]:
         """Call the task. A class that can report a curve is always given a run alone."""
         task, started = TASKS.load(runs[0].settings)(), time.perf_counter()
+        Checkpoint.resumed_seconds = 0.0
         if len(runs) > 1:
             return task.run(runs, self._context)
         self._curve = Curve(runs[0].should_stop, self.curve_file)
         with recording(self._curve) as curve:
             [result] = task.run(runs, self._context)
         if curve.stopped_at is not None:
-            result = RunResult(None, "done", {}, time.perf_counter() - started)
+            seconds = Checkpoint.resumed_seconds + time.perf_counter() - started
+            result = RunResult(None, "done", {}, seconds)
         return [replace(result, curve=curve.columns(), stopped_at=curve.stopped_at)]
 
     def _reset(self, backend: Backend) -> None:
         """Switch to `backend`, with an empty cache."""
         cache_bytes = CACHE_BYTES if backend.device == "cpu" else backend.workspace
-        self._context = RunContext(backend, _Cache(cache_bytes, lambda entry: entry.nbytes))
+        self._context = RunContext(
+            backend, _Cache(cache_bytes, lambda entry: entry.nbytes), open_storage=_open_storage
+        )
+
+
+def _open_storage(run: RunInput) -> RunStorage:
+    from metatransfer.study.workers.run_storage import FolderStorage  # It imports Arrow.
+
+    return FolderStorage(run)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -5,12 +5,17 @@ import math
 import platform
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import psutil
+import pyarrow as pa
 
 from metatransfer.analysis.results.part_files import encode
+from metatransfer.analysis.results.running import SNAPSHOT
+from metatransfer.errors import InputError, WriteError
 from metatransfer.schema import Value
 from metatransfer.study.search.scoring import TuningResult
 from metatransfer.study.search.tuning import Scored
@@ -18,10 +23,11 @@ from metatransfer.study.workers import rows
 from metatransfer.study.workers.failures import Failure, FailureError
 from metatransfer.study.workers.isolation import ChildProcess
 from metatransfer.study.workers.messages import BatchResult, BatchSpec, Job, RunSpec, SearchProgress
+from metatransfer.study.workers.run_storage import reach
 from metatransfer.study.workers.runner import Attempt, Runner
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.loader import install
-from metatransfer.tasks.core.task import RunInput, RunResult
+from metatransfer.tasks.core.task import Columns, RunInput, RunResult
 
 BASE_BYTES = 350 * 2**20
 """A worker takes about this much memory before it has any work (`benchmarks/memory.py`)."""
@@ -144,6 +150,11 @@ class Worker(Runner):
             tables=rows.pack(tables),
             parts=parts,
             curves=curves,
+            files=[
+                (f"{run.spec.place(run.replicate)}/{name}", content)
+                for run, result in finished
+                for name, content in result.files.items()
+            ],
             searches=[progress for progress, _ in searches],
         )
 
@@ -168,7 +179,8 @@ class Worker(Runner):
             self._child = self._child or ChildProcess(*self._child_options)
         except OSError as error:  # The machine has no room for a process, or for its files.
             return Attempt(replace(Failure.of(error), cause="lost"))
-        attempt = self._child.attempt(inputs, code, spec.time_limit or math.inf, self._patience)
+        limit, show = spec.time_limit or math.inf, partial(_write_snapshot, group[0])
+        attempt = self._child.attempt(inputs, code, limit, self._patience, show)
         if text := self._child.take_output():
             others = f", and {len(group) - 1} more runs" if len(group) > 1 else ""
             title = f"{spec.label}, replicate {group[0].replicate}{others}"
@@ -176,6 +188,15 @@ class Worker(Runner):
         if not self._child.is_alive:
             self.close()
         return attempt
+
+
+def _write_snapshot(run: Run, curve: Columns) -> None:
+    """Show the curve of a run that is still going, if the results folder is within reach."""
+    if curve and run.spec.folder and (folder := reach(run.spec.folder, run.spec.folder_id)):
+        table = pa.table(dict(curve))
+        with suppress(WriteError, InputError):
+            name = f"{run.spec.place(run.replicate)}/{SNAPSHOT}"
+            folder.write(name, encode(SNAPSHOT, [table], table.schema), is_durable=False)
 
 
 def inputs_and_code(group: Sequence[Run]) -> tuple[list[RunInput], dict[str, Code]]:

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import shutil
 import time
 import uuid
 import warnings
@@ -12,6 +13,7 @@ from typing import Any, ClassVar
 
 import cloudpickle
 
+from metatransfer.errors import InputError
 from metatransfer.tasks.core.backend import FallbackWarning
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.inputs import (
@@ -21,12 +23,13 @@ from metatransfer.tasks.core.inputs import (
     locate_copy,
     user_cache,
 )
+from metatransfer.tasks.core.reporting import current_curve
 from metatransfer.tasks.core.settings import digest
-from metatransfer.tasks.core.task import RunInput
 
 INTERVAL_SECONDS = 60.0
-_MAX_SHARE = 0.05
+MAX_SHARE = 0.05
 """Saving takes at most this share of a run's time."""
+_CHECKPOINTS = "checkpoints"
 _KEPT_SECONDS = 30 * 86_400
 
 
@@ -34,11 +37,15 @@ class Notice(UserWarning):
     """Tells the user that a checkpoint was used, or why it was not."""
 
 
+class StateError(TypeError):
+    """A task has asked to save a state that could not be restored."""
+
+
 class Checkpoint:
-    """The saved state of a group of runs. It is in the user's cache, since results get shared.
+    """The saved state of a group of runs. It is a pickle, and so stays in the user's cache.
 
     Runs without an id, such as those of `check` and `replay`, have none. An id covers the user's
-    code. The file holds a checksum, the time spent, and the state.
+    code. The file holds a checksum, the time spent, the curve so far, and the state.
 
     Attributes:
         earlier_seconds: The time that had been spent on the state that was loaded.
@@ -47,61 +54,87 @@ class Checkpoint:
 
     resumed_seconds: ClassVar[float] = 0.0
 
-    def __init__(self, runs: Sequence[RunInput], device: str) -> None:
-        self._ids, self._device = [run.id for run in runs], device
+    def __init__(self, ids: Sequence[str], device: str) -> None:
+        self._ids, self._device = list(ids), device
         self.earlier_seconds = 0.0
         self._started = time.monotonic()
         self._due = self._started + INTERVAL_SECONDS if all(self._ids) else float("inf")
 
     @property
-    def _path(self) -> Path:
+    def _name(self) -> str:
         # Only the code that saved a state can go on from it.
-        name = digest(self._ids, self._device, fingerprint_sources())
-        return user_cache() / "checkpoints" / f"{name}.pickle"
+        return digest(self._ids, self._device, fingerprint_sources())
+
+    @property
+    def _path(self) -> Path:
+        return user_cache() / _CHECKPOINTS / f"{self._name}.pickle"
 
     def load(self) -> Any:
         """Return the saved state, or None if there is none that is whole and of this code."""
-        try:
-            checksum, _, content = self._path.read_bytes().partition(b"\n")
-        except OSError:
+        if (stored := self._read()) is None:
             return None
+        checksum, _, content = stored.partition(b"\n")
         try:
             if checksum != fingerprint(content).encode():
                 raise ValueError("it is damaged")
-            seconds, state = pickle.loads(content)
+            seconds, log, state = self._decode(content)
+        except InputError:  # Its store does not answer, and may do so in the next attempt.
+            raise
         except Exception as error:
             warnings.warn(f"A run starts again, without its checkpoint: {error}.", Notice, 2)
             self.remove()
             return None
         Checkpoint.resumed_seconds = self.earlier_seconds = seconds
         warnings.warn(f"A run went on from its checkpoint, after {seconds:,.0f} s.", Notice, 2)
+        current_curve().restore(log)
         return state
 
     def save_if_due(self, state: object) -> None:
         now = time.monotonic()
         if now < self._due:
             return
-        path = self._path
-        partial = path.with_suffix(f".{uuid.uuid4().hex}")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned(path.parent)
-            seconds = self.earlier_seconds + now - self._started
-            _Pickler(pickled := io.BytesIO()).dump((seconds, state))
-            content = pickled.getvalue()
-            with partial.open("wb") as file:
-                file.writelines([fingerprint(content).encode(), b"\n", content])
-            partial.replace(path)
-            self._due = now + max(INTERVAL_SECONDS, (time.monotonic() - now) / _MAX_SHARE)
+            content = self._encode(
+                self.earlier_seconds + now - self._started, current_curve().log, state
+            )
+            self._write(fingerprint(content).encode() + b"\n" + content)
+            self._due = self._next_due(now)
+        except StateError:
+            raise
         except Exception as error:
-            self._due = float("inf")
-            _remove(partial)
-            message = f"A run has no checkpoint, so a kill would start it again: {error}"
+            self._due = max(self._next_due(now), now + INTERVAL_SECONDS)
+            message = (
+                f"A run has no checkpoint of its latest steps, which a kill would lose: {error}"
+            )
             warnings.warn(message, FallbackWarning, stacklevel=2)
         heartbeat()
 
     def remove(self) -> None:
         _remove(self._path)
+
+    def _next_due(self, began: float) -> float:
+        """Return when the next state is to be saved, after a save that `began` at that time."""
+        return began + max(INTERVAL_SECONDS, (time.monotonic() - began) / MAX_SHARE)
+
+    def _encode(self, seconds: float, log: bytes, state: object) -> bytes:
+        _Pickler(pickled := io.BytesIO()).dump((seconds, log, state))
+        return pickled.getvalue()
+
+    def _decode(self, content: bytes) -> Any:
+        return pickle.loads(content)
+
+    def _read(self) -> bytes | None:
+        with suppress(OSError):
+            return self._path.read_bytes()
+        return None
+
+    def _write(self, content: bytes) -> None:
+        partial = cache_folder() / uuid.uuid4().hex
+        try:
+            partial.write_bytes(content)
+            partial.replace(self._path)
+        finally:
+            _remove(partial)
 
 
 def _remove(path: Path) -> None:
@@ -109,11 +142,17 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def _remove_abandoned(folder: Path) -> None:
+def cache_folder() -> Path:
+    """Make the cache's folder of checkpoints, and remove those that nobody has come back for."""
+    (folder := user_cache() / _CHECKPOINTS).mkdir(parents=True, exist_ok=True)
     for path in folder.iterdir():
         with suppress(OSError):
-            if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                path.unlink()
+            if (
+                max(p.stat().st_mtime for p in (path, *path.glob("*")))
+                < time.time() - _KEPT_SECONDS
+            ):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return folder
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

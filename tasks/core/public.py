@@ -8,16 +8,22 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
-from metatransfer.tasks.core import reporting
+from metatransfer.tasks.core import reporting, saving
 from metatransfer.tasks.core.settings import Settings as BaseSettings
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from numpy.random import Generator
     from numpy.typing import NDArray
     from torch import Tensor
     from torch.distributions import Distribution
 
     from metatransfer.tasks.core.graph_data import Data, EdgeBeliefs, VariableType
+
+
+RUN_ATTRIBUTES = ("report", "save", "restore", "run_folder")
+"""A class may use these while it runs. It need not, and may give their names to its own things."""
 
 
 class Component:
@@ -44,6 +50,14 @@ class Component:
 
 class Reporting(Component):
     """The base of the classes that can report a curve while they run."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Let a later base of the user's keep what it calls `save`, for one, in place of ours."""
+        super().__init_subclass__(**options)
+        for name in RUN_ATTRIBUTES:
+            bases = [base for base in cls.__mro__ if name in vars(base)]
+            if len(bases) > 1 and bases[0].__module__ == __name__:
+                setattr(cls, name, vars(bases[1])[name])
 
     def report(self, step: int, **values: Any) -> None:
         """Add a point to this run's curve, as in `self.report(epoch, loss=loss)`.
@@ -213,6 +227,27 @@ class Task(Reporting, ABC):
     @abstractmethod
     def run(self, random: Generator, device: str) -> Mapping[str, float | None]:
         """Return a value for each measure. `random` is the replicate's, whatever the settings."""
+
+    def save(self, state: object) -> None:
+        """Keep a state of numbers, text, arrays and tensors, from which a killed run can go on.
+
+        Call it last in the training loop, as often as you like. A call is skipped if saving would
+        else take more than half a second and a twentieth of the run's time.
+        """
+        saving.current_checkpoint().save(state)
+
+    def restore(self) -> Any:
+        """Return the state that this run had saved before it was killed, or None at first.
+
+        The curve and `run_folder` come back with it. The random generators go on from the saved
+        point once the state is read, so draw the data and make the model before that.
+        """
+        return saving.current_checkpoint().state
+
+    @cached_property
+    def run_folder(self) -> Path:
+        """Return a folder for this run's files, which end in the results' `files/RUN_ID`."""
+        return saving.current_checkpoint().folder
 
 
 BASES: dict[type[Component], str] = {

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -15,6 +15,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.inputs import Contents, InputFiles, Locate
 from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.reporting import StopRule
+from metatransfer.tasks.core.saving import RunStorage
 from metatransfer.tasks.core.settings import Settings, Values
 
 Status = Literal["converged", "wrong", "censored", "done", "diverged", "failed", "timed_out"]
@@ -37,6 +38,7 @@ class RunResult:
     Attributes:
         curve: The columns of what a user's class has reported.
         stopped_at: The step at which a tuning run was stopped early. It then has no measures.
+        files: By their paths below the run's `place`, the files that the driver must store.
     """
 
     scm_id: str | None
@@ -46,6 +48,7 @@ class RunResult:
     tables: Tables = field(default_factory=dict)
     curve: Columns = field(default_factory=dict)
     stopped_at: int | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class RunInput:
         searched: The objectives of its cell's search, also for a run that is reported.
         own_measures: The user's measures to compute, whose functions have been installed.
         folder: Where its results folder is, as the driver names it. A worker may not reach it.
+        place: The run's own folder within that one, until its row is stored.
     """
 
     settings: Values
@@ -71,6 +75,7 @@ class RunInput:
     own_measures: tuple[OwnMeasure, ...] = ()
     should_stop: StopRule | None = None
     folder: str = ""
+    place: str = ""
 
     def make_result(
         self, scm_id: str, status: Status, measures: Values, tables: Tables
@@ -88,11 +93,13 @@ class RunContext:
     """A worker's backend and cache. Cached values have `nbytes` and may be evicted at any time.
 
     With `debug`, a fault in a user's measure is raised. Else it gives a warning and null.
+    Without `open_storage`, nothing that a task saves is kept.
     """
 
     backend: Backend
     cache: MutableMapping[Hashable, Any]
     debug: bool = False
+    open_storage: Callable[[RunInput], RunStorage] | None = None
 
 
 class BatchedTask(Versioned, ABC):

@@ -167,7 +167,7 @@ class InterventionalTask(base.GraphTask):
         if len(runs) > 1 and load_learner(runs[0].settings).certifies:  # Each may end early.
             return [result for run in runs for result in self.run_group([run], context)]
         schedule, scms = ScheduleSettings.of(runs[0].settings), list(map(_make_scm, runs))
-        checkpoint = Checkpoint(runs, context.backend.device)
+        checkpoint = Checkpoint([run.id for run in runs], context.backend.device)
         run_settings = [run.settings for run in runs]
         experiment = checkpoint.load() or Experiment(run_settings, scms, context.backend)
         scorer = experiment.scorers[0]

@@ -86,7 +86,7 @@ def _check_methods(user_class: Any, base: Any) -> None:
 def _warn_if_misspelt(user_class: Any, base: Any) -> None:
     own = {name for each in user_class.__mro__ if each not in base.__mro__ for name in vars(each)}
     own = {name for name in own if not name.startswith("_")}
-    for name in sorted(set(dir(base)) - {"settings"}):
+    for name in sorted(set(dir(base)) - {"settings", *public.RUN_ATTRIBUTES}):
         is_unset = inspect.getattr_static(user_class, name) is inspect.getattr_static(base, name)
         if is_unset and (alike := get_close_matches(name, own, 1, _MISSPELT)):
             message = f"{user_class.__name__}.{alike[0]} has no meaning here. Did you mean {name}?"

@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from metatransfer.tasks.core import public
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.loader import NAME
+from metatransfer.tasks.core.saving import TaskCheckpoint, saving_to
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import BatchedTask, Composition, RunContext, RunInput, RunResult
 from metatransfer.tasks.plugins.returns import as_floats, wrong_return
@@ -61,19 +63,24 @@ class TaskAdapter(BatchedTask):
         return None if is_unread else self.cost(settings)
 
     def run(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
-        return [self._run(run, context.backend.device) for run in runs]
+        return [self._run(run, context) for run in runs]
 
-    def _run(self, run: RunInput, device: str) -> RunResult:
+    def _run(self, run: RunInput, context: RunContext) -> RunResult:
         heartbeat()
         started = time.perf_counter()
         random = np.random.default_rng(run.replicate_id.key("mechanisms"))
-        user_task = self.user_class(self.user_class.Settings.of(run.settings))
-        numbers = self._check_measures(user_task.run(random, device))
+        device = context.backend.device
+        open_storage = partial(context.open_storage, run) if context.open_storage else None
+        with saving_to(checkpoint := TaskCheckpoint(run.id, device, random, open_storage)):
+            user_task = self.user_class(self.user_class.Settings.of(run.settings))
+            numbers = self._check_measures(user_task.run(random, device))
+            seconds = checkpoint.earlier_seconds + time.perf_counter() - started
+            files = checkpoint.finish(keeps_files=run.replicate_id.phase == "evaluation")
         result = run.make_result(run.replicate_id.digest("own"), "done", numbers, {})
         objectives = filter(None, (self.description.objective, *run.searched))
         if None in map(result.measures.get, objectives):
             result = replace(result, status="diverged")
-        return replace(result, seconds=time.perf_counter() - started)
+        return replace(result, seconds=seconds, files=files)
 
     def _check_measures(self, values: object) -> dict[str, float | None]:
         method, names = f"{self.user_class.__name__}.run", self.user_class.measures.keys()

@@ -1,17 +1,52 @@
 """What every task must do."""
 
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 
 from metatransfer.tasks.core.backend import Backend
+from metatransfer.tasks.core.checkpoint import Notice
 from metatransfer.tasks.core.registry import TASKS
+from metatransfer.tasks.core.reporting import Curve, recording
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 from metatransfer.tasks.plugins.checks.base import collect_checks, expect, replicate_id, require
 
 
 def _run(settings: Values, backend: Backend, *replicates: int) -> list[RunResult]:
-    runs = [RunInput(settings, replicate_id(replicate)) for replicate in replicates]
-    return TASKS.load(settings)().run(runs, RunContext(backend, {}))
+    runs = (RunInput(settings, replicate_id(replicate)) for replicate in replicates)
+    return [_run_one(run, RunContext(backend, {})) for run in runs]
+
+
+def _run_one(run: RunInput, context: RunContext) -> RunResult:
+    with recording(Curve()) as curve:
+        [result] = TASKS.load(run.settings)().run([run], context)
+    return replace(result, curve=curve.columns())
+
+
+class _EarlySave(dict[str, bytes]):
+    """Keeps what a run has saved up to its third state, as if it had then been killed."""
+
+    saves = 0
+
+    def has(self, name: str) -> bool:
+        return name in self
+
+    def read(self, name: str) -> bytes | None:
+        return self.get(name)
+
+    def write(self, name: str, content: bytes) -> None:
+        if self.saves < 3:
+            self[name] = content
+
+    def remove_others(self, names: Collection[str]) -> None:
+        self.saves += 1
+
+    def finish(self, files: Mapping[str, Path]) -> dict[str, bytes]:
+        return {}
 
 
 def its_objective_is_a_number(settings: Values, backend: Backend) -> None:
@@ -50,6 +85,30 @@ def replicates_differ(settings: Values, backend: Backend) -> None:
         any(_run(settings, backend, each)[0].measures != first.measures for each in range(1, 12)),
         f"{TASKS.load(settings).__name__}.run gave 12 replicates the very same measures",
     )
+
+
+def a_restored_run_ends_as_an_unbroken_one(settings: Values, backend: Backend) -> None:
+    storage, run = _EarlySave(), RunInput(settings, replicate_id(0), id="check")
+    context = RunContext(backend, {}, open_storage=lambda _: storage)
+    whole, task = _run_one(run, context), TASKS.load(settings)
+    if not storage.saves:
+        return
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        restored = _run_one(run, context)
+    name = task.description.objective or task.description.measures[0].name
+    first, second = np.array([whole.measures[name], restored.measures[name]], float)
+    steps = [list(each.curve.get("step", ())) for each in (whole, restored)]
+    could_be_time = 0 < second <= restored.seconds and _varies(run, backend, name)
+    (expect if could_be_time else require)(
+        np.isclose(first, second, rtol=1e-5, equal_nan=True) and steps[0] == steps[1],
+        f"{task.__name__}.run gives another '{name}' or curve after a restore. Save all that the "
+        "loop changes, last in the loop, and draw the data and the model before the state is read",
+    )
+
+
+def _varies(run: RunInput, backend: Backend, name: str) -> bool:
+    """Tell whether a measure differs between unbroken runs too, as a time does."""
+    return len({_run_one(run, RunContext(backend, {})).measures[name] for _ in range(2)}) > 1
 
 
 CHECKS = collect_checks(globals())

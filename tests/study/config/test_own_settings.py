@@ -127,7 +127,7 @@ def test_an_scm_depends_on_the_content_of_its_file_alone():
 def test_a_checkpoint_finds_the_copy_of_the_process_that_loads_it(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0.0)
-    saved = checkpoint.Checkpoint([RunInput({}, ReplicateId(0, "evaluation", 0), id="a")], "cpu")
+    saved = checkpoint.Checkpoint(["a"], "cpu")
     saved.save_if_due([earlier := inputs.locate_copy("content/a.csv"), Path("a.csv")])
     inputs._make_folder().cleanup()
     inputs._make_folder.cache_clear()

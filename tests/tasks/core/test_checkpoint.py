@@ -40,7 +40,7 @@ def test_a_checkpoint_outlives_a_comment_but_no_edit(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0.0)
-    monkeypatch.setattr(checkpoint, "_MAX_SHARE", float("inf"))
+    monkeypatch.setattr(checkpoint, "MAX_SHARE", float("inf"))
     for name, text in {"learner.py": LEARNER, "helper.py": HELPER, "stop": ""}.items():
         Path(name).write_text(text)
     exec(LEARNER, cell := {"__name__": "__main__"})

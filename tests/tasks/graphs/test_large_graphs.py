@@ -168,7 +168,7 @@ def interrupted(monkeypatch, tmp_path):
     """Computes a run up to an interruption, and notes the episode at which each step begins."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0.0)
-    monkeypatch.setattr(checkpoint, "_MAX_SHARE", np.inf)
+    monkeypatch.setattr(checkpoint, "MAX_SHARE", np.inf)
     advance, begun = Experiment.advance, []
 
     def advance_until_killed(self, scms):

@@ -1,0 +1,165 @@
+"""A task's state, files and curve survive a kill, and nothing of them outlives its use."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import metatransfer
+from metatransfer.analysis.results.curves import read_curves
+from metatransfer.analysis.results.folder import Folder
+from metatransfer.analysis.results.reader import Results
+from metatransfer.study.workers import isolation, run_storage, worker
+from tests.study.helpers import run
+
+SOURCE = """
+import os, time
+import numpy as np
+import metatransfer
+
+class Walk(metatransfer.Task):
+    class Settings(metatransfer.Settings):
+        rate: float = 1.0
+    measures = {"loss": "lower"}
+    def run(self, random, device):
+        state = self.restore()
+        data = random.normal()
+        self.report(0, loss=0.0)
+        state = state or {"step": 0, "x": np.zeros(2)}
+        for step in range(state["step"] + 1, 7):
+            open("steps", "a").write(str(step))
+            state["x"] += self.settings.rate * random.normal() + data
+            self.report(step, loss=state["x"][0])
+            with open(self.run_folder / "log.txt", "a") as log:
+                log.write(str(step))
+            if step == 4 and os.path.exists("end"):
+                exec(open("end").read())
+            self.save(state | {"step": step})
+        (self.run_folder / "a b").mkdir()
+        (self.run_folder / "a b" / "link").symlink_to("../log.txt")
+        (self.run_folder / "outside").symlink_to(os.path.abspath("walk.py"))
+        return {"loss": state["x"][0] + random.normal()}
+"""
+INTERRUPT = "os.remove('end'); raise KeyboardInterrupt"
+STUDY = {"name": "walk", "replicates": 1, "settings": {"task": "walk.py:Walk"}}
+SPACE = {"rate": {"low": 0, "high": 1}}
+SEARCH = {"trials": 2, "replicates": 1, "race": False, "sampler": "random", "space": SPACE}
+FILES = {"log.txt": "123456", "a b/link": "123456"}
+
+
+@pytest.fixture(autouse=True)
+def source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    Path("walk.py").write_text(SOURCE)
+
+
+def kept(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
+
+
+def runs_with_files():
+    return [path.name for path in Path("out/files").iterdir()]
+
+
+def interrupt(study=STUDY, out="out"):
+    Path("end").write_text(INTERRUPT)
+    with pytest.raises(KeyboardInterrupt):
+        run(study, out)
+
+
+def assert_as_unbroken(study, out="out"):
+    run(study, "whole")
+    for table in ("runs", "curves", *["trial_curves"] * ("search" in study)):
+        a, b = (metatransfer.load(each, table) for each in (out, "whole"))
+        columns = [name for name in a if name != "seconds"]
+        a, b = (rows[columns].sort_values(columns, ignore_index=True) for rows in (a, b))
+        pd.testing.assert_frame_equal(a, b, check_exact=True)
+
+
+@pytest.mark.usefixtures("without_child")
+@pytest.mark.parametrize("case", ["plain", "tuned", "out of reach"])
+def test_a_killed_run_ends_as_an_unbroken_one(case, monkeypatch):
+    study = STUDY | ({"search": SEARCH} if case == "tuned" else {})
+    if case == "out of reach":
+        monkeypatch.setattr(run_storage, "reach", lambda *_: None)
+    interrupt(study)
+    if case != "out of reach":
+        shutil.rmtree("cache", ignore_errors=True)
+    run(study, "out")
+    assert Path("steps").read_text() == "1234456" + "123456" * 2 * (case == "tuned")
+    [run_id] = metatransfer.load("out")["run_id"]
+    assert runs_with_files() == [run_id] and kept(f"out/files/{run_id}") == FILES
+    assert not Path("out/running").exists() and not list(Path().glob("cache/*/checkpoints/*/*"))
+    assert_as_unbroken(study)
+
+
+@pytest.mark.usefixtures("without_child")
+def test_an_edit_ends_a_state_and_takes_the_files_along():
+    run(STUDY, "out")
+    [old] = runs_with_files()
+    Path("walk.py").write_text(SOURCE.replace("+ data", "- data"))
+    interrupt()
+    assert runs_with_files() == [] and kept(f"out/superseded/files/{old}") == FILES
+    Path("walk.py").write_text(SOURCE.replace("+ data", "* data"))
+    run(STUDY, "out")
+    assert Path("steps").read_text() == "123456" + "1234" + "123456"
+    Path("walk.py").write_text(SOURCE)
+    run(STUDY, "out")
+    assert runs_with_files() == [old] and not Path("out/running").exists()
+
+
+@pytest.mark.usefixtures("without_child")
+@pytest.mark.parametrize("size", ["smallest", "largest"])
+def test_a_damaged_state_or_file_is_not_used(size):
+    interrupt()
+    choose = min if size == "smallest" else max
+    choose(Path("out/running").glob("*/state/*"), key=os.path.getsize).write_bytes(b"damaged")
+    run(STUDY, "out")
+    assert Path("steps").read_text() == "1234123456"
+
+
+@pytest.mark.usefixtures("without_child")
+def test_files_too_large_for_the_driver_are_refused(monkeypatch):
+    monkeypatch.setattr(run_storage, "reach", lambda *_: None)
+    monkeypatch.setattr(run_storage, "MAX_SENT_BYTES", 11)
+    run(STUDY, "out")
+    assert "a shared disk or a bucket" in metatransfer.load("out", "failures")["error"][0]
+
+
+@pytest.mark.slow
+def test_a_run_that_keeps_crashing_fails_and_later_goes_on_with_its_curve_shown(monkeypatch):
+    Path("end").write_text("os.kill(os.getpid(), 9)")
+    run(STUDY, "out")
+    assert list(metatransfer.load("out")["status"]) == ["failed"]
+    assert Path("steps").read_text() == "123444" and not Path("out/files").exists()
+    assert list(metatransfer.load("out", "curves")["step"]) == [0, 1, 2, 3, 4]
+    seen = []
+
+    def look(run, curve, write=worker._write_snapshot):
+        write(run, curve)
+        seen.append(read_curves(Results(Folder("out")), run.spec.cell_id))
+        if len(seen[-1]) == 5:
+            Path("end").unlink(missing_ok=True)
+
+    monkeypatch.setattr(isolation, "SNAPSHOT_SECONDS", 0.0)
+    monkeypatch.setattr(worker, "_write_snapshot", look)
+    Path("end").write_text("while os.path.exists('end'): time.sleep(0.01)")
+    run(STUDY, "out")
+    after = read_curves(Results(Folder("out")), metatransfer.load("out")["cell_id"][0])
+    during = next(rows for rows in seen if len(rows) == 5)
+    assert list(after) == ["run_id", "replicate", "is_running", "step", "loss"]
+    pd.testing.assert_frame_equal(during, after[:5].assign(is_running=True))
+    assert not after["is_running"].any() and not Path("out/running").exists()
+    assert_as_unbroken(STUDY)
+
+
+def test_check_finds_a_state_that_lacks_something():
+    assert metatransfer.check("walk.py:Walk").passed
+    Path("walk.py").write_text(
+        SOURCE.replace("data = random.normal()", "data = float(bool(state))")
+    )
+    assert not metatransfer.check("walk.py:Walk").passed
