@@ -3,6 +3,7 @@ from .analysis.discovery.result import Discovery
 from .analysis.report.build import report
 from .analysis.results.load import load
 from .errors import InputError
+from .frontiers import frontier
 from .laws import fit, predict
 from .paper import plot, summary
 from .study.commands.check import check
@@ -47,6 +48,7 @@ __all__ = [
     "discover",
     "doctor",
     "fit",
+    "frontier",
     "init",
     "load",
     "plan",

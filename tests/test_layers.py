@@ -23,7 +23,8 @@ tasks/discovery/reading tasks/discovery/effects tasks/discovery/edges
 tasks/invariance/sources tasks/invariance/methods tasks/invariance
 tasks/plugins tasks/plugins/checks
 analysis/results analysis/stats analysis/searches analysis/cells
-analysis/laws/fitting analysis/laws/predicting analysis/report/findings analysis/tables
+analysis/laws/fitting analysis/laws/predicting analysis/laws/frontier
+analysis/report/findings analysis/tables
 analysis/figures analysis/figures/kinds analysis/report analysis/discovery analysis/papers
 study/presets study/config study/search study/planning study/storage
 study/workers study/workers/ray study/scheduler study/commands study/commands/laws study/cli

@@ -55,6 +55,9 @@ _TERMS = {
     "risk": (r"risk\b", "the mean loss of a prediction"),
     "oracle": (r"oracle\)", "tuned on the truth or on a test environment, which flatters it"),
     "Akaike's criterion": (r"Akaike", "a fit's error, with a penalty for each of its parameters"),
+    "frontier": (r"frontier", "the best size, data and result that each cost can buy"),
+    "envelope": (r"envelope", "the minima of the equal-cost curves, which assume no law"),
+    "sum law": (r"sum law", "E + A / size^α + B / data^β, fitted to all runs"),
     "Pareto front": (r"Pareto", "the choices that no other beats in both respects"),
 }
 _SETTINGS_OF_SCMS = {

@@ -18,6 +18,7 @@ from metatransfer.analysis.figures.kinds.dots import draw_each_cell
 from metatransfer.analysis.figures.kinds.registry import KINDS
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
+from metatransfer.analysis.laws.frontier.folders import reported_frontiers
 from metatransfer.analysis.report.findings.answer import (
     answer,
     beside_answer,
@@ -25,13 +26,19 @@ from metatransfer.analysis.report.findings.answer import (
     question,
     rivals_errors,
 )
+from metatransfer.analysis.report.findings.frontier import (
+    compare_methods,
+    frontier_finding,
+    state_frontier,
+)
 from metatransfer.analysis.report.findings.laws import law_findings, law_warnings
-from metatransfer.analysis.report.findings.phrases import Finding
+from metatransfer.analysis.report.findings.phrases import MAX_NAMED, Finding
 from metatransfer.analysis.report.findings.searches import search_findings
 from metatransfer.analysis.report.findings.warnings import task_warnings
 from metatransfer.analysis.report.pages import save_figure
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.tables.contests import differences, head_to_head
+from metatransfer.analysis.tables.frontier import budgets_table, exponents_table
 from metatransfer.analysis.tables.laws import law_tables
 from metatransfer.analysis.tables.overview import brief_table, cross_task_table, overview
 from metatransfer.analysis.tables.searches import search_tables
@@ -152,13 +159,16 @@ def task_section(
             each for kind in KINDS if kind.part == part for each in kind.draw(data)
         )
 
-    findings: list[Finding] = []
+    frontiers = reported_frontiers(cells)
+    findings = list(map(frontier_finding, frontiers))
+    stated = [each for each in frontiers if each.surface][:MAX_NAMED]
     if any(cell.finished for cell in cells):
         clear = [c for c in task_laws.contrasts if verdicts.tell_apart(c.series, c.reference)]
         of_laws = law_findings(replace(task_laws, contrasts=clear))
         findings += [*cell_findings(verdicts), *of_laws, *search_findings(cells)]
     comparisons = files.tables(head_to_head(verdicts), differences(task_laws, verdicts))
     laws, searches = files.tables(*law_tables(task_laws)), files.tables(*search_tables(cells))
+    laws += files.tables(exponents_table(frontiers), budgets_table(frontiers))
     folds = [
         Fold("Findings", "the results in sentences", findings=findings),
         Fold("Comparisons", "paired ratios, and how often one beats another", comparisons),
@@ -172,7 +182,10 @@ def task_section(
         question(contests),
         answer(verdicts, task_laws.by_axis(contests.measure.name) if with_growth else {}),
         rivals_errors(verdicts),
-        list(beside_answer(verdicts)),
+        [
+            *(f"{state_frontier(each)} {compare_methods(each)}".strip() for each in stated),
+            *beside_answer(verdicts),
+        ],
         list(task_warnings(cells, law_warnings(task_laws))),
         figures(OPENING),
         brief_table(cells),

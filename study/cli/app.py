@@ -3,7 +3,6 @@
 
 import atexit
 import gc
-import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -15,9 +14,17 @@ from typer import Argument, Option
 import metatransfer
 from metatransfer.outputs import print_text
 from metatransfer.study import presets
-from metatransfer.study.cli import paper, terminal
+from metatransfer.study.cli import paper, scaling, terminal
 from metatransfer.study.cli.messages import EscapingGroup, ReportingCommand
-from metatransfer.study.cli.options import FOLDER, option, values_by_key
+from metatransfer.study.cli.options import (
+    DECIMAL,
+    FINISHED,
+    FOLDER,
+    SHEET,
+    UNFINISHED,
+    option,
+    values_by_key,
+)
 from metatransfer.study.workers.placement import PATIENCE_SECONDS, WAIT_SECONDS
 
 app = typer.Typer(
@@ -45,22 +52,6 @@ _PDB = Option(False, "--pdb", help="Compute in this process, and debug the first
 _WORKERS = option("K", "The most actors; 0 runs without Ray. [default: one a core]")
 _ADDRESS = option("ADDRESS", "Join this Ray cluster, not a private one.", "--address")
 _DEVICE = option("auto|cpu|cuda", "What to compute on.", default="auto")
-_SOURCE = Argument(
-    ..., metavar="SOURCE", help="A results folder, or a table with a row for each run."
-)
-_MEASURE = option("NAME", "A column. [default: a folder's objective]")
-_AT = option("AXIS=SIZES", "As in categories=500,2000 or params=1.3B.", default=...)
-_BY = option("COLUMN", "Splits a table into groups. May be repeated.")
-_STATISTIC = option("NAME", "Of a size's runs: 'geometric mean', mean or median.")
-_BOUNDS = option("LOW,HIGH", "The measure's possible values, as in 0,1, or none.")
-_BEST_OVER = option("COLUMN", "Keep this setting's best value at each size. May be repeated.")
-_AVERAGE_OVER = option("COLUMN", "Count this setting as noise. May be repeated.")
-_BETTER = option("lower|higher", "For --best-over. [default: from the measure's name]")
-_DECIMAL = option(".|,", "The decimal mark, if the table leaves it open.")
-_SHEET = option("NAME", "The sheet of a workbook.")
-_FINISHED = option("WORD", "A status of finished runs. May be repeated.")
-_UNFINISHED = option("WORD", "A status of runs to leave out. May be repeated.")
-_JSON = Option(False, "--json", help="Print every column, as JSON.")
 
 
 def _overrides(assignments: list[str] | None, of_study: bool = True) -> dict[str, Any]:
@@ -196,96 +187,8 @@ def report(
     _skip_collection_at_exit()
 
 
-_command()(paper.summary)
-
-
-@_command()
-def fit(
-    source: str = _SOURCE,
-    measure: str | None = _MEASURE,
-    axis: list[str] | None = option("NAME", "What the law is against. Give one or two."),
-    form: str | None = option("NAME", "power, 'power plus floor', broken or sum."),
-    by: list[str] | None = _BY,
-    statistic: str | None = _STATISTIC,
-    bounds: str | None = _BOUNDS,
-    best_over: list[str] | None = _BEST_OVER,
-    average_over: list[str] | None = _AVERAGE_OVER,
-    better: str | None = _BETTER,
-    decimal: str | None = _DECIMAL,
-    sheet: str | None = _SHEET,
-    finished: list[str] | None = _FINISHED,
-    unfinished: list[str] | None = _UNFINISHED,
-    as_json: bool = _JSON,
-) -> None:
-    """Fit scaling laws to a results folder, or to any table of runs."""
-    from metatransfer.analysis.laws.fitting.export import laws_frame
-    from metatransfer.analysis.laws.fitting.request import Request
-    from metatransfer.laws import fit_laws
-    from metatransfer.reading import Reading
-    from metatransfer.study.cli import laws
-
-    reading = Reading(decimal, sheet, finished, unfinished, best_over, average_over, better)
-    request = Request.read(form, statistic, bounds)
-    fitted = fit_laws(source, measure, axis, by, request, reading)
-    if as_json:
-        laws.show_json(laws_frame(fitted))
-    else:
-        laws.show_laws(fitted)
-
-
-@_command()
-def predict(
-    source: str = _SOURCE,
-    at: list[str] = _AT,
-    measure: str | None = _MEASURE,
-    by: list[str] | None = _BY,
-    statistic: str | None = _STATISTIC,
-    bounds: str | None = _BOUNDS,
-    best_over: list[str] | None = _BEST_OVER,
-    average_over: list[str] | None = _AVERAGE_OVER,
-    better: str | None = _BETTER,
-    decimal: str | None = _DECIMAL,
-    sheet: str | None = _SHEET,
-    finished: list[str] | None = _FINISHED,
-    unfinished: list[str] | None = _UNFINISHED,
-    check: str | None = option("FILE", "Write a study file that checks the prediction."),
-    as_json: bool = _JSON,
-) -> None:
-    """Predict a measure, the best settings and the time at other sizes."""
-    from metatransfer.analysis.laws.fitting.request import Request
-    from metatransfer.analysis.laws.predicting.forecast import prediction_frame
-    from metatransfer.laws import make_forecasts
-    from metatransfer.reading import Reading
-    from metatransfer.study.cli import laws
-
-    sizes = laws.read_sizes(values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
-    reading = Reading(decimal, sheet, finished, unfinished, best_over, average_over, better)
-    request = Request.read(None, statistic, bounds)
-    made = make_forecasts(source, measure, sizes, by, request, check, reading)
-    if as_json:
-        laws.show_json(prediction_frame(made))
-        return
-    laws.show_forecasts(made)
-    if check:
-        print_text(f"To check it: {shlex.join(['metatransfer', 'run', check])}")
-
-
-@_command()
-def recommend(
-    folder: str = FOLDER,
-    at: list[str] = _AT,
-    budget: str = option("TIME", "On one worker, as in 90s, 10m or 2h.", default=...),
-    measure: str | None = _MEASURE,
-    out: str = option("FILE", "The study file to write.", default="next.yaml"),
-) -> None:
-    """Choose the sizes and replicates that narrow a prediction most."""
-    from metatransfer.study.cli import laws
-
-    sizes = laws.read_sizes(values_by_key("--at", "AXIS=SIZES", at, str.rpartition))
-    advice = metatransfer.recommend(folder, measure, sizes, budget=budget, out=out)
-    laws.show_recommendation(advice, shlex.join(["metatransfer", "run", out, "--out", folder]))
-
-
+for _function in (paper.summary, scaling.fit, scaling.predict, scaling.frontier, scaling.recommend):
+    _command()(_function)
 _command()(paper.plot)
 
 
@@ -353,10 +256,10 @@ def discover(
     missing: list[str] | None = option(
         "WORD,...", "What stands for a missing value, besides a blank."
     ),
-    decimal: str | None = _DECIMAL,
-    sheet: str | None = _SHEET,
-    finished: list[str] | None = _FINISHED,
-    unfinished: list[str] | None = _UNFINISHED,
+    decimal: str | None = DECIMAL,
+    sheet: str | None = SHEET,
+    finished: list[str] | None = FINISHED,
+    unfinished: list[str] | None = UNFINISHED,
     require: list[str] | None = option("A,B", "A known edge, or a file of them."),
     forbid: list[str] | None = option("A,B", "An impossible edge, or a file of them."),
     tiers: list[str] | None = option(

@@ -27,3 +27,7 @@ def values_by_key(
 
 
 FOLDER = Argument(..., metavar="DIR", help="A results folder: a path or a URI.")
+DECIMAL = option(".|,", "The decimal mark, if the table leaves it open.")
+SHEET = option("NAME", "The sheet of a workbook.")
+FINISHED = option("WORD", "A status of finished runs. May be repeated.")
+UNFINISHED = option("WORD", "A status of runs to leave out. May be repeated.")

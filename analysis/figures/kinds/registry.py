@@ -5,6 +5,7 @@ from metatransfer.analysis.figures.kinds.bars import draw_importances, draw_outc
 from metatransfer.analysis.figures.kinds.curves import draw_curves, plot_curve
 from metatransfer.analysis.figures.kinds.dots import draw_each_cell, plot_quantity
 from metatransfer.analysis.figures.kinds.first_runs import draw_choices, draw_learnt_matrices
+from metatransfer.analysis.figures.kinds.frontier import draw_frontiers, plot_frontier
 from metatransfer.analysis.figures.kinds.fronts import draw_fronts, draw_trade_off
 from metatransfer.analysis.figures.kinds.incidence import draw_incidence, plot_incidence
 from metatransfer.analysis.figures.kinds.residuals import draw_residuals
@@ -21,6 +22,7 @@ KINDS = (
     FigureKind(RUNS, draw_choices),
     FigureKind(RUNS, draw_learnt_matrices),
     FigureKind(RUNS, draw_outcomes),
+    FigureKind(OPENING, draw_frontiers, plot_frontier),
     FigureKind(OPENING, draw_two_axes),
     FigureKind(OPENING, draw_objective_laws),
     FigureKind(OPENING, draw_each_cell, plot_quantity),
