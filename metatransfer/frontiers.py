@@ -16,7 +16,7 @@ from metatransfer.analysis.report.findings.frontier import state_frontier
 from metatransfer.analysis.results.outputs import check_output, write_output
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.analysis.tables import frontier as tables
-from metatransfer.errors import InputError
+from metatransfer.errors import InputError, InputWarning
 from metatransfer.laws import Source, read_targets, results_at
 from metatransfer.names import as_list, canonical_name, match_name
 from metatransfer.outputs import check_not_input
@@ -83,7 +83,7 @@ def frontier(
     found = find_frontiers(source, measure, roles, by, request, reading)
     write_files(found, budgets, [out] if isinstance(out, str | PathLike) else out, source)
     for each in filter(lambda each: each.refusal, found):
-        warnings.warn(state_frontier(each), stacklevel=2)
+        warnings.warn(state_frontier(each), InputWarning, stacklevel=2)
     return frontier_frame(found, budgets)
 
 

@@ -65,14 +65,16 @@ def _draw_curves(panel: Axes, frontier: Frontier) -> tuple[Floats, Floats]:
     has_minimum = is_used & (least > 0) & (least < _POINTS - 1)
     shown = np.flatnonzero(is_used if is_used.sum() > 2 else np.ones_like(is_used))
     for row in shown[:: -(-len(shown) // _MAX_CURVES) or 1]:
-        x, y = np.exp(sizes[row]), frontier.loss.values(losses[row])
+        is_seen = losses[row] <= max(surface.losses.max(), losses[row].min())
+        x, y = np.exp(sizes[row, is_seen]), frontier.loss.values(losses[row, is_seen])
         colour = _RAMP(norm(budgets[row]))
         panel.plot(x, y, color=colour)
         label = tick_label(float(f"{np.exp(budgets[row]):.2g}"))
         place = {"textcoords": "offset points", "va": "center", "fontsize": 6.5, "color": colour}
         panel.annotate(label, (x[-1], y[-1]), (2, 0), **place)
         if has_minimum[row]:
-            panel.plot(x[least[row]], y[least[row]], label="minimum of a curve", **_MINIMUM)
+            lowest = losses[row, is_seen].argmin()
+            panel.plot(x[lowest], y[lowest], label="minimum of a curve", **_MINIMUM)
     if not frontier.refusal:
         costs = np.exp(np.linspace(frontier.budgets[0], frontier.budgets[-1], 20))
         names = columns.size, columns.measure

@@ -1,6 +1,7 @@
 """A run's cost follows from its size and its data, and a budget leaves each size so much data."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from scipy.optimize import nnls
@@ -14,7 +15,7 @@ _ROUNDING = 0.02
 
 @dataclass(frozen=True)
 class CostLaw:
-    """The cost is overhead + data^q · Σ factor · size^power. Its methods work in logarithms.
+    """The cost is overhead + data^q · (a size^p + b size^r). Its methods work in logarithms.
 
     That covers 6 × size × data, FLOPs with attention, and seconds with a time to start.
 
@@ -38,12 +39,17 @@ class CostLaw:
         basis = np.column_stack([np.ones(len(logs)), size, data])
         level, power, data_power = line = np.linalg.lstsq(basis, logs)[0]
         miss = float(np.std(logs - basis @ line))
-        terms = np.exp(np.column_stack([0 * data, np.outer(size, _POWERS) + data[:, None]]))
-        terms /= costs[:, None]
-        factors = nnls(terms / terms.max(axis=0), np.ones(len(logs)))[0] / terms.max(axis=0)
-        if factors[1:].any() and (less := float(np.std(np.log(terms @ factors)))) < miss / 1.5:
-            return cls(factors[1:], _POWERS, overhead=factors[0], miss=less)
-        return cls(np.exp([level]), np.array([power]), data_power, miss=miss)
+        plain = cls(np.exp([level]), np.array([power]), data_power, 0, miss)
+
+        def of_powers(powers: Floats) -> CostLaw:
+            terms = np.column_stack([0 * data, np.outer(size, powers) + data[:, None]])
+            terms = np.exp(terms - logs[:, None])
+            factors = nnls(terms / terms.max(axis=0), np.ones(len(logs)))[0] / terms.max(axis=0)
+            return cls(factors[1:], powers, 1.0, factors[0], float(np.std(np.log(terms @ factors))))
+
+        sums = (of_powers(np.array(pair)) for pair in combinations(_POWERS, 2))
+        best = min(sums, key=lambda law: law.miss)
+        return best if best.factors.any() and best.miss < plain.miss / 1.5 else plain
 
     @property
     def is_proportional(self) -> bool:

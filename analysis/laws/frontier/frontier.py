@@ -18,7 +18,7 @@ from metatransfer.analysis.laws.frontier.envelope import Envelope, Surface
 from metatransfer.analysis.laws.frontier.sum_law import SumLaw
 from metatransfer.analysis.stats.estimates import Estimate, format_number, from_ends, rough_percent
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.names import quoted_list
+from metatransfer.names import list_in_words
 
 BOTH, ENVELOPE, SUM_LAW = "", "envelope", "sum"
 Estimates = dict[str, dict[str, Estimate]]
@@ -222,12 +222,12 @@ def _keep_determined(frontier: Frontier, surface: Surface) -> Frontier:
     why = "does not fit" if frontier.sum_law or not frontier.law_fits else "is too uncertain"
     if frontier.law_fits and not all(falling):
         names = [x for x, falls in zip(frontier.series.axes, falling, strict=True) if not falls]
-        why = f"does not clearly improve with {quoted_list(names)}"
+        why = f"has no clear exponent for {list_in_words(map(repr, names), last=' or ')}"
     refusal = (
         f"the sum law {why}, and fewer than two budgets have a clear best '{columns.size}' between "
         "the sizes that were run"
     )
-    if len(surface.budgets) and any(ends_won := surface.count_ends()):
+    if len(surface.budgets) and 2 * sum(ends_won := surface.count_ends()) >= len(surface.budgets):
         refusal += (
             f". Of {len(surface.budgets)} budgets, the smallest size wins {ends_won[0]} and the "
             f"largest {ends_won[1]}, so run sizes beyond them"
