@@ -303,8 +303,8 @@ class CellResults:
         return [dict(s.trials[s.winner].params) for s in selections if s.has_best]
 
     def optima(self, name: str) -> Floats:
-        """Return a setting's tuned value in each finished search."""
-        return np.array([winner[name] for winner in self.winners], float)
+        """Return a setting's tuned value in each finished search whose winner has one."""
+        return np.array([winner[name] for winner in self.winners if name in winner], float)
 
     @cached_property
     def edges(self) -> list[str]:

@@ -106,9 +106,8 @@ def optimum_of(setting: str) -> Quantity:
     """Return the quantity that is the geometric mean of the searches' winners, with their range."""
 
     def estimate(cell: CellResults) -> Estimate | None:
-        if not (cell.winners and setting in cell.winners[0]):
+        if not len(optima := cell.optima(setting)):
             return None
-        optima = cell.optima(setting)
         centre = np.exp(np.log(optima).mean()) if optima.min() > 0 else optima.mean()
         return Estimate(float(centre), float(optima.min()), float(optima.max()))
 

@@ -37,12 +37,15 @@ def show_json(frame: pd.DataFrame) -> None:
 
 
 def show_laws(laws: Sequence[Law]) -> None:
-    for law in laws:
+    settings = sorted((each for law in laws for each in law.settings), key=lambda x: x.measure)
+    for law in [*laws, *settings]:
         lines = [sentence(law.statement), sentence(law.verdict.reason)]
         if law.form != law.verdict.form and law.description:
             lines.append(f"As asked, though not established: {law.description}.")
         elif law.exponent and not law.form:
             lines.append(law.slope_sentence)
+        if law.is_of_optima and law.formula:
+            lines.append(f"As a power law, it is {law.formula}.")
         lines += [law.independence] if law.independence else []
         print_text("\n  ".join([_title(law, ", allowing for "), *lines, *law.caveats]))
 

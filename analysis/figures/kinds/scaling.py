@@ -179,7 +179,11 @@ def _x_margin(panel: Axes) -> float:
 
 
 def _may_hold(law: Law | None) -> bool:
-    return law is not None and bool(law.verdict.form or law.verdict.text in _UNTESTED)
+    """Tell whether to draw a law in place of dotted lines. A best setting's over two axes is."""
+    if law is None:
+        return False
+    is_stated = law.is_of_optima and law.drawn_at is not None
+    return is_stated or bool(law.verdict.form or law.verdict.text in _UNTESTED)
 
 
 def _draw_law(panel: Axes, line: Line, law: Law, with_band: bool) -> None:
@@ -191,8 +195,8 @@ def _draw_law(panel: Axes, line: Line, law: Law, with_band: bool) -> None:
     least, greatest = law.size_range or (0, np.inf)
     is_measured = (curve.sizes >= least / _MARGIN) & (curve.sizes <= greatest * _MARGIN)
     sizes, values = curve.sizes[is_measured], curve.values[is_measured]
-    is_lacking = law.drawn_at is not None and not any(c.estimate(law.measure) for c in line.cells)
-    if is_lacking or not len(sizes):
+    is_line_of_runs = law.drawn_at is not None and not law.is_of_optima
+    if not len(sizes) or (is_line_of_runs and not any(c.estimate(law.measure) for c in line.cells)):
         return
     [artist] = panel.plot(sizes, values, color=line.colour, **look)
     name = "law, 95% band" if with_band else "law"

@@ -12,14 +12,14 @@ from matplotlib.transforms import blended_transform_factory
 
 from metatransfer.analysis.cells.cells import CellResults, format_setting, group_by
 from metatransfer.analysis.cells.labels import heading, short, words
-from metatransfer.analysis.cells.quantities import Quantity
+from metatransfer.analysis.cells.quantities import Quantity, optimum_of
 from metatransfer.analysis.cells.series import Series, position
 from metatransfer.analysis.figures.facets import in_parts
 from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request, draw_parts
 from metatransfer.analysis.figures.kinds.scaling import Scaling, describe_marks, has_marks
 from metatransfer.analysis.figures.layout import Line
 from metatransfer.analysis.figures.style import TWO_COLUMNS, StyledFigure, ramp, shared_legend
-from metatransfer.analysis.laws.fitting.law import Law, law_of
+from metatransfer.analysis.laws.fitting.law import BEST, Law, law_of, laws_of_optima
 from metatransfer.analysis.report.findings.exponents import describe_exponent, leading_series
 from metatransfer.analysis.report.findings.laws import quantity_for
 from metatransfer.analysis.report.findings.phrases import abridge
@@ -31,10 +31,14 @@ _COLOUR_MAPS, _MARKERS = ("viridis", "plasma"), "osDvph<>"
 
 @dataclass(frozen=True)
 class Grids:
-    """Draws a row of two panels for each of `rows`, which are series along the same two axes."""
+    """Draws a row of two panels for each of `rows`, which are series along the same two axes.
+
+    Attributes:
+        measure: A measure, or the name of a searched setting whose best values are drawn.
+    """
 
     rows: Sequence[Series]
-    measure: Measure
+    measure: Measure | str
 
     def __iter__(self) -> Iterator[CellResults]:
         return chain.from_iterable(series.cells for series in self.rows)
@@ -43,11 +47,17 @@ class Grids:
     def laws(self) -> list[list[Law]]:
         """Return the law of each column and row."""
         turned = [replace(series, axes=series.axes[::-1]) for series in self.rows]
-        columns = self.rows, turned
-        return [[law_of(s, self.measure).with_other_axis_free() for s in each] for each in columns]
+        return [list(map(self._law, column)) for column in (self.rows, turned)]
+
+    def _law(self, series: Series) -> Law:
+        if isinstance(self.measure, str):
+            return next(law for law in laws_of_optima(series) if law.measure == BEST + self.measure)
+        return law_of(series, self.measure).with_other_axis_free()
 
     @cached_property
     def quantity(self) -> Quantity:
+        if isinstance(self.measure, str):
+            return optimum_of(self.measure)
         return quantity_for(self.measure, [each for law in self.laws[0] for each in _by_line(law)])
 
     def draw(self, figure: Figure | None = None) -> Figure:
@@ -103,33 +113,51 @@ def _by_line(law: Law) -> list[Law]:
     return [replace(law, series=replace(law.series, cells=lines[y]), drawn_at=y) for y in lines]
 
 
-def _parts(cells: Sequence[CellResults], measure: Measure) -> list[Grids]:
-    """Divide the grids along the first two axes among figures, unless their lines are too many."""
+def _parts(cells: Sequence[CellResults], name: str) -> list[Grids]:
+    """Divide the grids along the first two axes among figures, unless their lines are too many.
+
+    `name` is that of a measure, or of the law of a best setting.
+    """
     grids = [series for series in leading_series(cells) if len(series.axes) == 2]
     rows = [series for series in grids if series.axes == grids[0].axes]
+    measure: Measure | str = name.removeprefix(BEST)
+    if name in cells[0].numeric_measures:
+        measure = cells[0].measure(name)
+        rows = rows if has_marks(list(Grids(rows, measure)), measure) else []
+    else:
+        rows = [s for s in rows if any(x.fit and x.measure == name for x in laws_of_optima(s))]
     members = list(Grids(rows, measure))
-    if not has_marks(members, measure) or any(
-        len({position(cell, axis) for cell in members}) > _MAX_SIZES for axis in rows[0].axes
-    ):
+    if not rows or any(len({position(c, a) for c in members}) > _MAX_SIZES for a in rows[0].axes):
         return []
     return [Grids(part, measure) for part in in_parts(rows, _MAX_ROWS)]
 
 
 def draw_two_axes(data: ReportData) -> Iterator[ReportFigure]:
     """Draw the objective against both sizes, where a study crosses two."""
-    if parts := _parts(data.cells, data.measure):
+    return _draw_grids(data, data.measure.name)
+
+
+def draw_best_settings(data: ReportData) -> Iterator[ReportFigure]:
+    """Draw each best setting against both sizes, where a tuned study crosses two."""
+    for name in dict.fromkeys(law.measure for law in data.task_laws.laws if law.is_of_optima):
+        yield from _draw_grids(data, name)
+
+
+def _draw_grids(data: ReportData, name: str) -> Iterator[ReportFigure]:
+    if parts := _parts(data.cells, name):
         first, second = map(words, parts[0].rows[0].axes)
         text = describe_marks(parts[0].quantity, data.cells, with_errors=False)
         text += " Both panels of a row have the same cells. Dotted lines only join the points."
-        title = f"{heading(data.measure.name)} against {first} and {second}"
-        yield from draw_parts(f"{data.measure.name}-two-axes", title, text, parts, Grids.draw)
+        title = f"{heading(name)} against {first} and {second}"
+        yield from draw_parts(f"{name}-two-axes", title, text, parts, Grids.draw)
 
 
 def plot_two_axes(request: Request, figure: Figure) -> bool:
     """Fill an empty figure, if no axis was chosen and all cells lie on a few grids of two sizes."""
     cells = [cell for cell in request.cells if request.y in cell.numeric_measures]
-    parts = _parts(cells, cells[0].measure(request.y)) if cells else []
-    if request.x or request.by or len(parts) != 1 or len(list(parts[0])) < len(cells):
+    cells = cells or [cell for cell in request.cells if request.y.removeprefix(BEST) in cell.space]
+    parts = _parts(cells, request.y) if cells and not (request.x or request.by) else []
+    if len(parts) != 1 or len(list(parts[0])) < len(cells):
         return False
     parts[0].draw(figure)
     return True

@@ -84,7 +84,16 @@ def _record(law: Law) -> dict[str, object]:
         "other_axis_is_free": is_free,
         **{f"interaction{suffix}": interaction.get(end) for suffix, end in _ENDS.items()},
         "independence": law.independence,
+        **{key: value for setting in law.settings for key, value in _best(setting).items()},
     }
+
+
+def _best(law: Law) -> dict[str, object]:
+    """Return the columns that the law of a best setting adds to the row of a table's law."""
+    line, exponent = _line(law), _estimate(law.exponent) or {}
+    columns: dict[str, object] = {f"exponent{end}": exponent.get(_ENDS[end]) for end in _ENDS}
+    columns |= {"log_coefficient": line and line.log_coefficient, "verdict": law.verdict.text}
+    return {f"{law.measure}_{key}": value for key, value in columns.items()}
 
 
 def _line(law: Law) -> Parameters | None:

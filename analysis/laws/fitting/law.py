@@ -14,6 +14,7 @@ from metatransfer.analysis.cells.series import Series, axis_positions
 from metatransfer.analysis.laws.fitting.fit import Fit
 from metatransfer.analysis.laws.fitting.forms import BROKEN, POWER, SUM, WITH_FLOOR
 from metatransfer.analysis.laws.fitting.models import Parameters, parameters_of
+from metatransfer.analysis.laws.fitting.noise import Origin
 from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.scale import SATURATED, UNBOUNDED, Scale
 from metatransfer.analysis.laws.fitting.screening import Screening, describe_sizes, list_sizes
@@ -34,7 +35,7 @@ from metatransfer.analysis.stats.estimates import WIDEST_RATIO, Estimate, format
 from metatransfer.analysis.stats.log_moments import LogMoments
 from metatransfer.analysis.stats.statistics import GEOMETRIC_MEAN, MEAN
 from metatransfer.analysis.stats.survival import Floats
-from metatransfer.schema import Measure
+from metatransfer.schema import Measure, Value
 
 BEST = "best_"
 """A law of a searched setting has this prefix before the setting's name as its measure."""
@@ -46,6 +47,7 @@ INTERIM_RUNS = (
     "These runs are interim: they are of the leaders of unfinished searches, whose winners may do "
     "far better. Run the study again to go on."
 )
+_SEARCHES = "searches"
 _CURVE_POINTS = 40
 _ROUNDING = 1e-6
 
@@ -71,6 +73,8 @@ class Law:
         table_outcomes: The number of runs with each outcome, for a table, which has no cells.
         statistic: What the law is of, among the runs at one size. None if each run stands alone.
         drawn_at: The size on the second axis at which its `curve` runs.
+        settings: The laws of the best settings, for a table whose sizes keep only their best runs.
+        winners: For such a table, the settings that won at each size.
     """
 
     measure: str
@@ -83,10 +87,17 @@ class Law:
     table_outcomes: Mapping[str, int] | None = None
     statistic: str | None = None
     drawn_at: float | None = None
+    settings: Sequence["Law"] = ()
+    winners: Mapping[tuple[float, ...], Mapping[str, Value]] = field(default_factory=dict)
 
     @property
     def axis(self) -> str:
         return self.series.axes[0]
+
+    @property
+    def is_of_optima(self) -> bool:
+        """Tell whether it has been fitted through the best values of a setting."""
+        return self.fit is not None and self.fit.units == _SEARCHES
 
     @property
     def is_interim(self) -> bool:
@@ -150,6 +161,19 @@ class Law:
         """Give the slope of a line through the cells, for when no law holds."""
         odds = " of the odds" if self.fit and self.fit.scale.has_odds else ""
         return f"A line through the logarithms{odds} has slope {self.exponent}."
+
+    @property
+    def formula(self) -> str | None:
+        """Write the single power law over all of its axes, whether or not it holds."""
+        if not self.fit or self.fit.coefficients is None or self.fit.knots:
+            return None
+        first, level, *other = self.fit.coefficients[0]
+        # About central sizes, the rounding of an exponent hardly moves the value.
+        middle = [float(f"{size:.1g}") for size in np.exp(self.fit.points.mean(axis=0))]
+        value = np.exp(level + np.log(middle) @ [first, *other])
+        terms = zip(self.series.axes, middle, [first, *other], strict=True)
+        powers = [f"({axis} / {format_number(size)})^{power:z.2f}" for axis, size, power in terms]
+        return " × ".join([format_number(float(value)), *powers])
 
     @cached_property
     def interaction(self) -> Estimate | None:
@@ -235,9 +259,10 @@ class Law:
     def with_other_axis_free(self) -> "Law":
         """Judge the first axis of a grid alone, if no form holds over both and none was asked for.
 
-        A bend or a censored size of the second axis then neither hides its law nor moves it.
+        A bend or a censored size of the second axis then neither hides its law nor moves it. The
+        law of a best setting stays whole, since its use is to give a value at any two sizes.
         """
-        fit = self.fit
+        fit = None if self.is_of_optima else self.fit
         if not fit or fit.others is None or self.form or len(fit.sizes) < 2 * len(set(fit.others)):
             return self
         if (free := fit.with_free_axes(1)).coefficients is None:
@@ -328,25 +353,33 @@ def _fit_values(
 
 def laws_of_optima(series: Series) -> Iterator[Law]:
     """Fit a law through the winners, for each setting that was searched over positive numbers."""
-    search = series.cells[0].record.search
-    if not search or len(series.axes) != 1:
-        return
     cells = [cell for cell in series.cells if cell.winners]
-    for name, span in search.space.items():
+    for name, span in series.cells[0].space.items():
         if not isinstance(span, Range) or span.low <= 0:
             continue
-        tuned = [cell for cell in cells if name in cell.winners[0]]
+        tuned = [cell for cell in cells if len(cell.optima(name))]
         optima = [cell.optima(name) for cell in tuned]
-        sizes = np.repeat(axis_positions(tuned, series.axes[0]), list(map(len, optima)))
-        caveats = [INTERIM_RUNS] if any(cell.is_interim for cell in series.cells) else []
-        overruled = None
-        if edges := [cell for cell in tuned if name in cell.edges]:
-            overruled = Verdict(ON_EDGE, f"an optimum is on its edge at {_where(series, edges)}")
-        fit = None
-        if len(tuned) > 1:
-            logs = np.log(np.concatenate(optima))
-            fit = Fit(of_single_runs(logs, np.log(sizes)[:, None]), sizes, units="searches")
-        yield Law(BEST + name, series, tuned, fit, overruled, caveats)
+        sizes = _sizes(series, tuned).repeat(list(map(len, optima)), axis=0)
+        edges = _sizes(series, [cell for cell in tuned if name in cell.edges])
+        law = law_of_optima(name, series, sizes, np.log(np.concatenate([[], *optima])), edges)
+        yield replace(law, fitted=tuned, caveats=[INTERIM_RUNS] if law.is_interim else [])
+
+
+def law_of_optima(
+    name: str, series: Series, sizes: Floats, logs: Floats, edges: Floats, origin: Origin = "study"
+) -> Law:
+    """Fit a law through the `logs` of a setting's optima at `sizes` [optima, axes].
+
+    At the sizes `edges`, a better value may lie beyond those that were tried.
+    """
+    fit, overruled = None, None
+    if all(len(set(axis)) > 1 for axis in sizes.T):
+        sample = of_single_runs(logs, np.log(sizes))
+        fit = replace(Fit.of(sample, sizes, Scale(), origin), units=_SEARCHES)
+    if len(edges):
+        where = list_sizes(series.axes[0], edges[:, 0])
+        overruled = Verdict(ON_EDGE, f"an optimum is on its edge at {where}")
+    return Law(BEST + name, series, fit=fit, overruled=overruled)
 
 
 def _fit(

@@ -1,7 +1,8 @@
 """A table of runs from anywhere gets a law as a study's cells do, or else as single runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -61,11 +62,14 @@ class Runs:
     through_means: bool = False
     origin: Origin = "table"
 
+    @cached_property
+    def cells(self) -> Ints:
+        """Number each run's size, in the order of the sizes."""
+        return np.unique(self.sizes, axis=0, return_inverse=True)[1]
+
     def select(self, rows: np.ndarray) -> "Runs":
-        columns = {
-            name: all_rows[rows] for name, all_rows in vars(self).items() if np.ndim(all_rows)
-        }
-        return replace(self, **columns)
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: x[rows] for name, x in columns.items() if np.ndim(x)})
 
 
 def table_law(measure: str, series: Series, runs: Runs, request: Request) -> Law:

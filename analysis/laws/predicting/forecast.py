@@ -1,12 +1,13 @@
 """A forecast holds all that is predicted of one group at one size, and is a row of `predict`."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import cdist
 
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.labels import sentence
@@ -20,7 +21,12 @@ from metatransfer.analysis.laws.predicting.extrapolation import estimates_at
 from metatransfer.analysis.laws.predicting.prediction import MIN_SIZES, BackTest, predictor_of
 from metatransfer.analysis.results.search_records import Range
 from metatransfer.analysis.searches.selection import FAR, Selection, distance
-from metatransfer.analysis.stats.estimates import Estimate, Undetermined, format_number, percent
+from metatransfer.analysis.stats.estimates import (
+    Estimate,
+    Undetermined,
+    format_number,
+    percent,
+)
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
@@ -110,19 +116,24 @@ def forecasts(law: Law, sizes: Floats) -> list[Forecast]:
     estimates, back_test = predictor.at(targets), predictor.back_test(targets)
     for i in np.flatnonzero(predictor.lacks_upper_end(targets)).tolist():
         estimates[i] = Undetermined(estimates[i].value, estimates[i].low, np.inf, _CENSORED_NEARBY)
-    settings, limits = _best_settings(series, targets), time_limits(series, law.measure, targets)
+    settings = _table_settings(law, targets) if law.winners else _best_settings(series, targets)
+    limits = time_limits(series, law.measure, targets)
     times = {"run": run_seconds(series, targets), "search": search_seconds(series, targets)}
     followed, made = followed_settings(series, targets), []
     for i, row in enumerate(sizes):
         seconds = {name: each[i] for name, each in times.items() if each}
         limit = float(limits[i])
-        own = followed and {n: _round_setting(series, n, each[i]) for n, each in followed.items()}
+        own = followed and {
+            name: _round_like((cell.record.settings[name] for cell in series.cells), values[i])
+            for name, values in followed.items()
+        }
         made.append(Forecast(law, row, estimates[i], back_test, settings[i], seconds, limit, own))
     return made
 
 
-def _round_setting(series: Series, name: str, value: float) -> int | float:
-    is_whole = all(isinstance(cell.record.settings[name], int) for cell in series.cells)
+def _round_like(others: Iterable[Value], value: float) -> int | float:
+    """Round a positive setting to three digits, or to a whole number if the `others` are such."""
+    is_whole = all(isinstance(other, int | None) for other in others)
     return max(1, round(value)) if is_whole else float(f"{value:.3g}")
 
 
@@ -242,10 +253,29 @@ def _best_settings(series: Series, targets: Floats) -> list[dict[str, BestSettin
     return settings
 
 
+def _table_settings(law: Law, targets: Floats) -> list[dict[str, BestSetting]]:
+    """Predict a table's best settings by their power laws, or else as the nearest size's winner.
+
+    The interval is that of the average over shapes, so it allows for a bend.
+    """
+    winners = list(law.winners.values())
+    nearest = cdist(targets, np.log(list(law.winners))).argmin(axis=1)
+    settings = [{name: BestSetting(value) for name, value in winners[i].items()} for i in nearest]
+    for fit, name in ((each.fit, each.measure.removeprefix(BEST)) for each in law.settings):
+        if not fit or fit.coefficients is None:
+            continue
+        values = np.exp(np.insert(targets, 1, 1, axis=1) @ fit.coefficients[0]).tolist()
+        bands = estimates_at(Observations.of(fit.points, fit.saturated.centres[0]), targets)
+        for chosen, value, band in zip(settings, values, bands, strict=True):
+            estimate = Estimate(value, min(value, band.low), max(value, band.high))
+            chosen[name] = BestSetting(_round_like((w[name] for w in winners), value), estimate)
+    return settings
+
+
 def _log_optimum(cell: CellResults, name: str) -> float:
     """Return the logarithm of a setting's optimum, as the median over the cell's searches."""
     return median(
-        fmean(math.log(float(point[name] or 0)) for point in _near_winner(selection))
+        fmean(math.log(float(p[name] or 0)) for p in _near_winner(selection) if name in p)
         for selection in cell.selections.values()
         if selection.has_best
     )

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 import numpy as np
 
 from metatransfer.analysis.cells.caveats import first_few
-from metatransfer.analysis.cells.cells import CellResults
+from metatransfer.analysis.cells.cells import CellResults, group_by
 from metatransfer.analysis.cells.labels import heading, measure_label, sentence, words
 from metatransfer.analysis.cells.measured_axes import along, describe_followed
 from metatransfer.analysis.cells.quantities import Quantity, median_of
@@ -33,6 +33,7 @@ def law_findings(task_laws: TaskLaws) -> Iterator[Finding]:
     measure = task_laws.measures[0]
     contrasts = [contrast for contrast in task_laws.contrasts if contrast.level]
     yield from limit_findings([_difference(each, measure) for each in contrasts], "differences")
+    yield from limit_findings(list(_best_settings(task_laws.laws)), "laws")
     laws = [law for law in task_laws.laws if law.measure == measure.name or law.verdict.form]
     laws.sort(key=lambda law: (law.measure != measure.name, law.verdict.form is None))
     yield from map(_law, laws[:MAX_FINDINGS])
@@ -123,6 +124,20 @@ def _law(law: Law) -> Finding:
     details += [law.independence] if law.independence else []
     details += [caveat for caveat in law.caveats if caveat != ONE_SEARCH]
     return Finding(f"{lead}.", " ".join(details))
+
+
+def _best_settings(laws: Sequence[Law]) -> Iterator[Finding]:
+    """State the power law of each best setting over two axes, with both exponents' intervals."""
+    joint = [law for law in laws if law.is_of_optima and len(law.series.axes) == 2 and law.formula]
+    for pair in group_by(joint, lambda law: (law.measure, frozenset(law.series.cells))).values():
+        law = pair[0]
+        where = f" ({law.series.label})" if law.series.label else ""
+        exponents = " and ".join(f"{each.exponent} in {words(each.axis)}" for each in pair)
+        verdict = sentence(f"{law.verdict.text}: {law.verdict.reason}")
+        yield Finding(
+            f"As a power law, the {words(law.measure)}{where} is {law.formula}.",
+            f"The exponents are {exponents}. {verdict}",
+        )
 
 
 def _difference(contrast: Contrast, measure: Measure) -> Finding:

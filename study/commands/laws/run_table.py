@@ -23,6 +23,7 @@ from metatransfer.reading import Reading, Words
 from metatransfer.schema import FAILED_STATUSES, Value
 from metatransfer.statuses import NO_RESULT, UNFINISHED, count_left_out
 from metatransfer.study.commands.laws import varied_settings
+from metatransfer.study.commands.laws.best_settings import Tuning
 from metatransfer.study.commands.laws.run_rows import RunRows, read_rows
 from metatransfer.tasks.files.tables import UserTable, drop_totals, read_table
 from metatransfer.tasks.files.values import as_labels, as_text
@@ -59,12 +60,14 @@ def table_laws(
         if not chooser.is_usable[rows].any() and all(value is None for value in group.values()):
             continue  # such as a row of units
         runs, overruled, caveats, outcomes = chooser.choose_runs(rows)
+        tuning = chooser.rank_settings(rows)
         for order in orders:
-            series = Series(tuple(order), group, ())
-            sizes = runs.sizes[:, [axes.index(axis) for axis in order]]
+            series, places = Series(tuple(order), group, ()), list(map(axes.index, order))
             law = Law(measure, series, overruled=overruled)
             if not overruled:
-                law = table_law(measure, series, replace(runs, sizes=sizes), request)
+                turned = replace(runs, sizes=runs.sizes[:, places])
+                law = table_law(measure, series, turned, request)
+                law = tuning.add_laws(law, places) if tuning else law
             laws.append(replace(law, caveats=[*law.caveats, *caveats], table_outcomes=outcomes))
     return laws
 
@@ -93,9 +96,9 @@ class _Chooser:
         read, caveats = self.read, self._count_skipped(rows)
         rows = rows[self.is_run[rows]]
         lost = count_left_out(read.words.iloc[rows[self.is_lost[rows]]], len(rows))
-        if self.reading.best_over and self.is_usable[rows].any():
-            rows, notes = self._keep_best(rows[read.outcomes[rows] != UNFINISHED])
-            caveats += notes
+        if tuning := self.rank_settings(rows):
+            rows = rows[read.outcomes[rows] != UNFINISHED][tuning.is_best]
+            caveats += tuning.caveats(read.axes)
         kept = rows[self.is_usable[rows]]
         self._refuse_mixed_cells(kept)
         ended = np.where(read.runs.censored, "censored", "done")
@@ -120,6 +123,17 @@ class _Chooser:
             caveats += notes
         return runs, overruled, caveats, outcomes
 
+    def rank_settings(self, rows: Ints) -> Tuning | None:
+        """Rank the settings of `best_over` among a group's runs that have ended, if it has any."""
+        read, rows = self.read, rows[self.is_run[rows] & (self.read.outcomes[rows] != UNFINISHED)]
+        if not (self.reading.best_over and self.is_usable[rows].any()):
+            return None
+        usable = read.runs.select(self.is_usable)
+        better, why = varied_settings.choose_direction(read.measure, usable, self.reading.better)
+        columns = self.table.cells[as_list(self.reading.best_over)].iloc[rows]
+        settings = columns.apply(varied_settings.read_setting, point=read.point)
+        return Tuning(settings, read.runs.select(rows), ~self.is_usable[rows], better, why)
+
     def _count_skipped(self, rows: Ints) -> list[str]:
         at_zero = (self.read.runs.sizes[rows] == 0).any(axis=1).sum()
         blank = (~self.is_run[rows]).sum() - at_zero
@@ -129,16 +143,6 @@ class _Chooser:
         }
         sentences = [f"{rows} are left out: {count:,}." for rows, count in counts.items() if count]
         return [*sentences, *self.table.notes]
-
-    def _keep_best(self, rows: Ints) -> tuple[Ints, list[str]]:
-        read, usable = self.read, self.read.runs.select(self.is_usable)
-        better, why = varied_settings.choose_direction(read.measure, usable, self.reading.better)
-        columns = self.table.cells[as_list(self.reading.best_over)].iloc[rows]
-        settings = columns.apply(varied_settings.read_setting, point=read.point)
-        is_best, caveats = varied_settings.keep_best(
-            settings, read.runs.select(rows), ~self.is_usable[rows], better, read.axes
-        )
-        return rows[is_best], [why, *caveats]
 
     def _refuse_mixed_cells(self, rows: Ints) -> None:
         """Refuse to pool runs of one size that a folder's own table puts in different cells."""

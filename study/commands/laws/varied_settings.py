@@ -1,21 +1,18 @@
-"""A setting that varies within a size is no noise: its best value is kept, or else it is named."""
+"""A setting that varies within a size is no noise, so it is named, and may withhold the law."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from metatransfer.analysis.cells.caveats import first_few
-from metatransfer.analysis.laws.fitting.screening import describe_sizes
 from metatransfer.analysis.laws.fitting.table_laws import Runs
 from metatransfer.analysis.laws.fitting.verdict import Verdict
 from metatransfer.analysis.stats.bootstrap import Ints
-from metatransfer.analysis.stats.estimates import format_number
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
-from metatransfer.names import list_in_words, quoted_list
+from metatransfer.names import quoted_list
 from metatransfer.statuses import FALSE, TRUE
 from metatransfer.study.commands.laws import column_roles as roles
 from metatransfer.tasks.files.values import as_labels, is_numeric, parse_numbers
@@ -35,7 +32,7 @@ def read_setting(column: pd.Series, point: str) -> pd.Series:
 
 def find_settings(columns: pd.DataFrame, runs: Runs, point: str) -> pd.DataFrame:
     """Return the columns that vary within a size and are settings, by their names or values."""
-    cells = _number_sizes(runs)
+    cells = runs.cells
     names = [name for name in columns.columns if roles.may_be_setting(name, False)]
     names = [name for name in names if _varies(columns[name], cells)]
     if runs.names is not None:  # What changes as a run goes on was logged, as a schedule's rate is.
@@ -100,50 +97,6 @@ def choose_direction(measure: str, runs: Runs, given: str | None) -> tuple[str, 
     return better, f"{better.title()} '{measure}' is taken for better, {why}. --better sets that."
 
 
-def keep_best(
-    settings: pd.DataFrame, runs: Runs, failed: np.ndarray, better: str, axes: Sequence[str]
-) -> tuple[np.ndarray, list[str]]:
-    """Flag the runs of the `settings` with the best median at each size, and say which those are.
-
-    Settings lose if most of their runs have `failed`. A censored run counts as the longest.
-    """
-    cells, sign = _number_sizes(runs), -1 if better == "higher" else 1
-    choices = settings.groupby(list(settings.columns), dropna=False).ngroup().to_numpy()
-    losses = np.where(failed, np.nan, sign * np.where(runs.censored, np.inf, runs.values))
-    rows = pd.DataFrame({"cell": cells, "choice": choices, "loss": losses, "failed": failed})
-    tried = rows.assign(row=rows.index, censored=runs.censored).groupby(["cell", "choice"])
-    scores = tried.agg({"failed": "mean", "loss": "median", "censored": "mean", "row": "first"})
-    ranked = scores.assign(failed=scores["failed"] > 0.5).sort_values(
-        ["failed", "loss", "censored"]
-    )
-    winners = ranked.groupby("cell")["row"].first().to_numpy()
-    is_best = choices == choices[winners][cells]
-    winners = winners[np.bincount(cells, ~failed) > 0]
-    values = [", ".join(map(_show, row)) for row in settings.to_numpy(object)[winners]]
-    listed = list_in_words(values, 30, "; ", "; ")
-    caveats = [
-        f"Each size keeps the runs of its best {quoted_list(settings.columns)}, by their median. "
-        f"In the order of {' and then '.join(axes)}, those are {listed}."
-    ]
-    for name in (name for name in settings.columns if is_numeric(settings[name])):
-        ends, best = settings[name].groupby(cells), settings[name].to_numpy()[winners]
-        low, high = (ends.transform(end).to_numpy()[winners] for end in ("min", "max"))
-        if len(edges := winners[(best == low) | (best == high)]):
-            caveats.append(
-                f"The best '{name}' is at an end of those tried, so a better one may lie beyond, "
-                f"at {first_few(describe_sizes(axes, runs.sizes[row]) for row in edges)}."
-            )
-    return is_best, caveats
-
-
-def _show(value: object) -> str:
-    return format_number(None if pd.isna([value])[0] else value)[:60]
-
-
-def _number_sizes(runs: Runs) -> Ints:
-    return np.unique(runs.sizes, axis=0, return_inverse=True)[1]
-
-
 def _varies(column: pd.Series, within: Ints) -> bool:
     """Tell whether a column has several values for some value of `within`."""
     codes = pd.Series(pd.factorize(column.astype("str") if column.dtype == object else column)[0])
@@ -155,7 +108,7 @@ def _moves(name: str, setting: pd.Series, runs: Runs, tests: int) -> bool:
 
     Rows that share a size, a seed and the setting count as one, and so do all of one run.
     """
-    cells, values = _number_sizes(runs), pd.Series(runs.values)
+    cells, values = runs.cells, pd.Series(runs.values)
     if is_numeric(setting):
         ends = setting.groupby(cells)
         if roles.has_word(name, roles.PROGRESS) and not (ends.max() > 2 * ends.min()).any():

@@ -78,10 +78,12 @@ def test_what_a_measure_leaves_open_is_said_or_refused(grid, tmp_path):
         metatransfer.recommend(grid, at={"parameters": 1e4}, budget=1)
 
 
-def test_a_kind_keeps_its_own_series_and_arms_may_be_sizes(tmp_path):
-    kinds = fill(tmp_path / "kinds", {"width": [2, 4, 8], "kind": ["plain", "gated"]})
+def test_listed_models_or_arms_make_one_series_and_a_kind_keeps_its_own(tmp_path):
+    models = [{"width": 2, "depth": 1}, {"width": 4, "depth": 1}, {"width": 4, "depth": 3}]
+    kinds = fill(tmp_path / "kinds", {"model": models, "kind": ["plain", "gated"]}, replicates=1)
     laws = metatransfer.fit(kinds, "loss", "parameters")
     assert list(laws["group"]) == [{"kind": "plain"}, {"kind": "gated"}]
+    assert laws["sizes"][0] == [12, 48, 144]
     arms = [{"name": f"size {n}", "settings": {"width": 2**n, "depth": n}} for n in (1, 2, 3)]
     [law] = metatransfer.fit(fill(tmp_path / "arms", {}, arms=arms), axis="parameters").itertuples()
     assert law.sizes == [12, 96, 576] and law.exponent == pytest.approx(-0.2, abs=0.01)
