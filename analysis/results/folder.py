@@ -101,6 +101,13 @@ class Folder:
 
     def write(self, name: str, content: bytes | pa.Buffer, is_durable: bool = True) -> None:
         """Write a file whole or not at all, and if it `is_durable`, even if the power fails."""
+        if not is_durable and self.filesystem.type_name in ("s3", "gcs"):  # They place it whole.
+            with (
+                self.writing(name),
+                self.filesystem.open_output_stream(self.path(name), None) as file,
+            ):
+                file.write(content)
+            return
         staged = f"{STAGING}/{uuid.uuid4().hex}"
         if self.local:  # or a folder that was removed would be made again
             self.check_lock()

@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from metatransfer.analysis.results.curves import read_curves
 from metatransfer.analysis.results.manifest import CellRecord, Manifest
 from metatransfer.analysis.results.part_files import decode
 from metatransfer.analysis.results.reader import Results
 from metatransfer.analysis.searches.selection import stage_replicates
+from metatransfer.schema import CURVE_KEYS
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.search.scoring import score_trial
 from metatransfer.study.search.tuning import TrialRuns
@@ -24,6 +26,8 @@ from metatransfer.study.workers.messages import BatchResult, Job
 _TOLERANCE = 1e-6
 """Numbers may differ by this share of their size, as rounding does between batches or machines."""
 _NEGLIGIBLE = 1e-12
+LONG_SECONDS, _START_SECONDS, _MIN_POINTS = 600.0, 60.0, 3
+"""A run that took longer than the first is repeated for about the second, and this many points."""
 _UNFINISHED = ("failed", "timed_out")
 Columns = dict[str, list[Any]]
 """A result has a list of values for each measure, and for each column of the task's tables."""
@@ -45,6 +49,8 @@ class StoredResult:
 
     def read_repetition(self, outcome: BatchResult, manifest: Manifest) -> Columns:
         """Return what a worker has computed for `job`, in the form of `columns`."""
+        if isinstance(rule := self.job.spec.should_stop, _Until):
+            return _start_of(outcome.curves[0][1].to_pydict(), rule.step) if outcome.curves else {}
         if search := self.job.spec.objective and self.cell.search:
             objective = manifest.tasks[self.cell.task].measure(search.objective)
             return {"score": [score_trial(search, objective, {}, outcome.tuning_results[0]).score]}
@@ -104,15 +110,51 @@ def read_results(
             job = jobs.evaluation(cell, np.array([row["replicate"]]), tuned, repeat, trial)
             own_rows = {name: find(row["run_id"]) for name, find in finders.items()}
             columns = _columns_of(own_rows, cell.record, manifest)
-        job = replace(
-            job, spec=replace(job.spec, folder="")
-        )  # so that it keeps and restores nothing
         on_gpu = row.get("device") == "cuda"
         job = replace(
             job, needs_gpu=on_gpu, gpu_cost=(job.gpu_cost or job.cost) if on_gpu else None
         )
-        found.append(StoredResult(cell.record, job, row["seconds"], columns))
+        job = replace(job, spec=replace(job.spec, folder=""))  # It restores and keeps nothing.
+        stored = StoredResult(cell.record, job, row["seconds"], columns)
+        found.append(_shortened(stored, results) if stored.seconds > LONG_SECONDS else stored)
     return found
+
+
+@dataclass(frozen=True)
+class _Until:
+    """Stops a run at the first step that it reports from `step` on."""
+
+    step: int
+
+    def __call__(self, step: int, _: Mapping[str, float]) -> bool:
+        return step >= self.step
+
+    def read(self, _: object) -> None:
+        return None
+
+
+def _shortened(stored: StoredResult, results: Results) -> StoredResult:
+    """Let the start of a long run's curve stand for its result, if it has reported enough."""
+    spec, job = stored.job.spec, stored.job.as_whole(stored.job.replicates[:1])
+    curve = read_curves(results, spec.cell_id, bool(spec.objective))
+    is_own = (curve["replicate"] == job.replicates[0]) & ~curve["is_running"]
+    if spec.objective:
+        is_own &= curve[["repeat", "trial", "stage"]].eq([spec.repeat, spec.trial, 0]).all(axis=1)
+    curve = curve[is_own]
+    count = max(_MIN_POINTS, int(len(curve) * _START_SECONDS / stored.seconds))
+    if count >= len(curve) or "episodes_seen" in curve:
+        return stored
+    rule: Any = _Until(int(curve["step"].iloc[count]))
+    job = replace(job, spec=replace(spec, should_stop=rule))
+    columns = _start_of(curve.to_dict("list"), rule.step)
+    return StoredResult(stored.cell, job, stored.seconds * count / len(curve), columns)
+
+
+def _start_of(curve: Mapping[Any, Sequence[Any]], stop: int) -> Columns:
+    """Return the values that were reported under each name before the step `stop`."""
+    steps = np.array(curve["step"])
+    values = {n: np.array(v, float)[steps < stop] for n, v in curve.items() if n not in CURVE_KEYS}
+    return {f"curves.{n}": v[~np.isnan(v)].tolist() for n, v in values.items()}
 
 
 def _index_by_run(table: pa.Table) -> Callable[[str], pa.Table]:

@@ -1,6 +1,7 @@
 """A worker writes a run's state, files and curve so far into the results folder, if it can."""
 
 import json
+import re
 import uuid
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -55,7 +56,8 @@ class FolderStorage:
 
     def remove_others(self, names: Collection[str]) -> None:
         for name in self._folder.entries(f"{self._place}/{_STATE}").keys() - names:
-            self._folder.remove(f"{self._place}/{_STATE}/{name}")
+            if re.fullmatch("[0-9a-f]{16,32}", name):  # A link may have led to another's files.
+                self._folder.remove(f"{self._place}/{_STATE}/{name}")
 
     def finish(self, files: Mapping[str, Path]) -> dict[str, bytes]:
         paths = {f"{FILES}/{name}": path for name, path in files.items()}

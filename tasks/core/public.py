@@ -231,8 +231,8 @@ class Task(Reporting, ABC):
     def save(self, state: object) -> None:
         """Keep a state of numbers, text, arrays and tensors, from which a killed run can go on.
 
-        Call it last in the training loop, as often as you like. A call is skipped if saving would
-        else take more than half a second and a twentieth of the run's time.
+        Call it last in the training loop, as often as you like. In a long run some calls are
+        skipped, so that saving takes no more than a twentieth of the time.
         """
         saving.current_checkpoint().save(state)
 

@@ -61,7 +61,8 @@ class Curve:
             raise StoppedEarly
         if type(step) is not int or not 0 <= step < 2**63:
             step = _as_step(step)
-        log, numbers = self._log or self._open(), dict[str, float]()
+        log = self._open() if self._log is None else self._log
+        numbers: dict[str, float] = {}
         for name, value in values.items():
             if type(value) is not float and (value := _as_number(name, value)) is None:
                 continue

@@ -19,8 +19,9 @@ from metatransfer.tasks.core.checkpoint import MAX_SHARE, Checkpoint, Notice, St
 from metatransfer.tasks.core.inputs import fingerprint, locate_copy
 from metatransfer.tasks.core.plain_data import from_bytes, to_bytes
 
-_FREE_SECONDS = 0.5
-"""Every state is written until saving has taken this long, so a short run loses no step."""
+_FREE_SAVES, _FREE_SECONDS = 20, (0.5, 5.0)
+"""Besides its share, saving may take the time of this many saves, within these bounds. So a short
+run loses no step."""
 
 
 class RunStorage(Protocol):
@@ -54,7 +55,7 @@ class TaskCheckpoint(Checkpoint):
     ) -> None:
         super().__init__([run_id], device)
         self._random, self._open_storage = random, open_storage
-        self._due, self._spent = 0.0, 0.0
+        self._due, self._spent, self._saves = 0.0, 0.0, 0
         self._needed: set[str] = set()
         self._generators: dict[str, Any] | None = None
         """The generators' saved states wait here until the task reads its own state."""
@@ -144,10 +145,11 @@ class TaskCheckpoint(Checkpoint):
             self._storage.remove_others({self._name, *self._needed})
 
     def _next_due(self, began: float) -> float:
-        self._spent += time.monotonic() - began
+        self._spent, self._saves = self._spent + time.monotonic() - began, self._saves + 1
         if not self._storage:  # One state was enough to show that it could be saved.
             return float("inf")
-        return self._started + (self._spent - _FREE_SECONDS) / MAX_SHARE
+        free = float(np.clip(_FREE_SAVES * self._spent / self._saves, *_FREE_SECONDS))
+        return self._started + (self._spent - free) / MAX_SHARE
 
     def remove(self) -> None:
         if self._storage:

@@ -16,6 +16,7 @@ from metatransfer.tasks.core import public
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.loader import NAME
+from metatransfer.tasks.core.reporting import StoppedEarly
 from metatransfer.tasks.core.saving import TaskCheckpoint, saving_to
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import BatchedTask, Composition, RunContext, RunInput, RunResult
@@ -73,7 +74,11 @@ class TaskAdapter(BatchedTask):
         open_storage = partial(context.open_storage, run) if context.open_storage else None
         with saving_to(checkpoint := TaskCheckpoint(run.id, device, random, open_storage)):
             user_task = self.user_class(self.user_class.Settings.of(run.settings))
-            numbers = self._check_measures(user_task.run(random, device))
+            try:
+                numbers = self._check_measures(user_task.run(random, device))
+            except StoppedEarly:
+                checkpoint.finish(keeps_files=False)
+                raise
             seconds = checkpoint.earlier_seconds + time.perf_counter() - started
             files = checkpoint.finish(keeps_files=run.replicate_id.phase == "evaluation")
         result = run.make_result(run.replicate_id.digest("own"), "done", numbers, {})

@@ -27,20 +27,21 @@ def _run_one(run: RunInput, context: RunContext) -> RunResult:
     return replace(result, curve=curve.columns())
 
 
-class _EarlySave(dict[str, bytes]):
+class _EarlySave:
     """Keeps what a run has saved up to its third state, as if it had then been killed."""
 
-    saves = 0
+    def __init__(self) -> None:
+        self.saves, self._contents = 0, dict[str, bytes]()
 
     def has(self, name: str) -> bool:
-        return name in self
+        return name in self._contents
 
     def read(self, name: str) -> bytes | None:
-        return self.get(name)
+        return self._contents.get(name)
 
     def write(self, name: str, content: bytes) -> None:
         if self.saves < 3:
-            self[name] = content
+            self._contents[name] = content
 
     def remove_others(self, names: Collection[str]) -> None:
         self.saves += 1

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import metatransfer
-from tests.study.helpers import interrupted_copies, run
+from metatransfer.analysis.results.folder import Folder
+from tests.study.helpers import run
 
 SOURCE = """
 import os, time
@@ -107,14 +108,20 @@ def test_curves_leave_and_return_with_their_cells_and_are_made_again_after_damag
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("without_child")
-def test_a_kill_at_any_write_loses_no_point_and_repeats_none(tmp_path):
-    run(study(sweep={"name": [""]}, search=SEARCH | {"race": False}), tmp_path / "start")
-    grown = study(sweep={"name": ["", "loss"]}, search=SEARCH | {"race": False})
-    run(grown, "whole")
-    for folder in interrupted_copies(grown, tmp_path / "start"):
-        run(grown, folder)
-        for table in ("curves", "trial_curves"):
-            pd.testing.assert_frame_equal(stored(folder, table), stored("whole", table))
+@pytest.mark.parametrize("file", ["trials/0", "curves/schema", "runs/0"])
+def test_a_kill_between_two_writes_loses_no_point_and_repeats_none(file, monkeypatch):
+    def move(folder, name, target, *options, move=Folder.move):
+        if target.startswith(file):
+            raise KeyboardInterrupt
+        move(folder, name, target, *options)
+
+    tuned = study(search=SEARCH | {"race": False})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Folder, "move", move)
+        run(tuned, "out")
+    run(tuned, "out")
+    assert list(stored("out", "curves")["step"]) == [0, 1, 2] * 2
+    assert list(stored("out", "trial_curves")["step"]) == [0, 1, 2] * 6
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import metatransfer
 from metatransfer.analysis.results.curves import read_curves
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
+from metatransfer.study.scheduler import hidden_edits, repeatable
 from metatransfer.study.workers import isolation, run_storage, worker
 from tests.study.helpers import run
 
@@ -157,9 +158,30 @@ def test_a_run_that_keeps_crashing_fails_and_later_goes_on_with_its_curve_shown(
     assert_as_unbroken(STUDY)
 
 
-def test_check_finds_a_state_that_lacks_something():
-    assert metatransfer.check("walk.py:Walk").passed
+@pytest.mark.filterwarnings("ignore:'outside' is not kept")
+def test_check_finds_a_run_that_a_restore_would_change():
+    assert not any(metatransfer.check("walk.py:Walk").values())
     Path("walk.py").write_text(
         SOURCE.replace("data = random.normal()", "data = float(bool(state))")
     )
-    assert not metatransfer.check("walk.py:Walk").passed
+    assert "after a restore" in str(metatransfer.check("walk.py:Walk"))
+
+
+@pytest.mark.usefixtures("without_child")
+def test_of_a_long_run_only_the_start_is_repeated_to_find_a_hidden_edit(monkeypatch):
+    monkeypatch.setattr(repeatable, "LONG_SECONDS", 0.0)
+    monkeypatch.setattr(repeatable, "_START_SECONDS", 0.0)
+    monkeypatch.setattr(hidden_edits, "_MAX_FURTHER", 1)
+    Path("walk.py").write_text(SOURCE.replace("+ data", "+ len(open('data').read())"))
+    for replicates, data, superseded in [(1, "a", 0), (2, "a", 0), (3, "ab", 2)]:
+        Path("data").write_text(data)
+        run(STUDY | {"replicates": replicates}, "out")
+        assert len(metatransfer.load("out", "superseded/runs")) == superseded
+    assert Path("steps").read_text().startswith("123456" + "123" + "123456")
+
+
+@pytest.mark.slow
+def test_the_manuals_task_passes_its_checks():
+    page = (Path(metatransfer.__file__).parents[1] / "docs/long-runs.md").read_text()
+    Path("manual.py").write_text(page.split("```")[1].removeprefix("python"))
+    assert not any(metatransfer.check("manual.py:Regression", {"epochs": 5}).values())

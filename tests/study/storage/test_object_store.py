@@ -18,6 +18,7 @@ from metatransfer.study.storage import locks
 from metatransfer.study.workers.worker import Worker
 from tests.study.helpers import KEYS, run, small, table
 from tests.study.storage import gcs_server
+from tests.study.storage import test_long_runs as long_runs
 
 _BUCKETS = itertools.count()
 SECRET = "hush-hush"  # With a hyphen, it cannot occur by chance in a base64 image.
@@ -128,3 +129,17 @@ def test_a_driver_that_has_lost_its_lease_writes_no_more(uri, monkeypatch):
     with pytest.raises(InputError, match="taken it over"):
         run(small(), uri)
     assert metatransfer.status(uri).runs == 0
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_child")
+def test_a_run_goes_on_from_a_bucket_and_keeps_its_files_there(uri, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "walk.py").write_text(long_runs.SOURCE)
+    long_runs.interrupt(out=uri)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another node"))
+    run(long_runs.STUDY, uri)
+    folder, [run_id] = Folder(uri), metatransfer.load(uri)["run_id"]
+    assert (tmp_path / "steps").read_text() == "1234456" and not folder.top_names("running")
+    for name, text in long_runs.FILES.items():
+        assert folder.read(f"files/{run_id}/{name}").decode() == text
