@@ -42,8 +42,20 @@ def rival_keys(cells: Sequence[CellResults], without: str | None = None) -> list
 
 
 def overlaid_keys(cells: Sequence[CellResults], axis: str | None = None) -> list[str]:
-    """Return the keys whose values share a figure's panel: the rivals, or else the first other."""
-    return rival_keys(cells, axis) or varying_keys(cells, [axis])[:1]
+    """Return the keys whose values share a figure's panel: the rivals, or else the first other.
+
+    A setting that is swept in step with those goes with them.
+    """
+    keys = varying_keys(cells, [axis])
+    first = rival_keys(cells, axis) or keys[:1]
+    swept = [key for key in keys if all(key in cell.record.swept for cell in cells)]
+    if not set(first) <= set(swept):
+        return first
+
+    def count(*names: str) -> int:
+        return len({tuple(value_of(cell, name) for name in names) for cell in cells})
+
+    return first + [k for k in swept if k not in first and count(*first, k) == count(*first)]
 
 
 def label_of(cell: CellResults, keys: Sequence[str]) -> str:

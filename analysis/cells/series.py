@@ -69,12 +69,17 @@ def law_series(cells: Sequence[CellResults], axes: tuple[str, ...]) -> Iterator[
 
 
 def plot_axis(cells: Sequence[CellResults]) -> str | None:
-    """Return the setting to plot against: the first swept number that all cells have and vary."""
+    """Return the setting to plot against: the first swept number that all cells have and vary.
+
+    One that changes only together with others comes last, since its lines have one point each.
+    """
+    numbers = []
     for name in swept_settings(cells):
         values = {cell.record.settings.get(name) for cell in cells}
         if len(values) > 1 and all(type(value) in (int, float) for value in values):
-            return name
-    return None
+            numbers.append(name)
+    alone = (name for name in numbers if len(list(partition(cells, (name,)))) < len(cells))
+    return next(itertools.chain(alone if len(numbers) > 1 else (), numbers), None)
 
 
 def swept_sizes(cells: Sequence[CellResults]) -> list[str]:

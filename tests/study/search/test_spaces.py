@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from metatransfer.analysis.cells.groups import overlaid_keys
+from metatransfer.analysis.cells.series import all_series, plot_axis
 from metatransfer.errors import InputError
 from metatransfer.study.commands.laws.study_files import stored_study
 from metatransfer.study.config.load import load_study
@@ -123,6 +125,15 @@ def test_combinations_are_crossed_with_other_entries_and_yield_to_arms_and_overr
     assert swept(study, {"sweep.model": [{"lr": 1, "examples": 2}]}) == [(1, 2)]
     arms = [{"name": "a"}, {"name": "b", "settings": {"depth": 7}}]
     assert swept(trainer(sweep=MODELS, arms=arms)) == [(8, 1), (32, 2), (8,), (32,)]
+
+
+def test_settings_that_move_together_have_no_law_and_share_a_line(tmp_path):
+    cells = run(trainer(sweep={"model": MODELS, "examples": [5, 6]}), tmp_path)._cells
+    assert [(series.axes, series.group) for series in all_series(cells)] == [
+        (("examples",), model) for model in MODELS
+    ]
+    assert plot_axis(cells) == "examples"
+    assert overlaid_keys(cells, "examples") == ["width", "depth"]
 
 
 def test_the_study_that_is_written_from_a_folder_has_the_same_cells():
