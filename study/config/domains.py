@@ -88,10 +88,10 @@ def _in_our_words(given: Any) -> Any:
             raise ValueError(f"{kind} contradicts log: false")
     if any(kind in _WHOLE for kind in kinds) and not (domain.get("log") or "choices" in domain):
         domain.setdefault("step", 1)
-    low, q = domain.get("low"), given.get("q")
-    is_rounded = isinstance(low, int | float) and isinstance(q, int | float) and q > 0
-    if is_rounded and not domain.get("log") and abs(math.remainder(low, q)) > 1e-9 * q:
-        raise ValueError(f"{low} is no multiple of q. Write step, which counts from low")
+    match domain.get("low"), given.get("q"):
+        case (int() | float() as low, int() | float() as q) if q > 0 and not domain.get("log"):
+            if abs(math.remainder(low, q)) > 1e-9 * q:
+                raise ValueError(f"{low} is no multiple of q. Write step, which counts from low")
     return domain
 
 
