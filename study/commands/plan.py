@@ -16,8 +16,11 @@ from metatransfer.study.planning.resume import Changes
 from metatransfer.study.planning.sweep import CellPlan
 from metatransfer.study.storage.stored_manifest import stored_manifest
 from metatransfer.study.workers.allowance import usable_cores, usable_memory
+from metatransfer.study.workers.placement import Placement
 from metatransfer.study.workers.runner import CACHE_BYTES
 from metatransfer.study.workers.worker import BASE_BYTES
+from metatransfer.tasks.core.cost import NO_REQUEST, Resources
+from metatransfer.tasks.core.gpus import count_gpus
 
 _DRIVER_SECONDS = 0.015
 """The driver itself takes about this long for a trial or a cell, as estimated by hand."""
@@ -109,7 +112,13 @@ def plan(
         spec = load_study(study, overrides)
         planned = plan_study(spec, base_folder(study), stored, folder, keep)
     check_fits(planned.cells)
+    requests = find_requests(planned.cells, Placement())
+    check_requests({request._replace(gpu=None): cell for request, cell in requests.items()})
     forecast = _estimate(spec, planned.cells)
+    try:
+        check_requests(requests)
+    except InputError as error:  # `run` may yet be told to use the CPU.
+        forecast = replace(forecast, notes=(*forecast.notes, str(error)))
     if not folder:
         return forecast
     if not stored:
@@ -119,6 +128,37 @@ def plan(
     share = f"Cells that go on from {folder}: {len(planned.continued):,} of {count:,}."
     notes = f"{share} The forecast is for the whole study.", *changes.describe()
     return replace(forecast, notes=(*forecast.notes, *notes), recomputed=changes.recomputed)
+
+
+def find_requests(cells: Sequence[CellPlan], placement: Placement) -> dict[Resources, CellPlan]:
+    """Return all that tasks ask for, at the corners of their searches too, each with a cell."""
+    requests = {
+        placement.overrule(cell.task.cost(corner.values).request): cell
+        for cell in cells
+        for corner in cell.corners
+        if corner.code
+    }
+    return {request: cell for request, cell in requests.items() if request != NO_REQUEST}
+
+
+def check_requests(requests: Mapping[Resources, CellPlan], any_cores: bool = False) -> None:
+    """Refuse a request that this machine can never meet. With `any_cores`, those do not count."""
+    for (cores, memory, gpu), cell in requests.items():
+        if cores and cores > usable_cores() and not any_cores:
+            wants, has, way = f"{cores} cores", str(usable_cores()), f"--cores {usable_cores()}"
+        elif memory and memory > usable_memory():
+            wants, has = f"{format_bytes(memory)} of memory", format_bytes(usable_memory())
+            way = "less in `resources`"
+        elif gpu and gpu > (count := count_gpus()):
+            wants, has = f"{gpu:g} GPU{'s' * (gpu > 1)}", f"{count or 'none'} that PyTorch can use"
+            way = "--device cpu"
+        else:
+            continue
+        where = "" if cell.label == "all" else f" at {cell.label}"
+        raise InputError(
+            f"{cell.record.settings['task']} asks for {wants}{where}, and this machine has {has}. "
+            f"Run it with {way}, or on a cluster by --address."
+        )
 
 
 def check_fits(cells: Sequence[CellPlan], workers: int = 1) -> None:
@@ -166,7 +206,7 @@ def format_bytes(size: float) -> str:
 
 
 def _estimate(spec: StudySpec, cells: Sequence[CellPlan]) -> Plan:
-    trials = tuning_runs = memory = 0
+    trials = tuning_runs = memory = requested = 0
     seconds = disk = 0.0
     for cell in cells:
         costs = [cell.task.cost(corner.values) for corner in cell.corners]
@@ -178,6 +218,7 @@ def _estimate(spec: StudySpec, cells: Sequence[CellPlan]) -> Plan:
         seconds += spec.replicates * (run_seconds + preparation) + overhead
         disk += spec.replicates * fmean(cost.disk for cost in costs)
         memory = max(memory, *(cost.memory for cost in costs))
+        requested = max(requested, *((cost.request or NO_REQUEST).memory or 0 for cost in costs))
         if search := cell.record.search:
             cell_trials = search.trials * search.repeats
             stages = [search.trials, *race_sizes(search)]
@@ -196,7 +237,7 @@ def _estimate(spec: StudySpec, cells: Sequence[CellPlan]) -> Plan:
         tuning_runs=tuning_runs,
         runs=len(cells) * spec.replicates,
         core_seconds=seconds,
-        memory=BASE_BYTES + CACHE_BYTES + memory,
+        memory=max(requested, BASE_BYTES + CACHE_BYTES + memory),
         disk=int(disk),
         notes=tuple(" ".join(note) for note in dropped_settings(searched_cells)),
     )

@@ -14,7 +14,7 @@ from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.analysis.results.manifest import Manifest
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import DamageError, InputError, Stopped
-from metatransfer.study.commands.plan import check_fits
+from metatransfer.study.commands.plan import check_fits, check_requests, find_requests
 from metatransfer.study.commands.status import Status, status_of
 from metatransfer.study.commands.stored_code import remember_code
 from metatransfer.study.config.load import StudySource, base_folder, load_study
@@ -76,8 +76,8 @@ def run(
         workers: The most actors to use. 0 computes without Ray.
         address: A Ray cluster to join, instead of starting a private one.
         device: `auto`, `cpu`, or `cuda` for a GPU in all work that has a path for one.
-        cores: The cores that each actor takes, and that one large run can use.
-        gpu_fraction: The part of a GPU that each actor takes.
+        cores: The cores that each actor takes, in place of those that a task asks for.
+        gpu_fraction: The part of a GPU that each actor takes. Below 1 it overrules tasks.
         wait: Seconds without any worker, after which the run ends with an error.
         patience: Seconds without progress, after which an actor counts as hung.
         report: Whether to write the report at the end.
@@ -107,7 +107,10 @@ def run(
             folder = Folder(out or Path("results", name))
             planned = plan_study(spec, base_folder(study), stored_manifest(folder), folder, keep)
         shown = Progress(spec.name, progress and not debug)
+        requests = find_requests(planned.cells, placement)
+        placement = replace(placement, requests=frozenset(requests))
         if runs_here(placement):
+            check_requests(requests, any_cores=bool(cores))
             placement = placement.on_this_machine(shown.say)
             check_fits(planned.cells, usable_cores() if workers is None else workers or 1)
         if folder.local and "working_dir_files" in folder.local.resolve().parts:
@@ -197,7 +200,8 @@ def _compute(
 ) -> bool:
     """Compute the runs that a store lacks. Return False, with none, if some cells prove stale."""
     cells = planned.cells
-    jobs = JobMaker(planned.resolve, store.manifest, placement.device, store.folder.address)
+    options = placement.device, store.folder.address, placement.cores, placement.gpu_fraction
+    jobs = JobMaker(planned.resolve, store.manifest, *options)
     store.keep_inputs(_input_files(planned))
     fill_measures(store, cells, progress.say, placement.debug)
     if count := reopen_searches(store):
@@ -220,7 +224,8 @@ def _compute(
             placement = with_spare_cores(placement, scheduler.max_runs_left)
             pool_context = open_pool(placement, scheduler, progress.say)
             with progress.showing(scheduler), pool_context as pool:
-                Driver(scheduler, store, writer, pool, progress, budget).run()
+                has_requests = bool(placement.requests)
+                Driver(scheduler, store, writer, pool, progress, budget, has_requests).run()
     supersede_earlier_races(store)
     store.compact()
     write_journal(store)

@@ -18,8 +18,9 @@ from metatransfer.study.scheduler.retries import MAX_FAILED_PROBES, RetryPolicy
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.writer import LOGS, Writer
-from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, split_batch
-from metatransfer.study.workers.pool import Offer, Pool
+from metatransfer.study.workers.messages import Batch, BatchResult, split_batch
+from metatransfer.study.workers.placement import Kind
+from metatransfer.study.workers.pool import Offer, Pool, kinds_for
 
 _SERVICE_SECONDS = 0.005
 """A batch lasts at least this long for each worker, so that the driver can serve them all."""
@@ -40,6 +41,7 @@ class Driver:
     `run` repeats one step. It gives each idle worker a retry or a batch from the `JobQueue`, which
     `Scheduler.start` fills. It queues what `Scheduler.advance` proposes. Then it waits for the
     pool, and hands results to `Scheduler.record` and failures to the `RetryPolicy`.
+    `has_requests` says whether any task asks for resources of its own.
     """
 
     def __init__(
@@ -50,7 +52,9 @@ class Driver:
         pool: Pool,
         progress: Progress,
         budget_seconds: float | None = None,
+        has_requests: bool = False,
     ) -> None:
+        self._has_requests = has_requests
         self._scheduler, self._store, self._writer = scheduler, store, writer
         self._pool, self._progress = pool, progress
         self._queue = JobQueue()
@@ -85,7 +89,7 @@ class Driver:
             self._queue.drop_evaluations()  # A trial that has begun goes on, so that none is lost.
         is_by_trial = self._budget or self._retries.wants_probes
         scheduler.searching_workers = 0 if is_by_trial else self._pool.size
-        with_idle = set(DEVICES) if is_stopping else self._dispatch()
+        with_idle = set() if is_stopping else self._dispatch()
         # Optuna is asked after the workers have been served, and only for a moment in each step.
         is_advancing, until = scheduler.can_advance, time.monotonic() + _ADVANCE_SECONDS
         while scheduler.can_advance:
@@ -98,7 +102,8 @@ class Driver:
                 self._progress.say("The budget is spent. Run the same command again to go on.")
             return False
         if not is_advancing or (self._running and not with_idle):
-            backlog = dict.fromkeys(self._wanted_devices() - with_idle, waiting_runs)
+            wanted = {} if is_stopping else self._wanted_workers(waiting_runs)
+            backlog = {kind: runs for kind, runs in wanted.items() if kind not in with_idle}
             for worker, outcome in self._pool.wait(backlog, block=not is_advancing):
                 self._handle_outcome(worker, outcome)
         for worker in self._pool.departed():
@@ -122,22 +127,35 @@ class Driver:
         self._queue.add(self._budget.next_turn() if self._budget else self._scheduler.start())
         return True
 
-    def _wanted_devices(self) -> set[str]:
-        """Return the devices that may run some of the next work."""
-        waiting = itertools.islice(itertools.chain(self._queue, self._budget or ()), _LOOK_AHEAD)
-        devices = self._retries.devices | self._scheduler.upcoming_devices(_LOOK_AHEAD)
-        return devices.union(*(job.devices for job in waiting))
+    def _has_room_in_queue(self) -> bool:
+        """Return whether to queue more work, though some waits for other kinds of worker."""
+        if self._budget and self._has_requests:  # A queued trial is run even after the budget.
+            return self._queue.runs < self._pool.size
+        return self._queue.jobs < _LOOK_AHEAD * self._pool.size
 
-    def _dispatch(self) -> set[str]:
-        """Give every idle worker a batch, those with a GPU first. Return the devices left idle."""
+    def _wanted_workers(self, waiting_runs: int) -> dict[Kind, int]:
+        """Return how many runs of the next work each kind of worker might take."""
+        wanted = Counter(dict.fromkeys(self._retries.kinds, self._retries.runs))
+        if self._has_requests:  # Only a job tells what it asks for, since a search may vary that.
+            while self._has_room_in_queue() and self._refill():
+                pass
+            for job in self._queue:
+                wanted.update(dict.fromkeys(kinds_for(job), len(job.replicates)))
+            return wanted
+        waiting = itertools.islice(itertools.chain(self._queue, self._budget or ()), _LOOK_AHEAD)
+        kinds = set(map(Kind, self._scheduler.upcoming_devices(_LOOK_AHEAD)))
+        return dict.fromkeys(kinds.union(wanted, *map(kinds_for, waiting)), waiting_runs)
+
+    def _dispatch(self) -> set[Kind]:
+        """Give every idle worker a batch, those with a GPU first. Return the kinds left idle."""
         pool = self._pool
         idle, counts = pool.idle(), pool.counts()
         self._scheduler.has_gpus = counts["cuda"] > 0
         if len(counts) > 1:
             idle.sort(key=lambda worker: pool.offer(worker).device == "cpu")
         retrying = [*idle, *self._running] if self._retries.runs else []
-        alive = {worker: pool.offer(worker).device for worker in retrying}
-        with_idle: set[str] = set()
+        alive = {worker: pool.offer(worker).kind for worker in retrying}
+        with_idle: set[Kind] = set()
         for worker in idle:
             if len(with_idle) == len(counts) and not (self._queue.runs or self._retries.runs):
                 break
@@ -146,14 +164,14 @@ class Driver:
                 self._probing_workers.add(worker)
             else:
                 batch = self._retries.take(worker, alive)
-            if not batch and (offer.device not in with_idle or self._queue.has_jobs_for(worker)):
+            if not batch and (offer.kind not in with_idle or self._queue.has_jobs_for(worker)):
                 batch = self._build_batch(worker, offer, counts)
             if batch:
                 seconds = self._queue.speeds.seconds(batch, offer.device)
                 self._running[worker] = _Running(batch, offer.device, time.monotonic() + seconds)
                 self._pool.submit(worker, batch)
             else:
-                with_idle.add(offer.device)
+                with_idle.add(offer.kind)
         return with_idle
 
     def _build_batch(self, worker: int, offer: Offer, counts: Counter[str]) -> Batch:
@@ -165,6 +183,8 @@ class Driver:
         while seconds < min_seconds and (jobs := self._take_jobs(worker, offer, counts, not batch)):
             batch += jobs
             seconds += self._queue.speeds.seconds(jobs, offer.device)
+            if self._queue.speeds.is_unknown(jobs[-1], offer.device):
+                break
         return batch
 
     def _take_jobs(self, worker: int, offer: Offer, counts: Counter[str], steal: bool) -> Batch:
@@ -175,7 +195,7 @@ class Driver:
         jobs = self._queue.take(worker, max_splits, False, self._with_deadline(offer, counts))
         while not jobs:
             # The queue stays short though no cell suits this worker.
-            is_refilled = self._queue.jobs < _LOOK_AHEAD * self._pool.size and self._refill()
+            is_refilled = self._has_room_in_queue() and self._refill()
             jobs = self._queue.take(worker, max_splits, steal, self._with_deadline(offer, counts))
             if not (is_refilled and steal):
                 break

@@ -17,10 +17,11 @@ from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.allowance import usable_cores
 from metatransfer.study.workers.debugging import DebugWorker
 from metatransfer.study.workers.messages import DEVICES, Batch
-from metatransfer.study.workers.placement import Placement
+from metatransfer.study.workers.placement import Kind, Placement
 from metatransfer.study.workers.pool import CompletedBatches, LocalPool, Offer, Pool
 from metatransfer.study.workers.rows import Schemas
 from metatransfer.study.workers.worker import Worker
+from metatransfer.tasks.core.cost import Resources
 
 _THIS_PROCESS = -2
 _OFFER = Offer(max_seconds=1.0, builtin_only=True)
@@ -72,7 +73,7 @@ class StartingPool:
     def submit(self, worker: int, batch: Batch) -> None:
         self._pool.submit(0 if self._is_local else worker, batch)
 
-    def wait(self, backlog: Mapping[str, int], block: bool) -> CompletedBatches:
+    def wait(self, backlog: Mapping[Kind, int], block: bool) -> CompletedBatches:
         if not self._is_local:
             return self._pool.wait(backlog, block)
         is_stuck = block and bool(self._pool.idle())
@@ -83,7 +84,7 @@ class StartingPool:
             self._after_first_batch = time.monotonic(), self._runs_left()
         if self._actors and self._actors.done():
             actors = self._actors.result()
-            actors.wait({"cpu": max(1, self._runs_left())}, is_stuck)
+            actors.wait({Kind(): max(1, self._runs_left())}, is_stuck)
             if actors.idle():
                 self._pool, self._is_local, self._departed = actors, False, [_THIS_PROCESS]
         elif is_stuck:
@@ -129,16 +130,19 @@ def with_spare_cores(placement: Placement, runs: float) -> Placement:
 def open_pool(
     placement: Placement, scheduler: Scheduler, say: Callable[[str], None]
 ) -> AbstractContextManager[Pool]:
-    schemas, cores = scheduler.schemas, placement.cores or 1
-    if placement.workers == 0:
+    def make_workers(request: Resources) -> list[Worker]:
         devices = ["cpu"] if placement.device == "cpu" else DEVICES
         worker = DebugWorker if placement.debug else Worker
-        return closing(LocalPool([worker(device, schemas, cores=cores) for device in devices]))
-    open_actors = partial(_open_actors, placement, schemas, say)
-    is_default = not placement.workers and placement.device == "cpu" and cores <= usable_cores()
-    if not (is_default and runs_here(placement)):
+        cores = placement.size(Kind("cpu", request)).cores
+        return [worker(device, scheduler.schemas, cores=cores) for device in devices]
+
+    if placement.workers == 0:
+        return closing(LocalPool(make_workers))
+    open_actors = partial(_open_actors, placement, scheduler.schemas, say)
+    is_default = not (placement.workers or placement.requests) and placement.device == "cpu"
+    if not (is_default and (placement.cores or 1) <= usable_cores() and runs_here(placement)):
         return open_actors()
-    local = LocalPool([Worker("cpu", schemas, cores=cores)])
+    local = LocalPool(make_workers)
     return closing(StartingPool(local, open_actors, lambda: scheduler.runs_left))
 
 

@@ -5,7 +5,7 @@ The constants were chosen by hand. `benchmarks/driver.py` measures what a batch 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from random import Random
 
 import numpy as np
@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from metatransfer.study.workers.messages import Batch, Job, PreparationKey, count_runs
 from metatransfer.study.workers.pool import Offer
 from metatransfer.tasks.core.backend import Ints
-from metatransfer.tasks.core.cost import Cost
+from metatransfer.tasks.core.cost import NO_REQUEST, Cost
 
 BATCH_SECONDS = 5.0
 """A batch takes no further setting after this long, and no further run after twice as long."""
@@ -23,25 +23,37 @@ _CHEAP_PREPARATION_SECONDS = 1.0
 """Preparing this much again is better than waiting for the worker that has it cached."""
 _DISPATCH_SECONDS = 0.004
 _BATCH_BYTES = 2**24
+_MAX_GROWTH = 4.0
+"""After each batch, a user's runs are taken to be at most this much faster than before it."""
 _NOBODY = -1
 _ANY_WORK = Offer()
 
 
 class Speeds:
-    """Corrects the cost estimates by measured times, alike for jobs that share a preparation."""
+    """Corrects the cost estimates by measured times, alike for jobs that share a preparation.
+
+    The estimate for a user's class is a mere guess, so each cell of one is timed by itself.
+    """
 
     def __init__(self) -> None:
-        self._speedups: LRUCache[tuple[str, PreparationKey], float] = LRUCache(10_000)
+        self._speedups: LRUCache[Hashable, float] = LRUCache(10_000)
 
     def record(self, batch: Sequence[Job], device: str, seconds: float) -> None:
-        key = device, batch[0].preparation_key
+        key = _speed_key(batch[0], device)
         speedup = _estimate(batch, device) / max(seconds, 1e-3)
-        # A first batch is also slowed by compiling and preparing.
-        self._speedups[key] = speedup if key in self._speedups else max(1.0, speedup)
+        if _is_guessed(batch[0]):
+            speedup = min(speedup, _MAX_GROWTH * self._speedups.get(key, math.inf))
+        elif key not in self._speedups:  # A first batch is also slowed by compiling and preparing.
+            speedup = max(1.0, speedup)
+        self._speedups[key] = speedup
 
     def speedup(self, job: Job, device: str) -> float:
         """Return how much faster such jobs have been than their estimates."""
-        return self._speedups.get((device, job.preparation_key), 1.0)
+        return self._speedups.get(_speed_key(job, device), 1.0)
+
+    def is_unknown(self, job: Job, device: str) -> bool:
+        """Return whether a run of the job may take any time, so that a batch must end with it."""
+        return _is_guessed(job) and _speed_key(job, device) not in self._speedups
 
     def seconds(self, jobs: Iterable[Job], device: str) -> float:
         """Return the expected seconds of the jobs that can run on `device`, without preparation."""
@@ -197,7 +209,8 @@ class JobQueue:
         seconds, nbytes = 0.0, 0
         for job in jobs[:max_jobs]:
             cost = job.cost_on(offer.device)
-            if not (cost and self.suits(job, offer)):
+            is_timed_apart = _speed_key(job, offer.device) != _speed_key(jobs[0], offer.device)
+            if is_timed_apart or not (cost and self.suits(job, offer)):
                 break
             share = math.ceil(job.total_replicates / replicate_splits)
             fitting = self._runs_that_fit(job, offer, seconds, nbytes)
@@ -218,6 +231,8 @@ class JobQueue:
         cost = job.cost_on(offer.device)
         if not cost or (offer.builtin_only and (job.spec.is_isolated or job.spec.search)):
             return False
+        if offer.request != (job.cost.request or NO_REQUEST):
+            return False
         seconds = self.speeds.seconds_of_one(job, offer.device)
         is_short = seconds + cost.preparation_seconds <= offer.max_seconds
         return is_short and seconds <= self._limit(job, offer)
@@ -234,6 +249,8 @@ class JobQueue:
         cost = job.cost_on(offer.device) or job.cost
         speedup = self.speeds.speedup(job, offer.device)
         usual = max(BATCH_SECONDS * max(1, speedup), 4 * cost.overhead)
+        if _is_guessed(job):
+            usual = 0 if self.speeds.is_unknown(job, offer.device) else BATCH_SECONDS * speedup
         return min(usual, self._limit(job, offer) * speedup / 2)
 
     def _runs_that_fit(self, job: Job, offer: Offer, seconds: float, nbytes: int) -> int:
@@ -259,6 +276,15 @@ class JobQueue:
             del self._jobs[owner][key]
         if not self._jobs[owner]:
             del self._jobs[owner]
+
+
+def _is_guessed(job: Job) -> bool:
+    """Return whether a user's class computes the job's runs one by one, at a pace of its own."""
+    return bool(job.spec.code) and job.spec.max_group == 1 and not job.spec.search
+
+
+def _speed_key(job: Job, device: str) -> Hashable:
+    return device, job.preparation_key, _is_guessed(job) and job.spec.cell_id
 
 
 def _estimate(batch: Iterable[Job], device: str) -> float:

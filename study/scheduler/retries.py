@@ -9,6 +9,8 @@ from dataclasses import replace
 from metatransfer.errors import WriteError
 from metatransfer.study.workers.failures import MACHINE_CAUSES, Failure
 from metatransfer.study.workers.messages import Batch, Job, count_runs, split_batch
+from metatransfer.study.workers.placement import Kind
+from metatransfer.study.workers.pool import kinds_for
 from metatransfer.tasks.core.settings import CHOICES
 
 _ATTEMPTS = {"raised": 2, "died": 3, "timed_out": 1}
@@ -49,19 +51,19 @@ class RetryPolicy:
         return len(self.failed_probes) >= MAX_FAILED_PROBES
 
     @property
-    def devices(self) -> set[str]:
-        """Return the devices that may run a waiting batch."""
-        return {device for batch in self._batches for device in _devices(batch)}
+    def kinds(self) -> set[Kind]:
+        """Return the kinds of worker that may run a waiting batch."""
+        return {kind for batch in self._batches for kind in _kinds(batch)}
 
-    def take(self, worker: int, alive: Mapping[int, str]) -> Batch:
+    def take(self, worker: int, alive: Mapping[int, Kind]) -> Batch:
         """Return a batch to try again. It avoids the workers on which it has failed, if it can.
 
-        `alive` has each worker's device.
+        `alive` has each worker's kind.
         """
         for index in reversed(range(len(self._batches))):
             batch = self._batches[index]
             failed_on = {other for other, _ in batch[0].failures}
-            able = {other for other, device in alive.items() if device in _devices(batch)}
+            able = {other for other, kind in alive.items() if kind in _kinds(batch)}
             if worker in able and (worker not in failed_on or failed_on >= able):
                 return self._batches.pop(index)
         return []
@@ -113,8 +115,8 @@ class RetryPolicy:
             self.failed_probes[spec.cell_id, spec.repeat, spec.phase, number] = job, failure
 
 
-def _devices(batch: Batch) -> set[str]:
-    return set.intersection(*(set(job.devices) for job in batch))
+def _kinds(batch: Batch) -> set[Kind]:
+    return set.intersection(*(set(kinds_for(job)) for job in batch))
 
 
 def _classes(job: Job) -> Hashable:

@@ -20,6 +20,7 @@ from metatransfer.study.search.scoring import TuningResult
 from metatransfer.study.search.sharing import Source
 from metatransfer.study.search.tuning import Scored, Search, TrialRuns
 from metatransfer.study.workers.messages import Compute, Job, RunSpec, SearchProgress
+from metatransfer.study.workers.placement import Placement
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
@@ -31,12 +32,19 @@ _GROUP_SHARE = 0.1
 
 
 class JobMaker:
-    """Makes the jobs of one study, for the `device` that the user has asked for."""
+    """Makes the jobs of one study, under the user's choice of device, cores and GPU share."""
 
     def __init__(
-        self, resolve: Resolver, manifest: Manifest, device: str, folder: str = ""
+        self,
+        resolve: Resolver,
+        manifest: Manifest,
+        device: str,
+        folder: str = "",
+        cores: int | None = None,
+        gpu_fraction: float = 1.0,
     ) -> None:
         self._resolve, self._device, self._folder = resolve, device, folder
+        self._placement = Placement(device=device, cores=cores, gpu_fraction=gpu_fraction)
         self._seed, self._folder_id = manifest.seed, manifest.folder_id
 
     @property
@@ -122,8 +130,14 @@ class JobMaker:
             **fields,
         )
         gpu_cost = None if self._device == "cpu" else task.gpu_cost(spec.settings)
-        costs = cost, gpu_cost, self.needs_gpus and bool(gpu_cost)
-        return Job(spec, replicates, len(replicates), task.preparation(spec.settings), *costs)
+        preparation, request = (
+            task.preparation(spec.settings),
+            self._placement.overrule(cost.request),
+        )
+        if cost.request:  # The queue keeps jobs by preparation, so it keeps requests apart too.
+            preparation, cost = f"{preparation} {request}", replace(cost, request=request)
+        needs_gpu = bool(request.gpu or (self.needs_gpus and gpu_cost))
+        return Job(spec, replicates, len(replicates), preparation, cost, gpu_cost, needs_gpu)
 
 
 @dataclass
@@ -142,9 +156,15 @@ class SearchJobs:
 
     @cached_property
     def trial_seconds(self) -> float:
-        """Estimate a trial's seconds on one core, if its runs spend their whole budget."""
+        """Estimate a trial's seconds on one core, if its runs spend their whole budget.
+
+        A user's class that computes its runs one by one may take any time, so that gives infinity.
+        """
+        task = self.cell.task
+        if any(each.code and not task.is_vectorised(each.values) for each in self.cell.corners):
+            return math.inf
         ends = self.cell.corners[0], self.cell.corners[-1]
-        run_seconds = fmean(self.cell.task.cost(corner.values).seconds for corner in ends)
+        run_seconds = fmean(task.cost(corner.values).seconds for corner in ends)
         return self.search.record.replicates * run_seconds
 
     @property

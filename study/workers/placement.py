@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from metatransfer.errors import InputError
+from metatransfer.tasks.core.cost import NO_REQUEST, Resources
 from metatransfer.tasks.core.gpus import gpu_fault, has_nvidia_driver
 
 WAIT_SECONDS = 900.0
@@ -14,9 +16,28 @@ IN_TERMINAL = ContextVar("IN_TERMINAL", default=False)
 """This says whether a command was typed in a terminal, and not called from Python."""
 
 
+class Kind(NamedTuple):
+    """A worker computes on one device, and only the runs that have made one request."""
+
+    device: str = "cpu"
+    request: Resources = NO_REQUEST
+
+
+class Size(NamedTuple):
+    """A worker holds, or a node has, this many GPUs, cores and bytes. GPUs weigh most in a sort."""
+
+    gpus: float
+    cores: int
+    memory: int
+
+
 @dataclass(frozen=True)
 class Placement:
-    """Holds the options of `run` that say where to compute. `metatransfer.run` describes them."""
+    """Holds the options of `run` that say where to compute. `metatransfer.run` describes them.
+
+    Attributes:
+        requests: What the study's tasks ask for, as far as that is known before it runs.
+    """
 
     workers: int | None = None
     address: str | None = None
@@ -26,6 +47,7 @@ class Placement:
     patience: float = PATIENCE_SECONDS
     cores: int | None = None
     debug: bool = False
+    requests: frozenset[Resources] = frozenset()
 
     def __post_init__(self) -> None:
         if self.device not in ("auto", "cpu", "cuda"):
@@ -54,6 +76,24 @@ class Placement:
         """Return the Ray to join: the one that is named, or the one whose job this process is."""
         in_job = self.workers != 0 and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
         return self.address or (os.environ.get("RAY_ADDRESS", "auto") if in_job else None)
+
+    def overrule(self, request: Resources | None) -> Resources:
+        """Return a task's request, with the options that the user has given in its place."""
+        if request is None:
+            return NO_REQUEST
+        gpu = request.gpu and (self.gpu_fraction if self.gpu_fraction < 1 else request.gpu)
+        gpu = None if self.device == "cpu" else gpu or None
+        return Resources(self.cores or request.cores, request.memory, gpu)
+
+    def size(self, kind: Kind) -> Size:
+        """Return what a worker holds. The options fill in what its request leaves open."""
+        cores, memory, gpu = kind.request
+        gpus = (gpu or self.gpu_fraction) if kind.device == "cuda" else 0
+        return Size(gpus, cores or self.cores or 1, memory or 0)
+
+    def insists_on(self, kind: Kind) -> bool:
+        """Return whether the work for this kind of worker cannot go to a core in its place."""
+        return kind.device in ("cpu", self.device) or bool(kind.request.gpu)
 
     def on_this_machine(self, say: Callable[[str], None]) -> "Placement":
         """Replace the device `auto` with `cpu`, unless this machine has a GPU that works."""

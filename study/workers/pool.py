@@ -2,13 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from metatransfer.schema import Value
-from metatransfer.study.workers.messages import Batch, BatchResult
+from metatransfer.study.workers.messages import Batch, BatchResult, Job
+from metatransfer.study.workers.placement import Kind
 from metatransfer.study.workers.worker import Worker
+from metatransfer.tasks.core.cost import NO_REQUEST, Resources
+from metatransfer.tasks.core.threads import using_library_threads
 
 CompletedBatches = list[tuple[int, BatchResult]]
 """Each completed batch comes as its worker's number and its result."""
@@ -22,12 +25,23 @@ class Offer:
         max_seconds: The longest that its batch may be expected to take.
         deadline: When the other device would end the jobs that both may run, in seconds from now.
         builtin_only: Whether it refuses whole searches, and runs that need a child process.
+        request: What its runs must have asked for.
     """
 
     device: str = "cpu"
     max_seconds: float = math.inf
     deadline: float = math.inf
     builtin_only: bool = False
+    request: Resources = NO_REQUEST
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.device, self.request)
+
+
+def kinds_for(job: Job) -> list[Kind]:
+    """Return the kinds of worker that may run a job."""
+    return [Kind(device, job.cost.request or NO_REQUEST) for device in job.devices]
 
 
 class Pool(Protocol):
@@ -53,10 +67,10 @@ class Pool(Protocol):
     def submit(self, worker: int, batch: Batch) -> None:
         """Hand a batch to an idle worker."""
 
-    def wait(self, backlog: Mapping[str, int], block: bool) -> CompletedBatches:
+    def wait(self, backlog: Mapping[Kind, int], block: bool) -> CompletedBatches:
         """Return the batches that have ended. If none has and `block` is set, wait a little.
 
-        `backlog` says how many more workers of each device could be given work now.
+        `backlog` says how many more workers of each kind could be given work now.
         """
 
     def finished(self) -> CompletedBatches:
@@ -67,11 +81,16 @@ class Pool(Protocol):
 
 
 class LocalPool:
-    """Keeps a worker for each device in this process. They compute one at a time, in `wait`."""
+    """Keeps a worker for each device in this process. They compute one at a time, in `wait`.
 
-    def __init__(self, workers: Sequence[Worker]) -> None:
-        self._workers = workers
+    They are made anew, by `make_workers`, once all the work that waits has another request.
+    """
+
+    def __init__(self, make_workers: Callable[[Resources], Sequence[Worker]]) -> None:
+        self._make_workers, self._request = make_workers, NO_REQUEST
+        self._workers = make_workers(NO_REQUEST)
         self._waiting: dict[int, Batch] = {}
+        self._described: set[Kind] = set()
         self.size = 1
         self.hardware: list[dict[str, Value]] = []
 
@@ -82,19 +101,25 @@ class LocalPool:
         return [] if self._waiting else list(range(len(self._workers)))
 
     def offer(self, worker: int) -> Offer:
-        return Offer(self._workers[worker].device)
+        return Offer(self._workers[worker].device, request=self._request)
 
     def submit(self, worker: int, batch: Batch) -> None:
         self._waiting[worker] = batch
-        if all(kind["device"] != self._workers[worker].device for kind in self.hardware):
-            self.hardware.append(self._workers[worker].hardware())
+        if (kind := self.offer(worker).kind) not in self._described:
+            self._described.add(kind)
+            if (hardware := self._workers[worker].hardware()) not in self.hardware:
+                self.hardware.append(hardware)
 
-    def wait(self, backlog: Mapping[str, int], block: bool) -> CompletedBatches:
+    def wait(self, backlog: Mapping[Kind, int], block: bool) -> CompletedBatches:
         if not self._waiting:
+            if others := [kind.request for kind in backlog if kind.request != self._request]:
+                self.close()
+                self._request, self._workers = others[0], self._make_workers(others[0])
             return []
         worker, batch = self._waiting.popitem()
         specs = [(job.spec, job.replicates.tolist()) for job in batch]
-        return [(worker, self._workers[worker].run(specs))]
+        with using_library_threads(self._request.cores):
+            return [(worker, self._workers[worker].run(specs))]
 
     def finished(self) -> CompletedBatches:
         return []

@@ -1,6 +1,18 @@
 """The expected time and memory of some work, by which runs are batched and studies are planned."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+
+class Resources(NamedTuple):
+    """What a run asks for: cores, bytes of memory, and GPUs or part of one. None leaves it open."""
+
+    cores: int | None = None
+    memory: int | None = None
+    gpu: float | None = None
+
+
+NO_REQUEST = Resources()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +30,7 @@ class Cost:
         retained_memory: The memory that the prepared replicate keeps.
         disk: The size of the stored rows.
         overhead: The seconds that a group of runs takes however small it is.
+        request: What a user's task asks for, even if that is nothing. Other work has None.
     """
 
     seconds: float
@@ -27,9 +40,11 @@ class Cost:
     retained_memory: int = 0
     disk: int = 0
     overhead: float = 0.0
+    request: Resources | None = None
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(**{name: value + vars(other)[name] for name, value in vars(self).items()})
+        names = vars(self).keys() - {"request"}
+        return replace(self, **{name: vars(self)[name] + vars(other)[name] for name in names})
 
     def scaled(self, seconds: float, memory: int) -> "Cost":
         """Multiply the time and the memory of a unit of work by these factors."""

@@ -14,6 +14,15 @@ def has_nvidia_driver() -> bool:
     return True
 
 
+def count_gpus() -> int:
+    """Return how many GPUs this process can use."""
+    if not has_nvidia_driver() or gpu_fault():
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
 def gpu_fault() -> str | None:
     """Say why the first GPU cannot be used, or return None if it can."""
     import torch

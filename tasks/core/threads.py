@@ -1,8 +1,10 @@
 """The cores of this worker, among which one large run can share out its work."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 Part = TypeVar("Part")
@@ -23,6 +25,27 @@ def using_threads(count: int) -> Iterator[None]:
             yield
         finally:
             _count, _executor = before
+
+
+@contextmanager
+def using_library_threads(count: int | None) -> Iterator[None]:
+    """Give PyTorch and BLAS `count` threads, here and in new processes. None changes nothing."""
+    with ExitStack() as stack:
+        if count:
+            from threadpoolctl import threadpool_limits
+
+            if torch := sys.modules.get("torch"):
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(count)
+            stack.enter_context(threadpool_limits(count))
+            variables = {f"{name}_NUM_THREADS": str(count) for name in ("OMP", "MKL", "OPENBLAS")}
+            # Else MKL, and with it PyTorch, would count two hardware threads of a core as one.
+            for name, value in (variables | {"MKL_DYNAMIC": "FALSE"}).items():
+                if name in os.environ:
+                    stack.callback(os.environ.update, {name: os.environ[name]})
+                stack.callback(os.environ.pop, name, None)
+                os.environ[name] = value
+        yield
 
 
 def in_threads(function: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:

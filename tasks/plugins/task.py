@@ -3,14 +3,15 @@
 import dis
 import inspect
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
 
-from metatransfer.errors import SettingError
+from metatransfer.errors import InputWarning, SettingError
 from metatransfer.schema import Measure, TaskDescription
 from metatransfer.tasks.core import public
 from metatransfer.tasks.core.cost import Cost
@@ -20,6 +21,7 @@ from metatransfer.tasks.core.reporting import StoppedEarly
 from metatransfer.tasks.core.saving import TaskCheckpoint, saving_to
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import BatchedTask, Composition, RunContext, RunInput, RunResult
+from metatransfer.tasks.plugins.resources import parse_resources, resources_of
 from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 
 _ASSUMED_SECONDS = 0.5
@@ -41,6 +43,8 @@ class TaskAdapter(BatchedTask):
                 f"{user_class.__name__}.measures must map lower-case names to 'lower', 'higher' "
                 f"or None, and it is {declared!r:.200}."
             )
+        if not isinstance(user_class.resources, property | cached_property):
+            parse_resources(user_class.resources, f"{user_class.__name__}.resources")
         measures = tuple(Measure(name, "float", "", better) for name, better in declared.items())
         objective = next((measure.name for measure in measures if measure.better), None)
         names = tuple(declared)
@@ -53,10 +57,13 @@ class TaskAdapter(BatchedTask):
         return False
 
     def cost(self, settings: Values) -> Cost:
-        return Cost(seconds=_ASSUMED_SECONDS, memory=2**26, disk=200)
+        request = resources_of(self.user_class, settings)
+        return Cost(seconds=_ASSUMED_SECONDS, memory=2**26, disk=200, request=request)
 
     def gpu_cost(self, settings: Values) -> Cost | None:
-        """Give a GPU only to a task that reads its `device`. That one is timed on both devices."""
+        """Give a GPU to a task that asks for one or, if it leaves that open, reads its `device`."""
+        if (gpu := resources_of(self.user_class, settings).gpu) is not None:
+            return self.cost(settings) if gpu else None
         run = inspect.unwrap(self.user_class.run)
         parameters = list(inspect.signature(run).parameters)
         names = str([instruction.argval for instruction in dis.get_instructions(run)])
@@ -74,6 +81,7 @@ class TaskAdapter(BatchedTask):
         open_storage = partial(context.open_storage, run) if context.open_storage else None
         with saving_to(checkpoint := TaskCheckpoint(run.id, device, random, open_storage)):
             user_task = self.user_class(self.user_class.Settings.of(run.settings))
+            self._check_resources(user_task, run.settings)
             try:
                 numbers = self._check_measures(user_task.run(random, device))
             except StoppedEarly:
@@ -86,6 +94,13 @@ class TaskAdapter(BatchedTask):
         if None in map(result.measures.get, objectives):
             result = replace(result, status="diverged")
         return replace(result, seconds=seconds, files=files)
+
+    def _check_resources(self, user_task: public.Task, settings: Values) -> None:
+        """Read the request as a study would, so that `metatransfer check` shows its faults too."""
+        resources_of(self.user_class, settings)
+        if "resources" in vars(user_task) and self.user_class.resources is public.Task.resources:
+            message = "self.resources is set too late to count. Make it a @property of the class."
+            warnings.warn(message, InputWarning, stacklevel=1)
 
     def _check_measures(self, values: object) -> dict[str, float | None]:
         method, names = f"{self.user_class.__name__}.run", self.user_class.measures.keys()

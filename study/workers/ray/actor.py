@@ -90,12 +90,14 @@ class ActorStart(NamedTuple):
 class Actor:
     """Hosts one `Worker` in a Ray process."""
 
-    def start(self, code: Code, factory: bytes, may_fall_back: bool) -> ActorStart:
+    def start(self, code: Code, factory: bytes, may_fall_back: bool, threads: int) -> ActorStart:
         """Make a worker on Ray's device or, if that is a GPU that does not work, on the CPU."""
         import ray
 
         for library in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
-            os.environ[f"{library}_NUM_THREADS"] = "1"
+            os.environ[f"{library}_NUM_THREADS"] = str(threads)
+        if threads > 1:  # Else MKL, and with it PyTorch, counts two hardware threads as one.
+            os.environ["MKL_DYNAMIC"] = "FALSE"
         if REAL_HOME in os.environ:
             os.environ["HOME"] = os.environ[REAL_HOME]
         node, fault = ray.get_runtime_context().get_node_id(), ""

@@ -1,4 +1,4 @@
-"""This module connects to a Ray cluster, and decides how many workers to ask of it."""
+"""This module connects to a Ray cluster, and knows what its nodes have room for."""
 
 import logging
 import math
@@ -6,88 +6,82 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
 import ray
 
 from metatransfer.errors import InputError
-from metatransfer.study.workers.placement import Placement
+from metatransfer.names import list_in_words
+from metatransfer.study.workers.placement import Kind, Placement, Size
 from metatransfer.study.workers.ray import compat
 from metatransfer.study.workers.ray.local_cluster import private_ray
 
-GROWTH_SECONDS = 10.0
-"""Once work has waited this long, more workers are asked for than the cluster has room for."""
 _REFRESH_SECONDS = 1.0
+_UNITS = (("GPU", "GPUs", 1), ("CPU", "CPUs", 1), ("GB of memory", "GB", 1e9))
+
+
+class Room:
+    """Holds what is left of each node, while workers are fitted onto the nodes one by one."""
+
+    def __init__(self, nodes: Mapping[str, Size]) -> None:
+        self._left = dict(nodes)
+
+    def take(self, size: Size, count: float = math.inf, node_id: str | None = None) -> int:
+        """Fit up to `count` workers onto one node or any, and return how many have found room."""
+        # No worker spans two GPUs, so one that asks for 0.4 leaves room for only one more.
+        gpus = 1 / math.floor(1 / size.gpus + 1e-9) if 0 < size.gpus < 1 else size.gpus
+        needs, taken = (gpus, size.cores, size.memory), 0
+        if node_id and node_id not in self._left:  # It has joined or left a moment ago.
+            return int(count)
+        for node in [node_id] if node_id else self._left:
+            pairs = list(zip(self._left[node], needs, strict=True))
+            fitting = int(min(count - taken, *(has / need + 1e-9 for has, need in pairs if need)))
+            self._left[node] = Size._make(has - fitting * need for has, need in pairs)
+            taken += fitting
+        return taken
 
 
 class Cluster:
-    """Knows the resources of a cluster's nodes, as of the last `refresh`.
-
-    Attributes:
-        cores: How many cores each worker has.
-        capacity, gpu_capacity: How many workers the nodes have room for, in all and with a GPU.
-    """
+    """Knows the `nodes` of a cluster and what each has, as of the last `refresh`."""
 
     def __init__(self, placement: Placement, can_grow: bool) -> None:
-        self.placement, self.cores = placement, placement.cores or 1
-        self._can_grow = can_grow
+        self.placement, self.can_grow = placement, can_grow
         self.refresh(force=True)
 
     def refresh(self, force: bool = False) -> None:
         """Read the nodes' resources again, at most once a second unless forced."""
         if not force and time.monotonic() < self._next_refresh:
             return
-        workers_per_gpu = math.floor(1 / self.placement.gpu_fraction + 1e-9)
-        self.capacity = self.gpu_capacity = 0
-        self._spare_places: dict[str, int] = {}
-        for node in (node for node in ray.nodes() if node["Alive"]):
-            places = int(node["Resources"].get("CPU", 0) // self.cores)
-            with_gpu = min(places, int(workers_per_gpu * node["Resources"].get("GPU", 0)))
-            self.capacity += places
-            self.gpu_capacity += with_gpu
-            self._spare_places[node["NodeID"]] = places - with_gpu
+        self.nodes = {n["NodeID"]: _size_of(n["Resources"]) for n in ray.nodes() if n["Alive"]}
         self._next_refresh: float = time.monotonic() + _REFRESH_SECONDS
 
-    def spare_places(self, node_id: str) -> float:
-        """Return how many workers a node has room for, beside those of its GPUs."""
-        return self._spare_places.get(node_id, math.inf)
+    def capacity(self, kind: Kind) -> int:
+        """Return how many workers of a kind the nodes have room for, if they hold no others."""
+        return Room(self.nodes).take(self.placement.size(kind))
 
-    def resources(self, device: str) -> dict[str, float]:
-        """Return the resources that one worker asks Ray for."""
-        gpus = self.placement.gpu_fraction if device == "cuda" else 0
-        return {"num_cpus": self.cores, "num_gpus": gpus}
-
-    def gpu_limit(self, backlog_seconds: float, unusable: int) -> int:
-        """Return how many GPU workers to ask for, when work has waited for `backlog_seconds`."""
-        places, is_required = max(0, self.gpu_capacity - unusable), self.placement.device == "cuda"
-        if workers := self.placement.workers:
-            return workers if is_required and self._can_grow else min(workers, places)
-        return max(int(is_required), self._add_demand(places, backlog_seconds))
-
-    def cpu_limit(self, backlog_seconds: float, unusable: int, gpu_workers: int) -> int:
-        """Return how many CPU workers to ask for. Beside GPU workers they make no cluster grow."""
-        places = self.placement.workers or max(0, self.capacity - unusable)
-        if gpu_workers:
-            return max(0, places - min(gpu_workers, max(1, self.gpu_capacity)))
-        return self.placement.workers or max(1, self._add_demand(places, backlog_seconds))
-
-    def _add_demand(self, places: int, backlog_seconds: float) -> int:
-        """Ask for more than there is room for, if work waits. An autoscaler then adds nodes."""
-        return 2 * places if self._can_grow and backlog_seconds >= GROWTH_SECONDS else places
-
-    def describe_shortfall(self, workers: int, device: str) -> str:
-        totals, free = ray.cluster_resources(), ray.available_resources()
-        gpus = {"GPU": self.placement.gpu_fraction} if device == "cuda" else {}
-        kinds = {**gpus, "CPU": self.cores}
-        needs = " and ".join(f"{amount:g} {kind}" for kind, amount in kinds.items())
-        has = " and ".join(f"{free.get(k, 0):g} of {totals.get(k, 0):g} {k}s" for k in kinds)
-        return f"wanted {workers} with {needs} each, and the cluster has {has} available"
+    def describe_shortfall(self, workers: int, kind: Kind) -> str:
+        totals, free = _size_of(ray.cluster_resources()), _size_of(ray.available_resources())
+        needs, has = [], []
+        for index, amount in enumerate(self.placement.size(kind)):
+            name, plural, unit = _UNITS[index]
+            if amount:
+                needs.append(f"{amount / unit:g} {name}")
+                has.append(f"{free[index] / unit:.4g} of {totals[index] / unit:.4g} {plural}")
+        is_too_large = totals.cores and not self.capacity(kind)
+        return (
+            f"wanted {workers} with {list_in_words(needs)} each, and the cluster has "
+            f"{list_in_words(has)} available{', with no node that large' if is_too_large else ''}"
+        )
 
     @staticmethod
     def has_node(node_id: str) -> bool:
         return any(node["Alive"] and node["NodeID"] == node_id for node in ray.nodes())
+
+
+def _size_of(resources: Mapping[str, float]) -> Size:
+    return Size._make(resources.get(name, 0) for name in ("GPU", "CPU", "memory"))
 
 
 @contextmanager
@@ -98,16 +92,14 @@ def connected(placement: Placement, say: Callable[[str], None]) -> Iterator[Clus
         with _keeping_sigterm():
             if is_private:
                 cpus = placement.workers and placement.workers * (placement.cores or 1)
+                if not placement.cores and any(request.cores for request in placement.requests):
+                    cpus = None  # Runs that have asked for cores share those that there are.
                 gpus = 0 if placement.device == "cpu" else None
                 stack.enter_context(private_ray(cpus, gpus, say))
             elif not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 _join(str(placement.cluster))
-        cluster = Cluster(placement, can_grow=not is_private)
-        workers = placement.workers or 1
-        if is_private and workers > cluster.capacity:
-            raise InputError(f"Too few cores here: {cluster.describe_shortfall(workers, 'cpu')}.")
-        yield cluster
+        yield Cluster(placement, can_grow=not is_private)
 
 
 @contextmanager

@@ -42,6 +42,11 @@ def with_environment(variables: Mapping[str, str]) -> AbstractContextManager[Non
     return _replacing(services, "start_ray_process", start_with_variables)
 
 
+def memory_option(size: int) -> dict[str, Any]:
+    """Return the option of `ray.init` that says how many bytes its actors may reserve in all."""
+    return {"_memory": size}
+
+
 def forget_auth_token() -> None:
     """Make Ray read its token from the environment again."""
     AuthenticationTokenLoader.instance().reset_cache()

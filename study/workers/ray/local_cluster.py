@@ -16,7 +16,7 @@ from pathlib import Path
 import ray
 
 from metatransfer.errors import InputError
-from metatransfer.study.workers.allowance import usable_cores
+from metatransfer.study.workers.allowance import usable_cores, usable_memory
 from metatransfer.study.workers.processes import ProcessFamily
 from metatransfer.study.workers.ray import compat
 from metatransfer.study.workers.ray.actor import REAL_HOME
@@ -104,6 +104,7 @@ def _running_ray(cpus: int, gpus: int | None) -> Iterator[None]:
             object_store_memory=2**29,
             logging_level=logging.ERROR,
             log_to_driver=False,
+            **compat.memory_option(usable_memory()),
         )
         yield
 

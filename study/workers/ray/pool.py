@@ -4,11 +4,12 @@ The waiting times and counts were chosen by hand.
 """
 
 import itertools
+import math
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,35 +22,40 @@ import metatransfer
 from metatransfer.errors import InputError
 from metatransfer.schema import Value
 from metatransfer.study.workers.failures import Failure
-from metatransfer.study.workers.messages import DEVICES, Batch, BatchResult, count_runs
+from metatransfer.study.workers.messages import Batch, BatchResult, count_runs
+from metatransfer.study.workers.placement import Kind
 from metatransfer.study.workers.pool import CompletedBatches, Offer
 from metatransfer.study.workers.ray import actor
-from metatransfer.study.workers.ray.cluster import Cluster
+from metatransfer.study.workers.ray.cluster import Cluster, Room
 from metatransfer.study.workers.rows import Schemas
 from metatransfer.study.workers.worker import Worker
 
 IDLE_SECONDS = 60.0
 """An actor without work is released after this long, and so is the demand for more."""
+GROWTH_SECONDS = 10.0
+"""Once work has waited this long, more workers are asked for than the cluster has room for."""
+_YIELD_SECONDS = 1.0
+"""An actor without work leaves its room to smaller kinds after this long."""
 _TICK_SECONDS = 0.25
 _NOTICE_SECONDS = 20.0
 _CLOSE_SECONDS = 10.0
 _MAX_FAILED_STARTS = 8
 _STALLED_CHECKS = 4
 """A stall is counted in checks and not in seconds, so a driver that was held up kills no actor."""
-_OFFERS = {device: Offer(device) for device in DEVICES}
 
 cloudpickle.register_pickle_by_value(actor)
 
 
 @dataclass
 class _ActorInfo:
-    """Describes an actor. If its GPU does not work, it `holds_gpu` and its `device` is `cpu`."""
+    """Describes an actor. If its GPU does not work, its `offer` is for the CPU all the same."""
 
     handle: Any
-    device: str
-    holds_gpu: bool
+    kind: Kind
+    offer: Offer
     node_id: str = ""
     has_started: bool = False
+    is_in_the_way: bool = False
 
 
 class Watchdog:
@@ -103,16 +109,16 @@ class ActorPool:
         self._starting: dict[Any, int] = {}
         self._running: dict[Any, tuple[int, Watchdog, int]] = {}
         self._idle_since: dict[int, float] = {}
-        self._refused: Counter[str] = Counter()
+        self._refused: list[_ActorInfo] = []
         """Refused actors stay alive and keep their resources, so that Ray puts no other there."""
         self._departed: list[int] = []
         self._failed_starts = 0
         self._start_error = ""
         now = time.monotonic()
         self._last_with_worker = self._last_tick = now
-        self._last_with_backlog = dict.fromkeys(DEVICES, now)
-        self._last_without_backlog = dict.fromkeys(DEVICES, now)
-        self._cpu_limit = 0
+        self._next_resize = now
+        self._last_with_backlog: dict[Kind, float] = {}
+        self._backlog_since: dict[Kind, float] = {}
 
     @property
     def size(self) -> int:
@@ -122,7 +128,7 @@ class ActorPool:
         return +self._started
 
     def offer(self, worker: int) -> Offer:
-        return _OFFERS[self._actors[worker].device]
+        return self._actors[worker].offer
 
     def idle(self) -> list[int]:
         """Return the idle actors. The longest idle come last, so that spare ones get released."""
@@ -135,17 +141,24 @@ class ActorPool:
         call = handle.run.remote([(job.spec, job.replicates) for job in batch], watchdog.timeout)
         self._running[call] = worker, watchdog, count_runs(batch)
 
-    def wait(self, backlog: Mapping[str, int], block: bool) -> CompletedBatches:
-        self._resize(backlog)
+    def wait(self, backlog: Mapping[Kind, int], block: bool) -> CompletedBatches:
+        backlog = {Kind(k) if isinstance(k, str) else k: runs for k, runs in backlog.items()}
+        now = time.monotonic()
+        self._last_with_backlog |= dict.fromkeys(backlog, now)
+        self._backlog_since = {kind: self._backlog_since.get(kind, now) for kind in backlog}
+        if now >= self._next_resize or not self._running:
+            self._resize(backlog)
         ready = _ready_calls([*self._running, *self._starting], block)
         completed = [self._collect(call) for call in ready if call in self._running]
-        for call in ready:
-            if call in self._starting:
+        if started := [call for call in ready if call in self._starting]:
+            for call in started:
+                if backlog.get(kind := self._actors[self._starting[call]].kind):
+                    backlog[kind] -= 1
                 self._admit(call)
-                if backlog.get("cuda"):
-                    # The actor may have taken a GPU's core, even on a node that is not known yet.
-                    self._cluster.refresh(force=not self._cluster.gpu_capacity)
-                    self._serve_gpus(backlog["cuda"])
+            if len(backlog) > 1:
+                # An actor may have taken a larger one's room, even on a node that is not known yet.
+                self._cluster.refresh(force=True)
+                self._resize(backlog)
         now = time.monotonic()
         if now - self._last_tick >= _TICK_SECONDS:
             self._last_tick = now
@@ -168,101 +181,150 @@ class ActorPool:
         calls = [handle.heartbeat_count.remote() for handle in handles]
         ray.wait(calls, num_returns=len(calls), timeout=_CLOSE_SECONDS)
 
-    def _count(self, workers: Iterable[int]) -> Counter[str]:
-        return Counter(self._actors[worker].device for worker in workers)
-
-    def _resize(self, backlog: Mapping[str, int]) -> None:
+    def _resize(self, backlog: Mapping[Kind, int]) -> None:
+        """Ask for the actors that `_share_out` wants, and drop those that are not needed."""
         now = time.monotonic()
+        self._next_resize = now + _TICK_SECONDS
         self._cluster.refresh()
-        for device in DEVICES:
-            times = self._last_with_backlog if backlog.get(device) else self._last_without_backlog
-            times[device] = now
-        self._release(now)
-        gpu_workers, refused = self._serve_gpus(backlog.get("cuda", 0)), self._refused.total()
-        started, starting = self.counts(), self._count(self._starting.values())
-        cpu_backlog = backlog.get("cpu", 0)
-        for _ in range(min(cpu_backlog, self._cpu_limit - started["cpu"]) - starting["cpu"]):
-            self._spawn("cpu")
-        if cpu_backlog and not (self._cpu_limit or started["cpu"]) and self._idle_since:
-            self._drop(next(iter(self._idle_since)))  # a GPU worker, which has the only core
-        self._room = min(gpu_workers + self._cpu_limit, self._cluster.capacity - refused)
-
-    def _serve_gpus(self, backlog: int) -> int:
-        """Ask for GPU workers, and leave the others what remains. Return how many are asked for."""
-        now = time.monotonic()
-        waited = {device: now - since for device, since in self._last_without_backlog.items()}
-        started, starting = self.counts()["cuda"], self._count(self._starting.values())["cuda"]
-        infos = self._actors.values() if backlog else ()
-        fallen_back = sum(info.holds_gpu and info.device == "cpu" for info in infos)
-        limit = self._cluster.gpu_limit(waited["cuda"], self._refused["cuda"] + fallen_back)
-        wanted = max(starting, min(backlog, limit - started))
-        for _ in range(wanted - starting):
-            self._spawn("cuda")
-        refused = self._refused.total()
-        self._cpu_limit = self._cluster.cpu_limit(waited["cpu"], refused, started + wanted)
-        for worker in list(self._idle_since) if wanted else ():
-            if self._is_in_the_way(worker):
+        starting = defaultdict(list)
+        for call, worker in self._starting.items():
+            starting[self._actors[worker].kind].append(call)
+        demand = dict(backlog)
+        for kind, calls in starting.items():
+            if self._keeps_room(kind, now - self._last_with_backlog[kind]):
+                demand[kind] = max(demand.get(kind, 0), len(calls))
+        wanted = self._share_out(demand, now)
+        for worker, since in list(self._idle_since.items()):
+            if self._actors[worker].is_in_the_way or now - since > IDLE_SECONDS:
                 self._drop(worker)
-        return started + wanted
+        for kind, calls in starting.items():
+            is_stale = now - self._last_with_backlog[kind] > IDLE_SECONDS
+            if is_stale or wanted.total() > wanted[kind]:
+                for call in calls[0 if is_stale else wanted[kind] :]:
+                    self._drop(self._starting.pop(call))
+        for kind in backlog:
+            for _ in range(wanted[kind] - len(starting[kind])):
+                self._spawn(kind)
+        usable = self._cluster.capacity(Kind()) - len(self._refused)
+        self._room = min(usable, self._placement.workers or usable)
 
-    def _release(self, now: float) -> None:
-        """Drop the actors that have had no work for long."""
-        while now - next(iter(self._idle_since.values()), now) > IDLE_SECONDS:
-            self._drop(next(iter(self._idle_since)))
-        for call, worker in list(self._starting.items()):
-            if now - self._last_with_backlog[self._actors[worker].device] > IDLE_SECONDS:
-                del self._starting[call]
-                self._drop(worker)
+    def _keeps_room(self, kind: Kind, idle_seconds: float) -> bool:
+        """Return whether an actor without work still counts as wanted.
 
-    def _spawn(self, device: str) -> None:
-        worker = next(self._worker_numbers)
-        fraction = self._placement.gpu_fraction if device == "cuda" else 1.0
-        schemas, cores = self._schemas, self._cluster.cores
-        make = partial(Worker, schemas=schemas, fraction=fraction, cores=cores, keeps_output=True)
-        resources = self._cluster.resources(device)
-        handle = self._actor_class.options(max_concurrency=2, **resources).remote()
-        self._actors[worker] = _ActorInfo(handle, device, holds_gpu=device == "cuda")
-        may_fall_back = self._placement.device == "auto"
-        call = handle.start.remote(self._code, cloudpickle.dumps(make), may_fall_back)
-        self._starting[call] = worker
+        One with a GPU that the work can do without waits longer, since it would be asked for again.
+        """
+        if not (self._running or self._starting):
+            return False
+        return idle_seconds < (_YIELD_SECONDS if self._placement.insists_on(kind) else IDLE_SECONDS)
+
+    def _share_out(self, demand: Mapping[Kind, int], now: float) -> Counter[Kind]:
+        """Fit the actors onto the nodes, and return how many more of each kind to ask for.
+
+        The largest kind goes first, since it would never find room beside ever new small ones. An
+        actor for which no room is left `is_in_the_way`, and goes once its batch has ended.
+        """
+        size, room = self._placement.size, Room(self._cluster.nodes)
+        places: float = self._placement.workers or math.inf
+        for info in self._refused:
+            room.take(size(info.kind), 1, info.node_id)
+        in_use, spare = defaultdict(list), []
+        for worker, info in self._actors.items():
+            if info.has_started:
+                since = self._idle_since.get(worker)
+                is_used = since is None or self._keeps_room(info.kind, now - since)
+                is_used = is_used or info.kind in demand
+                (in_use[info.kind] if is_used else spare).append(info)
+
+        def keep(infos: list[_ActorInfo]) -> None:
+            nonlocal places
+            for info in infos:
+                info.is_in_the_way = not (places and room.take(size(info.kind), 1, info.node_id))
+                places -= not info.is_in_the_way
+
+        wanted: Counter[Kind] = Counter()
+        kinds = sorted({*demand, *in_use}, key=lambda kind: (size(kind), str(kind)), reverse=True)
+        for kind in kinds:
+            keep(in_use[kind])
+            wanted[kind] = room.take(size(kind), min(places, demand.get(kind, 0)))
+            places -= wanted[kind]
+        for kind in filter(demand.get, kinds):
+            if kind == Kind() and (self._started["cuda"] or wanted[Kind("cuda")]):
+                break  # Beside GPU workers, those that could share their work make no cluster grow.
+            unusable = sum(
+                info.kind == kind and (info.offer.kind != kind or info in self._refused)
+                for info in (*in_use[kind], *self._refused)
+            )
+            usable = self._cluster.capacity(kind) - unusable
+            more = min(places, demand[kind] - wanted[kind], self._excess(kind, usable, now))
+            wanted[kind], places = wanted[kind] + int(more), places - more
+            if usable > 0:  # Smaller actors that wait would take the room that is made for these.
+                break
+        keep(spare)
+        return wanted
+
+    def _excess(self, kind: Kind, usable: int, now: float) -> float:
+        """Return how many actors to ask for beyond the room. An autoscaler then adds nodes."""
+        is_needed = self._placement.insists_on(kind)
+        if not self._cluster.can_grow:
+            if is_needed and not self._cluster.capacity(kind):
+                shortfall = self._cluster.describe_shortfall(1, kind)
+                raise InputError(f"This machine is too small: {shortfall}.")
+            return 0
+        if self._placement.workers:
+            return math.inf if is_needed else 0
+        if usable <= 0:
+            return is_needed
+        return usable if now - self._backlog_since.get(kind, now) >= GROWTH_SECONDS else 0
+
+    def _spawn(self, kind: Kind) -> None:
+        worker, (gpus, cores, memory) = next(self._worker_numbers), self._placement.size(kind)
+        options = {"fraction": min(gpus or 1.0, 1.0), "cores": cores, "keeps_output": True}
+        make = cloudpickle.dumps(partial(Worker, schemas=self._schemas, **options))
+        handle = self._actor_class.options(
+            max_concurrency=2, num_cpus=cores, num_gpus=gpus, memory=memory or None
+        ).remote()
+        self._actors[worker] = _ActorInfo(handle, kind, Offer(kind.device, request=kind.request))
+        may_fall_back, threads = not self._placement.insists_on(kind), kind.request.cores or 1
+        self._starting[handle.start.remote(self._code, make, may_fall_back, threads)] = worker
 
     def _admit(self, call: Any) -> None:
         """Take the result of an actor's `start`: it died, was refused, or is ready for work."""
         worker = self._starting.pop(call)
         info = self._actors[worker]
         try:
-            info.node_id, info.device, hardware, fault = ray.get(call)
+            info.node_id, device, hardware, fault = ray.get(call)
         except RayError as error:
             self._drop(worker)
             self._failed_starts += 1
             is_hopeless = self._failed_starts >= _MAX_FAILED_STARTS
-            self._report_failed_start(info.device, f"died as it started: {error}", is_hopeless)
+            self._report_failed_start(info.kind, f"died as it started: {error}", is_hopeless)
             return
         if not hardware:
-            self._refuse(info.device, fault)
+            self._refuse(info, fault)
             return
         if fault:
             self._say(f"The CPU is used in place of a GPU {fault}")
         if hardware not in self.hardware:
             self.hardware.append(hardware)
-        info.has_started = True
-        self._started[info.device] += 1
+        info.has_started, info.offer = True, replace(info.offer, device=device)
+        self._started[device] += 1
         self._idle_since[worker] = time.monotonic()
 
-    def _refuse(self, device: str, fault: str) -> None:
-        self._refused[device] += 1
+    def _refuse(self, info: _ActorInfo, fault: str) -> None:
+        self._refused.append(info)
         self._cluster.refresh(force=True)
-        capacity, refused = self._cluster.capacity, self._refused.total()
-        if device == "cuda" == self._placement.device:
-            capacity, refused = self._cluster.gpu_capacity, self._refused[device]
-        is_hopeless = refused >= min(capacity, self.size + _MAX_FAILED_STARTS)
-        self._report_failed_start(device, f"was refused {fault}", is_hopeless)
+        # Where a core would do in place of a GPU, all kinds of actor count.
+        kind = info.kind if self._placement.insists_on(info.kind) else Kind()
+        refused = sum(kind.device in ("cpu", other.kind.device) for other in self._refused)
+        is_hopeless = refused >= min(self._cluster.capacity(kind), self.size + _MAX_FAILED_STARTS)
+        self._report_failed_start(info.kind, f"was refused {fault}", is_hopeless)
 
-    def _report_failed_start(self, device: str, reason: str, is_hopeless: bool) -> None:
+    def _report_failed_start(self, kind: Kind, reason: str, is_hopeless: bool) -> None:
         """Tell of an actor that did not start. Raise only if no working one is to be expected."""
+        device = kind.device
         self._start_error = f"A {'GPU' if device == 'cuda' else 'CPU'} worker {reason}"
-        is_required = device == self._placement.device
-        working = [kind for kind in self.hardware if kind["device"] == device or not is_required]
+        is_required = device == self._placement.device or kind.request.gpu
+        working = [each for each in self.hardware if each["device"] == device or not is_required]
         if is_hopeless and not working:
             raise InputError(self._start_error)
         self._say(self._start_error)
@@ -276,7 +338,7 @@ class ActorPool:
         except RayError as error:
             outcome = BatchResult(failed=runs, failure=self._failure_of(error, worker))
             is_broken = True
-        if is_broken or self._is_in_the_way(worker):
+        if is_broken or self._actors[worker].is_in_the_way:
             self._drop(worker)
         else:
             self._idle_since[worker] = time.monotonic()
@@ -291,15 +353,6 @@ class ActorPool:
         summary = "A worker's node went away" if is_gone else "A worker died"
         return Failure(summary, f"{summary}: {error}", "lost")
 
-    def _is_in_the_way(self, worker: int) -> bool:
-        """Return whether an actor without a GPU has a core that a GPU's actor is waiting for."""
-        info = self._actors[worker]
-        if info.holds_gpu or not any(self._actors[w].holds_gpu for w in self._starting.values()):
-            return False
-        nodes = [other.node_id for other in self._actors.values() if not other.holds_gpu]
-        is_crowded = nodes.count(info.node_id) > self._cluster.spare_places(info.node_id)
-        return is_crowded or sum(map(bool, nodes)) > self._cpu_limit
-
     def _drop_hung(self, now: float) -> CompletedBatches:
         failed: CompletedBatches = []
         for call, (worker, watchdog, runs) in list(self._running.items()):
@@ -310,7 +363,7 @@ class ActorPool:
         return failed
 
     def _check_has_workers(self, now: float) -> None:
-        # An idle worker is of no use to work that waits for another device.
+        # An idle worker is of no use to work that waits for another kind.
         if self._running or (self._idle_since and not self._starting):
             self._last_with_worker = now
         elif now - self._last_with_worker > self._placement.wait:
@@ -323,14 +376,16 @@ class ActorPool:
             self._say(f"Waiting for workers: {self._describe_shortfall()}.")
 
     def _describe_shortfall(self) -> str:
-        [(device, count)] = self._count(self._starting.values()).most_common(1) or [("cpu", 1)]
-        return self._cluster.describe_shortfall(count, device)
+        kinds = Counter(self._actors[worker].kind for worker in self._starting.values())
+        [(kind, count)] = kinds.most_common(1) or [(Kind(), 1)]
+        return self._cluster.describe_shortfall(count, kind)
 
     def _drop(self, worker: int) -> None:
         self._idle_since.pop(worker, None)
         self._departed.append(worker)
         info = self._actors.pop(worker)
-        self._started[info.device] -= info.has_started
+        self._next_resize = 0.0
+        self._started[info.offer.device] -= info.has_started
         ray.kill(info.handle)
 
 

@@ -37,7 +37,7 @@ def actor_batches(monkeypatch):
     @contextmanager
     def open_actors(placement, schemas, say):
         batches.append(None)
-        yield Recording([Worker("cpu", schemas)])
+        yield Recording(lambda _: [Worker("cpu", schemas)])
         batches.append("closed")
 
     monkeypatch.setattr(pools, "_open_actors", open_actors)

@@ -19,8 +19,8 @@ def two_workers(monkeypatch):
     trials = []
 
     class TwoWorkers(LocalPool):
-        def __init__(self, workers):
-            super().__init__(2 * workers)
+        def __init__(self, make_workers):
+            super().__init__(lambda request: 2 * make_workers(request))
             self.size = 2
 
         def submit(self, worker, batch):

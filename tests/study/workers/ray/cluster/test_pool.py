@@ -30,7 +30,7 @@ def test_resources_that_never_come_give_an_error_and_leave_no_demand(cluster, tm
 
 
 def test_the_pool_grows_from_nothing_and_releases_idle_actors(add_node, sabotage, monkeypatch):
-    monkeypatch.setattr("metatransfer.study.workers.ray.cluster.GROWTH_SECONDS", 0.5)
+    monkeypatch.setattr("metatransfer.study.workers.ray.pool.GROWTH_SECONDS", 0.5)
     monkeypatch.setattr("metatransfer.study.workers.ray.pool.IDLE_SECONDS", 1)
 
     def mischief(worker, runs):
