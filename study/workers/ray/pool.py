@@ -202,8 +202,9 @@ class ActorPool:
             if is_stale or wanted.total() > wanted[kind]:
                 for call in calls[0 if is_stale else wanted[kind] :]:
                     self._drop(self._starting.pop(call))
-        for kind in backlog:
-            for _ in range(wanted[kind] - len(starting[kind])):
+        lacking = (kind for kind in wanted for _ in range(wanted[kind] - len(starting[kind])))
+        for kind in lacking:
+            if len(self._actors) - len(self._refused) < (self._placement.workers or math.inf):
                 self._spawn(kind)
         usable = self._cluster.capacity(Kind()) - len(self._refused)
         self._room = min(usable, self._placement.workers or usable)
