@@ -155,3 +155,32 @@ def test_by_default_a_gpu_that_does_not_work_gives_way_to_the_cpu(add_node, tmp_
     assert run(small(), tmp_path, workers=None, device="auto").runs == 8
     assert re.search("CPU is used in place of a GPU.*no usable CUDA", capsys.readouterr().err)
     assert set(table(tmp_path, "runs")["device"]) == {"cpu"}
+
+
+ASKING = """
+import metatransfer, threadpoolctl
+
+class Asking(metatransfer.Task):
+    class Settings(metatransfer.Settings):
+        cores: int = 1
+    measures = {"threads": None}
+
+    @property
+    def resources(self):
+        return {"cores": self.settings.cores, "memory": "100MB"}
+
+    def run(self, random, device):
+        return {"threads": max(each["num_threads"] for each in threadpoolctl.threadpool_info())}
+"""
+
+
+@pytest.mark.slow
+def test_each_request_gets_one_actor_with_its_cores_as_threads(add_node, tmp_path):
+    add_node(cpus=2, gpus=0)
+    (tmp_path / "own.py").write_text(ASKING)
+    settings, before = {"task": f"{tmp_path / 'own.py'}:Asking"}, set(actors())
+    study = {"replicates": 1, "settings": settings, "sweep": {"cores": [1, 2]}}
+    run(study, tmp_path / "out", workers=None)
+    runs = table(tmp_path / "out", "runs")
+    assert runs["threads"].tolist() == runs["cores"].tolist()
+    assert len(actors().keys() - before) == 2
