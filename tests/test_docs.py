@@ -48,7 +48,9 @@ def test_the_notebook_example_runs(tmp_path, monkeypatch):
         metatransfer.load("results/notebook", "run")
 
 
-@pytest.mark.parametrize(("page", "cells"), [("study-file.md", [5, 6, 4]), ("certified.md", [8, 2])])
+@pytest.mark.parametrize(
+    ("page", "cells"), [("study-file.md", [5, 6, 4]), ("certified.md", [8, 2])]
+)
 def test_the_example_studies_are_valid(page, cells):
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     assert [len(metatransfer.plan(parse(text, "docs")).cells) for text in examples] == cells
