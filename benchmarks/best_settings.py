@@ -76,9 +76,9 @@ def regrets(
     """Return for each held-out size how far the nearest run to the prediction is above the best."""
     held, seen = runs[is_held_out], runs.loc[~is_held_out, [*AXES, *SETTINGS, loss]]
     rows = metatransfer.predict(seen, loss, held[AXES].drop_duplicates(), best_over=SETTINGS)
-    predicted, found = rows.set_index(AXES)[[f"best_{name}" for name in SETTINGS]], {}
-    for sizes, cell in held.groupby(AXES):
-        steps = np.log(cell[SETTINGS] / predicted.loc[sizes].to_numpy(float))
+    predicted, found = rows[[f"best_{name}" for name in SETTINGS]].to_numpy(float), {}
+    for (sizes, cell), best in zip(held.groupby(AXES, sort=False), predicted, strict=True):
+        steps = np.log(cell[SETTINGS] / best)
         found[sizes] = cell[judged][(steps**2).sum(axis=1).idxmin()] / cell[judged].min() - 1
     return pd.Series(found)
 

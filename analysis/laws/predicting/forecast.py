@@ -123,10 +123,11 @@ def forecasts(law: Law, sizes: Floats) -> list[Forecast]:
     for i, row in enumerate(sizes):
         seconds = {name: each[i] for name, each in times.items() if each}
         limit = float(limits[i])
-        own = followed and {
+        rounded = {
             name: _round_like((cell.record.settings[name] for cell in series.cells), values[i])
-            for name, values in followed.items()
+            for name, values in (followed or {}).items()
         }
+        own = None if followed is None else rounded
         made.append(Forecast(law, row, estimates[i], back_test, settings[i], seconds, limit, own))
     return made
 
