@@ -67,7 +67,7 @@ class Cluster:
         for index, amount in enumerate(self.placement.size(kind)):
             name, plural, unit = _UNITS[index]
             if amount:
-                needs.append(f"{amount / unit:g} {name}")
+                needs.append(f"{amount / unit:.4g} {name}")
                 has.append(f"{free[index] / unit:.4g} of {totals[index] / unit:.4g} {plural}")
         is_too_large = totals.cores and not self.capacity(kind)
         return (

@@ -228,7 +228,8 @@ class ActorPool:
         places: float = self._placement.workers or math.inf
         for info in self._refused:
             room.take(size(info.kind), 1, info.node_id)
-        in_use, spare = defaultdict(list), []
+        in_use: defaultdict[Kind, list[_ActorInfo]] = defaultdict(list)
+        spare: list[_ActorInfo] = []
         for worker, info in self._actors.items():
             if info.has_started:
                 since = self._idle_since.get(worker)
@@ -279,14 +280,15 @@ class ActorPool:
 
     def _spawn(self, kind: Kind) -> None:
         worker, (gpus, cores, memory) = next(self._worker_numbers), self._placement.size(kind)
-        options = {"fraction": min(gpus or 1.0, 1.0), "cores": cores, "keeps_output": True}
-        make = cloudpickle.dumps(partial(Worker, schemas=self._schemas, **options))
+        schemas, fraction = self._schemas, min(gpus or 1.0, 1.0)
+        make = partial(Worker, schemas=schemas, fraction=fraction, cores=cores, keeps_output=True)
         handle = self._actor_class.options(
             max_concurrency=2, num_cpus=cores, num_gpus=gpus, memory=memory or None
         ).remote()
         self._actors[worker] = _ActorInfo(handle, kind, Offer(kind.device, request=kind.request))
         may_fall_back, threads = not self._placement.insists_on(kind), kind.request.cores or 1
-        self._starting[handle.start.remote(self._code, make, may_fall_back, threads)] = worker
+        call = handle.start.remote(self._code, cloudpickle.dumps(make), may_fall_back, threads)
+        self._starting[call] = worker
 
     def _admit(self, call: Any) -> None:
         """Take the result of an actor's `start`: it died, was refused, or is ready for work."""
