@@ -99,7 +99,7 @@ def find_frontiers(
     given = {role: name for role, name in roles.items() if name}
     found: list[Frontier] = []
     if results := results_at(source, by, reading):
-        [name] = known_measures(as_list(measure), [results]) or [None]
+        [name] = known_measures(as_list(measure), [results]) or [""]
         for cells in by_task(cells_of(results)).values():
             names = number_names(cells)
             spelt = {role: _spell(role, each, names) for role, each in given.items()}

@@ -49,7 +49,7 @@ def exponents_frame(frontiers: Sequence[Frontier]) -> pd.DataFrame:
     """Return a row for each group and quantity. A group without a frontier has NaN."""
     rows = []
     for each in frontiers:
-        ends = [np.nan] * 2 if each.refusal else np.exp(each.budgets[[0, -1]]).tolist()
+        ends = [np.nan] * 2 if each.refusal else each.budgets[[0, -1]].tolist()
         names = *each.series.axes, each.loss.name
         for name, estimates in ({x: {} for x in names} if each.refusal else each.exponents).items():
             numbers = _spread(estimates, ("exponent", "low", "high"))
@@ -71,7 +71,7 @@ def budgets_frame(frontiers: Sequence[Frontier], budgets: Floats | None) -> pd.D
 
 def _by_budget(frontier: Frontier, budgets: Floats | None) -> Iterator[tuple[float, Estimates]]:
     if not frontier.refusal:
-        costs = np.exp(frontier.budgets) if budgets is None else budgets
+        costs = frontier.budgets if budgets is None else budgets
         yield from zip(costs.tolist(), frontier.at(costs), strict=True)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -28,11 +29,17 @@ from metatransfer.errors import InputError
 _MAX_CURVES, _POINTS, _REACH = 7, 60, 3.0
 """A curve is drawn up to `_REACH` from its middle, in the logarithm of the size."""
 _RAMP = ListedColormap(colormaps["viridis"](np.linspace(0, 0.85, 64)))
-_MINIMUM = {"marker": "D", "markersize": 3.8, "color": "black", "linestyle": "", "zorder": 4}
+_MINIMUM: dict[str, Any] = {
+    "marker": "D",
+    "markersize": 3.8,
+    "color": "black",
+    "linestyle": "",
+    "zorder": 4,
+}
 _CAPTION = (
     "Each dot is a cell, coloured by its cost. A curve interpolates the cells near one budget, "
     "which is written at its end. A diamond marks a minimum that lies between the sizes that were "
-    "run. The bands are 95% intervals."
+    "run. A band is a 95% interval."
 )
 
 
@@ -57,6 +64,7 @@ def _draw_curves(panel: Axes, frontier: Frontier) -> tuple[Floats, Floats]:
     panel.scatter(*dots, area, _RAMP(norm(surface.costs)), alpha=0.6, linewidths=0)
     budgets, lows, highs = surface.budgets.T
     line = envelope.line if envelope else np.polyfit(surface.costs, surface.sizes, 1)
+    totals = surface.cost_law.total(budgets)
     is_used = np.isin(budgets, envelope.budgets if envelope else budgets)
     middles = np.polyval(line, budgets)[:, None]
     sizes = np.linspace(lows, highs, _POINTS).T.clip(middles - _REACH, middles + _REACH)
@@ -69,14 +77,14 @@ def _draw_curves(panel: Axes, frontier: Frontier) -> tuple[Floats, Floats]:
         x, y = np.exp(sizes[row, is_seen]), frontier.loss.values(losses[row, is_seen])
         colour = _RAMP(norm(budgets[row]))
         panel.plot(x, y, color=colour)
-        label = tick_label(float(f"{np.exp(budgets[row]):.2g}"))
+        label = tick_label(float(f"{totals[row]:.2g}"))
         place = {"textcoords": "offset points", "va": "center", "fontsize": 6.5, "color": colour}
         panel.annotate(label, (x[-1], y[-1]), (2, 0), **place)
         if has_minimum[row]:
             lowest = losses[row, is_seen].argmin()
             panel.plot(x[lowest], y[lowest], label="minimum of a curve", **_MINIMUM)
     if not frontier.refusal:
-        costs = np.exp(np.linspace(frontier.budgets[0], frontier.budgets[-1], 20))
+        costs = np.geomspace(frontier.budgets[0], frontier.budgets[-1], 20)
         names = columns.size, columns.measure
         best = [[row[name][BOTH].value for name in names] for row in frontier.at(costs)]
         panel.plot(*np.transpose(best), color="black", linewidth=0.9, label="frontier")
@@ -85,14 +93,15 @@ def _draw_curves(panel: Axes, frontier: Frontier) -> tuple[Floats, Floats]:
     if not frontier.loss.is_score and frontier.loss.low >= 0:
         log_scale(panel.yaxis)
     panel.set_xlim(right=np.exp(surface.sizes.max() + 0.16 * np.ptp(surface.sizes)))
-    return np.exp(budgets[has_minimum]), np.exp(sizes[has_minimum, least[has_minimum]])
+    return totals[has_minimum], np.exp(sizes[has_minimum, least[has_minimum]])
 
 
 def _draw_sizes(panel: Axes, frontier: Frontier, budgets: Floats, minima: Floats) -> None:
     """Draw each method's best size against the cost, over the cells."""
     surface, columns = frontier.surface, frontier.columns
     assert surface
-    panel.scatter(np.exp(surface.costs), np.exp(surface.sizes), 5, "#BBBBBB", linewidths=0)
+    totals = surface.cost_law.total(surface.costs)
+    panel.scatter(totals, np.exp(surface.sizes), 5, "#BBBBBB", linewidths=0)
     panel.plot(budgets, minima, **_MINIMUM)
     panel.set(xlabel=short(words(columns.cost)), ylabel=short(f"best {words(columns.size)}"))
     log_scale(panel.xaxis)
@@ -100,7 +109,7 @@ def _draw_sizes(panel: Axes, frontier: Frontier, budgets: Floats, minima: Floats
     if frontier.refusal:
         panel.set_title("not determined")
         return
-    costs = np.exp(np.linspace(surface.costs.min(), surface.costs.max(), 20))
+    costs = surface.cost_law.total(np.linspace(surface.costs.min(), surface.costs.max(), 20))
     best = [row[columns.size] for row in frontier.at(costs)]
     looks = (ENVELOPE, "envelope", COLOURS[0], "-"), (SUM_LAW, "sum law", COLOURS[1], "--")
     for method, label, colour, dashes in looks:

@@ -17,7 +17,8 @@ _ROUNDING = 0.02
 class CostLaw:
     """The cost is overhead + data^q · (a size^p + b size^r). Its methods work in logarithms.
 
-    That covers 6 × size × data, FLOPs with attention, and seconds with a time to start.
+    That covers 6 × size × data, FLOPs with attention, and seconds with a time to start. The
+    overhead buys nothing, so the cost that the methods take and give is without it.
 
     Attributes:
         miss: The root mean square by which the runs' logarithms lie off it.
@@ -56,14 +57,16 @@ class CostLaw:
         return self.powers.tolist() == [1] and self.data_power == 1
 
     def cost(self, size: Floats, data: Floats) -> Floats:
-        each = self._terms(size).sum(axis=-1)
-        return np.log(self.overhead + np.exp(self.data_power * data) * each)
+        cost: Floats = self.data_power * data + np.log(self._terms(size).sum(axis=-1))
+        return cost
 
     def data(self, size: Floats, cost: Floats) -> Floats:
-        """Return the data that a `cost` buys at a `size`, which are NaN below the overhead."""
-        with np.errstate(invalid="ignore"):
-            left = np.log(np.exp(cost) - self.overhead)
-        return (left - np.log(self._terms(size).sum(axis=-1))) / self.data_power
+        """Return the data that a `cost` buys at a `size`."""
+        return (cost - self.cost(size, 0 * size)) / self.data_power
+
+    def total(self, cost: Floats) -> Floats:
+        """Return the whole cost with its overhead, and not as a logarithm."""
+        return np.exp(cost) + self.overhead
 
     def trade(self, size: Floats) -> Floats:
         """Return how fast the data must fall as the size grows, if the cost is to stay."""

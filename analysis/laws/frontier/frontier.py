@@ -18,6 +18,7 @@ from metatransfer.analysis.laws.frontier.envelope import Envelope, Surface
 from metatransfer.analysis.laws.frontier.sum_law import SumLaw
 from metatransfer.analysis.stats.estimates import Estimate, format_number, from_ends, rough_percent
 from metatransfer.analysis.stats.survival import Floats
+from metatransfer.errors import InputError
 from metatransfer.names import list_in_words
 
 BOTH, ENVELOPE, SUM_LAW = "", "envelope", "sum"
@@ -86,7 +87,13 @@ class Frontier:
 
     @property
     def budgets(self) -> Floats:
-        """Return the costs that the exponents are taken over, as logarithms."""
+        """Return the costs that the exponents are taken over."""
+        assert self.surface
+        return self.surface.cost_law.total(self._log_budgets)
+
+    @property
+    def _log_budgets(self) -> Floats:
+        """Return the logarithms of the `budgets` without any overhead."""
         assert self.surface
         if self.envelope:
             return self.envelope.budgets
@@ -98,7 +105,7 @@ class Frontier:
         """Tell whether the two methods have the same best sizes. None without both of them."""
         if not (self.envelope and self.sum_law):
             return None
-        ends = self.budgets[[0, -1]]
+        ends = self._log_budgets[[0, -1]]
         gaps = np.polyval(self.envelope.line, ends) - self.sum_law.best_sizes(ends)
         return bool(abs(gaps).max() < _SAME_SIZE) or not self.envelope.departs(_DISAGREEMENT)
 
@@ -109,9 +116,9 @@ class Frontier:
     @cached_property
     def exponents(self) -> Estimates:
         """Return each quantity's slope against the cost, between the ends of the `budgets`."""
-        ends = self.budgets[[0, -1]]
+        ends = self._log_budgets[[0, -1]]
         names = self.columns.size, self.columns.data, self.loss.name
-        [by_method] = self._estimate(ends, np.array([[-1], [1]]) / np.ptp(ends))
+        [by_method] = self._estimate(ends, np.array([[-1], [1]]) / np.ptp(np.log(self.budgets)))
         return {
             name: {method: Estimate(*numbers.tolist()) for method, numbers in each.items()}
             for name, each in zip([*names, f"{names[2]} above its floor"], by_method, strict=True)
@@ -121,15 +128,20 @@ class Frontier:
     def at(self, budgets: Floats) -> list[Estimates]:
         """Return the best size, data and value of the measure at each of some costs."""
         names = self.columns.size, self.columns.data, self.columns.measure
-        rows = []
-        for by_method in self._estimate(np.log(budgets), np.eye(len(budgets))):
+        assert self.surface
+        if budgets.min() <= (overhead := self.surface.cost_law.overhead):
+            raise InputError(
+                f"A budget of {budgets.min():g} buys nothing: a run costs {overhead:.3g} to start."
+            )
+        rows: list[Estimates] = []
+        for by_method in self._estimate(np.log(budgets - overhead), np.eye(len(budgets))):
             rows.append({name: {} for name in names})
             for name, each in zip(names, by_method, strict=False):
                 for method, logs in each.items():
                     with np.errstate(over="ignore", divide="ignore"):
                         value, *ends = (self.loss.values if name == names[2] else np.exp)(logs)
                     make = Estimate if name == names[2] else from_ends
-                    rows[-1][name][method] = make(float(value), *sorted(map(float, ends)))
+                    rows[-1][name][method] = make(float(value), float(min(ends)), float(max(ends)))
         return rows
 
     def _estimate(self, costs: Floats, mix: Floats) -> list[list[dict[str, Floats]]]:
@@ -227,9 +239,8 @@ def _keep_determined(frontier: Frontier, surface: Surface) -> Frontier:
         f"the sum law {why}, and fewer than two budgets have a clear best '{columns.size}' between "
         "the sizes that were run"
     )
-    if len(surface.budgets) and 2 * sum(ends_won := surface.count_ends()) >= len(surface.budgets):
-        refusal += (
-            f". Of {len(surface.budgets)} budgets, the smallest size wins {ends_won[0]} and the "
-            f"largest {ends_won[1]}, so run sizes beyond them"
-        )
+    budgets, (low, high) = len(surface.budgets), surface.count_ends()
+    if 2 * max(low, high) >= budgets > 0:
+        end, further = ("smallest", "smaller") if low > high else ("largest", "larger")
+        refusal += f". The {end} wins at {max(low, high)} of {budgets}, so try {further} sizes"
     return replace(frontier, refusal=refusal, envelope=None, sum_law=None)

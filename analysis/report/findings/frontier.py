@@ -14,7 +14,7 @@ def state_frontier(frontier: Frontier) -> str:
     if frontier.refusal:
         return f"The frontier of {columns.measure}{where} is not determined: {frontier.refusal}."
     size, data = (abridge(frontier.exponents[name][BOTH]) for name in frontier.series.axes)
-    low, high = np.exp(frontier.budgets[[0, -1]])
+    low, high = frontier.budgets[[0, -1]]
     return (
         f"For the best {columns.measure}{where} at {columns.cost} = {low:.3g} to {high:.3g}, the "
         f"exponent against {columns.cost} is {size} for {columns.size} and {data} for "
@@ -38,7 +38,7 @@ def compare_methods(frontier: Frontier) -> str:
     if frontier.agree:
         doubt = "" if frontier.law_fits else ", but the sum law misfits, so the intervals span both"
         return f"The envelope, with {envelope}, and the sum law, with {law}, agree{doubt}."
-    middle = np.exp(frontier.budgets.mean(keepdims=True))
+    middle = np.exp(np.log(frontier.budgets).mean(keepdims=True))
     [best] = (row[size] for row in frontier.at(middle))
     return (
         f"The envelope and the sum law disagree. Their exponents are {envelope} and {law}, and at "

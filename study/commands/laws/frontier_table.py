@@ -53,7 +53,7 @@ def table_frontiers(
     reading = replace(reading, best_over=best_over, average_over=average_over)
     read = read_rows(table, measure, columns.read, by, reading)
     sizes, costs = columns.complete(read.runs.sizes)
-    runs = CostedRuns(**vars(read.runs) | {"sizes": sizes}, costs=costs)
+    runs = CostedRuns(**vars(replace(read.runs, sizes=sizes)), costs=costs)
     axes = columns.size, columns.data
     chooser = run_table._Chooser(table, replace(read, runs=runs, axes=axes), reading)
     request = run_table._bound_percents(request, table.cells[measure], runs)

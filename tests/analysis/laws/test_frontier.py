@@ -55,6 +55,13 @@ def test_a_cost_that_is_not_proportional_gives_its_own_best_size(cost):
     assert "'flops' is not proportional" in " ".join(row["caveats"])
 
 
+def test_a_time_to_start_is_taken_from_the_budget_by_both_methods():
+    runs = RUNS.assign(seconds=30 + RUNS["flops"] / 1e18)
+    [row] = metatransfer.frontier(runs, cost="seconds", budgets=[10_030]).to_dict("records")
+    sizes = [row[f"{method}parameters"] for method in METHODS]
+    assert sizes == pytest.approx([EXACT.best(1e22)[0]] * 3, rel=2e-3)
+
+
 def test_a_score_has_the_frontier_of_its_error():
     runs = RUNS.assign(accuracy=1 - RUNS["loss"] / 10).drop(columns="loss")
     [row] = metatransfer.frontier(runs, "accuracy", budgets=[1e20]).to_dict("records")
@@ -83,7 +90,7 @@ def test_without_a_bracketed_minimum_only_a_sum_law_that_fits_is_quoted():
     assert row["exponent"] == pytest.approx(2 / 3, abs=0.01) and np.isnan(row["envelope_exponent"])
     assert "rests on the sum law alone" in row["statement"] and row["agree"] is None
     noise = np.random.default_rng(0).lognormal(0, 0.01, len(RUNS))
-    with pytest.warns(InputWarning, match="the smallest size wins"):
+    with pytest.warns(InputWarning, match="The smallest wins at"):
         rows = metatransfer.frontier(RUNS.assign(loss=noise * RUNS["tokens"] ** -0.1))
     assert rows["exponent"].isna().all()
 
@@ -96,6 +103,7 @@ def test_without_a_bracketed_minimum_only_a_sum_law_that_fits_is_quoted():
         (RUNS.rename(columns={"loss": "y"}), {}, "Name the measure"),
         (RUNS, {"cost": "seconds"}, "There is no column 'seconds'"),
         (RUNS, {"budgets": [0]}, "must be numbers above 0"),
+        (RUNS.assign(flops=RUNS["flops"] + 1e18), {"budgets": 1e17}, "costs 1e\\+18 to start"),
         (RUNS.assign(flops=RUNS["tokens"]), {}, "'flops' does not grow with both"),
         (RUNS.assign(flops=RUNS["flops"] * np.tile([1, 9], 10)), {}, "does not follow from"),
         (RUNS.assign(parameters=RUNS["flops"], tokens=RUNS["flops"]), {}, "do not vary apart"),
