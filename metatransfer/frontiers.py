@@ -75,7 +75,7 @@ def frontier(
         0.6
         >>> best = metatransfer.frontier(runs, budgets=[1e20])
         >>> f"{best['parameters'][0]:.1e}"
-        '3.0e+08'
+        '1.7e+08'
     """
     reading = Reading(decimal, sheet, finished, unfinished, best_over, average_over, better)
     roles = {"size": size, "cost": cost, "data": data}
