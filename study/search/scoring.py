@@ -52,6 +52,8 @@ def score_trial(
         failed=failed,
         finished_score=mean if failed else None,
         failure=next((run.error for run in results if run.error), None),
+        stopped_at_step=results[0].stopped_at_step,
+        rung_values=results[0].rung_values,
     )
 
 

@@ -20,6 +20,7 @@ from metatransfer.analysis.searches.selection import (
     stage_replicates,
 )
 from metatransfer.schema import Value
+from metatransfer.study.search.early_stop import Forecasts
 from metatransfer.study.search.pruner import Pruner
 from metatransfer.study.search.rounds import round_of
 from metatransfer.study.search.samplers import Round, propose
@@ -91,12 +92,12 @@ class Search:
             replicates = stage_replicates(self.record, self.repeat, stage)
             runs.append(TrialRuns(number, stage, self.finished[number].params, replicates))
         first = stage_replicates(self.record, self.repeat, 0)[: self._runs_before_pruning]
-        for number, params in ({} if pending else self._ask(sources, refusal)).items():
+        for number, (params, pruner) in ({} if pending else self._ask(sources, refusal)).items():
             if reason := refusal(params):
                 trial = refused_trial(self.record, self.objective, params, reason)
                 refused.append(self._finish(number, trial, {**self._cell.settings, **params}, []))
             else:
-                runs.append(TrialRuns(number, 0, params, first))
+                runs.append(TrialRuns(number, 0, params, first, pruner))
         self.unscored = {each.trial: {} for each in runs}
         return runs, refused
 
@@ -115,8 +116,8 @@ class Search:
             return [], []
         results = [result for _, result in sorted(known.items())]
         trial = score_trial(self.record, self.objective, params, results)
-        if remaining and not self._should_prune(number, trial.score):
-            return [runs._replace(replicates=remaining)], []
+        if remaining and not self._should_prune(number, trial):
+            return [runs._replace(replicates=remaining, pruner=None)], []
         del self.unscored[number]
         if any(result.status == "timed_out" for result in results):
             trial = trial._replace(timed_out_after=self._cell.time_limit)
@@ -152,14 +153,18 @@ class Search:
 
     @property
     def _runs_before_pruning(self) -> int:
+        if self.record.early_stop:
+            return 1
         return self.record.replicates // (PRUNING_SHARE if self.record.prune else 1)
 
-    def _should_prune(self, number: int, first_score: float) -> bool:
-        """Return whether a trial's first score is worse than the earlier rounds' median."""
+    def _should_prune(self, number: int, first: Trial) -> bool:
+        """Return whether a trial's first runs stopped early, or score below the earlier median."""
+        if self.record.early_stop:
+            return first.stopped_at_step is not None
         sign = -1 if self.objective.better == "higher" else 1
         earlier = range(self.round_of(number).start)
         losses = [sign * (self.finished[n].first_score or 0) for n in earlier]
-        return bool(losses) and sign * first_score > median_high(losses)
+        return bool(losses) and sign * first.score > median_high(losses)
 
     @property
     def needs_sources(self) -> bool:
@@ -173,12 +178,13 @@ class Search:
 
     def _ask(
         self, sources: Sequence[Source], is_refused: Callable[[Values], object]
-    ) -> dict[int, Values]:
+    ) -> dict[int, tuple[Values, Pruner | None]]:
         """Propose the unscored trials of the first round that has any, avoiding refused points."""
         record, numbers, narrower = self._round(self.consecutive_scored)
         history = [self.finished[number] for number in range(numbers.start)]
         seeds = [self._seed(number) for number in numbers]
-        round_ = Round(record, history, numbers, seeds, narrower)
+        forecasts = Forecasts(record, self.objective, history) if record.early_stop else None
+        round_ = Round(record, forecasts.history() if forecasts else history, numbers, seeds, narrower)
         points = dict(zip(numbers, propose(round_, self._task, self._seed("all")), strict=True))
         if sources and record.space == self.record.first_space:
             points |= enumerate(first_points(record, self._task, sources, self._seed("shared")))
@@ -186,7 +192,8 @@ class Search:
         tried = [trial.params for trial in self.finished.values()]
         # A grid comes to every point anyway.
         untried = Untried(record, tried, None if record.sampler == "grid" else is_refused)
-        return {number: untried.take(point, self._seed(number)) for number, point in asked.items()}
+        taken = {number: untried.take(point, self._seed(number)) for number, point in asked.items()}
+        return {number: (point, forecasts and forecasts.pruner(point)) for number, point in taken.items()}
 
     def _finish(
         self, number: int, trial: Trial, settings: Values, results: Sequence[TuningResult]
@@ -194,7 +201,7 @@ class Search:
         """Count a trial as scored, and return its row of `trials`."""
         self.finished[number] = trial
         row = {**settings, **self._row(number, trial, results, self._metrics_column)}
-        is_pruned = 0 < len(results) < self.record.replicates
+        is_pruned = 0 < len(results) < self.record.replicates or bool(trial.stopped_at_step)
         return "trials", row | {"objective": self.record.objective, "pruned": is_pruned}
 
     def _row(
