@@ -22,6 +22,7 @@ from ray import cloudpickle
 import metatransfer
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.messages import Batch, BatchResult, BatchSpec
+from metatransfer.study.workers.placement import Kind
 from metatransfer.study.workers.ray import pool as ray_pool
 from metatransfer.study.workers.ray.local_cluster import private_ray
 from metatransfer.study.workers.worker import Worker
@@ -94,12 +95,13 @@ class Replayer(Worker):
 class SharedActorPool(ray_pool.ActorPool):
     """Enters one real actor under `WORKERS` numbers."""
 
-    def _spawn(self, device: str) -> None:
+    def _spawn(self, kind: Kind) -> None:
         if not self._actors:
-            super()._spawn(device)
+            super()._spawn(kind)
 
     def _admit(self, call: Any) -> None:
         super()._admit(call)
+        self._actors[0].node_id = "unlisted"  # Such a node has room for any number.
         for worker in range(1, WORKERS):
             self._actors[worker] = self._actors[0]
             self._started["cpu"] += 1

@@ -93,6 +93,9 @@ def _search(search: SearchRecord) -> str:
         else f"{name} among {_join(map(format_setting, span.choices))}"
         for name, span in search.space.items()
     ]
+    for index, name in enumerate(search.space):
+        for key, values in search.conditions.get(name, {}).items():
+            space[index] += f", when {key} is {' or '.join(map(format_setting, values))}"
     return (
         f"{search.repeats} × {search.trials} trials on {search.replicates} tuning SCMs, for "
         f"{search.objective}: {'; '.join(space)}"

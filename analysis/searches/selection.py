@@ -309,6 +309,7 @@ class Selection:
             _difference(domain, a[name], b[name]) + _difference(domain, b[name], c[name])
             <= _difference(domain, a[name], c[name]) + _NEAR
             for name, domain in self.search.space.items()
+            if name in a and name in b and name in c
         )
 
     def _tolerance(self, winner: int) -> float:

@@ -26,7 +26,8 @@ from metatransfer.study.scheduler.repeatable import (
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.jobs import JobMaker
 from metatransfer.study.workers.messages import DEVICES
-from metatransfer.study.workers.placement import Placement
+from metatransfer.study.workers.placement import Kind, Placement
+from metatransfer.study.workers.pool import kinds_for
 from metatransfer.tasks.core.settings import digest
 
 _MIN_FURTHER, _MAX_FURTHER, _FURTHER_SECONDS = 4, 40, 10.0
@@ -124,9 +125,9 @@ class HiddenEdits:
     def _repeat(self, stored: Sequence[StoredResult]) -> list[Columns | None]:
         """Compute each result again, in new processes. One that fails shows nothing, so is None."""
         repeated: list[Columns | None] = [None] * len(stored)
-        waiting: defaultdict[str, deque[int]] = defaultdict(deque)
+        waiting: defaultdict[Kind, deque[int]] = defaultdict(deque)
         for number, each in enumerate(stored):
-            waiting[each.job.devices[0]].append(number)
+            waiting[kinds_for(each.job)[0]].append(number)
         running: dict[int, int] = {}
         placement = self.placement
         if runs_here(placement) and sum(each.seconds for each in stored) < _WITHOUT_RAY_SECONDS:
@@ -134,10 +135,10 @@ class HiddenEdits:
         with open_pool(placement, self.scheduler, self.say) as pool:
             while running or any(waiting.values()):
                 for worker in pool.idle():
-                    if waiting[(offer := pool.offer(worker)).device] and not offer.builtin_only:
-                        running[worker] = waiting[offer.device].popleft()
+                    if waiting[(offer := pool.offer(worker)).kind] and not offer.builtin_only:
+                        running[worker] = waiting[offer.kind].popleft()
                         pool.submit(worker, [stored[running[worker]].job])
-                backlog = {device: len(numbers) for device, numbers in waiting.items() if numbers}
+                backlog = {kind: len(numbers) for kind, numbers in waiting.items() if numbers}
                 for worker, outcome in pool.wait(backlog, block=True):
                     number = running.pop(worker)
                     if not outcome.failure:

@@ -64,7 +64,8 @@ class Statement:
 def parse_statements(source: bytes) -> Sequence[Statement]:
     """Split a file into statements. One that does not compile is a single, opaque statement."""
     try:
-        nodes = list(_split_imports(_Tidier().visit(ast.parse(source)).body))
+        tree = _without_requests(ast.parse(source))
+        nodes = list(_split_imports(_Tidier().visit(tree).body))
         names = [_uses(node) for node in nodes]
     except (SyntaxError, ValueError, RecursionError):
         return [Statement(fingerprint(source), (), (), (), False, True)]
@@ -140,6 +141,20 @@ class _Tidier(ast.NodeTransformer):
         self.generic_visit(node)
         is_skipped = _NEVER_TRUE.fullmatch(ast.unparse(node.test))
         return (node.orelse or ast.Pass()) if is_skipped else node
+
+
+def _without_requests(tree: ast.Module) -> ast.Module:
+    """Blank the `resources` of derived classes, which change no result unless code reads them."""
+    nodes = list(ast.walk(tree))
+    read = (each for each in nodes if not isinstance(getattr(each, "ctx", None), ast.Store))
+    if not any(vars(n).get(key) == "resources" for n in read for key in ("attr", "id", "value")):
+        for node in nodes:
+            if isinstance(node, ast.ClassDef) and node.bases:
+                node.body = [
+                    ast.Pass() if _defines(each) == ["resources"] and not _imports(each) else each
+                    for each in node.body
+                ]
+    return tree
 
 
 def _does_something(node: ast.stmt) -> bool:

@@ -120,7 +120,8 @@ def folder_laws(
         )
     raise InputError(
         f"{results.folder} has no law of {measure or 'its objective'}: a law needs a "
-        "sweep over a positive number."
+        "sweep over a positive number. Where settings change only together, name a measure that "
+        "follows them as the axis, such as a count of parameters."
     )
 
 

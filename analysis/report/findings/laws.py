@@ -10,6 +10,7 @@ from metatransfer.analysis.cells.cells import CellResults, group_by
 from metatransfer.analysis.cells.labels import heading, measure_label, sentence, words
 from metatransfer.analysis.cells.measured_axes import along, describe_followed
 from metatransfer.analysis.cells.quantities import Quantity, median_of
+from metatransfer.analysis.cells.series import swept_sizes
 from metatransfer.analysis.cells.tuning import tuning_gap
 from metatransfer.analysis.laws.fitting.contrasts import Contrast
 from metatransfer.analysis.laws.fitting.export import SHARES
@@ -46,7 +47,7 @@ def law_findings(task_laws: TaskLaws) -> Iterator[Finding]:
         yield Finding(
             f"Laws are fitted to {MAX_SERIES} groups of cells; {omitted:,} more have none."
         )
-    if (sizes := task_laws.sizes) and task_laws.laws:
+    if (sizes := task_laws.sizes) and swept_sizes(task_laws.cells):
         placed = along(task_laws.cells, sizes)
         yield Finding(
             f"Measures that are sizes have no laws here: {describe_followed(placed, *sizes)}.",

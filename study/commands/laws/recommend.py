@@ -28,6 +28,7 @@ from metatransfer.laws import Targets, read_targets, results_at
 from metatransfer.names import canonical_name
 from metatransfer.study.commands.laws.study_files import Study, stored_study, write_study
 from metatransfer.study.config.spec import parse_budget
+from metatransfer.study.config.sweeps import values_by_setting
 
 _MAX_TARGETS = 20
 
@@ -102,6 +103,8 @@ def recommend(
     study["replicates"] = design.replicates
     for layer in study.get("arms", [study]):
         sweep = layer.get("sweep", {})
+        for axis in new_sizes.keys() & values_by_setting(sweep).keys() - sweep.keys():
+            raise InputError(f"{axis} is swept in listed combinations, so add its sizes yourself.")
         if all(len(sweep.get(axis, ())) > 1 for axis in laws[0].series.axes):
             sweep |= {axis: [*sweep[axis], *new] for axis, new in new_sizes.items()}
     if out and design.seconds:

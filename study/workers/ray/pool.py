@@ -142,8 +142,7 @@ class ActorPool:
         self._running[call] = worker, watchdog, count_runs(batch)
 
     def wait(self, backlog: Mapping[Kind, int], block: bool) -> CompletedBatches:
-        backlog = {Kind(k) if isinstance(k, str) else k: runs for k, runs in backlog.items()}
-        now = time.monotonic()
+        backlog, now = dict(backlog), time.monotonic()
         self._last_with_backlog |= dict.fromkeys(backlog, now)
         self._backlog_since = {kind: self._backlog_since.get(kind, now) for kind in backlog}
         if now >= self._next_resize or not self._running:

@@ -6,6 +6,7 @@ import pytest
 
 from metatransfer.analysis.cells.groups import overlaid_keys
 from metatransfer.analysis.cells.series import all_series, plot_axis
+from metatransfer.analysis.laws.fitting.law import laws_of_optima
 from metatransfer.errors import InputError
 from metatransfer.study.commands.laws.study_files import stored_study
 from metatransfer.study.config.load import load_study
@@ -73,6 +74,18 @@ def test_a_winner_has_the_default_and_no_best_value_where_its_condition_fails(tm
     assert [*cell.winners[0]] == ["lr", "optimizer"] and "momentum" not in cell.edges
     runs = table(tmp_path, "runs")
     assert set(runs["optimizer"]) == {"adam"} and set(runs["momentum"]) == {0}
+
+
+def test_best_values_come_only_from_the_winners_that_have_the_setting(tmp_path):
+    dampening = {"low": 1e-4, "high": 1e-3, "when": {"nesterov": True}}
+    space = {"nesterov": [False, True], "lr": LR, "dampening": dampening}
+    study = trainer({}, {"width": [4, 8, 16]}, space=space, trials=8, repeats=2)
+    cells = run(study, tmp_path)._cells
+    having = [[winner["nesterov"] for winner in cell.winners] for cell in cells]
+    assert any(len(set(each)) == 2 for each in having)
+    assert [len(cell.optima("dampening")) for cell in cells] == list(map(sum, having))
+    [law] = [x for x in laws_of_optima(next(all_series(cells))) if x.measure == "best_dampening"]
+    assert [*law.fitted] == [cell for cell, each in zip(cells, having, strict=True) if any(each)]
 
 
 def test_a_condition_on_a_swept_fixed_or_default_setting_holds_for_a_whole_cell():

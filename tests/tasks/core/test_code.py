@@ -283,3 +283,10 @@ def test_too_many_modules_are_refused(monkeypatch):
     write({"m.py": "import a, b", "a.py": "", "b.py": ""})
     with pytest.raises(InputError, match="beyond the limit of 2 files"):
         read("m.py:f")
+
+
+@pytest.mark.parametrize(("value", "counts"), [("1", False), ("self.resources", True)])
+def test_a_request_for_resources_counts_only_where_it_is_read(value, counts):
+    requests = ["", "resources = {'cores': 4}", "@property\n    def resources(self): return {}"]
+    sources = (f"class A(B):\n    {r}\n    def run(self): return {value}" for r in requests)
+    assert len({hash_definition(each.encode(), "A") for each in sources}) == (3 if counts else 1)
