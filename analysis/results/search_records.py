@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from pydantic import BaseModel
 
-from metatransfer.schema import Name, Value
+from metatransfer.schema import Better, Name, Value
 
 _EDGE_SHARE = 0.05
 
@@ -148,10 +148,12 @@ class EarlierSpace(BaseModel, frozen=True):
 class EarlyStop(BaseModel, frozen=True):
     """How a search stops trials early, by the values of `measure` that their runs report."""
 
-    measure: Name
+    measure: str
+    better: Better
     pruner: str
     reduction: int
-    first_step: int | None = None
+    rungs: int
+    first_step: int
 
 
 class SearchRecord(BaseModel, frozen=True):

@@ -30,6 +30,8 @@ _NEAR = 0.06
 """Trials that are closer than this race as one, if there are others to take the places."""
 _MAX_FINALISTS = 8
 _TRIALS_FOR_A_FINALIST = 8
+_TRIALS_FOR_A_FINISHER = 4
+"""Under early stopping, about one trial in this many runs to its end."""
 _MAX_REPLACED = 24
 """At most this many trials that turn out to break a constraint are replaced in the race."""
 _BETWEEN = 0.75
@@ -53,7 +55,7 @@ class Trial(NamedTuple):
         refused: Why the settings refuse its point, if they do. It then has no runs.
         timed_out_after: The time limit, if one of its runs has passed it.
         stopped_at_step: The reported step at which it was stopped early, if it was.
-        rung_values: What its first run reported at each rung, as JSON by the step.
+        rung_values: Its first run's step and value at each rung and at its end, as JSON.
     """
 
     params: Mapping[str, Value]
@@ -125,12 +127,13 @@ def stage_replicates(search: SearchRecord, repeat: int, stage: int) -> range:
 
 def race_sizes(search: SearchRecord) -> list[int]:
     """Return how many trials run in each stage from 1 on, unless some break a constraint."""
-    is_short = search.trials < _TRIALS_FOR_A_FINALIST and not search.constraints
+    trials = search.trials // (_TRIALS_FOR_A_FINISHER if search.early_stop else 1)
+    is_short = trials < _TRIALS_FOR_A_FINALIST and not search.constraints
     if not search.race or is_short or search.trials < 2:
         return []
     if search.second_objective:
         return [min(MAX_FRONT, search.trials)] * (STAGES if search.constraints else 1)
-    count = min(_MAX_FINALISTS, max(2, search.trials // _TRIALS_FOR_A_FINALIST))
+    count = min(_MAX_FINALISTS, max(2, trials // _TRIALS_FOR_A_FINALIST))
     sizes = [max(1, count >> stage) for stage in range(STAGES)]
     return [size for size in sizes if size > 1 or search.constraints]
 

@@ -20,7 +20,7 @@ from pydantic import (
 
 from metatransfer.errors import InputError
 from metatransfer.names import canonical_name
-from metatransfer.schema import Better, Value
+from metatransfer.schema import REPORTED_NAME, Better, Value
 from metatransfer.study.config.domains import Domain, SearchDomain
 from metatransfer.study.config.sections import (
     DECIMAL_HINT,
@@ -111,10 +111,12 @@ class Bounds(Section):
 class EarlyStopSpec(Section):
     """The key `search.early_stop`, which may also be `true` for these defaults."""
 
-    measure: Annotated[str | None, BeforeValidator(as_option)] = None
+    measure: Annotated[str, Field(pattern=f"^(?:{REPORTED_NAME})$")] | None = None
+    better: Annotated[Better, BeforeValidator(as_option)] = None
     pruner: Annotated[Literal["halving", "median"], BeforeValidator(as_option)] = "halving"
-    reduction: Count = Field(default=2, ge=2, le=100)
-    first_step: Annotated[Count, Field(ge=1)] | None = None
+    reduction: Count = Field(default=3, ge=2, le=100)
+    rungs: Count = Field(default=3, ge=1, le=8)
+    first_step: Count = Field(default=1, ge=1)
 
 
 def _as_switch(value: Any) -> Any:

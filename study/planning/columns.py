@@ -51,7 +51,10 @@ _SCORE: _Declared = {
     "first_score": ("float", "the score on the SCMs that pruning judges by"),
     "pruned": ("bool", "whether it was pruned, or [stopped early](search.md#early-stopping)"),
     "stopped_at_step": ("int", "the reported step at which it was stopped early"),
-    "rung_values": ("str", "under early stopping, what it reported at each rung, as JSON by step"),
+    "rung_values": (
+        "str",
+        "under early stopping, its step and value at each rung and at its end, as JSON",
+    ),
     "refused": ("str", "why the settings refuse its point, which was then not run"),
     **_TUNING_RUNS,
 }

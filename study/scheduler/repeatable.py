@@ -49,8 +49,8 @@ class StoredResult:
 
     def read_repetition(self, outcome: BatchResult, manifest: Manifest) -> Columns:
         """Return what a worker has computed for `job`, in the form of `columns`."""
-        if isinstance(rule := self.job.spec.should_stop, _Until):
-            return _start_of(outcome.curves[0][1].to_pydict(), rule.step) if outcome.curves else {}
+        if (stop := self.job.spec.stop_at) is not None:
+            return _start_of(outcome.curves[0][1].to_pydict(), stop) if outcome.curves else {}
         if search := self.job.spec.objective and self.cell.search:
             objective = manifest.tasks[self.cell.task].measure(search.objective)
             return {"score": [score_trial(search, objective, {}, outcome.tuning_results[0]).score]}
@@ -120,19 +120,6 @@ def read_results(
     return found
 
 
-@dataclass(frozen=True)
-class _Until:
-    """Stops a run at the first step that it reports from `step` on."""
-
-    step: int
-
-    def __call__(self, step: int, _: Mapping[str, float]) -> bool:
-        return step >= self.step
-
-    def read(self, _: object) -> None:
-        return None
-
-
 def _shortened(stored: StoredResult, results: Results) -> StoredResult:
     """Let the start of a long run's curve stand for its result, if it has reported enough."""
     spec, job = stored.job.spec, stored.job.as_whole(stored.job.replicates[:1])
@@ -144,9 +131,9 @@ def _shortened(stored: StoredResult, results: Results) -> StoredResult:
     count = max(_MIN_POINTS, int(len(curve) * _START_SECONDS / stored.seconds))
     if count >= len(curve) or "episodes_seen" in curve:
         return stored
-    rule: Any = _Until(int(curve["step"].iloc[count]))
-    job = replace(job, spec=replace(spec, should_stop=rule))
-    columns = _start_of(curve.to_dict("list"), rule.step)
+    stop = int(curve["step"].iloc[count])
+    job = replace(job, spec=replace(spec, stop_at=stop))
+    columns = _start_of(curve.to_dict("list"), stop)
     return StoredResult(stored.cell, job, stored.seconds * count / len(curve), columns)
 
 

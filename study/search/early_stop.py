@@ -2,125 +2,144 @@
 
 A value in the middle of a run misleads where a schedule depends on the last step: a high rate looks
 bad until it has decayed. So the earlier trials tell how much a curve gains from each rung to the
-next, as a smooth function of the settings, and a forecast is the value plus the gains to come.
+next, as a smooth function of the settings, and a forecast is the value less the gains to come.
+The constants were tuned on small networks, with other seeds than `docs/early-stopping.md` reports.
 """
 
 import json
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 import numpy as np
 
-from metatransfer.analysis.results.search_records import EarlyStop, SearchRecord
+from metatransfer.analysis.results.search_records import SearchRecord
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import Measure
-from metatransfer.study.config.resolve import ResolvedSettings
-from metatransfer.study.config.spec import SearchSpec
-from metatransfer.study.search.pruner import Pruner, Scale, rung_of
+from metatransfer.study.search.pruner import Pruner, Scale, rung_steps
 from metatransfer.study.search.space import positions_of
+from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.settings import Values
 
-FIRST, LAST = 1 / 32, 0.7
-LINEAR, LOCAL, LENGTH, NOISE, KAPPA, UNIT = 4.0, 1.0, 0.3, 0.3, 0.0, 0.5
-STEER = True
-SYNC, KEEP, RED = True, 1, 2
-_END = math.inf
+_LATEST = 100
+"""A regression or a rung takes account of at most this many trials, the latest."""
+_NEARLY_DONE = 0.75
+_EQUAL = 0.1
+"""Runs count as equally long if the logarithms of their lengths differ by no more than this."""
+_TREND, _LENGTH_SCALE = 4.0, 0.3
+"""The kernel adds a linear trend of this variance to a smooth part of variance 1."""
+_NOISES = (0.003, 0.03, 0.3, 3.0, 30.0)
 
 
-def early_stop_record(
-    spec: SearchSpec, objective: Measure, corners: Sequence[ResolvedSettings]
-) -> EarlyStop | None:
-    if not spec.early_stop:
-        return None
-    return EarlyStop(**{"measure": objective.name} | spec.early_stop.model_dump(exclude_none=True))
+class _Regression:
+    """A Gaussian process over the settings, whose noise is the likeliest of a few."""
+
+    def __init__(self, positions: Floats, targets: Mapping[int, float]) -> None:
+        numbers = list(targets)[-_LATEST:]
+        self._known, values = positions[numbers], np.array([targets[n] for n in numbers])
+        self._mean = values.mean()
+        variances, axes = np.linalg.eigh(_kernel(self._known, self._known))
+        squares = (axes.T @ (values - self._mean)) ** 2
+
+        def misfit(noise: float) -> float:
+            spread = (squares / (variances + noise)).sum() + 1e-12
+            return float(len(values) * math.log(spread) + np.log(variances + noise).sum())
+
+        self._inverse = axes / (variances + min(_NOISES, key=misfit)) @ axes.T
+        self._weights = self._inverse @ (values - self._mean)
+        self._variance = (values - self._mean) @ self._weights / max(1, len(values) - 1)
+
+    def expected(self, positions: Floats) -> Floats:
+        return np.asarray(self._mean + _kernel(positions, self._known) @ self._weights)
+
+    def upper(self, position: Floats) -> float:
+        """Return the value that is one standard error above the expected one."""
+        [near], [[own]] = (_kernel(position[None], each) for each in (self._known, position[None]))
+        variance = self._variance * (own - near @ self._inverse @ near)
+        return float(self._mean + near @ self._weights + math.sqrt(max(0.0, variance)))
+
+
+def _kernel(first: Floats, second: Floats) -> Floats:
+    squares = ((first[:, None] - second[None]) ** 2).sum(axis=2)
+    trend = (first - 0.5) @ (second - 0.5).T + 1
+    return np.asarray(np.exp(-squares / (2 * _LENGTH_SCALE**2)) + _TREND * trend)
 
 
 class Forecasts:
+    """Forecasts how a round's trials will end, from the curves of all trials before the round.
+
+    Attributes:
+        history: The earlier trials for the sampler. Their scores are on one scale, on which a
+            trial that was stopped has its forecast.
+    """
+
     def __init__(self, search: SearchRecord, objective: Measure, history: Sequence[Trial]) -> None:
         assert search.early_stop
-        self._search, self._options, self._history = search, search.early_stop, history
-        self._sign = sign = objective.sign
-        curves = [{int(k): v for k, v in json.loads(t.rung_values or "{}").items()} for t in history]
-        ended = [n for n, t in enumerate(history) if curves[n] and math.isfinite(t.score)]
-        self._rungs = []
-        if not ended:
+        self._search, self._options, self.history = search, search.early_stop, history
+        self._gains: list[_Regression] = []
+        curves = {n: json.loads(t.rung_values) for n, t in enumerate(history) if t.rung_values}
+        ended = [n for n in curves if math.isfinite(history[n].score)]
+        lengths = {n: math.log1p(curves[n][-1][0]) for n in ended}
+        # If the settings decide how many steps a run has, that must be learnt first.
+        if not ended or (
+            np.ptp([*lengths.values()]) > _EQUAL and len(ended) < len(search.space) + 2
+        ):
             return
-        values = [sign * v for curve in curves for v in curve.values()]
-        self._scale = Scale(sign * min(values), sign * (UNIT * (median(values) - min(values)) or 1.0))
-        loss = self._scale.loss
-        self._losses = [{} for _ in history]
-        for losses, curve in zip(self._losses, curves):
-            for step, value in curve.items():
-                losses.setdefault(rung_of(self._options, step), loss(value))
-        ends = sorted(loss(curves[n][max(curves[n])]) for n in ended)
-        for n, end in zip(sorted(ended, key=lambda n: sign * history[n].score), ends):
-            self._losses[n][_END] = end
-        length = median(max(curves[n]) for n in ended)
-        self._last = LAST * length
-        first = self._options.first_step or FIRST * length
-        self._rungs = sorted({r for n in ended for r in self._losses[n] if first <= r <= self._last})
-        self._x = np.array([positions_of(search, t.params) for t in history])
-        self._fits = []
-        for a, b in pairwise([*self._rungs, _END]):
-            gains = {n: ls[a] - ls[min(r for r in ls if r >= b)] for n, ls in enumerate(self._losses) if a in ls and max(ls) >= b and (b in ls or _END in ls)}
-            x, y = self._x[list(gains)], np.array(list(gains.values()))
-            inverse = np.linalg.inv(_kernel(x, x) + _noise(x, y - y.mean()) * np.eye(len(x)))
-            self._fits.append((x, y.mean(), inverse @ (y - y.mean()), inverse, y - y.mean()))
-        corrections = self._corrections(self._x)
-        self._forecasts = [
-            {r: ls[r] + c for r, c in zip(self._rungs, row) if r in ls}
-            for ls, row in zip(self._losses, corrections)
+        positions = np.array([positions_of(search, trial.params) for trial in history])
+        self._length = _Regression(positions, lengths)
+        self._scale = self._choose_scale([x for curve in curves.values() for _, x in curve])
+        rungs = self._options.rungs
+        losses = {n: [self._scale.loss(x) for _, x in curve] for n, curve in curves.items()}
+        # The objective decides which run ended best, also if the curve is of another measure.
+        ends = sorted(losses[n][rungs] for n in ended)
+        losses = {n: each[:rungs] for n, each in losses.items()}
+        ended.sort(key=lambda n: objective.sign * history[n].score)
+        for number, end in zip(ended, ends, strict=True):
+            losses[number].append(end)
+        for rung in range(rungs):
+            gains = {n: x[rung] - x[rung + 1] for n, x in losses.items() if len(x) > rung + 1}
+            self._gains.append(_Regression(positions, gains))
+        to_come = _sum_from_each(
+            [*(each.expected(positions) for each in self._gains), 0 * positions[:, 0]]
+        )
+        self._forecasts = {n: (x - to_come[: len(x), n]).tolist() for n, x in losses.items() if x}
+        self.history = [
+            trial._replace(score=objective.sign * self._forecasts[n][-1])
+            if n in self._forecasts and not trial.failed
+            else trial._replace(score=objective.sign * math.inf, finished_score=None)
+            for n, trial in enumerate(history)
         ]
 
-    def _corrections(self, points, kappa=0.0):
-        gains = np.array([mean + _kernel(points, x) @ w for x, mean, w, *_ in self._fits]).T.reshape(len(points), -1)
-        if kappa and self._fits:
-            sd = []
-            for x, _, w, inverse, y in self._fits:
-                k = _kernel(points, x)
-                variance = np.diag(_kernel(points, points)) - np.einsum("ij,jk,ik->i", k, inverse, k)
-                sd.append(np.sqrt(np.maximum(variance, 0) * (y @ w) / max(1, len(y) - 1)))
-            gains = gains + kappa * np.array(sd).T
-        return -np.cumsum(gains[:, ::-1], axis=1)[:, ::-1]
-
     def pruner(self, point: Values) -> Pruner:
-        if not self._rungs:
+        """Return a new trial's pruner. Where its length or its gains are in doubt, it hopes."""
+        if not self._gains:
             return Pruner(self._options)
-        [row] = self._corrections(positions_of(self._search, point)[None], KAPPA)
-        earlier = [each for each in self._forecasts if each]
-        if SYNC:
-            field, kept = list(range(len(earlier))), [{} for _ in earlier]
-            for r in self._rungs:
-                field = sorted((n for n in field if r in earlier[n]), key=lambda n: earlier[n][r])
-                for n in field:
-                    kept[n][r] = earlier[n][r]
-                field = field[: max(KEEP, int(len(field) / RED))]
-            earlier = kept
-        return Pruner(self._options, self._scale, dict(zip(self._rungs, row.tolist())), earlier, self._last)
+        position = positions_of(self._search, point)
+        length = round(math.expm1(min(self._length.upper(position), 43)))
+        gains = _sum_from_each([each.upper(position) for each in self._gains]).tolist()
+        steps = rung_steps(self._options, length)
+        return Pruner(
+            self._options, self._scale, steps, _NEARLY_DONE * length, gains, self._rivals()
+        )
 
-    def history(self) -> list[Trial]:
-        if not self._rungs or not STEER:
-            return list(self._history)
-        out = []
-        for t, ls, fs in zip(self._history, self._losses, self._forecasts):
-            if _END in ls:
-                t = t._replace(score=self._sign * ls[_END])
-            elif t.stopped_at_step and fs:
-                t = t._replace(score=self._sign * fs[max(fs)])
-            out.append(t)
-        return out
+    def _choose_scale(self, values: Sequence[float]) -> Scale:
+        best = (max if self._options.better == "higher" else min)(values)
+        others = [value - best for value in values if value != best]
+        return Scale(best, median(others) / 2 if others else 1.0)
 
-
-def _noise(x, y):
-    if not isinstance(NOISE, tuple):
-        return NOISE
-    d, u = np.linalg.eigh(_kernel(x, x))
-    s = (u.T @ y) ** 2
-    return min(NOISE, key=lambda n: len(y) * np.log((s / (d + n)).sum() + 1e-12) + np.log(d + n).sum())
+    def _rivals(self) -> list[list[float]]:
+        """Halve the earlier trials anew, since the first ones went on only for want of rivals."""
+        rivals: dict[int, list[float]] = {n: [] for n in list(self._forecasts)[-_LATEST:]}
+        field = list(rivals)
+        for rung in range(self._options.rungs):
+            at_rung = {n: self._forecasts[n][rung] for n in field if len(self._forecasts[n]) > rung}
+            for number, forecast in at_rung.items():
+                rivals[number].append(forecast)
+            places = max(1, len(at_rung) // self._options.reduction)
+            field = sorted(at_rung, key=at_rung.__getitem__)[:places]
+        return list(rivals.values())
 
 
-def _kernel(a, b):
-    squares = ((a[:, None] - b[None]) ** 2).sum(axis=2)
-    return LOCAL * np.exp(-squares / (2 * LENGTH**2)) + LINEAR * ((a - 0.5) @ (b - 0.5).T + 1)
+def _sum_from_each(gains: Sequence[float] | Sequence[Floats]) -> Floats:
+    """Add to each rung's gain those of the later rungs."""
+    return np.cumsum(np.array(gains)[::-1], axis=0)[::-1]

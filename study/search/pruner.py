@@ -1,6 +1,7 @@
 """A pruner goes with a tuning run to its worker, and there decides whether to stop it early.
 
 It holds all that it needs of the earlier rounds, so its answer is the same wherever it runs.
+`early_stop.py` makes it.
 """
 
 from __future__ import annotations
@@ -9,21 +10,31 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from metatransfer.analysis.results.search_records import EarlyStop
-from metatransfer.tasks.core.task import Columns
+from metatransfer.tasks.core.task import RunResult
 
 if TYPE_CHECKING:
     from optuna import Trial
 
-_SMOOTHED_SHARE = 0.2
+_LAST_RUNG = 0.45
+"""The last rung lies at this share of a run's steps."""
+_SMOOTHED = 0.2
 """The value at a step is the mean of those reported in this last share of the steps up to it."""
 
 
+def rung_steps(options: EarlyStop, length: float) -> list[int]:
+    """Return the steps at which a run is judged, if its last step is `length`."""
+    shares = (_LAST_RUNG / options.reduction**power for power in reversed(range(options.rungs)))
+    return [max(options.first_step, round(share * length)) for share in shares]
+
+
 class Scale(NamedTuple):
-    """Turns a reported value into a loss that grows like a logarithm, far from the best value."""
+    """Turns a reported value into a loss, which is 0 at `best` and grows like a logarithm."""
 
     best: float = 0.0
     unit: float = 1.0
@@ -37,101 +48,103 @@ class Pruner:
     """Asks Optuna at each rung whether a trial's forecast is good enough for it to go on.
 
     Attributes:
-        corrections: For each rung that judges, what turns this trial's loss there into a forecast.
-        earlier: Each earlier trial's forecasts, by rung.
-        last_step: A run that has come further than this is left to finish.
+        steps: The step of each rung. There is none until some trial has run to its end.
+        last_step: A run that first reports after this step is left to finish.
+        gains: For each rung, how far this trial's loss may yet fall from there to its end.
+        rivals: For each earlier trial, its forecast at each rung that it would reach today.
     """
 
     options: EarlyStop
     scale: Scale = field(default_factory=Scale)
-    corrections: Mapping[int, float] = field(default_factory=dict)
-    earlier: Sequence[Mapping[int, float]] = ()
+    steps: Sequence[int] = ()
     last_step: float = 0.0
+    gains: Sequence[float] = ()
+    rivals: Sequence[Sequence[float]] = ()
 
-    def start(self) -> StopCheck:
-        """Return the rule for one attempt at the run."""
-        return StopCheck(self)
+    def start(self) -> _Judge:
+        """Return the function that one attempt at the run calls with each point."""
+        return _Judge(self)
 
-    def read(self, curve: Columns) -> str:
-        """Return a curve's values at its rungs and at its end, as JSON by the step."""
-        rungs, values = _Rungs(self.options), {}
-        points = zip(curve.get("step", ()), curve.get(self.options.measure, ()), strict=False)
-        for step, value in points:
-            if not math.isnan(value) and rungs.add(int(step), float(value)):
-                values[rungs.step] = rungs.value
-        if rungs.step:
-            values[rungs.step] = rungs.value
-        return json.dumps({step: x for step, x in values.items() if math.isfinite(x)})
-
-    def ask_optuna(self) -> Trial:
-        """Return a new trial of an Optuna study to which the earlier ones have reported."""
-        import optuna
-
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        pruners = {
-            "halving": optuna.pruners.SuccessiveHalvingPruner(1, self.options.reduction),
-            "median": optuna.pruners.MedianPruner(n_startup_trials=1),
-        }
-        sampler, pruner = optuna.samplers.RandomSampler(0), pruners[self.options.pruner]
-        study = optuna.create_study(sampler=sampler, pruner=pruner)
-        for forecasts in self.earlier:
-            trial = study.ask()
-            for rung, forecast in forecasts.items():
-                self.should_prune(trial, rung, forecast)
-            study.tell(trial, 0.0)
-        return study.ask()
-
-    def should_prune(self, trial: Trial, rung: int, forecast: float) -> bool:
-        trial.report(forecast, self.options.reduction ** list(self.corrections).index(rung))
-        return trial.should_prune()
+    def read_rungs(self, result: RunResult) -> str | None:
+        """Return a run's step and value at each rung that it reached, and at its end, as JSON."""
+        curve, points = result.curve, _Points()
+        if self.options.measure in curve:
+            pairs = zip(curve["step"].tolist(), curve[self.options.measure].tolist(), strict=True)
+            for step, value in pairs:
+                points.add(step, value)
+        if not points.steps:
+            return None
+        last = points.steps[-1]
+        rungs = [step for step in self.steps if step <= last]
+        if result.stopped_at is None:
+            rungs = [min(step, last) for step in rung_steps(self.options, last)]
+        values = [points.smoothed_at(step) for step in rungs]
+        return json.dumps(values + [(last, points.values[-1])] * (result.stopped_at is None))
 
 
-class StopCheck:
+class _Points:
+    """Holds one measure's curve: the first finite value at each step, while the steps rise."""
+
+    def __init__(self) -> None:
+        self.steps: list[int] = []
+        self.values: list[float] = []
+
+    def add(self, step: int, value: float) -> None:
+        if math.isfinite(value) and (not self.steps or step > self.steps[-1]):
+            self.steps.append(step)
+            self.values.append(value)
+
+    def smoothed_at(self, rung: int) -> tuple[int, float]:
+        """Return the first step from `rung` on, and the mean of the latest values up to it."""
+        last = int(np.searchsorted(self.steps, rung))
+        first = min(
+            last, int(np.searchsorted(self.steps, (1 - _SMOOTHED) * self.steps[last], "right"))
+        )
+        return self.steps[last], math.fsum(self.values[first : last + 1]) / (last + 1 - first)
+
+
+class _Judge:
     """Follows the points that a run reports, and answers each with whether to stop."""
 
     def __init__(self, pruner: Pruner) -> None:
-        self._pruner, self._rungs = pruner, _Rungs(pruner.options)
-        self._trial: Trial | None = None
+        self._pruner, self._points, self._rung = pruner, _Points(), 0
 
     def __call__(self, step: int, values: Mapping[str, float]) -> bool:
         pruner, value = self._pruner, values.get(self._pruner.options.measure)
-        rung = 0 if value is None else self._rungs.add(step, value)
-        if rung not in pruner.corrections or step > pruner.last_step:
+        if value is None or self._rung == len(pruner.steps) or step > pruner.last_step:
             return False
-        self._trial = self._trial or pruner.ask_optuna()
-        forecast = pruner.scale.loss(self._rungs.value) + pruner.corrections[rung]
-        return not math.isfinite(forecast) or pruner.should_prune(self._trial, rung, forecast)
+        self._points.add(step, value)
+        while self._rung < len(pruner.steps) and step >= pruner.steps[self._rung]:
+            if not math.isfinite(value):
+                return True
+            forecast = (
+                pruner.scale.loss(self._points.smoothed_at(step)[1]) - pruner.gains[self._rung]
+            )
+            if self._should_prune(self._trial, self._rung, forecast):
+                return True
+            self._rung += 1
+        return False
 
+    @cached_property
+    def _trial(self) -> Trial:
+        """Return a new trial of an Optuna study to which the rivals have reported."""
+        import optuna
 
-def rung_of(options: EarlyStop, step: int) -> int:
-    """Return the last rung at or before a step, or 0 if there is none."""
-    rung, following = 0, options.first_step or 1
-    while following <= step:
-        rung, following = following, following * options.reduction
-    return rung
+        options = self._pruner.options
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        pruners = {
+            "halving": optuna.pruners.SuccessiveHalvingPruner(1, options.reduction),
+            "median": optuna.pruners.MedianPruner(n_startup_trials=1),
+        }
+        sampler = optuna.samplers.RandomSampler(0)
+        study = optuna.create_study(sampler=sampler, pruner=pruners[options.pruner])
+        for forecasts in self._pruner.rivals:
+            rival = study.ask()
+            for rung, forecast in enumerate(forecasts):
+                self._should_prune(rival, rung, forecast)  # Only then does it count at the rung.
+            study.tell(rival, 0.0)
+        return study.ask()
 
-
-class _Rungs:
-    """Follows one measure's curve. A step that is not after the last one is passed over."""
-
-    def __init__(self, options: EarlyStop) -> None:
-        self._options, self._next = options, options.first_step or 1
-        self._points: list[tuple[int, float]] = []
-        self.step = 0
-
-    def add(self, step: int, value: float) -> int:
-        """Take a point, and return the rung that it is the first to reach, or else 0."""
-        if step <= self.step:
-            return 0
-        self.step = step
-        self._points.append((step, value))
-        if step < self._next:
-            return 0
-        rung = rung_of(self._options, step)
-        self._next = rung * self._options.reduction
-        return rung
-
-    @property
-    def value(self) -> float:
-        recent = [x for step, x in self._points if step > (1 - _SMOOTHED_SHARE) * self.step]
-        return fmean(recent) if all(map(math.isfinite, recent)) else math.nan
+    def _should_prune(self, trial: Trial, rung: int, forecast: float) -> bool:
+        trial.report(forecast, self._pruner.options.reduction**rung)
+        return trial.should_prune()

@@ -9,6 +9,7 @@ from metatransfer.analysis.results.search_records import (
     Conditions,
     Constraint,
     Domains,
+    EarlyStop,
     Range,
     SearchRecord,
 )
@@ -20,7 +21,6 @@ from metatransfer.study.config.names import fields_of
 from metatransfer.study.config.resolve import ResolvedSettings, task_of
 from metatransfer.study.config.spec import MAX_TRIALS, SearchSpec
 from metatransfer.study.search.conditions import select_values
-from metatransfer.study.search.early_stop import early_stop_record
 from metatransfer.study.search.samplers import SAMPLERS
 from metatransfer.study.search.scoring import PRUNING_SHARE, penalty_of
 from metatransfer.study.search.space import count_points
@@ -73,17 +73,17 @@ def search_record(
     task = task_of(settings[0]).describe(settings, corners[0].measures)
     first, *others = _objectives(spec, task, corners[0].values["task"])
     constraints = dict(_constraints(spec, task))
-    if spec.prune and (others or constraints):
+    if (spec.prune or spec.early_stop) and (others or constraints):
         raise InputError(
-            "search.prune judges by one objective alone, so it cannot go with a second one or "
-            "with constraints. Leave it out."
+            f"search.{'prune' if spec.prune else 'early_stop'} judges by one objective alone, so "
+            "it cannot go with a second one or with constraints. Leave it out."
         )
     others += [task.measure(name) for name, bounds in constraints.items() if not bounds.status]
     penalties = {measure.name: penalty_of(measure.budget, settings) for measure in others}
     has_two = isinstance(spec.objective, list) and len(spec.objective) == 2
     search = SearchRecord(
         **spec.model_dump(include=_COPIED_KEYS),
-        early_stop=early_stop_record(spec, first, corners),
+        early_stop=_early_stop(spec, task, first, corners),
         objective=first.name,
         names_objective=bool(spec.objective),
         second_objective=others[0].name if has_two else None,
@@ -102,6 +102,24 @@ def search_record(
         k: as_stored(as_plain(f.get_default(call_default_factory=True))) for k, f in fields.items()
     }
     return with_start(search, spec.start, defaults)
+
+
+def _early_stop(
+    spec: SearchSpec, task: TaskDescription, objective: Measure, corners: Sequence[ResolvedSettings]
+) -> EarlyStop | None:
+    """Return how a cell's trials are stopped early. Only a user's class can report a curve."""
+    if not (spec.early_stop and any(corner.code for corner in corners)):
+        return None
+    if spec.prune:
+        raise InputError("search.early_stop judges a trial by its first run. Leave out prune.")
+    name = spec.early_stop.measure or objective.name
+    better = spec.early_stop.better or {m.name: m.better for m in task.measures}.get(name)
+    if not better:
+        raise InputError(
+            f"search.early_stop: say whether a lower or a higher {name} is better, as in "
+            "`better: lower`."
+        )
+    return EarlyStop(**spec.early_stop.model_dump() | {"measure": name, "better": better})
 
 
 def _conditions(domains: Mapping[str, SearchDomain], space: Domains) -> Conditions:

@@ -184,7 +184,9 @@ class Search:
         history = [self.finished[number] for number in range(numbers.start)]
         seeds = [self._seed(number) for number in numbers]
         forecasts = Forecasts(record, self.objective, history) if record.early_stop else None
-        round_ = Round(record, forecasts.history() if forecasts else history, numbers, seeds, narrower)
+        round_ = Round(
+            record, forecasts.history if forecasts else history, numbers, seeds, narrower
+        )
         points = dict(zip(numbers, propose(round_, self._task, self._seed("all")), strict=True))
         if sources and record.space == self.record.first_space:
             points |= enumerate(first_points(record, self._task, sources, self._seed("shared")))
@@ -193,7 +195,10 @@ class Search:
         # A grid comes to every point anyway.
         untried = Untried(record, tried, None if record.sampler == "grid" else is_refused)
         taken = {number: untried.take(point, self._seed(number)) for number, point in asked.items()}
-        return {number: (point, forecasts and forecasts.pruner(point)) for number, point in taken.items()}
+        return {
+            number: (point, forecasts and forecasts.pruner(point))
+            for number, point in taken.items()
+        }
 
     def _finish(
         self, number: int, trial: Trial, settings: Values, results: Sequence[TuningResult]

@@ -82,7 +82,7 @@ class JobMaker:
             stage=runs.stage,
             objective=search.objective,
             measures=search.measures,
-            should_stop=runs.pruner,
+            pruner=runs.pruner,
             runs_to_end=bool(search.measures and unsettled),
         )
 
@@ -183,7 +183,7 @@ class SearchJobs:
         assert spec.trial is not None
         runs = TrialRuns(spec.trial, spec.stage, spec.tuned, job.replicates.tolist())
         further, scored = self.search.add(runs, spec.settings, results)
-        job = replace(job, spec=replace(spec, should_stop=None), failures=())
+        job = replace(job, spec=replace(spec, pruner=None), failures=())
         return [job.as_whole(np.array(each.replicates)) for each in further], scored
 
     def as_job(self, sources: Sequence[Source]) -> Job:

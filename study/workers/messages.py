@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -40,7 +41,8 @@ class RunSpec:
         is_isolated: Whether the runs are computed in the worker's child process.
         max_group: The most runs that may be computed together.
         own_measures: The user's measures that the runs compute. `code` has their functions.
-        should_stop: The rule by which a tuning run may be stopped early.
+        pruner: What decides whether a tuning run is stopped early.
+        stop_at: The reported step from which the run stops, if only its start is wanted.
         folder: Where the results folder is, as the driver names it.
     """
 
@@ -67,7 +69,8 @@ class RunSpec:
     is_isolated: bool = False
     max_group: int | None = None
     own_measures: tuple[OwnMeasure, ...] = ()
-    should_stop: Pruner | None = None
+    pruner: Pruner | None = None
+    stop_at: int | None = None
     folder: str = ""
 
     @property
@@ -98,7 +101,7 @@ class RunSpec:
     def tuning_result(self, result: RunResult, error: str | None = None) -> TuningResult:
         measures = {name: result.measures.get(name) for name in self.measures}
         value = result.measures.get(self.objective or "")
-        rungs = self.should_stop.read(result.curve) if self.should_stop else None
+        rungs = self.pruner.read_rungs(result) if self.pruner and not error else None
         return TuningResult(
             value, result.status, result.seconds, measures, error, rungs, result.stopped_at
         )
@@ -107,6 +110,7 @@ class RunSpec:
         replicate_id = ReplicateId(self.seed, self.phase, replicate)
         only_measure = None if self.runs_to_end else self.objective
         name = f"{self.folder_id} {self.run_id(replicate)}" if self.folder else ""
+        stop_rule = None if self.stop_at is None else partial(_has_reached, self.stop_at)
         return RunInput(
             self.settings,
             replicate_id,
@@ -115,10 +119,14 @@ class RunSpec:
             name,
             self.searched,
             self.own_measures,
-            self.should_stop,
+            self.pruner.start() if self.pruner else stop_rule,
             self.folder,
             self.place(replicate) if self.code else "",
         )
+
+
+def _has_reached(last: int, step: int, _: object) -> bool:
+    return step >= last
 
 
 BatchSpec = Sequence[tuple[RunSpec, Sequence[int]]]

@@ -11,7 +11,7 @@ from metatransfer.analysis.figures.kinds.incidence import draw_incidence, plot_i
 from metatransfer.analysis.figures.kinds.residuals import draw_residuals
 from metatransfer.analysis.figures.kinds.scaling import draw_objective_laws, draw_other_laws
 from metatransfer.analysis.figures.kinds.surfaces import draw_surfaces, plot_surface
-from metatransfer.analysis.figures.kinds.two_axes import draw_two_axes
+from metatransfer.analysis.figures.kinds.two_axes import draw_best_settings, draw_two_axes
 
 KINDS = (
     FigureKind(SEARCHES, draw_trade_off),
@@ -28,5 +28,6 @@ KINDS = (
     FigureKind(OPENING, draw_each_cell, plot_quantity),
     FigureKind(OPENING, draw_fronts),
     FigureKind(LAWS, draw_residuals),
+    FigureKind(LAWS, draw_best_settings),
     FigureKind(LAWS, draw_other_laws),
 )
