@@ -1,0 +1,1 @@
+"""The training and the two users' programs of `benchmarks.early_stop`."""
