@@ -43,6 +43,9 @@ benchmarks: $(DEVELOPING)
 	$(BIN)/python -m benchmarks.launches
 	$(BIN)/pip install --quiet tensorboardX gcastle
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.early_stop $$(mktemp)
+	$(BIN)/python -m benchmarks.curves
+	$(BIN)/python -m benchmarks.frontier
 	$(BIN)/python -m benchmarks.certified
 	$(BIN)/python -m benchmarks.certified_graphs
 	$(BIN)/python -m benchmarks.memory

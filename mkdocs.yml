@@ -35,13 +35,17 @@ nav:
       - tutorials/first-study.md
       - tutorials/real-table.md
       - tutorials/benchmark.md
+      - tutorials/frontier.md
   - How-to guides:
       - search.md
+      - early-stopping.md
       - extending.md
+      - long-runs.md
       - editing.md
       - debugging.md
       - measures.md
       - predict.md
+      - frontier.md
       - summary.md
       - figures.md
       - discover.md

@@ -93,3 +93,18 @@ def test_the_second_tutorial(tmp_path, monkeypatch, capsys):
     blind, informed = follow("real-table.md").values()
     assert "Doubtful" in blind and "Edges are probably missing" in informed
     assert "raf → mek goes against the data" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_frontier_tutorial(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    follow("frontier.md")
+    rows = metatransfer.frontier("results/network", "loss", cost="flops", size="parameters")
+    size = rows.set_index("quantity").loc["parameters"]
+    assert 0 < size["low"] < size["exponent"] < size["high"] < 1.2
+    assert (tmp_path / "frontier.pdf").exists()
+    assert metatransfer.load("results/network", "trials")["pruned"].mean() > 0.25
+    low, high = map(float, re.search(r"from (\S+) to (\S+)", capsys.readouterr().out).groups())
+    checked = metatransfer.load("results/network-check")
+    assert low < checked["loss"].mean() < high < 5 * low
+    assert checked["flops"].mean() == pytest.approx(2e8, rel=0.05)

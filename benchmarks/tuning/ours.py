@@ -10,7 +10,7 @@ class Network(metatransfer.Task):
         batch: int = 32
         decay: float = 0.01
 
-    measures = {"loss": "lower"}
+    measures = {"loss": "lower"}  # noqa: RUF012
 
     def run(self, random, device):
         seed = int(random.integers(2**31))

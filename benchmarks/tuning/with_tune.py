@@ -1,4 +1,4 @@
-"""This is all that a user writes for Ray Tune, who would give `num_samples` and no `run`."""
+"""This is all that a user writes for Ray Tune, but for the stop at a number of steps in `run`."""
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
@@ -16,6 +16,12 @@ def search(seed, run):
         "batch": tune.lograndint(16, 257),
         "decay": tune.loguniform(1e-4, 1),
     }
-    asha = ASHAScheduler(max_t=20, grace_period=4)
-    config = tune.TuneConfig("min", "loss", OptunaSearch(seed=seed), asha, -1, 2, reuse_actors=True)
+    config = tune.TuneConfig(
+        metric="loss",
+        mode="min",
+        search_alg=OptunaSearch(seed=seed),
+        scheduler=ASHAScheduler(max_t=20, grace_period=4),
+        num_samples=-1,
+        reuse_actors=True,
+    )
     return tune.Tuner(trainable, param_space=space, tune_config=config, run_config=run).fit()

@@ -123,7 +123,10 @@ def _as_switch(value: Any) -> Any:
     """Let `true` stand for a section with its defaults, and `false` for none."""
     if value is None or isinstance(value, dict | BaseModel):
         return value
-    return {} if TypeAdapter(bool).validate_python(value) else None
+    try:
+        return {} if TypeAdapter(bool).validate_python(value) else None
+    except ValidationError:
+        raise ValueError("expected true, false, or keys such as {first_step: 100}") from None
 
 
 class SearchSpec(Section):

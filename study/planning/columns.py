@@ -49,7 +49,7 @@ _SCORE: _Declared = {
     "objective": ("str", "the measure that is scored"),
     "score": ("float", "the [score](search.md#scores); infinite if pruned, refused or failed"),
     "first_score": ("float", "the score on the SCMs that pruning judges by"),
-    "pruned": ("bool", "whether it was pruned, or [stopped early](search.md#early-stopping)"),
+    "pruned": ("bool", "whether it was pruned, or [stopped early](early-stopping.md)"),
     "stopped_at_step": ("int", "the reported step at which it was stopped early"),
     "rung_values": (
         "str",

@@ -107,9 +107,13 @@ def search_record(
 def _early_stop(
     spec: SearchSpec, task: TaskDescription, objective: Measure, corners: Sequence[ResolvedSettings]
 ) -> EarlyStop | None:
-    """Return how a cell's trials are stopped early. Only a user's class can report a curve."""
-    if not (spec.early_stop and any(corner.code for corner in corners)):
+    if not spec.early_stop:
         return None
+    if not any(corner.code for corner in corners):
+        raise InputError(
+            "search.early_stop needs a class of your own that calls self.report. For built-in "
+            "components, use prune."
+        )
     if spec.prune:
         raise InputError("search.early_stop judges a trial by its first run. Leave out prune.")
     name = spec.early_stop.measure or objective.name

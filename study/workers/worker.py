@@ -169,6 +169,12 @@ class Worker(Runner):
         self._notices.update(notices)
         if isinstance(outcome, Failure):
             raise FailureError(outcome)
+        if (pruner := group[0].spec.pruner) and pruner.options.measure not in outcome[0].curve:
+            self._notices.add(
+                "search.early_stop cannot stop a run that never calls "
+                f"self.report(step, {pruner.options.measure}=...). To judge by another name, "
+                "give search.early_stop.measure."
+            )
         return list(zip(group, outcome, strict=True))
 
     def _attempt_group(self, group: Sequence[Run]) -> Attempt:
