@@ -26,11 +26,12 @@ writer._COMMIT_BYTES = 1
 writer.MIN_MERGE_SAVING = 2
 seen = []
 
-def change_or_die(folder, *names, change=getattr(Folder, method)):
+def change_or_die(folder, *arguments, change=getattr(Folder, method)):
+    names = arguments[:2]
     seen.extend(name for name in names if name.startswith(table) and "schema" not in name)
     if len(seen) == int(fatal_count):
         os.kill(os.getpid(), signal.SIGKILL)
-    change(folder, *names)
+    change(folder, *arguments)
 
 setattr(Folder, method, change_or_die)
 metatransfer.run("study.yaml", "out", address=address, workers=1, device="cpu", report=False)
