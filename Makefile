@@ -9,16 +9,20 @@ DEVELOPING := .venv/installed-extras
 # The install compiles no bytecode, so each module must keep its own when it is first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-slow lint wheel-test chaos lowest-test dist benchmarks replication reference docs install
+.PHONY: quickstart test test-slow test-bytecode lint wheel-test chaos lowest-test dist benchmarks replication reference docs install
 
 quickstart: $(INSTALLED)
 	$(BIN)/metatransfer run quickstart
 
 test: $(DEVELOPING)
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) $(if $(SLOW),,-m 'not slow')
 
 test-slow: $(DEVELOPING)
 	$(PYTEST) -m slow
+
+# Else each of pytest's processes compiles the same modules, after a new install.
+test-bytecode: $(DEVELOPING)
+	$(BIN)/pytest -qqq --collect-only
 
 lint: $(DEVELOPING)
 	$(BIN)/ruff check .

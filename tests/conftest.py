@@ -1,5 +1,7 @@
+import gc
 import json
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from metatransfer.tasks.core.backend import Backend
 
 CLUSTER_TESTS = "tests/study/workers/ray/cluster/"
 
+gc.set_threshold(20_000)  # as the command line does
 torch.set_num_threads(1)
 os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))
 # No S3 client of a test may look for credentials or buckets beyond this machine.
@@ -23,20 +26,37 @@ def own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def group_of(nodeid):
+    """One process runs each file, and one runs all the files that share a Ray cluster."""
+    return CLUSTER_TESTS if nodeid.startswith(CLUSTER_TESTS) else nodeid.partition("::")[0]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Start with the groups that take longest, so that no process is left working alone."""
+    sizes = Counter(group_of(item.nodeid) for item in items)
+    slow = {group_of(item.nodeid) for item in items if item.get_closest_marker("slow")}
+
+    def rank(item):
+        group = group_of(item.nodeid)
+        return group != CLUSTER_TESTS, group not in slow, -sizes[group], group
+
+    items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    """The libraries' objects live to the end, so no collection of garbage need visit them."""
+    gc.freeze()
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):
-    """Give each file to one process, and all the files that share a Ray cluster to the same one."""
     from xdist.scheduler import LoadFileScheduling
 
     class Scheduling(LoadFileScheduling):
-        def _split_scope(self, nodeid):
-            return CLUSTER_TESTS if nodeid.startswith(CLUSTER_TESTS) else nodeid.partition("::")[0]
+        _split_scope = staticmethod(group_of)
 
-        def _assign_work_unit(self, node):
-            if CLUSTER_TESTS in self.workqueue:  # They take longest, so they start first.
-                self.workqueue.move_to_end(CLUSTER_TESTS, last=False)
-            super()._assign_work_unit(node)
-
+    config.option.loadscopereorder = False
     return Scheduling(config, log)
 
 

@@ -92,7 +92,7 @@ def compute_search(chosen):
     seeded = cell.model_copy(update={"search": cell.search.model_copy(update={"seed": "0"})})
     search = Search(manifest, seeded, 0, {}, {})
     while len(search.finished) < 12:
-        for number, point in search._ask([], lambda point: None).items():
+        for number, (point, _) in search._ask([], lambda point: None).items():
             score = 1 + (point["inner_lr"] - 1) ** 2 + abs(point["episode_length"] - 5)
             search.finished[number] = Trial(point, score)
     results = {name: [trial.params[name] for trial in search.finished.values()] for name in space}

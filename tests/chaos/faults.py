@@ -15,7 +15,7 @@ import psutil
 from ray.cluster_utils import Cluster
 
 import metatransfer
-from metatransfer.study.workers.ray.compat import without_dashboard_or_autoscaler
+from metatransfer.study.workers.ray.compat import without_monitoring
 from metatransfer.study.workers.ray.local_cluster import confinement
 from tests.chaos.driver import DISK_FULL, drive
 from tests.chaos.studies import STUDIES
@@ -134,7 +134,7 @@ def chaos(scratch, seed, names):
     """On a cluster of its own, on loopback. `names` are the studies that will be checked."""
     quick_to_miss_a_node = {"health_check_period_ms": 200, "health_check_initial_delay_ms": 0}
     head = {"num_cpus": 0, "include_dashboard": False, "_system_config": quick_to_miss_a_node}
-    with confinement(), without_dashboard_or_autoscaler():
+    with confinement(), without_monitoring():
         os.environ["CHAOS_STUDIES"] = ",".join(names)
         os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
         _PROCESSES.set_forkserver_preload(["tests.chaos.preload"])

@@ -20,11 +20,12 @@ def without_uv_hook() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def without_dashboard_or_autoscaler() -> Iterator[None]:
-    """Skip the dashboard, metrics and autoscaler, whose processes take half of Ray's start-up."""
+def without_monitoring() -> Iterator[None]:
+    """Skip the dashboard, metrics, autoscaler and log monitor, which are half of Ray's start-up."""
     with (
         _replacing(Node, "start_api_server", _do_nothing),
         _replacing(Node, "start_monitor", _do_nothing),
+        _replacing(Node, "start_log_monitor", _do_nothing),
         # Ray starts a minimal agent, without metrics, if this returns an error.
         _replacing(utils, "get_dashboard_dependency_error", ImportError),
     ):

@@ -90,7 +90,7 @@ def _running_ray(cpus: int, gpus: int | None) -> Iterator[None]:
     processes = ProcessFamily()
     with ExitStack() as stack:
         stack.enter_context(confinement(keeps_home=True))
-        stack.enter_context(compat.without_dashboard_or_autoscaler())
+        stack.enter_context(compat.without_monitoring())
         stack.enter_context(compat.with_environment(processes.environment))
         # These are called last to first. Ray itself waits for none of its actors.
         stack.callback(processes.end)

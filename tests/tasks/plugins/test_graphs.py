@@ -137,7 +137,9 @@ def test_a_time_is_the_first_fit_of_the_last_true_stretch(write, changes, status
 
 
 @pytest.mark.parametrize(("refits", "headline"), [([0], "shd"), ([0, 1], "samples_to_converge")])
-def test_the_shd_leads_a_study_of_single_fits_and_others_warn_of_them(write, refits, headline):
+def test_the_shd_leads_a_study_of_single_fits_and_others_warn_of_them(
+    write, without_child, refits, headline
+):
     write()
     study = {"replicates": 2, "settings": FORK, "sweep": {"refits_per_doubling": refits}}
     cells = study_helpers.run(study, Path("out"))._cells

@@ -20,14 +20,16 @@ CLUSTER_FLAG = "ray._private.ray_constants:ENABLE_RAY_CLUSTER"
 UV_FLAG = "ray._private.ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 START_DASHBOARD = "ray._private.node:Node.start_api_server"
 START_AUTOSCALER = "ray._private.node:Node.start_monitor"
+START_LOG_MONITOR = "ray._private.node:Node.start_log_monitor"
 DEPENDENCY_ERROR = "ray._private.utils:get_dashboard_dependency_error"
 TOKEN_LOADER = "ray._raylet:AuthenticationTokenLoader"
 REPLACED_BY = {
     CLUSTER_FLAG: "loopback_only",
     UV_FLAG: "without_uv_hook",
-    START_DASHBOARD: "without_dashboard_or_autoscaler",
-    START_AUTOSCALER: "without_dashboard_or_autoscaler",
-    DEPENDENCY_ERROR: "without_dashboard_or_autoscaler",
+    START_DASHBOARD: "without_monitoring",
+    START_AUTOSCALER: "without_monitoring",
+    START_LOG_MONITOR: "without_monitoring",
+    DEPENDENCY_ERROR: "without_monitoring",
 }
 
 
@@ -118,13 +120,18 @@ def test_a_head_node_starts_its_extras_through_the_replaced_methods(interface):
     assert method.called, not_consulted(interface)
 
 
+def test_a_node_starts_its_log_monitor_through_the_replaced_method():
+    names = lookup("ray._private.node:Node.start_ray_processes").__code__.co_names
+    assert "start_log_monitor" in names, not_consulted(START_LOG_MONITOR)
+
+
 def test_the_raylet_asks_for_the_dependency_error_through_its_module(compat):
     """A name that was imported on its own would not see the replacement."""
     names = lookup("ray._private.services:start_raylet").__code__.co_names
     assert {"utils", "get_dashboard_dependency_error"} <= set(names), not_consulted(
         DEPENDENCY_ERROR
     )
-    with compat.without_dashboard_or_autoscaler():
+    with compat.without_monitoring():
         assert isinstance(lookup(DEPENDENCY_ERROR)(), ImportError)
 
 
@@ -165,7 +172,7 @@ def test_a_missing_interface_is_an_error_that_leaves_nothing_replaced(compat, mo
     original = lookup(START_DASHBOARD)
     monkeypatch.delattr(START_AUTOSCALER.replace(":", "."))
     with pytest.raises(AttributeError, match="start_monitor"), ExitStack() as stack:
-        stack.enter_context(compat.without_dashboard_or_autoscaler())
+        stack.enter_context(compat.without_monitoring())
     assert lookup(START_DASHBOARD) is original
 
 

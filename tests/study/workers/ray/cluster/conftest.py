@@ -8,7 +8,7 @@ import ray
 from ray import cloudpickle
 from ray.cluster_utils import Cluster
 
-from metatransfer.study.workers.ray.compat import without_dashboard_or_autoscaler
+from metatransfer.study.workers.ray.compat import without_monitoring
 from metatransfer.study.workers.ray.local_cluster import confinement
 from tests.study.workers.ray.cluster import saboteur
 from tests.study.workers.ray.helpers import agent_options, join_node
@@ -18,7 +18,7 @@ from tests.study.workers.ray.helpers import agent_options, join_node
 def cluster(tmp_path_factory):
     """A head without CPUs, on loopback, to which this process is connected."""
     head = {"num_cpus": 0, "include_dashboard": False, **agent_options()}
-    with confinement(), without_dashboard_or_autoscaler(), pytest.MonkeyPatch.context() as patch:
+    with confinement(), without_monitoring(), pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         ray_cluster = Cluster(True, head_node_args=head, shutdown_at_exit=True)
         try:
