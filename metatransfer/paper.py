@@ -77,13 +77,15 @@ def plot(
 
     Args:
         folder: A results folder, a DataFrame with a row for each run, or a list of these.
-        y: A measure, by default the leading one; a curve such as `belief`; `converged`, for
-            the share of runs that have; a column of `summary`; or a searched setting.
+        y: A measure, by default the leading one; a curve such as `belief`; a reported name;
+            `converged`, for the share of runs that have; a column of `summary`; or a searched
+            setting.
         x: A setting, or a measure such as `parameters`. The default is the first swept number, or
             both of two that are crossed. For a curve, `episode` or `samples`: by default samples if
-            episodes differ in length. For a surface, another searched setting.
+            episodes differ in length. For a reported name, `step`. For a surface, another searched
+            setting.
         by: The setting that colours stand for. The default is the arm. Cells are never pooled:
-            whatever else tells them apart gets dashes and markers.
+            whatever else tells them apart gets dashes and markers. `trial` draws a search's curves.
         where: The cells to draw, as in `{"arm": "tuned", "categories": [10, 100]}`.
         ax: Matplotlib axes to draw into, which keep their own style.
         columns: The width of a new figure: 1 (3.25 inches) or 2 (6.75). Its text is 8 points.

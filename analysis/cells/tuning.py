@@ -185,8 +185,7 @@ def importances(cell: CellResults) -> dict[str, float]:
         for name, span in search.space.items()
         if name in values
     }
-    scores = trials.groupby("repeat")["score"]
-    ranks = ((scores.rank() - 0.5) / scores.transform("size")).to_numpy()
+    ranks = _ranks(cell, trials)
     coefficients = 1 + sum(columns.shape[1] for columns in terms.values())
     if len(ranks) < _TRIALS_FOR_EACH_TERM * coefficients or not np.ptp(ranks):
         return {}
@@ -195,6 +194,44 @@ def importances(cell: CellResults) -> dict[str, float]:
         name: max(0.0, _unexplained(ranks, [c for n, c in terms.items() if n != name]) - full_model)
         for name in terms
     }
+
+
+def stopping_steps(trials: pd.DataFrame) -> Floats:
+    """Return the step at which each trial was stopped early, and NaN for the other trials."""
+    return trials.reindex(columns=["stopped_at_step"]).to_numpy(float, na_value=np.nan)[:, 0]
+
+
+def _ranks(cell: CellResults, trials: pd.DataFrame) -> Floats:
+    """Return the share of its search's trials that beat each, at the last rung that both reach."""
+    search, scores = cell.record.search, trials["score"].astype(float)
+    assert search
+    losses = pd.DataFrame({"end": cell.task.measure(search.objective).sign * scores})
+    if stop := search.early_stop:
+        sign, is_stopped = -1 if stop.better == "higher" else 1, stopping_steps(trials) >= 0
+        curves = map(json.loads, trials["rung_values"].fillna("[]"))
+        rungs = [{n: sign * y for n, (_, y) in enumerate(each[: stop.rungs])} for each in curves]
+        losses = pd.DataFrame(rungs, trials.index, dtype=float).join(losses[~is_stopped])
+        losses[~is_stopped & np.isinf(scores) | losses.isna().all(axis=1)] = np.inf
+
+    def net_defeats(values: pd.DataFrame) -> "pd.Series[float]":
+        groups = values.groupby(trials["repeat"])
+        return (groups.rank() - (groups.transform("count") + 1) / 2).sum(axis=1)
+
+    going_on = losses.where(losses.shift(-1, axis=1).notna())
+    sizes = scores.groupby(trials["repeat"]).transform("size")
+    return np.asarray(0.5 + (net_defeats(losses) - net_defeats(going_on)) / sizes)
+
+
+def steps_saved(cell: CellResults) -> float | None:
+    """Return the share of the trials' steps that stopping saved, if full runs are equally long."""
+    search, stops = cell.record.search, stopping_steps(cell.trials)
+    if not search or not search.early_stop:
+        return None
+    ended = cell.trials.loc[np.isfinite(cell.trials["score"]), "rung_values"].dropna()
+    lengths = {json.loads(text)[-1][0] for text in ended}
+    if len(lengths) != 1 or len(ended) < 2 or not (steps := search.replicates * lengths.pop()):
+        return None
+    return float(np.nansum(1 - stops / steps) / cell.trials["refused"].isna().sum())
 
 
 def _terms(values: "pd.Series[float]", span: Range | Choices) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from matplotlib.axes import Axes
@@ -12,6 +13,8 @@ from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import ARM, cell_name, varying_keys
 from metatransfer.analysis.figures.layout import Line, Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
+from metatransfer.analysis.laws.frontier.folders import reported_frontiers
+from metatransfer.analysis.laws.frontier.frontier import Frontier
 from metatransfer.errors import InputError
 
 OPENING, LAWS, RUNS, SEARCHES = "Opening", "Laws", "Runs", "Searches"
@@ -60,6 +63,10 @@ class ReportData:
         self.started = [cell for cell in self.cells if cell.finished]
         self.pictured = [cell for cell in self.started if not cell.failed[0]]
         self.searched = [cell for cell in self.cells if len(cell.trials)]
+
+    @cached_property
+    def frontiers(self) -> list[Frontier]:
+        return reported_frontiers(self.cells)
 
 
 class ReportFigure(NamedTuple):

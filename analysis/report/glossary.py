@@ -80,7 +80,8 @@ class Glossary:
     """Explains each term below the part of a page that first uses it."""
 
     def __init__(self, has_scms: bool) -> None:
-        self._terms = _TERMS | (_SETTINGS_OF_SCMS if has_scms else {})
+        plain = {k: (sign, text.replace("SCM", "replicate")) for k, (sign, text) in _TERMS.items()}
+        self._terms = _TERMS | _SETTINGS_OF_SCMS if has_scms else plain
         self._explained: list[str] = []
 
     def new_in(self, html: str) -> list[tuple[str, str]]:

@@ -13,9 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
 from metatransfer.analysis.cells.caveats import first_few
+from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.groups import value_of
 from metatransfer.analysis.cells.measured_axes import UNPLACED, along
 from metatransfer.analysis.cells.quantities import summary_quantities
+from metatransfer.analysis.cells.reported import EPISODES, STEP, TRIAL, reported_names
 from metatransfer.analysis.figures.fonts import fit_fonts, missing_note
 from metatransfer.analysis.figures.kind import Request
 from metatransfer.analysis.figures.kinds.dots import plot_grid
@@ -88,9 +90,16 @@ def request_of(
     every_cell = cells_of_all(studies)
     cells, settings = select_cells(every_cell, where), key_names(every_cell)
     x, by = (spell(name, [*settings, *measure_names(cells)]) if name else None for name in (x, by))
-    if by and by not in settings:
+    names = reported_names(cells)
+    if by and by not in settings and not (names and by == TRIAL):
         raise unknown_name("setting", by, settings)
-    y = spell(y, measure_names(cells)) if y else cells[0].task.headline.name
+    y = spell(y, [*measure_names(cells), *names]) if y else cells[0].task.headline.name
+    is_stored = y in names and y in _stored_names(cells) and any(cell.finished for cell in cells)
+    is_surface = any(x in cell.space for cell in cells)
+    if (names and by == TRIAL) or (y in names and not is_stored and not is_surface):
+        x = x or STEP
+        if x not in (STEP, EPISODES):
+            raise unknown_name(f"axis for the curve {y} called", x, [STEP, EPISODES])
     is_curve = any(c.y == y and x in (c.x, "samples") for cell in cells for c in cell.task.curves)
     is_quantity = y in (*measure_names(cells), *summary_quantities(cells)) and not is_curve
     if x and is_quantity and x in measure_names(cells):
@@ -118,7 +127,7 @@ def write_plot(request: Request, columns: int, path: Path) -> str | None:
 
 def default_path(request: Request) -> Path:
     """Name the file after what it shows, unless that would replace one that is not ours."""
-    path = Path(f"{request.y}.pdf")
+    path = Path(f"{request.y.replace('/', '_')}.pdf")
     with suppress(OSError):
         if f"/Creator ({CREATOR})".encode() not in path.read_bytes():
             raise InputError(
@@ -135,9 +144,14 @@ def _check_path(request: Request, path: Path) -> None:
 
 def _draw(request: Request, panel: Axes) -> None:
     if not any(kind.plot(request, panel) for kind in KINDS):
-        curves = [curve.y for cell in request.cells for curve in cell.task.curves]
-        choices = [*curves, *summary_quantities(request.cells), *measure_names(request.cells)]
+        choices = [*reported_names(request.cells), *_stored_names(request.cells)]
         raise unknown_name("measure or curve", request.y, choices)
+
+
+def _stored_names(cells: Sequence[CellResults]) -> list[str]:
+    """Return the names that can be drawn without any call of `self.report`."""
+    curves = [curve.y for cell in cells for curve in cell.task.curves]
+    return [*curves, *summary_quantities(cells), *measure_names(cells)]
 
 
 def _draw_new(request: Request, figure: Figure) -> Axes:

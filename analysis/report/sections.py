@@ -18,7 +18,6 @@ from metatransfer.analysis.figures.kinds.dots import draw_each_cell
 from metatransfer.analysis.figures.kinds.registry import KINDS
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
-from metatransfer.analysis.laws.frontier.folders import reported_frontiers
 from metatransfer.analysis.report.findings.answer import (
     answer,
     beside_answer,
@@ -159,7 +158,7 @@ def task_section(
             each for kind in KINDS if kind.part == part for each in kind.draw(data)
         )
 
-    frontiers = reported_frontiers(cells)
+    frontiers = data.frontiers
     findings = list(map(frontier_finding, frontiers))
     stated = [each for each in frontiers if each.surface][:MAX_NAMED]
     if any(cell.finished for cell in cells):

@@ -1,6 +1,7 @@
 """The curves that the runs of a cell have reported, stored or still going."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 import pandas as pd
@@ -24,13 +25,10 @@ def read_curves(results: Results, cell_id: str, tuning: bool = False) -> pd.Data
     table, in_cell = TRIAL_CURVES if tuning else CURVES, pc.field("cell_id") == cell_id
     key = list(CURVE_TABLES[table][2:] if tuning else ("run_id", "replicate"))
     snapshots = {}  # They are read first, since one goes once its rows are stored.
-    for run in RunningRun.all_in(results.folder):
-        if run.cell_id == cell_id and (run.stage is not None) == tuning:
-            with suppress(InputError, pa.ArrowException, OSError):
-                rows = decode(results.folder.read(f"{run.place}/{SNAPSHOT}")).to_pandas()
-                names = [name for name in rows if re.fullmatch(REPORTED_NAME, name)]
-                labels = {name: getattr(run, name) for name in key}
-                snapshots[tuple(labels.values())] = rows[names].assign(**labels, is_running=True)
+    for run, rows in _snapshots(results, cell_id):
+        if (run.stage is not None) == tuning:
+            labels = {name: getattr(run, name) for name in key}
+            snapshots[tuple(labels.values())] = rows.assign(**labels, is_running=True)
     stored = pd.DataFrame({name: pd.Series(dtype=CURVE_KEYS[name]) for name in (*key, "step")})
     if tuning and table in results.manifest.tables:
         stored = results.arrow(table, where=in_cell).drop_columns(["cell_id", "arm"]).to_pandas()
@@ -47,3 +45,18 @@ def read_curves(results: Results, cell_id: str, tuning: bool = False) -> pd.Data
     return rows[
         [*first, *(name for name in rows if name not in first and rows[name].notna().any())]
     ]
+
+
+def read_names(results: Results) -> list[str]:
+    """Return the names that any run or tuning run has reported so far."""
+    tables = [list(results.manifest.tables.get(table, ())) for table in CURVE_TABLES]
+    tables += [list(rows.columns) for _, rows in _snapshots(results)]
+    return [name for table in tables for name in table if name not in CURVE_KEYS]
+
+
+def _snapshots(results: Results, cell_id: str = "") -> Iterator[tuple[RunningRun, pd.DataFrame]]:
+    for run in RunningRun.all_in(results.folder):
+        if cell_id in ("", run.cell_id):
+            with suppress(InputError, pa.ArrowException, OSError):
+                rows = decode(results.folder.read(f"{run.place}/{SNAPSHOT}")).to_pandas()
+                yield run, rows[[name for name in rows if re.fullmatch(REPORTED_NAME, name)]]

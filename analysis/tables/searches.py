@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from metatransfer.analysis.cells.caveats import failures, with_caveat
 from metatransfer.analysis.cells.cells import CellResults
 from metatransfer.analysis.cells.tuning import (
     constraint_checks,
     front_points,
     importances,
+    steps_saved,
+    stopping_steps,
     tuning_gap,
 )
 from metatransfer.analysis.report.findings.searches import (
@@ -106,6 +110,15 @@ def _gaps(cells: Sequence[CellResults]) -> Table:
         "explains. It holds for the region that the search explored, and ignores interactions. "
         "It needs about six trials for each setting.",
     ]
+    if any(cell.record.search and cell.record.search.early_stop for cell in cells):
+        for row, cell in zip(rows, cells, strict=False):
+            row["trials"] = len(cell.trials)
+            row["stopped early"] = int(np.isfinite(stopping_steps(cell.trials)).sum())
+            row["share of steps saved"] = steps_saved(cell)
+        notes.append(
+            "For the ranks, two trials are compared at the last rung that both reached. The saving "
+            "leaves out the race, and is known only if the full runs are equally long."
+        )
     if len(cells) > MAX_SEARCHES:
         notes.append(f"Only the first {MAX_SEARCHES} cells are listed.")
     return Table("searches", "Tuning against fresh SCMs", rows, notes)

@@ -99,7 +99,9 @@ def run(
     workers: int | None = _WORKERS,
     address: str | None = _ADDRESS,
     device: str = _DEVICE,
-    cores: int | None = option("C", "The cores that each actor takes, for large runs."),
+    cores: int | None = option(
+        "C", "The cores that each actor takes, in place of what a task asks for."
+    ),
     gpu_fraction: float = option("F", "The part of a GPU that each actor takes.", default=1.0),
     wait: float = option(
         "SECONDS", "Give up after this time without any worker.", default=WAIT_SECONDS

@@ -45,9 +45,11 @@ def plot(
     folder: str = FOLDER,
     y: str | None = Argument(None, metavar="[Y]", help="A measure, a curve or a searched setting."),
     x: str | None = Argument(
-        None, metavar="[X]", help="A setting or a measure, or for a curve episode or samples."
+        None, metavar="[X]", help="A setting or a measure, or for a curve step, episode or samples."
     ),
-    by: str | None = option("SETTING", "What colours stand for. [default: the arm]"),
+    by: str | None = option(
+        "SETTING", "What colours stand for, or trial for a search's curves. [default: the arm]"
+    ),
     where: list[str] | None = option("KEY=VALUE", "Draw these cells. May be repeated."),
     columns: int = option("1|2", "The width: 3.25 or 6.75 inches.", default=1),
     out: str | None = option("FILE", "A .pdf, .svg or .png file. [default: Y.pdf]"),

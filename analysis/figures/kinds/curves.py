@@ -100,10 +100,6 @@ def _draw_quartiles(
     is_log = any(len(band) > _MAX_LINEAR_POINTS for band in bands.values())
     if is_log:
         log_scale(panel.xaxis)
-
-    def as_text(x: float, median: float) -> str:
-        return f"{x_label} {format_number(x)}: median {format_number(median)}"
-
     for line in lines:
         add_caveats(panel, line, opening="left out: ")
         band = bands[line.cells[0]]
@@ -111,14 +107,25 @@ def _draw_quartiles(
         if band.empty:
             continue
         x, (low, median, high) = band.index.to_numpy(float), band.to_numpy().T
-        draw_trace(panel, line, x, median, is_log, as_text)
-        area = panel.fill_between(x, low, high, color=line.colour, alpha=0.18, linewidth=0)
-        describe(area, short(line.label))
+        draw_band(panel, line, x, median, (low, high), is_log, x_label)
     levels = {line.cells[0].record.settings.get(curve.level or "") for line in lines}
     for level in levels - {None}:
         panel.axhline(float(level or 0), color=GREY, linestyle=":", linewidth=0.8)
         add_key(panel, words(curve.level or ""), linestyle=":", linewidth=0.8)
     panel.set(xlabel=x_label, ylabel=short(curve.label, 24))
+
+
+def draw_band(
+    panel: Axes, line: Line, x: Floats, y: Floats, band: Sequence[Floats], is_log: bool, axis: str
+) -> None:
+    """Draw one cell's median `y` in the band between its quartiles."""
+
+    def as_text(x: float, median: float) -> str:
+        return f"{axis} {format_number(x)}: median {format_number(median)}"
+
+    draw_trace(panel, line, x, y, is_log, as_text)
+    area = panel.fill_between(x, band[0], band[1], color=line.colour, alpha=0.18, linewidth=0)
+    describe(area, short(line.label))
 
 
 def draw_trace(

@@ -122,7 +122,7 @@ def _draw_sizes(panel: Axes, frontier: Frontier, budgets: Floats, minima: Floats
 
 def draw_frontiers(data: ReportData) -> Iterator[ReportFigure]:
     """Draw the equal-cost curves, where a study's runs have a size and a cost."""
-    if drawn := [each for each in reported_frontiers(data.cells) if each.surface]:
+    if drawn := [each for each in data.frontiers if each.surface]:
         title = f"Equal-cost curves, and the best {words(drawn[0].columns.size)} at each budget"
         yield ReportFigure("frontier", title, _CAPTION, frontier_figure(drawn))
 

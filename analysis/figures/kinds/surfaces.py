@@ -18,6 +18,7 @@ from matplotlib.tri import Triangulation
 from metatransfer.analysis.cells.cells import CellResults, format_setting, group_by
 from metatransfer.analysis.cells.groups import cell_name
 from metatransfer.analysis.cells.labels import measure_label, setting_label, short, words
+from metatransfer.analysis.cells.tuning import stopping_steps
 from metatransfer.analysis.figures.hover import Tip, describe
 from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request, draw_parts
 from metatransfer.analysis.figures.layout import Layout, Palette, lay_out_apart
@@ -30,6 +31,7 @@ from metatransfer.schema import Measure, Value
 
 _WINNER: dict[str, Any] = {"marker": "*", "ms": 10, "c": "#D55E00", "mec": "white", "mew": 0.6}
 _UNSCORED: dict[str, Any] = {"marker": "x", "ms": 3, "c": GREY, "mew": 0.7}
+_STOPPED = _UNSCORED | {"marker": "o", "mfc": "white", "mew": 0.5}
 _WIDEST_SHADING = 30
 """Times that are longer than the best by more than this factor all have the darkest shade."""
 
@@ -46,6 +48,7 @@ class Trials:
         scores = cell.trials["score"].to_numpy(float)
         scores = np.where(np.isfinite(scores), scores, np.nan)
         self.scores = np.exp(scores) if self.objective.budget else scores
+        self.stops = stopping_steps(cell.trials)
 
     @property
     def label(self) -> str:
@@ -79,6 +82,8 @@ class Trials:
         for index, (point, score) in enumerate(zip(self.values, self.scores, strict=True)):
             settings = ", ".join(f"{words(name)} = {format_number(point[name])}" for name in point)
             result = "no score" if math.isnan(score) else f"score {format_number(float(score))}"
+            if not math.isnan(step := self.stops[index]):
+                result = f"stopped early at step {step:,.0f}"
             if not math.isnan(x[index]):
                 tips.append(Tip(x[index], y[index], f"{settings}\n{result}"))
         return tips
@@ -90,10 +95,13 @@ def draw_surfaces(data: ReportData) -> Iterator[ReportFigure]:
     groups = group_by(data.searched, lambda cell: trials[cell].axes)
     text = (
         "Each dot is a trial, scored on the tuning SCMs, and a star or a dashed line marks the "
-        "winner. Shading interpolates between trials. Where the objective is a time, a run "
-        "that did not converge counts as ten times the largest budget. A cross is a trial that "
-        "was pruned or refused, or in which a run gave no result."
+        "winner. Shading interpolates between scored trials. A cross is a trial that was pruned "
+        "or refused, or in which a run gave no result."
     )
+    if any(trial.objective.budget for trial in trials.values()):
+        text += " A run that did not converge counts as ten times the largest budget."
+    if any(np.isfinite(trial.stops).any() for trial in trials.values()):
+        text += " A ring is a trial that was stopped early, and so has no score."
     if any(len(cell.space) > 2 for cell in data.searched):
         text += " Only two of a search's settings are drawn."
     if any(trial.search.conditions.keys() & trial.first_settings for trial in trials.values()):
@@ -167,20 +175,23 @@ def _draw(
         _set_axis(axis, name, trials.search.space[name])
     x, *others = (trials.coordinates(name, trials.values) for name in settings)
     winners = [trials.coordinates(name, trials.cell.winners) for name in settings]
-    is_unscored = np.isnan(trials.scores)
+    is_unscored, is_stopped = np.isnan(trials.scores), np.isfinite(trials.stops)
+    unscored = (is_unscored & ~is_stopped, _UNSCORED), (is_stopped, _STOPPED)
     if others:
         [y] = others
         _shade(panel, np.column_stack([x, y]), trials.scores, shading)
         colours = shading.to_rgba(trials.scores[~is_unscored])
         dots = panel.scatter(x[~is_unscored], y[~is_unscored], 7, colours, ec="white", lw=0.35)
-        panel.plot(x[is_unscored], y[is_unscored], linestyle="", **_UNSCORED)
+        for chosen, look in unscored:
+            panel.plot(x[chosen], y[chosen], linestyle="", **look)
         panel.plot(*winners, linestyle="", zorder=4, clip_on=False, in_layout=False, **_WINNER)
         describe(dots, tips=trials.tips(x, y))
         return
     [marks] = panel.plot(x, trials.scores, "o", color=palette.colour(trials.cell), markersize=2.5)
     describe(marks, tips=trials.tips(x, trials.scores))
-    near_top = np.full(is_unscored.sum(), 0.98)
-    panel.plot(x[is_unscored], near_top, ls="", transform=panel.get_xaxis_transform(), **_UNSCORED)
+    for chosen, look in unscored:
+        near_top = np.full(chosen.sum(), 0.98)
+        panel.plot(x[chosen], near_top, ls="", transform=panel.get_xaxis_transform(), **look)
     for optimum in winners[0][np.isfinite(winners[0])]:
         panel.axvline(optimum, color="black", linewidth=0.7, linestyle="--")
     panel.set_ylabel(short(trials.label, 20))

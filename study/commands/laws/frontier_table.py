@@ -1,7 +1,7 @@
 """A user's table, with one row for each run or checkpoint, gets a frontier for each group."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pandas as pd
@@ -35,14 +35,14 @@ def table_frontiers(
     table = drop_totals(read_table(path, expected, sheet=reading.sheet))
     names = list(table.cells.columns)
     [measure], by, best_over, average_over = (
-        [run_table._match_column(name, names) for name in as_list(each)]
+        [run_table.match_column(name, names) for name in as_list(each)]
         for each in (measure or _guess_measure(names), by, reading.best_over, reading.average_over)
     )
     is_derived = "flops" not in map(fold_case, names)
     given = {
         role: name
         if is_derived and (role, fold_case(name)) == ("cost", "flops")
-        else run_table._match_column(name, names)
+        else run_table.match_column(name, names)
         for role, name in given.items()
     }
     settings = (*by, *best_over, *average_over)
@@ -53,13 +53,14 @@ def table_frontiers(
     reading = replace(reading, best_over=best_over, average_over=average_over)
     read = read_rows(table, measure, columns.read, by, reading)
     sizes, costs = columns.complete(read.runs.sizes)
-    runs = CostedRuns(**vars(replace(read.runs, sizes=sizes)), costs=costs)
+    sized = replace(read.runs, sizes=sizes)
+    runs = CostedRuns(**{f.name: getattr(sized, f.name) for f in fields(sized)}, costs=costs)
     axes = columns.size, columns.data
-    chooser = run_table._Chooser(table, replace(read, runs=runs, axes=axes), reading)
-    request = run_table._bound_percents(request, table.cells[measure], runs)
+    chooser = run_table.Chooser(table, replace(read, runs=runs, axes=axes), reading)
+    request = run_table.bound_percents(request, table.cells[measure], runs)
     better, why = choose_direction(measure, runs.select(chooser.is_usable), reading.better)
     is_plain = best_over or reading.better or roles.direction_of(measure)
-    for group, rows in run_table._groups(table, by):
+    for group, rows in run_table.group_rows(table, by):
         if not chooser.is_usable[rows].any() and all(value is None for value in group.values()):
             continue  # such as a row of units
         kept, overruled, caveats, _ = chooser.choose_runs(rows)

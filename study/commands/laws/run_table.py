@@ -45,7 +45,7 @@ def table_laws(
     if not measure or not orders[0]:
         raise InputError(f"Name the measure and the axis. The columns are {quoted_list(columns)}.")
     [measure], by, best_over, average_over, *orders = (
-        [_match_column(name, columns) for name in as_list(names)]
+        [match_column(name, columns) for name in as_list(names)]
         for names in (measure, by, reading.best_over, reading.average_over, *orders)
     )
     axes = orders[0]
@@ -53,10 +53,10 @@ def table_laws(
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The column '{twice[0]}' is named twice.")
     reading = replace(reading, best_over=best_over, average_over=average_over)
-    chooser = _Chooser(table, read_rows(table, measure, axes, by, reading), reading)
-    request = _bound_percents(request, table.cells[measure], chooser.read.runs)
+    chooser = Chooser(table, read_rows(table, measure, axes, by, reading), reading)
+    request = bound_percents(request, table.cells[measure], chooser.read.runs)
     laws = []
-    for group, rows in _groups(table, by):
+    for group, rows in group_rows(table, by):
         if not chooser.is_usable[rows].any() and all(value is None for value in group.values()):
             continue  # such as a row of units
         runs, overruled, caveats, outcomes = chooser.choose_runs(rows)
@@ -72,7 +72,7 @@ def table_laws(
     return laws
 
 
-class _Chooser:
+class Chooser:
     """Chooses the runs to fit in each group of a table's rows, and says what it leaves out."""
 
     def __init__(self, table: UserTable, read: RunRows, reading: Reading) -> None:
@@ -155,7 +155,7 @@ class _Chooser:
             )
 
 
-def _match_column(name: str, columns: Sequence[str]) -> str:
+def match_column(name: str, columns: Sequence[str]) -> str:
     """Return the column that a user means. The nested `config/lr` may be typed as `config.lr`."""
     nested = str(name).replace(".", "/")
     return match_name(
@@ -163,7 +163,7 @@ def _match_column(name: str, columns: Sequence[str]) -> str:
     )
 
 
-def _bound_percents(request: Request, column: pd.Series, runs: Runs) -> Request:
+def bound_percents(request: Request, column: pd.Series, runs: Runs) -> Request:
     """Give a measure that is typed with `%` the bounds 0 and 100, if its values allow that."""
     is_share = not (runs.censored | (runs.values < 0) | (runs.values > 100)).any()
     if request.bounds is None and is_share and as_text(column).str.contains("%").any():
@@ -171,7 +171,7 @@ def _bound_percents(request: Request, column: pd.Series, runs: Runs) -> Request:
     return request
 
 
-def _groups(table: UserTable, by: Sequence[str]) -> list[tuple[dict[str, Value], np.ndarray]]:
+def group_rows(table: UserTable, by: Sequence[str]) -> list[tuple[dict[str, Value], np.ndarray]]:
     """Return each group's values of `by`, and its rows, in the order of the table."""
     cells = table.cells
     if not by:

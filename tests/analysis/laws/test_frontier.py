@@ -1,6 +1,7 @@
 """The frontier is held against planted laws, whose best sizes are found by trying a fine grid."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from metatransfer.analysis.figures.kind import ReportData
 from metatransfer.analysis.figures.kinds.frontier import draw_frontiers
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws
+from metatransfer.analysis.report import sections
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError, InputWarning
@@ -142,7 +144,7 @@ def test_the_command_prints_and_writes_but_never_over_its_input(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_folder_has_a_frontier_and_a_figure_for_each_group(tmp_path, without_child):
+def test_a_folder_has_a_frontier_and_a_figure_for_each_group(tmp_path, without_child, monkeypatch):
     sweep = {"width": [4, 8, 16, 32], "examples": [100, 400, 1600], "offset": [1.0, 2.0]}
     study = {"replicates": 3, "settings": {"task": TASK}, "sweep": sweep}
     folder = run(study, tmp_path / "out").folder
@@ -152,6 +154,12 @@ def test_a_folder_has_a_frontier_and_a_figure_for_each_group(tmp_path, without_c
     cells = cells_of(Results(Folder(folder)))
     [drawn] = draw_frontiers(ReportData(TaskLaws(cells, [cells[0].task.headline]), Palette(cells)))
     assert [panel.get_title() for panel in drawn.figure.axes[::2]] == ["offset = 1", "offset = 2"]
+    monkeypatch.setattr(sections, "KINDS", [])
+    opening = metatransfer.report(folder).read_text().partition('class="fold"')[0]
+    stated = re.findall(
+        r"best loss \(offset = (\d)\) at flops.*?against flops is ([\d.]+)", opening
+    )
+    assert {k: float(x) for k, x in stated} == pytest.approx({"1": 0.6, "2": 0.6}, abs=0.02)
     panel = metatransfer.plot(folder, "frontier", where={"offset": 1})
     pyplot.close()
     [(sizes, losses)] = (x.get_data() for x in panel.lines if x.get_label() == "frontier")
