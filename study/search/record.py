@@ -123,7 +123,7 @@ def _early_stop(
             f"search.early_stop: say whether a lower or a higher {name} is better, as in "
             "`better: lower`."
         )
-    return EarlyStop(**spec.early_stop.model_dump() | {"measure": name, "better": better})
+    return EarlyStop.model_validate(dict(spec.early_stop) | {"measure": name, "better": better})
 
 
 def _conditions(domains: Mapping[str, SearchDomain], space: Domains) -> Conditions:

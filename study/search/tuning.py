@@ -196,7 +196,7 @@ class Search:
         untried = Untried(record, tried, None if record.sampler == "grid" else is_refused)
         taken = {number: untried.take(point, self._seed(number)) for number, point in asked.items()}
         return {
-            number: (point, forecasts and forecasts.pruner(point))
+            number: (point, forecasts.pruner(point) if forecasts else None)
             for number, point in taken.items()
         }
 
