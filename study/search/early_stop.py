@@ -123,9 +123,9 @@ class Forecasts:
         )
 
     def _choose_scale(self, values: Sequence[float]) -> Scale:
-        best = (max if self._options.better == "higher" else min)(values)
+        best, unit = (max(values), -1.0) if self._options.better == "higher" else (min(values), 1.0)
         others = [value - best for value in values if value != best]
-        return Scale(best, median(others) / 2 if others else 1.0)
+        return Scale(best, median(others) / 2 if others else unit)
 
     def _rivals(self) -> list[list[float]]:
         """Halve the earlier trials anew, since the first ones went on only for want of rivals."""

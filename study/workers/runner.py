@@ -11,13 +11,13 @@ from cachetools import LRUCache
 
 from metatransfer.study.workers.failures import Failure, describe_warning
 from metatransfer.tasks.core.backend import Backend
-from metatransfer.tasks.core.checkpoint import Checkpoint
+from metatransfer.tasks.core.checkpoint import Checkpoint, Notice
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.data_files import with_copies
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.reporting import Curve, recording
-from metatransfer.tasks.core.saving import RunStorage
+from metatransfer.tasks.core.saving import RunStorage, UselessStateError
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 from metatransfer.tasks.core.threads import using_threads
 
@@ -82,6 +82,9 @@ class Runner:
         """Compute runs of one task. If memory runs out, split them and halve the workspace."""
         backend = self._context.backend
         try:
+            return self._run(runs)
+        except UselessStateError as error:
+            warnings.warn(f"A run starts again. {error}.", Notice, stacklevel=1)
             return self._run(runs)
         except Exception as error:
             can_shrink = len(runs) > 1 or backend.workspace > _MIN_WORKSPACE_BYTES

@@ -29,6 +29,8 @@ from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.task import Columns, RunInput, RunResult
 
+_OVERDUE_SECONDS = 30.0
+"""A batch of a user's class ends once it has taken this long. Its other runs are queued anew."""
 BASE_BYTES = 350 * 2**20
 """A worker takes about this much memory before it has any work (`benchmarks/memory.py`)."""
 _ENCODED_BYTES = 2**22
@@ -69,8 +71,6 @@ class Worker(Runner):
         self._patience = math.inf
         self._notices: set[str] = set()
         self._output: list[str] = []
-        self._in_searches: _Finished = []
-        """The runs of the batch's whole searches, whose curves go with their scores."""
 
     def hardware(self) -> dict[str, Value]:
         from llvmlite.binding import get_host_cpu_name
@@ -93,11 +93,9 @@ class Worker(Runner):
         started = time.perf_counter()
         self._patience, self._notices, self._output = patience, set(), []
         finished: _Finished = []
-        self._in_searches = []
         searches: list[tuple[SearchProgress, list[Scored]]] = []
         failure, failed = None, 0
         for group in _groups(batch):
-            scored_runs = len(self._in_searches)
             try:
                 if run_rounds := group[0].spec.search:
                     for reference, source in group[0].spec.code.items():
@@ -108,7 +106,8 @@ class Worker(Runner):
             except Exception as error:
                 failure = error.failure if isinstance(error, FailureError) else Failure.of(error)
                 failed = len(group)
-                del self._in_searches[scored_runs:]
+                break
+            if group[0].spec.code and time.perf_counter() - started > _OVERDUE_SECONDS:
                 break
         try:
             result = self._make_rows(batch, finished, searches)
@@ -138,8 +137,7 @@ class Worker(Runner):
         fresh = [(r.spec, r.replicate, result) for r, result in finished if not r.spec.objective]
         tables = rows.evaluation_rows(fresh, self.device, self._schemas)
         parts = {}
-        every_run = (*finished, *self._in_searches)
-        curves = rows.curve_rows((r.spec, r.replicate, result.curve) for r, result in every_run)
+        curves = rows.curve_rows((r.spec, r.replicate, result.curve) for r, result in finished)
         if not curves and sum(table.nbytes for table in tables.values()) >= _ENCODED_BYTES:
             parts = {n: encode(n, [table], self._schemas[n]) for n, table in tables.items()}
             tables = {"runs": tables["runs"]}
@@ -160,9 +158,7 @@ class Worker(Runner):
 
     def _tune(self, jobs: Sequence[Job]) -> list[list[TuningResult]]:
         batch = [(job.spec, job.replicates.tolist()) for job in jobs]
-        finished = [pair for group in _groups(batch) for pair in self._run_group(group)]
-        self._in_searches += [(run, result) for run, result in finished if result.curve]
-        return _tuning_results(batch, finished)
+        return _tuning_results(batch, [pair for g in _groups(batch) for pair in self._run_group(g)])
 
     def _run_group(self, group: Sequence[Run]) -> _Finished:
         outcome, notices = self._attempt_group(group)

@@ -239,8 +239,8 @@ class Task(Reporting, ABC):
     def restore(self) -> Any:
         """Return the state that this run had saved before it was killed, or None at first.
 
-        The curve and `run_folder` come back with it. The random generators go on from the saved
-        point once the state is read, so draw the data and make the model before that.
+        The curve and `run_folder` come back with it. The random generators repeat their first
+        draws up to the loop that calls `save`, and there go on from the saved point.
         """
         return saving.current_checkpoint().state
 

@@ -17,11 +17,20 @@ import numpy as np
 
 from metatransfer.tasks.core.checkpoint import MAX_SHARE, Checkpoint, Notice, StateError
 from metatransfer.tasks.core.inputs import fingerprint, locate_copy
+from metatransfer.tasks.core.loops import call_on_reaching, find_loops
 from metatransfer.tasks.core.plain_data import from_bytes, to_bytes
 
 _FREE_SAVES, _FREE_SECONDS = 20, (0.5, 5.0)
 """Besides its share, saving may take the time of this many saves, within these bounds. So a short
 run loses no step."""
+
+
+class HasEnded(BaseException):
+    """Ends a run from within `restore`, with the measures that an earlier attempt has returned."""
+
+
+class UselessStateError(Exception):
+    """A task could not go on from its state, which has been removed."""
 
 
 class RunStorage(Protocol):
@@ -58,7 +67,8 @@ class TaskCheckpoint(Checkpoint):
         self._due, self._spent, self._saves = 0.0, 0.0, 0
         self._needed: set[str] = set()
         self._generators: dict[str, Any] | None = None
-        """The generators' saved states wait here until the task reads its own state."""
+        """The generators' saved states wait here until the task comes to the loop that saves."""
+        self._tracer, self._has_ended = sys.gettrace(), False
 
     @cached_property
     def _storage(self) -> RunStorage | None:
@@ -87,19 +97,30 @@ class TaskCheckpoint(Checkpoint):
         """Return the state that an earlier attempt has saved, and bring back its files."""
         if (saved := self.load()) is None:
             return None
-        self._generators, state, _ = saved
-        if type(state) is dict:
-            return _calling_on_read(state, self._resume_generators)
-        self._resume_generators()
+        self._generators, loops, state, _ = saved
+        if loops is None:
+            raise HasEnded(state)
+        call_on_reaching(loops, self.resume_generators)
         return state
 
     def save(self, state: object) -> None:
-        self._resume_generators()
+        self.resume_generators()
         _ = self._storage  # Opening it is no part of what a save costs.
         self.save_if_due(state)
 
-    def finish(self, keeps_files: bool) -> dict[str, bytes]:
-        """Keep the files of a run that has ended, and return those that the driver must store."""
+    @property
+    def is_untried(self) -> bool:
+        """Return whether a state has been restored, and none has been saved since."""
+        return bool(self.earlier_seconds) and not self._saves
+
+    def finish(self, measures: object, keeps_files: bool) -> dict[str, bytes]:
+        """Keep the files of a run that has ended, and return those that the driver must store.
+
+        Its `measures` replace any state, since few loops can go on from beyond their last step.
+        """
+        if measures and (self._saves or self.earlier_seconds):
+            self._due, self._has_ended = 0.0, True
+            self.save(measures)
         files = self.files() if keeps_files else {}
         is_used = files or "_storage" in vars(self)
         return self._storage.finish(files) if is_used and self._storage else {}
@@ -107,8 +128,12 @@ class TaskCheckpoint(Checkpoint):
     def _encode(self, seconds: float, log: bytes, state: object) -> bytes:
         self._needed = set()
         files = {name: self._put(path.read_bytes()) for name, path in self.files().items()}
+        generators, loops = (
+            _generator_states(self._random),
+            None if self._has_ended else find_loops(),
+        )
         try:
-            return to_bytes([seconds, log, [_generator_states(self._random), state, files]])
+            return to_bytes([seconds, log, [generators, loops, state, files]])
         except TypeError as error:
             raise StateError(
                 f"self.save cannot take {error}. Save numbers, text, arrays and tensors, in lists "
@@ -122,7 +147,7 @@ class TaskCheckpoint(Checkpoint):
         return name
 
     def _decode(self, content: bytes) -> Any:
-        saved = _, _, (_, _, files) = from_bytes(content)
+        saved = _, _, (*_, files) = from_bytes(content)
         contents = {}
         for name, stored_name in files.items():
             path = (self.folder / name).resolve()
@@ -155,27 +180,12 @@ class TaskCheckpoint(Checkpoint):
         if self._storage:
             self._storage.remove_others(())
 
-    def _resume_generators(self) -> None:
+    def resume_generators(self) -> None:
+        """Let the generators go on from a restored state, unless they do so already."""
         states, self._generators = self._generators, None
         if states:
+            sys.settrace(self._tracer)
             _set_generators(self._random, states)
-
-
-def _calling_on_read(state: dict[Any, Any], call: Callable[[], None]) -> dict[Any, Any]:
-    """Return a copy of a dict, which calls a function before any of its values is read."""
-
-    def wrap(name: str) -> Callable[..., Any]:
-        def read(self: Any, *arguments: Any) -> Any:
-            call()
-            return getattr(dict, name)(self, *arguments)
-
-        return read
-
-    names = "__getitem__", "__iter__", "get", "items", "values", "pop", "setdefault"
-    methods: dict[str, Any] = {name: wrap(name) for name in names}
-    methods["__reduce__"] = lambda self: (dict, (dict(self),))
-    restored: dict[Any, Any] = type("dict", (dict,), methods)(state)
-    return restored
 
 
 def _generator_states(random: np.random.Generator) -> dict[str, Any]:
@@ -222,5 +232,6 @@ def saving_to(checkpoint: TaskCheckpoint) -> Iterator[None]:
     try:
         yield
     finally:
+        checkpoint.resume_generators()  # This ends any tracing.
         if "folder" in vars(_current.pop()):
             shutil.rmtree(checkpoint.folder, ignore_errors=True)

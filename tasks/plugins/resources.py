@@ -1,13 +1,15 @@
 """Reading what a user's task asks for in its `resources`."""
 
+import warnings
 from collections.abc import Mapping
+from difflib import get_close_matches
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 from pydantic import ByteSize, TypeAdapter
 
-from metatransfer.errors import SettingError
+from metatransfer.errors import InputWarning, SettingError
 from metatransfer.names import canonical_name, closest_name
 from metatransfer.tasks.core.cost import Resources
 from metatransfer.tasks.core.settings import Values
@@ -47,13 +49,22 @@ def _read_property(user_class: Any, settings: Any) -> Any:
         return user_class(settings).resources
 
 
+def is_request(declared: object) -> TypeGuard[Mapping[Any, Any]]:
+    """Tell whether a value is a dict with some key of a request, however that is spelt."""
+    names = map(str, declared) if isinstance(declared, Mapping) else ()
+    return any(get_close_matches(canonical_name(name), _KEYS, cutoff=0.75) for name in names)
+
+
 def parse_resources(declared: object, what: str) -> Resources:
     """Check a request, which messages call `what`. A value of None asks for nothing."""
-    if not isinstance(declared, Mapping):
-        raise SettingError(
-            f"{what} must be a dict such as {{'cores': 4, 'memory': '8GB', 'gpu': 0.5}}, or a "
-            f"@property that returns one, and it is {declared!r:.80}."
-        )
+    if not is_request(declared):  # The class may mean something else by that name.
+        if not (isinstance(declared, Mapping) and len(declared) == 0):
+            message = (
+                f"{what} asks for nothing. A request is a dict such as {{'cores': 4, 'memory': "
+                "'8GB', 'gpu': 0.5}, or a @property that returns one."
+            )
+            warnings.warn(message, InputWarning, stacklevel=1)
+        return Resources()
     amounts: dict[str, Any] = {}
     for name, value in declared.items():
         if not (key := _KEYS.get(canonical_name(str(name)))):

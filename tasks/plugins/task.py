@@ -18,14 +18,16 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.loader import NAME
 from metatransfer.tasks.core.reporting import StoppedEarly
-from metatransfer.tasks.core.saving import TaskCheckpoint, saving_to
+from metatransfer.tasks.core.saving import HasEnded, TaskCheckpoint, UselessStateError, saving_to
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import BatchedTask, Composition, RunContext, RunInput, RunResult
-from metatransfer.tasks.plugins.resources import parse_resources, resources_of
+from metatransfer.tasks.plugins.resources import is_request, parse_resources, resources_of
 from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 
 _ASSUMED_SECONDS = 0.5
 """What a run is assumed to take, until some have been timed."""
+_FAULTS_OF_CODE = NameError, LookupError, ArithmeticError, AttributeError, TypeError, ValueError
+"""A restored run that raises one of these may lack what its earlier steps would have set."""
 
 
 class TaskAdapter(BatchedTask):
@@ -80,15 +82,24 @@ class TaskAdapter(BatchedTask):
         device = context.backend.device
         open_storage = partial(context.open_storage, run) if context.open_storage else None
         with saving_to(checkpoint := TaskCheckpoint(run.id, device, random, open_storage)):
-            user_task = self.user_class(self.user_class.Settings.of(run.settings))
-            self._check_resources(user_task, run.settings)
             try:
+                user_task = self.user_class(self.user_class.Settings.of(run.settings))
+                self._check_resources(user_task, run.settings)
                 numbers = self._check_measures(user_task.run(random, device))
+            except HasEnded as ended:
+                [numbers] = ended.args
             except StoppedEarly:
-                checkpoint.finish(keeps_files=False)
+                checkpoint.finish(None, keeps_files=False)
                 raise
+            except _FAULTS_OF_CODE as error:
+                if not checkpoint.is_untried:
+                    raise
+                checkpoint.remove()
+                raise UselessStateError(
+                    f"From its saved state, it raised {error!r:.200}"
+                ) from error
             seconds = checkpoint.earlier_seconds + time.perf_counter() - started
-            files = checkpoint.finish(keeps_files=run.replicate_id.phase == "evaluation")
+            files = checkpoint.finish(numbers, keeps_files=run.replicate_id.phase == "evaluation")
         result = run.make_result(run.replicate_id.digest("own"), "done", numbers, {})
         objectives = filter(None, (self.description.objective, *run.searched))
         if None in map(result.measures.get, objectives):
@@ -98,7 +109,8 @@ class TaskAdapter(BatchedTask):
     def _check_resources(self, user_task: public.Task, settings: Values) -> None:
         """Read the request as a study would, so that `metatransfer check` shows its faults too."""
         resources_of(self.user_class, settings)
-        if "resources" in vars(user_task) and self.user_class.resources is public.Task.resources:
+        is_set = is_request(vars(user_task).get("resources"))
+        if is_set and self.user_class.resources is public.Task.resources:
             message = "self.resources is set too late to count. Make it a @property of the class."
             warnings.warn(message, InputWarning, stacklevel=1)
 

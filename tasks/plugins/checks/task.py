@@ -11,6 +11,7 @@ from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.checkpoint import Notice
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.reporting import Curve, recording
+from metatransfer.tasks.core.saving import UselessStateError
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.core.task import RunContext, RunInput, RunResult
 from metatransfer.tasks.plugins.checks.base import collect_checks, expect, replicate_id, require
@@ -27,24 +28,25 @@ def _run_one(run: RunInput, context: RunContext) -> RunResult:
     return replace(result, curve=curve.columns())
 
 
-class _EarlySave:
-    """Keeps what a run has saved up to its third state, as if it had then been killed."""
+class _Saves:
+    """Holds what a run saves. `history` has that as it was at its first 3 and last 2 saves."""
 
-    def __init__(self) -> None:
-        self.saves, self._contents = 0, dict[str, bytes]()
+    def __init__(self, contents: Mapping[str, bytes] | None = None) -> None:
+        self.contents, self.history = dict(contents or {}), list[dict[str, bytes]]()
 
     def has(self, name: str) -> bool:
-        return name in self._contents
+        return name in self.contents
 
     def read(self, name: str) -> bytes | None:
-        return self._contents.get(name)
+        return self.contents.get(name)
 
     def write(self, name: str, content: bytes) -> None:
-        if self.saves < 3:
-            self._contents[name] = content
+        self.contents[name] = content
 
     def remove_others(self, names: Collection[str]) -> None:
-        self.saves += 1
+        self.contents = {name: self.contents[name] for name in names}
+        self.history[3:-1] = []
+        self.history.append(dict(self.contents))
 
     def finish(self, files: Mapping[str, Path]) -> dict[str, bytes]:
         return {}
@@ -89,22 +91,28 @@ def replicates_differ(settings: Values, backend: Backend) -> None:
 
 
 def a_restored_run_ends_as_an_unbroken_one(settings: Values, backend: Backend) -> None:
-    storage, run = _EarlySave(), RunInput(settings, replicate_id(0), id="check")
-    context = RunContext(backend, {}, open_storage=lambda _: storage)
-    whole, task = _run_one(run, context), TASKS.load(settings)
-    if not storage.saves:
-        return
-    with warnings.catch_warnings(action="ignore", category=Notice):
-        restored = _run_one(run, context)
+    def attempt(saves: _Saves) -> RunResult:
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            return _run_one(run, RunContext(backend, {}, open_storage=lambda _: saves))
+
+    run, task = RunInput(settings, replicate_id(0), id="check"), TASKS.load(settings)
     name = task.description.objective or task.description.measures[0].name
-    first, second = np.array([whole.measures[name], restored.measures[name]], float)
-    steps = [list(each.curve.get("step", ())) for each in (whole, restored)]
-    could_be_time = 0 < second <= restored.seconds and _varies(run, backend, name)
-    (expect if could_be_time else require)(
-        np.isclose(first, second, rtol=1e-5, equal_nan=True) and steps[0] == steps[1],
-        f"{task.__name__}.run gives another '{name}' or curve after a restore. Save all that the "
-        "loop changes, last in the loop, and draw the data and the model before the state is read",
-    )
+    whole, states = attempt(saves := _Saves()), saves.history[:-1]  # The last has the measures.
+    for state in states[:3][-1:] + states[3:]:
+        try:
+            restored = attempt(_Saves(state))
+        except UselessStateError as error:
+            if state is states[-1]:  # Few kills come after the last step, and cost only time.
+                continue
+            raise error.__cause__ or error from None
+        first, second = np.array([whole.measures[name], restored.measures[name]], float)
+        steps = [list(each.curve.get("step", ())) for each in (whole, restored)]
+        could_be_time = 0 < second <= restored.seconds and _varies(run, backend, name)
+        (expect if could_be_time else require)(
+            np.isclose(first, second, rtol=1e-5, equal_nan=True) and steps[0] == steps[1],
+            f"{task.__name__}.run gives another '{name}' or curve after a restore. Save all that "
+            "the loop changes, last in the loop, and draw the data and the model before that loop",
+        )
 
 
 def _varies(run: RunInput, backend: Backend, name: str) -> bool:

@@ -77,12 +77,17 @@ def test_a_request_is_read_as_users_type_it(declared, expected):
         *(({"cores": bad}, "a whole number") for bad in (0, 0.5, "many", [2], float("inf"))),
         *(({"memory": bad}, "such as '8GB'") for bad in (8, "8 gigs", "-1GB", float("inf"))),
         *(({"gpu": bad}, "a whole number of GPUs") for bad in (1.5, -1, "cuda", float("nan"))),
-        (4, "must be a dict"),
     ],
 )
 def test_a_bad_request_is_explained(declared, message):
     with pytest.raises(SettingError, match=message):
         parse_resources(declared, "Own.resources")
+
+
+@pytest.mark.parametrize("own", ["['a.csv']", "{'data': 'a.csv'}", "lambda self: 4"])
+def test_a_class_that_means_something_else_by_resources_runs(study, own):
+    with pytest.warns(metatransfer.errors.InputWarning, match="resources asks for nothing"):
+        assert not any(metatransfer.check(study(own)["settings"]["task"]).values())
 
 
 def test_check_shows_a_bad_request(study):

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 import metatransfer
-from metatransfer.analysis.results.search_records import EarlyStop
+from metatransfer.analysis.results.search_records import EarlyStop, Range, SearchRecord
+from metatransfer.analysis.searches.selection import Trial
 from metatransfer.errors import InputError
+from metatransfer.schema import Measure
+from metatransfer.study.search.early_stop import Forecasts
 from metatransfer.study.search.pruner import Pruner
 from metatransfer.study.workers.jobs import SearchJobs
 from metatransfer.study.workers.worker import Worker
@@ -66,6 +69,18 @@ def test_a_search_is_the_same_after_restarts_and_in_any_order(tmp_path, monkeypa
     run(study({"noise": 1}), tmp_path / "restarted")
     assert_same_results(tmp_path / "once", tmp_path / "restarted")
     assert any(stops(tmp_path / "once"))
+
+
+def test_after_flat_curves_of_an_accuracy_a_higher_one_goes_on():
+    options = EarlyStop(
+        measure="x", better="higher", pruner="halving", reduction=3, rungs=1, first_step=1
+    )
+    search = SearchRecord.model_construct(
+        early_stop=options, space={"lr": Range(low=0.0, high=1.0, log=False)}
+    )
+    flat = [Trial({"lr": lr}, 0.1, rung_values="[[9, 0.1], [20, 0.1]]") for lr in (0.0, 1.0)]
+    pruner = Forecasts(search, Measure("x", "float", "", "higher"), flat).pruner({"lr": 0.5})
+    assert not pruner.start()(9, {"x": 0.9}) and pruner.start()(9, {"x": 0.0})
 
 
 def test_a_higher_objective_or_another_measure_stops_the_same_trials(tmp_path):

@@ -99,6 +99,40 @@ def test_a_killed_run_ends_as_an_unbroken_one(case, monkeypatch):
 
 
 @pytest.mark.usefixtures("without_child")
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_a_kill_after_the_last_step_changes_nothing(is_finished, monkeypatch):
+    """From its last state the loop has no step, and so leaves `step` without a value."""
+    ending = f"\n        if os.path.exists('end'): {INTERRUPT}" * (not is_finished)
+    source = SOURCE.replace("step == 4", "False").replace(
+        '"step": step})', '"step": step})' + ending
+    )
+    Path("walk.py").write_text(source.replace("return {", "return step and {"))
+    with monkeypatch.context() as patch:
+        patch.setattr(worker.Worker, "_make_rows", lambda *_: exec(INTERRUPT))
+        interrupt()
+    run(STUDY, "out")
+    assert Path("steps").read_text() == "123456" * (1 if is_finished else 2)
+    assert kept(f"out/files/{runs_with_files()[0]}") == FILES
+    assert_as_unbroken(STUDY)
+
+
+@pytest.mark.usefixtures("without_child")
+def test_an_overdue_batch_hands_its_other_runs_back(monkeypatch):
+    def recording(self, batch, original=worker.Worker.run):
+        result = original(self, batch)
+        counts.append((sum(len(replicates) for _, replicates in batch), result.finished))
+        return result
+
+    counts, study = [], STUDY | {"replicates": 2, "search": SEARCH | {"replicates": 2}}
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "_OVERDUE_SECONDS", 0.0)
+        patch.setattr(worker.Worker, "run", recording)
+        run(study, "out")
+    assert max(counts)[0] > 1 and [finished for _, finished in counts] == [1] * 6
+    assert_as_unbroken(study)
+
+
+@pytest.mark.usefixtures("without_child")
 def test_an_edit_ends_a_state_and_takes_the_files_along():
     run(STUDY, "out")
     [old] = runs_with_files()
@@ -164,6 +198,9 @@ def test_check_finds_a_run_that_a_restore_would_change():
     Path("walk.py").write_text(
         SOURCE.replace("data = random.normal()", "data = float(bool(state))")
     )
+    assert "after a restore" in str(metatransfer.check("walk.py:Walk"))
+    source = SOURCE.replace("data = r", "step, data = 0, r")  # Only the last state shows this.
+    Path("walk.py").write_text(source.replace('{"loss": state', '{"loss": step + state'))
     assert "after a restore" in str(metatransfer.check("walk.py:Walk"))
 
 

@@ -5,15 +5,21 @@ import itertools
 import json
 import pickle
 import random as python_random
+import sys
 from collections import Counter, defaultdict, deque
 
 import numpy as np
 import pytest
 import torch
 
+import metatransfer
+from metatransfer.schema import TaskDescription
 from metatransfer.tasks.core import checkpoint, saving
 from metatransfer.tasks.core.plain_data import from_bytes, to_bytes
-from metatransfer.tasks.plugins.checks.task import _EarlySave
+from metatransfer.tasks.core.task import RunContext, RunInput
+from metatransfer.tasks.plugins.checks.base import CPU, replicate_id
+from metatransfer.tasks.plugins.checks.task import _Saves
+from metatransfer.tasks.plugins.task import TaskAdapter
 
 pytestmark = pytest.mark.filterwarnings("ignore:A run went on")
 
@@ -62,28 +68,106 @@ def test_reading_a_state_makes_no_other_object():
         )
 
 
-def test_all_generators_repeat_their_draws_until_the_state_is_read_and_then_go_on():
-    storage = _EarlySave()
+def draw(random):
+    libraries = torch.rand(1).item(), python_random.random(), np.random.rand()  # noqa: NPY002
+    return random.random(), random.spawn(1)[0].random(), *libraries
 
-    def attempt():
-        random = np.random.default_rng(0)
-        saved = saving.TaskCheckpoint("a run", "cpu", random, lambda: storage)
-        state = saved.state
-        torch.manual_seed(0), python_random.seed(0), np.random.seed(0)  # noqa: NPY002
 
-        def draw():
-            libraries = torch.rand(1).item(), python_random.random(), np.random.rand()  # noqa: NPY002
-            return random.random(), random.spawn(1)[0].random(), *libraries
+def make_data(random):
+    torch.manual_seed(0), python_random.seed(0), np.random.seed(0)  # noqa: NPY002
+    return [draw(random) for _ in range(2)]
 
-        data = draw()
-        if not (state and state["has_begun"]):
-            draw()
-            saved.save({"has_begun": True})
-        return data, draw(), bool(state)
 
+def restores_first(task, random):
+    done, drawn = task.restore() or (0, [])
+    data = []
+    for _ in range(2):
+        data += make_data(random)
+    for step in range(done, 5):
+        for _ in range(2):
+            drawn.append(draw(random))
+        # for any comment
+        task.save((step + 1, drawn))
+    return data, drawn
+
+
+def restores_last(task, random):
+    data = make_data(random)
+    step, drawn = task.restore() or (0, [])
+    while True:
+        data.append(draw(random))
+        break
+    while True:
+        step, drawn = step + 1, [*drawn, draw(random)]
+        if step == 5:
+            return data, drawn
+        task.save((step, drawn))
+
+
+def restores_in_the_loops_line(task, random):
+    data = make_data(random)
+    for step in range(task.restore() or 0, 5):
+        drawn = draw(random)
+        task.save(step + 1)
+    return data, drawn
+
+
+def saves_in_a_callback(task, random):
+    def fit(done, callbacks):
+        data = make_data(random)
+        for step in range(done, 5):
+            drawn = draw(random)
+            for callback in callbacks:
+                callback(step + 1)
+        return data, drawn
+
+    return fit(task.restore() or 0, [task.save])
+
+
+def restores_within_another_loop(task, random):
+    for _ in range(1):
+        result = restores_first(task, random)
+    return result
+
+
+def has_no_loop(task, random):
+    drawn = task.restore()
+    data = make_data(random)
+    if not drawn:
+        drawn = draw(random)
+        task.save(drawn)
+    return data, drawn, draw(random)
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        restores_first,
+        restores_last,
+        restores_in_the_loops_line,
+        saves_in_a_callback,
+        restores_within_another_loop,
+        has_no_loop,
+    ],
+)
+def test_generators_repeat_their_draws_up_to_the_loop_that_saves_and_there_go_on(train):
+    results, storage, tracer = [], _Saves(), sys.gettrace()
+
+    class Own(metatransfer.Task):
+        def run(self, random, device):
+            results.append((train(self, random), bool(self.restore())))
+            return {}
+
+    Own.measures, Own.Settings = {}, metatransfer.Settings
+    adapter = type("Adapter", (TaskAdapter,), {"user_class": Own})
+    adapter.description = TaskDescription((), None)
+    context = RunContext(CPU, {}, open_storage=lambda _: storage)
     with torch.random.fork_rng([]):
-        first, second = attempt(), attempt()
-    assert first == (*second[:2], False) and second[2]
+        for _ in range(2):
+            adapter().run([RunInput({}, replicate_id(), id="a run")], context)
+            storage.contents = storage.history[0]
+    assert results == [(results[0][0], False), (results[0][0], True)]
+    assert sys.gettrace() is tracer
 
 
 def test_saving_at_every_step_takes_twenty_saves_and_a_twentieth_of_the_time(monkeypatch):
@@ -91,10 +175,11 @@ def test_saving_at_every_step_takes_twenty_saves_and_a_twentieth_of_the_time(mon
         now = 0.0
         monotonic = staticmethod(lambda: Clock.now)
 
-    class Slow(_EarlySave):
+    class Slow(_Saves):
         def write(self, name, content):
             Clock.now += 0.1
             written.append(step)
+            super().write(name, content)
 
     for module in (saving, checkpoint):
         monkeypatch.setattr(module, "time", Clock)
