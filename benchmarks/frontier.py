@@ -5,7 +5,6 @@ python -m benchmarks.frontier [--simulations 200] [--first-seed 0] [--chinchilla
 
 import argparse
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
@@ -15,7 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 import metatransfer
+from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.tables.table import markdown
+from metatransfer.frontiers import find_frontiers, frontier_frame
+from metatransfer.reading import Reading
 
 Floats = NDArray[np.float64]
 Surface = Callable[[Floats, Floats], Floats]
@@ -97,7 +99,7 @@ class Case:
 
     def best(self, budget: float) -> Floats:
         """Find the best size and its loss by trying a fine grid of sizes."""
-        sizes = np.geomspace(1e5, 1e14, 100_001)
+        sizes = np.geomspace(1e5, 1e14, 20_001)
         losses = self.loss(sizes, budget / self.cost(sizes, np.ones(1)))
         return np.array([sizes[losses.argmin()], losses.min()])
 
@@ -105,6 +107,7 @@ class Case:
 CASES = {
     "grid, 0.3%": Case(grid, 0.003),
     "grid, 2%": Case(grid, 0.02),
+    "4 × 4, 5%": Case(lambda random: grid(random, 4, 4), 0.05),
     "3 replicates, 2%": Case(small_grid, 0.02, uneven_sum),
     "equal costs, 0.5%": Case(equal_costs, 0.005, uneven_sum),
     "scattered, 1%": Case(scattered, 0.01),
@@ -119,10 +122,11 @@ def judge(case: Case, seed: int) -> dict[str, float]:
     """Tell which intervals hold the truth in one simulation, with NaN where there is none."""
     runs = case.simulate(seed)
     budget = BEYOND * runs["flops"].max()
-    rows = metatransfer.frontier(runs, "loss", cost="flops", size="parameters")
-    if np.isnan(rows["exponent"][0]):
+    # These are the two steps of `metatransfer.frontier`, so that one fit serves both tables.
+    fitted = find_frontiers(runs, "loss", {}, (), Request(), Reading())
+    if fitted[0].refusal:
         return {"refused": 1}
-    [at] = metatransfer.frontier(runs, budgets=[budget]).to_dict("records")
+    rows, [at] = frontier_frame(fitted, None), frontier_frame(fitted, budget).to_dict("records")
     size, _, loss = rows.to_dict("records")[:3]
     low, high = size["least_cost"], size["greatest_cost"]
     exponents = np.log(case.best(high) / case.best(low)) / np.log(high / low)
@@ -152,7 +156,6 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--chinchilla", help="The table of Besiroglu et al. (2024).")
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", "The frontier of")
     if options.chinchilla:
         runs = pd.read_csv(options.chinchilla)
         for kept in (runs, runs[runs["outlier"] == 0]):
@@ -168,7 +171,7 @@ def main() -> None:
                 row[method] = ", ".join(f"{100 * share:.1f}" for share in held.mean())
             row["has an envelope"] = f"{found['envelope: size'].notna().mean():.1%}"
             row |= {key: f"{found[key].mean():.1%}" for key in ("disagree", "refused")}
-            row["seconds a call"] = f"{(time.process_time() - start) / 2 / len(found):.2f}"
+            row["seconds a call"] = f"{(time.process_time() - start) / len(found):.2f}"
             rows.append(row)
     print("Percent of intervals that hold the exponents of the size and of the loss, and the size")
     print(f"and the loss at {BEYOND} times the dearest run:\n\n{markdown(rows)}")

@@ -42,12 +42,15 @@ def rival_keys(cells: Sequence[CellResults], without: str | None = None) -> list
 
 
 def overlaid_keys(cells: Sequence[CellResults], axis: str | None = None) -> list[str]:
-    """Return the keys whose values share a figure's panel: the rivals, or else the first other.
-
-    A setting that is swept in step with those goes with them.
-    """
+    """Return the keys whose values share a figure's panel: the rivals, or else the first other."""
     keys = varying_keys(cells, [axis])
-    first = rival_keys(cells, axis) or keys[:1]
+    return _with_those_in_step(cells, rival_keys(cells, axis) or keys[:1], keys)
+
+
+def _with_those_in_step(
+    cells: Sequence[CellResults], first: list[str], keys: Sequence[str]
+) -> list[str]:
+    """Return the `first` keys, and those of the others that are swept in step with them."""
     swept = [key for key in keys if all(key in cell.record.swept for cell in cells)]
     if not set(first) <= set(swept):
         return first
@@ -113,11 +116,12 @@ class Contests:
 
     @cached_property
     def factors(self) -> list[str]:
-        """Return the keys that tell the settings apart. Every size is among them."""
+        """Return the keys that tell the settings apart. So does every size that no label sets."""
         axis = plot_axis(self.cells)
         others = varying_keys(self.cells, without=[axis, *swept_sizes(self.cells)])
         racing = [cell for cell in self.cells if not cell.is_yardstick]
-        return varying_keys(racing, without=rival_keys(self.cells, axis) or others[:1])
+        labels = _with_those_in_step(self.cells, others[:1], varying_keys(self.cells))
+        return varying_keys(racing, without=rival_keys(self.cells, axis) or labels)
 
     @cached_property
     def axis(self) -> str | None:

@@ -11,7 +11,14 @@ import numpy as np
 from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.cells import CellResults, group_by
 from metatransfer.analysis.cells.groups import ARM, value_of, varying_keys
-from metatransfer.analysis.cells.series import Series, log_points, partition, swept_sizes
+from metatransfer.analysis.cells.series import (
+    Series,
+    is_crossed,
+    log_points,
+    partition,
+    position,
+    swept_sizes,
+)
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
 from metatransfer.names import list_in_words
@@ -54,6 +61,18 @@ def along(
     if len(axes) == 2 and len(bases[0]) == 1 and bases[0] == bases[1]:
         raise InputError(f"The two axes do not vary apart: {describe_followed(placed, *names)}.")
     return placed
+
+
+def along_listed(cells: Sequence[CellResults], size: str | None) -> Sequence[CellResults]:
+    """Return the cells `along` a `size`, if it ranks listed combinations of several settings."""
+    if not (size and is_size(cells, size)):
+        return cells
+    placed = along(cells, [size])
+    keys, values = placed[0].follows.get(size, ()), {position(cell, size) for cell in placed}
+    points = [{key: value_of(cell, key) for key in keys} for cell in cells]
+    is_ranked = len(_alike(cells, keys)) == len(values) > 2 and 0 < 2 * min(values) < max(values)
+    is_listed = ARM not in keys and not all(is_crossed(key, points) for key in keys)
+    return placed if is_ranked and is_listed else cells
 
 
 def is_measure(cell: CellResults, name: str) -> bool:
@@ -123,7 +142,7 @@ def followed_settings(series: Series, targets: Floats) -> dict[str, Floats] | No
 def as_run(cell: CellResults) -> CellResults:
     """Return a cell of `along` with the record that it has in its study."""
     records = (r for r in cell.results.manifest.cells if r.cell_id == cell.record.cell_id)
-    return replace(cell, record=next(records), follows={})
+    return replace(cell, record=next(records), follows={}) if cell.follows else cell
 
 
 def describe_followed(cells: Sequence[CellResults], *axes: str) -> str:
@@ -180,4 +199,6 @@ def _place(
         "swept": (*changes, *(name for name in record.swept if name not in gone)),
         "arm": None if ARM in gone else record.arm,
     }
-    return replace(cell, record=record.model_copy(update=update), follows=follows)
+    return replace(
+        cell, record=record.model_copy(update=update), follows={**cell.follows, **follows}
+    )

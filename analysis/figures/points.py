@@ -24,6 +24,8 @@ from metatransfer.analysis.figures.ticks import log_scale, spans_orders
 from metatransfer.analysis.stats.estimates import Estimate, format_number
 
 _CONTROL_MARKERS = "x+12"
+_FAR = 100
+"""An interval runs off the panel if it ends at this many times its line's largest estimate."""
 _FAILURE_MARK: dict[str, Any] = {"linestyle": "", "marker": "X", "markersize": 5, "mew": 0}
 SERIES_ORDER = 4
 """A line's own marks have this `zorder`, so they lie on top and come first in a legend."""
@@ -67,14 +69,18 @@ class Pen:
 
     def _draw_estimates(self, quantity: Quantity, **look: Any) -> None:
         points, bars = [], []
-        for cell, estimate in quantity.by_cell(self.line.cells).items():
+        estimates = quantity.by_cell(self.line.cells)
+        reach = _FAR * max((abs(each.value) for each in estimates.values()), default=0) or np.inf
+        for cell, estimate in estimates.items():
             text = f"{quantity.statistic} {estimate}"
             points.append(self._point(cell, estimate.value, text, *quantity.names))
             ends = quantity.extent(cell, estimate)
-            bars += [Tip(self.positions[cell], end) for end in (*ends, np.nan)]
+            bars += [
+                Tip(self.positions[cell], end) for end in (ends[0], estimate.value, ends[1], np.nan)
+            ]
         self._plot(points, linestyle="", zorder=SERIES_ORDER, **look)
         if bars:
-            self._plot(bars, linewidth=0.8, zorder=3)
+            self._plot(bars, reach=np.inf if quantity.is_share else reach, linewidth=0.8, zorder=3)
 
     def join(self, quantity: Quantity) -> None:
         """Draw a dotted line through the estimates, which only guides the eye."""
@@ -134,13 +140,18 @@ class Pen:
             self._plot(points, linestyle="", zorder=3, **look)
             add_key(self.panel, key, linestyle="", **look)
 
-    def _plot(self, points: Sequence[Tip], on_edge: bool = False, **look: Any) -> None:
+    def _plot(
+        self, points: Sequence[Tip], on_edge: bool = False, reach: float = np.inf, **look: Any
+    ) -> None:
+        """Draw a line. Its values beyond ± `reach` do not set the scale."""
         if self.in_rows:
             points = [Tip(point.y, point.x, point.text) for point in points]
         x, y = np.reshape([point[:2] for point in points], (-1, 2)).T
         transform = self._transform(on_edge)
-        artist = Line2D(x, y, transform=transform, **{"color": self.line.colour, **look})
-        self.panel.add_line(artist)
+        is_near = ~(abs(x if self.in_rows else y) > reach)
+        look = {"color": self.line.colour, **look}
+        artist = self.panel.add_line(Line2D(x[is_near], y[is_near], transform=transform, **look))
+        artist.set_data(x, y)
         artist.set_transform(transform + self._shift)
         artist.set_in_layout(False)
         describe(artist, short(self.line.label), [point for point in points if point.text])

@@ -8,11 +8,13 @@ from pathlib import Path
 from metatransfer.analysis.cells.cells import CellResults, by_task, cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule
 from metatransfer.analysis.cells.groups import Contests
+from metatransfer.analysis.cells.measured_axes import along_listed
 from metatransfer.analysis.cells.verdicts import judge
 from metatransfer.analysis.figures.layout import Palette
 from metatransfer.analysis.figures.style import style
 from metatransfer.analysis.laws.fitting.export import fits_json
 from metatransfer.analysis.laws.fitting.task_laws import TaskLaws, fit_task_laws, known_measures
+from metatransfer.analysis.laws.frontier.columns import usual_column
 from metatransfer.analysis.report.findings.phrases import Finding
 from metatransfer.analysis.report.glossary import Glossary, Wording
 from metatransfer.analysis.report.pages import render
@@ -84,7 +86,11 @@ def write_report(
     ]
     cells = [cell for study_cells in cells_by_study for cell in study_cells]
     laws_by_task = {
-        task: fit_task_laws(members, rule, extra_measures)
+        task: fit_task_laws(
+            along_listed(members, usual_column("size", members[0].numeric_measures)),
+            rule,
+            extra_measures,
+        )
         for task, members in by_task(cells).items()
     }
     options = [f"--{name}={value}" for name, value in rule.changes.items()]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from metatransfer.analysis.cells.labels import sentence
+from metatransfer.analysis.cells.measured_axes import as_run
 from metatransfer.analysis.cells.verdicts import Verdicts
 from metatransfer.analysis.figures.kind import (
     LAWS,
@@ -150,7 +151,7 @@ def task_section(
     files: Files,
     with_growth: bool,
 ) -> Section:
-    cells, contests = task_laws.cells, verdicts.contests
+    cells, contests = list(map(as_run, task_laws.cells)), verdicts.contests
     data = ReportData(task_laws, palette)
 
     def figures(part: str) -> list[_Saved]:

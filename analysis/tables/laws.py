@@ -11,9 +11,6 @@ from metatransfer.analysis.laws.fitting.law import Law
 from metatransfer.analysis.laws.fitting.task_laws import THRESHOLDS, TaskLaws
 from metatransfer.analysis.tables.table import Row, Table
 
-_RARE = ("failed", "timed_out")
-"""The shares of these statuses get a column only if some run has them."""
-
 
 def law_tables(task_laws: TaskLaws) -> list[Table]:
     name = task_laws.measures[0].name
@@ -36,7 +33,7 @@ def group_label(series: Series) -> str:
 
 
 def _laws(laws: Sequence[Law]) -> Table:
-    shares = [n for n in SHARES if n not in _RARE or any(law.share(n) for law in laws)]
+    shares = [n for n in SHARES if any(law.share(n) for law in laws)]
     has_two_axes = any(law.interaction for law in laws)
     rows: list[Row] = [
         {

@@ -47,7 +47,7 @@ def _draw_outcomes(cells: Sequence[CellResults]) -> Figure:
 
 def draw_importances(data: ReportData) -> Iterator[ReportFigure]:
     """Show which searched settings mattered, in the cells that have enough trials."""
-    by_cell = {cell: shares for cell in data.searched if (shares := importances(cell))}
+    by_cell = {cell: shares for cell in data.searched if len(shares := importances(cell)) > 1}
     text = "The rest of the variance is noise, interaction, or shared between settings."
     parts, draw = in_parts(list(by_cell), _MAX_BARS), partial(_draw_importances, by_cell)
     return draw_parts("importances", "Which settings matter", text, parts, draw)

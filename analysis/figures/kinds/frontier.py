@@ -38,7 +38,7 @@ _MINIMUM: dict[str, Any] = {
 }
 _CAPTION = (
     "Each dot is a cell, coloured by its cost. A curve interpolates the cells near one budget, "
-    "which is written at its end. A diamond marks a minimum that lies between the sizes that were "
+    "which is written at its end. A diamond marks a clear minimum between the sizes that were "
     "run. A band is a 95% interval."
 )
 
@@ -65,7 +65,7 @@ def _draw_curves(panel: Axes, frontier: Frontier) -> tuple[Floats, Floats]:
     budgets, lows, highs = surface.budgets.T
     line = envelope.line if envelope else np.polyfit(surface.costs, surface.sizes, 1)
     totals = surface.cost_law.total(budgets)
-    is_used = np.isin(budgets, envelope.budgets if envelope else budgets)
+    is_used = np.isin(budgets, envelope.budgets if envelope else ())
     middles = np.polyval(line, budgets)[:, None]
     sizes = np.linspace(lows, highs, _POINTS).T.clip(middles - _REACH, middles + _REACH)
     losses = surface.curves(budgets, line, sizes - middles)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class Runs:
         """Number each run's size, in the order of the sizes."""
         return np.unique(self.sizes, axis=0, return_inverse=True)[1]
 
-    def select(self, rows: np.ndarray) -> "Runs":
+    def select(self, rows: np.ndarray) -> Self:
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{name: x[rows] for name, x in columns.items() if np.ndim(x)})
 

@@ -14,7 +14,7 @@ _PREFIX = r"(.*[/.])?((n|num|total|train|training|model)[ _-]?)*"
 _NAMES = {
     "size": ("parameters", "params", "param(eter)?[ _]count", "size", "n"),
     "cost": ("flops?", "compute", "cost", "c"),
-    "data": ("tokens", "examples", "samples", "data(set)?([ _]size)?", "d"),
+    "data": ("tokens", "examples", "samples", "data(set)?([ _]size)?", "(?-i:D)"),
 }
 _FLOPS_FACTOR = 6
 """Training a dense network takes about this many FLOPs for each parameter and token."""

@@ -205,13 +205,3 @@ class Envelope:
         if len(budgets) == 2:  # Two minima cannot show a floor, so they predict nothing.
             values[abs(costs - budgets.mean()) > np.ptp(budgets) / 2 + _SAME_COST] = np.nan
         return values, derivatives.T @ solver @ moves
-
-    def departs(self, margins: float) -> bool:
-        """Tell whether its slope or its height is off the sum law's by that many 95% margins."""
-        surface, law = self.surface, self.surface.law
-        roots = np.sqrt(law.residuals.information)
-        derivatives = law.form.linearise(law.parameters[None])[1][0].T
-        absorbed = derivatives @ (np.linalg.pinv(derivatives * roots[:, None], 1e-9) * roots)
-        moves = np.array([[1, 0], [self.budgets.mean(), 1]]) @ self.influence
-        limits = margins * surface.margins(moves - moves @ absorbed)
-        return bool((abs(moves @ (surface.losses - law.centres)) > limits).any())

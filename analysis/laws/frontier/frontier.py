@@ -7,32 +7,32 @@ from functools import cached_property
 
 import numpy as np
 
+from metatransfer.analysis.cells.caveats import first_few
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.forms import Sum
 from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.scale import UNBOUNDED, Scale
+from metatransfer.analysis.laws.fitting.screening import describe_sizes
 from metatransfer.analysis.laws.fitting.table_laws import Runs, table_law
 from metatransfer.analysis.laws.frontier.columns import Columns
 from metatransfer.analysis.laws.frontier.costs import CostLaw
 from metatransfer.analysis.laws.frontier.envelope import Envelope, Surface
-from metatransfer.analysis.laws.frontier.sum_law import SumLaw
+from metatransfer.analysis.laws.frontier.sum_law import SumLaw, find_diverged
 from metatransfer.analysis.stats.estimates import Estimate, format_number, from_ends, rough_percent
 from metatransfer.analysis.stats.survival import Floats
 from metatransfer.errors import InputError
-from metatransfer.names import list_in_words
 
 BOTH, ENVELOPE, SUM_LAW = "", "envelope", "sum"
 Estimates = dict[str, dict[str, Estimate]]
 """These are estimates by quantity, and then by method. `BOTH` has the one to quote."""
 # These thresholds were chosen by hand. `benchmarks/frontier.py` checks them.
 _MIN_SIZES, _MIN_CELLS = 3, 8
-_WIDEST_EXPONENT = 0.8
-"""The exponent lies between 0 and 1 anyway, so a wider interval determines nothing."""
-_DISAGREEMENT = 2.241 / 1.960
-"""Two tests at this many 95% margins are together wrong in at most 5%."""
+WIDE_EXPONENT, _WIDEST_EXPONENT = 0.8, 2.0
+"""The exponent lies between 0 and 1, so a method with a wide interval is only the last resort."""
 _SAME_SIZE = 0.1
 """Best sizes whose logarithms are within this agree, however precise they are."""
 _MOST_COST_MISS, _LEAST_COST_POWER = 0.3, 0.05
+_DIVERGED = "Runs with over twice the loss that the others imply are left out, at {}."
 
 
 @dataclass(frozen=True)
@@ -101,13 +101,18 @@ class Frontier:
         return costs if len(costs) > 1 else middle + np.array([-0.5, 0.5])
 
     @cached_property
-    def agree(self) -> bool | None:
-        """Tell whether the two methods have the same best sizes. None without both of them."""
+    def disputed_budget(self) -> float | None:
+        """Return an end of the `budgets` where the sum law's best size is not the envelope's."""
         if not (self.envelope and self.sum_law):
             return None
-        ends = self._log_budgets[[0, -1]]
-        gaps = np.polyval(self.envelope.line, ends) - self.sum_law.best_sizes(ends)
-        return bool(abs(gaps).max() < _SAME_SIZE) or not self.envelope.departs(_DISAGREEMENT)
+        ends = self._log_budgets[[0, -1]], np.eye(2)
+        (sizes, margins), (of_law, _) = self.envelope.estimate(*ends), self.sum_law.estimate(*ends)
+        excess = abs(sizes[0] - of_law[0]) / margins[0].clip(_SAME_SIZE)
+        return float(self.budgets[-excess.argmax()]) if excess.max() > 1 else None
+
+    @property
+    def agree(self) -> bool | None:
+        return not self.disputed_budget if self.envelope and self.sum_law else None
 
     @property
     def law_fits(self) -> bool:
@@ -134,7 +139,7 @@ class Frontier:
                 f"A budget of {budgets.min():g} buys nothing: a run costs {overhead:.3g} to start."
             )
         rows: list[Estimates] = []
-        for by_method in self._estimate(np.log(budgets - overhead), np.eye(len(budgets))):
+        for by_method in self._estimate(np.log(budgets - overhead)):
             rows.append({name: {} for name in names})
             for name, each in zip(names, by_method, strict=False):
                 for method, logs in each.items():
@@ -144,14 +149,19 @@ class Frontier:
                     rows[-1][name][method] = make(float(value), float(min(ends)), float(max(ends)))
         return rows
 
-    def _estimate(self, costs: Floats, mix: Floats) -> list[list[dict[str, Floats]]]:
-        """Return a logarithm and its ends, by column of `mix`, by quantity and by method.
+    def _estimate(
+        self, costs: Floats, slope: Floats | None = None
+    ) -> list[list[dict[str, Floats]]]:
+        """Return a logarithm and its ends, by cost or for one `slope`, by quantity and by method.
 
         The sum law's are quoted if nothing speaks against it. Else the interval spans both.
         """
+        mix = np.eye(len(costs)) if slope is None else slope
         found: list[list[dict[str, Floats]]] = [[{} for _ in range(4)] for _ in mix.T]
         for name, method in ((ENVELOPE, self.envelope), (SUM_LAW, self.sum_law)):
             values, margins = method.estimate(costs, mix) if method else np.empty((2, 0, 0))
+            if slope is None:  # A loss is linear in its floor, whose doubt dominates far out.
+                margins[2:] = np.log1p(margins[2:])
             for quantity, column in np.argwhere(np.isfinite(values)):
                 ends = values[quantity, column] + margins[quantity, column] * np.array([0, -1, 1])
                 found[column][quantity][name] = ends
@@ -183,6 +193,10 @@ def frontier_of(frontier: Frontier, runs: CostedRuns, request: Request) -> Front
         return replace(frontier, refusal=subject.format("does not grow with both"))
 
     losses = replace(runs, values=loss.of(runs.values))
+    if not runs.through_means and (far := find_diverged(runs.sizes, losses.values)).any():
+        where = first_few(describe_sizes(frontier.series.axes, each) for each in runs.sizes[far])
+        caveats = [*frontier.caveats, _DIVERGED.format(where)]
+        return frontier_of(replace(frontier, caveats=caveats), runs.select(~far), request)
     law = table_law(loss.name, frontier.series, losses, Request(None, request.statistic, UNBOUNDED))
     caveats = [*columns.notes, *frontier.caveats, *law.caveats]
     if loss.name != measure:
@@ -217,30 +231,27 @@ def _too_few(columns: Columns, runs: CostedRuns) -> str | None:
 
 def _keep_determined(frontier: Frontier, surface: Surface) -> Frontier:
     """Add each method whose exponent has an interval that says something."""
-    columns, sum_law = frontier.columns, SumLaw(surface.law, surface.cost_law)
+    envelope, sum_law = Envelope.of(surface), SumLaw(surface.law, surface.cost_law)
     ends, slope = np.quantile(surface.costs, [0, 1]), np.array([[-1], [1]])
 
-    def is_determined(method: Envelope | SumLaw) -> bool:
-        return bool(2 * method.estimate(ends, slope / np.ptp(ends))[1][0, 0] < _WIDEST_EXPONENT)
+    def width(method: Envelope | SumLaw) -> float:
+        return float(2 * method.estimate(ends, slope / np.ptp(ends))[1][0, 0])
 
-    envelope, falling = Envelope.of(surface), sum_law.falling
-    frontier = replace(
-        frontier,
-        envelope=envelope if envelope and is_determined(envelope) else None,
-        sum_law=sum_law if all(falling) and is_determined(sum_law) else None,
-    )
-    if frontier.envelope or (frontier.sum_law and frontier.law_fits):
-        return frontier
-    why = "does not fit" if frontier.sum_law or not frontier.law_fits else "is too uncertain"
-    if frontier.law_fits and not all(falling):
-        names = [x for x, falls in zip(frontier.series.axes, falling, strict=True) if not falls]
-        why = f"has no clear exponent for {list_in_words(map(repr, names), last=' or ')}"
-    refusal = (
-        f"the sum law {why}, and fewer than two budgets have a clear best '{columns.size}' between "
-        "the sizes that were run"
-    )
+    law_width = width(sum_law) if surface.law.parameters[-2:].max() < 0 else math.inf
+    if envelope and width(envelope) < WIDE_EXPONENT:
+        kept = sum_law if law_width < WIDE_EXPONENT else None
+        return replace(frontier, envelope=envelope, sum_law=kept)
+    if surface.law_fits and law_width < _WIDEST_EXPONENT:
+        return replace(frontier, sum_law=sum_law)
+    why = "is too uncertain" if surface.law_fits else "does not fit"
+    return replace(frontier, refusal=f"the sum law {why}, and {explain_no_envelope(surface)}")
+
+
+def explain_no_envelope(surface: Surface) -> str:
+    """Say that the curves lack minima, and on which side of the sizes they may lie."""
+    text = "too few budgets have a clear best size between those that were run"
     budgets, (low, high) = len(surface.budgets), surface.count_ends()
     if 2 * max(low, high) >= budgets > 0:
         end, further = ("smallest", "smaller") if low > high else ("largest", "larger")
-        refusal += f". The {end} wins at {max(low, high)} of {budgets}, so try {further} sizes"
-    return replace(frontier, refusal=refusal, envelope=None, sum_law=None)
+        text += f". The {end} wins at {max(low, high)} of {budgets}, so try {further} sizes"
+    return text

@@ -4,11 +4,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metatransfer.analysis.laws.fitting.models import Model, parameters_of
+from metatransfer.analysis.laws.fitting.forms import Sum
+from metatransfer.analysis.laws.fitting.models import Model, best_fit
+from metatransfer.analysis.laws.fitting.single_runs import MAX_CELLS
 from metatransfer.analysis.laws.frontier.costs import CostLaw
+from metatransfer.analysis.stats.bootstrap import Ints
 from metatransfer.analysis.stats.survival import Floats
 
 _FARTHEST, _HALVINGS = 40.0, 56
+_CAUCHY, _FAR_OFF = 0.1, 10
+
+
+def find_diverged(sizes: Floats, losses: Floats) -> np.ndarray:
+    """Flag the runs with over twice the loss of a robust sum law, if the others lie close to it."""
+    if len(losses) > MAX_CELLS or losses.min() <= 0:
+        return np.zeros(len(losses), bool)
+    form, logs = Sum(np.log(sizes)), np.log(losses)
+
+    def cauchy(centres: Floats, fits: Ints) -> tuple[Floats, Floats, Floats]:
+        weights = 1 / (1 + ((centres - logs) / _CAUCHY) ** 2)
+        return -(_CAUCHY**2) * np.log(weights).sum(axis=1), weights * (centres - logs), weights
+
+    excess = logs - form.logs(best_fit(form, form.starts(logs, np.full(2, -0.1)), cauchy, 1.0)[0])
+    return np.asarray(excess > max(np.log(2), _FAR_OFF * np.median(abs(excess))))
 
 
 @dataclass(frozen=True)
@@ -17,13 +35,6 @@ class SumLaw:
 
     model: Model
     cost_law: CostLaw
-
-    @property
-    def falling(self) -> list[bool]:
-        """Tell for the size and for the data whether its term clearly falls."""
-        quoted = parameters_of(self.model)
-        assert quoted and quoted.other_exponent
-        return [quoted.exponent.low > 0, quoted.other_exponent.low > 0]
 
     def estimate(self, costs: Floats, mix: Floats) -> tuple[Floats, Floats]:
         """Return the best size, data and loss, and the loss above its floor, at `costs` @ `mix`.
@@ -34,10 +45,6 @@ class SumLaw:
             lambda fits: (self._best(fits, costs) @ mix).reshape(*fits.shape[:-1], -1)
         )
         return values.reshape(4, -1), (highs - values).reshape(4, -1)
-
-    def best_sizes(self, costs: Floats) -> Floats:
-        sizes: Floats = self._best(self.model.parameters, costs)[0]
-        return sizes
 
     def _best(self, fits: Floats, costs: Floats) -> Floats:
         """Find by bisection where a larger size gains what its fewer data lose."""

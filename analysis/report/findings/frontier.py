@@ -3,8 +3,16 @@
 import numpy as np
 
 from metatransfer.analysis.cells.series import format_group
-from metatransfer.analysis.laws.frontier.frontier import BOTH, ENVELOPE, SUM_LAW, Frontier
+from metatransfer.analysis.laws.frontier.frontier import (
+    BOTH,
+    ENVELOPE,
+    SUM_LAW,
+    WIDE_EXPONENT,
+    Frontier,
+    explain_no_envelope,
+)
 from metatransfer.analysis.report.findings.phrases import Finding, abridge
+from metatransfer.analysis.stats.estimates import format_number
 
 
 def state_frontier(frontier: Frontier) -> str:
@@ -24,27 +32,27 @@ def state_frontier(frontier: Frontier) -> str:
 
 def compare_methods(frontier: Frontier) -> str:
     """Say which methods a frontier rests on, and whether they agree."""
-    if frontier.refusal:
+    if frontier.refusal or not frontier.surface:
         return ""
-    if not frontier.envelope:
-        return (
-            "That rests on the sum law alone, since fewer than two budgets have a clear best size "
-            "between those that were run."
-        )
-    if not frontier.sum_law:
-        return "That rests on the envelope alone, since the runs do not determine the sum law."
     size = frontier.columns.size
+    if not frontier.envelope:
+        quoted = frontier.exponents[size][BOTH]
+        doubt = "says little, and " if quoted.high - quoted.low > WIDE_EXPONENT else ""
+        why = explain_no_envelope(frontier.surface)
+        return f"That {doubt}rests on the sum law alone, since {why}."
+    if not frontier.sum_law:
+        why = "is too uncertain" if frontier.law_fits else "does not fit"
+        return f"That rests on the envelope alone, since the sum law {why}."
     envelope, law = (abridge(frontier.exponents[size][each]) for each in (ENVELOPE, SUM_LAW))
-    if frontier.agree:
+    if not (budget := frontier.disputed_budget):
         doubt = "" if frontier.law_fits else ", but the sum law misfits, so the intervals span both"
         return f"The envelope, with {envelope}, and the sum law, with {law}, agree{doubt}."
-    middle = np.exp(np.log(frontier.budgets).mean(keepdims=True))
-    [best] = (row[size] for row in frontier.at(middle))
+    best = frontier.at(np.array([budget]))[0][size]
     return (
-        f"The envelope and the sum law disagree. Their exponents are {envelope} and {law}, and at "
-        f"{frontier.columns.cost} = {middle[0]:.3g} their best sizes are "
-        f"{best[ENVELOPE].value:.3g} and {best[SUM_LAW].value:.3g}. The envelope is quoted, and "
-        "the intervals span both."
+        f"The envelope, with {envelope}, and the sum law, with {law}, disagree: at "
+        f"{frontier.columns.cost} = {budget:.3g} the envelope's best size is {best[ENVELOPE]}, and "
+        f"the sum law's is {format_number(best[SUM_LAW].value)}. The envelope is quoted, and the "
+        "intervals span both."
     )
 
 

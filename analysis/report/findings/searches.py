@@ -296,7 +296,7 @@ def _what_mattered(cells: Sequence[CellResults]) -> Iterator[Finding]:
     by_cell = [shares for cell in weighed if (shares := importances(cell))]
     means = pd.DataFrame(by_cell).mean().to_dict()
     ranked = sorted(means, key=lambda name: -means[name])
-    if not ranked:
+    if len(ranked) < 2:
         return
     lead = f"Of the searched settings, {ranked[0]} mattered most."
     if means[ranked[0]] < _MATTERS:

@@ -128,6 +128,26 @@ def test_methods_that_disagree_say_so_and_the_interval_spans_both():
     assert row["exponent"] == row["envelope_exponent"] == pytest.approx(0.7, abs=0.03)
     assert row["low"] == min(row["envelope_low"], row["sum_low"])
     assert row["high"] == max(row["envelope_high"], row["sum_high"])
+    numbers = re.search(
+        r"size is \S+ \[(\S+), (\S+)\], and the sum law's is (\S+)\.", row["statement"]
+    )
+    low, high, of_law = (float(text.replace(",", "")) for text in numbers.groups())
+    assert not low <= of_law <= high
+
+
+def test_runs_that_diverged_are_left_out_and_named():
+    runs = RUNS.assign(loss=RUNS["loss"].mask(RUNS.index.isin([7, 13]), 11.0))
+    row = by_quantity(runs).loc["parameters"]
+    assert row["exponent"] == pytest.approx(2 / 3, abs=1e-3)
+    assert "twice the loss" in row["caveats"][0] and row["caveats"][0].count("tokens =") == 2
+
+
+def test_noisy_runs_give_a_wide_interval_with_its_cause_and_a_loss_that_stays_finite():
+    runs = replace(EXACT, noise=0.1).simulate(0)
+    row = by_quantity(runs).loc["parameters"]
+    assert row["low"] < 2 / 3 < row["high"] and "says little" in row["statement"]
+    [far] = metatransfer.frontier(runs, budgets=1e30).to_dict("records")
+    assert far["loss_low"] < EXACT.best(1e30)[1] < far["loss_high"] < 2 * runs["loss"].max()
 
 
 def test_the_command_prints_and_writes_but_never_over_its_input(tmp_path):

@@ -9,7 +9,9 @@ import pytest
 import metatransfer
 from metatransfer.analysis.cells.cells import cells_of
 from metatransfer.analysis.cells.convergence import ConvergenceRule
+from metatransfer.analysis.cells.groups import Contests
 from metatransfer.analysis.laws.fitting.task_laws import fit_task_laws
+from metatransfer.analysis.report import sections
 from metatransfer.analysis.results.folder import Folder
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import InputError
@@ -105,6 +107,24 @@ def test_a_figure_has_a_line_for_what_the_measure_does_not_follow(grid, read):
     panel = metatransfer.plot(read(grid), "loss", "parameters", ax=plt.Figure().add_subplot())
     points = {line.get_label(): list(line.get_xdata()) for line in panel.lines}
     assert panel.get_xlabel() == "parameters" and points["examples = 400"] == [12, 48, 192, 768]
+
+
+def test_a_report_of_listed_models_is_against_their_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(sections, "KINDS", [])
+    models = [{"width": 2, "depth": 1}, {"width": 4, "depth": 1}, {"width": 8, "depth": 3}]
+    report = metatransfer.report(fill(tmp_path, models)).parent
+    [laws], [cells] = (report.glob(f"tables/*{name}.csv") for name in ("laws", "cells"))
+    law = pd.read_csv(laws).iloc[0]
+    assert (law["axis"], law["exponent"]) == ("parameters", pytest.approx(-0.2, abs=0.01))
+    assert not any("wrong" in name for name in law.index)
+    assert pd.read_csv(cells)[["width", "depth"]].to_dict("records") == models
+
+
+def test_labels_compete_with_the_numbers_that_are_listed_with_them(tmp_path):
+    methods = [{"kind": "plain", "lr": 0.1}, {"kind": "gated", "lr": 0.2}]
+    cells = cells_of(Results(Folder(fill(tmp_path, {"method": methods, "width": [2, 4]}))))
+    contests = Contests(cells, cells[0].task.headline)
+    assert (contests.factors, contests.keys) == (["width"], ["kind", "lr"])
 
 
 def test_a_report_fits_no_law_of_a_size(grid):
