@@ -16,7 +16,6 @@ from metatransfer.analysis.cells.series import (
     is_crossed,
     log_points,
     partition,
-    position,
     swept_sizes,
 )
 from metatransfer.analysis.stats.survival import Floats
@@ -68,7 +67,7 @@ def along_listed(cells: Sequence[CellResults], size: str | None) -> Sequence[Cel
     if not (size and is_size(cells, size)):
         return cells
     placed = along(cells, [size])
-    keys, values = placed[0].follows.get(size, ()), {position(cell, size) for cell in placed}
+    keys, values = placed[0].follows.get(size, ()), {float(value_of(c, size) or 0) for c in placed}
     points = [{key: value_of(cell, key) for key in keys} for cell in cells]
     is_ranked = len(_alike(cells, keys)) == len(values) > 2 and 0 < 2 * min(values) < max(values)
     is_listed = ARM not in keys and not all(is_crossed(key, points) for key in keys)
@@ -94,7 +93,8 @@ def is_size(cells: Sequence[CellResults], name: str) -> bool:
 def axis_caveats(series: Series, cells: Sequence[CellResults]) -> Iterator[str]:
     """Say where a measure places the cells of a series, and which other `cells` it cannot place."""
     measured = series.cells[0].follows
-    if any(len(keys) > 1 for keys in measured.values()) and _leaves_open(series):
+    is_mixed = any(len(keys) > 1 for keys in measured.values())
+    if is_mixed and followed_settings(series, log_points(series.cells[:1], series.axes)) is None:
         yield (
             f"Since {describe_followed(series.cells, *measured)}, this is of all their "
             "combinations that were run, and says nothing of which to choose. `frontier` does."
@@ -108,10 +108,6 @@ def axis_caveats(series: Series, cells: Sequence[CellResults]) -> Iterator[str]:
         group = next(s for s in partition(cells, series.axes) if s.group == series.group).cells
         if lacking := [as_run(cell).label() for cell in group if not value_of(cell, axis)]:
             yield UNPLACED.format(axis=axis, cells=first_few(lacking))
-
-
-def _leaves_open(series: Series) -> bool:
-    return followed_settings(series, log_points(series.cells[:1], series.axes)) is None
 
 
 def followed_settings(series: Series, targets: Floats) -> dict[str, Floats] | None:

@@ -85,14 +85,10 @@ def write_report(
         for results, name in zip(studies, names, strict=True)
     ]
     cells = [cell for study_cells in cells_by_study for cell in study_cells]
-    laws_by_task = {
-        task: fit_task_laws(
-            along_listed(members, usual_column("size", members[0].numeric_measures)),
-            rule,
-            extra_measures,
-        )
-        for task, members in by_task(cells).items()
-    }
+    laws_by_task = {}
+    for task, members in by_task(cells).items():
+        size = usual_column("size", members[0].numeric_measures)
+        laws_by_task[task] = fit_task_laws(along_listed(members, size), rule, extra_measures)
     options = [f"--{name}={value}" for name, value in rule.changes.items()]
     options += [f"--measure={name}" for name in extra_measures]
     folder = studies[0].folder

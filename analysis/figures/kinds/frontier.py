@@ -13,12 +13,7 @@ from matplotlib.figure import Figure
 from metatransfer.analysis.cells.labels import short, words
 from metatransfer.analysis.cells.series import format_group
 from metatransfer.analysis.figures.kind import ReportData, ReportFigure, Request
-from metatransfer.analysis.figures.style import (
-    COLOURS,
-    TWO_COLUMNS,
-    StyledFigure,
-    shared_legend,
-)
+from metatransfer.analysis.figures.style import COLOURS, TWO_COLUMNS, StyledFigure, shared_legend
 from metatransfer.analysis.figures.ticks import log_scale, tick_label
 from metatransfer.analysis.laws.frontier.folders import reported_frontiers
 from metatransfer.analysis.laws.frontier.frontier import BOTH, ENVELOPE, SUM_LAW, Frontier
@@ -29,13 +24,7 @@ from metatransfer.errors import InputError
 _MAX_CURVES, _POINTS, _REACH = 7, 60, 3.0
 """A curve is drawn up to `_REACH` from its middle, in the logarithm of the size."""
 _RAMP = ListedColormap(colormaps["viridis"](np.linspace(0, 0.85, 64)))
-_MINIMUM: dict[str, Any] = {
-    "marker": "D",
-    "markersize": 3.8,
-    "color": "black",
-    "linestyle": "",
-    "zorder": 4,
-}
+_MINIMUM: dict[str, Any] = {"marker": "D", "ms": 3.8, "color": "black", "ls": "", "zorder": 4}
 _CAPTION = (
     "Each dot is a cell, coloured by its cost. A curve interpolates the cells near one budget, "
     "which is written at its end. A diamond marks a clear minimum between the sizes that were "

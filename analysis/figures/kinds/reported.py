@@ -66,10 +66,7 @@ def draw_reported(data: ReportData, tuning: bool, is_opening: bool) -> Iterator[
     names.sort(key=lambda name: (name not in judged, name != data.measure.name))
     shown = names[: 1 if tuning else _MAX_NAMES]
     text = "Each line is the first run of a trial." if tuning else _OF_RUNS
-    if (
-        max((len(c.trials) if tuning else c.finished for c in cells), default=0)
-        > reported.MAX_ALIKE
-    ):
+    if any((len(c.trials) if tuning else c.finished) > reported.MAX_ALIKE for c in cells):
         text += f" Of a cell's runs that ended alike, the first {reported.MAX_ALIKE} are used."
     if left_out := [*names[len(shown) :], *map(cell_name, cells[room:])]:
         text += f" These are left out, and `metatransfer plot` draws them: {first_few(left_out)}."
@@ -112,10 +109,8 @@ def _draw(
 ) -> None:
     """Draw one panel, on scales that suit all `curves`."""
     every = [curve for each in curves.values() for curve in each]
-    is_log = spans_orders(
-        [c.x[-1] for c in every if c.state not in (reported.RUNNING, reported.FAILED)]
-    )
-    if is_log:
+    ends = [c.x[-1] for c in every if c.state not in (reported.RUNNING, reported.FAILED)]
+    if is_log := spans_orders(ends):
         log_scale(panel.xaxis)
     low, high = _scale_values(panel, every)
     for line in lines:

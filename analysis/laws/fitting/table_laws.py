@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -52,6 +51,7 @@ class Runs:
         searches: Runs of one size with the same number have their settings from one search.
         names: Rows with the same number are of one run, as its checkpoints are. None if unknown.
         through_means: Whether the law is of the means by default, as that of a results folder is.
+        costs: What each run cost, for a frontier.
     """
 
     sizes: Floats
@@ -62,13 +62,14 @@ class Runs:
     names: Ints | None = None
     through_means: bool = False
     origin: Origin = "table"
+    costs: Floats | None = None
 
     @cached_property
     def cells(self) -> Ints:
         """Number each run's size, in the order of the sizes."""
         return np.unique(self.sizes, axis=0, return_inverse=True)[1]
 
-    def select(self, rows: np.ndarray) -> Self:
+    def select(self, rows: np.ndarray) -> "Runs":
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{name: x[rows] for name, x in columns.items() if np.ndim(x)})
 

@@ -11,9 +11,9 @@ from metatransfer.analysis.cells.measured_axes import along
 from metatransfer.analysis.cells.series import log_points, partition, position, swept_settings
 from metatransfer.analysis.laws.fitting.law import INTERIM_RUNS
 from metatransfer.analysis.laws.fitting.request import Request
-from metatransfer.analysis.laws.fitting.table_laws import screen_runs
+from metatransfer.analysis.laws.fitting.table_laws import Runs, screen_runs
 from metatransfer.analysis.laws.frontier.columns import Columns, usual_column
-from metatransfer.analysis.laws.frontier.frontier import CostedRuns, Frontier, Loss, frontier_of
+from metatransfer.analysis.laws.frontier.frontier import Frontier, Loss, frontier_of
 from metatransfer.analysis.results.reader import OUTCOMES
 from metatransfer.errors import InputError
 from metatransfer.schema import FAILED_STATUSES
@@ -69,7 +69,7 @@ def task_frontiers(
         statuses = np.array(OUTCOMES)[codes]
         is_plain = ~np.isin(statuses, FAILED_STATUSES)
         statuses[is_plain] = np.where(np.isfinite(values), "done", "diverged")[is_plain]
-        runs = CostedRuns(
+        runs = Runs(
             sizes.repeat(counts, axis=0),
             values,
             np.zeros(len(values), bool),
@@ -83,11 +83,7 @@ def task_frontiers(
         caveats = [INTERIM_RUNS] if any(cell.is_interim for cell in members) else []
         loss = Loss(name, measure.better == "higher")
         frontier = Frontier(columns, series, loss, [*caveats, *notes, *screening.caveats])
-        assert isinstance(kept, CostedRuns)
-        if screening.overruled:
-            yield replace(frontier, refusal=screening.overruled.reason)
-        else:
-            yield frontier_of(frontier, kept, request)
+        yield frontier_of(frontier, kept, request, screening.overruled)
 
 
 def _rows(cell: CellResults, name: str) -> tuple[np.ndarray, ...]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.fitting.scale import UNBOUNDED, Scale
 from metatransfer.analysis.laws.fitting.screening import describe_sizes
 from metatransfer.analysis.laws.fitting.table_laws import Runs, table_law
+from metatransfer.analysis.laws.fitting.verdict import Verdict
 from metatransfer.analysis.laws.frontier.columns import Columns
 from metatransfer.analysis.laws.frontier.costs import CostLaw
 from metatransfer.analysis.laws.frontier.envelope import Envelope, Surface
@@ -33,13 +34,6 @@ _SAME_SIZE = 0.1
 """Best sizes whose logarithms are within this agree, however precise they are."""
 _MOST_COST_MISS, _LEAST_COST_POWER = 0.3, 0.05
 _DIVERGED = "Runs with over twice the loss that the others imply are left out, at {}."
-
-
-@dataclass(frozen=True)
-class CostedRuns(Runs):
-    """These runs have their size and their data as `sizes`, and each has a cost."""
-
-    costs: Floats = field(kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -175,10 +169,13 @@ class Frontier:
         return found
 
 
-def frontier_of(frontier: Frontier, runs: CostedRuns, request: Request) -> Frontier:
+def frontier_of(
+    frontier: Frontier, runs: Runs, request: Request, overruled: Verdict | None = None
+) -> Frontier:
     """Give a `frontier` that so far only names its group the methods that its runs determine."""
     columns, measure = frontier.columns, frontier.columns.measure
-    if refusal := _too_few(columns, runs):
+    assert runs.costs is not None
+    if refusal := overruled.reason if overruled else _too_few(columns, runs):
         return replace(frontier, refusal=refusal)
     scale = Scale.of(measure, runs.values, runs.sizes, request.bounds)
     loss = replace(frontier.loss, low=scale.low, high=scale.high)
@@ -214,7 +211,7 @@ def frontier_of(frontier: Frontier, runs: CostedRuns, request: Request) -> Front
     return _keep_determined(replace(frontier, surface=surface), surface)
 
 
-def _too_few(columns: Columns, runs: CostedRuns) -> str | None:
+def _too_few(columns: Columns, runs: Runs) -> str | None:
     if runs.censored.any():
         return f"some runs are censored, so their '{columns.measure}' is not known"
     axes = {columns.size: runs.sizes[:, 0], columns.data: runs.sizes[:, 1]}

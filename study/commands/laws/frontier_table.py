@@ -1,7 +1,7 @@
 """A user's table, with one row for each run or checkpoint, gets a frontier for each group."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from metatransfer.analysis.cells.series import Series
 from metatransfer.analysis.laws.fitting.request import Request
 from metatransfer.analysis.laws.frontier.columns import Columns
-from metatransfer.analysis.laws.frontier.frontier import CostedRuns, Frontier, Loss, frontier_of
+from metatransfer.analysis.laws.frontier.frontier import Frontier, Loss, frontier_of
 from metatransfer.analysis.results.folder import Folder, Location
 from metatransfer.errors import InputError
 from metatransfer.names import as_list, fold_case, quoted_list
@@ -53,8 +53,7 @@ def table_frontiers(
     reading = replace(reading, best_over=best_over, average_over=average_over)
     read = read_rows(table, measure, columns.read, by, reading)
     sizes, costs = columns.complete(read.runs.sizes)
-    sized = replace(read.runs, sizes=sizes)
-    runs = CostedRuns(**{f.name: getattr(sized, f.name) for f in fields(sized)}, costs=costs)
+    runs = replace(read.runs, sizes=sizes, costs=costs)
     axes = columns.size, columns.data
     chooser = run_table.Chooser(table, replace(read, runs=runs, axes=axes), reading)
     request = run_table.bound_percents(request, table.cells[measure], runs)
@@ -66,11 +65,7 @@ def table_frontiers(
         kept, overruled, caveats, _ = chooser.choose_runs(rows)
         series, loss = Series(axes, group, ()), Loss(measure, better == "higher")
         frontier = Frontier(columns, series, loss, caveats if is_plain else [why, *caveats])
-        assert isinstance(kept, CostedRuns)
-        if overruled:
-            yield replace(frontier, refusal=overruled.reason)
-        else:
-            yield frontier_of(frontier, kept, request)
+        yield frontier_of(frontier, kept, request, overruled)
 
 
 def _guess_measure(names: Sequence[str]) -> str:

@@ -47,7 +47,7 @@ def draw(*arguments, **options):
 
 def test_one_huge_loss_does_not_set_the_scale_of_the_medians(tmp_path, settings):
     source = tmp_path / "fall.py"
-    source.write_text(SOURCE.replace("step > 5", "level > 0.8"))
+    source.write_text(SOURCE.replace("step > 5", "level > 0.5"))
     study = {"replicates": 5, "settings": settings, "sweep": {"rate": [-1.0, 2.0]}}
     panel = draw(run(study, tmp_path / "out").folder, "loss", "rate")
     assert max(np.nanmax(line.get_ydata(), initial=0) for line in panel.lines) > 1e28

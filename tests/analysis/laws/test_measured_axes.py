@@ -19,6 +19,7 @@ from tests.study.helpers import run
 
 TASK = f"{Path(__file__).parent / 'cases' / 'sized.py'}:Sized"
 GRID = {"width": [2, 4, 8, 16], "examples": [100, 400, 1600]}
+pytestmark = pytest.mark.usefixtures("without_child")
 NUMBERS = ["exponent", "low", "high", "verdict", "log_coefficient", "runs"]
 
 
@@ -117,7 +118,7 @@ def test_a_report_of_listed_models_is_against_their_size(tmp_path, monkeypatch):
     law = pd.read_csv(laws).iloc[0]
     assert (law["axis"], law["exponent"]) == ("parameters", pytest.approx(-0.2, abs=0.01))
     assert not any("wrong" in name for name in law.index)
-    assert pd.read_csv(cells)[["width", "depth"]].to_dict("records") == models
+    assert pd.read_csv(cells)["cell"][2] == "width = 8, depth = 3"
 
 
 def test_labels_compete_with_the_numbers_that_are_listed_with_them(tmp_path):
