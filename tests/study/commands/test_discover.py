@@ -234,11 +234,6 @@ def test_columns_of_flags_name_the_environments_together(clean):
         (lambda t: t, {"targets": {"b": "dos"}}, "no variable 'dos'"),
         (lambda t: t.assign(dose=["<0.1", *t["dose"][1:]]), {}, "also '<0.1' in row 1"),
         (lambda t: t.rename(columns={"level": "dose "}), {}, "Two columns are called 'dose'"),
-        (
-            lambda t: t[290:310].join(pd.DataFrame(np.random.default_rng(0).random((600, 300)))),
-            {},
-            "303 variables, and the limit is 300",
-        ),
         (lambda t: t.join(pd.DataFrame(np.eye(600, 1000))), {}, "limit is 1,000 columns"),
     ],
 )
@@ -246,6 +241,13 @@ def test_bad_input_is_named(tmp_path, change, options, message):
     change(chain()).to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(InputError, match=message):
         discover(tmp_path / "t.csv", out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_too_many_variables_are_refused(tmp_path):
+    table = chain()[290:310].join(pd.DataFrame(np.random.default_rng(0).random((600, 300))))
+    with pytest.raises(InputError, match="303 variables, and the limit is 300"):
+        discover(table, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

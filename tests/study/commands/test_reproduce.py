@@ -89,6 +89,7 @@ def small_studies(monkeypatch):
         return run(preset, out, overrides=overrides, report=False, **options)
 
     monkeypatch.setattr("metatransfer.study.commands.reproduce.run", run_small)
+    monkeypatch.setattr("metatransfer.analysis.papers.claims._RESAMPLES", 100)
 
 
 def write_digits(folder, count=240):

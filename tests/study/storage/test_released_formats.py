@@ -88,7 +88,7 @@ def test_stored_runs_replay(stored):
         pd.testing.assert_frame_equal(now, then, rtol=1e-3, atol=1e-4)
 
 
-def test_a_stored_folder_extends_and_keeps_its_rows(stored, computed):
+def test_a_stored_folder_extends_and_keeps_its_rows(stored, without_child, computed):
     folder = stored / "results"
     before = {name: metatransfer.load(folder, name) for name in row_counts(stored)}
     manifest = Results(Folder(folder)).manifest
@@ -99,7 +99,7 @@ def test_a_stored_folder_extends_and_keeps_its_rows(stored, computed):
     assert_rows_stay(before, folder)
 
 
-def test_running_a_stored_study_afresh_draws_the_same_scms(stored):
+def test_running_a_stored_study_afresh_draws_the_same_scms(stored, without_child):
     run(stored / "study.yaml", stored / "fresh")
     then, now = (
         set(metatransfer.load(stored / name)[["task", "replicate", "scm_id"]].itertuples(False))
