@@ -32,6 +32,7 @@ def demo(tmp_path_factory):
 def test_the_example_of_a_public_function_is_true(name, demo, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / "results/demo")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("metatransfer.study.commands.doctor._TIMED_SECONDS", 1e-9)
     text = inspect.getdoc(getattr(metatransfer, name)).partition("\nExamples:\n")[2]
     names = {"metatransfer": metatransfer, "np": np, "pd": pd}
     test = doctest.DocTestParser().get_doctest(text, names, name, None, 0)

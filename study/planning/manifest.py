@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -123,6 +123,11 @@ def _code_record(code: Code) -> CodeRecord:
     return CodeRecord(parts=dict(code.parts), files=files)
 
 
+@cache
+def _library_versions() -> dict[str, str]:
+    return {library: version(library) for library in _LIBRARIES}
+
+
 def _versions(cells: Sequence[CellPlan]) -> dict[str, str]:
     used = {cell.record.search.sampler for cell in cells if cell.record.search}
     labels = sorted(SAMPLERS[name].label if name in SAMPLERS else name for name in used)
@@ -130,7 +135,7 @@ def _versions(cells: Sequence[CellPlan]) -> dict[str, str]:
         "metatransfer": metatransfer.__version__,
         "sources": fingerprint_sources(),
         "python": platform.python_version(),
-        **{library: version(library) for library in _LIBRARIES},
+        **_library_versions(),
         "generator": "Philox4x32-10",
         "sampler": ", ".join(labels) or "none",
     }
