@@ -129,7 +129,7 @@ class Search:
             first = results[: self._runs_before_pruning]
             first_score = score_trial(self.record, self.objective, params, first).score
             trial = trial._replace(first_score=first_score)
-        if remaining:
+        if remaining or trial.stopped_at_step:
             trial = trial._replace(score=worst_score(self.objective), finished_score=None)
         return [], [self._finish(number, trial, settings, results)]
 

@@ -1,8 +1,10 @@
 """A worker writes a run's state, files and curve so far into the results folder, if it can."""
 
 import json
+import platform
 import re
 import uuid
+import warnings
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
@@ -10,7 +12,7 @@ from pathlib import Path
 
 from metatransfer.analysis.results.folder import FILES, MANIFEST, OWNER, STAGING, Folder
 from metatransfer.errors import InputError, WriteError
-from metatransfer.tasks.core.checkpoint import cache_folder
+from metatransfer.tasks.core.checkpoint import Notice, cache_folder
 from metatransfer.tasks.core.settings import digest
 from metatransfer.tasks.core.task import RunInput
 
@@ -61,16 +63,15 @@ class FolderStorage:
 
     def finish(self, files: Mapping[str, Path]) -> dict[str, bytes]:
         paths = {f"{FILES}/{name}": path for name, path in files.items()}
-        if self._shared:
-            self._shared.remove_tree(f"{self._place}/{FILES}")
-            for name, path in paths.items():
-                self._shared.write(f"{self._place}/{name}", path.read_bytes())
-            return {}
-        if (size := sum(path.stat().st_size for path in paths.values())) > MAX_SENT_BYTES:
-            raise ValueError(
-                f"The run's files have {size / 2**30:.1f} GiB, and a worker that cannot reach the "
-                f"results folder may send {MAX_SENT_BYTES / 2**30:g} GiB. Give --out a shared disk "
-                "or a bucket."
+        self._folder.remove_tree(f"{self._place}/{FILES}" if self._shared else self._place)
+        if not self._shared:
+            if sum(path.stat().st_size for path in paths.values()) <= MAX_SENT_BYTES:
+                return {name: path.read_bytes() for name, path in paths.items()}
+            message = (
+                f"A run's files are too large to send, and stay in {self._folder}/{self._place} on "
+                f"{platform.node()} for 30 days. Give --out a shared disk or a bucket."
             )
-        self._folder.remove_tree(self._place)
-        return {name: path.read_bytes() for name, path in paths.items()}
+            warnings.warn(message, Notice, stacklevel=1)
+        for name, path in paths.items():
+            self._folder.write(f"{self._place}/{name}", path.read_bytes())
+        return {}

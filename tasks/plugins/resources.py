@@ -1,6 +1,5 @@
 """Reading what a user's task asks for in its `resources`."""
 
-import warnings
 from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any, TypeGuard
 
 from pydantic import ByteSize, TypeAdapter
 
-from metatransfer.errors import InputWarning, SettingError
+from metatransfer.errors import SettingError
 from metatransfer.names import canonical_name, closest_name
 from metatransfer.tasks.core.cost import Resources
 from metatransfer.tasks.core.settings import Values
@@ -58,12 +57,6 @@ def is_request(declared: object) -> TypeGuard[Mapping[Any, Any]]:
 def parse_resources(declared: object, what: str) -> Resources:
     """Check a request, which messages call `what`. A value of None asks for nothing."""
     if not is_request(declared):  # The class may mean something else by that name.
-        if not (isinstance(declared, Mapping) and len(declared) == 0):
-            message = (
-                f"{what} asks for nothing. A request is a dict such as {{'cores': 4, 'memory': "
-                "'8GB', 'gpu': 0.5}, or a @property that returns one."
-            )
-            warnings.warn(message, InputWarning, stacklevel=1)
         return Resources()
     amounts: dict[str, Any] = {}
     for name, value in declared.items():

@@ -109,9 +109,13 @@ class TaskAdapter(BatchedTask):
     def _check_resources(self, user_task: public.Task, settings: Values) -> None:
         """Read the request as a study would, so that `metatransfer check` shows its faults too."""
         resources_of(self.user_class, settings)
-        is_set = is_request(vars(user_task).get("resources"))
-        if is_set and self.user_class.resources is public.Task.resources:
-            message = "self.resources is set too late to count. Make it a @property of the class."
+        is_declared = self.user_class.resources is not public.Task.resources
+        is_empty = isinstance(own := user_task.resources, Mapping) and not own
+        if is_request(own) != is_declared and not is_empty:
+            message = (
+                f"{self.user_class.__name__}.resources asks for nothing. A request is a dict of "
+                "the class, such as {'cores': 4}, or a @property that returns one."
+            )
             warnings.warn(message, InputWarning, stacklevel=1)
 
     def _check_measures(self, values: object) -> dict[str, float | None]:

@@ -17,6 +17,20 @@ from tests.study.search.helpers import CASES
 
 pytestmark = pytest.mark.usefixtures("without_child")
 LR = {"low": 1e-4, "high": 1, "log": True}
+LEARNER = """
+import numpy as np
+import metatransfer
+
+class Learner(metatransfer.GraphLearner):
+    class Settings(metatransfer.Settings):
+        lr: float = 0.1
+    variable_types = ("categorical",)
+    def fit(self, data, random):
+        for step in range(20):
+            self.report(step, nll=abs(np.log(self.settings.lr / 0.1)) + 1 / (1 + step))
+    def edge_beliefs(self):
+        return metatransfer.EdgeBeliefs(np.zeros((3, 3)))
+"""
 
 
 def study(settings=None, seed=0, **search):
@@ -181,3 +195,12 @@ def test_the_stored_values_are_means_of_the_latest_points(tmp_path):
     expected = [(5, curve[5]), (15, curve.loc[13:15].mean()), (45, curve.loc[37:45].mean())]
     stored = json.loads(table(tmp_path, "trials")["rung_values"][0])
     np.testing.assert_allclose(stored, [*expected, (100, curve[100])])
+
+
+def test_a_stopped_trial_has_the_worst_score_also_where_runs_have_a_penalty(tmp_path):
+    (tmp_path / "learner.py").write_text(LEARNER)
+    method = f"{tmp_path / 'learner.py'}:Learner"
+    given = study(trials=6, early_stop={"measure": "nll", "better": "lower"})
+    given["settings"] = {"task": "graph", "method": method, "variables": 3, "episodes": 12}
+    trials = table(run(given, tmp_path / "out").folder, "trials")
+    assert trials["pruned"].any() and (np.isinf(trials["score"]) == trials["pruned"]).all()

@@ -158,11 +158,12 @@ def test_a_damaged_state_or_file_is_not_used(size):
 
 
 @pytest.mark.usefixtures("without_child")
-def test_files_too_large_for_the_driver_are_refused(monkeypatch):
+def test_files_too_large_for_the_driver_stay_on_their_node(monkeypatch):
     monkeypatch.setattr(run_storage, "reach", lambda *_: None)
     monkeypatch.setattr(run_storage, "MAX_SENT_BYTES", 11)
     run(STUDY, "out")
-    assert "a shared disk or a bucket" in metatransfer.load("out", "failures")["error"][0]
+    [files] = Path().glob("cache/*/checkpoints/*/files")
+    assert kept(files) == FILES and list(metatransfer.load("out")["status"]) == ["done"]
 
 
 @pytest.mark.slow
