@@ -184,7 +184,9 @@ def test_out_naming_a_file_gets_no_hint_to_resume(tmp_path, out):
     assert "resume" not in shown.output
 
 
-def test_verify_changes_nothing_and_a_damaged_copy_of_an_input_is_made_again(tmp_path, without_child):
+def test_verify_changes_nothing_and_a_damaged_copy_of_an_input_is_made_again(
+    tmp_path, without_child
+):
     stored = shutil.copytree(FORMAT_1 / "user-classes", tmp_path / "stored")
     folder = stored / "results"
     assert "It has format 1" in CliRunner().invoke(app, ["verify", str(folder)]).output
