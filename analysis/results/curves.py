@@ -21,6 +21,7 @@ def read_curves(results: Results, cell_id: str, tuning: bool = False) -> pd.Data
 
     A run is named by `run_id` and `replicate`, and a tuning run by `repeat`, `trial`, `stage` and
     `replicate`. Then come `is_running`, `step`, perhaps `episodes_seen`, and each reported name.
+    A built-in task that fills the table `curves` itself has reported nothing.
     """
     table, in_cell = TRIAL_CURVES if tuning else CURVES, pc.field("cell_id") == cell_id
     key = list(CURVE_TABLES[table][2:] if tuning else ("run_id", "replicate"))
@@ -30,9 +31,12 @@ def read_curves(results: Results, cell_id: str, tuning: bool = False) -> pd.Data
             labels = {name: getattr(run, name) for name in key}
             snapshots[tuple(labels.values())] = rows.assign(**labels, is_running=True)
     stored = pd.DataFrame({name: pd.Series(dtype=CURVE_KEYS[name]) for name in (*key, "step")})
-    if tuning and table in results.manifest.tables:
+    manifest = results.manifest
+    tasks = (manifest.tasks[cell.task] for cell in manifest.cells if cell.cell_id == cell_id)
+    is_stored = table in manifest.tables and not any(table in task.tables for task in tasks)
+    if is_stored and tuning:
         stored = results.arrow(table, where=in_cell).drop_columns(["cell_id", "arm"]).to_pandas()
-    elif table in results.manifest.tables:
+    elif is_stored:
         runs = results.arrow("runs", [*key, "status"], in_cell).to_pandas()
         is_rerun = runs["status"].isin(["failed", "timed_out"])
         runs = runs[~(is_rerun & runs["run_id"].isin([run_id for run_id, _ in snapshots]))]
@@ -49,7 +53,9 @@ def read_curves(results: Results, cell_id: str, tuning: bool = False) -> pd.Data
 
 def read_names(results: Results) -> list[str]:
     """Return the names that any run or tuning run has reported so far."""
-    tables = [list(results.manifest.tables.get(table, ())) for table in CURVE_TABLES]
+    manifest = results.manifest
+    built_in = {name for task in manifest.tasks.values() for name in task.tables.get(CURVES, ())}
+    tables = [[n for n in manifest.columns(table) if n not in built_in] for table in CURVE_TABLES]
     tables += [list(rows.columns) for _, rows in _snapshots(results)]
     return [name for table in tables for name in table if name not in CURVE_KEYS]
 

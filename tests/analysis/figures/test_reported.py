@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import metatransfer
-from metatransfer.analysis.cells import tuning
+from metatransfer.analysis.cells import reported, tuning
 from metatransfer.analysis.figures.kinds.surfaces import Trials
 from metatransfer.analysis.results.running import SNAPSHOT, RunningRun
 from metatransfer.analysis.tables.searches import search_tables
@@ -52,6 +52,20 @@ def test_one_huge_loss_does_not_set_the_scale_of_the_medians(tmp_path, settings)
     panel = draw(run(study, tmp_path / "out").folder, "loss", "rate")
     assert max(np.nanmax(line.get_ydata(), initial=0) for line in panel.lines) > 1e28
     assert panel.get_ylim()[1] < 0.2
+
+
+def test_the_curves_of_built_in_tasks_are_not_taken_for_reported_ones(tmp_path, settings):
+    arms = [
+        {"name": "own", "settings": settings},
+        {"name": "adapting", "settings": {"task": "adaptation"}},
+        {"name": "fitting", "settings": {"task": "identifiability"}},
+    ]
+    folder = run({"replicates": 2, "arms": arms}, tmp_path / "out").folder
+    cells = finished_cells(folder)
+    assert reported.reported_names(cells) == ["loss", "flops", "val/Top-1"]
+    assert [len(reported.reported_curves(cell, False)) for cell in cells] == [3, 0, 0]
+    assert draw(folder, "train_gap", "step", where={"arm": "fitting"}).lines
+    assert draw(folder, "loss", "step", where={"arm": "own"}).lines
 
 
 def ends(panel, marker):

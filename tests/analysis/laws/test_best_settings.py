@@ -74,5 +74,6 @@ def test_a_tuned_grid_states_and_draws_the_law_of_its_winners(tmp_path):
     assert sum(formula in finding.lead for finding in law_findings(task_laws)) == 1
     [drawn] = draw_best_settings(ReportData(task_laws, Palette(cells)))
     curves = [each.get_xydata() for each in drawn.figure.axes[1].lines if len(each.get_xdata()) > 9]
+    curves = [curve for curve in curves if not np.isnan(curve).any()]  # Intervals have gaps.
     slopes = [np.polyfit(*np.log(curve).T, 1)[0] for curve in curves]
     assert slopes == pytest.approx([line[1]] * 3)

@@ -217,7 +217,7 @@ def test_interim_runs_support_no_law_and_every_output_says_so(tmp_path, ticking)
     study |= {"sweep": {"size": SIZES[:4]}}
     study["search"] = {"trials": 400, "replicates": 1, "sampler": "random", "space": space}
     study["search"]["repeats"] = 1
-    folder, at = run(study, tmp_path / "out", budget=90).folder, {"size": 100}
+    folder, at = run(study, tmp_path / "out", budget=140).folder, {"size": 100}
     assert metatransfer.summary(folder)["caveats"].tolist() == ["interim"] * 4
     [law] = metatransfer.fit(folder).iloc
     assert (law["verdict"], law["form"], law["caveats"][0]) == (NOT_FINAL, None, INTERIM_RUNS)

@@ -85,9 +85,10 @@ def test_a_bad_request_is_explained(declared, message):
 
 
 @pytest.mark.parametrize("own", ["['a.csv']", "{'data': 'a.csv'}", "lambda self: 4"])
-def test_a_class_that_means_something_else_by_resources_runs(study, own):
-    with pytest.warns(metatransfer.errors.InputWarning, match="resources asks for nothing"):
-        assert not any(metatransfer.check(study(own)["settings"]["task"]).values())
+def test_a_class_that_means_something_else_by_resources_runs(study, own, tmp_path, capsys):
+    assert not any(metatransfer.check(study(own)["settings"]["task"]).values())
+    assert set(table(run(study(own), tmp_path / "out").folder, "runs")["status"]) == {"done"}
+    assert "resources asks for nothing" in capsys.readouterr().err
 
 
 def test_check_shows_a_bad_request(study):
