@@ -86,6 +86,8 @@ def plot_reported(request: Request, panel: Axes) -> bool:
     if x not in (STEP, EPISODES) or is_setting or not (names := reported.reported_names(cells)):
         return False
     if y not in names:
+        if any(curve.y == y for cell in cells for curve in cell.task.curves):
+            return False
         raise unknown_name("reported name", y, names)
     for tuning in (True,) if request.by == TRIAL else (False, True):
         read = ((cell, reported.reported_curves(cell, tuning, x).get(y)) for cell in cells)

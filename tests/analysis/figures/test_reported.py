@@ -60,8 +60,7 @@ def test_the_curves_of_built_in_tasks_are_not_taken_for_reported_ones(tmp_path, 
         {"name": "adapting", "settings": {"task": "adaptation"}},
         {"name": "fitting", "settings": {"task": "identifiability"}},
     ]
-    folder = run({"replicates": 2, "arms": arms}, tmp_path / "out").folder
-    cells = finished_cells(folder)
+    cells = finished_cells({"replicates": 2, "arms": arms}, folder := tmp_path / "out")
     assert reported.reported_names(cells) == ["loss", "flops", "val/Top-1"]
     assert [len(reported.reported_curves(cell, False)) for cell in cells] == [3, 0, 0]
     assert draw(folder, "train_gap", "step", where={"arm": "fitting"}).lines
