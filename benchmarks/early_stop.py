@@ -20,6 +20,8 @@ from benchmarks.search import timed
 from benchmarks.tuning.training import STEPS, train
 
 PROGRAMS = Path(__file__).parent / "tuning"
+FIRST_SEED = 100
+"""No seed from here to 999 had a part in choosing the method."""
 FRESH_SEEDS = range(10**6, 10**6 + 24)
 WHOLE, EARLY, TUNE = "no early stopping", "`early_stop: true`", "Ray Tune, at those steps"
 
@@ -104,7 +106,7 @@ def main() -> None:
     os.environ |= {"SCHEDULE": options.schedule, "PAUSE": options.pause, "OMP_NUM_THREADS": "1"}
     options.file.touch()
     done = {json.loads(line)["seed"] for line in options.file.read_text().splitlines()}
-    for seed in sorted(set(range(options.seeds)) - done):
+    for seed in sorted(set(range(FIRST_SEED, FIRST_SEED + options.seeds)) - done):
         found = {} if options.without == "whole" else {WHOLE: with_ours(seed, False)}
         found[EARLY] = with_ours(seed, True)
         if options.without != "tune":

@@ -1,14 +1,14 @@
 """Under `search.early_stop`, a trial is judged at each rung by a forecast of how it will end.
 
-A value in the middle of a run misleads where a schedule depends on the last step: a high rate looks
-bad until it has decayed. So the earlier trials tell how much a curve gains from each rung to the
-next, as a smooth function of the settings, and a forecast is the value less the gains to come.
-The constants were tuned on small networks, with other seeds than `docs/early-stopping.md` reports.
+A value in the middle of a run misleads. It is noisy, and a high rate looks bad until it has
+decayed. So a forecast starts from how trials with similar settings have ended, and counts the
+trial's own values by how much better or worse they are than those trials' were. The constants were
+tuned on small networks, with other seeds than `docs/early-stopping.md` reports.
 """
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import median
 
 import numpy as np
@@ -16,130 +16,123 @@ import numpy as np
 from metatransfer.analysis.results.search_records import SearchRecord
 from metatransfer.analysis.searches.selection import Trial
 from metatransfer.schema import Measure
-from metatransfer.study.search.pruner import Pruner, Scale, rung_steps
-from metatransfer.study.search.space import positions_of
+from metatransfer.study.search.gaussian_process import GaussianProcess
+from metatransfer.study.search.pruner import WORST_LOSS, Pruner, Rung, Scale, rung_steps
+from metatransfer.study.search.space import are_numbers, point_at, positions_of
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.settings import Values
 
-_LATEST = 100
-"""A regression or a rung takes account of at most this many trials, the latest."""
+_LATEST, _BEST = 100, 20
+"""Forecasts take account of this many of the latest trials, and of the best that have ended."""
 _NEARLY_DONE = 0.75
 _EQUAL = 0.1
 """Runs count as equally long if the logarithms of their lengths differ by no more than this."""
-_TREND, _LENGTH_SCALE = 4.0, 0.3
-"""The kernel adds a linear trend of this variance to a smooth part of variance 1."""
-_NOISES = (0.003, 0.03, 0.3, 3.0, 30.0)
-
-
-class _Regression:
-    """A Gaussian process over the settings, whose noise is the likeliest of a few."""
-
-    def __init__(self, positions: Floats, targets: Mapping[int, float]) -> None:
-        numbers = list(targets)[-_LATEST:]
-        self._known, values = positions[numbers], np.array([targets[n] for n in numbers])
-        self._mean = values.mean()
-        variances, axes = np.linalg.eigh(_kernel(self._known, self._known))
-        squares = (axes.T @ (values - self._mean)) ** 2
-
-        def misfit(noise: float) -> float:
-            spread = (squares / (variances + noise)).sum() + 1e-12
-            return float(len(values) * math.log(spread) + np.log(variances + noise).sum())
-
-        self._inverse = axes / (variances + min(_NOISES, key=misfit)) @ axes.T
-        self._weights = self._inverse @ (values - self._mean)
-        self._variance = (values - self._mean) @ self._weights / max(1, len(values) - 1)
-
-    def expected(self, positions: Floats) -> Floats:
-        return np.asarray(self._mean + _kernel(positions, self._known) @ self._weights)
-
-    def upper(self, position: Floats) -> float:
-        """Return the value that is one standard error above the expected one."""
-        [near], [[own]] = (_kernel(position[None], each) for each in (self._known, position[None]))
-        variance = self._variance * (own - near @ self._inverse @ near)
-        return float(self._mean + near @ self._weights + math.sqrt(max(0.0, variance)))
-
-
-def _kernel(first: Floats, second: Floats) -> Floats:
-    squares = ((first[:, None] - second[None]) ** 2).sum(axis=2)
-    trend = (first - 0.5) @ (second - 0.5).T + 1
-    return np.asarray(np.exp(-squares / (2 * _LENGTH_SCALE**2)) + _TREND * trend)
+_STRAIGHT = 100.0
+"""The logarithm of a run's length is mostly linear in its settings, so that trend weighs more."""
+_UNIT = 1.5
+"""At a rung, the unit of loss is this many times the median value's distance from the best."""
+_HOPE_FOR_A_POINT = 3.0
+"""A point that has not been tried counts as this many standard errors better than its forecast."""
+_HOPE_FOR_A_RUN = 2.5
+"""The same holds for a running trial, divided by the number of trials that have ended."""
+_ANYWHERE, _LEADERS, _BESIDE_EACH, _STEP = 40, 3, 30, 0.15
+"""Candidates are drawn anywhere, and with this standard deviation beside the leading trials."""
 
 
 class Forecasts:
     """Forecasts how a round's trials will end, from the curves of all trials before the round.
 
     Attributes:
-        history: The earlier trials for the sampler. Their scores are on one scale, on which a
-            trial that was stopped has its forecast.
+        history: The earlier trials for the sampler, with their forecasts as scores.
+        is_ready: Whether enough trials have ended for any forecast.
     """
 
     def __init__(self, search: SearchRecord, objective: Measure, history: Sequence[Trial]) -> None:
         assert search.early_stop
         self._search, self._options, self.history = search, search.early_stop, history
-        self._gains: list[_Regression] = []
-        curves = {n: json.loads(t.rung_values) for n, t in enumerate(history) if t.rung_values}
-        ended = [n for n in curves if math.isfinite(history[n].score)]
-        lengths = {n: math.log1p(curves[n][-1][0]) for n in ended}
+        self._end = self._options.rungs
+        curves = [json.loads(trial.rung_values or "[]") for trial in history]
+        ended = [n for n, curve in enumerate(curves) if curve and math.isfinite(history[n].score)]
+        lengths = {(n, 0): math.log1p(curves[n][-1][0]) for n in ended[-_LATEST:]}
         # If the settings decide how many steps a run has, that must be learnt first.
-        if not ended or (
-            np.ptp([*lengths.values()]) > _EQUAL and len(ended) < len(search.space) + 2
-        ):
-            return
-        positions = np.array([positions_of(search, trial.params) for trial in history])
-        self._length = _Regression(positions, lengths)
-        self._scale = self._choose_scale([x for curve in curves.values() for _, x in curve])
-        rungs = self._options.rungs
-        losses = {n: [self._scale.loss(x) for _, x in curve] for n, curve in curves.items()}
-        # The objective decides which run ended best, also if the curve is of another measure.
-        ends = sorted(losses[n][rungs] for n in ended)
-        losses = {n: each[:rungs] for n, each in losses.items()}
-        ended.sort(key=lambda n: objective.sign * history[n].score)
-        for number, end in zip(ended, ends, strict=True):
-            losses[number].append(end)
-        for rung in range(rungs):
-            gains = {n: x[rung] - x[rung + 1] for n, x in losses.items() if len(x) > rung + 1}
-            self._gains.append(_Regression(positions, gains))
-        to_come = _sum_from_each(
-            [*(each.expected(positions) for each in self._gains), 0 * positions[:, 0]]
+        self.is_ready = bool(ended) and (
+            np.ptp([*lengths.values()]) <= _EQUAL or len(ended) >= len(search.space) + 2
         )
-        self._forecasts = {n: (x - to_come[: len(x), n]).tolist() for n, x in losses.items() if x}
+        if not self.is_ready:
+            return
+        self._hope = _HOPE_FOR_A_RUN / len(ended)
+        self._positions = np.array([positions_of(search, trial.params) for trial in history])
+        self._length = GaussianProcess(self._positions, are_numbers(search), lengths, _STRAIGHT)
+        ended.sort(key=lambda n: objective.sign * history[n].score)
+        numbers = sorted({*range(len(history))[-_LATEST:], *ended[:_BEST]})
+        values = {(n, r): x for n in numbers for r, (_, x) in enumerate(curves[n][: self._end])}
+        # The objective decides which run ended best, also if the curve is of another measure.
+        ended = [n for n in ended if n in numbers]
+        ends = sorted((curves[n][-1][1] for n in ended), reverse=self._options.better == "higher")
+        values |= {(n, self._end): x for n, x in zip(ended, ends, strict=True)}
+        self._scales = [
+            self._choose_scale([x for (_, r), x in values.items() if r == rung])
+            for rung in range(self._end + 1)
+        ]
+        losses = {(n, rung): self._scales[rung].loss(x) for (n, rung), x in values.items()}
+        is_lost = [_is_lost(*each) for each in zip(history, curves, strict=True)]
+        losses |= {(n, self._end): WORST_LOSS for n in numbers if is_lost[n]}
+        self._process = GaussianProcess(self._positions, are_numbers(search), losses)
+        self._ends = np.where(is_lost, math.inf, self._process.mean(self._positions, self._end))
+        self._rivals = np.sort(self._ends[numbers].clip(max=WORST_LOSS)).tolist()
         self.history = [
-            trial._replace(score=objective.sign * self._forecasts[n][-1])
-            if n in self._forecasts and not trial.failed
-            else trial._replace(score=objective.sign * math.inf, finished_score=None)
-            for n, trial in enumerate(history)
+            trial._replace(score=objective.sign * end, finished_score=None)
+            for trial, end in zip(history, self._ends.tolist(), strict=True)
         ]
 
     def pruner(self, point: Values) -> Pruner:
-        """Return a new trial's pruner. Where its length or its gains are in doubt, it hopes."""
-        if not self._gains:
+        """Return a new trial's pruner. Where its length or its end is in doubt, it hopes."""
+        if not self.is_ready:
             return Pruner(self._options)
-        position = positions_of(self._search, point)
-        length = round(math.expm1(min(self._length.upper(position), 43)))
-        gains = _sum_from_each([each.upper(position) for each in self._gains]).tolist()
-        steps = rung_steps(self._options, length)
-        return Pruner(
-            self._options, self._scale, steps, _NEARLY_DONE * length, gains, self._rivals()
-        )
+        position = positions_of(self._search, point)[None]
+        [[doubt]] = np.sqrt(self._length.covariance(position, 0).clip(0))
+        length = round(math.expm1(min(self._length.mean(position, 0)[0] + doubt, 43)))
+        every = np.arange(self._end + 1)
+        positions = position.repeat(len(every), axis=0)
+        mean = self._process.mean(positions, every)
+        errors = self._process.covariance(positions, every)
+        covariance = errors + self._process.noise(every)
+        rungs, places = [], len(self._rivals)
+        for seen, step in enumerate(rung_steps(self._options, length), start=1):
+            weights = np.linalg.solve(covariance[:seen, :seen], covariance[:seen, -1])
+            # This combination of a run's losses is the part of its end that is still unexplained.
+            rest = np.append(np.pad(-weights, (0, self._end - seen)), 1)
+            error = math.sqrt(max(0.0, rest @ errors @ rest))
+            offset = float(rest @ mean - self._hope * error)
+            scale, rivals = self._scales[seen - 1], self._rivals[:places]
+            rungs.append(Rung(step, scale, offset, weights.tolist(), rivals))
+            places = max(1, (places + 1) // self._options.reduction)
+        return Pruner(self._options, rungs, _NEARLY_DONE * length)
+
+    def most_promising(self, seed: int, taken: Sequence[Values]) -> Values:
+        """Return the point with the best hopeful forecast, given that `taken` will be tried too."""
+        random, is_number = np.random.default_rng(seed), are_numbers(self._search)
+        leaders = self._positions[np.argsort(self._ends, kind="stable")[:_LEADERS]]
+        beside = leaders.repeat(_BESIDE_EACH, axis=0)
+        beside += _STEP * is_number * random.normal(size=beside.shape)
+        drawn = [*random.uniform(-0.1, 1.1, (_ANYWHERE, len(is_number))), *beside]
+        points = [point_at(self._search, row) for row in drawn]
+        positions = np.array([positions_of(self._search, each) for each in (*points, *taken)])
+        covariance = self._process.covariance(positions, self._end)
+        for known in range(len(points), len(positions)):
+            row = covariance[known]
+            covariance -= np.outer(row, row) / (row[known] + self._process.noise(self._end))
+        errors: Floats = np.sqrt(covariance.diagonal().clip(0))
+        hopes = self._process.mean(positions, self._end) - _HOPE_FOR_A_POINT * errors
+        return points[hopes[: len(points)].argmin()]
 
     def _choose_scale(self, values: Sequence[float]) -> Scale:
         best, unit = (max(values), -1.0) if self._options.better == "higher" else (min(values), 1.0)
         others = [value - best for value in values if value != best]
-        return Scale(best, median(others) / 2 if others else unit)
-
-    def _rivals(self) -> list[list[float]]:
-        """Halve the earlier trials anew, since the first ones went on only for want of rivals."""
-        rivals: dict[int, list[float]] = {n: [] for n in list(self._forecasts)[-_LATEST:]}
-        field = list(rivals)
-        for rung in range(self._options.rungs):
-            at_rung = {n: self._forecasts[n][rung] for n in field if len(self._forecasts[n]) > rung}
-            for number, forecast in at_rung.items():
-                rivals[number].append(forecast)
-            places = max(1, len(at_rung) // self._options.reduction)
-            field = sorted(at_rung, key=at_rung.__getitem__)[:places]
-        return list(rivals.values())
+        return Scale(best, _UNIT * median(others) if others else unit)
 
 
-def _sum_from_each(gains: Sequence[float] | Sequence[Floats]) -> Floats:
-    """Add to each rung's gain those of the later rungs."""
-    return np.cumsum(np.array(gains)[::-1], axis=0)[::-1]
+def _is_lost(trial: Trial, curve: Sequence[Sequence[float]]) -> bool:
+    """Tell whether a trial failed, was refused, or was stopped for a value that is not finite."""
+    is_outdone = bool(curve) and curve[-1][0] == trial.stopped_at_step
+    return not (math.isfinite(trial.score) or is_outdone)

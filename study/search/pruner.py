@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +21,9 @@ from metatransfer.tasks.core.task import RunResult
 if TYPE_CHECKING:
     from optuna import Trial
 
-_LAST_RUNG = 0.45
+WORST_LOSS = 2.0
+"""All values that are this bad count alike, so that a run that diverged sways no forecast."""
+_LAST_RUNG = 0.6
 """The last rung lies at this share of a run's steps."""
 _SMOOTHED = 0.2
 """The value at a step is the mean of those reported in this last share of the steps up to it."""
@@ -36,11 +38,25 @@ def rung_steps(options: EarlyStop, length: float) -> list[int]:
 class Scale(NamedTuple):
     """Turns a reported value into a loss, which is 0 at `best` and grows like a logarithm."""
 
-    best: float = 0.0
-    unit: float = 1.0
+    best: float
+    unit: float
 
     def loss(self, value: float) -> float:
-        return math.asinh((value - self.best) / self.unit)
+        return min(WORST_LOSS, math.asinh((value - self.best) / self.unit))
+
+
+class Rung(NamedTuple):
+    """At `step`, a forecast is `offset` plus the weighted losses at the rungs so far.
+
+    Attributes:
+        rivals: The forecasts of the earlier trials that would come this far today, best first.
+    """
+
+    step: int
+    scale: Scale
+    offset: float
+    weights: Sequence[float]
+    rivals: Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -48,18 +64,13 @@ class Pruner:
     """Asks Optuna at each rung whether a trial's forecast is good enough for it to go on.
 
     Attributes:
-        steps: The step of each rung. There is none until some trial has run to its end.
+        rungs: There is none until some trial has run to its end.
         last_step: A run that first reports after this step is left to finish.
-        gains: For each rung, how far this trial's loss may yet fall from there to its end.
-        rivals: For each earlier trial, its forecast at each rung that it would reach today.
     """
 
     options: EarlyStop
-    scale: Scale = field(default_factory=Scale)
-    steps: Sequence[int] = ()
+    rungs: Sequence[Rung] = ()
     last_step: float = 0.0
-    gains: Sequence[float] = ()
-    rivals: Sequence[Sequence[float]] = ()
 
     def start(self) -> _Judge:
         """Return the function that one attempt at the run calls with each point."""
@@ -75,7 +86,7 @@ class Pruner:
         if not points.steps:
             return None
         last = points.steps[-1]
-        rungs = [step for step in self.steps if step <= last]
+        rungs = [rung.step for rung in self.rungs if rung.step <= last]
         if result.stopped_at is None:
             rungs = [min(step, last) for step in rung_steps(self.options, last)]
         values = [points.smoothed_at(step) for step in rungs]
@@ -107,22 +118,23 @@ class _Judge:
     """Follows the points that a run reports, and answers each with whether to stop."""
 
     def __init__(self, pruner: Pruner) -> None:
-        self._pruner, self._points, self._rung = pruner, _Points(), 0
+        self._pruner, self._points, self._losses = pruner, _Points(), list[float]()
 
     def __call__(self, step: int, values: Mapping[str, float]) -> bool:
         pruner, value = self._pruner, values.get(self._pruner.options.measure)
-        if value is None or self._rung == len(pruner.steps) or step > pruner.last_step:
+        if value is None or len(self._losses) == len(pruner.rungs) or step > pruner.last_step:
             return False
         self._points.add(step, value)
-        while self._rung < len(pruner.steps) and step >= pruner.steps[self._rung]:
+        for rung in pruner.rungs[len(self._losses) :]:
+            if step < rung.step:
+                break
             if not math.isfinite(value):
                 return True
-            forecast = (
-                pruner.scale.loss(self._points.smoothed_at(step)[1]) - pruner.gains[self._rung]
-            )
-            if self._should_prune(self._trial, self._rung, forecast):
+            self._losses.append(rung.scale.loss(self._points.smoothed_at(step)[1]))
+            forecast = rung.offset + float(np.dot(rung.weights, self._losses))
+            is_outdone = self._should_prune(self._trial, len(self._losses) - 1, forecast)
+            if is_outdone and self._losses[-1] >= 0:  # The best value so far always goes on.
                 return True
-            self._rung += 1
         return False
 
     @cached_property
@@ -138,9 +150,9 @@ class _Judge:
         }
         sampler = optuna.samplers.RandomSampler(0)
         study = optuna.create_study(sampler=sampler, pruner=pruners[options.pruner])
-        for forecasts in self._pruner.rivals:
+        for place, forecast in enumerate(self._pruner.rungs[0].rivals):
             rival = study.ask()
-            for rung, forecast in enumerate(forecasts):
+            for rung in range(sum(place < len(each.rivals) for each in self._pruner.rungs)):
                 self._should_prune(rival, rung, forecast)  # Only then does it count at the rung.
             study.tell(rival, 0.0)
         return study.ask()

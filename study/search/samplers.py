@@ -12,6 +12,7 @@ import numpy as np
 from metatransfer.analysis.results.search_records import Choices, Domains, Range, SearchRecord
 from metatransfer.analysis.searches.selection import Selection, Trial
 from metatransfer.schema import TaskDescription, Value
+from metatransfer.study.search.early_stop import Forecasts
 from metatransfer.study.search.geometry import Landscape, spread_evenly
 from metatransfer.study.search.optuna_study import distributions, sampler_study
 from metatransfer.study.search.rounds import SHORT_ROUND
@@ -44,6 +45,7 @@ class Round(NamedTuple):
         search: The search, with the space that holds for these trials.
         seeds: The seed of each trial in `numbers`.
         narrower: The space before a widening, if this is the first round after it.
+        forecasts: Under early stopping, how trials are expected to end.
     """
 
     search: SearchRecord
@@ -51,6 +53,7 @@ class Round(NamedTuple):
     numbers: range
     seeds: Sequence[int]
     narrower: Domains | None
+    forecasts: Forecasts | None = None
 
 
 def propose(round_: Round, task: TaskDescription, search_seed: int) -> list[Values]:
@@ -61,7 +64,7 @@ def propose(round_: Round, task: TaskDescription, search_seed: int) -> list[Valu
 
 
 def _sample(round_: Round, task: TaskDescription, search_seed: int) -> list[Values]:
-    search, history, numbers, seeds, narrower = round_
+    search, history, numbers, seeds, narrower, _ = round_
     dimensions = len(search.space)
     if search.sampler == "grid":
         order = np.random.default_rng(search_seed).permutation(int(grid_size(search)))
@@ -84,19 +87,24 @@ def _sample(round_: Round, task: TaskDescription, search_seed: int) -> list[Valu
 
 
 def _propose_from_scores(round_: Round, task: TaskDescription) -> list[Values]:
-    """Take turns: Optuna's point, one by the best optimum, one in a gap, one by any optimum."""
+    """Take turns: Optuna's point, one by the best optimum, one in a gap, one by any optimum.
+
+    Under early stopping, the forecasts choose the second and the fourth.
+    """
     search, history = round_.search, round_.history
     selection = Selection(search, task, dict(enumerate(history)), {})
     landscape = Landscape(search, [history[number].params for number in selection.ranking])
     has_optima = are_numbers(search).any() and not search.second_objective
     asked = _optuna_proposer(round_, task)
-    points = []
+    points: list[Values] = []
     for number, seed in zip(round_.numbers, round_.seeds, strict=True):
         cycle, turn = divmod(number, SHORT_ROUND)
         if turn == 2 or selection.is_flat:
             point = landscape.in_largest_gap(seed)
         elif turn == 0 or not has_optima:
             point = asked(seed)
+        elif round_.forecasts and round_.forecasts.is_ready:
+            point = round_.forecasts.most_promising(seed, points)
         elif turn == 1 or number < _ONE_OPTIMUM_UNTIL:
             point = landscape.beside_optimum(0, seed)
         else:

@@ -184,9 +184,8 @@ class Search:
         history = [self.finished[number] for number in range(numbers.start)]
         seeds = [self._seed(number) for number in numbers]
         forecasts = Forecasts(record, self.objective, history) if record.early_stop else None
-        round_ = Round(
-            record, forecasts.history if forecasts else history, numbers, seeds, narrower
-        )
+        scored = forecasts.history if forecasts else history
+        round_ = Round(record, scored, numbers, seeds, narrower, forecasts)
         points = dict(zip(numbers, propose(round_, self._task, self._seed("all")), strict=True))
         if sources and record.space == self.record.first_space:
             points |= enumerate(first_points(record, self._task, sources, self._seed("shared")))

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 
 import metatransfer
 from metatransfer.analysis.results.search_records import EarlyStop, Range, SearchRecord
@@ -9,7 +10,8 @@ from metatransfer.analysis.searches.selection import Trial
 from metatransfer.errors import InputError
 from metatransfer.schema import Measure
 from metatransfer.study.search.early_stop import Forecasts
-from metatransfer.study.search.pruner import Pruner
+from metatransfer.study.search.gaussian_process import GaussianProcess
+from metatransfer.study.search.pruner import Pruner, Rung, Scale
 from metatransfer.study.workers.jobs import SearchJobs
 from metatransfer.study.workers.worker import Worker
 from tests.study.helpers import assert_same_results, run, table
@@ -55,7 +57,7 @@ def test_the_defaults_stop_most_trials_at_rungs_and_no_reported_run(tmp_path):
     curves = metatransfer.load(tmp_path, "trial_curves")
     lengths = curves.query("stage == 0").groupby("trial").size()
     assert lengths.tolist() == trials["stopped_at_step"].fillna(20).tolist()
-    assert set(lengths) <= {1, 3, 9, 20} and len(curves) < 58 * 20 / 3
+    assert set(lengths) <= {1, 4, 12, 20} and len(curves) < 58 * 20 / 3
     assert trials["pruned"].tolist() == (lengths < 20).tolist() and not trials["failed"].any()
     assert np.isinf(trials.query("pruned")["score"]).all()
     assert curves.query("stage == 1").groupby("trial").size().tolist() == [40, 40]
@@ -92,9 +94,35 @@ def test_after_flat_curves_of_an_accuracy_a_higher_one_goes_on():
     search = SearchRecord.model_construct(
         early_stop=options, space={"lr": Range(low=0.0, high=1.0, log=False)}
     )
-    flat = [Trial({"lr": lr}, 0.1, rung_values="[[9, 0.1], [20, 0.1]]") for lr in (0.0, 1.0)]
+    flat = [Trial({"lr": lr}, 0.1, rung_values="[[12, 0.1], [20, 0.1]]") for lr in (0.0, 1.0)]
     pruner = Forecasts(search, Measure("x", "float", "", "higher"), flat).pruner({"lr": 0.5})
-    assert not pruner.start()(9, {"x": 0.9}) and pruner.start()(9, {"x": 0.0})
+    assert not pruner.start()(12, {"x": 0.9}) and pruner.start()(12, {"x": 0.0})
+
+
+def test_the_process_gives_the_conditional_normal_and_knows_no_order_of_choices():
+    random, is_number = np.random.default_rng(0), np.array([True, False])
+    positions = np.column_stack([random.random(8), random.choice([0.1, 0.5, 0.9], 8)])
+    values = {(n, r): positions[n, 0] + random.normal(0, 0.1) for n in range(6) for r in (0, 1)}
+    process = GaussianProcess(positions, is_number, values)
+    trials, rungs = np.array([*values, (6, 1), (7, 0)]).T
+    prior = process._similarity(positions[trials], positions[trials])
+    for i, j in np.ndindex(prior.shape):
+        prior[i, j] *= process._variance * process._correlation ** abs(rungs[i] - rungs[j])
+    noise = block_diag(*[process.noise([0, 1])] * 6, np.zeros((2, 2)))
+    precision, known = np.linalg.inv(prior + noise), np.array([*values.values()])
+    covariance = np.linalg.inv(precision[12:, 12:])
+    mean = known.mean() - covariance @ precision[12:, :12] @ (known - known.mean())
+    np.testing.assert_allclose(process.mean(positions[6:], [1, 0]), mean)
+    np.testing.assert_allclose(process.covariance(positions[6:], [1, 0]), covariance, atol=1e-12)
+    positions[:, 1] = np.where(positions[:, 1] == 0.9, 0.9, 0.6 - positions[:, 1].round(1)).round(1)
+    swapped = GaussianProcess(positions, is_number, values)
+    np.testing.assert_allclose(swapped.mean(positions[6:], [1, 0]), mean)
+
+
+def test_the_forecasts_do_not_lead_to_where_runs_diverge(tmp_path):
+    run(study({"diverges_above": 0.03}, trials=40), tmp_path)
+    rates = table(tmp_path, "trials").query("trial > 16 and trial % 2 == 1")["lr"]
+    assert (rates > 0.05).mean() < 0.25 and table(tmp_path, "runs")["lr"].min() > 0.015
 
 
 def test_a_higher_objective_or_another_measure_stops_the_same_trials(tmp_path):
@@ -117,7 +145,7 @@ def test_only_a_trial_whose_first_run_ends_gets_its_other_replicates(tmp_path):
     run(study(replicates=3, early_stop={"first_step": 5, "pruner": "median"}), tmp_path)
     counts = metatransfer.load(tmp_path, "trial_curves").groupby("trial")["replicate"].nunique()
     assert counts.tolist() == [1 if step else 3 for step in stops(tmp_path)]
-    assert {0, 5} <= set(stops(tmp_path)) <= {0, 5, 9}
+    assert {0, 5} <= set(stops(tmp_path)) <= {0, 5, 12}
 
 
 def test_runs_of_unequal_length_are_judged_at_shares_of_their_own(tmp_path):
@@ -173,15 +201,19 @@ def test_optuna_lets_a_trial_go_on_if_it_is_in_the_best_share_at_each_rung(reduc
     )
     random, found = np.random.default_rng(0), set()
     for _ in range(20):
-        rivals = [random.normal(size=rungs).tolist() for rungs in (3, 3, 2, 2, 1, 1, 1)]
-        values, gains = random.normal(-0.5, 1, 3), random.normal(0, 0.1, 3)
-        judge = Pruner(options, steps=(1, 3, 9), last_step=15, gains=gains, rivals=rivals).start()
+        rivals, values = np.sort(random.normal(size=7)), random.normal(0.5, 0.7, 3)
+        rungs = [
+            Rung(3**r, Scale(0, 1), random.normal(-1.5, 0.5), random.random(r + 1), rivals[:places])
+            for r, places in enumerate((7, 4, 2))
+        ]
+        judge = Pruner(options, rungs, last_step=15).start()
         stop = next((r for r in range(3) if judge(3**r, {"x": values[r]})), None)
         expected = None
         for rung in reversed(range(3)):
-            field = [each[rung] for each in rivals if len(each) > rung]
-            better = sum(other < np.arcsinh(values[rung]) - gains[rung] for other in field)
-            expected = rung if better >= max(1, (len(field) + 1) // reduction) else expected
+            *_, offset, weights, field = rungs[rung]
+            better = sum(field < offset + weights @ np.arcsinh(values[: rung + 1]))
+            is_outdone = better >= max(1, (len(field) + 1) // reduction)
+            expected = rung if is_outdone and values[rung] >= 0 else expected
         assert stop == expected
         found.add(stop)
     assert len(found) > 2
@@ -192,7 +224,11 @@ def test_the_stored_values_are_means_of_the_latest_points(tmp_path):
     curve = (
         metatransfer.load(tmp_path, "trial_curves").query("trial == 0").set_index("step")["loss"]
     )
-    expected = [(5, curve[5]), (15, curve.loc[13:15].mean()), (45, curve.loc[37:45].mean())]
+    expected = [
+        (7, curve.loc[6:7].mean()),
+        (20, curve.loc[17:20].mean()),
+        (60, curve.loc[49:60].mean()),
+    ]
     stored = json.loads(table(tmp_path, "trials")["rung_values"][0])
     np.testing.assert_allclose(stored, [*expected, (100, curve[100])])
 
