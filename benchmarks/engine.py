@@ -107,9 +107,8 @@ def take_turns(sides: list[Work], rounds: int) -> list[list[float]]:
 def compare(name: str, row: Row, backends: list[Backend]) -> str:
     sides = [row.theirs(), *(row.ours(backend, **row.given) for backend in backends)]
     rounds = take_turns(sides, 3 if "pretraining" in name else ROUNDS)
-    rates = [_figure(median(speeds)) for speeds in zip(*rounds, strict=True)]
-    ratios = sorted(speeds[1] / speeds[0] for speeds in rounds)
-    spread = f"{_figure(median(ratios))} ({_figure(ratios[0])} to {_figure(ratios[-1])})"
+    rates = [figure(median(speeds)) for speeds in zip(*rounds, strict=True)]
+    spread = ratio([speeds[1] / speeds[0] for speeds in rounds])
     return f"| {' | '.join([name, *rates[:2], spread, *rates[2:]])} |"
 
 
@@ -131,7 +130,11 @@ def growth() -> str:
     return "\n".join([f"\n| ns a sample | {header} |", "|---|--:|--:|--:|", *lines])
 
 
-def _figure(value: float) -> str:
+def ratio(values: list[float]) -> str:
+    return f"{figure(median(values))} ({figure(min(values))} to {figure(max(values))})"
+
+
+def figure(value: float) -> str:
     return f"{float(f'{value:.3g}'):,g}" if value < 1000 else f"{float(f'{value:.3g}'):,.0f}"
 
 

@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = """
 tasks/core
 tasks/kernels/cpu tasks/kernels/cpu/vectors tasks/kernels/cpu/draws tasks/kernels/cpu/networks
-tasks/kernels/cpu/decisions tasks/kernels/cpu/tabular tasks/kernels/cpu/graphs tasks/kernels/gpu
+tasks/kernels/cpu/decisions tasks/kernels/cpu/tabular tasks/kernels/cpu/graphs
+tasks/kernels/cpu/programs tasks/kernels/gpu
 tasks/common tasks/common/dags tasks/files
 tasks/bivariate/scms tasks/bivariate/cpds tasks/bivariate/methods
 tasks/bivariate tasks/bivariate/direction tasks/bivariate/encoder
@@ -21,7 +22,7 @@ tasks/graphs/learners/order_search tasks/graphs/learners/model_averaging
 tasks/graphs/learners/certified tasks/graphs
 tasks/discovery/reading tasks/discovery/effects tasks/discovery/edges
 tasks/invariance/sources tasks/invariance/methods tasks/invariance
-tasks/plugins tasks/plugins/checks
+tasks/plugins/tracing tasks/plugins tasks/plugins/checks
 analysis/results analysis/stats analysis/searches analysis/cells
 analysis/laws/fitting analysis/laws/predicting analysis/laws/frontier
 analysis/report/findings analysis/tables

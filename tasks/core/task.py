@@ -21,6 +21,7 @@ from metatransfer.tasks.core.settings import Settings, Values
 Status = Literal["converged", "wrong", "censored", "done", "diverged", "failed", "timed_out"]
 Columns = Mapping[str, NDArray[Any]]
 Tables = Mapping[str, Columns]
+Cache = MutableMapping[Hashable, Any]
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class RunContext:
     """
 
     backend: Backend
-    cache: MutableMapping[Hashable, Any]
+    cache: Cache
     debug: bool = False
     open_storage: Callable[[RunInput], RunStorage] | None = None
 

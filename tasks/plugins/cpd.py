@@ -1,29 +1,41 @@
 """The adapter from a user's `metatransfer.CPD` to `BatchedCPD`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import ClassVar, Self
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import ClassVar, Self, cast
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.distributions import Distribution
 
 from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings, TrainingData
-from metatransfer.tasks.bivariate.cpds.modules import both_hypotheses, cycling_minibatches, fit
-from metatransfer.tasks.bivariate.cpds.parametric import Parametric
+from metatransfer.tasks.bivariate.cpds.modules import (
+    LogDensity,
+    both_hypotheses,
+    cycling_minibatches,
+    decayed,
+    fit,
+)
+from metatransfer.tasks.bivariate.cpds.parametric import Compiled
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.common.inner_loop import MAX_LEARNING_RATE, InnerLoopSettings
 from metatransfer.tasks.core import public
 from metatransfer.tasks.core.backend import Backend, Floats
 from metatransfer.tasks.core.cost import Cost
+from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.settings import Values
-from metatransfer.tasks.plugins.distributions import log_density
+from metatransfer.tasks.kernels.cpu.networks.optimizers import ADAM, StepRule
+from metatransfer.tasks.kernels.cpu.programs.training import Program, Trainer
+from metatransfer.tasks.plugins.distributions import log_density, unvalidated
 from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 from metatransfer.tasks.plugins.scm import settings_of
+from metatransfer.tasks.plugins.tracing.checked import checked_program, flattened
 
+_MODULES = ("marginal", "conditional")
 _PRETRAIN_BATCH = 256
+_SMALL_BATCH, _SMALL_PROGRAM = 16, 1500
+"""With more samples in a step and more instructions for each, PyTorch is faster (by timing)."""
 _VMAP_ERRORS = ("vmap", "data pointer", "numpy()")
 """PyTorch's message has one of these if an operation cannot run under `torch.vmap`."""
 
@@ -38,8 +50,11 @@ class UserInnerLoopSettings(InnerLoopSettings):
     inner_lr: float = Field(0.01, ge=0, le=MAX_LEARNING_RATE)
 
 
-class CPDAdapter(Parametric):
-    """Keeps the user's named parameters as lists, and batches the user's methods by vmap."""
+class CPDAdapter(Compiled):
+    """Runs the user's methods as traced programs on a CPU, and otherwise under `torch.vmap`.
+
+    Which of the two it is follows from the class, the settings and the device alone.
+    """
 
     setting = "cpd"
     user_class: ClassVar[type[public.CPD]]
@@ -62,6 +77,7 @@ class CPDAdapter(Parametric):
 
         parameters = [[stacked(m, name) for name in names] for m, names in enumerate(self._names)]
         super().__init__(parameters, ())
+        self._programs: Sequence[Program | None] = None, None
 
     def _draw_initial(self, random: np.random.Generator) -> list[dict[str, Floats]]:
         method, pair = f"{type(self).__name__}.initial", self._user_cpd.initial(random)
@@ -99,51 +115,75 @@ class CPDAdapter(Parametric):
         models = [cls(settings, np.random.default_rng(training.key)) for training in data]
         samples = backend.stack([t.samples for t in data if t.samples is not None])
         parents, children = both_hypotheses(samples)
-        marginal, conditional = (
+        modules = [
             [backend.stack(p).flatten(0, 1) for p in zip(*module, strict=True)]
             for module in zip(*(model.parameters for model in models), strict=True)
-        )
+        ]
         cpd = models[0]
-        minibatch = cycling_minibatches(parents, children, _PRETRAIN_BATCH)
-
-        def objective(step: Tensor) -> Tensor:
-            x, y = minibatch(step)
-            return (cpd.marginal(marginal, x, y) + cpd.conditional(conditional, x, y)).mean(1)
-
-        parameters = [*marginal, *conditional]
-        fit(objective, parameters, pretraining.pretrain_steps, pretraining.pretrain_lr)
-        entropies = -cpd.marginal(marginal, parents, children).mean(dim=1)
+        programs = [cpd._trace(m, samples[0]) if backend.compiled else None for m in range(2)]
+        for module, (parameters, program) in enumerate(zip(modules, programs, strict=True)):
+            if _suits(program, _PRETRAIN_BATCH):
+                _fit_by_program(cast(Program, program), parameters, parents, children, pretraining)
+            else:
+                _fit(partial(cpd._log_density, module), parameters, parents, children, pretraining)
         for index, model in enumerate(models):
             pair = slice(2 * index, 2 * index + 2)
-            model.parameters = [[p[pair].clone() for p in part] for part in (marginal, conditional)]
-            model.entropies = entropies[pair].tolist()
+            model.parameters = [[p[pair].clone() for p in module] for module in modules]
+            model._programs = programs
+            scores = cpd.marginal(model.parameters[0], parents[pair], children[pair])
+            model.entropies = (-scores.mean(dim=1)).tolist()
         return models
 
     def marginal(self, parameters: Sequence[Tensor], parents: Tensor, children: Tensor) -> Tensor:
-        return self._log_density("marginal", self._names[0], parameters, parents)
+        return self._log_density(0, parameters, parents, children)
 
     def conditional(
         self, parameters: Sequence[Tensor], parents: Tensor, children: Tensor
     ) -> Tensor:
-        return self._log_density("conditional", self._names[1], parameters, children, parents)
+        return self._log_density(1, parameters, parents, children)
+
+    def has_kernel(self, inner: InnerLoopSettings) -> bool:
+        return all(_suits(program, inner.batch_size) for program in self._programs)
+
+    def pack(self, module: int, parameters: Sequence[Floats]) -> tuple[int, Floats]:
+        return module, np.concatenate([each.ravel() for each in parameters])
+
+    def likelihoods(
+        self, packed: tuple[int, Floats], parents: Floats, children: Floats, rule: StepRule
+    ) -> Floats:
+        module, parameters = packed
+        program = cast(Program, self._programs[module])
+        trainer = Trainer(program, rule if rule.lr else None, heartbeat)
+        return trainer.likelihoods(parameters, parents, children)
+
+    def _name(self, module: int) -> str:
+        return f"{type(self).__name__}.{_MODULES[module]}"
+
+    def _trace(self, module: int, samples: Tensor) -> Program | None:
+        single, batched = partial(self._score, module), partial(self._log_density, module)
+        parameters = [both[0] for both in self.parameters[module]]
+        return checked_program(self._name(module), single, batched, parameters, samples)
+
+    def _score(
+        self, module: int, parameters: Sequence[Tensor], parents: Tensor, children: Tensor
+    ) -> Tensor:
+        """Call the user's method with one copy of the parameters, and score the samples [n]."""
+        named = dict(zip(self._names[module], parameters, strict=True))
+        with unvalidated():
+            dist = getattr(self._user_cpd, _MODULES[module])(named, *[parents] * module)
+            return log_density(dist, children if module else parents, self._name(module))
 
     def _log_density(
-        self, module: str, names: list[str], parameters: Sequence[Tensor], *data: Tensor
+        self, module: int, parameters: Sequence[Tensor], parents: Tensor, children: Tensor
     ) -> Tensor:
-        """Call the user's method `module` for each batch element. `data` begin with the values."""
-        method = f"{type(self).__name__}.{module}"
-
-        def score(named: dict[str, Tensor], values: Tensor, *parent: Tensor) -> Tensor:
-            return log_density(getattr(self._user_cpd, module)(named, *parent), values, method)
-
+        """Call `_score` for each batch element."""
         try:
-            with _unvalidated():
-                log_p: Tensor = torch.vmap(score)(dict(zip(names, parameters, strict=True)), *data)
+            log_p: Tensor = torch.vmap(partial(self._score, module))(parameters, parents, children)
         except RuntimeError as error:
             if any(sign in str(error) for sign in _VMAP_ERRORS):
                 error.args = (
-                    f"{method} runs under torch.vmap, so it may not branch on a tensor (use "
-                    f"torch.where), draw, or make a number or an array of one. {error}",
+                    f"{self._name(module)} runs under torch.vmap, so it may not branch on a tensor "
+                    f"(use torch.where), draw, or make a number or an array of one. {error}",
                 )
             raise
         # A module that reads none of its parameters has the gradient 0, which autograd refuses.
@@ -153,12 +193,39 @@ class CPDAdapter(Parametric):
         return log_p + 0 * parameters[0].sum() if is_detached else log_p
 
 
-@contextmanager
-def _unvalidated() -> Iterator[None]:
-    """Turn off PyTorch's checks of a distribution's arguments, which `torch.vmap` cannot run."""
-    before = Distribution._validate_args
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        Distribution.set_default_validate_args(before)
+def _suits(program: Program | None, batch_size: int) -> bool:
+    """Return whether there is a program, and PyTorch's products of matrices would not be faster."""
+    if program is None:
+        return False
+    return batch_size <= _SMALL_BATCH or len(program.forward) <= _SMALL_PROGRAM
+
+
+def _fit(
+    module: LogDensity,
+    parameters: Sequence[Tensor],
+    parents: Tensor,
+    children: Tensor,
+    settings: UserPretrainingSettings,
+) -> None:
+    minibatch = cycling_minibatches(parents, children, _PRETRAIN_BATCH)
+
+    def objective(step: Tensor) -> Tensor:
+        return module(parameters, *minibatch(step)).mean(1)
+
+    fit(objective, parameters, settings.pretrain_steps, settings.pretrain_lr)
+
+
+def _fit_by_program(
+    program: Program,
+    parameters: Sequence[Tensor],
+    parents: Tensor,
+    children: Tensor,
+    settings: UserPretrainingSettings,
+) -> None:
+    steps, flat = settings.pretrain_steps, flattened(parameters)
+    rates = decayed(settings.pretrain_lr, torch.arange(steps), max(1, steps)).double().numpy()
+    trainer = Trainer(program, StepRule(ADAM, 0.0, _PRETRAIN_BATCH), heartbeat)
+    trainer.fit(flat, parents.numpy(), children.numpy(), rates)
+    parts = torch.from_numpy(flat).split([each[0].numel() for each in parameters], dim=1)
+    for each, part in zip(parameters, parts, strict=True):
+        each.copy_(part.view_as(each))

@@ -1,11 +1,42 @@
 """The PyTorch distributions that users' methods return are checked, sampled and scored here."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+
+import torch
 from torch import OutOfMemoryError, Tensor
-from torch.distributions import Categorical, Distribution
+from torch.distributions import (
+    Categorical,
+    Cauchy,
+    Distribution,
+    Exponential,
+    Laplace,
+    Normal,
+    Uniform,
+)
 
 from metatransfer.tasks.plugins.returns import wrong_return
 
 _WITH_ICDF = "a Categorical, or a PyTorch distribution with an icdf, such as a Normal"
+_STACKABLE: dict[type[Distribution], tuple[str, ...]] = {
+    **dict.fromkeys((Normal, Laplace, Cauchy), ("loc", "scale")),
+    Uniform: ("low", "high"),
+    Exponential: ("rate",),
+    Categorical: ("probs", "logits"),
+}
+"""These families are given by their parameters alone."""
+
+
+@contextmanager
+def unvalidated() -> Iterator[None]:
+    """Turn off PyTorch's checks of distributions, which are slow and cannot run under `vmap`."""
+    before = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
 
 
 def count_states(dist: Distribution, rows: int, method: str) -> int:
@@ -19,10 +50,10 @@ def count_states(dist: Distribution, rows: int, method: str) -> int:
 
 
 def inverse_cdf(dist: Distribution, quantiles: Tensor, method: str) -> Tensor:
-    """Return the values at `quantiles` [n]: int64 for a `Categorical`, and else float64."""
+    """Return the values at `quantiles`: int64 for a `Categorical`, and else float64."""
     if isinstance(dist, Categorical):
         cumulative = dist.probs.double().cumsum(-1)
-        return (cumulative[..., :-1] < quantiles[:, None]).sum(-1)
+        return (cumulative[..., :-1] < quantiles[..., None]).sum(-1)
     try:
         values = dist.icdf(quantiles).detach().double()
     except NotImplementedError as error:
@@ -34,7 +65,7 @@ def inverse_cdf(dist: Distribution, quantiles: Tensor, method: str) -> Tensor:
 
 
 def log_density(dist: object, values: Tensor, method: str) -> Tensor:
-    """Return the log-density of each of the `values` [n]."""
+    """Return the log-density of each of the `values`."""
     if not hasattr(dist, "log_prob") or isinstance(dist, type):
         raise wrong_return(method, "a PyTorch distribution", dist)
     try:
@@ -48,3 +79,63 @@ def log_density(dist: object, values: Tensor, method: str) -> Tensor:
         expected = f"a distribution of one number, with the batch shape () or ({len(values)},)"
         raise wrong_return(method, expected, dist)
     return log_p
+
+
+class EpisodeDistributions:
+    """Holds what the user's `method` has returned for some episodes, and uses it on all at once."""
+
+    def __init__(self, method: str) -> None:
+        self._method = method
+        self._parts: list[tuple[Tensor, Distribution, bool]] = []
+        """Each has its episodes, and whether its batch has an axis for them or is flat."""
+
+    def add(self, episodes: Tensor, dist: Distribution) -> None:
+        """Add one distribution for the samples of all these episodes, one after the other."""
+        self._parts.append((episodes, dist, False))
+
+    def add_each(self, episodes: Sequence[int], make: Callable[[int], Distribution]) -> None:
+        """Add a distribution for each of these episodes, stacked into one where that can be."""
+        first = make(episodes[0])
+        if len(episodes) > 1 and type(first) in _STACKABLE:
+            with unvalidated():
+                dists = [first, *map(make, episodes[1:])]
+            if stacked := _stacked(dists):
+                self._parts.append((torch.tensor(episodes), stacked, True))
+                return
+        for episode in episodes:
+            self.add(torch.tensor([episode]), first if episode == episodes[0] else make(episode))
+
+    def values(self, quantiles: Tensor) -> Tensor:
+        """Return the values at `quantiles` [episodes, T]."""
+        return self._map(inverse_cdf, quantiles)
+
+    def log_densities(self, values: Tensor) -> Tensor:
+        return self._map(log_density, values).detach().double()
+
+    def _map(self, function: Callable[[Distribution, Tensor, str], Tensor], x: Tensor) -> Tensor:
+        results = [
+            function(dist, x[rows] if is_stacked else x[rows].flatten(), self._method)
+            for rows, dist, is_stacked in self._parts
+        ]
+        order = torch.cat([rows for rows, *_ in self._parts]).argsort()
+        return torch.cat([each.reshape(-1, x.shape[1]) for each in results])[order]
+
+
+def _stacked(dists: Sequence[Distribution]) -> Distribution | None:
+    """Return one distribution with the batch [len(dists), 1 or n], or None if they are unlike."""
+    kind, shape = type(dists[0]), dists[0].batch_shape
+    if any(type(each) is not kind or each.batch_shape != shape for each in dists):
+        return None
+    names = _STACKABLE[kind]
+    if kind is Categorical:  # Its probabilities are normalised, and doing so again would round.
+        stacked = copy(dists[0])
+        stacked._batch_shape = torch.Size([len(dists), shape.numel()])
+        for name in names:
+            setattr(stacked, name, _stack(dists, name).view(*stacked.batch_shape, -1))
+        Categorical(stacked.probs)  # This checks them.
+        return stacked
+    return kind(*(_stack(dists, name).view(len(dists), -1) for name in names))
+
+
+def _stack(dists: Sequence[Distribution], name: str) -> Tensor:
+    return torch.stack([getattr(each, name) for each in dists])

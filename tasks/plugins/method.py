@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -10,13 +11,13 @@ import torch
 from torch import Tensor
 
 from metatransfer.errors import SettingError
-from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch, frozen_log_likelihoods
+from metatransfer.tasks.bivariate.cpds.base import BatchedCPD, EpisodeBatch
 from metatransfer.tasks.bivariate.methods.base import Evidence, ScoreMethod
 from metatransfer.tasks.bivariate.scms.base import Domain, TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core import public
-from metatransfer.tasks.core.backend import Backend, Floats
+from metatransfer.tasks.core.backend import Array, Backend, Floats
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.registry import CPDS
@@ -56,7 +57,11 @@ class MethodAdapter(ScoreMethod):
         length = TransferSettings.of(settings).episode_length
         is_categorical = CPDS.load(settings).domain == "categories"
         width = CategorySettings.of(settings).categories if is_categorical else _ASSUMED_WIDTH
-        return single + Cost(seconds=5e-7 * length, memory=length * (400 + 32 * width))
+        if backend.compiled and settings["cpd"] == "tabular":  # A kernel looks the entries up.
+            width = 0
+        return single + Cost(seconds=1e-8 * (2 + width), memory=400 + 32 * width).scaled(
+            length, length
+        )
 
     @classmethod
     def evidence(cls, batch: EpisodeBatch) -> Evidence:
@@ -88,7 +93,7 @@ class PretrainedModels(public.Models):
     def __init__(self, batch: EpisodeBatch, runs: Sequence[int], adapts: bool, caller: str) -> None:
         self._caller = caller
         self._models = [batch.models[run] for run in runs]
-        self._backend = batch.backend
+        self._cpd, self._backend = batch.cpd, batch.backend
         self._inner_loops = [
             InnerLoopSettings.of(batch.settings[run]).model_dump() for run in runs if adapts
         ]
@@ -97,15 +102,16 @@ class PretrainedModels(public.Models):
         self._value_shape = tuple(drawn.shape[3:])
 
     def log_likelihood(self, samples: Tensor) -> Tensor:
-        data = self._check_samples(samples)
-        if not data.numel():
-            return self._zeros(data, data.shape[3])
-        return frozen_log_likelihoods(self._models, data.unbind(), self._backend)
+        return self._score(samples, self._cpd.frozen_scores, is_by_sample=True)
 
     def online_log_likelihood(self, samples: Tensor, lr_factor: float = 1.0) -> Tensor:
-        return self.adaptation_gain(samples, lr_factor) + self.log_likelihood(samples).sum(dim=-1)
+        gains = self._gains(lr_factor)
+        return self._score(samples, lambda batch: gains(batch) + self._cpd.frozen_totals(batch))
 
     def adaptation_gain(self, samples: Tensor, lr_factor: float = 1.0) -> Tensor:
+        return self._score(samples, self._gains(lr_factor))
+
+    def _gains(self, lr_factor: float) -> Callable[[EpisodeBatch], Floats]:
         if not self._inner_loops:
             raise ContractError(
                 f"{self._caller} lets the models adapt. Write `adapts = True` in your class, which "
@@ -113,16 +119,19 @@ class PretrainedModels(public.Models):
             )
         if not 0 <= lr_factor < math.inf:
             raise self._refuse(lr_factor, "lr_factor must be a finite number of at least 0.")
+        return partial(self._cpd.gains, lr_factor=float(lr_factor))
+
+    def _score(
+        self, samples: Tensor, score: Callable[[EpisodeBatch], Array], is_by_sample: bool = False
+    ) -> Tensor:
         # Some CPDs adapt by autograd, which the user may have turned off.
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), np.errstate(invalid="ignore"):
             data = self._check_samples(samples)
             if not data.numel():
-                return self._zeros(data)
+                shape = (*data.shape[:2], 2, 2, *data.shape[3 : 3 + is_by_sample])
+                return data.new_zeros(shape, dtype=torch.float64)
             batch = EpisodeBatch(self._models, data.unbind(), self._inner_loops, self._backend)
-            return self._backend.tensor(batch.cpd.gains(batch, float(lr_factor)), torch.float64)
-
-    def _zeros(self, data: Tensor, *trailing: int) -> Tensor:
-        return data.new_zeros((*data.shape[:2], 2, 2, *trailing), dtype=torch.float64)
+            return self._backend.tensor(score(batch), torch.float64)
 
     def _refuse(self, value: object, rule: str) -> ContractError:
         return ContractError(f"{self._caller} gave the models {describe(value)}. {rule}")
@@ -141,8 +150,9 @@ class PretrainedModels(public.Models):
             )
         if self._models[0].domain == "categories":
             size = self._models[0].categories
-            if data.is_floating_point() or ((data < 0) | (data >= size)).any():
-                found = f"{data.dtype} from {data.min():g} to {data.max():g}"
+            low, high = data.aminmax() if data.numel() else (0, 0)
+            if data.is_floating_point() or low < 0 or high >= size:
+                found = f"{data.dtype} from {low:g} to {high:g}"
                 raise self._refuse(
                     samples, f"It must hold integers from 0 to {size - 1}, not {found}."
                 )

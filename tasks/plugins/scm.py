@@ -1,6 +1,7 @@
 """The adapter from a user's `metatransfer.SCM` to `BatchedSCM`."""
 
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -24,9 +25,29 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
+from metatransfer.tasks.core.task import Cache, RunContext
 from metatransfer.tasks.plugins.adapters import join_settings
-from metatransfer.tasks.plugins.distributions import count_states, inverse_cdf, log_density
+from metatransfer.tasks.plugins.distributions import EpisodeDistributions, count_states
 from metatransfer.tasks.plugins.returns import wrong_return
+
+_FIRST_BLOCK, _LARGEST_BLOCK, _BLOCK_SAMPLES, _MIN_SPAN = 32, 256, 2**14, 32
+"""These limit a block's episodes and samples, and its T from below. They were chosen by hand."""
+_TOLERANCE = 1e-5
+"""An SCM may compute in float32, whose rounding moves with the number of samples."""
+
+
+class _Drawn(NamedTuple):
+    """Holds samples [episodes, 2, T] and their log-densities [episodes, T]."""
+
+    samples: Tensor
+    densities: Tensor
+
+    @property
+    def nbytes(self) -> int:
+        return self.samples.nbytes + self.densities.nbytes
+
+    def cut(self, first: int, count: int, length: int) -> "_Drawn":
+        return _Drawn(*(each[first : first + count, ..., :length] for each in self))
 
 
 def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
@@ -36,7 +57,7 @@ def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
 
 
 class SCMAdapter(BatchedSCM):
-    """Fits a user's `SCM` to the tasks. It samples on the CPU, one episode at a time."""
+    """Fits a user's `SCM` to the tasks. It samples on the CPU, a block of episodes at a time."""
 
     setting = "scm"
     user_class: ClassVar[type[public.SCM]]
@@ -62,7 +83,7 @@ class SCMAdapter(BatchedSCM):
             preparation_seconds=1e-3,
             preparation_memory=2**16,
             retained_memory=2**12,
-            seconds=4e-4 + 1e-7 * length,
+            seconds=4e-5 + 1e-7 * length,
             memory=128 * length,
         )
 
@@ -70,8 +91,7 @@ class SCMAdapter(BatchedSCM):
         if self.domain != "categories":
             return None
         values = torch.arange(self._user_scm.settings.categories)
-        rows = self._draw_effect(self._random(NEW_EFFECT), values)
-        marginal = self._draw_cause(self._random(NEW_CAUSE), len(values))
+        marginal, rows = (self._mechanism(each, (), values) for each in (NEW_CAUSE, NEW_EFFECT))
         log_p = marginal.log_prob(values) + rows.log_prob(values[:, None])
         joint = log_p.double().numpy(force=True)
         return np.ascontiguousarray(joint if self.cause else joint.T)
@@ -79,45 +99,98 @@ class SCMAdapter(BatchedSCM):
     def sample_with_density(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> tuple[Tensor, Tensor]:
+        drawn = self._draw(key, episodes, transfer, {})
+        return backend.tensor(drawn.samples), backend.tensor(drawn.densities)
+
+    def sample_once(
+        self, key: Key, episodes: range, transfer: TransferSettings, context: RunContext
+    ) -> Tensor:
+        cache = context.cache if self._replicate_id.phase == "tuning" else {}
+        return context.backend.tensor(self._draw(key, episodes, transfer, cache).samples)
+
+    def _draw(self, key: Key, episodes: range, transfer: TransferSettings, cache: Cache) -> _Drawn:
+        """Cut the episodes out of whole blocks, so that no bit depends on which are asked for."""
+        length, parts = transfer.episode_length, []
+        # Trials with a similar T share their blocks.
+        span = max(_MIN_SPAN, 1 << (length - 1).bit_length())
+        wide = transfer.model_copy(update={"episode_length": span})
+        for block in _blocks(episodes, span):
+            wanted = range(max(block.start, episodes.start), min(block.stop, episodes.stop))
+            name = type(self), self._user_scm.settings, key, wide, block
+            drawn = cache.get(name) or (len(block) > 1 and self._checked_block(key, block, wide))
+            if drawn:
+                cache[name] = drawn
+                parts.append(drawn.cut(wanted.start - block.start, len(wanted), length))
+            else:
+                parts += [self._intervene(key, range(e, e + 1), transfer) for e in wanted]
+        return _Drawn(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _checked_block(self, key: Key, block: range, transfer: TransferSettings) -> _Drawn | None:
+        """Draw a block at once. Return None unless the start of its last episode is so alone."""
+        length = transfer.episode_length // 2
+        short = transfer.model_copy(update={"episode_length": length})
+        try:
+            drawn = self._intervene(key, block, transfer)
+            alone = self._intervene(key, block[-1:], short)
+        except Exception:  # The user's error comes again, if an episode that is wanted has it.
+            return None
+        together = drawn.cut(len(block) - 1, 1, length)
+        is_same = np.allclose(together.samples, alone.samples, _TOLERANCE, _TOLERANCE)
+        return drawn if is_same else None
+
+    def _intervene(self, key: Key, episodes: range, transfer: TransferSettings) -> _Drawn:
+        heartbeat()
         length, cpu = transfer.episode_length, Backend.on("cpu")
-        cause_quantiles = uniforms(key, episodes, length, CAUSE_NOISE, cpu)
-        effect_quantiles = uniforms(key, episodes, length, EFFECT_NOISE, cpu)
         on_cause, on_effect = intervention_masks(key, episodes, transfer, "cpu")
-        causes, effects, densities = [], [], []
-        for index, episode in enumerate(episodes):
-            heartbeat()
-            cause_seed = (*key, episode) if on_cause[index] else ()
-            marginal = self._draw_cause(self._random(NEW_CAUSE, *cause_seed), length)
-            parent = cause = inverse_cdf(marginal, cause_quantiles[index], self._cause)
-            if on_effect[index] and transfer.intervention_kind == "hard":
-                # The effect then sees the cause's median, whatever the cause is.
-                middle = torch.full_like(cause_quantiles[index], 0.5)
-                parent = inverse_cdf(marginal, middle, self._cause)
-            effect_seed = (*key, episode) if on_effect[index] else ()
-            conditional = self._draw_effect(self._random(NEW_EFFECT, *effect_seed), parent)
-            effect = inverse_cdf(conditional, effect_quantiles[index], self._effect)
-            causes.append(cause)
-            effects.append(effect)
-            density = log_density(marginal, cause, self._cause)
-            densities.append((density + log_density(conditional, effect, self._effect)).detach())
-        samples = in_observed_order(torch.stack(causes), torch.stack(effects), self.cause)
-        return backend.tensor(samples), backend.tensor(torch.stack(densities), torch.float64)
+        quantiles = uniforms(key, episodes, length, CAUSE_NOISE, cpu)
+        marginals = self._mechanisms(NEW_CAUSE, key, episodes, on_cause, quantiles)
+        parents = causes = marginals.values(quantiles)
+        if transfer.intervention_kind == "hard":
+            # The effect then sees the cause's median, whatever the cause is.
+            medians = marginals.values(torch.full_like(quantiles, 0.5))
+            parents = medians.where(on_effect[:, None], causes)
+        conditionals = self._mechanisms(NEW_EFFECT, key, episodes, on_effect, parents)
+        effects = conditionals.values(uniforms(key, episodes, length, EFFECT_NOISE, cpu))
+        densities = marginals.log_densities(causes) + conditionals.log_densities(effects)
+        return _Drawn(in_observed_order(causes, effects, self.cause), densities)
 
-    def _random(self, purpose: int, *seed: int) -> np.random.Generator:
-        """Make a mechanism's generator. With no `seed`, it gives the training distribution's."""
-        return np.random.default_rng([purpose, *self.key("mechanisms"), *seed])
+    def _mechanisms(
+        self, purpose: int, key: Key, episodes: range, is_new: Tensor, parents: Tensor
+    ) -> EpisodeDistributions:
+        """Call the user's method once for each new mechanism, and once for all other episodes.
 
-    def _draw_cause(self, random: np.random.Generator, rows: int) -> Distribution:
-        return self._check_distribution(self._user_scm.cause(random), rows, self._cause)
+        Of the `parents` [episodes, T], the cause's mechanism takes only the shape.
+        """
+        found = EpisodeDistributions(self._cause if purpose == NEW_CAUSE else self._effect)
+        if len(old := (~is_new).nonzero()[:, 0]):
+            found.add(old, self._mechanism(purpose, (), parents[old].flatten()))
+        if new := is_new.nonzero()[:, 0].tolist():
+            rows = (
+                parents.unbind() if purpose == NEW_EFFECT else parents[:1].unbind() * len(parents)
+            )
+            found.add_each(new, lambda i: self._mechanism(purpose, (*key, episodes[i]), rows[i]))
+        return found
 
-    def _draw_effect(self, random: np.random.Generator, cause: Tensor) -> Distribution:
-        dist = self._user_scm.effect(random, cause.clone())
-        return self._check_distribution(dist, len(cause), self._effect)
-
-    def _check_distribution(self, dist: Distribution, rows: int, method: str) -> Distribution:
+    def _mechanism(self, purpose: int, seed: tuple[int, ...], parents: Tensor) -> Distribution:
+        """Draw a mechanism. With no `seed`, it is that of the training distribution."""
+        words = np.array([purpose, *self.key("mechanisms"), *seed], np.uint32)
+        random = np.random.Generator(np.random.PCG64(words))
+        if purpose == NEW_CAUSE:
+            dist, method = self._user_scm.cause(random), self._cause
+        else:
+            dist, method = self._user_scm.effect(random, parents.clone()), self._effect
         size = self._user_scm.settings.categories if self.domain == "categories" else 0
-        states = count_states(dist, rows, method)
-        if states != size:
+        if count_states(dist, parents.shape[0], method) != size:
             expected = f"a Categorical over {size} values" if size else "a continuous distribution"
             raise wrong_return(method, f"{expected}, as its domain is '{self.domain}'", dist)
         return dist
+
+
+def _blocks(episodes: range, length: int) -> Iterator[range]:
+    """Yield the blocks that hold some of the episodes. They grow, as a tuning run's slices do."""
+    largest = min(_LARGEST_BLOCK, max(1, _BLOCK_SAMPLES // length))
+    start = episodes.start
+    while start < episodes.stop:
+        size = min(largest, max(_FIRST_BLOCK, 1 << max(0, start.bit_length() - 1)))
+        start += size - start % size
+        yield range(start - size, start)

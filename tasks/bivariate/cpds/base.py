@@ -159,10 +159,21 @@ class BatchedCPD(Versioned, ABC):
         return batch.backend.to_numpy((online.transpose(1, 2) - frozen).sum(dim=-1))
 
     @classmethod
+    def frozen_scores(cls, batch: EpisodeBatch) -> Array:
+        """Return each sample's pretrained log-likelihood: float64 [runs, episodes, 2, 2, T]."""
+        return frozen_log_likelihoods(batch.models, batch.samples, batch.backend)
+
+    @classmethod
+    def frozen_totals(cls, batch: EpisodeBatch) -> Floats:
+        """Return the sums of `frozen_scores` over each episode: [runs, episodes, 2, 2]."""
+        return batch.backend.to_numpy(cls.frozen_scores(batch).sum(4))
+
+    @classmethod
     def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
         """Return hypothesis 0's frozen log-likelihood minus hypothesis 1's: [runs, episodes]."""
-        totals = frozen_log_likelihoods(batch.models, batch.samples, batch.backend).sum(dim=(3, 4))
-        return batch.backend.to_numpy(totals[..., 0] - totals[..., 1])
+        totals = cls.frozen_totals(batch)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return (totals[..., 0, 0] + totals[..., 0, 1]) - (totals[..., 1, 0] + totals[..., 1, 1])
 
     @classmethod
     def is_exact(cls, settings: Values) -> bool:

@@ -119,6 +119,11 @@ def initial_layers(keys: Sequence[Key], widths: Sequence[int], backend: Backend)
     return parameters
 
 
+def decayed(learning_rate: float, steps_done: Tensor, steps: int) -> Tensor:
+    """Return the rate after `steps_done`, as it falls to 0 along a cosine."""
+    return learning_rate * (1 + (math.pi / steps * steps_done).cos()) / 2
+
+
 def fit(
     objective: Callable[[Tensor], Tensor],
     parameters: Sequence[Tensor],
@@ -132,7 +137,7 @@ def fit(
     def step() -> None:
         total = objective(steps_done).sum()
         gradients = torch.autograd.grad(total, parameters, materialize_grads=True)
-        optimizer.step(gradients, learning_rate * (1 + (math.pi / steps * steps_done).cos()) / 2)
+        optimizer.step(gradients, decayed(learning_rate, steps_done, steps))
         steps_done.add_(1)
 
     repeat(step, steps, steps_done.device)

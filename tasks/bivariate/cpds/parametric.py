@@ -91,7 +91,7 @@ class Compiled(Parametric):
     @classmethod
     def gains(cls, batch: EpisodeBatch, lr_factor: float = 1.0) -> Floats:
         models, inner = cast(Sequence[Self], batch.models), batch.inner
-        if not (batch.backend.compiled and models[0].has_kernel(inner)):
+        if not cls._uses_kernels(batch, inner):
             return super().gains(batch, lr_factor)
         gains = np.zeros((len(models), len(batch.samples[0]), 2, 2))
         for run, rate in enumerate(batch.learning_rates(lr_factor)):
@@ -103,13 +103,16 @@ class Compiled(Parametric):
         return gains
 
     @classmethod
-    def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:
+    def frozen_totals(cls, batch: EpisodeBatch) -> Floats:
+        if not cls._uses_kernels(batch, InnerLoopSettings.of({})):
+            return super().frozen_totals(batch)
+        pairs = zip(cast(Sequence[Self], batch.models), batch.samples, strict=True)
+        return np.stack([model._cached_frozen(samples) for model, samples in pairs])
+
+    @classmethod
+    def _uses_kernels(cls, batch: EpisodeBatch, inner: InnerLoopSettings) -> bool:
         models = cast(Sequence[Self], batch.models)
-        if not (batch.backend.compiled and models[0].has_kernel(InnerLoopSettings.of({}))):
-            return super().frozen_log_ratio(batch)
-        scores = [model._cached_frozen(x) for model, x in zip(models, batch.samples, strict=True)]
-        totals = np.stack(scores).sum(axis=3)
-        return totals[..., 0] - totals[..., 1]
+        return batch.backend.compiled and all(model.has_kernel(inner) for model in models)
 
     @cached_property
     def _packed_modules(self) -> dict[tuple[int, int], Any]:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 from pydantic import Field
-from scipy.special import logsumexp
 
 from metatransfer.tasks.bivariate.cpds.base import (
     AdaptationStart,
@@ -25,7 +24,7 @@ from metatransfer.tasks.core.backend import Array, Backend, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.kernels.cpu.networks.optimizers import StepRule
-from metatransfer.tasks.kernels.cpu.tabular import general, sgd
+from metatransfer.tasks.kernels.cpu.tabular import frozen, general, sgd
 
 if TYPE_CHECKING:
     from metatransfer.tasks.bivariate.cpds.modules import Module
@@ -51,12 +50,7 @@ class Tabular(BatchedCPD):
     can_be_exact = True
 
     def __init__(self, joint: Floats) -> None:
-        size = self.categories = len(joint)
-        self.log_tables = np.empty((2, size + 1, size))
-        for table, oriented in zip(self.log_tables, (joint, joint.T), strict=True):
-            table[1:] = oriented
-            table[0] = logsumexp(table[1:], axis=1)
-            table[1:] -= table[0][:, None]
+        self.categories, self.log_tables = len(joint), frozen.factorise(joint)
         self._device_tables: dict[str, Array] = {}
         self.entropies = [-float(np.exp(row) @ row) for row in self.log_tables[:, 0]]
 
@@ -76,7 +70,7 @@ class Tabular(BatchedCPD):
         uses_triton = backend.uses_triton(size, length) and inner.is_single_sample_sgd
         torch_memory = 16 * length if uses_triton else 160 * length + 128 * rows * size
         return Cost(
-            preparation_seconds=1e-3 + 1e-7 * size**2 + 4e-8 * pretrain_samples,
+            preparation_seconds=1e-4 + 2e-8 * size**2 + 4e-8 * pretrain_samples,
             preparation_memory=24 * size**2 + 48 * pretrain_samples,
             retained_memory=32 * size**2 + 2**12,
             seconds=seconds + 1e-7,
@@ -124,6 +118,26 @@ class Tabular(BatchedCPD):
             else:
                 gains[index] = general.gains(model.log_tables, data, rule)
         return gains
+
+    @classmethod
+    def frozen_scores(cls, batch: EpisodeBatch) -> Array:
+        if not batch.backend.compiled:
+            return super().frozen_scores(batch)
+        return cls._look_up(batch, batch.samples[0].shape[2])
+
+    @classmethod
+    def frozen_totals(cls, batch: EpisodeBatch) -> Floats:
+        if not batch.backend.compiled:
+            return super().frozen_totals(batch)
+        return cls._look_up(batch, 1)[..., 0]
+
+    @classmethod
+    def _look_up(cls, batch: EpisodeBatch, width: int) -> Floats:
+        out = np.empty((len(batch.models), len(batch.samples[0]), 2, 2, width))
+        for model, samples, scores in zip(batch.models, batch.samples, out, strict=True):
+            data = np.ascontiguousarray(np.asarray(samples), np.int32)
+            frozen.fill_scores(cast(Self, model).log_tables, data.view(np.uint32), scores)
+        return out
 
     @classmethod
     def frozen_log_ratio(cls, batch: EpisodeBatch) -> Floats:

@@ -296,7 +296,7 @@ def _advance_in_slices(
             slice_size = min(slice_size, max(first_slice, done))
         episodes = range(done, min(budget, done + slice_size))
         indices = active.tolist()
-        batch = _draw([runs[i] for i in indices], [pairs[i] for i in indices], episodes, backend)
+        batch = _draw([runs[i] for i in indices], [pairs[i] for i in indices], episodes, context)
         tracker.advance(active, batch)
         active = np.flatnonzero(~(may_stop & tracker.decided))
         done = episodes.stop
@@ -318,25 +318,27 @@ def _tracker(runs: Sequence[RunInput], causes: Sequence[int]) -> Tracker:
 
 
 def _draw(
-    runs: Sequence[RunInput], pairs: Sequence[PreparedPair], episodes: range, backend: Backend
+    runs: Sequence[RunInput], pairs: Sequence[PreparedPair], episodes: range, context: RunContext
 ) -> EpisodeBatch:
     """Draw some episodes for each run. Runs on one SCM share their samples."""
     shared = runs[0].settings
     scms = {pair.scm for pair in pairs}
     transfer = SCMS.load(shared).transfer_model.of(shared)
-    samples = {scm: scm.sample(scm.key("episodes"), episodes, transfer, backend) for scm in scms}
+    samples = {
+        scm: scm.sample_once(scm.key("episodes"), episodes, transfer, context) for scm in scms
+    }
     references = {}
     if count := DIRECTION_METHODS.load(shared).references(shared):
         unchanged = transfer.model_copy(update={"episode_length": count, "intervention": "none"})
         for scm in scms:
-            references[scm] = scm.sample(
-                scm.key("episodes", "references"), episodes, unchanged, backend
+            references[scm] = scm.sample_once(
+                scm.key("episodes", "references"), episodes, unchanged, context
             )
     return EpisodeBatch(
         [pair.model for pair in pairs],
         [samples[pair.scm] for pair in pairs],
         [run.settings for run in runs],
-        backend,
+        context.backend,
         [references[pair.scm] for pair in pairs if references],
         episodes.start,
     )

@@ -12,6 +12,7 @@ from metatransfer.tasks.core.components import Versioned
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId, Stream
 from metatransfer.tasks.core.settings import Settings, Values
+from metatransfer.tasks.core.task import RunContext
 from metatransfer.tasks.kernels.cpu.draws.categorical import CAUSE, EFFECT, EITHER, NONE
 from metatransfer.tasks.kernels.cpu.draws.philox import philox
 
@@ -90,6 +91,12 @@ class BatchedSCM(Versioned, ABC):
     ) -> Array:
         """Draw samples without densities. An SCM may have a faster way to the same distribution."""
         return self.sample_with_density(key, episodes, transfer, backend)[0]
+
+    def sample_once(
+        self, key: Key, episodes: range, transfer: TransferSettings, context: RunContext
+    ) -> Array:
+        """Return what `sample` does. An SCM that draws slowly keeps it for later trials."""
+        return self.sample(key, episodes, transfer, context.backend)
 
     @classmethod
     @abstractmethod

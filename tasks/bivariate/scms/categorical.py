@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field
-from scipy.special import log_softmax
 
 from metatransfer.tasks.bivariate.scms.base import BatchedSCM, TransferSettings
 from metatransfer.tasks.core.backend import Array, Backend, Floats
@@ -14,7 +12,7 @@ from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.kernels.cpu.draws import categorical
-from metatransfer.tasks.kernels.cpu.draws.dirichlet import fill_alias, fill_log_gamma
+from metatransfer.tasks.kernels.cpu.draws.dirichlet import draw_tables
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,12 +52,7 @@ class CategoricalPair(BatchedSCM):
         categorical_settings = CategoricalSettings.of(settings)
         size = categorical_settings.categories
         self.mass = size if categorical_settings.prior == "dense" else 1
-        draws = np.empty((size + 1, size))
-        fill_log_gamma(self.key("mechanisms"), self.mass / size, draws)
-        fill_log_gamma(self.key("mechanisms"), 1.0, draws[:1])
-        self.log_tables = log_softmax(draws, axis=1)
-        self.alias = np.empty((size + 1, size, 2), np.uint32)
-        fill_alias(np.exp(self.log_tables) * size, np.empty(size, np.int64), self.alias)
+        self.log_tables, self.alias = draw_tables(self.key("mechanisms"), size, self.mass / size)
         self._device_alias: dict[str, Tensor] = {}
 
     @classmethod
@@ -69,7 +62,7 @@ class CategoricalPair(BatchedSCM):
         cells = size**2
         has_kernel = backend.compiled or backend.uses_triton(size, length)
         return Cost(
-            preparation_seconds=2e-4 + 1.5e-7 * cells,
+            preparation_seconds=1e-4 + 3e-8 * cells,
             preparation_memory=16 * cells,
             retained_memory=16 * cells,
             seconds=7e-9 * length,

@@ -42,7 +42,7 @@ def first_fault(base):
         ("initial", "{'mean': None}, {'slope': 0}", "for 'mean', and it returned None"),
         ("marginal", "parameters['mean']", "a Tensor of shape ()"),
         ("marginal", "Normal(torch.zeros(3), 1)", "the batch shape (3,)"),
-        ("conditional", "Normal(parent[:, None], 1)", "the batch shape (256, 1)"),
+        ("conditional", "Normal(parent[:, None], 1)", "the batch shape (6, 1)"),
         ("score", "'high'", "a str, 'high'"),
         ("score", "models.log_likelihood(samples[0])", "gave the models a Tensor of shape"),
         ("edge_beliefs", "self.matrix", "an ndarray of shape (3, 3)"),

@@ -3,31 +3,27 @@
 import math
 from typing import Any
 
+import numpy as np
+from numba import uint64
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
 from metatransfer.tasks.kernels.cpu.draws.philox import philox, to_uniform
+from metatransfer.tasks.kernels.cpu.vectors import doubles
+from metatransfer.tasks.kernels.cpu.vectors.simd import (
+    WIDTH,
+    as_float64,
+    as_uint32,
+    as_uint64,
+    if_less,
+    padded,
+    sqrt,
+    write,
+    zeros_like,
+)
+from metatransfer.tasks.kernels.cpu.vectors.simd_wide import LANES, read
 
 
-@inline
-def _log_gamma(key: tuple[int, int], row: int, column: int, shape: float) -> float:
-    """Return the logarithm of a Gamma(shape) draw, which stays finite for tiny shapes.
-
-    Gamma(shape) is Gamma(shape + 1) times U^(1/shape). The first factor is drawn by Marsaglia and
-    Tsang's rejection method, with the attempt as part of Philox's counter.
-    """
-    d = shape + 2 / 3
-    attempt = 0
-    while True:
-        w0, w1, w2, w3 = philox(key, column, row, row >> 32, attempt)
-        normal = math.sqrt(-2 * math.log(to_uniform(w0))) * math.cos(2 * math.pi * to_uniform(w1))
-        v = (1 + normal / math.sqrt(9 * d)) ** 3
-        if v > 0 and math.log(to_uniform(w2)) < normal**2 / 2 + d * (1 - v + math.log(v)):
-            return math.log(d * v) + math.log(to_uniform(w3)) / shape
-        attempt += 1
-
-
-@kernel
 def fill_log_gamma(
     key: tuple[int, int], shape: float, out: NDArray[Any], rows: NDArray[Any] | None = None
 ) -> None:
@@ -35,39 +31,94 @@ def fill_log_gamma(
 
     `rows` are the 64-bit numbers of the rows to draw, if those are not the first ones.
     """
-    for index in range(out.shape[0]):
-        row = index if rows is None else rows[index]
-        for column in range(out.shape[1]):
-            out[index, column] = _log_gamma(key, row, column, shape)
+    numbers = np.arange(len(out)) if rows is None else np.asarray(rows).astype(np.int64)
+    width = padded(out.shape[1], LANES)
+    _fill_log_gamma(key, float(shape), numbers, np.zeros(width, np.uint32), np.empty(width), out)
+
+
+def draw_tables(
+    key: tuple[int, int], size: int, concentration: float
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Draw a marginal and a conditional: log-probabilities [N + 1, N], and their alias tables.
+
+    Those are uint32 [N + 1, N, 2], by which Walker's method draws a category in constant time. A
+    word below `alias[r, j, 0]` keeps column j; any other gives column `alias[r, j, 1]`.
+    """
+    tables, alias = np.empty((size + 1, size)), np.empty((size + 1, size, 2), np.uint32)
+    fill_log_gamma(key, concentration, tables)
+    if concentration != 1:
+        fill_log_gamma(key, 1.0, tables[:1])
+    _fill_alias(tables, np.empty(padded(size, WIDTH)), np.empty(size, np.uint32), alias)
+    return tables, alias
+
+
+@inline
+def _attempt(key: tuple[int, int], row: int, columns: Any, attempt: int, shape: float) -> Any:
+    """Return logarithms of Gamma(shape) draws, which stay finite for tiny shapes, or NaN.
+
+    Gamma(shape) is Gamma(shape + 1) times U^(1/shape). The first factor is drawn by Marsaglia and
+    Tsang's rejection method, with the attempt as part of Philox's counter. NaN is a rejection.
+    """
+    d, zeros = shape + 2 / 3, zeros_like(columns)
+    w0, w1, w2, w3 = philox(key, columns, zeros + row, zeros + (row >> 32), zeros + attempt)
+    normal = sqrt(doubles.log(_uniform(w0)) * -2) * doubles.sine(_uniform(w1) * math.tau, 0.5)
+    root = normal * (1 / math.sqrt(9 * d)) + 1
+    v = root * root * root
+    log_v = doubles.log(v)
+    value = log_v + math.log(d) + doubles.log(_uniform(w3)) * (1 / shape)
+    bound = normal * normal * 0.5 + (1 - v + log_v) * d
+    return if_less(doubles.log(_uniform(w2)), bound, value, math.nan)
+
+
+@inline
+def _uniform(words: Any) -> Any:
+    return to_uniform(as_float64(as_uint32(words)))
 
 
 @kernel
-def fill_alias(mass: NDArray[Any], stack: NDArray[Any], out: NDArray[Any]) -> None:
-    """Build the tables of Walker's alias method, which draws a category in constant time.
+def _fill_log_gamma(
+    key: tuple[int, int],
+    shape: float,
+    rows: NDArray[Any],
+    columns: NDArray[Any],
+    drawn: NDArray[Any],
+    out: NDArray[Any],
+) -> None:
+    for index in range(len(rows)):
+        waiting, attempt = out.shape[1], 0
+        for column in range(waiting):
+            columns[column] = column
+        while waiting:
+            for at in range(0, waiting, LANES):
+                wide = as_uint64(read(columns, at))
+                write(drawn, at, _attempt(key, rows[index], wide, attempt, shape))
+            rejected = 0
+            for at in range(waiting):
+                out[index, columns[at]], columns[uint64(rejected)] = drawn[at], columns[at]
+                rejected += math.isnan(drawn[at])
+            waiting, attempt = rejected, attempt + 1
 
-    Args:
-        mass: [rows, N] probabilities times N. They are overwritten.
-        stack: [N] scratch. Columns of mass below 1 are stacked from its start, others from its end.
-        out: uint32 [rows, N, 2]. A word below `out[r, j, 0]` keeps column j; any other gives
-            column `out[r, j, 1]`.
+
+@kernel
+def _fill_alias(
+    tables: NDArray[Any], mass: NDArray[Any], stack: NDArray[Any], out: NDArray[Any]
+) -> None:
+    """Normalise the tables in place, and build their alias tables.
+
+    Columns of mass below 1 are stacked from the start of `stack`, and the others from its end.
     """
-    size = mass.shape[1]
-    for row in range(mass.shape[0]):
+    size = tables.shape[1]
+    for row in range(len(tables)):
+        scale = size / doubles.normalise(tables[row], mass)[1]
         light, heavy = 0, size
         for column in range(size):
+            mass[column] *= scale
             out[row, column, 0], out[row, column, 1] = 0, column
-            if mass[row, column] < 1:
-                stack[light] = column
-                light += 1
-            else:
-                heavy -= 1
-                stack[heavy] = column
+            stack[uint64(light)] = stack[uint64(heavy - 1)] = column
+            light, heavy = light + (mass[column] < 1), heavy - (mass[column] >= 1)
         while light > 0 and heavy < size:
-            light -= 1
-            column, donor = stack[light], stack[heavy]
-            out[row, column, 0], out[row, column, 1] = int(mass[row, column] * 2.0**32), donor
-            mass[row, donor] -= 1 - mass[row, column]
-            if mass[row, donor] < 1:
-                heavy += 1
-                stack[light] = donor
-                light += 1
+            column, donor = stack[uint64(light - 1)], stack[uint64(heavy)]
+            out[row, column, 0], out[row, column, 1] = int(mass[column] * 2.0**32), donor
+            mass[donor] -= 1 - mass[column]
+            stack[uint64(light - 1)] = donor  # It stays there only if it has become light.
+            light, heavy = light - (mass[donor] >= 1), heavy + (mass[donor] < 1)

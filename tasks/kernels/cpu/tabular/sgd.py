@@ -15,7 +15,21 @@ from numpy.typing import NDArray
 from metatransfer.tasks.kernels.cpu.compile import kernel
 from metatransfer.tasks.kernels.cpu.tabular import chains, small
 from metatransfer.tasks.kernels.cpu.tabular.series import series_for
-from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, aligned, exp2, load, padded, store
+from metatransfer.tasks.kernels.cpu.vectors import doubles
+from metatransfer.tasks.kernels.cpu.vectors.simd import (
+    WIDTH,
+    aligned,
+    exp2,
+    lane_max,
+    load,
+    maximum,
+    minimum,
+    padded,
+    read,
+    store,
+    write,
+    zeros_like,
+)
 
 _MIN_LOG2 = -80.0
 """Probabilities are clamped here, so that no product is subnormal."""
@@ -35,13 +49,10 @@ class PackedTables(NamedTuple):
 def pack_tables(log_probabilities: NDArray[Any]) -> PackedTables:
     """Lay out [2, N + 1, N] log-probabilities for the kernel."""
     size = log_probabilities.shape[-1]
-    bits = log_probabilities.reshape(-1, size) / math.log(2)
-    logits, probabilities = aligned((2, len(bits), padded(size, WIDTH)))
-    logits[:, :size] = bits - bits.max(axis=1, keepdims=True)
-    clamped = bool(bits.min() < _MIN_LOG2)
-    probabilities[:, :size] = np.exp2(bits.clip(min=_MIN_LOG2, out=bits), out=bits)
-    masses = np.empty(len(bits), np.float32)
-    _fill_masses(logits, size, masses, aligned((1, WIDTH)))
+    rows, width = log_probabilities.reshape(-1, size), padded(size, WIDTH)
+    logits, probabilities = aligned((2, len(rows), width))
+    masses = np.empty(len(rows), np.float32)
+    clamped = _pack(rows, logits, probabilities, masses, np.zeros(width), aligned((1, width)))
     return PackedTables(logits.ravel(), probabilities.ravel(), masses, clamped)
 
 
@@ -60,13 +71,33 @@ def gains(tables: PackedTables, samples: NDArray[Any], lr: float, out: NDArray[A
 
 
 @kernel
-def _fill_masses(
-    logits: NDArray[Any], size: int, masses: NDArray[Any], weights: NDArray[Any]
-) -> None:
-    for row in range(len(logits)):
+def _pack(
+    rows: NDArray[Any],
+    logits: NDArray[Any],
+    probabilities: NDArray[Any],
+    masses: NDArray[Any],
+    scratch: NDArray[Any],
+    weights: NDArray[Any],
+) -> bool:
+    """Fill the arrays of `PackedTables`, and return whether any probability was clamped."""
+    size, floor = rows.shape[1], _MIN_LOG2 * math.log(2)
+    clamped = False
+    for row in range(len(rows)):
+        for j in range(size):
+            scratch[j] = rows[row, j]
+        scratch[size:] = scratch[0]
+        tops = lows = read(scratch, 0)
+        for at in range(0, len(scratch), WIDTH):
+            values = read(scratch, at)
+            tops, lows = maximum(tops, values), minimum(lows, values)
+            write(scratch, at, doubles.exp(maximum(zeros_like(values) + floor, values)))
+        top, clamped = lane_max(tops) / math.log(2), clamped | (lane_max(floor - lows) > 0)
+        for j in range(size):
+            logits[row, j], probabilities[row, j] = rows[row, j] / math.log(2) - top, scratch[j]
+        for at in range(0, size, WIDTH):
+            store(weights, 0, at, exp2(load(logits, row, at)))
         mass = float32(0)
-        for start in range(0, size, WIDTH):
-            store(weights, 0, 0, exp2(load(logits, row, start)))
-            for j in range(min(WIDTH, size - start)):
-                mass += weights[0, j]
+        for j in range(size):
+            mass += weights[0, j]
         masses[row] = mass
+    return clamped

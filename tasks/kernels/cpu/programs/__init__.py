@@ -1,0 +1,1 @@
+"""Runs the programs into which users' CPDs are traced."""

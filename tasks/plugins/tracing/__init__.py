@@ -1,0 +1,1 @@
+"""Traces PyTorch code into programs that a CPU kernel runs."""
