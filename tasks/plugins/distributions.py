@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
+from operator import attrgetter
 
 import torch
 from torch import OutOfMemoryError, Tensor
@@ -49,6 +51,16 @@ def count_states(dist: Distribution, rows: int, method: str) -> int:
     return dist.param_shape[-1] if isinstance(dist, Categorical) else 0
 
 
+def checked(dist: Distribution, rows: int, categories: int, method: str) -> Distribution:
+    """Return `dist` if it can give `rows` values, of so many `categories` or with 0 of scalars."""
+    if count_states(dist, rows, method) != categories:
+        expected = "a continuous distribution, as its domain is 'scalars'"
+        if categories:
+            expected = f"a Categorical over {categories} values, as its domain is 'categories'"
+        raise wrong_return(method, expected, dist)
+    return dist
+
+
 def inverse_cdf(dist: Distribution, quantiles: Tensor, method: str) -> Tensor:
     """Return the values at `quantiles`: int64 for a `Categorical`, and else float64."""
     if isinstance(dist, Categorical):
@@ -84,8 +96,8 @@ def log_density(dist: object, values: Tensor, method: str) -> Tensor:
 class EpisodeDistributions:
     """Holds what the user's `method` has returned for some episodes, and uses it on all at once."""
 
-    def __init__(self, method: str) -> None:
-        self._method = method
+    def __init__(self, method: str, categories: int) -> None:
+        self._method, self._categories = method, categories
         self._parts: list[tuple[Tensor, Distribution, bool]] = []
         """Each has its episodes, and whether its batch has an axis for them or is flat."""
 
@@ -93,17 +105,20 @@ class EpisodeDistributions:
         """Add one distribution for the samples of all these episodes, one after the other."""
         self._parts.append((episodes, dist, False))
 
-    def add_each(self, episodes: Sequence[int], make: Callable[[int], Distribution]) -> None:
-        """Add a distribution for each of these episodes, stacked into one where that can be."""
-        first = make(episodes[0])
-        if len(episodes) > 1 and type(first) in _STACKABLE:
+    def add_each(
+        self, episodes: Sequence[int], make: Callable[[int], Distribution], length: int
+    ) -> None:
+        """Check and add a distribution for each episode, stacked into one where that can be."""
+        check = partial(checked, rows=length, categories=self._categories, method=self._method)
+        first, others = check(make(episodes[0])), episodes[1:]
+        if others and type(first) in _STACKABLE:
             with unvalidated():
-                dists = [first, *map(make, episodes[1:])]
+                dists = [first, *map(make, others)]
             if stacked := _stacked(dists):
                 self._parts.append((torch.tensor(episodes), stacked, True))
                 return
-        for episode in episodes:
-            self.add(torch.tensor([episode]), first if episode == episodes[0] else make(episode))
+        for episode, dist in zip(episodes, [first, *map(check, map(make, others))], strict=True):
+            self.add(torch.tensor([episode]), dist)
 
     def values(self, quantiles: Tensor) -> Tensor:
         """Return the values at `quantiles` [episodes, T]."""
@@ -124,7 +139,7 @@ class EpisodeDistributions:
 def _stacked(dists: Sequence[Distribution]) -> Distribution | None:
     """Return one distribution with the batch [len(dists), 1 or n], or None if they are unlike."""
     kind, shape = type(dists[0]), dists[0].batch_shape
-    if any(type(each) is not kind or each.batch_shape != shape for each in dists):
+    if any(type(each) is not kind or each._batch_shape != shape for each in dists):
         return None
     names = _STACKABLE[kind]
     if kind is Categorical:  # Its probabilities are normalised, and doing so again would round.
@@ -138,4 +153,4 @@ def _stacked(dists: Sequence[Distribution]) -> Distribution | None:
 
 
 def _stack(dists: Sequence[Distribution], name: str) -> Tensor:
-    return torch.stack([getattr(each, name) for each in dists])
+    return torch.stack(list(map(attrgetter(name), dists)))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -27,10 +28,10 @@ from metatransfer.tasks.core.random_streams import Key, ReplicateId
 from metatransfer.tasks.core.settings import Settings, Values
 from metatransfer.tasks.core.task import Cache, RunContext
 from metatransfer.tasks.plugins.adapters import join_settings
-from metatransfer.tasks.plugins.distributions import EpisodeDistributions, count_states
-from metatransfer.tasks.plugins.returns import wrong_return
+from metatransfer.tasks.plugins.distributions import EpisodeDistributions, checked
+from metatransfer.tasks.plugins.generators import generators
 
-_FIRST_BLOCK, _LARGEST_BLOCK, _BLOCK_SAMPLES, _MIN_SPAN = 32, 256, 2**14, 32
+_FIRST_BLOCK, _LARGEST_BLOCK, _BLOCK_SAMPLES, _MIN_SPAN = 32, 512, 2**14, 32
 """These limit a block's episodes and samples, and its T from below. They were chosen by hand."""
 _TOLERANCE = 1e-5
 """An SCM may compute in float32, whose rounding moves with the number of samples."""
@@ -73,8 +74,11 @@ class SCMAdapter(BatchedSCM):
     def __init__(self, settings: Values, replicate_id: ReplicateId) -> None:
         super().__init__(settings, replicate_id)
         self._user_scm = self.user_class(self.settings_model.of(settings))
+        self._last_blocks: Cache = LRUCache(2)
+        """This keeps a block for the next slice, of the episodes and of their references."""
         name = type(self).__name__
-        self._cause, self._effect = f"{name}.cause", f"{name}.effect"
+        self._names = {NEW_CAUSE: f"{name}.cause", NEW_EFFECT: f"{name}.effect"}
+        self._categories = self._user_scm.settings.categories if self.domain == "categories" else 0
 
     @classmethod
     def cost(cls, settings: Values, backend: Backend) -> Cost:
@@ -82,7 +86,7 @@ class SCMAdapter(BatchedSCM):
         return Cost(
             preparation_seconds=1e-3,
             preparation_memory=2**16,
-            retained_memory=2**12,
+            retained_memory=2**12 + 48 * _BLOCK_SAMPLES,
             seconds=4e-5 + 1e-7 * length,
             memory=128 * length,
         )
@@ -90,8 +94,8 @@ class SCMAdapter(BatchedSCM):
     def exact(self) -> Floats | None:
         if self.domain != "categories":
             return None
-        values = torch.arange(self._user_scm.settings.categories)
-        marginal, rows = (self._mechanism(each, (), values) for each in (NEW_CAUSE, NEW_EFFECT))
+        values = torch.arange(self._categories)
+        marginal, rows = (self._trained(each, values) for each in (NEW_CAUSE, NEW_EFFECT))
         log_p = marginal.log_prob(values) + rows.log_prob(values[:, None])
         joint = log_p.double().numpy(force=True)
         return np.ascontiguousarray(joint if self.cause else joint.T)
@@ -99,13 +103,13 @@ class SCMAdapter(BatchedSCM):
     def sample_with_density(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> tuple[Tensor, Tensor]:
-        drawn = self._draw(key, episodes, transfer, {})
+        drawn = self._draw(key, episodes, transfer, self._last_blocks)
         return backend.tensor(drawn.samples), backend.tensor(drawn.densities)
 
     def sample_once(
         self, key: Key, episodes: range, transfer: TransferSettings, context: RunContext
     ) -> Tensor:
-        cache = context.cache if self._replicate_id.phase == "tuning" else {}
+        cache = context.cache if self._replicate_id.phase == "tuning" else self._last_blocks
         return context.backend.tensor(self._draw(key, episodes, transfer, cache).samples)
 
     def _draw(self, key: Key, episodes: range, transfer: TransferSettings, cache: Cache) -> _Drawn:
@@ -114,7 +118,7 @@ class SCMAdapter(BatchedSCM):
         # Trials with a similar T share their blocks.
         span = max(_MIN_SPAN, 1 << (length - 1).bit_length())
         wide = transfer.model_copy(update={"episode_length": span})
-        for block in _blocks(episodes, span):
+        for block in _blocks(episodes, span, self._replicate_id.phase == "tuning"):
             wanted = range(max(block.start, episodes.start), min(block.stop, episodes.stop))
             name = type(self), self._user_scm.settings, key, wide, block
             drawn = cache.get(name) or (len(block) > 1 and self._checked_block(key, block, wide))
@@ -161,36 +165,36 @@ class SCMAdapter(BatchedSCM):
 
         Of the `parents` [episodes, T], the cause's mechanism takes only the shape.
         """
-        found = EpisodeDistributions(self._cause if purpose == NEW_CAUSE else self._effect)
+        found = EpisodeDistributions(self._names[purpose], self._categories)
         if len(old := (~is_new).nonzero()[:, 0]):
-            found.add(old, self._mechanism(purpose, (), parents[old].flatten()))
+            found.add(old, self._trained(purpose, parents[old].flatten()))
         if new := is_new.nonzero()[:, 0].tolist():
-            rows = (
-                parents.unbind() if purpose == NEW_EFFECT else parents[:1].unbind() * len(parents)
+            random, scm = (
+                generators([purpose, *self.key("mechanisms"), *key], episodes),
+                self._user_scm,
             )
-            found.add_each(new, lambda i: self._mechanism(purpose, (*key, episodes[i]), rows[i]))
+
+            def make(index: int) -> Distribution:
+                if purpose == NEW_CAUSE:
+                    return scm.cause(random(index))
+                return scm.effect(random(index), parents[index].clone())
+
+            found.add_each(new, make, parents.shape[1])
         return found
 
-    def _mechanism(self, purpose: int, seed: tuple[int, ...], parents: Tensor) -> Distribution:
-        """Draw a mechanism. With no `seed`, it is that of the training distribution."""
-        words = np.array([purpose, *self.key("mechanisms"), *seed], np.uint32)
-        random = np.random.Generator(np.random.PCG64(words))
-        if purpose == NEW_CAUSE:
-            dist, method = self._user_scm.cause(random), self._cause
-        else:
-            dist, method = self._user_scm.effect(random, parents.clone()), self._effect
-        size = self._user_scm.settings.categories if self.domain == "categories" else 0
-        if count_states(dist, parents.shape[0], method) != size:
-            expected = f"a Categorical over {size} values" if size else "a continuous distribution"
-            raise wrong_return(method, f"{expected}, as its domain is '{self.domain}'", dist)
-        return dist
+    def _trained(self, purpose: int, parents: Tensor) -> Distribution:
+        """Draw a mechanism of the training distribution."""
+        random, scm = np.random.default_rng([purpose, *self.key("mechanisms")]), self._user_scm
+        dist = scm.cause(random) if purpose == NEW_CAUSE else scm.effect(random, parents.clone())
+        return checked(dist, len(parents), self._categories, self._names[purpose])
 
 
-def _blocks(episodes: range, length: int) -> Iterator[range]:
-    """Yield the blocks that hold some of the episodes. They grow, as a tuning run's slices do."""
+def _blocks(episodes: range, length: int, may_stop: bool) -> Iterator[range]:
+    """Yield the blocks that hold the episodes. For a run that `may_stop`, the first are small."""
     largest = min(_LARGEST_BLOCK, max(1, _BLOCK_SAMPLES // length))
+    smallest = _FIRST_BLOCK if may_stop else largest
     start = episodes.start
     while start < episodes.stop:
-        size = min(largest, max(_FIRST_BLOCK, 1 << max(0, start.bit_length() - 1)))
+        size = min(largest, max(smallest, 1 << max(0, start.bit_length() - 1)))
         start += size - start % size
         yield range(start - size, start)

@@ -24,7 +24,7 @@ from metatransfer.tasks.core.backend import Array, Backend, Floats, Ints
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.settings import Values
 from metatransfer.tasks.kernels.cpu.networks.optimizers import StepRule
-from metatransfer.tasks.kernels.cpu.tabular import frozen, general, sgd
+from metatransfer.tasks.kernels.cpu.tabular import adaptive, frozen, general, sgd
 
 if TYPE_CHECKING:
     from metatransfer.tasks.bivariate.cpds.modules import Module
@@ -64,6 +64,8 @@ class Tabular(BatchedCPD):
         steps = length / inner.batch_size
         if inner.is_single_sample_sgd:
             seconds = length * (25e-9 + 0.4e-9 * size)
+        elif inner.batch_size == 1:
+            seconds = length * (100e-9 + 4e-9 * size)
         else:
             idle = 0 if inner.inner_optimizer == "sgd" else steps * rows * rows / size
             seconds = length * 200e-9 + size * (15e-9 * min(length, steps * rows) + 4e-9 * idle)
@@ -115,6 +117,8 @@ class Tabular(BatchedCPD):
             rule = step_rule(inner, learning_rates[index])
             if inner.is_single_sample_sgd:
                 sgd.gains(model._packed_tables, data, rule.lr, gains[index])
+            elif inner.batch_size == 1:
+                adaptive.add_gains(model.log_tables, data, rule, gains[index])
             else:
                 gains[index] = general.gains(model.log_tables, data, rule)
         return gains

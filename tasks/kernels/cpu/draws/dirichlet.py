@@ -16,12 +16,16 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
     as_uint32,
     as_uint64,
     if_less,
+    if_positive,
     padded,
     sqrt,
     write,
     zeros_like,
 )
 from metatransfer.tasks.kernels.cpu.vectors.simd_wide import LANES, read
+
+_ROWS = 4
+"""This many alias tables are built in turns, since each step of one waits for its last."""
 
 
 def fill_log_gamma(
@@ -48,7 +52,8 @@ def draw_tables(
     fill_log_gamma(key, concentration, tables)
     if concentration != 1:
         fill_log_gamma(key, 1.0, tables[:1])
-    _fill_alias(tables, np.empty(padded(size, WIDTH)), np.empty(size, np.uint32), alias)
+    masses, stacks = np.empty((_ROWS, padded(size, WIDTH))), np.empty((_ROWS, size), np.uint32)
+    _fill_alias(tables, masses, stacks, np.empty((_ROWS, 2), np.int64), alias)
     return tables, alias
 
 
@@ -61,13 +66,15 @@ def _attempt(key: tuple[int, int], row: int, columns: Any, attempt: int, shape: 
     """
     d, zeros = shape + 2 / 3, zeros_like(columns)
     w0, w1, w2, w3 = philox(key, columns, zeros + row, zeros + (row >> 32), zeros + attempt)
-    normal = sqrt(doubles.log(_uniform(w0)) * -2) * doubles.sine(_uniform(w1) * math.tau, 0.5)
+    normal = sqrt(doubles.log_of_normal(_uniform(w0)) * -2) * doubles.sine(
+        _uniform(w1) * math.tau, 0.5
+    )
     root = normal * (1 / math.sqrt(9 * d)) + 1
     v = root * root * root
-    log_v = doubles.log(v)
-    value = log_v + math.log(d) + doubles.log(_uniform(w3)) * (1 / shape)
+    log_v = doubles.log_of_normal(v)
+    value = log_v + math.log(d) + doubles.log_of_normal(_uniform(w3)) * (1 / shape)
     bound = normal * normal * 0.5 + (1 - v + log_v) * d
-    return if_less(doubles.log(_uniform(w2)), bound, value, math.nan)
+    return if_less(_uniform(w2), if_positive(v, doubles.exp(bound), 0.0), value, math.nan)
 
 
 @inline
@@ -101,24 +108,38 @@ def _fill_log_gamma(
 
 @kernel
 def _fill_alias(
-    tables: NDArray[Any], mass: NDArray[Any], stack: NDArray[Any], out: NDArray[Any]
+    tables: NDArray[Any],
+    masses: NDArray[Any],
+    stacks: NDArray[Any],
+    tops: NDArray[Any],
+    out: NDArray[Any],
 ) -> None:
     """Normalise the tables in place, and build their alias tables.
 
-    Columns of mass below 1 are stacked from the start of `stack`, and the others from its end.
+    Columns of mass below 1 are stacked from the start of a row's stack, and others from its end.
     """
     size = tables.shape[1]
-    for row in range(len(tables)):
-        scale = size / doubles.normalise(tables[row], mass)[1]
-        light, heavy = 0, size
-        for column in range(size):
-            mass[column] *= scale
-            out[row, column, 0], out[row, column, 1] = 0, column
-            stack[uint64(light)] = stack[uint64(heavy - 1)] = column
-            light, heavy = light + (mass[column] < 1), heavy - (mass[column] >= 1)
-        while light > 0 and heavy < size:
-            column, donor = stack[uint64(light - 1)], stack[uint64(heavy)]
-            out[row, column, 0], out[row, column, 1] = int(mass[column] * 2.0**32), donor
-            mass[donor] -= 1 - mass[column]
-            stack[uint64(light - 1)] = donor  # It stays there only if it has become light.
-            light, heavy = light - (mass[donor] >= 1), heavy + (mass[donor] < 1)
+    for first in range(0, len(tables), _ROWS):
+        count = min(_ROWS, len(tables) - first)
+        for row in range(count):
+            mass, stack, alias = masses[row], stacks[row], out[first + row]
+            scale, light, heavy = size / doubles.normalise(tables[first + row], mass)[1], 0, size
+            for column in range(size):
+                mass[column] *= scale
+                alias[column, 0], alias[column, 1] = 0, column
+            for column in range(size):
+                is_light = mass[column] < 1
+                stack[uint64(light)] = stack[uint64(heavy - 1)] = column
+                light, heavy = light + is_light, heavy + is_light - 1
+            tops[row, 0], tops[row, 1] = light, heavy
+        for _ in range(size):
+            for row in range(count):
+                light, heavy = tops[row, 0], tops[row, 1]
+                if light > 0 and heavy < size:
+                    column, donor = stacks[row, uint64(light - 1)], stacks[row, uint64(heavy)]
+                    kept = masses[row, column]
+                    left = masses[row, donor] = masses[row, donor] - (1 - kept)
+                    out[uint64(first + row), column, 0] = int(kept * 2.0**32)
+                    # The donor stays on top of the light columns only if it has become one.
+                    out[uint64(first + row), column, 1] = stacks[row, uint64(light - 1)] = donor
+                    tops[row, 0], tops[row, 1] = light + (left < 1) - 1, heavy + (left < 1)

@@ -1,11 +1,8 @@
 """Adapts tabular modules of any size by SGD, with one chain in each SIMD lane.
 
-A chain is the visits of one episode to one row of a table, in order. Rows share no parameter, so
-any chains can share a vector, which is thus full at any N. A step is a series step (see `series`)
-or, at rates that have no series, an exact one, which updates the logits.
-
-A sequence is the T values of one variable in one episode, and its sample t has the index
-sequence · T + t. A chain is one uint64: its length times 2^32, plus the index of its first sample.
+Rows share no parameter, so any chains (see `links`) can share a vector. That fills it at any N.
+A step is a series step (see `series`) or, at rates that have no series, an exact one, which updates
+the logits.
 """
 
 import math
@@ -19,6 +16,14 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
 from metatransfer.tasks.kernels.cpu.compile import inline, kernel
+from metatransfer.tasks.kernels.cpu.tabular.links import (
+    CHAIN,
+    SEQUENCE,
+    Links,
+    chain_length,
+    link,
+    make_links,
+)
 from metatransfer.tasks.kernels.cpu.tabular.series import decay, growth_factor
 from metatransfer.tasks.kernels.cpu.vectors.simd import (
     WIDTH,
@@ -47,8 +52,6 @@ _GROUP = 32
 _CACHE_BYTES = 25_000
 """They take turns only if their rows fit into this much of the L1 cache, also chosen by hand."""
 _BLOCK_SAMPLES = 2048  # chosen by hand
-_CHAIN, _SEQUENCE, _FOUND_CHAIN, _FOUND_SEQUENCE = range(4)
-"""These are the rows of `_Links.chains`."""
 
 
 class _ChainScratch(NamedTuple):
@@ -72,23 +75,6 @@ class _ChainScratch(NamedTuple):
     scores: NDArray[Any]
     rows: NDArray[Any]
     gain_bits: NDArray[Any]
-
-
-class _Links(NamedTuple):
-    """Holds the chains that `_link` finds in a block of sequences.
-
-    Attributes:
-        next_visit: Each sample's next visit to its row.
-        chains: The chains, the longest first, and the sequence of each. Both are also there as
-            they were found, before sorting.
-        heads: [N] scratch for each row's chain. It is all zeros between calls.
-        counts: [T + 1] scratch for the counting sort by length.
-    """
-
-    next_visit: NDArray[Any]
-    chains: NDArray[Any]
-    heads: NDArray[Any]
-    counts: NDArray[Any]
 
 
 def add_gains(
@@ -117,53 +103,7 @@ def _scratch(size: int, length: int, min_block: int, lanes: int, thread: int) ->
     )
     rows, gain_bits = np.zeros(lanes, np.int64), aligned((lanes,), float)
     scratch = _ChainScratch(state, outcomes.view(np.uint32), bases, masses, scores, rows, gain_bits)
-    chains = np.zeros((4, block * min(size, length // 2) + 1), np.uint64)
-    heads, counts = np.zeros(size, np.uint64), np.zeros(length + 1, np.uint64)
-    return block, scratch, _Links(np.zeros(block * length, np.uint32), chains, heads, counts)
-
-
-@inline
-def _chain_length(chain: Any) -> Any:
-    return chain >> uint64(32)
-
-
-@inline
-def _link(samples: NDArray[Any], length: int, links: _Links) -> int:
-    """Find the chains in flat `samples`, and return their number. A single visit makes none."""
-    next_visit, chains, heads, counts = links
-    chain_count = uint64(0)
-    span = uint64(length)
-    one = uint64(1)
-    for sequence in range(uint64(len(samples)) // span):
-        first = sequence * span
-        for back in range(span):
-            at = first + span - one - back
-            row = samples[at]
-            later = heads[row]
-            next_visit[at] = later
-            heads[row] = (_chain_length(later) + one) << uint64(32) | at
-        for index in range(min(span, uint64(len(heads)))):
-            row = uint32(samples[first + index] if length < len(heads) else index)
-            chain = heads[row]
-            heads[row] = 0
-            chains[_FOUND_CHAIN, chain_count], chains[_FOUND_SEQUENCE, chain_count] = (
-                chain,
-                sequence,
-            )
-            chain_count += uint64(_chain_length(chain) > one)
-    counts[:] = 0
-    position = uint64(0)
-    for index in range(chain_count):
-        counts[_chain_length(chains[_FOUND_CHAIN, index])] += one
-    for visits in range(length, 1, -1):
-        counts[visits], position = position, position + counts[visits]
-    for index in range(chain_count):
-        chain = chains[_FOUND_CHAIN, index]
-        position = counts[_chain_length(chain)]
-        chains[_CHAIN, position] = chain
-        chains[_SEQUENCE, position] = chains[_FOUND_SEQUENCE, index]
-        counts[_chain_length(chain)] = position + one
-    return np.int64(chain_count)  # type: ignore[return-value]
+    return block, scratch, make_links(block, size, length)
 
 
 @inline
@@ -267,7 +207,7 @@ def _fill_gains(
     out: NDArray[Any],
     block: int,
     scratch: _ChainScratch,
-    links: _Links,
+    links: Links,
 ) -> None:
     _, outcomes, bases, _, _, rows, gain_bits = scratch
     next_visit, chains, heads, _ = links
@@ -296,20 +236,20 @@ def _fill_gains(
             for lane in range(used):
                 block_out[uint64(2 * (start + lane))] += gain_bits[lane] * math.log(2)
         # The conditionals.
-        count = _link(values, length, links)
+        count = link(values, length, links)
         for start in range(0, count, max_lanes):
             used = min(max_lanes, count - start)
-            longest = int64(_chain_length(chains[_CHAIN, start]))
+            longest = int64(chain_length(chains[CHAIN, start]))
             for index in range(0, longest * max_lanes, LANES):
                 write(bases, index, splat(0))
             for lane in range(uint64(used)):
-                chain = chains[_CHAIN, uint64(start) + lane]
-                sequence = chains[_SEQUENCE, uint64(start) + lane]
+                chain = chains[CHAIN, uint64(start) + lane]
+                sequence = chains[SEQUENCE, uint64(start) + lane]
                 at, index = uint32(chain), lane
                 row = (sequence & one) * table_rows + one + values[at]
                 to_child = ((sequence ^ one) - sequence) * span
                 rows[lane] = row * width
-                for _ in range(_chain_length(chain)):
+                for _ in range(chain_length(chain)):
                     outcome = values[at + to_child]
                     outcomes[index] = outcome
                     base = row_masses[row] if series is None else table[row * width + outcome]
@@ -317,5 +257,5 @@ def _fill_gains(
                     at, index = next_visit[at], index + uint64(max_lanes)
             _run_chains(table, size, lr, series, scratch, used, longest - 1)
             for lane in range(uint64(used)):
-                sequence = chains[_SEQUENCE, uint64(start) + lane]
+                sequence = chains[SEQUENCE, uint64(start) + lane]
                 block_out[uint64(2) * sequence + one] += gain_bits[lane] * math.log(2)

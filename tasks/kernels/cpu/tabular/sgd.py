@@ -91,9 +91,11 @@ def _pack(
             values = read(scratch, at)
             tops, lows = maximum(tops, values), minimum(lows, values)
             write(scratch, at, doubles.exp(maximum(zeros_like(values) + floor, values)))
-        top, clamped = lane_max(tops) / math.log(2), clamped | (lane_max(floor - lows) > 0)
+        top, clamped = lane_max(tops), clamped | (lane_max(floor - lows) > 0)
         for j in range(size):
-            logits[row, j], probabilities[row, j] = rows[row, j] / math.log(2) - top, scratch[j]
+            logits[row, j] = (rows[row, j] - top) * (1 / math.log(2))
+        for j in range(size):
+            probabilities[row, j] = scratch[j]
         for at in range(0, size, WIDTH):
             store(weights, 0, at, exp2(load(logits, row, at)))
         mass = float32(0)

@@ -16,6 +16,7 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
     lane_max,
     lane_sum,
     maximum,
+    minimum,
     read,
     write,
     zeros_like,
@@ -28,43 +29,63 @@ _ROUNDER, _ROUNDER_BITS = 1.5 * 2**52, 0x4338000000000000
 _LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
 _PI_REST = 1.2246467991473532e-16
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_LOG_SERIES = tuple(2 / power for power in range(21, 0, -2))
-_SINE_SERIES = tuple((-1) ** (power // 2) / math.factorial(power) for power in range(21, 0, -2))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_SHORT_EXP_SERIES = _EXP_SERIES[-10:]
+_LOG_SERIES = tuple(2 / power for power in range(19, 0, -2))
+_SINE_SERIES = tuple((-1) ** (power // 2) / math.factorial(power) for power in range(23, 0, -2))
 
 
 @inline
 def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
-    value = zeros_like(x) + coefficients[0]
-    for index in range(1, len(coefficients)):
-        value = fma(value, x, coefficients[index])
-    return value
+    """Take an even number of coefficients, the highest first. Two chains hide their latency."""
+    square, odd, even = x * x, zeros_like(x) + coefficients[0], zeros_like(x) + coefficients[1]
+    for index in range(2, len(coefficients), 2):
+        odd, even = (
+            fma(odd, square, coefficients[index]),
+            fma(even, square, coefficients[index + 1]),
+        )
+    return fma(odd, x, even)
+
+
+@inline
+def _exp_within_octave(x: Any, series: tuple[float, ...]) -> tuple[Any, Any]:
+    """Return exp(x) over the nearest power of two, and that power in the low bits of an integer."""
+    rounded = fma(x, 1 / _LN2, _ROUNDER)
+    power = rounded - _ROUNDER
+    return _polynomial(series, fma(power, -_LN2_REST, fma(power, -_LN2, x))), bits_of(rounded)
 
 
 @inline
 def exp(x: Any) -> Any:
-    x = if_less(x, -746.0, -746.0, x)
-    x = if_less(x, zeros_like(x) + 710.0, x, if_equal(x, x, 710.0, x))
-    rounded = fma(x, 1 / _LN2, _ROUNDER)
-    power = rounded - _ROUNDER
-    value = _polynomial(_EXP_SERIES, fma(power, -_LN2_REST, fma(power, -_LN2, x)))
+    # With the number first, a NaN passes through the limits.
+    x = minimum(710.0, maximum(-746.0, x))
+    value, power = _exp_within_octave(x, _EXP_SERIES)
     # The power of two comes in two halves, each of which is a normal number.
     half = bits_of(fma(x, 0.5 / _LN2, _ROUNDER))
-    return (
-        value * from_bits((half + 1023) << 52) * from_bits((bits_of(rounded) - half + 1023) << 52)
-    )
+    return value * from_bits((half + 1023) << 52) * from_bits((power - half + 1023) << 52)
+
+
+@inline
+def exp_of_negative(x: Any) -> Any:
+    """Return exp(x) to 11 digits for x up to 0. At least exp(-200), it keeps products normal."""
+    value, power = _exp_within_octave(maximum(x, -200.0), _SHORT_EXP_SERIES)
+    return from_bits(bits_of(value) + (power << 52))
+
+
+@inline
+def log_of_normal(x: Any) -> Any:
+    """Return the logarithm of positive numbers that are neither subnormal nor infinite."""
+    # x is a power of two times m, with m within a factor of √2 of 1.
+    exponent = ((bits_of(x) + ((1024 << 52) - _ROOT_HALF_BITS)) >> 52) - 1024
+    m = from_bits(bits_of(x) - (exponent << 52))
+    power, s = from_bits(exponent + _ROUNDER_BITS) - _ROUNDER, (m - 1) / (m + 1)
+    return fma(power, _LN2, _polynomial(_LOG_SERIES, s * s) * s)
 
 
 @inline
 def log(x: Any) -> Any:
-    bits = bits_of(if_less(x, 2.0**-1000, x * 2.0**100, x))
-    # x is a power of two times m, with m within a factor of √2 of 1.
-    exponent = ((bits + ((1024 << 52) - _ROOT_HALF_BITS)) >> 52) - 1024
-    m = from_bits(bits - (exponent << 52))
-    power = from_bits(exponent + _ROUNDER_BITS) - _ROUNDER - if_less(x, 2.0**-1000, 100.0, 0.0)
-    s = (m - 1) / (m + 1)
-    value = fma(power, _LN2, fma(_polynomial(_LOG_SERIES, s * s), s, power * _LN2_REST))
-    value = if_less(x, math.inf, value, x)
+    value = log_of_normal(if_less(x, 2.0**-1000, x * 2.0**100, x))
+    value = if_less(x, math.inf, value - if_less(x, 2.0**-1000, 100 * _LN2, 0.0), x)
     return if_less(x, 0.0, math.nan, if_equal(x, 0.0, -math.inf, value))
 
 
