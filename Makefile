@@ -9,7 +9,7 @@ DEVELOPING := .venv/installed-extras
 # The install compiles no bytecode, so each module must keep its own when it is first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-slow test-bytecode lint wheel-test chaos lowest-test dist benchmarks replication reference docs install
+.PHONY: quickstart test test-slow test-bytecode lint wheel-test chaos gpu-check lowest-test dist benchmarks replication reference docs install
 
 quickstart: $(INSTALLED)
 	$(BIN)/metatransfer run quickstart
@@ -35,6 +35,10 @@ wheel-test: $(INSTALLED)
 chaos: $(DEVELOPING)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),0)
 
+# It installs nothing, so that it runs without a network, with the Python that has the libraries.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check
+
 lowest-test:
 	PYTHON=$(PYTHON) .ci/lowest-test
 
@@ -45,7 +49,9 @@ dist: $(INSTALLED)
 benchmarks: $(DEVELOPING)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.launches
-	$(BIN)/pip install --quiet tensorboardX gcastle
+	$(BIN)/python -m benchmarks.host
+	$(BIN)/pip install --quiet tensorboardX gcastle jax
+	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.early_stop $$(mktemp)
 	$(BIN)/python -m benchmarks.curves

@@ -3,12 +3,13 @@
 Each batch runs on PyTorch's `meta` device, which holds no values. A launch is a Triton kernel, an
 operation of PyTorch's that is no view, or a CUDA graph. A synchronisation is a read by the host, or
 the recording of a graph. The CPU computes each batch as well, so searches take their real course.
+The checks of a kernel's first use are left out.
 """
 
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
@@ -62,10 +63,10 @@ class _Operations(TorchDispatchMode):
 
 
 @contextmanager
-def counting() -> Iterator[tuple[RunContext, Counter[str]]]:
-    """A context for tasks, and the counts of what they do in it."""
+def free_gpu() -> Iterator[_CountingBackend]:
+    """A backend whose kernels and replays do nothing but count themselves."""
     backend = _CountingBackend("meta", compiled=False, workspace=_WORKSPACE, triton=True)
-    counts, checked = backend.counts, set()
+    counts = backend.counts
 
     def launcher(*_: Any) -> Callable[..., None]:
         return lambda *_, **__: counts.update(["launches"])
@@ -75,24 +76,19 @@ def counting() -> Iterator[tuple[RunContext, Counter[str]]]:
         counts["synchronisations"] += 1
         return launcher()
 
-    def is_trusted(name: str, variant: Any, check: Callable[[], None]) -> bool:
-        """The check of a first use is counted too. Without values it cannot pass."""
-        if (name, variant) not in checked:
-            checked.add((name, variant))
-            with suppress(AssertionError), patch.object(torch.testing, "assert_close", wait):
-                check()
-        return True
-
-    def wait(*_: Any, **__: Any) -> None:
-        counts["synchronisations"] += 1
-
     with (
         patch.object(KernelInterface, "__getitem__", launcher),
         patch.multiple(cuda_graphs, record=record, can_record=lambda device: True),
-        patch.object(fallback, "is_trusted", is_trusted),
-        _Operations(counts),
+        patch.object(fallback, "is_trusted", lambda *_: True),
     ):
-        yield RunContext(backend, {}), counts
+        yield backend
+
+
+@contextmanager
+def counting() -> Iterator[tuple[RunContext, Counter[str]]]:
+    """A context for tasks, and the counts of what they do in it."""
+    with free_gpu() as backend, _Operations(backend.counts):
+        yield RunContext(backend, {}), backend.counts
 
 
 def of_study(study: Any) -> Counter[str]:

@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 from statistics import median
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -44,7 +45,7 @@ BESIDE_JAX = {
 }
 BESIDE_BUILT_IN = {
     "the SCM of `waves.py` under the MDN, and the spline": (
-        1000,
+        2000,
         {"scm": f"{WAVES}:Wave"},
         {"scm": "spline"},
     ),
@@ -60,13 +61,15 @@ BESIDE_BUILT_IN = {
 }
 
 
-def in_jax(name: str, given: dict) -> Work:
+def in_jax(name: str, given: dict[str, Any]) -> Work:
     """JAX's side, on the model and the samples of our first replicate."""
+    from jax import device_put
+
     from benchmarks import in_jax
 
     [run] = run_inputs(1, **given)
     [pair] = DirectionTask().prepare([run], RunContext(CPU, {}))
-    transfer, model = pair.scm.transfer_model.of(run.settings), pair.model
+    transfer, model = pair.scm.transfer_model.of(run.settings), cast(Any, pair.model)
     samples = CPU.to_numpy(pair.scm.sample(pair.scm.key("episodes"), range(4096), transfer, CPU))
     if "cpd" in given:
         parameters, dtype = [[p.numpy() for p in module] for module in model.parameters], "float64"
@@ -78,10 +81,10 @@ def in_jax(name: str, given: dict) -> Work:
     numbers = sum(p.size for module in parameters for p in module) if "grad" in name else 0
 
     def work(size: int, calls: int) -> Work:
-        batch = in_jax.jnp.asarray(samples[:size])
+        batch = device_put(samples[:size])
         return lambda: size * len([gains(batch) for _ in range(calls)])
 
-    sizes = [size for size in (1, 4, 16, 64, 256, 1024, 4096) if size * numbers < 2**25]
+    sizes = [size for size in (1, 4, 16, 64, 256, 1024, 4096) if size * numbers < 2**22]
     speeds = np.median(take_turns([work(size, 2) for size in sizes], 3), axis=0)
     best = speeds.argmax()
     return work(sizes[best], 1 + int(0.1 * speeds[best] / sizes[best]))
@@ -98,7 +101,7 @@ def main() -> None:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
 
-    def wanted(rows: dict) -> dict:
+    def wanted(rows: dict[str, Any]) -> dict[str, Any]:
         return {k: v for k, v in rows.items() if any(word in k for word in sys.argv[1:] or [""])}
 
     print(

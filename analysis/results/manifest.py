@@ -153,6 +153,7 @@ class Manifest(BaseModel, frozen=True):
         repeats_searches: Whether the cells of a swept size have several searches by default.
         precision: If set, a cell takes only as many of the `replicates` as this needs.
         hardware: Each kind of worker that has computed for this folder.
+        gpu_cells: The ids of the cells that compute on a GPU, also when they are resumed.
         folder_id: Drawn at random when the folder was begun. It ties checkpoints to the folder.
     """
 
@@ -166,6 +167,7 @@ class Manifest(BaseModel, frozen=True):
     defaults: dict[str, dict[Name, Value]]
     versions: tuple[dict[str, str], ...]
     hardware: tuple[dict[str, Value], ...] = ()
+    gpu_cells: tuple[str, ...] = ()
     precision: float | None = None
     folder_id: str = ""
     superseded: tuple[SupersededCell, ...] = ()

@@ -102,7 +102,9 @@ def run(
     cores: int | None = option(
         "C", "The cores that each actor takes, in place of what a task asks for."
     ),
-    gpu_fraction: float = option("F", "The part of a GPU that each actor takes.", default=1.0),
+    gpu_fraction: float | None = option(
+        "F", "The part of a GPU that each actor takes. By default its cores share it."
+    ),
     wait: float = option(
         "SECONDS", "Give up after this time without any worker.", default=WAIT_SECONDS
     ),

@@ -43,6 +43,7 @@ PATHS = {
     "tabular, N = 10": _FastPath({"categories": 10}, gpu_runs=512),
     "tabular, N = 100": _FastPath({"categories": 100}, gpu_runs=512),
     "tabular, N = 100, rate 30": _FastPath({"categories": 100, "inner_lr": 30.0}, gpu_runs=512),
+    "tabular, N = 1000": _FastPath({"categories": 1000, "inner_lr": 2.0, "episode_length": 150}),
     "tabular, Adam": _FastPath({"inner_optimizer": "adam"}),
     "certified, N = 100": _FastPath({"categories": 100, "method": "certified"}, gpu_runs=512),
     "MLP": _FastPath({"scm": "neural", "pretrain_steps": 10}),

@@ -20,6 +20,7 @@ from metatransfer.study.commands.stored_code import remember_code
 from metatransfer.study.config.load import StudySource, base_folder, load_study
 from metatransfer.study.config.spec import parse_budget
 from metatransfer.study.planning.manifest import PlannedStudy, naming_upgrade_steps, plan_study
+from metatransfer.study.scheduler.devices import DeviceChoice
 from metatransfer.study.scheduler.driver import Driver
 from metatransfer.study.scheduler.failed_trials import repeat_failed_tuning
 from metatransfer.study.scheduler.hidden_edits import HiddenEdits
@@ -55,7 +56,7 @@ def run(
     address: str | None = None,
     device: str = "auto",
     cores: int | None = None,
-    gpu_fraction: float = 1.0,
+    gpu_fraction: float | None = None,
     wait: float = WAIT_SECONDS,
     patience: float = PATIENCE_SECONDS,
     report: bool = True,
@@ -77,7 +78,8 @@ def run(
         address: A Ray cluster to join, instead of starting a private one.
         device: `auto`, `cpu`, or `cuda` for a GPU in all work that has a path for one.
         cores: The cores that each actor takes, in place of those that a task asks for.
-        gpu_fraction: The part of a GPU that each actor takes. Below 1 it overrules tasks.
+        gpu_fraction: The part of a GPU that each actor takes. Below 1 it overrules tasks. By
+            default, a GPU is shared among the cores beside it.
         wait: Seconds without any worker, after which the run ends with an error.
         patience: Seconds without progress, after which an actor counts as hung.
         report: Whether to write the report at the end.
@@ -116,7 +118,8 @@ def run(
         if folder.local and "working_dir_files" in folder.local.resolve().parts:
             shown.say(f"{folder} is in this job's working directory, which Ray deletes. Use --out.")
         with locked(folder):
-            manifest = _complete(folder, planned, placement, shown, seconds)
+            devices = DeviceChoice(device.casefold(), placement, shown.say)
+            manifest = _complete(folder, planned, devices, shown, seconds)
             results = Results(folder, manifest, brief=not report)
             status = replace(status_of(results), running=False)
             if not report:
@@ -129,7 +132,7 @@ def run(
 def _complete(
     folder: Folder,
     planned: PlannedStudy,
-    placement: Placement,
+    devices: DeviceChoice,
     progress: Progress,
     budget: float | None,
 ) -> Manifest:
@@ -140,7 +143,7 @@ def _complete(
             stored = restore_manifest(folder, planned.manifest, progress.say)
             planned = planned.for_folder(folder, stored)
             store = open_store(folder, planned, progress.say)
-            if not _compute(store, planned, placement, progress, budget):
+            if not _compute(store, planned, devices, progress, budget):
                 continue
         except DamageError:
             mend(folder, progress.say)
@@ -194,12 +197,12 @@ def _without_garbage_collection() -> Iterator[None]:
 def _compute(
     store: Store,
     planned: PlannedStudy,
-    placement: Placement,
+    devices: DeviceChoice,
     progress: Progress,
     budget: float | None,
 ) -> bool:
     """Compute the runs that a store lacks. Return False, with none, if some cells prove stale."""
-    cells = planned.cells
+    cells, placement = planned.cells, devices.placement
     options = placement.device, store.folder.address, placement.cores, placement.gpu_fraction
     jobs = JobMaker(planned.resolve, store.manifest, *options)
     store.keep_inputs(_input_files(planned))
@@ -212,16 +215,22 @@ def _compute(
         repeat_failed_tuning(Results(store.folder, store.manifest), cells, jobs)
     with Writer(store) as writer:
         results = Results(store.folder, store.manifest)
+        cells = devices.assign(cells, results)
         with _without_garbage_collection():
             scheduler = Scheduler(cells, jobs, results, writer)
         if scheduler.growing_cells:
             check = HiddenEdits(results, jobs, scheduler, placement, progress.say).check
-            if (checked := check(cells, planned.keep)) != store.manifest:
+            growing = [
+                cell
+                for cell in cells
+                if (cell.record.follows or cell.id) in scheduler.growing_cells
+            ]
+            if (checked := devices.store(growing, check(cells, planned.keep))) != store.manifest:
                 store.write_manifest(checked)
             if any(cell.is_stale for cell in checked.cells):
                 return False
             store.add_provenance("versions", planned.manifest.versions)
-            placement = with_spare_cores(placement, scheduler.max_runs_left)
+            placement = with_spare_cores(devices.placement_for(growing), scheduler.max_runs_left)
             pool_context = open_pool(placement, scheduler, progress.say)
             with progress.showing(scheduler), pool_context as pool:
                 has_requests = bool(placement.requests)

@@ -54,6 +54,7 @@ class CellPlan:
         points: The searched values at each of those.
         forced: For a control, the values that win over the specified and the tuned ones.
         objectives: Those of its search, or of the search whose winners it runs.
+        device: Where its runs are computed, if they have a path for that device.
     """
 
     record: CellRecord
@@ -62,6 +63,14 @@ class CellPlan:
     points: Sequence[Values]
     forced: Values = field(default_factory=dict)
     objectives: tuple[str, ...] = ()
+    device: str = "cpu"
+
+    @property
+    def devices(self) -> set[str]:
+        """Return the devices on which the corners of its space are computed."""
+        if self.device == "cpu":
+            return {"cpu"}
+        return {"cuda" if self.task.gpu_cost(corner.values) else "cpu" for corner in self.corners}
 
     @property
     def id(self) -> str:

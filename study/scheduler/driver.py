@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from dataclasses import replace
 from random import Random
-from typing import NamedTuple
 
 from metatransfer.study.scheduler.budget import Budget
 from metatransfer.study.scheduler.progress import Progress
@@ -20,19 +19,13 @@ from metatransfer.study.storage.store import Store
 from metatransfer.study.storage.writer import LOGS, Writer
 from metatransfer.study.workers.messages import Batch, BatchResult, split_batch
 from metatransfer.study.workers.placement import Kind
-from metatransfer.study.workers.pool import Offer, Pool, kinds_for
+from metatransfer.study.workers.pool import Offer, Pool
 
 _SERVICE_SECONDS = 0.005
 """A batch lasts at least this long for each worker, so that the driver can serve them all."""
 _ADVANCE_SECONDS = 0.02
 _LOOK_AHEAD = 64
 """This many jobs or cells are searched for work that suits a device."""
-
-
-class _Running(NamedTuple):
-    batch: Batch
-    device: str
-    expected_end: float
 
 
 class Driver:
@@ -60,7 +53,7 @@ class Driver:
         self._queue = JobQueue()
         self._retries = RetryPolicy()
         self._random = Random()
-        self._running: dict[int, _Running] = {}
+        self._running: dict[int, Batch] = {}
         self._probing_workers: set[int] = set()
         self._budget = Budget(scheduler, budget_seconds) if budget_seconds else None
 
@@ -140,19 +133,16 @@ class Driver:
             while self._has_room_in_queue() and self._refill():
                 pass
             for job in self._queue:
-                wanted.update(dict.fromkeys(kinds_for(job), len(job.replicates)))
+                wanted[job.kind] += len(job.replicates)
             return wanted
         waiting = itertools.islice(itertools.chain(self._queue, self._budget or ()), _LOOK_AHEAD)
         kinds = set(map(Kind, self._scheduler.upcoming_devices(_LOOK_AHEAD)))
-        return dict.fromkeys(kinds.union(wanted, *map(kinds_for, waiting)), waiting_runs)
+        return dict.fromkeys(kinds.union(wanted, (job.kind for job in waiting)), waiting_runs)
 
     def _dispatch(self) -> set[Kind]:
-        """Give every idle worker a batch, those with a GPU first. Return the kinds left idle."""
+        """Give every idle worker a batch, and return the kinds that are left idle."""
         pool = self._pool
         idle, counts = pool.idle(), pool.counts()
-        self._scheduler.has_gpus = counts["cuda"] > 0
-        if len(counts) > 1:
-            idle.sort(key=lambda worker: pool.offer(worker).device == "cpu")
         retrying = [*idle, *self._running] if self._retries.runs else []
         alive = {worker: pool.offer(worker).kind for worker in retrying}
         with_idle: set[Kind] = set()
@@ -167,8 +157,7 @@ class Driver:
             if not batch and (offer.kind not in with_idle or self._queue.has_jobs_for(worker)):
                 batch = self._build_batch(worker, offer, counts)
             if batch:
-                seconds = self._queue.speeds.seconds(batch, offer.device)
-                self._running[worker] = _Running(batch, offer.device, time.monotonic() + seconds)
+                self._running[worker] = batch
                 self._pool.submit(worker, batch)
             else:
                 with_idle.add(offer.kind)
@@ -176,14 +165,12 @@ class Driver:
 
     def _build_batch(self, worker: int, offer: Offer, counts: Counter[str]) -> Batch:
         min_seconds = min(BATCH_SECONDS, _SERVICE_SECONDS * self._pool.size)
-        if len(counts) > 1:
-            min_seconds = _SERVICE_SECONDS  # so that a batch keeps its deadline
         batch: Batch = []
         seconds = 0.0
         while seconds < min_seconds and (jobs := self._take_jobs(worker, offer, counts, not batch)):
             batch += jobs
-            seconds += self._queue.speeds.seconds(jobs, offer.device)
-            if self._queue.speeds.is_unknown(jobs[-1], offer.device):
+            seconds += self._queue.speeds.seconds(jobs)
+            if self._queue.speeds.is_unknown(jobs[-1]):
                 break
         return batch
 
@@ -192,26 +179,14 @@ class Driver:
         peers = counts[offer.device] if len(counts) > 1 else self._pool.size
         # While there are cells enough for all workers, none need be split.
         max_splits = math.ceil(peers / (1 + len(self._scheduler.unstarted) / 4))
-        jobs = self._queue.take(worker, max_splits, False, self._with_deadline(offer, counts))
+        jobs = self._queue.take(worker, max_splits, False, offer)
         while not jobs:
             # The queue stays short though no cell suits this worker.
             is_refilled = self._has_room_in_queue() and self._refill()
-            jobs = self._queue.take(worker, max_splits, steal, self._with_deadline(offer, counts))
+            jobs = self._queue.take(worker, max_splits, steal, offer)
             if not (is_refilled and steal):
                 break
         return jobs
-
-    def _with_deadline(self, offer: Offer, counts: Counter[str]) -> Offer:
-        """Limit an offer to the time in which the other device could end all that it may run."""
-        other = "cpu" if offer.device == "cuda" else "cuda"
-        if not counts[other]:
-            return offer
-        now, queue = time.monotonic(), self._queue
-        ends = (batch.expected_end for batch in self._running.values() if batch.device == other)
-        with_unqueued = 1 + self._unqueued_runs() / max(1, queue.runs)
-        seconds = with_unqueued * queue.speeds.seconds(queue, other)
-        seconds += sum(max(0, end - now) for end in ends)
-        return replace(offer, deadline=seconds / counts[other])
 
     def _probe_for(self, offer: Offer) -> Batch:
         probe = self._draw_probe()
@@ -233,10 +208,10 @@ class Driver:
         return self._queue.draw(self._random)
 
     def _handle_outcome(self, worker: int, outcome: BatchResult) -> None:
-        running = self._running.pop(worker)
+        batch = self._running.pop(worker)
         is_probe = worker in self._probing_workers
         self._probing_workers.discard(worker)
-        failed, unbegun = split_batch(self._record_finished(running, outcome), outcome.failed)
+        failed, unbegun = split_batch(self._record_finished(batch, outcome), outcome.failed)
         self._queue.add(replace(job, failures=()) for job in unbegun)
         if not (failure := outcome.failure):
             return
@@ -246,17 +221,17 @@ class Driver:
         self._progress.show_failure(failure, failed)
         failed = self._scheduler.take_back_searches(failed)
         if failed and (job := self._retries.add_failure(failed, failure, worker, is_probe)):
-            self._scheduler.give_up(job, failure, running.device)
+            self._scheduler.give_up(job, failure)
             self._progress.show_how_to_debug(
                 job, str(self._store.folder), failure.cause == "timed_out"
             )
 
-    def _record_finished(self, running: _Running, outcome: BatchResult) -> Batch:
+    def _record_finished(self, batch: Batch, outcome: BatchResult) -> Batch:
         """Store the finished runs of a batch, and return the others."""
-        finished, others = split_batch(running.batch, outcome.finished)
+        finished, others = split_batch(batch, outcome.finished)
         if finished:
             self._scheduler.record(finished, outcome)
-            self._queue.speeds.record(finished, running.device, outcome.seconds)
+            self._queue.speeds.record(finished, outcome.seconds)
             self._retries.add_success(finished)
         for notice in outcome.notices:
             self._progress.say(notice)

@@ -25,9 +25,7 @@ from metatransfer.study.scheduler.repeatable import (
 )
 from metatransfer.study.scheduler.scheduler import Scheduler
 from metatransfer.study.workers.jobs import JobMaker
-from metatransfer.study.workers.messages import DEVICES
 from metatransfer.study.workers.placement import Kind, Placement
-from metatransfer.study.workers.pool import kinds_for
 from metatransfer.tasks.core.settings import digest
 
 _MIN_FURTHER, _MAX_FURTHER, _FURTHER_SECONDS = 4, 40, 10.0
@@ -71,10 +69,9 @@ class HiddenEdits:
         wanted = {_classes(own[cell_id].record) for cell_id in growing}
         if not wanted:
             return self._manifest
-        may_have_gpu = runs_here(self.placement) or self.jobs.needs_gpus
-        devices = DEVICES if self.placement.device != "cpu" and may_have_gpu else ["cpu"]
+        devices = {"cpu", *(cell.device for cell in own.values())}
         unchecked = defaultdict(list)
-        for row in cheapest_results(self.results, list(own.values()), self.jobs, devices):
+        for row in cheapest_results(self.results, list(own.values()), devices):
             unchecked[_classes(own[row["cell_id"]].record)].append(row)
         edited: set[str] = set()
         while wanted := wanted & unchecked.keys():
@@ -127,7 +124,7 @@ class HiddenEdits:
         repeated: list[Columns | None] = [None] * len(stored)
         waiting: defaultdict[Kind, deque[int]] = defaultdict(deque)
         for number, each in enumerate(stored):
-            waiting[kinds_for(each.job)[0]].append(number)
+            waiting[each.job.kind].append(number)
         running: dict[int, int] = {}
         placement = self.placement
         if runs_here(placement) and sum(each.seconds for each in stored) < _WITHOUT_RAY_SECONDS:

@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from metatransfer.study.workers.messages import Batch, Job, PreparationKey, count_runs
 from metatransfer.study.workers.pool import Offer
 from metatransfer.tasks.core.backend import Ints
-from metatransfer.tasks.core.cost import NO_REQUEST, Cost
+from metatransfer.tasks.core.cost import Cost
 
 BATCH_SECONDS = 5.0
 """A batch takes no further setting after this long, and no further run after twice as long."""
@@ -38,31 +38,26 @@ class Speeds:
     def __init__(self) -> None:
         self._speedups: LRUCache[Hashable, float] = LRUCache(10_000)
 
-    def record(self, batch: Sequence[Job], device: str, seconds: float) -> None:
-        key = _speed_key(batch[0], device)
-        speedup = _estimate(batch, device) / max(seconds, 1e-3)
+    def record(self, batch: Sequence[Job], seconds: float) -> None:
+        key = _speed_key(batch[0])
+        speedup = _estimate(batch) / max(seconds, 1e-3)
         if _is_guessed(batch[0]):
             speedup = min(speedup, _MAX_GROWTH * self._speedups.get(key, math.inf))
         elif key not in self._speedups:  # A first batch is also slowed by compiling and preparing.
             speedup = max(1.0, speedup)
         self._speedups[key] = speedup
 
-    def speedup(self, job: Job, device: str) -> float:
+    def speedup(self, job: Job) -> float:
         """Return how much faster such jobs have been than their estimates."""
-        return self._speedups.get(_speed_key(job, device), 1.0)
+        return self._speedups.get(_speed_key(job), 1.0)
 
-    def is_unknown(self, job: Job, device: str) -> bool:
+    def is_unknown(self, job: Job) -> bool:
         """Return whether a run of the job may take any time, so that a batch must end with it."""
-        return _is_guessed(job) and _speed_key(job, device) not in self._speedups
+        return _is_guessed(job) and _speed_key(job) not in self._speedups
 
-    def seconds(self, jobs: Iterable[Job], device: str) -> float:
-        """Return the expected seconds of the jobs that can run on `device`, without preparation."""
-        return sum(_estimate([job], device) / self.speedup(job, device) for job in jobs)
-
-    def seconds_of_one(self, job: Job, device: str) -> float:
-        """Return the expected seconds of a batch of one run, or infinity if it cannot run there."""
-        cost = job.cost_on(device)
-        return (cost.seconds + cost.overhead) / self.speedup(job, device) if cost else math.inf
+    def seconds(self, jobs: Iterable[Job]) -> float:
+        """Return the expected seconds of the jobs, without preparation."""
+        return sum(_estimate([job]) / self.speedup(job) for job in jobs)
 
 
 class JobQueue:
@@ -129,8 +124,8 @@ class JobQueue:
                 return self._cut_batch(worker, key, 1, offer)
             self._disown(worker, key)
         for owner, key, jobs in self._candidates(steal):
-            cost, total = jobs[0].cost_on(offer.device), jobs[0].total_replicates
-            if not (cost and self.suits(jobs[0], offer)):
+            cost, total = jobs[0].cost, jobs[0].total_replicates
+            if not self.suits(jobs[0], offer):
                 continue
             # Work split k ways ends after work / k + k dispatches, which is least at this k.
             work = total * (len(jobs) * cost.seconds + cost.preparation_seconds)
@@ -139,7 +134,7 @@ class JobQueue:
                 return self._cut_batch(owner, key, splits, offer)
             if owner != _NOBODY and _is_worth_halving(jobs, cost):
                 return self._cut_batch(owner, key, 2, offer)
-            preparation_seconds = min(_MAX_PREPARATION_SECONDS, self._limit(jobs[0], offer))
+            preparation_seconds = min(_MAX_PREPARATION_SECONDS, offer.max_seconds)
             max_prepared = max(1, math.ceil(preparation_seconds / cost.preparation_seconds))
             share = math.ceil(total / splits)
             count = min(share, max_prepared, self._runs_that_fit(jobs[0], offer, 0, 0))
@@ -208,9 +203,7 @@ class JobQueue:
         batch, remaining = [], []
         seconds, nbytes = 0.0, 0
         for job in jobs[:max_jobs]:
-            cost = job.cost_on(offer.device)
-            is_timed_apart = _speed_key(job, offer.device) != _speed_key(jobs[0], offer.device)
-            if is_timed_apart or not (cost and self.suits(job, offer)):
+            if _speed_key(job) != _speed_key(jobs[0]) or not self.suits(job, offer):
                 break
             share = math.ceil(job.total_replicates / replicate_splits)
             fitting = self._runs_that_fit(job, offer, seconds, nbytes)
@@ -218,7 +211,7 @@ class JobQueue:
             batch.append(job.with_replicates(job.replicates[:count]))
             if count < len(job.replicates):
                 remaining.append(job.with_replicates(job.replicates[count:]))
-            seconds += count * cost.seconds + cost.overhead
+            seconds += count * job.cost.seconds + job.cost.overhead
             nbytes += count * _result_bytes(job)
             if seconds > self._target_seconds(job, offer) or nbytes > _BATCH_BYTES:
                 break
@@ -228,34 +221,24 @@ class JobQueue:
 
     def suits(self, job: Job, offer: Offer) -> bool:
         """Return whether the worker may take the job, and would end a run of it in time."""
-        cost = job.cost_on(offer.device)
-        if not cost or (offer.builtin_only and (job.spec.is_isolated or job.spec.search)):
+        if offer.kind != job.kind or (
+            offer.builtin_only and (job.spec.is_isolated or job.spec.search)
+        ):
             return False
-        if offer.request != (job.cost.request or NO_REQUEST):
-            return False
-        seconds = self.speeds.seconds_of_one(job, offer.device)
-        is_short = seconds + cost.preparation_seconds <= offer.max_seconds
-        return is_short and seconds <= self._limit(job, offer)
-
-    def _limit(self, job: Job, offer: Offer) -> float:
-        """Return the seconds that a batch of such jobs may take, to end before the other device."""
-        if offer.deadline == math.inf:
-            return offer.max_seconds
-        elsewhere = self.speeds.seconds_of_one(job, "cpu" if offer.device == "cuda" else "cuda")
-        return min(offer.max_seconds, max(offer.deadline, elsewhere))
+        seconds = (job.cost.seconds + job.cost.overhead) / self.speeds.speedup(job)
+        return seconds + job.cost.preparation_seconds <= offer.max_seconds
 
     def _target_seconds(self, job: Job, offer: Offer) -> float:
         """Return how long a batch of such jobs should be, in the seconds of their estimates."""
-        cost = job.cost_on(offer.device) or job.cost
-        speedup = self.speeds.speedup(job, offer.device)
-        usual = max(BATCH_SECONDS * max(1, speedup), 4 * cost.overhead)
+        speedup = self.speeds.speedup(job)
+        usual = max(BATCH_SECONDS * max(1, speedup), 4 * job.cost.overhead)
         if _is_guessed(job):
-            usual = 0 if self.speeds.is_unknown(job, offer.device) else BATCH_SECONDS * speedup
-        return min(usual, self._limit(job, offer) * speedup / 2)
+            usual = 0 if self.speeds.is_unknown(job) else BATCH_SECONDS * speedup
+        return min(usual, offer.max_seconds * speedup / 2)
 
     def _runs_that_fit(self, job: Job, offer: Offer, seconds: float, nbytes: int) -> int:
         """Return how many of a job's runs fit into a batch that has `seconds` and `nbytes`."""
-        run_seconds = max((job.cost_on(offer.device) or job.cost).seconds, 1e-6)
+        run_seconds = max(job.cost.seconds, 1e-6)
         by_time = (2 * self._target_seconds(job, offer) - seconds) / run_seconds
         by_size = (_BATCH_BYTES - nbytes) / _result_bytes(job)
         return max(1, math.ceil(min(by_time, by_size)))
@@ -283,13 +266,12 @@ def _is_guessed(job: Job) -> bool:
     return bool(job.spec.code) and job.spec.max_group == 1 and not job.spec.search
 
 
-def _speed_key(job: Job, device: str) -> Hashable:
-    return device, job.preparation_key, _is_guessed(job) and job.spec.cell_id
+def _speed_key(job: Job) -> Hashable:
+    return job.preparation_key, _is_guessed(job) and job.spec.cell_id
 
 
-def _estimate(batch: Iterable[Job], device: str) -> float:
-    costs = ((len(job.replicates), job.cost_on(device)) for job in batch)
-    return sum(runs * cost.seconds + cost.overhead for runs, cost in costs if cost) + 1e-9
+def _estimate(batch: Iterable[Job]) -> float:
+    return sum(len(job.replicates) * job.cost.seconds + job.cost.overhead for job in batch) + 1e-9
 
 
 def _result_bytes(job: Job) -> int:

@@ -60,7 +60,7 @@ class StoredResult:
 
 
 def cheapest_results(
-    results: Results, cells: Sequence[CellPlan], jobs: JobMaker, devices: Collection[str]
+    results: Results, cells: Sequence[CellPlan], devices: Collection[str]
 ) -> list[Row]:
     """Return each cell's quickest run on one of `devices`, or else its first trial. Quickest first.
 
@@ -68,7 +68,7 @@ def cheapest_results(
     """
     key = ["cell_id", "repeat", "trial", "seconds"]
     is_usable = pc.field("cell_id").isin([cell.id for cell in cells])
-    is_usable &= pc.field("device").isin(devices) & ~pc.field("status").isin(_UNFINISHED)
+    is_usable &= pc.field("device").isin(list(devices)) & ~pc.field("status").isin(_UNFINISHED)
     runs = results.read("runs", [*key, "run_id", "replicate", "device", "status"], is_usable)
     is_kept = runs["cell_id"].isin([cell.id for cell in cells if cell.record.kept])
     order = {
@@ -77,9 +77,12 @@ def cheapest_results(
         "has_no_values": runs["status"] == "diverged",
     }
     runs = runs.assign(**order).sort_values([*order, "seconds"]).drop_duplicates("cell_id")
-    on_cpu = {cell.id for cell in cells if jobs.devices(cell) == {"cpu"}} - set(runs["cell_id"])
-    is_usable = pc.field("cell_id").isin([*on_cpu, ""]) & pc.is_finite(pc.field("score"))
+    without_runs = {cell.id for cell in cells} - set(runs["cell_id"])
+    is_usable = pc.field("cell_id").isin([*without_runs, ""]) & pc.is_finite(pc.field("score"))
     trials = results.read("trials", [*key, "score"], is_usable)
+    on_gpu = trials["cell_id"].isin(results.manifest.gpu_cells)
+    trials = trials.assign(device=np.where(on_gpu, "cuda", "cpu"))
+    trials = trials[trials["device"].isin(list(devices))]
     trials = trials.sort_values(["repeat", "trial"]).drop_duplicates("cell_id")
     found = [*runs.to_dict("records"), *trials.to_dict("records")]
     return sorted(found, key=lambda row: row["seconds"])
@@ -98,7 +101,8 @@ def read_results(
     params = {tuple(trial): text for *trial, text in zip(*trials, strict=True)}
     found = []
     for row in chosen:
-        cell, repeat, trial = cells[row["cell_id"]], row["repeat"], row["trial"]
+        cell = replace(cells[row["cell_id"]], device=row["device"])
+        repeat, trial = row["repeat"], row["trial"]
         search, tuned = cell.record.search, json.loads(params.get((cell.id, repeat, trial), "{}"))
         if search and not tuned:  # The winner's trial was damaged, and is yet to be run again.
             continue
@@ -110,10 +114,6 @@ def read_results(
             job = jobs.evaluation(cell, np.array([row["replicate"]]), tuned, repeat, trial)
             own_rows = {name: find(row["run_id"]) for name, find in finders.items()}
             columns = _columns_of(own_rows, cell.record, manifest)
-        on_gpu = row.get("device") == "cuda"
-        job = replace(
-            job, needs_gpu=on_gpu, gpu_cost=(job.gpu_cost or job.cost) if on_gpu else None
-        )
         job = replace(job, spec=replace(job.spec, folder=""))  # It restores and keeps nothing.
         stored = StoredResult(cell.record, job, row["seconds"], columns)
         found.append(_shortened(stored, results) if stored.seconds > LONG_SECONDS else stored)

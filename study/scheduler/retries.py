@@ -10,7 +10,6 @@ from metatransfer.errors import WriteError
 from metatransfer.study.workers.failures import MACHINE_CAUSES, Failure
 from metatransfer.study.workers.messages import Batch, Job, count_runs, split_batch
 from metatransfer.study.workers.placement import Kind
-from metatransfer.study.workers.pool import kinds_for
 from metatransfer.tasks.core.settings import CHOICES
 
 _ATTEMPTS = {"raised": 2, "died": 3, "timed_out": 1}
@@ -53,7 +52,7 @@ class RetryPolicy:
     @property
     def kinds(self) -> set[Kind]:
         """Return the kinds of worker that may run a waiting batch."""
-        return {kind for batch in self._batches for kind in _kinds(batch)}
+        return {batch[0].kind for batch in self._batches}
 
     def take(self, worker: int, alive: Mapping[int, Kind]) -> Batch:
         """Return a batch to try again. It avoids the workers on which it has failed, if it can.
@@ -63,7 +62,7 @@ class RetryPolicy:
         for index in reversed(range(len(self._batches))):
             batch = self._batches[index]
             failed_on = {other for other, _ in batch[0].failures}
-            able = {other for other, kind in alive.items() if kind in _kinds(batch)}
+            able = {other for other, kind in alive.items() if kind == batch[0].kind}
             if worker in able and (worker not in failed_on or failed_on >= able):
                 return self._batches.pop(index)
         return []
@@ -113,10 +112,6 @@ class RetryPolicy:
             spec = job.spec
             number = spec.trial if spec.objective else int(job.replicates[0])
             self.failed_probes[spec.cell_id, spec.repeat, spec.phase, number] = job, failure
-
-
-def _kinds(batch: Batch) -> set[Kind]:
-    return set.intersection(*(set(kinds_for(job)) for job in batch))
 
 
 def _classes(job: Job) -> Hashable:

@@ -41,7 +41,6 @@ class Scheduler:
         unstarted: Each (cell id, repeat) that can begin its work and has not. A cell's work
             includes that of its controls and of its front.
         searching_workers: How many workers may be given whole searches. The driver sets it.
-        has_gpus: Whether the pool has any GPU. The driver sets this too.
     """
 
     def __init__(
@@ -59,8 +58,8 @@ class Scheduler:
         self.trials_done = self._trials.count
         self.trials_planned = sum(search.trials * search.repeats for search in searches)
         self._runs_per_trial = max((search.replicates for search in searches), default=0)
-        self.searching_workers, self.has_gpus = 0, False
-        self._devices = cache(lambda cell_id: jobs.devices(self._cells[cell_id]))
+        self.searching_workers = 0
+        self._devices = cache(lambda cell_id: self._cells[cell_id].devices)
         self._source_ids = {cell_id for search in searches for cell_id in search.starts_from}
         self._fresh: dict[str, FreshRuns] = {}
         """A cell, its controls and its front share one entry, under the id of each."""
@@ -205,9 +204,9 @@ class Scheduler:
                 self._between_steps.append(key)
         return [job for job in failed if not job.spec.search]
 
-    def give_up(self, job: Job, failure: Failure, device: str) -> None:
+    def give_up(self, job: Job, failure: Failure) -> None:
         """Count a run as failed or timed out. Its cell or its search then goes on."""
-        self.record([job], rows.result_of_failure(job, failure, device, self.schemas))
+        self.record([job], rows.result_of_failure(job, failure, job.device, self.schemas))
 
     def record_probes(self, probes: Iterable[tuple[Job, Failure]]) -> None:
         """Store the errors for which a study stops early."""
@@ -287,7 +286,7 @@ class Scheduler:
             return False
         if tuning.cell.record.time_limit:  # A run that timed out would be tried again.
             return False
-        if (self.has_gpus or tuning.maker.needs_gpus) and "cuda" in self._devices(tuning.cell.id):
+        if len(self._devices(tuning.cell.id)) > 1:
             return False
         limit = math.inf if searches >= self.searching_workers else searches * _PROPOSAL_SECONDS
         return tuning.round_seconds <= min(limit, _MAX_WHOLE_ROUND_SECONDS)

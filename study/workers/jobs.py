@@ -41,25 +41,11 @@ class JobMaker:
         device: str,
         folder: str = "",
         cores: int | None = None,
-        gpu_fraction: float = 1.0,
+        gpu_fraction: float | None = None,
     ) -> None:
-        self._resolve, self._device, self._folder = resolve, device, folder
+        self._resolve, self._folder = resolve, folder
         self._placement = Placement(device=device, cores=cores, gpu_fraction=gpu_fraction)
         self._seed, self._folder_id = manifest.seed, manifest.folder_id
-
-    @property
-    def needs_gpus(self) -> bool:
-        """Return whether work that has a GPU path must take it."""
-        return self._device == "cuda"
-
-    def devices(self, cell: CellPlan) -> set[str]:
-        """Return the devices that may run some job of the cell."""
-        if self._device == "cpu":
-            return {"cpu"}
-        have_paths = (bool(cell.task.gpu_cost(corner.values)) for corner in cell.corners)
-        if self.needs_gpus:
-            return {"cuda" if has_path else "cpu" for has_path in have_paths}
-        return {"cpu", "cuda"} if any(have_paths) else {"cpu"}
 
     def evaluation(
         self, cell: CellPlan, replicates: Ints, tuned: Values, repeat: int | None, trial: int | None
@@ -129,15 +115,17 @@ class JobMaker:
             own_measures=own,
             **fields,
         )
-        gpu_cost = None if self._device == "cpu" else task.gpu_cost(spec.settings)
         preparation, request = (
             task.preparation(spec.settings),
             self._placement.overrule(cost.request),
         )
+        gpu_cost = task.gpu_cost(spec.settings) if request.gpu or cell.device == "cuda" else None
+        cost, device = (gpu_cost, "cuda") if gpu_cost else (cost, "cpu")
         if cost.request:  # The queue keeps jobs by preparation, so it keeps requests apart too.
+            if gpu_cost and not request.gpu:  # Nothing tells how much of a GPU the task will fill.
+                request = request._replace(gpu=self._placement.gpu_fraction or 1)
             preparation, cost = f"{preparation} {request}", replace(cost, request=request)
-        needs_gpu = bool(request.gpu or (self.needs_gpus and gpu_cost))
-        return Job(spec, replicates, len(replicates), preparation, cost, gpu_cost, needs_gpu)
+        return Job(spec, replicates, len(replicates), preparation, cost, device)
 
 
 @dataclass
@@ -202,7 +190,7 @@ class SearchJobs:
         )
         trials_left = max(1, search.record.trials - len(search.finished))
         cost = Cost(seconds=min(SEARCH_SECONDS, trials_left * self.trial_seconds))
-        return Job(spec, np.arange(1), 1, f"{cell.id} {search.repeat}", cost)
+        return Job(spec, np.arange(1), 1, f"{cell.id} {search.repeat}", cost, cell.device)
 
     def run_rounds(
         self, sources: Sequence[Source], compute: Compute

@@ -16,9 +16,10 @@ from metatransfer.study.search.pruner import Pruner
 from metatransfer.study.search.scoring import TuningResult
 from metatransfer.study.search.tuning import Scored
 from metatransfer.study.workers.failures import Cause, Failure
+from metatransfer.study.workers.placement import Kind
 from metatransfer.tasks.core.backend import Ints
 from metatransfer.tasks.core.code import Code
-from metatransfer.tasks.core.cost import Cost
+from metatransfer.tasks.core.cost import NO_REQUEST, Cost
 from metatransfer.tasks.core.inputs import Contents
 from metatransfer.tasks.core.random_streams import Phase, ReplicateId
 from metatransfer.tasks.core.settings import Values, digest
@@ -156,6 +157,7 @@ class BatchResult:
         files: The runs' own files that a worker could not store, each with its path in the folder.
         searches: The progress of each run spec that stands for a search.
         output: The text that users' classes have printed.
+        is_spoilt: Whether a CUDA graph has failed in the worker, which should then be replaced.
     """
 
     finished: int = 0
@@ -170,10 +172,11 @@ class BatchResult:
     searches: Sequence[SearchProgress] = ()
     notices: Sequence[str] = ()
     output: str = ""
+    is_spoilt: bool = False
 
 
-PreparationKey = tuple[str, str, str, bool]
-"""Jobs share prepared replicates if they agree in task, preparation, phase and use of a GPU."""
+PreparationKey = tuple[str, str, str, str]
+"""Jobs share prepared replicates if they agree in task, preparation, phase and device."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,8 +185,7 @@ class Job:
 
     Attributes:
         total_replicates: How many it had before any split. A worker takes its share of these.
-        cost, gpu_cost: The forecast cost of one run on a core, and on a GPU if one may run it.
-        needs_gpu: Whether only a GPU may run it.
+        cost: The forecast cost of one run on the `device`, which is the only one that may run it.
         failures: The worker and the cause of each time that just these runs have failed.
         is_rerun: Whether the runs have rows, as failed or timed out, which they are to replace.
     """
@@ -193,25 +195,19 @@ class Job:
     total_replicates: int
     preparation: str
     cost: Cost
-    gpu_cost: Cost | None = None
-    needs_gpu: bool = False
+    device: str = "cpu"
     failures: tuple[tuple[int, Cause], ...] = ()
     is_rerun: bool = False
 
     @property
     def preparation_key(self) -> PreparationKey:
         task = str(self.spec.settings["task"])
-        return task, self.preparation, self.spec.phase, bool(self.gpu_cost)
-
-    def cost_on(self, device: str) -> Cost | None:
-        """Return the cost of one run on `device`, or None if it may not run there."""
-        if device == "cuda":
-            return self.gpu_cost
-        return None if self.needs_gpu else self.cost
+        return task, self.preparation, self.spec.phase, self.device
 
     @property
-    def devices(self) -> list[str]:
-        return [device for device in DEVICES if self.cost_on(device)]
+    def kind(self) -> Kind:
+        """Return the kind of worker that may run it."""
+        return Kind(self.device, self.cost.request or NO_REQUEST)
 
     def as_whole(self, replicates: Ints) -> Job:
         """Return a job of these replicates, which counts as no part of a larger one."""

@@ -1,7 +1,8 @@
 """A placement says where a study runs. It changes no id, and is never part of a study file."""
 
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from metatransfer.tasks.core.gpus import gpu_fault, has_nvidia_driver
 
 WAIT_SECONDS = 900.0
 PATIENCE_SECONDS = 300.0
+_MAX_ACTORS_A_GPU, _GPU_BYTES_AN_ACTOR, _HOST_BYTES_AN_ACTOR = 16, 4 * 10**9, 2 * 10**9
+_SMALL_GPU_BYTES = 16 * 10**9
+"""A cluster's GPUs are taken to have this much memory. These four numbers were chosen by hand."""
 IN_TERMINAL = ContextVar("IN_TERMINAL", default=False)
 """This says whether a command was typed in a terminal, and not called from Python."""
 
@@ -37,17 +41,19 @@ class Placement:
 
     Attributes:
         requests: What the study's tasks ask for, as far as that is known before it runs.
+        is_mixed: Whether some cells compute on cores while others compute on GPUs.
     """
 
     workers: int | None = None
     address: str | None = None
     device: str = "auto"
-    gpu_fraction: float = 1.0
+    gpu_fraction: float | None = None
     wait: float = WAIT_SECONDS
     patience: float = PATIENCE_SECONDS
     cores: int | None = None
     debug: bool = False
     requests: frozenset[Resources] = frozenset()
+    is_mixed: bool = False
 
     def __post_init__(self) -> None:
         if self.device not in ("auto", "cpu", "cuda"):
@@ -63,9 +69,9 @@ class Placement:
             object.__setattr__(self, "workers", 0)
         if self.workers == 0 and self.address:
             raise InputError("--workers 0 runs without Ray, so it cannot go with --address.")
-        if not 0.01 <= self.gpu_fraction <= 1:
+        if self.gpu_fraction is not None and not 0.01 <= self.gpu_fraction <= 1:
             raise InputError(f"--gpu-fraction must be from 0.01 to 1, not {self.gpu_fraction}.")
-        if self.gpu_fraction < 1 and self.device == "cpu":
+        if (self.gpu_fraction or 1) < 1 and self.device == "cpu":
             raise InputError("--gpu-fraction cannot go with --device cpu.")
         for name in ("wait", "patience"):
             if not getattr(self, name) > 0:
@@ -81,19 +87,32 @@ class Placement:
         """Return a task's request, with the options that the user has given in its place."""
         if request is None:
             return NO_REQUEST
-        gpu = request.gpu and (self.gpu_fraction if self.gpu_fraction < 1 else request.gpu)
+        gpu = request.gpu and (self.gpu_fraction if (self.gpu_fraction or 1) < 1 else request.gpu)
         gpu = None if self.device == "cpu" else gpu or None
         return Resources(self.cores or request.cores, request.memory, gpu)
 
     def size(self, kind: Kind) -> Size:
         """Return what a worker holds. The options fill in what its request leaves open."""
         cores, memory, gpu = kind.request
-        gpus = (gpu or self.gpu_fraction) if kind.device == "cuda" else 0
+        gpus = (gpu or self.gpu_fraction or 1) if kind.device == "cuda" else 0
         return Size(gpus, cores or self.cores or 1, memory or 0)
 
-    def insists_on(self, kind: Kind) -> bool:
-        """Return whether the work for this kind of worker cannot go to a core in its place."""
-        return kind.device in ("cpu", self.device) or bool(kind.request.gpu)
+    def sharing_gpus(self, nodes: Iterable[Size], gpu_bytes: int | None) -> "Placement":
+        """Unless the user has chosen, give a GPU an actor for each core that can prepare its work.
+
+        One core cannot keep a GPU busy, and processes, unlike threads, share out Python's part too.
+        """
+        if self.gpu_fraction or self.device == "cpu":
+            return self
+        with_gpus = [node for node in nodes if node.gpus]
+        limits = [_MAX_ACTORS_A_GPU, (gpu_bytes or _SMALL_GPU_BYTES) // _GPU_BYTES_AN_ACTOR]
+        for gpus, cores, memory in with_gpus:
+            actors = min(cores / (self.cores or 1), memory / _HOST_BYTES_AN_ACTOR)
+            limits.append(math.ceil(actors / gpus / (1 + self.is_mixed)))
+        if self.workers:  # Few workers are spread over all GPUs.
+            gpus = sum(node.gpus for node in with_gpus) or self.workers
+            limits.append(math.ceil(self.workers / gpus / (1 + self.is_mixed)))
+        return replace(self, gpu_fraction=1 / max(1, min(limits)))
 
     def on_this_machine(self, say: Callable[[str], None]) -> "Placement":
         """Replace the device `auto` with `cpu`, unless this machine has a GPU that works."""
@@ -106,4 +125,4 @@ class Placement:
             raise InputError(f"--device cuda: {fault or 'PyTorch finds no usable GPU here'}.")
         if fault:
             say(f"The CPU is used in place of the GPU: {fault}.")
-        return replace(self, device="cpu", gpu_fraction=1.0)
+        return replace(self, device="cpu", gpu_fraction=None)

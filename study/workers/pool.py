@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from metatransfer.schema import Value
-from metatransfer.study.workers.messages import Batch, BatchResult, Job
+from metatransfer.study.workers.messages import Batch, BatchResult
 from metatransfer.study.workers.placement import Kind
 from metatransfer.study.workers.worker import Worker
 from metatransfer.tasks.core.cost import NO_REQUEST, Resources
@@ -23,25 +23,18 @@ class Offer:
 
     Attributes:
         max_seconds: The longest that its batch may be expected to take.
-        deadline: When the other device would end the jobs that both may run, in seconds from now.
         builtin_only: Whether it refuses whole searches, and runs that need a child process.
         request: What its runs must have asked for.
     """
 
     device: str = "cpu"
     max_seconds: float = math.inf
-    deadline: float = math.inf
     builtin_only: bool = False
     request: Resources = NO_REQUEST
 
     @property
     def kind(self) -> Kind:
         return Kind(self.device, self.request)
-
-
-def kinds_for(job: Job) -> list[Kind]:
-    """Return the kinds of worker that may run a job."""
-    return [Kind(device, job.cost.request or NO_REQUEST) for device in job.devices]
 
 
 class Pool(Protocol):

@@ -1,5 +1,6 @@
 """A runner computes groups of runs in this process. It imports little, so a child starts soon."""
 
+import os
 import sys
 import time
 import warnings
@@ -14,6 +15,7 @@ from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.checkpoint import Checkpoint, Notice
 from metatransfer.tasks.core.code import Code
 from metatransfer.tasks.core.data_files import with_copies
+from metatransfer.tasks.core.gpus import NO_GRAPHS
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.registry import TASKS
 from metatransfer.tasks.core.reporting import Curve, recording
@@ -26,10 +28,15 @@ _MIN_WORKSPACE_BYTES = 2**20
 
 
 class Attempt(NamedTuple):
-    """Holds the results of a group of runs or why it has none, and the warnings that it gave."""
+    """Holds the results of a group of runs or why it has none, and the warnings that it gave.
+
+    Attributes:
+        is_spoilt: Whether a CUDA graph has failed, after which PyTorch may end the process.
+    """
 
     outcome: list[RunResult] | Failure
     notices: Sequence[str] = ()
+    is_spoilt: bool = False
 
 
 class _Cache(LRUCache[Hashable, Any]):
@@ -55,7 +62,7 @@ class Runner:
         """Compute runs of one task, with the users' classes in `code`."""
         backend, started = self._context.backend, time.perf_counter()
         outcome: list[RunResult] | Failure
-        self._curve = Curve()
+        self._curve, could_record = Curve(), NO_GRAPHS not in os.environ
         with warnings.catch_warnings(record=True) as caught, using_threads(self._cores):
             try:
                 outcome = self.install_and_compute(runs, code)
@@ -68,7 +75,8 @@ class Runner:
                 outcome = replace(Failure.of(error), seconds=seconds, curve=self._curve.columns())
                 if not backend.is_healthy():
                     outcome = replace(outcome, cause="lost")
-        return Attempt(outcome, list(dict.fromkeys(map(describe_warning, caught))))
+        notices = list(dict.fromkeys(map(describe_warning, caught)))
+        return Attempt(outcome, notices, could_record and NO_GRAPHS in os.environ)
 
     def install_and_compute(
         self, runs: Sequence[RunInput], code: Mapping[str, Code]

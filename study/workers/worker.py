@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import platform
 import time
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,7 @@ from metatransfer.study.workers.messages import BatchResult, BatchSpec, Job, Run
 from metatransfer.study.workers.run_storage import reach
 from metatransfer.study.workers.runner import Attempt, Runner
 from metatransfer.tasks.core.code import Code
+from metatransfer.tasks.core.gpus import NO_GRAPHS
 from metatransfer.tasks.core.loader import install
 from metatransfer.tasks.core.task import Columns, RunInput, RunResult
 
@@ -71,6 +73,7 @@ class Worker(Runner):
         self._patience = math.inf
         self._notices: set[str] = set()
         self._output: list[str] = []
+        self._is_spoilt = False
 
     def hardware(self) -> dict[str, Value]:
         from llvmlite.binding import get_host_cpu_name
@@ -121,6 +124,7 @@ class Worker(Runner):
             seconds=time.perf_counter() - started - (failure.seconds if failure else 0),
             notices=list(self._notices),
             output="".join(self._output),
+            is_spoilt=self._is_spoilt,
         )
 
     def close(self) -> None:
@@ -161,7 +165,10 @@ class Worker(Runner):
         return _tuning_results(batch, [pair for g in _groups(batch) for pair in self._run_group(g)])
 
     def _run_group(self, group: Sequence[Run]) -> _Finished:
-        outcome, notices = self._attempt_group(group)
+        outcome, notices, is_spoilt = self._attempt_group(group)
+        if is_spoilt:  # A new child inherits the variable.
+            self._is_spoilt, os.environ[NO_GRAPHS] = True, "1"
+            self.close()
         self._notices.update(notices)
         if isinstance(outcome, Failure):
             raise FailureError(outcome)

@@ -4,6 +4,9 @@ import ctypes
 import re
 import warnings
 
+NO_GRAPHS = "METATRANSFER_NO_CUDA_GRAPHS"
+"""With this environment variable, no CUDA graph is recorded. It is set once one has failed."""
+
 
 def has_nvidia_driver() -> bool:
     """Tell whether there is a driver, without importing PyTorch, which takes seconds."""
@@ -21,6 +24,14 @@ def count_gpus() -> int:
     import torch
 
     return torch.cuda.device_count()
+
+
+def gpu_bytes() -> int | None:
+    """Return the memory of this machine's smallest GPU, or None if it can use none."""
+    import torch
+
+    sizes = (torch.cuda.get_device_properties(index).total_memory for index in range(count_gpus()))
+    return min(sizes, default=None)
 
 
 def gpu_fault() -> str | None:

@@ -99,10 +99,10 @@ class CPDAdapter(Compiled):
         pretraining = UserPretrainingSettings.of(settings)
         length = TransferSettings.of(settings).episode_length
         return Cost(
-            preparation_seconds=3e-4 * pretraining.pretrain_steps,
+            preparation_seconds=1e-4 * pretraining.pretrain_steps,
             preparation_memory=2**20 + 512 * pretraining.pretrain_samples,
             retained_memory=2**16,
-            seconds=2e-6 * length,
+            seconds=5e-7 * length,
             memory=2**13 + 512 * length,
         )
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from operator import attrgetter
+from typing import Any, cast
 
 import torch
 from torch import OutOfMemoryError, Tensor
@@ -142,14 +143,17 @@ def _stacked(dists: Sequence[Distribution]) -> Distribution | None:
     if any(type(each) is not kind or each._batch_shape != shape for each in dists):
         return None
     names = _STACKABLE[kind]
-    if kind is Categorical:  # Its probabilities are normalised, and doing so again would round.
-        stacked = copy(dists[0])
-        stacked._batch_shape = torch.Size([len(dists), shape.numel()])
-        for name in names:
-            setattr(stacked, name, _stack(dists, name).view(*stacked.batch_shape, -1))
-        Categorical(stacked.probs)  # This checks them.
-        return stacked
-    return kind(*(_stack(dists, name).view(len(dists), -1) for name in names))
+    stacked: Any = copy(dists[0])
+    if kind is not Categorical:
+        return cast(
+            Distribution, type(stacked)(*(_stack(dists, n).view(len(dists), -1) for n in names))
+        )
+    # A new `Categorical` would normalise the probabilities again, and so round them.
+    stacked._batch_shape = torch.Size([len(dists), shape.numel()])
+    for name in names:
+        setattr(stacked, name, _stack(dists, name).view(*stacked.batch_shape, -1))
+    Categorical(stacked.probs)  # This checks them.
+    return cast(Distribution, stacked)
 
 
 def _stack(dists: Sequence[Distribution], name: str) -> Tensor:

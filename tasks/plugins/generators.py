@@ -31,7 +31,7 @@ def generators(prefix: Sequence[int], numbers: range) -> Callable[[int], Generat
         ]
         keys = np.array(powers, np.uint32)
         words = (words ^ keys[:-1]) * keys[1:]
-        return words ^ words >> 16  # type: ignore[no-any-return]
+        return words ^ words >> 16
 
     done = _POOL * len(prefix)
     last = hashed(
@@ -42,4 +42,4 @@ def generators(prefix: Sequence[int], numbers: range) -> Callable[[int], Generat
     if len(numbers) == 1:  # So an episode that is drawn alone checks the others' seeds.
         return lambda _: np.random.default_rng([*prefix, *numbers])
     states = list(words.view(np.uint64))
-    return lambda index: Generator(PCG64(_Seed(states[index])))
+    return lambda index: Generator(PCG64(_Seed(states[index])))  # type: ignore[arg-type]

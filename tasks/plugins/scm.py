@@ -1,6 +1,6 @@
 """The adapter from a user's `metatransfer.SCM` to `BatchedSCM`."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -76,6 +76,7 @@ class SCMAdapter(BatchedSCM):
         self._user_scm = self.user_class(self.settings_model.of(settings))
         self._last_blocks: Cache = LRUCache(2)
         """This keeps a block for the next slice, of the episodes and of their references."""
+        self._refused_blocks: set[Hashable] = set()
         name = type(self).__name__
         self._names = {NEW_CAUSE: f"{name}.cause", NEW_EFFECT: f"{name}.effect"}
         self._categories = self._user_scm.settings.categories if self.domain == "categories" else 0
@@ -121,26 +122,33 @@ class SCMAdapter(BatchedSCM):
         for block in _blocks(episodes, span, self._replicate_id.phase == "tuning"):
             wanted = range(max(block.start, episodes.start), min(block.stop, episodes.stop))
             name = type(self), self._user_scm.settings, key, wide, block
-            drawn = cache.get(name) or (len(block) > 1 and self._checked_block(key, block, wide))
+            drawn = cache.get(name)
+            if not drawn and len(block) > 1 and name not in self._refused_blocks:
+                drawn = self._checked_block(key, block, wide)
             if drawn:
                 cache[name] = drawn
                 parts.append(drawn.cut(wanted.start - block.start, len(wanted), length))
             else:
+                self._refused_blocks.add(name)
                 parts += [self._intervene(key, range(e, e + 1), transfer) for e in wanted]
         return _Drawn(*map(torch.cat, zip(*parts, strict=True)))
 
     def _checked_block(self, key: Key, block: range, transfer: TransferSettings) -> _Drawn | None:
-        """Draw a block at once. Return None unless the start of its last episode is so alone."""
+        """Draw a block at once. Return None if an episode depends on the others, or on its length.
+
+        That is tried on the last episode with the effect's old mechanism, and with a new one.
+        """
         length = transfer.episode_length // 2
         short = transfer.model_copy(update={"episode_length": length})
+        _, on_effect = intervention_masks(key, block, transfer, "cpu")
+        tried = {is_new: index for index, is_new in enumerate(on_effect.tolist())}.values()
         try:
             drawn = self._intervene(key, block, transfer)
-            alone = self._intervene(key, block[-1:], short)
+            alone = [self._intervene(key, block[i : i + 1], short).samples for i in tried]
         except Exception:  # The user's error comes again, if an episode that is wanted has it.
             return None
-        together = drawn.cut(len(block) - 1, 1, length)
-        is_same = np.allclose(together.samples, alone.samples, _TOLERANCE, _TOLERANCE)
-        return drawn if is_same else None
+        together = drawn.samples[list(tried), :, :length]
+        return drawn if np.allclose(together, torch.cat(alone), _TOLERANCE, _TOLERANCE) else None
 
     def _intervene(self, key: Key, episodes: range, transfer: TransferSettings) -> _Drawn:
         heartbeat()

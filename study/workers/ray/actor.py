@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 REAL_HOME = "METATRANSFER_REAL_HOME"
 """This variable holds the user's home folder, where Ray's processes have another."""
 _PACKAGES = ("tasks", "study", "analysis")
-_LIBRARIES = ("numpy", "scipy", "numba", "torch", "pyarrow")
+_LIBRARIES = ("numpy", "scipy", "numba", "torch", "pyarrow", "optuna")
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,6 @@ class ActorStart(NamedTuple):
     """Says where an actor has started. It has no `hardware` if it is refused, for the `fault`."""
 
     node_id: str
-    device: str
     hardware: dict[str, Any] | None
     fault: str
 
@@ -90,26 +89,26 @@ class ActorStart(NamedTuple):
 class Actor:
     """Hosts one `Worker` in a Ray process."""
 
-    def start(self, code: Code, factory: bytes, may_fall_back: bool, threads: int) -> ActorStart:
-        """Make a worker on Ray's device or, if that is a GPU that does not work, on the CPU."""
+    def start(
+        self, code: Code, factory: bytes, threads: int, variables: dict[str, str]
+    ) -> ActorStart:
+        """Set these environment `variables`, and make a worker on the device that Ray has given."""
         import ray
 
+        os.environ.update(variables)
         for library in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
             os.environ[f"{library}_NUM_THREADS"] = str(threads)
         if threads > 1:  # Else MKL, and with it PyTorch, counts two hardware threads as one.
             os.environ["MKL_DYNAMIC"] = "FALSE"
         if REAL_HOME in os.environ:
             os.environ["HOME"] = os.environ[REAL_HOME]
-        node, fault = ray.get_runtime_context().get_node_id(), ""
-        devices = ["cuda", "cpu"][: 1 + may_fall_back] if ray.get_gpu_ids() else ["cpu"]
-        for device in devices:
-            try:
-                code.load()
-                self._worker = pickle.loads(factory)(device)
-                return ActorStart(node, device, self._worker.hardware(), fault)
-            except Exception as error:
-                fault = f"on {ray.util.get_node_ip_address()}: {error}"
-        return ActorStart(node, devices[0], None, fault)
+        node = ray.get_runtime_context().get_node_id()
+        try:
+            code.load()
+            self._worker = pickle.loads(factory)("cuda" if ray.get_gpu_ids() else "cpu")
+            return ActorStart(node, self._worker.hardware(), "")
+        except Exception as error:
+            return ActorStart(node, None, f"on {ray.util.get_node_ip_address()}: {error}")
 
     def run(self, batch: Any, patience: float) -> Any:
         return self._worker.run(batch, patience)

@@ -11,15 +11,20 @@ from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
 import ray
+from ray import cloudpickle
+from ray.exceptions import GetTimeoutError, RayError
 
 from metatransfer.errors import InputError
 from metatransfer.names import list_in_words
 from metatransfer.study.workers.placement import Kind, Placement, Size
 from metatransfer.study.workers.ray import compat
 from metatransfer.study.workers.ray.local_cluster import private_ray
+from metatransfer.tasks.core import gpus
 
-_REFRESH_SECONDS = 1.0
+_REFRESH_SECONDS, _PROBE_SECONDS = 1.0, 60.0
 _UNITS = (("GPU", "GPUs", 1), ("CPU", "CPUs", 1), ("GB of memory", "GB", 1e9))
+
+cloudpickle.register_pickle_by_value(gpus)  # A node has none of our code yet.
 
 
 class Room:
@@ -31,8 +36,8 @@ class Room:
     def take(self, size: Size, count: float = math.inf, node_id: str | None = None) -> int:
         """Fit up to `count` workers onto one node or any, and return how many have found room."""
         # No worker spans two GPUs, so one that asks for 0.4 leaves room for only one more.
-        gpus = 1 / math.floor(1 / size.gpus + 1e-9) if 0 < size.gpus < 1 else size.gpus
-        needs, taken = (gpus, size.cores, size.memory), 0
+        share = 1 / math.floor(1 / size.gpus + 1e-9) if 0 < size.gpus < 1 else size.gpus
+        needs, taken = (share, size.cores, size.memory), 0
         if node_id and node_id not in self._left:  # It has joined or left a moment ago.
             return int(count)
         for node in [node_id] if node_id else self._left:
@@ -47,8 +52,10 @@ class Cluster:
     """Knows the `nodes` of a cluster and what each has, as of the last `refresh`."""
 
     def __init__(self, placement: Placement, can_grow: bool) -> None:
-        self.placement, self.can_grow = placement, can_grow
+        self.can_grow = can_grow
         self.refresh(force=True)
+        nodes, has_own_gpus = self.nodes.values(), not can_grow and placement.device != "cpu"
+        self.placement = placement.sharing_gpus(nodes, gpus.gpu_bytes() if has_own_gpus else None)
 
     def refresh(self, force: bool = False) -> None:
         """Read the nodes' resources again, at most once a second unless forced."""
@@ -60,6 +67,18 @@ class Cluster:
     def capacity(self, kind: Kind) -> int:
         """Return how many workers of a kind the nodes have room for, if they hold no others."""
         return Room(self.nodes).take(self.placement.size(kind))
+
+    @staticmethod
+    def gpu_fault() -> str | None:
+        """Say why a GPU of the cluster cannot be used. One that stays busy is taken to work."""
+        call = ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1)(gpus.gpu_fault).remote()
+        try:
+            return ray.get(call, timeout=_PROBE_SECONDS)
+        except GetTimeoutError:
+            ray.cancel(call)
+            return None
+        except RayError as error:
+            return str(error).strip().splitlines()[-1]
 
     def describe_shortfall(self, workers: int, kind: Kind) -> str:
         totals, free = _size_of(ray.cluster_resources()), _size_of(ray.available_resources())
@@ -94,8 +113,9 @@ def connected(placement: Placement, say: Callable[[str], None]) -> Iterator[Clus
                 cpus = placement.workers and placement.workers * (placement.cores or 1)
                 if not placement.cores and any(request.cores for request in placement.requests):
                     cpus = None  # Runs that have asked for cores share those that there are.
-                gpus = 0 if placement.device == "cpu" else None
-                stack.enter_context(private_ray(cpus, gpus, say))
+                stack.enter_context(
+                    private_ray(cpus, 0 if placement.device == "cpu" else None, say)
+                )
             elif not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 _join(str(placement.cluster))

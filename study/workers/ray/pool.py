@@ -5,11 +5,12 @@ The waiting times and counts were chosen by hand.
 
 import itertools
 import math
+import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from metatransfer.study.workers.ray import actor
 from metatransfer.study.workers.ray.cluster import Cluster, Room
 from metatransfer.study.workers.rows import Schemas
 from metatransfer.study.workers.worker import Worker
+from metatransfer.tasks.core.gpus import NO_GRAPHS
 
 IDLE_SECONDS = 60.0
 """An actor without work is released after this long, and so is the demand for more."""
@@ -48,11 +50,8 @@ cloudpickle.register_pickle_by_value(actor)
 
 @dataclass
 class _ActorInfo:
-    """Describes an actor. If its GPU does not work, its `offer` is for the CPU all the same."""
-
     handle: Any
     kind: Kind
-    offer: Offer
     node_id: str = ""
     has_started: bool = False
     is_in_the_way: bool = False
@@ -112,6 +111,7 @@ class ActorPool:
         self._refused: list[_ActorInfo] = []
         """Refused actors stay alive and keep their resources, so that Ray puts no other there."""
         self._departed: list[int] = []
+        self._variables = {name: os.environ[name] for name in {NO_GRAPHS} & os.environ.keys()}
         self._failed_starts = 0
         self._start_error = ""
         now = time.monotonic()
@@ -128,7 +128,8 @@ class ActorPool:
         return +self._started
 
     def offer(self, worker: int) -> Offer:
-        return self._actors[worker].offer
+        kind = self._actors[worker].kind
+        return Offer(kind.device, request=kind.request)
 
     def idle(self) -> list[int]:
         """Return the idle actors. The longest idle come last, so that spare ones get released."""
@@ -190,7 +191,7 @@ class ActorPool:
             starting[self._actors[worker].kind].append(call)
         demand = dict(backlog)
         for kind, calls in starting.items():
-            if self._keeps_room(kind, now - self._last_with_backlog[kind]):
+            if self._keeps_room(now - self._last_with_backlog[kind]):
                 demand[kind] = max(demand.get(kind, 0), len(calls))
         wanted = self._share_out(demand, now)
         for worker, since in list(self._idle_since.items()):
@@ -208,14 +209,9 @@ class ActorPool:
         usable = self._cluster.capacity(Kind()) - len(self._refused)
         self._room = min(usable, self._placement.workers or usable)
 
-    def _keeps_room(self, kind: Kind, idle_seconds: float) -> bool:
-        """Return whether an actor without work still counts as wanted.
-
-        One with a GPU that the work can do without waits longer, since it would be asked for again.
-        """
-        if not (self._running or self._starting):
-            return False
-        return idle_seconds < (_YIELD_SECONDS if self._placement.insists_on(kind) else IDLE_SECONDS)
+    def _keeps_room(self, idle_seconds: float) -> bool:
+        """Return whether an actor without work still counts as wanted."""
+        return bool(self._running or self._starting) and idle_seconds < _YIELD_SECONDS
 
     def _share_out(self, demand: Mapping[Kind, int], now: float) -> Counter[Kind]:
         """Fit the actors onto the nodes, and return how many more of each kind to ask for.
@@ -232,7 +228,7 @@ class ActorPool:
         for worker, info in self._actors.items():
             if info.has_started:
                 since = self._idle_since.get(worker)
-                is_used = since is None or self._keeps_room(info.kind, now - since)
+                is_used = since is None or self._keeps_room(now - since)
                 is_used = is_used or info.kind in demand
                 (in_use[info.kind] if is_used else spare).append(info)
 
@@ -250,12 +246,8 @@ class ActorPool:
             places -= wanted[kind]
         for kind in filter(demand.get, kinds):
             if kind == Kind() and (self._started["cuda"] or wanted[Kind("cuda")]):
-                break  # Beside GPU workers, those that could share their work make no cluster grow.
-            unusable = sum(
-                info.kind == kind and (info.offer.kind != kind or info in self._refused)
-                for info in (*in_use[kind], *self._refused)
-            )
-            usable = self._cluster.capacity(kind) - unusable
+                break  # Beside GPU workers, those on cores make no cluster of GPUs grow.
+            usable = self._cluster.capacity(kind) - sum(info.kind == kind for info in self._refused)
             more = min(places, demand[kind] - wanted[kind], self._excess(kind, usable, now))
             wanted[kind], places = wanted[kind] + int(more), places - more
             if usable > 0:  # Smaller actors that wait would take the room that is made for these.
@@ -265,16 +257,15 @@ class ActorPool:
 
     def _excess(self, kind: Kind, usable: int, now: float) -> float:
         """Return how many actors to ask for beyond the room. An autoscaler then adds nodes."""
-        is_needed = self._placement.insists_on(kind)
         if not self._cluster.can_grow:
-            if is_needed and not self._cluster.capacity(kind):
+            if not self._cluster.capacity(kind):
                 shortfall = self._cluster.describe_shortfall(1, kind)
                 raise InputError(f"This machine is too small: {shortfall}.")
             return 0
         if self._placement.workers:
-            return math.inf if is_needed else 0
+            return math.inf
         if usable <= 0:
-            return is_needed
+            return 1
         return usable if now - self._backlog_since.get(kind, now) >= GROWTH_SECONDS else 0
 
     def _spawn(self, kind: Kind) -> None:
@@ -284,9 +275,8 @@ class ActorPool:
         handle = self._actor_class.options(
             max_concurrency=2, num_cpus=cores, num_gpus=gpus, memory=memory or None
         ).remote()
-        self._actors[worker] = _ActorInfo(handle, kind, Offer(kind.device, request=kind.request))
-        may_fall_back, threads = not self._placement.insists_on(kind), kind.request.cores or 1
-        call = handle.start.remote(self._code, cloudpickle.dumps(make), may_fall_back, threads)
+        self._actors[worker], threads = _ActorInfo(handle, kind), kind.request.cores or 1
+        call = handle.start.remote(self._code, cloudpickle.dumps(make), threads, self._variables)
         self._starting[call] = worker
 
     def _admit(self, call: Any) -> None:
@@ -294,7 +284,7 @@ class ActorPool:
         worker = self._starting.pop(call)
         info = self._actors[worker]
         try:
-            info.node_id, device, hardware, fault = ray.get(call)
+            info.node_id, hardware, fault = ray.get(call)
         except RayError as error:
             self._drop(worker)
             self._failed_starts += 1
@@ -304,19 +294,16 @@ class ActorPool:
         if not hardware:
             self._refuse(info, fault)
             return
-        if fault:
-            self._say(f"The CPU is used in place of a GPU {fault}")
         if hardware not in self.hardware:
             self.hardware.append(hardware)
-        info.has_started, info.offer = True, replace(info.offer, device=device)
-        self._started[device] += 1
+        info.has_started = True
+        self._started[info.kind.device] += 1
         self._idle_since[worker] = time.monotonic()
 
     def _refuse(self, info: _ActorInfo, fault: str) -> None:
         self._refused.append(info)
         self._cluster.refresh(force=True)
-        # Where a core would do in place of a GPU, all kinds of actor count.
-        kind = info.kind if self._placement.insists_on(info.kind) else Kind()
+        kind = info.kind
         refused = sum(kind.device in ("cpu", other.kind.device) for other in self._refused)
         is_hopeless = refused >= min(self._cluster.capacity(kind), self.size + _MAX_FAILED_STARTS)
         self._report_failed_start(info.kind, f"was refused {fault}", is_hopeless)
@@ -325,7 +312,7 @@ class ActorPool:
         """Tell of an actor that did not start. Raise only if no working one is to be expected."""
         device = kind.device
         self._start_error = f"A {'GPU' if device == 'cuda' else 'CPU'} worker {reason}"
-        is_required = device == self._placement.device or kind.request.gpu
+        is_required = device in ("cuda", self._placement.device)
         working = [each for each in self.hardware if each["device"] == device or not is_required]
         if is_hopeless and not working:
             raise InputError(self._start_error)
@@ -337,6 +324,8 @@ class ActorPool:
         try:
             outcome = ray.get(call)
             is_broken = bool(outcome.failure and outcome.failure.cause == "lost")
+            if outcome.is_spoilt:
+                is_broken, self._variables[NO_GRAPHS] = True, "1"
         except RayError as error:
             outcome = BatchResult(failed=runs, failure=self._failure_of(error, worker))
             is_broken = True
@@ -387,7 +376,7 @@ class ActorPool:
         self._departed.append(worker)
         info = self._actors.pop(worker)
         self._next_resize = 0.0
-        self._started[info.offer.device] -= info.has_started
+        self._started[info.kind.device] -= info.has_started
         ray.kill(info.handle)
 
 

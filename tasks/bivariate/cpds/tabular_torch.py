@@ -1,6 +1,7 @@
 """Adapts tabular modules on any device, batched over replicates and episodes, in float64."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from metatransfer.tasks.bivariate.cpds.modules import Module
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.common.optimizers import Optimizer
 from metatransfer.tasks.core.backend import Backend
-from metatransfer.tasks.kernels.gpu.fallback import run_with_fallback
+from metatransfer.tasks.kernels.gpu import fallback
 
 
 class TabularModule(Module):
@@ -67,24 +68,36 @@ def fastest_gains(
 ) -> Tensor:
     """Return the `gains`, from the Triton kernel where that applies."""
     size, length = tables.shape[3], samples.shape[3]
-    if not (inner.is_single_sample_sgd and backend.uses_triton(size, length)):
-        return gains(tables, samples.long(), learning_rates, inner)
-
-    def with_triton(episodes: slice) -> Tensor:
+    if inner.is_single_sample_sgd and backend.uses_triton(size, length):
         from metatransfer.tasks.kernels.gpu import tabular
 
-        chosen = samples[:, episodes].int().contiguous()
-        runs = backend.tensor(
-            np.array([(run, length, lr) for run, lr in enumerate(learning_rates)], float)
-        )
-        out = tables.new_empty((*chosen.shape[:2], 2, 2), dtype=torch.float32)
-        tabular.fill_gains(tables.float(), chosen, runs, runs, range(chosen.shape[1]), out)
-        return out.double()
+        check = partial(check_triton_gains, tables[0], backend)
+        if fallback.is_trusted("The Triton episode", (size - 1).bit_length(), check):
+            runs = backend.tensor(
+                np.array([(run, length, lr) for run, lr in enumerate(learning_rates)], float)
+            )
+            out = tables.new_empty((*samples.shape[:2], 2, 2), dtype=torch.float32)
+            inputs = tables.float(), samples.int().contiguous(), runs, runs
+            tabular.fill_gains(*inputs, range(samples.shape[1]), out)
+            return out.double()
+    return gains(tables, samples.long(), learning_rates, inner)
 
-    def with_torch(episodes: slice) -> Tensor:
-        return gains(tables, samples[:, episodes].long(), learning_rates, inner)
 
-    return run_with_fallback("The Triton episode", (size - 1).bit_length(), with_triton, with_torch)
+def check_triton_gains(tables: Tensor, backend: Backend) -> None:
+    """Raise unless the kernel has the `gains` of planted samples, under tables [2, N + 1, N]."""
+    from metatransfer.tasks.kernels.gpu import planted, tabular
+
+    samples = planted.samples(tables.shape[2])
+    actual = planted.launch(tabular.fill_gains, tables, samples, (2,), torch.float32, backend)
+    copies = len(planted.RATES), -1, -1, -1
+    inputs = (
+        tables.double().expand(copies).contiguous(),
+        backend.tensor(samples).long().expand(copies),
+    )
+    expected = gains(*inputs, planted.RATES, InnerLoopSettings.of({}))
+    np.testing.assert_allclose(
+        actual, backend.to_numpy(expected), fallback.TOLERANCE, fallback.TOLERANCE
+    )
 
 
 def gains(

@@ -50,7 +50,6 @@ _RUN_SECONDS, _SCAN_SECONDS, _FUSED_SPEEDUP = 1e-4, 5e-7, 100
 """These are the host's seconds for a run, and guesses of a GPU's seconds for a step of γ and of
 its speed relative to one core."""
 _TYPICAL_GPU = Backend("cuda", compiled=False, workspace=2**31, triton=True)
-_PROBE: Values = {"episodes": 4, "episode_length": 12, "hold": 1, "trace_every": 1, "inner_lr": 0.5}
 _Advance = Callable[[Tracker, Sequence[RunInput], Sequence[PreparedPair], Flags, RunContext], None]
 _NO_GUARANTEE = FlagWarning(False, "The rate of wrong decisions is not guaranteed")
 _BOTH_REJECTED = FlagWarning(
@@ -213,15 +212,23 @@ class DirectionTask(BivariateTask):
     def run_group(self, runs: Sequence[RunInput], context: RunContext) -> list[RunResult]:
         if not _is_fused(runs[0].settings, context.backend):
             return self._run_by(_advance_in_slices, runs, context)
-        from metatransfer.tasks.bivariate.direction.fused import advance_to_end
+        from metatransfer.tasks.bivariate.direction import fused
         from metatransfer.tasks.kernels.gpu import fallback
         from metatransfer.tasks.kernels.gpu.runs import row_options
 
+        def compute(probes: Sequence[RunInput], backend: Backend) -> list[RunResult]:
+            advance = fused.advance_to_end if backend.triton else _advance_in_slices
+            return self._run_by(advance, probes, replace(context, backend=backend))
+
+        def check() -> None:
+            [pair] = self.prepare(runs[:1], replace(context, backend=Backend.on("cpu")))
+            fused.check(runs[0], pair, compute, context.backend)
+
         shared = runs[0].settings
-        variant = shared["method"], row_options(CategorySettings.of(shared).categories)["WIDTH"]
-        check = partial(self._check_fused, advance_to_end, runs[0], context)
+        width = row_options(CategorySettings.of(shared).categories)["WIDTH"]
+        variant = shared["method"], width, TransferSettings.of(shared).kernel_codes
         if fallback.is_trusted("The fused run", variant, check):
-            return self._run_by(advance_to_end, runs, context)
+            return compute(runs, context.backend)
         plain = replace(context, backend=replace(context.backend, triton=False))
         return self.run(runs, plain)
 
@@ -237,18 +244,6 @@ class DirectionTask(BivariateTask):
         may_stop = np.array([run.objective in CONVERGENCE_TIMES for run in runs])
         advance(tracker, runs, pairs, may_stop, context)
         return _results(runs, tracker, [pair.scm.id for pair in pairs])
-
-    def _check_fused(self, advance: _Advance, run: RunInput, context: RunContext) -> None:
-        """Raise unless a short run has the trace that the CPU's kernels give it."""
-        from metatransfer.tasks.kernels.gpu.fallback import TOLERANCE
-
-        probe = [RunInput({**run.settings, **_PROBE}, run.replicate_id)]
-        [actual] = self._run_by(advance, probe, context)
-        [expected] = self.run(probe, RunContext(Backend.on("cpu"), {}))
-        for column, values in expected.tables["traces"].items():
-            np.testing.assert_allclose(
-                actual.tables["traces"][column], values, TOLERANCE, TOLERANCE
-            )
 
 
 def _is_fused(settings: Values, backend: Backend) -> bool:

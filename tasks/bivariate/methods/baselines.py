@@ -62,7 +62,7 @@ class Counts(ScoreMethod):
     def evidence(cls, batch: EpisodeBatch) -> Evidence:
         import torch
 
-        from metatransfer.tasks.common.counting_torch import earlier_occurrences
+        from metatransfer.tasks.kernels.gpu.urns import earlier_occurrences
 
         size = CategorySettings.of(batch.settings[0]).categories
         strength = size * CountsSettings.of(batch.settings[0]).count_strength

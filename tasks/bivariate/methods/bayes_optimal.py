@@ -91,6 +91,6 @@ def _gains(log_tables: Floats, parents: Ints, settings: Values) -> Floats:
 def _earlier_equals(values: Ints) -> Ints:
     import torch
 
-    from metatransfer.tasks.common.counting_torch import earlier_occurrences
+    from metatransfer.tasks.kernels.gpu.urns import earlier_occurrences
 
     return earlier_occurrences(torch.from_numpy(values)).numpy()

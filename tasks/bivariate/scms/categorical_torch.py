@@ -7,13 +7,13 @@ from torch import Tensor
 
 from metatransfer.tasks.bivariate.scms.base import TransferSettings
 from metatransfer.tasks.bivariate.scms.explicit import in_observed_order, intervention_masks
-from metatransfer.tasks.common.counting_torch import group_equal
 from metatransfer.tasks.common.draws_torch import philox_words
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.kernels.cpu.draws.categorical import SAMPLES
 from metatransfer.tasks.kernels.cpu.draws.philox import integer_below
 from metatransfer.tasks.kernels.gpu.fallback import run_with_fallback
+from metatransfer.tasks.kernels.gpu.urns import urn_draws
 
 
 class DeviceSampler(NamedTuple):
@@ -53,11 +53,11 @@ def _sample(
     zero = torch.zeros_like(w0)
     cause = _alias_draws(alias, zero, w0, w1)
     if transfer.intervention in ("cause", "either"):
-        cause = _urn_draws(zero, size, w0, integer_below(w1, size)).where(on_cause[:, None], cause)
+        cause = urn_draws(zero, size, w0, integer_below(w1, size)).where(on_cause[:, None], cause)
     effect = _alias_draws(alias, 1 + cause, w2, w3)
     if transfer.intervention in ("effect", "either"):
         urn, mass = (zero, size) if transfer.intervention_kind == "hard" else (cause, scm.mass)
-        redrawn = _urn_draws(urn, mass, w2, integer_below(w3, size))
+        redrawn = urn_draws(urn, mass, w2, integer_below(w3, size))
         effect = redrawn.where(on_effect[:, None], effect)
     return in_observed_order(cause, effect, scm.cause)
 
@@ -67,17 +67,3 @@ def _alias_draws(alias: Tensor, row: Tensor, coin_word: Tensor, column_word: Ten
     column = integer_below(column_word, alias.shape[1])
     threshold, other = (alias[row, column].long() & 0xFFFFFFFF).unbind(-1)
     return column.where(coin_word < threshold, other)
-
-
-def _urn_draws(urn: Tensor, mass: int, repeat_word: Tensor, new_values: Tensor) -> Tensor:
-    """Draw [episodes, T] from Pólya urns. Sample t of an episode comes from urn `urn[:, t]`.
-
-    Sorted by urn, each draw points to itself or to an earlier one. Doubling the pointers reaches
-    the new value at the end of every chain in log T rounds, with no loop over samples.
-    """
-    order, start, count = group_equal(urn)
-    source = start + integer_below(repeat_word.gather(1, order), mass + count).minimum(count)
-    for _ in range(urn.shape[1].bit_length()):
-        source = source.gather(1, source)
-    sorted_draws = new_values.gather(1, order.gather(1, source))
-    return torch.empty_like(new_values).scatter_(1, order, sorted_draws)

@@ -6,6 +6,7 @@ It is apart from the episode's kernel because trials share samples, and no learn
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 import triton
 import triton.language as tl
 from numpy.typing import NDArray
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from metatransfer.tasks.core.random_streams import Key
 from metatransfer.tasks.kernels.cpu.draws import categorical
+from metatransfer.tasks.kernels.gpu.urns import urn_draws
 
-_BLOCK = 128
+_BLOCK, _SORTED_AT_ONCE = 128, 2**20
 _CAUSE, _EFFECT, _EITHER, _SAMPLES, _TARGET = (
     tl.constexpr(getattr(categorical, name))
     for name in ("CAUSE", "EFFECT", "EITHER", "SAMPLES", "TARGET")
@@ -36,13 +38,31 @@ def sample(
     intervention: int,
     hard: bool,
 ) -> Tensor:
-    """Draw samples [SCMs, episodes, 2, T] as the CPU does. `alias` has each SCM's int32 tables."""
+    """Draw samples [SCMs, episodes, 2, T] as the CPU does. `alias` has each SCM's int32 tables.
+
+    A soft intervention on the effect needs an urn for each value of the cause, which one thread
+    could only search. So the kernel draws the new values, and sorting finds those that are repeats.
+    """
     out = alias.new_empty((len(alias), len(episodes), 2, length))
+    has_row_urns = intervention >= categorical.EFFECT and not hard
+    repeats = torch.empty_like(out[:, :, 0]) if has_row_urns else out
     programs = len(alias) * triton.cdiv(len(episodes), _BLOCK)
     model = alias.shape[2], mass, intervention, int(hard)
     sample_kernel[(programs,)](
-        streams, alias, out, episodes.start, len(episodes), length, *model, BLOCK=_BLOCK
+        streams, alias, out, repeats, episodes.start, len(episodes), length, *model, BLOCK=_BLOCK
     )
+    if has_row_urns:
+        is_first = (streams[:, 1:] == 0).expand(out.shape[:2]).reshape(-1, 1)
+        parts = (
+            each.split(1 + _SORTED_AT_ONCE // length)
+            for each in (out.flatten(0, 1), repeats.flatten(0, 1), is_first)
+        )
+        for samples, words, cause_is_first in zip(*parts, strict=True):
+            first, second = samples.unbind(1)
+            causes, fresh = first.where(cause_is_first, second), second.where(cause_is_first, first)
+            effects = urn_draws(causes, mass, words.long() & 0xFFFFFFFF, fresh)
+            first.copy_(causes.where(cause_is_first, effects))
+            second.copy_(effects.where(cause_is_first, causes))
     return out
 
 
@@ -66,7 +86,18 @@ def _from_urn(history, t, size, repeat, pick, in_range):
 
 @triton.jit(do_not_specialize=["first", "count", "length", "size", "mass", "intervention", "hard"])
 def sample_kernel(
-    streams, aliases, out, first, count, length, size, mass, intervention, hard, BLOCK: tl.constexpr
+    streams,
+    aliases,
+    out,
+    repeats,
+    first,
+    count,
+    length,
+    size,
+    mass,
+    intervention,
+    hard,
+    BLOCK: tl.constexpr,
 ):
     blocks = tl.cdiv(count, BLOCK)
     scm = (tl.program_id(0) // blocks).to(tl.int64)
@@ -94,16 +125,10 @@ def sample_kernel(
             if hard != 0:
                 redrawn = _from_urn(effects, t, size, w2, w3, in_range)
             else:
-                # The urn of this cause holds the earlier effects that came with it.
-                urn_size = zero
-                for s in range(t):
-                    urn_size += (tl.load(causes + s, mask=in_range) == cause_value).to(tl.int32)
-                to_skip = _below(w2, mass + urn_size)
                 redrawn = _below(w3, size)
-                for s in range(t):
-                    same_cause = in_range & (tl.load(causes + s, mask=in_range) == cause_value)
-                    redrawn = tl.load(effects + s, mask=same_cause & (to_skip == 0), other=redrawn)
-                    to_skip -= same_cause.to(tl.int32)
+                # With all its bits set, the word of another episode repeats nothing.
+                word = tl.where(target == _EFFECT, w2.to(tl.int32, bitcast=True), -1)
+                tl.store(repeats + (scm * count + index) * length + t, word, mask=in_range)
             effect_value = tl.where(target == _EFFECT, redrawn, effect_value)
         tl.store(causes + t, cause_value, mask=in_range)
         tl.store(effects + t, effect_value, mask=in_range)

@@ -29,8 +29,8 @@ def fill_e_values(
     runs: Tensor,
     states: Tensor,
     episodes: range,
-    conditional_only: bool,
     out: Tensor,
+    conditional_only: bool,
 ) -> None:
     """Write the e-values against each hypothesis to float64 [runs, all episodes, 2, longest T]."""
     outputs = int(conditional_only), tables.new_empty(out.shape), out

@@ -44,7 +44,7 @@ def checked_program(
     scores = batched(copies, parents, children)
     gradients = torch.autograd.grad(scores.mean(1).sum(), copies, materialize_grads=True)
     try:
-        program = trace(single, parameters, parents[0, :1], children[0, :1])
+        program = trace(single, parameters, parents[0, :1], children[0, :1])._replace(name=name)
         start, data = flattened(copies), (parents.numpy(), children.numpy())
         frozen = Trainer(program, None, heartbeat).likelihoods(start[0], *(x[:1] for x in data))
         moved = start.copy()

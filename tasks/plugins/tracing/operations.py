@@ -6,7 +6,7 @@ entries in the right order, and gets its shape from PyTorch.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
 from operator import add, mul
 from typing import Any
@@ -47,12 +47,13 @@ def _divide(a: Symbol, b: Any, rounding_mode: str | None = None) -> Symbol:
     return (a / b).apply(op.FLOOR) if rounding_mode == "floor" else truncated(a / b)
 
 
-def _power(x: Any, exponent: Any) -> Symbol:
+def _power(x: Symbol | float, exponent: Symbol | float) -> Symbol:
     if isinstance(exponent, Symbol):
         return exponent.recording.apply(op.POWER, x, exponent)
+    assert isinstance(x, Symbol)
     if exponent in (1, 2, 3, 4):
-        return math.prod([x] * int(exponent))  # type: ignore[no-any-return]
-    return x.apply(op.SQRT) if exponent == 0.5 else x.apply(op.POWER, exponent)  # type: ignore[no-any-return]
+        return reduce(mul, [x] * int(exponent))
+    return x.apply(op.SQRT) if exponent == 0.5 else x.apply(op.POWER, exponent)
 
 
 def _log1p(x: Symbol) -> Symbol:

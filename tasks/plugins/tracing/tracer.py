@@ -171,6 +171,7 @@ def _assemble(
         return (symbol.apply(op.COPY) if (symbol.slots < inputs).any() else symbol).slots
 
     steps = []
+    columns: tuple[Any, ...]
     for gradient, own in zip(gradients, places, strict=True):
         slots = gradient.slots.ravel()
         if len(slots) and slots[0] in recording.sparse and (np.diff(slots) == 1).all():

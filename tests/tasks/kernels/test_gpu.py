@@ -4,22 +4,23 @@ import os
 import subprocess
 import sys
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from metatransfer.tasks.bivariate.cpds import tabular_torch
 from metatransfer.tasks.bivariate.cpds.tabular import Tabular
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from metatransfer.tasks.common.draws_torch import philox_words
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
 from metatransfer.tasks.core.backend import Backend, FallbackWarning
 from metatransfer.tasks.core.task import RunContext, RunInput
-from metatransfer.tasks.kernels.gpu import cuda_graphs, fallback
+from metatransfer.tasks.kernels.gpu import cuda_graphs, fallback, planted
 from tests.study.helpers import SPACE
 from tests.tasks.bivariate import oracle
 from tests.tasks.helpers import (
@@ -32,6 +33,7 @@ from tests.tasks.helpers import (
     run,
     settings_for,
 )
+from tests.tasks.kernels.stand_in import BACKEND, standing_in
 
 PLAIN = Backend("cuda" if torch.cuda.is_available() else "cpu", False, 2**25)
 COMPILE = """
@@ -42,7 +44,7 @@ from metatransfer.tasks.kernels.gpu import belief, betting, categorical, e_value
 
 kinds = dict.fromkeys(["tables", "gains", "log_ratios"], "*fp32") | {"streams": "*i64"}
 kinds |= dict.fromkeys(["runs", "states", "e_values"], "*fp64")
-kinds |= dict.fromkeys(["samples", "aliases"], "*i32")
+kinds |= dict.fromkeys(["samples", "aliases", "repeats"], "*i32")
 for kernel, out, constants in [
     (tabular.gains_kernel, "*fp32", {"WIDTH": 128}),
     (e_values.e_values_kernel, "*fp64", {"WIDTH": 32}),
@@ -64,6 +66,9 @@ def fused(monkeypatch):
     """A backend with Triton, on which falling back is an error."""
     pytest.importorskip("triton")
     monkeypatch.setattr(fallback, "_trusted", {})
+    if PLAIN.device == "cpu":  # The interpreter would take minutes for the checks of first use.
+        monkeypatch.setattr(planted, "LENGTH", 4)
+        monkeypatch.setattr("metatransfer.tasks.bivariate.direction.fused._FIRST_EPISODES", 1)
     with warnings.catch_warnings():
         warnings.simplefilter("error", FallbackWarning)
         yield replace(PLAIN, triton=True)
@@ -145,8 +150,9 @@ def test_a_round_of_trials_on_the_device_ends_as_on_the_cpu(fused, monkeypatch, 
         "to_numpy",
         staticmethod(lambda x, read=Backend.to_numpy: waits.append(torch.is_tensor(x)) or read(x)),
     )
+    monkeypatch.setattr(fallback, "is_trusted", lambda *_: True)
     actual, expected = (DirectionTask().run(runs, RunContext(b, {})) for b in (fused, CPU))
-    assert sum(waits) == 2  # for the first use's check, and for the round
+    assert sum(waits) == 1
     assert {result.status for result in expected} != {"censored"}
     for run_input, ours, theirs in zip(runs, actual, expected, strict=True):
         assert ours.status == theirs.status
@@ -177,6 +183,50 @@ def test_a_kernel_that_fails_its_check_gives_way_with_one_warning(
     assert results[0].measures == results[1].measures == results[2].measures
 
 
+@pytest.mark.parametrize("method", ["meta_transfer", "certified"])
+def test_the_kernels_pass_their_check(fused, method):
+    """On a GPU the rows are wide enough for several warps."""
+    size, prior = 1000 if PLAIN.device == "cuda" else 40, {"prior": "sparse"}
+    settings = {"categories": size, "episodes": 1, "episode_length": 2, "intervention": "either"}
+    run(1, fused, method=method, **settings, **prior if method == "certified" else {"hold": 1})
+    assert list(fallback._trusted.values()) == [True]
+
+
+def faulty_gains(fault, tables, samples, runs, states, episodes, out):
+    """What a kernel with this `fault` would write. The interpreter would be too slow."""
+    tables, samples, rates = tables.double(), samples.long(), runs[:, 2].tolist()
+    episode = 0 if fault == "ignores its first episode's number" else episodes.start
+    if fault == "loses the last warp's entries":
+        tables[..., -tables.shape[-1] // 4 :] -= 1
+    if fault == "stops after 128 samples":
+        samples = samples[..., :128]
+    inputs = tables.repeat(2, 1, 1, 1), samples[:, [episode]].repeat(2, 1, 1, 1)
+    out[:, episodes] = tabular_torch.gains(*inputs, rates, InnerLoopSettings()).float()
+    if fault == "has no conditional":
+        out[..., 1] = 0
+
+
+@pytest.mark.parametrize("size", [2, 1000])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        None,
+        "has no conditional",
+        "stops after 128 samples",
+        "loses the last warp's entries",
+        "ignores its first episode's number",
+    ],
+)
+def test_the_planted_samples_show_a_wrong_kernel_at_any_size(monkeypatch, size, fault):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(
+        "metatransfer.tasks.kernels.gpu.tabular.fill_gains", partial(faulty_gains, fault)
+    )
+    tables = PLAIN.tensor(make_model(*make_scm(categories=size)).log_tables)
+    with pytest.raises(AssertionError) if fault else nullcontext():
+        tabular_torch.check_triton_gains(tables, PLAIN)
+
+
 @pytest.mark.slow
 def test_the_kernels_compile_for_an_h100(fused, tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
@@ -190,30 +240,7 @@ def test_the_kernels_compile_for_an_h100(fused, tmp_path):
     assert process.stdout == "True ELF\n" * 6, process.stderr
 
 
-class Tape(TorchDispatchMode):
-    """Like a CUDA graph, it repeats the recorded operations on the same memory, without Python."""
-
-    def __init__(self, step):
-        super().__init__()
-        self.operations = []
-        with self:
-            step()
-
-    def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        result = function(*arguments, **options or {})
-        assert all(map(torch.is_tensor, tree_leaves(result))), f"{function} reads from the device"
-        if not function.is_view:
-            self.operations.append((function, arguments, options or {}, result))
-        return result
-
-    @torch.no_grad()
-    def __call__(self):
-        for function, arguments, options, result in self.operations:
-            recomputed = function(*arguments, **options)
-            for old, new in zip(tree_leaves(result), tree_leaves(recomputed), strict=True):
-                old.data.copy_(new)
-
-
+@pytest.mark.skipif(PLAIN.device == "cpu", reason="needs a CUDA device")
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -225,8 +252,8 @@ class Tape(TorchDispatchMode):
     ],
 )
 def test_recorded_steps_give_the_results_of_launched_ones(monkeypatch, overrides):
-    deltas, tapes = [], []
-    record = cuda_graphs.record if PLAIN.device == "cuda" else Tape
+    deltas, tapes, record = [], [], cuda_graphs.record
+    monkeypatch.setattr(cuda_graphs, "_MIN_STEPS", 8)
 
     def record_and_keep(step):
         tapes.append(record(step))
@@ -264,11 +291,9 @@ def test_recorded_graph_episodes_learn_what_the_host_does(monkeypatch, overrides
     settings = {"task": "graph", "variables": 5, "categories": 3, "episodes": 12, "hold": 1}
     settings |= {"pretrain_steps": 40, "pretrain_samples": 200, "rehearsal": 3} | overrides
     expected = run(2, CPU, **settings)
-    if PLAIN.device == "cpu":
-        monkeypatch.setattr(cuda_graphs, "record", Tape)
-        monkeypatch.setattr(cuda_graphs, "can_record", lambda device: True)
-    with warnings.catch_warnings(action="error", category=FallbackWarning):
-        actual = run(2, PLAIN, **settings)
+    backend, device = (BACKEND, standing_in) if PLAIN.device == "cpu" else (PLAIN, nullcontext)
+    with warnings.catch_warnings(action="error", category=FallbackWarning), device():
+        actual = run(2, backend, **settings)
     for ours, theirs in zip(actual, expected, strict=True):
         assert np.ptp(theirs.tables["edges"]["belief"]) > 0.05
         assert ours.measures["target_accuracy"] == theirs.measures["target_accuracy"]
@@ -284,7 +309,7 @@ def test_a_round_is_a_few_launches_and_a_graph_episode_has_no_wait():
 
     search = {"trials": 8, "replicates": 4, "race": False, "space": SPACE}
     counts = launches.of_study({"replicates": 4, "search": search})
-    # Two rounds of four trials, the fresh runs, and the check of the first use.
-    assert counts["synchronisations"] == 4 and 12 <= counts["launches"] <= 20
+    # Two rounds of four trials, and the fresh runs.
+    assert counts["synchronisations"] == 3 and 9 <= counts["launches"] <= 17
     episode = launches.of_one_more_episode(task="graph", variables=4, pretrain_steps=0)
     assert episode == {"launches": 2}

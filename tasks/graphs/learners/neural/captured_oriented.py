@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from metatransfer.tasks.common.counting_torch import earlier_occurrences
 from metatransfer.tasks.common.draws_numpy import uniform
 from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.graphs.learners.neural import oriented
 from metatransfer.tasks.graphs.learners.neural.captured import CapturedLearner, Inputs
 from metatransfer.tasks.graphs.learners.neural.oriented import MAX_EVIDENCE, Oriented
+from metatransfer.tasks.kernels.gpu.urns import earlier_occurrences
 
 
 class CapturedOriented(CapturedLearner, Oriented):

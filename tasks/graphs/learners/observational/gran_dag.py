@@ -34,7 +34,7 @@ from metatransfer.tasks.graphs.learners.observational.lagrangian import (
     solve,
 )
 from metatransfer.tasks.kernels.cpu.networks.optimizers import RMSPROP
-from metatransfer.tasks.kernels.gpu.cuda_graphs import repeat
+from metatransfer.tasks.kernels.gpu.cuda_graphs import Recordings
 
 _LEAK = 0.01
 # These, and the penalty's schedule, are those of the authors' code.
@@ -76,6 +76,19 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         rows = backend.stack([random.permutation(values) for values, random in data])
         training_rows = int(_TRAINING_SHARE * rows.shape[1])
         self.training, self._held_out = rows.tensor_split([training_rows], dim=1)
+        self._allocate()
+
+    def _allocate(self) -> None:
+        """Make the tensors that a step reads. They stay in place, so that it is recorded once."""
+        models = len(self.training)
+        self._rows, self._coefficients = (
+            self.training.flatten(0, 1),
+            self.training.new_zeros(2, models),
+        )
+        shape = _WINDOW_STEPS, models * self._settings.fit_batch
+        self._minibatches = self.training.new_zeros(shape, dtype=torch.long)
+        self._steps_done = self._minibatches.new_zeros(1)
+        self._recordings = Recordings(self.training.device)
 
     def forward(self, x: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
         """Return the hidden layers, the standardised errors and 1 / σ, for x [batch, d, n]."""
@@ -132,10 +145,12 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
 
     def advance(self, penalty: Floats, multiplier: Floats) -> SubproblemState:
         """Run two windows of RMSprop. A subproblem ends once its held-out value stops falling."""
-        coefficients = self._backend.tensor(penalty), self._backend.tensor(multiplier)
+        coefficients = self._coefficients.copy_(
+            self._backend.tensor(np.stack([penalty, multiplier]))
+        )
         objectives = [self._held_out_objective(*coefficients)[0]]
         for _ in range(2):
-            self._train(*coefficients)
+            self._train()
             objective, h = self._held_out_objective(*coefficients)
             objectives.append(objective)
         first, second = np.diff(objectives, axis=0)
@@ -144,24 +159,25 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
             mean_square[ended] = 0
         return SubproblemState(h, ended | (h <= TOLERANCE))
 
-    def _train(self, penalty: Tensor, multiplier: Tensor) -> None:
-        models, samples, nodes = self.training.shape
+    def _train(self) -> None:
+        models, samples, _ = self.training.shape
         shape = _WINDOW_STEPS, self._settings.fit_batch
         draws = np.stack([random.integers(samples, size=shape) for random in self._randoms], axis=1)
-        minibatches = self._backend.tensor(draws + samples * np.arange(models)[:, None]).flatten(1)
-        rows = self.training.reshape(-1, nodes)
-        steps_done = minibatches.new_zeros(1)
+        rows = self._backend.tensor(draws + samples * np.arange(models)[:, None])
+        self._minibatches.copy_(rows.flatten(1))
+        self._steps_done.zero_()
+        for _ in range(_WINDOW_STEPS):
+            self._recordings.call("step", self._step)
 
-        def step() -> None:
-            x = rows.index_select(0, minibatches.index_select(0, steps_done)[0])
-            self.backward(x.view(models, -1, nodes).mT.contiguous())
-            connectivity = self.add_constraint_gradient(penalty, multiplier)
-            self.mask.mul_(connectivity > _MIN_CONNECTIVITY)
-            self.parameters.descend(RMSPROP, self._learning_rate)
-            self.parameters.values[0].mul_(self.mask[:, :, None])
-            steps_done.add_(1)
-
-        repeat(step, _WINDOW_STEPS, steps_done.device)
+    def _step(self) -> None:
+        models, _, nodes = self.training.shape
+        x = self._rows.index_select(0, self._minibatches.index_select(0, self._steps_done)[0])
+        self.backward(x.view(models, -1, nodes).mT.contiguous())
+        connectivity = self.add_constraint_gradient(*self._coefficients.unbind())
+        self.mask.mul_(connectivity > _MIN_CONNECTIVITY)
+        self.parameters.descend(RMSPROP, self._learning_rate)
+        self.parameters.values[0].mul_(self.mask[:, :, None])
+        self._steps_done.add_(1)
 
     def _held_out_objective(self, penalty: Tensor, multiplier: Tensor) -> tuple[Floats, Floats]:
         """Return the augmented Lagrangian on the held-out rows, and h."""
@@ -184,6 +200,7 @@ class GranDagNetworks(BatchedProblem[tuple[Flags, Floats]]):
         self.mask = self.mask[indices]
         self.training, self._held_out = self.training[indices], self._held_out[indices]
         self._randoms = [self._randoms[index] for index in indices]
+        self._allocate()
 
 
 def _initial_parameters(widths: Sequence[int], random: np.random.Generator) -> list[Floats]:

@@ -29,6 +29,7 @@ class Program(NamedTuple):
         backward: They follow `forward`, and compute the gradient.
         ascent: They follow `backward`, and add `FACTOR` times the gradient to the parameters.
         constants: The value with which each slot starts.
+        name: What an error calls the program.
     """
 
     forward: NDArray[Any]
@@ -36,12 +37,14 @@ class Program(NamedTuple):
     ascent: NDArray[Any]
     constants: NDArray[Any]
     score: int
+    name: str = ""
 
 
 class _Lanes(NamedTuple):
     """Holds a program at work. Arrays of numbers are flat, with the lane as their last axis.
 
     Attributes:
+        width: The number of lanes.
         start: The parameters with which each episode begins. It is empty if they never change.
         state: [3, parameters × lanes]. A minibatch's gradient, which ends `memory`, and the
             optimiser's two moments. It is empty if each sample moves the parameters at once.
@@ -49,7 +52,7 @@ class _Lanes(NamedTuple):
 
     code: NDArray[Any]
     memory: NDArray[Any]
-    count: int
+    width: int
     score: int
     start: NDArray[Any]
     state: NDArray[Any]
@@ -82,7 +85,7 @@ class Trainer:
         episodes, length = parents.shape
         lanes, totals = self._lay_out(parameters[None], episodes), np.zeros(episodes)
         rates = np.full(-(-length // self._rule.batch_size), self._rule.lr)
-        per_call = lanes.count * (1 + _INSTRUCTIONS_PER_CALL // (1 + len(self._code) * length))
+        per_call = lanes.width * (1 + _INSTRUCTIONS_PER_CALL // (1 + len(self._code) * length))
         for first in range(0, episodes, per_call):
             part = slice(first, first + per_call)
             self._advance(lanes, parents[part], children[part], rates, length, totals[part])
@@ -104,7 +107,7 @@ class Trainer:
                 len(rates) * self._rule.batch_size,
             )
             self._advance(lanes, parents[part], children[part], rates, length, np.zeros(count))
-            slots = lanes.memory.reshape(-1, lanes.count)
+            slots = lanes.memory.reshape(-1, lanes.width)
             parameters[part] = slots[FIRST_PARAMETER : FIRST_PARAMETER + size, :count].T
 
     def _lay_out(self, parameters: NDArray[Any], count: int) -> _Lanes:
@@ -127,19 +130,19 @@ class Trainer:
         length: int,
         totals: NDArray[Any],
     ) -> None:
-        data = tuple(np.ascontiguousarray(side, float) for side in (parents, children))
+        data = np.ascontiguousarray(parents, float), np.ascontiguousarray(children, float)
         per_call = 1 + _INSTRUCTIONS_PER_CALL // (1 + len(self._code) * self._rule.batch_size)
         for first in range(0, len(rates), per_call):
             self._on_progress()
             some_rates = rates[first : first + per_call]
             if not _take_steps(lanes, *data, self._rule, some_rates, first, length, totals):
-                raise IndexError("An index is out of range")
+                raise IndexError(f"{self._program.name} has used an index that is out of range")
 
 
 @inline
 def _ascend(lanes: _Lanes, optimizer: int, rate: float, step: int) -> None:
     """Take an optimiser's step on the minibatch's gradient, and clear that."""
-    parameters = lanes.memory[FIRST_PARAMETER * lanes.count :]
+    parameters = lanes.memory[FIRST_PARAMETER * lanes.width :]
     gradient, mean, square = lanes.state[0], lanes.state[1], lanes.state[2]
     correction = corrections(step + 1)
     for j in range(len(gradient)):
@@ -160,27 +163,27 @@ def _take_steps(
     totals: NDArray[Any],
 ) -> bool:
     """Take a step at each of the `rates`. From a later `first_step`, all episodes need a lane."""
-    code, memory, count, score, start, state = lanes
+    code, memory, width, score, start, state = lanes
     batch, accumulates = rule.batch_size, state.shape[1] > 0
-    for first in range(0, len(parents), count):
+    for first in range(0, len(parents), width):
         if first_step == 0:
             for at in range(0, len(start), WIDTH):
-                write(memory, FIRST_PARAMETER * count + at, read(start, at))
+                write(memory, FIRST_PARAMETER * width + at, read(start, at))
             state[:] = 0
-        in_use = min(count, len(parents) - first)
+        in_use = min(width, len(parents) - first)
         for step in range(first_step, first_step + len(rates)):
             rate = rates[step - first_step]
-            memory[FACTOR * count : (FACTOR + 1) * count] = 1 / batch if accumulates else rate
+            memory[FACTOR * width : (FACTOR + 1) * width] = 1 / batch if accumulates else rate
             for sample in range(step * batch, min(length, (step + 1) * batch)):
                 t = sample % parents.shape[1]
-                for lane in range(count):  # Spare lanes repeat the last episode.
+                for lane in range(width):  # Spare lanes repeat the last episode.
                     episode = uint64(first + min(lane, in_use - 1))
-                    memory[uint64(PARENT * count + lane)] = parents[episode, uint64(t)]
-                    memory[uint64(CHILD * count + lane)] = children[episode, uint64(t)]
-                if not execute(code, memory, count):
+                    memory[uint64(PARENT * width + lane)] = parents[episode, uint64(t)]
+                    memory[uint64(CHILD * width + lane)] = children[episode, uint64(t)]
+                if not execute(code, memory, width):
                     return False
                 for lane in range(in_use):
-                    totals[uint64(first + lane)] += memory[uint64(score * count + lane)]
+                    totals[uint64(first + lane)] += memory[uint64(score * width + lane)]
             if accumulates:
                 _ascend(lanes, rule.optimizer, rate, step)
     return True

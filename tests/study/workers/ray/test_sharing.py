@@ -81,7 +81,7 @@ class Actor:
 
     def _start(self, *_):
         device = "cuda" if self.needs["GPU"] else "cpu"
-        return lambda: self.ray.now >= self.ready_at and (self.node, device, {"device": device}, "")
+        return lambda: self.ray.now >= self.ready_at and (self.node, {"device": device}, "")
 
     def _run(self, batch, patience):
         [(seconds, _)] = batch

@@ -15,6 +15,7 @@ import ray
 from metatransfer import InputError
 from metatransfer.study.scheduler.progress import Progress
 from metatransfer.study.workers.ray.pool import Watchdog
+from metatransfer.tasks.core.gpus import NO_GRAPHS
 from tests.study.failures.helpers import HARD, SEARCH, arm, attempts, unreliable
 from tests.study.helpers import assert_same_results, run, small
 from tests.study.workers.ray.cluster.saboteur import batches
@@ -182,6 +183,22 @@ def test_one_broken_gpu_costs_no_run(sabotage, undisturbed, errors):
     folder = sabotage(mischief)
     assert not on_gpus(folder).failures
     assert set(errors) == {"RuntimeError: uncorrectable ECC error"}
+    assert_same_results(folder / "out", undisturbed)
+
+
+def test_a_worker_whose_cuda_graph_failed_is_replaced_by_one_that_records_none(
+    sabotage, undisturbed, errors
+):
+    def mischief(worker, runs):
+        worker.is_first(f"{'warned' if NO_GRAPHS in os.environ else 'tried'} {os.getpid()}")
+        os.environ[NO_GRAPHS] = "1"
+
+    folder = sabotage(mischief)
+    assert not on_gpus(folder, workers=1).failures and not errors
+    tried, warned = (
+        {path.name.split()[1] for path in folder.glob(f"{word} *")} for word in ("tried", "warned")
+    )
+    assert len(tried) == len(warned - tried) == 1
     assert_same_results(folder / "out", undisturbed)
 
 

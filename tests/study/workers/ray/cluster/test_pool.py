@@ -40,7 +40,7 @@ def test_the_pool_grows_from_nothing_and_releases_idle_actors(add_node, sabotage
     folder = sabotage(mischief)
     study = small(replicates=16, sweep={"categories": [4, 9, 16]})
     with ThreadPoolExecutor() as threads:
-        running = threads.submit(run, study, folder / "out", workers=None, device="auto", wait=120)
+        running = threads.submit(run, study, folder / "out", workers=None, device="cuda", wait=120)
         try:
             for nodes in (1, 2):
                 eventually(lambda: count_actors("PENDING_CREATION"))
@@ -125,7 +125,7 @@ def test_a_worker_with_other_code_is_refused_and_the_others_go_on(add_node, tmp_
     assert run(small(), tmp_path / "out", workers=None).runs == 8
 
 
-def test_one_gpu_works_beside_three_cores(add_node, sabotage):
+def test_by_default_half_of_the_cores_share_a_gpu_and_the_others_do_the_rest(add_node, sabotage):
     def mischief(worker, runs):
         worker.is_first(f"worker {os.getpid()}")
         worker.is_first(f"{worker.facts['device']} ran {runs[0].settings['method']}")
@@ -135,9 +135,9 @@ def test_one_gpu_works_beside_three_cores(add_node, sabotage):
     folder = sabotage(mischief)
     methods = {"method": ["entropy", "meta_transfer"], "categories": [4, 5, 6, 7]}
     study = small(replicates=16, settings={"episodes": 10_000, "trace_every": 0}, sweep=methods)
-    assert not run(study, folder / "out", workers=4, device="auto").failures
+    assert not run(study, folder / "out", workers=None, device="cuda").failures
     devices = {batch["pid"]: batch["device"] for batch in batches(folder)}
-    assert sorted(devices.values()) == ["cpu"] * 3 + ["cuda"]
+    assert sorted(devices.values()) == ["cpu"] * 2 + ["cuda"] * 2
     assert not (folder / "cuda ran entropy").exists()
 
 
@@ -150,10 +150,13 @@ def test_a_gpus_only_core_also_serves_work_without_a_gpu_path(add_node, sabotage
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the logical GPU would be a real one")
-def test_by_default_a_gpu_that_does_not_work_gives_way_to_the_cpu(add_node, tmp_path, capsys):
+def test_by_default_a_gpu_that_does_not_work_gives_way_to_the_cpu(
+    add_node, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("metatransfer.study.scheduler.devices._saving", lambda *_: 100.0)
     add_node()
     assert run(small(), tmp_path, workers=None, device="auto").runs == 8
-    assert re.search("CPU is used in place of a GPU.*no usable CUDA", capsys.readouterr().err)
+    assert re.search("CPU is used in place of the GPU.*no usable CUDA", capsys.readouterr().err)
     assert set(table(tmp_path, "runs")["device"]) == {"cpu"}
 
 

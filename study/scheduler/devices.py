@@ -1,0 +1,127 @@
+"""Each cell computes on one kind of device, which is chosen here once and kept with its results.
+
+The devices round differently, and pretraining can magnify that. So a search whose trials were
+spread over both would compare them on different models. No choice here reads a clock.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from metatransfer.analysis.results.manifest import Manifest, roots_of
+from metatransfer.analysis.results.reader import Results
+from metatransfer.errors import InputError
+from metatransfer.study.planning.sweep import CellPlan
+from metatransfer.study.scheduler.pools import runs_here
+from metatransfer.study.workers.allowance import usable_cores
+from metatransfer.study.workers.placement import Placement
+from metatransfer.tasks.core.cost import Resources
+from metatransfer.tasks.core.gpus import count_gpus
+
+_START_SECONDS = 20.0
+"""Starting CUDA and compiling its kernels is guessed to take this long."""
+_TRIALS_A_BATCH = 8
+
+
+@dataclass(frozen=True)
+class DeviceChoice:
+    """Gives cells their devices. `asked` is the user's option, and `placement` what works here."""
+
+    asked: str
+    placement: Placement
+    say: Callable[[str], None]
+
+    def assign(self, cells: Sequence[CellPlan], results: Results) -> list[CellPlan]:
+        """Return the cells, each with its device. A control or a front has that of its search."""
+        if self.placement.device == "cpu":
+            return list(cells)
+        able = [c for c in cells if any(c.task.gpu_cost(corner.values) for corner in c.corners)]
+        chosen = {cell.id for cell in able}
+        if self.asked == "auto" and able:
+            runs = results.read("runs", ["cell_id", "device"])
+            kept = {*results.manifest.gpu_cells, *runs["cell_id"][runs["device"] == "cuda"]}
+            begun = {*kept, *runs["cell_id"], *results.read("trials", ["cell_id"])["cell_id"]}
+            new = [cell for cell in able if cell.id not in begun and not cell.record.follows]
+            chosen = kept | self._sooner_on_gpus(new, results.manifest.replicates)
+            chosen |= {cell.id for cell in able if any(_requested_gpus(cell))}
+            roots = roots_of(cell.record for cell in cells)
+            chosen = {cell.id for cell in able if roots[cell.id].cell_id in chosen}
+        return [replace(cell, device="cuda") if cell.id in chosen else cell for cell in cells]
+
+    def store(self, growing: Sequence[CellPlan], manifest: Manifest) -> Manifest:
+        """Return the manifest with the devices of the `growing` cells. Raise if a GPU is missed."""
+        devices = {cell.id: cell.device for cell in growing}
+        before = set(manifest.gpu_cells)
+        after = (before - devices.keys()) | {key for key in devices if devices[key] == "cuda"}
+        if moved := len(before - after):
+            if self.asked == "auto":
+                raise InputError(
+                    f"Unfinished cells were begun on a GPU ({moved:,} of them), and none can be "
+                    "used here. Go on where there is one, or say --device cpu, which rounds "
+                    "differently."
+                )
+            self.say(f"Cells that were begun on a GPU go on with the CPU's rounding: {moved:,}.")
+        return manifest.model_copy(update={"gpu_cells": tuple(sorted(after))})
+
+    def placement_for(self, growing: Sequence[CellPlan]) -> Placement:
+        """Return the placement with what these cells need. Without a GPU, it starts sooner."""
+        on_gpus = [cell for cell in growing if cell.device == "cuda"]
+        if not on_gpus:
+            return replace(self.placement, device="cpu", gpu_fraction=None)
+        own = {Resources(gpu=1) for cell in on_gpus if _requested_gpus(cell)}
+        is_mixed = any("cpu" in cell.devices for cell in growing)
+        return replace(self.placement, requests=self.placement.requests | own, is_mixed=is_mixed)
+
+    def _sooner_on_gpus(self, cells: Sequence[CellPlan], replicates: int) -> set[str]:
+        """Return the cells that the cost model expects the GPUs to end before the cores would."""
+        if not cells:
+            return set()
+        if runs_here(self.placement):
+            return _worth_moving(cells, replicates, usable_cores(), count_gpus())
+        from metatransfer.study.workers.ray.cluster import connected
+
+        with connected(self.placement, self.say) as cluster:
+            nodes = cluster.nodes.values()
+            cores, gpus = sum(node.cores for node in nodes), sum(node.gpus for node in nodes)
+            chosen = _worth_moving(cells, replicates, cores, gpus)
+            if chosen and (fault := cluster.gpu_fault()):
+                self.say(f"The CPU is used in place of the GPU: {fault}.")
+                return set()
+        return chosen
+
+
+def _requested_gpus(cell: CellPlan) -> list[float | None]:
+    """Return the GPUs that a user's task asks for at each corner. Other work gives none."""
+    requests = (cell.task.cost(corner.values).request for corner in cell.corners if corner.code)
+    return [request.gpu for request in requests if request]
+
+
+def _worth_moving(
+    cells: Sequence[CellPlan], replicates: int, cores: float, gpus: float
+) -> set[str]:
+    if not (cores and gpus):
+        return set()
+    at_once = len(cells) * replicates
+    savings = {c.id: _saving(c, replicates, min(cores, at_once), min(gpus, at_once)) for c in cells}
+    chosen = {key for key, seconds in savings.items() if seconds > 0}
+    if sum(savings[key] for key in chosen) < _START_SECONDS:
+        chosen = set()
+    # A user's task has no cost model, and has a path for a GPU only if it was written for one.
+    return chosen | {cell.id for cell in cells if _requested_gpus(cell)}
+
+
+def _saving(cell: CellPlan, replicates: int, cores: float, gpus: float) -> float:
+    """Return by how many seconds the GPUs are forecast to end a cell before the cores would."""
+    search, runs, batches = cell.record.search, replicates, 1.0
+    if search:
+        runs += search.repeats * search.trials * search.replicates
+        batches += search.repeats * search.trials / _TRIALS_A_BATCH
+
+    def saving(corner: int) -> float:
+        settings = cell.corners[corner].values
+        if not (on_gpu := cell.task.gpu_cost(settings)):
+            return 0.0
+        on_cores = runs * cell.task.cost(settings).seconds / cores
+        return on_cores - (runs * on_gpu.seconds + batches * on_gpu.overhead) / gpus
+
+    return fmean(map(saving, range(len(cell.corners))))
