@@ -63,7 +63,7 @@ class _Operations(TorchDispatchMode):
 
 
 @contextmanager
-def free_gpu() -> Iterator[_CountingBackend]:
+def free_gpu(takes_first_steps: bool = False) -> Iterator[_CountingBackend]:
     """A backend whose kernels and replays do nothing but count themselves."""
     backend = _CountingBackend("meta", compiled=False, workspace=_WORKSPACE, triton=True)
     counts = backend.counts
@@ -72,7 +72,8 @@ def free_gpu() -> Iterator[_CountingBackend]:
         return lambda *_, **__: counts.update(["launches"])
 
     def record(step: Callable[[], None]) -> Callable[[], None]:
-        step()
+        if takes_first_steps:
+            step()
         counts["synchronisations"] += 1
         return launcher()
 
@@ -87,7 +88,7 @@ def free_gpu() -> Iterator[_CountingBackend]:
 @contextmanager
 def counting() -> Iterator[tuple[RunContext, Counter[str]]]:
     """A context for tasks, and the counts of what they do in it."""
-    with free_gpu() as backend, _Operations(backend.counts):
+    with free_gpu(takes_first_steps=True) as backend, _Operations(backend.counts):
         yield RunContext(backend, {}), backend.counts
 
 

@@ -70,7 +70,9 @@ class DeviceChoice:
             return replace(self.placement, device="cpu", gpu_fraction=None)
         own = {Resources(gpu=1) for cell in on_gpus if _requested_gpus(cell)}
         is_mixed = any("cpu" in cell.devices for cell in growing)
-        return replace(self.placement, requests=self.placement.requests | own, is_mixed=is_mixed)
+        largest = max(c.task.cost(corner.values).memory for c in on_gpus for corner in c.corners)
+        requests = self.placement.requests | own
+        return replace(self.placement, requests=requests, is_mixed=is_mixed, gpu_run_bytes=largest)
 
     def _sooner_on_gpus(self, cells: Sequence[CellPlan], replicates: int) -> set[str]:
         """Return the cells that the cost model expects the GPUs to end before the cores would."""

@@ -13,7 +13,7 @@ from metatransfer.tasks.core.gpus import gpu_fault, has_nvidia_driver
 
 WAIT_SECONDS = 900.0
 PATIENCE_SECONDS = 300.0
-_MAX_ACTORS_A_GPU, _GPU_BYTES_AN_ACTOR, _HOST_BYTES_AN_ACTOR = 16, 4 * 10**9, 2 * 10**9
+_MAX_ACTORS_A_GPU, _GPU_BYTES_AN_ACTOR, _HOST_BYTES_AN_ACTOR = 16, 3_500_000_000, 2 * 10**9
 _SMALL_GPU_BYTES = 16 * 10**9
 """A cluster's GPUs are taken to have this much memory. These four numbers were chosen by hand."""
 IN_TERMINAL = ContextVar("IN_TERMINAL", default=False)
@@ -42,6 +42,7 @@ class Placement:
     Attributes:
         requests: What the study's tasks ask for, as far as that is known before it runs.
         is_mixed: Whether some cells compute on cores while others compute on GPUs.
+        gpu_run_bytes: The forecast memory of the largest run on a GPU.
     """
 
     workers: int | None = None
@@ -54,6 +55,7 @@ class Placement:
     debug: bool = False
     requests: frozenset[Resources] = frozenset()
     is_mixed: bool = False
+    gpu_run_bytes: int = 0
 
     def __post_init__(self) -> None:
         if self.device not in ("auto", "cpu", "cuda"):
@@ -105,7 +107,8 @@ class Placement:
         if self.gpu_fraction or self.device == "cpu":
             return self
         with_gpus = [node for node in nodes if node.gpus]
-        limits = [_MAX_ACTORS_A_GPU, (gpu_bytes or _SMALL_GPU_BYTES) // _GPU_BYTES_AN_ACTOR]
+        needed = _GPU_BYTES_AN_ACTOR + 4 * self.gpu_run_bytes  # PyTorch needs more than a kernel.
+        limits = [_MAX_ACTORS_A_GPU, (gpu_bytes or _SMALL_GPU_BYTES) // needed]
         for gpus, cores, memory in with_gpus:
             actors = min(cores / (self.cores or 1), memory / _HOST_BYTES_AN_ACTOR)
             limits.append(math.ceil(actors / gpus / (1 + self.is_mixed)))

@@ -49,9 +49,9 @@ class Backend:
 
         if fault := gpu_fault():
             raise RuntimeError(fault)
-        free_bytes, _ = torch.cuda.mem_get_info(device)
+        _, total_bytes = torch.cuda.mem_get_info(device)  # What is free would vary between runs.
         has_triton = find_spec("triton") is not None
-        return cls(device, compiled=False, workspace=free_bytes // 8, triton=has_triton)
+        return cls(device, compiled=False, workspace=total_bytes // 8, triton=has_triton)
 
     def uses_triton(self, categories: int, length: int) -> bool:
         """Tell whether tables of this size go to Triton, which holds a row in registers."""

@@ -88,7 +88,7 @@ def _warn_if_misspelt(user_class: Any, base: Any) -> None:
     own = {name for name in own if not name.startswith("_")}
     for name in sorted(set(dir(base)) - {"settings", *public.RUN_ATTRIBUTES}):
         is_unset = inspect.getattr_static(user_class, name) is inspect.getattr_static(base, name)
-        if is_unset and (alike := get_close_matches(name, own, 1, _MISSPELT)):
+        if is_unset and name not in own and (alike := get_close_matches(name, own, 1, _MISSPELT)):
             message = f"{user_class.__name__}.{alike[0]} has no meaning here. Did you mean {name}?"
             warnings.warn(message, InputWarning, stacklevel=2)
 

@@ -1,5 +1,6 @@
 """The adapter from a user's `metatransfer.SCM` to `BatchedSCM`."""
 
+import sys
 from collections.abc import Hashable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
@@ -31,8 +32,10 @@ from metatransfer.tasks.plugins.adapters import join_settings
 from metatransfer.tasks.plugins.distributions import EpisodeDistributions, checked
 from metatransfer.tasks.plugins.generators import generators
 
-_FIRST_BLOCK, _LARGEST_BLOCK, _BLOCK_SAMPLES, _MIN_SPAN = 32, 512, 2**14, 32
-"""These limit a block's episodes and samples, and its T from below. They were chosen by hand."""
+_FIRST_BLOCK, _FIRST_TUNING_BLOCK, _LARGEST_BLOCK = 4, 32, 512
+"""Blocks double in size from the first, unless it is known that all their episodes are needed."""
+_BLOCK_SAMPLES, _BLOCK_NUMBERS, _MIN_SPAN = 2**14, 2**20, 32
+"""These limit a block's samples, those times the categories, and its T from below."""
 _TOLERANCE = 1e-5
 """An SCM may compute in float32, whose rounding moves with the number of samples."""
 
@@ -49,6 +52,22 @@ class _Drawn(NamedTuple):
 
     def cut(self, first: int, count: int, length: int) -> "_Drawn":
         return _Drawn(*(each[first : first + count, ..., :length] for each in self))
+
+
+class _Plan(NamedTuple):
+    """Says how large the first block is, where the last one ends, and where blocks are kept."""
+
+    first: int
+    end: int
+    cache: Cache
+
+    def blocks(self, episodes: range, largest: int) -> Iterator[range]:
+        """Yield the blocks that hold the episodes. Sizes are powers of two."""
+        stop = episodes.start
+        while stop < episodes.stop:
+            size = min(largest, max(self.first, 1 << max(0, stop.bit_length() - 1)))
+            stop += size - stop % size
+            yield range(stop - size, min(stop, self.end))
 
 
 def settings_of(user_class: Any, *extra: type[Settings]) -> type[Settings]:
@@ -104,22 +123,32 @@ class SCMAdapter(BatchedSCM):
     def sample_with_density(
         self, key: Key, episodes: range, transfer: TransferSettings, backend: Backend
     ) -> tuple[Tensor, Tensor]:
-        drawn = self._draw(key, episodes, transfer, self._last_blocks)
+        drawn = self._draw(
+            key, episodes, transfer, _Plan(_FIRST_BLOCK, sys.maxsize, self._last_blocks)
+        )
         return backend.tensor(drawn.samples), backend.tensor(drawn.densities)
 
     def sample_once(
-        self, key: Key, episodes: range, transfer: TransferSettings, context: RunContext
+        self,
+        key: Key,
+        episodes: range,
+        transfer: TransferSettings,
+        budget: int,
+        context: RunContext,
     ) -> Tensor:
-        cache = context.cache if self._replicate_id.phase == "tuning" else self._last_blocks
-        return context.backend.tensor(self._draw(key, episodes, transfer, cache).samples)
+        plan = _Plan(_LARGEST_BLOCK, budget, self._last_blocks)
+        if self._replicate_id.phase == "tuning":  # It may stop early, and other trials follow.
+            plan = _Plan(_FIRST_TUNING_BLOCK, budget, context.cache)
+        return context.backend.tensor(self._draw(key, episodes, transfer, plan).samples)
 
-    def _draw(self, key: Key, episodes: range, transfer: TransferSettings, cache: Cache) -> _Drawn:
+    def _draw(self, key: Key, episodes: range, transfer: TransferSettings, plan: _Plan) -> _Drawn:
         """Cut the episodes out of whole blocks, so that no bit depends on which are asked for."""
-        length, parts = transfer.episode_length, []
+        length, cache, parts = transfer.episode_length, plan.cache, []
         # Trials with a similar T share their blocks.
         span = max(_MIN_SPAN, 1 << (length - 1).bit_length())
         wide = transfer.model_copy(update={"episode_length": span})
-        for block in _blocks(episodes, span, self._replicate_id.phase == "tuning"):
+        samples = min(_BLOCK_SAMPLES, _BLOCK_NUMBERS >> self._categories.bit_length())
+        for block in plan.blocks(episodes, min(_LARGEST_BLOCK, max(1, samples // span))):
             wanted = range(max(block.start, episodes.start), min(block.stop, episodes.stop))
             name = type(self), self._user_scm.settings, key, wide, block
             drawn = cache.get(name)
@@ -177,10 +206,8 @@ class SCMAdapter(BatchedSCM):
         if len(old := (~is_new).nonzero()[:, 0]):
             found.add(old, self._trained(purpose, parents[old].flatten()))
         if new := is_new.nonzero()[:, 0].tolist():
-            random, scm = (
-                generators([purpose, *self.key("mechanisms"), *key], episodes),
-                self._user_scm,
-            )
+            random = generators([purpose, *self.key("mechanisms"), *key], episodes)
+            scm = self._user_scm
 
             def make(index: int) -> Distribution:
                 if purpose == NEW_CAUSE:
@@ -195,14 +222,3 @@ class SCMAdapter(BatchedSCM):
         random, scm = np.random.default_rng([purpose, *self.key("mechanisms")]), self._user_scm
         dist = scm.cause(random) if purpose == NEW_CAUSE else scm.effect(random, parents.clone())
         return checked(dist, len(parents), self._categories, self._names[purpose])
-
-
-def _blocks(episodes: range, length: int, may_stop: bool) -> Iterator[range]:
-    """Yield the blocks that hold the episodes. For a run that `may_stop`, the first are small."""
-    largest = min(_LARGEST_BLOCK, max(1, _BLOCK_SAMPLES // length))
-    smallest = _FIRST_BLOCK if may_stop else largest
-    start = episodes.start
-    while start < episodes.stop:
-        size = min(largest, max(smallest, 1 << max(0, start.bit_length() - 1)))
-        start += size - start % size
-        yield range(start - size, start)

@@ -34,10 +34,10 @@ from metatransfer.tasks.bivariate.direction.tracker import (
     Tracker,
 )
 from metatransfer.tasks.bivariate.methods.base import SequentialTest
-from metatransfer.tasks.bivariate.scms.base import TransferSettings
+from metatransfer.tasks.bivariate.scms.base import BatchedSCM, TransferSettings
 from metatransfer.tasks.bivariate.scms.categorical import CategorySettings
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.core.backend import Backend, Flags
+from metatransfer.tasks.core.backend import Array, Backend, Flags
 from metatransfer.tasks.core.cost import Cost
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.registry import CPDS, DIRECTION_METHODS, SCMS
@@ -319,16 +319,16 @@ def _draw(
     shared = runs[0].settings
     scms = {pair.scm for pair in pairs}
     transfer = SCMS.load(shared).transfer_model.of(shared)
-    samples = {
-        scm: scm.sample_once(scm.key("episodes"), episodes, transfer, context) for scm in scms
-    }
-    references = {}
+    budget = DecisionSettings.of(shared).episodes
+
+    def draw(how: TransferSettings, *labels: str) -> dict[BatchedSCM, Array]:
+        keys = {scm: scm.key("episodes", *labels) for scm in scms}
+        return {scm: scm.sample_once(keys[scm], episodes, how, budget, context) for scm in scms}
+
+    samples, references = draw(transfer), {}
     if count := DIRECTION_METHODS.load(shared).references(shared):
         unchanged = transfer.model_copy(update={"episode_length": count, "intervention": "none"})
-        for scm in scms:
-            references[scm] = scm.sample_once(
-                scm.key("episodes", "references"), episodes, unchanged, context
-            )
+        references = draw(unchanged, "references")
     return EpisodeBatch(
         [pair.model for pair in pairs],
         [samples[pair.scm] for pair in pairs],

@@ -93,9 +93,17 @@ class BatchedSCM(Versioned, ABC):
         return self.sample_with_density(key, episodes, transfer, backend)[0]
 
     def sample_once(
-        self, key: Key, episodes: range, transfer: TransferSettings, context: RunContext
+        self,
+        key: Key,
+        episodes: range,
+        transfer: TransferSettings,
+        budget: int,
+        context: RunContext,
     ) -> Array:
-        """Return what `sample` does. An SCM that draws slowly keeps it for later trials."""
+        """Return what `sample` does, for a run of at most `budget` episodes.
+
+        An SCM that draws slowly may draw ahead, and keep its samples for later trials.
+        """
         return self.sample(key, episodes, transfer, context.backend)
 
     @classmethod

@@ -15,8 +15,8 @@ from metatransfer.tasks.kernels.cpu.programs.training import Program, Trainer
 from metatransfer.tasks.plugins.tracing.symbols import UntraceableError
 from metatransfer.tasks.plugins.tracing.tracer import trace
 
-_COPIES, _SAMPLES, _SPREAD = 2, 6, 0.01
-"""The check moves copies of the parameters by about `_SPREAD`, and gives each its own samples."""
+_COPIES, _SAMPLES, _SPREAD = 2, 6, 0.05
+"""The check moves copies of the parameters by up to `_SPREAD`, and gives each its own samples."""
 _TOLERANCE = 1e-5
 """This share of the largest value leaves room for code that computes a part in float32."""
 
@@ -34,10 +34,13 @@ def checked_program(
     the user's, and is raised. `samples` are [2, n].
     """
     random = np.random.default_rng(0)
-    copies = [
-        (p + torch.tensor(random.normal(0, _SPREAD, (_COPIES, *p.shape)))).requires_grad_()
-        for p in parameters
-    ]
+
+    def moved_copies(values: Tensor) -> Tensor:
+        """Move each number by a small share of itself, so that a positive one stays so."""
+        shares = torch.tensor(random.uniform(0, _SPREAD, (_COPIES, *values.shape)))
+        return (values + shares * values.where(values != 0, 1)).requires_grad_()
+
+    copies = list(map(moved_copies, parameters))
     parents, children = samples[:, np.arange(_COPIES * _SAMPLES) % samples.shape[1]].unflatten(
         1, (_COPIES, _SAMPLES)
     )

@@ -131,6 +131,7 @@ def test_searches_go_whole_to_the_workers_of_either_device(tmp_path, machine, mo
         ({}, [(8, 24, 512e9), (1, 16, 128e9), (0, 1, 1e9)], None, 3),
         ({}, [], None, 4),
         ({"is_mixed": True}, [(1, 16, 128e9)], 80, 8),
+        ({"gpu_run_bytes": 8 * 10**9}, [(1, 16, 128e9)], 80, 2),
         ({"cores": 8}, [(1, 16, 128e9)], 80, 2),
         ({"workers": 4}, [(4, 64, 512e9)], 80, 1),
         ({"workers": 4}, [], None, 1),

@@ -112,7 +112,7 @@ def test_a_replay_on_the_stand_in_does_not_run_python():
     with standing_in():
         x = BACKEND.tensor(np.zeros(1))
         cuda_graphs.repeat(lambda: x.add_(next(factors)), 4, x.device)
-        assert x.tolist() == [30]
+        assert x.tolist() == [4 * 10]
 
 
 def test_after_a_failed_capture_the_stream_is_restored_and_none_is_tried_again(monkeypatch):

@@ -111,7 +111,8 @@ def test_blocks_give_what_single_episodes_do(name, target, kind):
 def test_no_bit_depends_on_how_the_episodes_are_sliced(phase):
     def draw(episodes):
         scm = scm_of(normal, lambda r, x: Normal(x.sigmoid() ** r.random(), 1), phase=phase)
-        return scm.sample(scm.key("episodes"), episodes, TransferSettings(episode_length=7), CPU)
+        transfer = TransferSettings(episode_length=7)
+        return scm.sample_once(scm.key("episodes"), episodes, transfer, 600, RunContext(CPU, {}))
 
     parts = range(1), range(1, 40), range(40, 130), range(130, 600)
     assert torch.equal(torch.cat(list(map(draw, parts))), draw(range(600)))
@@ -127,9 +128,16 @@ def test_trials_draw_their_episodes_once_even_with_another_length():
     scm, context = scm_of(normal, effect), RunContext(CPU, {})
     for length in 20, 20, 9, 32:
         scm.sample_once(
-            scm.key("episodes"), range(200), TransferSettings(episode_length=length), context
+            scm.key("episodes"), range(200), TransferSettings(episode_length=length), 200, context
         )
         assert calls["effect"] == 2 * 4  # Each of four blocks is drawn, and is checked.
+
+
+def test_a_short_run_draws_no_episode_beyond_its_budget():
+    calls = []
+    scm = scm_of(lambda random: calls.append(1) or normal(random), wave, phase="evaluation")
+    scm.sample_once(scm.key("episodes"), range(5), TransferSettings(), 5, RunContext(CPU, {}))
+    assert len(calls) == 5 + 1
 
 
 def test_a_bad_parameter_is_refused_only_in_an_episode_that_is_wanted():

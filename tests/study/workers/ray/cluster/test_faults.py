@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from unittest.mock import patch
 
 import pandas as pd
 import psutil
@@ -43,7 +44,10 @@ def errors(monkeypatch):
 
 
 def on_gpus(folder, study=None, **options):
-    return run(study or small(trials=27), folder / "out", device="cuda", **{"workers": 2} | options)
+    """Its searches go trial by trial, so that a fault has many batches to meet."""
+    with patch("metatransfer.study.scheduler.scheduler._MAX_WHOLE_ROUND_SECONDS", 0):
+        study = study or small(trials=27)
+        return run(study, folder / "out", device="cuda", **{"workers": 2} | options)
 
 
 def test_killed_actors_are_replaced(sabotage, undisturbed, errors):
@@ -207,13 +211,13 @@ def test_a_full_disk_stops_the_run_with_all_files_whole(sabotage, undisturbed, m
     calls = itertools.count()
 
     def filling(handle, sync=os.fsync):
-        if next(calls) >= 20:
+        if next(calls) >= 24:
             raise OSError(errno.ENOSPC, "")
         sync(handle)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", filling)
-        patch.setattr("metatransfer.study.storage.writer._COMMIT_BYTES", 1)
+    with monkeypatch.context() as changes:
+        changes.setattr(os, "fsync", filling)
+        changes.setattr("metatransfer.study.storage.writer._COMMIT_BYTES", 1)
         with pytest.raises(InputError, match=r"Cannot write .*parquet: No space left on device"):
             on_gpus(folder)
     assert 0 < len(pd.read_parquet(folder / "out" / "trials")) < 54

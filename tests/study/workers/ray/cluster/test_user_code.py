@@ -22,7 +22,9 @@ def test_user_classes_reach_both_nodes_and_errors_come_back(add_node, tmp_path, 
         [raylet] = [p for p in psutil.Process().parents() if p.name() == "raylet"]
         os.makedirs(f"{tmp_path}/nodes/{{raylet.pid}}", exist_ok=True)
         for _ in range(600):
-            time.sleep(0.1 * (len(os.listdir("{tmp_path}/nodes")) < 2))
+            if len(os.listdir("{tmp_path}/nodes")) == 2:
+                break
+            time.sleep(0.1)
         assert self.settings.noise < 2, "too much noise"
         return Normal(random"""
     source = (EXAMPLES / "waves.py").read_text().replace("\n        return Normal(random", spy)
