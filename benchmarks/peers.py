@@ -14,16 +14,17 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from benchmarks.engine import Work, episodes, figure, ratio, take_turns
+from benchmarks.engine import Work, episodes, figure, pretraining, ratio, take_turns
 from benchmarks.runs import run_inputs
 from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.task import RunContext
 
-CPU, ROUNDS = Backend.on("cpu"), 7
-OWN = Path(__file__).with_name("own_classes.py")
+CPU, ROUNDS = Backend.on("cpu"), 11
+OWN = Path(__file__).with_name("own_table.py")
 WAVES = Path(__file__).parents[1] / "docs/examples/waves.py"
+ROTATIONS = WAVES.with_name("rotations.py")
 BESIDE_JAX = {
     **{
         f"built-in tables, N = {n}": ("tables", 200_000 // n, {"categories": n})
@@ -52,7 +53,10 @@ BESIDE_BUILT_IN = {
     **{
         f"{name}, N = {n}": (10_000, {**given, "categories": n}, {"categories": n})
         for name, given in {
-            "a user's method, and `meta_transfer`": {"method": f"{OWN}:Online"},
+            "a user's method, and `meta_transfer`": {
+                "method": f"{ROTATIONS}:Rotations",
+                "starts": 1,
+            },
             "tables under Adam, and SGD": {"inner_optimizer": "adam"},
             "tables under RMSprop, and SGD": {"inner_optimizer": "rmsprop"},
         }.items()
@@ -114,6 +118,9 @@ def main() -> None:
     print("\n| episodes a second | the first | the second | ratio |\n|---|--:|--:|--:|")
     for name, (count, *both) in wanted(BESIDE_BUILT_IN).items():
         print(row(name, [episodes(count, CPU, **given) for given in both]), flush=True)
+    if wanted({"preparing": None}):
+        rounds = take_turns([pretraining(4, CPU, categories=1000)], ROUNDS)
+        print(f"\nReplicates prepared a second at N = 1000: {ratio([each for [each] in rounds])}")
 
 
 if __name__ == "__main__":

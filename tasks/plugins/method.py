@@ -53,15 +53,14 @@ class MethodAdapter(ScoreMethod):
 
     @classmethod
     def cost(cls, single: Cost, settings: Values, backend: Backend) -> Cost:
-        """Guess a run's cost: one inner loop, and the frozen log-likelihoods in PyTorch."""
+        """Guess a run's cost: one inner loop, and the frozen log-likelihoods."""
         length = TransferSettings.of(settings).episode_length
         is_categorical = CPDS.load(settings).domain == "categories"
         width = CategorySettings.of(settings).categories if is_categorical else _ASSUMED_WIDTH
+        sample = Cost(seconds=5e-7, memory=400 + 32 * width)
         if backend.compiled and settings["cpd"] == "tabular":  # A kernel looks the entries up.
-            width = 0
-        return single + Cost(seconds=1e-8 * (2 + width), memory=400 + 32 * width).scaled(
-            length, length
-        )
+            sample = Cost(seconds=2e-8, memory=128)
+        return single + sample.scaled(length, length)
 
     @classmethod
     def evidence(cls, batch: EpisodeBatch) -> Evidence:

@@ -117,6 +117,8 @@ def _plan_moves(moves: NDArray[Any], time: Any, gap: Any, lr: float) -> int:
 @inline
 def _adam_moves(moves: NDArray[Any], count: int, root: Any) -> Any:
     """Return how far `count` steps move a logit, for each unit of the gradient's mean."""
+    if count == 1:  # This gives the same bits sooner, as for all steps of a marginal.
+        return read(moves, 0) / fma(root, read(moves, LANES), read(moves, 2 * LANES))
     total = zeros_like(root)
     for first in range(0, count, _FRACTIONS):
         numerator, denominator = zeros_like(root), zeros_like(root) + 1

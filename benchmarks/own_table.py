@@ -1,4 +1,4 @@
-"""A user's classes that equal the built-in tables and `meta_transfer`."""
+"""A user's CPD that equals the built-in tables."""
 
 import torch
 from torch.distributions import Categorical
@@ -18,11 +18,3 @@ class Table(metatransfer.CPD):
 
     def conditional(self, parameters, parent):
         return Categorical(logits=parameters["logits"][parent])
-
-
-class Online(metatransfer.Method):
-    adapts = True
-
-    def score(self, models, samples):
-        by_hypothesis = models.online_log_likelihood(samples).sum(dim=-1)
-        return by_hypothesis[..., 0] - by_hypothesis[..., 1]
