@@ -22,7 +22,7 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import (
     write,
     zeros_like,
 )
-from metatransfer.tasks.kernels.cpu.vectors.simd_wide import LANES, read
+from metatransfer.tasks.kernels.cpu.vectors.simd_wide import LANES, read, read_twice
 
 _ROWS = 4
 """This many alias tables are built in turns, since each step of one waits for its last."""
@@ -64,11 +64,12 @@ def _attempt(key: tuple[int, int], row: int, columns: Any, attempt: int, shape: 
     Gamma(shape) is Gamma(shape + 1) times U^(1/shape). The first factor is drawn by Marsaglia and
     Tsang's rejection method, with the attempt as part of Philox's counter. NaN is a rejection.
     """
-    d, zeros = shape + 2 / 3, zeros_like(columns)
-    w0, w1, w2, w3 = philox(key, columns, zeros + row, zeros + (row >> 32), zeros + attempt)
-    normal = sqrt(doubles.log_of_normal(_uniform(w0)) * -2) * doubles.sine(
-        _uniform(w1) * math.tau, 0.5
+    d, zeros = shape + 2 / 3, zeros_like(as_uint64(columns))
+    w0, w1, w2, w3 = philox(
+        key, as_uint64(columns), zeros + row, zeros + (row >> 32), zeros + attempt
     )
+    radius = sqrt(doubles.log_of_normal(_uniform(w0)) * -2)
+    normal = radius * doubles.sine(_uniform(w1) * math.tau, 0.5)
     root = normal * (1 / math.sqrt(9 * d)) + 1
     v = root * root * root
     log_v = doubles.log_of_normal(v)
@@ -96,9 +97,13 @@ def _fill_log_gamma(
         for column in range(waiting):
             columns[column] = column
         while waiting:
-            for at in range(0, waiting, LANES):
-                wide = as_uint64(read(columns, at))
-                write(drawn, at, _attempt(key, rows[index], wide, attempt, shape))
+            in_pairs = waiting - waiting % (2 * LANES)
+            for at in range(0, in_pairs, 2 * LANES):
+                write(
+                    drawn, at, _attempt(key, rows[index], read_twice(columns, at), attempt, shape)
+                )
+            for at in range(in_pairs, waiting, LANES):
+                write(drawn, at, _attempt(key, rows[index], read(columns, at), attempt, shape))
             rejected = 0
             for at in range(waiting):
                 out[index, columns[at]], columns[uint64(rejected)] = drawn[at], columns[at]

@@ -105,9 +105,11 @@ def normalise(row: NDArray[Any], weights: NDArray[Any]) -> tuple[float, float]:
 
     `weights` is padded to whole vectors. It gets the probabilities times the second result.
     """
-    for j in range(len(row)):
-        weights[j] = row[j]
-    weights[len(row) :] = -math.inf
+    whole = len(row) - len(row) % WIDTH
+    for at in range(0, whole, WIDTH):
+        write(weights, at, read(row, at))
+    for j in range(whole, len(weights)):
+        weights[j] = row[j] if j < len(row) else -math.inf
     tops = read(weights, 0)
     for at in range(WIDTH, len(weights), WIDTH):
         tops = maximum(tops, read(weights, at))
