@@ -25,7 +25,7 @@ from metatransfer.tasks.core.gpus import gpu_fault
 
 ROOT = Path(__file__).parents[1]
 STUDY = ROOT / "benchmarks" / "studies" / "gpu-check.yaml"
-SECONDS = {"tests": 170, "doctor": 110, "study": 75}
+SECONDS = {"tests": 170, "doctor": 140, "study": 65}
 _LAST_LINES = 60
 
 
@@ -50,8 +50,9 @@ def run_step(name: str, limit: float, *arguments: str | Path) -> Step:
         except subprocess.TimeoutExpired:
             outcome = "ran out of time"
         finally:
-            with suppress(psutil.NoSuchProcess):
-                for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            if process.poll() is None:
+                leader = psutil.Process(process.pid)
+                for each in [*leader.children(recursive=True), leader]:
                     with suppress(psutil.NoSuchProcess):
                         each.kill()
         log.seek(0)

@@ -44,6 +44,11 @@ BESIDE_JAX = {
         {"scm": "spline", "cpd": f"{WAVES}:Fourier", "inner_lr": 1e-3},
     ),
 }
+_OTHERS: dict[str, dict[str, Any]] = {
+    "a user's method, and `meta_transfer`": {"method": f"{ROTATIONS}:Rotations", "starts": 1},
+    "tables under Adam, and SGD": {"inner_optimizer": "adam"},
+    "tables under RMSprop, and SGD": {"inner_optimizer": "rmsprop"},
+}
 BESIDE_BUILT_IN = {
     "the SCM of `waves.py` under the MDN, and the spline": (
         2000,
@@ -52,14 +57,7 @@ BESIDE_BUILT_IN = {
     ),
     **{
         f"{name}, N = {n}": (10_000, {**given, "categories": n}, {"categories": n})
-        for name, given in {
-            "a user's method, and `meta_transfer`": {
-                "method": f"{ROTATIONS}:Rotations",
-                "starts": 1,
-            },
-            "tables under Adam, and SGD": {"inner_optimizer": "adam"},
-            "tables under RMSprop, and SGD": {"inner_optimizer": "rmsprop"},
-        }.items()
+        for name, given in _OTHERS.items()
         for n in (10, 100)
     },
 }

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel, StringConstraints
@@ -153,7 +153,7 @@ class Manifest(BaseModel, frozen=True):
         repeats_searches: Whether the cells of a swept size have several searches by default.
         precision: If set, a cell takes only as many of the `replicates` as this needs.
         hardware: Each kind of worker that has computed for this folder.
-        gpu_cells: The ids of the cells that compute on a GPU, also when they are resumed.
+        devices: By its id, the device of each cell that could have had a GPU. A resume keeps it.
         folder_id: Drawn at random when the folder was begun. It ties checkpoints to the folder.
     """
 
@@ -167,7 +167,7 @@ class Manifest(BaseModel, frozen=True):
     defaults: dict[str, dict[Name, Value]]
     versions: tuple[dict[str, str], ...]
     hardware: tuple[dict[str, Value], ...] = ()
-    gpu_cells: tuple[str, ...] = ()
+    devices: dict[str, Literal["cpu", "cuda"]] = {}
     precision: float | None = None
     folder_id: str = ""
     superseded: tuple[SupersededCell, ...] = ()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from metatransfer.analysis.results.folder import Folder, Location
-from metatransfer.analysis.results.manifest import Manifest
+from metatransfer.analysis.results.manifest import Manifest, roots_of
 from metatransfer.analysis.results.reader import Results
 from metatransfer.errors import DamageError, InputError, Stopped
 from metatransfer.study.commands.plan import check_fits, check_requests, find_requests
@@ -220,11 +220,8 @@ def _compute(
             scheduler = Scheduler(cells, jobs, results, writer)
         if scheduler.growing_cells:
             check = HiddenEdits(results, jobs, scheduler, placement, progress.say).check
-            growing = [
-                cell
-                for cell in cells
-                if (cell.record.follows or cell.id) in scheduler.growing_cells
-            ]
+            roots, unfinished = roots_of(cell.record for cell in cells), scheduler.growing_cells
+            growing = [cell for cell in cells if roots[cell.id].cell_id in unfinished]
             if (checked := devices.store(growing, check(cells, planned.keep))) != store.manifest:
                 store.write_manifest(checked)
             if any(cell.is_stale for cell in checked.cells):

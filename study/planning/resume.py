@@ -76,7 +76,7 @@ class Changes:
                 returning.append(source)
                 if source.stored_trials <= trials and source.stored_replicates <= new.replicates:
                     del superseded[source.key]
-        kept = "has_checksums", "versions", "hardware", "gpu_cells", "unrepeatable", "repeated"
+        kept = "has_checksums", "versions", "hardware", "devices", "unrepeatable", "repeated"
         return new.model_copy(
             update={key: getattr(old, key) for key in kept}
             | {

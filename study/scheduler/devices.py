@@ -38,11 +38,10 @@ class DeviceChoice:
         able = [c for c in cells if any(c.task.gpu_cost(corner.values) for corner in c.corners)]
         chosen = {cell.id for cell in able}
         if self.asked == "auto" and able:
-            runs = results.read("runs", ["cell_id", "device"])
-            kept = {*results.manifest.gpu_cells, *runs["cell_id"][runs["device"] == "cuda"]}
-            begun = {*kept, *runs["cell_id"], *results.read("trials", ["cell_id"])["cell_id"]}
-            new = [cell for cell in able if cell.id not in begun and not cell.record.follows]
-            chosen = kept | self._sooner_on_gpus(new, results.manifest.replicates)
+            kept = _kept_devices(results)
+            new = [cell for cell in able if cell.id not in kept and not cell.record.follows]
+            chosen = self._sooner_on_gpus(new, results.manifest.replicates)
+            chosen |= {key for key, device in kept.items() if device == "cuda"}
             chosen |= {cell.id for cell in able if any(_requested_gpus(cell))}
             roots = roots_of(cell.record for cell in cells)
             chosen = {cell.id for cell in able if roots[cell.id].cell_id in chosen}
@@ -50,18 +49,17 @@ class DeviceChoice:
 
     def store(self, growing: Sequence[CellPlan], manifest: Manifest) -> Manifest:
         """Return the manifest with the devices of the `growing` cells. Raise if a GPU is missed."""
-        devices = {cell.id: cell.device for cell in growing}
-        before = set(manifest.gpu_cells)
-        after = (before - devices.keys()) | {key for key in devices if devices[key] == "cuda"}
-        if moved := len(before - after):
-            if self.asked == "auto":
-                raise InputError(
-                    f"Unfinished cells were begun on a GPU ({moved:,} of them), and none can be "
-                    "used here. Go on where there is one, or say --device cpu, which rounds "
-                    "differently."
-                )
-            self.say(f"Cells that were begun on a GPU go on with the CPU's rounding: {moved:,}.")
-        return manifest.model_copy(update={"gpu_cells": tuple(sorted(after))})
+        stored, has_choice = manifest.devices, self.placement.device != "cpu"
+        devices = {cell.id: cell.device for cell in growing if has_choice or cell.id in stored}
+        moved = [device for key, device in devices.items() if stored.get(key, device) != device]
+        if self.asked == "auto" and "cpu" in moved:
+            raise InputError(
+                f"Unfinished cells were begun on a GPU ({len(moved):,} of them), and none can be "
+                "used here. Go on where there is one, or say --device cpu, whose rounding differs."
+            )
+        if moved:
+            self.say(f"Cells change their device, and so their rounding: {len(moved):,} of them.")
+        return manifest.model_copy(update={"devices": {**stored, **devices}})
 
     def placement_for(self, growing: Sequence[CellPlan]) -> Placement:
         """Return the placement with what these cells need. Without a GPU, it starts sooner."""
@@ -90,6 +88,14 @@ class DeviceChoice:
                 self.say(f"The CPU is used in place of the GPU: {fault}.")
                 return set()
         return chosen
+
+
+def _kept_devices(results: Results) -> dict[str, str]:
+    """Return the device of each cell that has one. Its rows tell it, if it was given no choice."""
+    runs = results.read("runs", ["cell_id", "device"]).drop_duplicates()
+    of_trials = dict.fromkeys(results.read("trials", ["cell_id"])["cell_id"], "cpu")
+    of_runs = dict(zip(runs["cell_id"], runs["device"], strict=True))
+    return {**of_trials, **of_runs, **results.manifest.devices}
 
 
 def _requested_gpus(cell: CellPlan) -> list[float | None]:

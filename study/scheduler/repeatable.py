@@ -80,8 +80,7 @@ def cheapest_results(
     without_runs = {cell.id for cell in cells} - set(runs["cell_id"])
     is_usable = pc.field("cell_id").isin([*without_runs, ""]) & pc.is_finite(pc.field("score"))
     trials = results.read("trials", [*key, "score"], is_usable)
-    on_gpu = trials["cell_id"].isin(results.manifest.gpu_cells)
-    trials = trials.assign(device=np.where(on_gpu, "cuda", "cpu"))
+    trials["device"] = [results.manifest.devices.get(each, "cpu") for each in trials["cell_id"]]
     trials = trials[trials["device"].isin(list(devices))]
     trials = trials.sort_values(["repeat", "trial"]).drop_duplicates("cell_id")
     found = [*runs.to_dict("records"), *trials.to_dict("records")]

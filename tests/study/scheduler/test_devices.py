@@ -1,7 +1,7 @@
 """Which device a cell gets. Here a GPU is a worker that only says that it has one."""
 
-import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -9,6 +9,7 @@ import torch
 
 from metatransfer import InputError
 from metatransfer.study.scheduler import devices, pools
+from metatransfer.study.scheduler.driver import Driver
 from metatransfer.study.workers import placement
 from metatransfer.study.workers.placement import Placement, Size
 from metatransfer.study.workers.pool import LocalPool
@@ -96,7 +97,15 @@ def test_a_resumed_cell_keeps_its_device_and_a_new_one_chooses(
     run(small(sweep={"categories": [3, 4]}, replicates=9), tmp_path, device="auto")
     [other] = {"cpu", "cuda"} - {first}
     assert devices_of(tmp_path, "categories").to_dict() == {3: {first}, 4: {other}}
-    assert len(json.loads((tmp_path / "manifest.json").read_bytes())["gpu_cells"]) == 1
+
+
+def test_the_choice_is_stored_before_any_run(tmp_path, machine, monkeypatch):
+    with monkeypatch.context() as changes, pytest.raises(KeyboardInterrupt):
+        changes.setattr(Driver, "run", Mock(side_effect=KeyboardInterrupt))
+        run(small(), tmp_path, device="auto")
+    monkeypatch.setattr(devices, "_saving", lambda *_: 100.0)
+    run(small(), tmp_path, device="auto")
+    assert set(table(tmp_path, "runs")["device"]) == {"cpu"}
 
 
 def test_cells_of_a_gpu_go_on_without_one_only_if_the_user_says_so(tmp_path, machine, capsys):
@@ -106,7 +115,7 @@ def test_cells_of_a_gpu_go_on_without_one_only_if_the_user_says_so(tmp_path, mac
     with pytest.raises(InputError, match=r"begun on a GPU \(2 of them\).* --device cpu"):
         run(small(replicates=9), tmp_path, device="auto")
     assert run(small(replicates=9), tmp_path, device="cpu").runs == 18
-    assert "go on with the CPU's rounding" in capsys.readouterr().err
+    assert "change their device" in capsys.readouterr().err
     assert run(small(replicates=10), tmp_path, device="auto").runs == 20
 
 
