@@ -31,3 +31,7 @@ class InputWarning(UserWarning):
 
 class Stopped(SystemExit):
     """SIGTERM or SIGHUP has stopped a command, which has saved its finished work."""
+
+
+class FallbackWarning(RuntimeWarning):
+    """A fast path cannot be used here. But for rounding, the results are the same without it."""

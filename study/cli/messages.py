@@ -11,7 +11,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from metatransfer.errors import InputError, InputWarning, Stopped, WriteError
+from metatransfer.errors import FallbackWarning, InputError, InputWarning, Stopped, WriteError
 from metatransfer.outputs import print_text, printable
 from metatransfer.study.workers.placement import IN_TERMINAL
 
@@ -59,11 +59,14 @@ class ReportingCommand(TyperCommand):
 
 @contextmanager
 def _showing_warnings() -> Iterator[None]:
-    """Show a warning about the input as one plain line."""
-    show_other = warnings.showwarning
+    """Show a warning of ours as one plain line, and only once if it tells of a slower path."""
+    show_other, shown = warnings.showwarning, set()
 
     def show(message: Warning | str, category: type[Warning], file: str, *place: Any) -> None:
-        if category is InputWarning:
+        if category is FallbackWarning and str(message) in shown:
+            return
+        if category in (InputWarning, FallbackWarning):
+            shown.add(str(message))
             print_text(f"Warning: {message}", file=sys.stderr)
         else:
             show_other(printable(str(message)), category, printable(file), *place)

@@ -15,9 +15,10 @@ import pandas as pd
 import psutil
 
 import metatransfer
+from metatransfer.errors import FallbackWarning
 from metatransfer.study.config.resolve import Resolver, task_of
 from metatransfer.study.workers.allowance import usable_cores, usable_memory
-from metatransfer.tasks.core.backend import Backend, FallbackWarning
+from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.gpus import gpu_fault
 from metatransfer.tasks.core.random_streams import ReplicateId
 from metatransfer.tasks.core.settings import Values

@@ -22,10 +22,6 @@ Array: TypeAlias = "NDArray[Any] | torch.Tensor"
 _MAX_PINNED_BYTES = 2**28
 
 
-class FallbackWarning(RuntimeWarning):
-    """A fast path cannot be used here. The results are the same without it."""
-
-
 @dataclass(frozen=True)
 class Backend:
     """A device, and whether compiled CPU kernels replace PyTorch where they exist.

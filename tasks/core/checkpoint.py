@@ -13,8 +13,7 @@ from typing import Any, ClassVar
 
 import cloudpickle
 
-from metatransfer.errors import InputError
-from metatransfer.tasks.core.backend import FallbackWarning
+from metatransfer.errors import FallbackWarning, InputError
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.core.inputs import (
     TEMPORARY_PREFIX,

@@ -35,7 +35,7 @@ from metatransfer.tasks.plugins.tracing.checked import checked_program, flattene
 _MODULES = ("marginal", "conditional")
 _PRETRAIN_BATCH = 256
 _SMALL_BATCH, _SMALL_PROGRAM = 16, 1500
-"""With more samples in a step and more instructions for each, PyTorch is faster (by timing)."""
+"""With more samples in a step and more instructions for each, PyTorch is taken to be faster."""
 _VMAP_ERRORS = ("vmap", "data pointer", "numpy()")
 """PyTorch's message has one of these if an operation cannot run under `torch.vmap`."""
 

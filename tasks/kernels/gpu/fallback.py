@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
-from metatransfer.tasks.core.backend import FallbackWarning
+from metatransfer.errors import FallbackWarning
 
 PROBE_EPISODES, TOLERANCE = 16, 1e-3
 _trusted: dict[Hashable, bool] = {}

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metatransfer.errors import FallbackWarning
 from metatransfer.tasks.bivariate.cpds.modules import LogDensity
-from metatransfer.tasks.core.backend import FallbackWarning, Floats
+from metatransfer.tasks.core.backend import Floats
 from metatransfer.tasks.core.heartbeat import heartbeat
 from metatransfer.tasks.kernels.cpu.networks.optimizers import SGD, StepRule
 from metatransfer.tasks.kernels.cpu.programs.training import Program, Trainer

@@ -20,7 +20,12 @@ from metatransfer.tasks.plugins.tracing.symbols import Symbol
 Axes = int | Sequence[int] | None
 
 
-def truncated(x: Symbol) -> Symbol:
+def as_integer(x: Symbol) -> Symbol:
+    """Convert as x86 does, where NaN and the infinities give the lowest integer."""
+    return (_abs(x) < 2.0**63).choose(_truncated(x), -(2.0**63))
+
+
+def _truncated(x: Symbol) -> Symbol:
     return _sign(x) * _abs(x).apply(op.FLOOR)
 
 
@@ -44,7 +49,7 @@ def _clamp(x: Symbol, low: Any = None, high: Any = None) -> Symbol:
 def _divide(a: Symbol, b: Any, rounding_mode: str | None = None) -> Symbol:
     if rounding_mode is None:
         return a / b
-    return (a / b).apply(op.FLOOR) if rounding_mode == "floor" else truncated(a / b)
+    return (a / b).apply(op.FLOOR) if rounding_mode == "floor" else _truncated(a / b)
 
 
 def _power(x: Symbol | float, exponent: Symbol | float) -> Symbol:
@@ -222,7 +227,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "abs": _abs,
     "sgn": _sign,
     "sign": _sign,
-    "trunc": truncated,
+    "trunc": _truncated,
     "ceil": lambda x: -(-x).apply(op.FLOOR),
     "log1p": _log1p,
     "log2": lambda x: x.apply(op.LOG) / math.log(2),

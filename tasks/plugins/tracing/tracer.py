@@ -23,7 +23,7 @@ from metatransfer.tasks.kernels.cpu.programs.training import (
     PARENT,
     Program,
 )
-from metatransfer.tasks.plugins.tracing.operations import RULES, truncated
+from metatransfer.tasks.plugins.tracing.operations import RULES, as_integer
 from metatransfer.tasks.plugins.tracing.symbols import Recording, Symbol, UntraceableError
 
 _TYPES = torch.float64, torch.float32, torch.int64, torch.int32, torch.bool
@@ -133,7 +133,7 @@ def _converted(symbol: Symbol, dtype: torch.dtype, source: object) -> Symbol:
     if dtype == torch.bool:
         return symbol.choose(1, 0)
     is_real = source.is_floating_point() if isinstance(source, Tensor) else source is not None
-    return truncated(symbol) if is_real and not dtype.is_floating_point else symbol
+    return as_integer(symbol) if is_real and not dtype.is_floating_point else symbol
 
 
 def trace(

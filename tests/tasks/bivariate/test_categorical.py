@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.special import digamma
 
 from metatransfer.tasks.kernels.cpu.draws.dirichlet import fill_log_gamma
+from metatransfer.tasks.kernels.cpu.draws.philox import philox, to_uniform
 from tests.tasks.helpers import draw, draw_with_density, make_scm
 
 
@@ -96,3 +97,21 @@ def test_the_exact_joint_is_in_observed_order():
         x, y = draw(scm, settings, 1)[0]
         frequencies = np.bincount(3 * x + y, minlength=9).reshape(3, 3) / len(x)
         np.testing.assert_allclose(frequencies, np.exp(scm.exact()), atol=0.01)
+
+
+@pytest.mark.parametrize("shape", [1e-3, 1.0])
+def test_gamma_draws_in_vectors_are_those_of_one_attempt_after_another(shape):
+    def literal(row, column, d=shape + 2 / 3):
+        attempt = -1
+        while True:
+            attempt += 1
+            u = [to_uniform(word) for word in philox((1, 2), column, row, row >> 32, attempt)]
+            normal = np.sqrt(-2 * np.log(u[0])) * np.cos(2 * np.pi * u[1])
+            v = (1 + normal / np.sqrt(9 * d)) ** 3
+            if v > 0 and np.log(u[2]) < normal**2 / 2 + d * (1 - v + np.log(v)):
+                return np.log(d * v) + np.log(u[3]) / shape
+
+    rows, draws = [0, 7, 2**40 + 3], np.empty((3, 211))
+    fill_log_gamma((1, 2), shape, draws, np.array(rows))
+    expected = [[literal(row, column) for column in range(211)] for row in rows]
+    np.testing.assert_allclose(draws, expected, 1e-12, 1e-12)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -29,6 +31,8 @@ CASES = [
     {"categories": 9, "inner_lr": 0.02, "inner_optimizer": "rmsprop"},
     {"categories": 30, "inner_lr": 0.05, "inner_optimizer": "rmsprop", "batch_size": 3},
     {"categories": 9, "inner_lr": 0.1, "inner_optimizer": "adam"},
+    {"categories": 40, "inner_lr": 1.0, "inner_optimizer": "adam", "episode_length": 70},
+    {"categories": 21, "inner_lr": 0.7, "inner_optimizer": "rmsprop", "prior": "sparse"},
     {
         "categories": 9,
         "inner_lr": 0.3,
@@ -61,16 +65,44 @@ def test_gains_agree_with_the_oracle(backend, overrides):
             np.testing.assert_allclose(gain, expected, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("rate", [0.05, 2.0, 30.0])
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+def test_a_row_that_waits_long_for_its_next_visit_agrees_with_pytorch(optimizer):
+    model, inner = make_model(*make_scm(categories=3)), InnerLoopSettings(inner_optimizer=optimizer)
+    samples = np.zeros((1, 2, 600), np.int32)
+    samples[..., [0, 1, 30, 599]] = [[2], [1]]
+    ours, theirs = (
+        Tabular.gains(batch_at([model], [samples], [0.1], inner, backend))
+        for backend in (CPU, replace(CPU, compiled=False))
+    )
+    np.testing.assert_allclose(ours, theirs, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("length", [1, 7])
+def test_frozen_scores_are_the_entries_of_the_tables(backend, length):
+    scm, settings = make_scm(categories=11, episode_length=length)
+    model, samples = make_model(scm, settings), draw(scm, settings, 3)
+    batch, joint = EpisodeBatch([model], [samples], [settings], backend), np.exp(scm.exact())
+    x, y = samples.swapaxes(0, 1)
+    marginals = np.stack([joint.sum(1)[x], joint.sum(0)[y]], axis=1)
+    expected = np.log(np.stack([marginals, joint[x, y][:, None] / marginals], axis=2))
+    np.testing.assert_allclose(backend.to_numpy(Tabular.frozen_scores(batch))[0], expected, 1e-12)
+    np.testing.assert_allclose(Tabular.frozen_totals(batch)[0], expected.sum(axis=3), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("rate", "optimizer"),
+    [(0.05, "sgd"), (2.0, "sgd"), (30.0, "sgd"), (0.3, "adam"), (0.3, "rmsprop")],
+)
 @pytest.mark.parametrize(("categories", "length"), [(7, 20), (16, 9), (2, 512), (210, 20)])
-def test_an_episode_is_the_same_to_the_bit_at_any_position_in_any_batch(rate, categories, length):
+def test_an_episode_is_the_same_to_the_bit_at_any_position_in_any_batch(
+    rate, optimizer, categories, length
+):
     """Small tables have one kernel for a few episodes, and another for many."""
     scm, settings = make_scm(categories=categories, episode_length=length)
     model, samples = make_model(scm, settings), draw(scm, settings, 150)
     pieces = [samples, *np.split(samples, [1, 4, 21, 90])]
-    whole, *parts = (
-        Tabular.gains(batch_at([model], [x], [rate], InnerLoopSettings(), CPU))[0] for x in pieces
-    )
+    inner = InnerLoopSettings(inner_optimizer=optimizer)
+    whole, *parts = (Tabular.gains(batch_at([model], [x], [rate], inner, CPU))[0] for x in pieces)
     np.testing.assert_array_equal(np.concatenate(parts), whole)
 
 

@@ -6,8 +6,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from metatransfer.errors import FallbackWarning
 from metatransfer.tasks.core import checkpoint
-from metatransfer.tasks.core.backend import FallbackWarning
 from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.core.threads import using_threads
 from metatransfer.tasks.graphs.experiment import Experiment

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 
+from metatransfer.errors import FallbackWarning
 from metatransfer.study.config.resolve import Resolver, task_of
-from metatransfer.tasks.core.backend import FallbackWarning
 from metatransfer.tasks.core.gpus import NO_GRAPHS
 from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.kernels.gpu import cuda_graphs

@@ -13,12 +13,13 @@ import numpy as np
 import pytest
 import torch
 
+from metatransfer.errors import FallbackWarning
 from metatransfer.tasks.bivariate.cpds import tabular_torch
 from metatransfer.tasks.bivariate.cpds.tabular import Tabular
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from metatransfer.tasks.common.draws_torch import philox_words
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.core.backend import Backend, FallbackWarning
+from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.task import RunContext, RunInput
 from metatransfer.tasks.kernels.gpu import cuda_graphs, fallback, planted
 from tests.study.helpers import SPACE
@@ -77,7 +78,10 @@ def fused(monkeypatch):
 @pytest.mark.parametrize("prior", ["dense", "sparse"])
 @pytest.mark.parametrize("kind", ["soft", "hard"])
 @pytest.mark.parametrize("intervention", ["none", "cause", "effect", "either"])
-def test_the_sampler_gives_the_very_samples_of_the_cpu(fused, intervention, kind, prior):
+def test_the_sampler_gives_the_very_samples_of_the_cpu(
+    fused, monkeypatch, intervention, kind, prior
+):
+    monkeypatch.setattr("metatransfer.tasks.kernels.gpu.categorical._SORTED_AT_ONCE", 500)
     overrides = {"intervention": intervention, "intervention_kind": kind, "prior": prior}
     scm, settings = make_scm(int(kind == "hard"), categories=5, episode_length=7, **overrides)
     np.testing.assert_array_equal(

@@ -18,9 +18,10 @@ from torch.distributions import (
 from torch.nn import functional
 
 import metatransfer
+from metatransfer.errors import FallbackWarning
 from metatransfer.tasks.bivariate.cpds.base import TrainingData
 from metatransfer.tasks.common.inner_loop import InnerLoopSettings
-from metatransfer.tasks.core.backend import FallbackWarning
+from metatransfer.tasks.kernels.cpu.networks.optimizers import SGD, StepRule
 from metatransfer.tasks.kernels.cpu.programs import interpreter, training
 from metatransfer.tasks.plugins.adapters import make_adapter
 from metatransfer.tasks.plugins.tracing import operations, symbols
@@ -157,6 +158,19 @@ def test_it_does_so_under_any_inner_loop(cpd, optimizer, batch):
     compare(cpd, inner_optimizer=optimizer, batch_size=batch)
 
 
+def test_episodes_that_just_fill_a_call_are_cut_rightly(monkeypatch):
+    [model] = pretrained(network(), CPU)
+    samples, program = samples_for(network(), 70, 2, 200), model._programs[0]
+    packed, rule = model._packed_modules[0, 0], StepRule(SGD, 0.01, 1)
+    expected = model.likelihoods(packed, samples[:, 0], samples[:, 0], rule)
+    for spare in -1, 0, 1:
+        monkeypatch.setattr(
+            training, "_INSTRUCTIONS_PER_CALL", 200 * sum(map(len, program[:3])) + spare
+        )
+        actual = model.likelihoods(packed, samples[:, 0], samples[:, 0], rule)
+        np.testing.assert_array_equal(actual, expected)
+
+
 @pytest.mark.parametrize("cpd", [network(), table()])
 def test_no_bit_depends_on_the_batch_or_on_how_the_work_is_cut(cpd, monkeypatch):
     def gains(model, episodes):
@@ -207,6 +221,14 @@ def test_a_class_that_is_too_large_is_left_to_pytorch(monkeypatch):
     monkeypatch.setattr(symbols, "MAX_SLOTS", 100)
     with pytest.warns(FallbackWarning, match="more than 100 numbers"):
         scores(network(), CPU)
+
+
+def test_an_index_that_is_computed_from_diverged_parameters_gives_nan_and_no_error():
+    cpd = network(lambda h: h * torch.arange(3)[h.long().clamp(0, 2)] + h)
+    compare(cpd)
+    [model] = pretrained(cpd, CPU)
+    batch = batch_at([model], [np.full((1, 2, 3), np.inf)], [0.1], InnerLoopSettings(), CPU)
+    assert np.isnan(model.gains(batch)).all()
 
 
 @pytest.mark.parametrize("value", [SIZE, -SIZE - 1])

@@ -17,7 +17,7 @@ from metatransfer.tasks.kernels.cpu.vectors.simd import WIDTH, aligned, padded, 
 
 PARENT, CHILD, FACTOR, FIRST_PARAMETER = range(4)
 _MAX_LANES, _CACHED_NUMBERS = 64, 2**15
-"""A program gets as many lanes as keep its slots near the core. Both were chosen by timing."""
+"""A program gets as many lanes as keep its slots near the core. Both were chosen by hand."""
 _INSTRUCTIONS_PER_CALL = 2**26
 
 
@@ -46,7 +46,7 @@ class _Lanes(NamedTuple):
     Attributes:
         width: The number of lanes.
         start: The parameters with which each episode begins. It is empty if they never change.
-        state: [3, parameters × lanes]. A minibatch's gradient, which ends `memory`, and the
+        state: [3, parameters × lanes]. The end of `memory`, with a minibatch's gradient and the
             optimiser's two moments. It is empty if each sample moves the parameters at once.
     """
 
@@ -85,7 +85,8 @@ class Trainer:
         episodes, length = parents.shape
         lanes, totals = self._lay_out(parameters[None], episodes), np.zeros(episodes)
         rates = np.full(-(-length // self._rule.batch_size), self._rule.lr)
-        per_call = lanes.width * (1 + _INSTRUCTIONS_PER_CALL // (1 + len(self._code) * length))
+        # Episodes so long that `_advance` cuts their steps into calls get a lane each.
+        per_call = lanes.width * (1 + _INSTRUCTIONS_PER_CALL // (len(self._code) * length))
         for first in range(0, episodes, per_call):
             part = slice(first, first + per_call)
             self._advance(lanes, parents[part], children[part], rates, length, totals[part])
@@ -131,7 +132,7 @@ class Trainer:
         totals: NDArray[Any],
     ) -> None:
         data = np.ascontiguousarray(parents, float), np.ascontiguousarray(children, float)
-        per_call = 1 + _INSTRUCTIONS_PER_CALL // (1 + len(self._code) * self._rule.batch_size)
+        per_call = 1 + _INSTRUCTIONS_PER_CALL // (len(self._code) * self._rule.batch_size)
         for first in range(0, len(rates), per_call):
             self._on_progress()
             some_rates = rates[first : first + per_call]
