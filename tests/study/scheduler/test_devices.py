@@ -174,7 +174,14 @@ def test_which_work_has_a_gpu_path(settings, has_path):
 
 
 @pytest.mark.parametrize(("value", "expected"), [("0.0", "cpu"), ("len(device)", "cuda")])
-def test_a_users_task_gets_a_gpu_only_if_it_asks_which_it_has(tmp_path, machine, value, expected):
+def test_a_users_task_gets_a_gpu_only_if_it_asks_which_it_has(
+    tmp_path, machine, monkeypatch, value, expected
+):
+    def submit(pool, worker, batch, before=LocalPool.submit):
+        assert batch[0].kind.request.gpu == (1 if expected == "cuda" else None)
+        before(pool, worker, batch)
+
+    monkeypatch.setattr(LocalPool, "submit", submit)
     (tmp_path / "own.py").write_text(
         "import metatransfer\nclass Own(metatransfer.Task):\n    measures = {'x': 'lower'}\n"
         f"    def run(self, random, device):\n        return {{'x': {value}}}\n"
