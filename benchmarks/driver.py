@@ -117,6 +117,7 @@ def measure(study: dict[str, Any]) -> tuple[int, float, float, float]:
     """Return the number of batches, their seconds in all and in runs alone, and the driver's."""
     work: list[tuple[float, float]] = []
     started: list[float] = []
+    ended: list[float] = []
     record, submit = Scheduler.record, SharedActorPool.submit
 
     def recording(scheduler: Scheduler, batch: Batch, outcome: BatchResult) -> None:
@@ -133,12 +134,14 @@ def measure(study: dict[str, Any]) -> tuple[int, float, float, float]:
         patch("metatransfer.study.scheduler.progress.Progress.say"),
         patch.object(Scheduler, "record", recording),
         patch.object(SharedActorPool, "submit", submitting),
-        patch("metatransfer.study.commands.run.status_of"),
-        patch("metatransfer.study.commands.run.write_journal"),
+        patch(
+            "metatransfer.study.commands.run.write_journal",
+            lambda _: ended.append(time.process_time()),
+        ),
     ):
         metatransfer.run(study, folder, workers=WORKERS, patience=1e9, report=False, progress=False)
         in_all, in_runs = np.sum(work, axis=0)
-        return len(work), in_all, in_runs, time.process_time() - started[0]
+        return len(work), in_all, in_runs, ended[0] - started[0]
 
 
 def main() -> None:

@@ -165,18 +165,20 @@ class SCMAdapter(BatchedSCM):
     def _checked_block(self, key: Key, block: range, transfer: TransferSettings) -> _Drawn | None:
         """Draw a block at once. Return None if an episode depends on the others, or on its length.
 
-        That is tried on the last episode with the effect's old mechanism, and with a new one.
+        That is tried among the episodes with the effect's old mechanism, and among those with a new
+        one. The middle one is taken, since the first or the last may be right by accident.
         """
         length = transfer.episode_length // 2
         short = transfer.model_copy(update={"episode_length": length})
         _, on_effect = intervention_masks(key, block, transfer, "cpu")
-        tried = {is_new: index for index, is_new in enumerate(on_effect.tolist())}.values()
+        groups = (mask.nonzero()[:, 0].tolist() for mask in (on_effect, ~on_effect))
+        tried = [i for each in groups for i in (each if len(each) < 3 else [each[len(each) // 2]])]
         try:
             drawn = self._intervene(key, block, transfer)
             alone = [self._intervene(key, block[i : i + 1], short).samples for i in tried]
         except Exception:  # The user's error comes again, if an episode that is wanted has it.
             return None
-        together = drawn.samples[list(tried), :, :length]
+        together = drawn.samples[tried, :, :length]
         return drawn if np.allclose(together, torch.cat(alone), _TOLERANCE, _TOLERANCE) else None
 
     def _intervene(self, key: Key, episodes: range, transfer: TransferSettings) -> _Drawn:
@@ -207,14 +209,21 @@ class SCMAdapter(BatchedSCM):
             found.add(old, self._trained(purpose, parents[old].flatten()))
         if new := is_new.nonzero()[:, 0].tolist():
             random = generators([purpose, *self.key("mechanisms"), *key], episodes)
-            scm = self._user_scm
+            scm, states = self._user_scm, []
 
             def make(index: int) -> Distribution:
                 if purpose == NEW_CAUSE:
-                    return scm.cause(random(index))
-                return scm.effect(random(index), parents[index].clone())
+                    dist = scm.cause(random(index))
+                else:
+                    dist = scm.effect(random(index), parents[index].clone())
+                states.append(tuple(vars(scm).values()))
+                return dist
 
             found.add_each(new, make, parents.shape[1])
+            if len({tuple(map(id, state)) for state in states}) > 1:
+                raise RuntimeError(
+                    "It keeps draws in attributes, so episodes must come one by one."
+                )
         return found
 
     def _trained(self, purpose: int, parents: Tensor) -> Distribution:

@@ -36,7 +36,13 @@ def dirichlet(random, *shape):
     return torch.tensor(random.dirichlet(np.ones(4), shape))
 
 
+MEAN = torch.zeros(())
 MECHANISMS = {
+    "reuses a tensor": (lambda r: Normal(MEAN.fill_(r.random()), 1), wave),
+    "shares a state": (
+        lambda r: Normal(MEAN.fill_(r.random()).clone(), 1),
+        lambda r, x: Normal(x + MEAN, 1),
+    ),
     "stacked": (normal, wave),
     "other families": (
         lambda r: Uniform(0, r.uniform(1, 2)),
@@ -131,6 +137,20 @@ def test_trials_draw_their_episodes_once_even_with_another_length():
             scm.key("episodes"), range(200), TransferSettings(episode_length=length), 200, context
         )
         assert calls["effect"] == 2 * 4  # Each of four blocks is drawn, and is checked.
+
+
+def test_an_effect_sees_what_its_own_episodes_cause_has_kept():
+    class Keeping(metatransfer.SCM):
+        def cause(self, random):
+            self.shift = 100 * (random.random() < 0.1)
+            return Normal(float(self.shift), 1)
+
+        def effect(self, random, cause):
+            return Normal(float(self.shift), 1)
+
+    scm = make_adapter(Keeping, None)({"scm": "own.py:Keeping"}, ReplicateId(0, "tuning", 0))
+    is_shifted = scm.sample(scm.key("episodes"), range(64), TransferSettings(), CPU) > 50
+    assert is_shifted.any() and torch.equal(is_shifted[:, 0], is_shifted[:, 1])
 
 
 def test_a_short_run_draws_no_episode_beyond_its_budget():
