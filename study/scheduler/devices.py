@@ -66,6 +66,7 @@ class DeviceChoice:
         on_gpus = [cell for cell in growing if cell.device == "cuda"]
         if not on_gpus:
             return replace(self.placement, device="cpu", gpu_fraction=None)
+        # A user's task takes a GPU by a request, also where it has made none itself.
         own = {Resources(gpu=1) for cell in on_gpus if _requested_gpus(cell)}
         is_mixed = any("cpu" in cell.devices for cell in growing)
         largest = max(c.task.cost(corner.values).memory for c in on_gpus for corner in c.corners)

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from metatransfer.tasks.bivariate.cpds.base import PretrainingSettings, TrainingData
+from metatransfer.tasks.bivariate.cpds.base import MODULES, PretrainingSettings, TrainingData
 from metatransfer.tasks.bivariate.cpds.modules import (
     LogDensity,
     both_hypotheses,
@@ -32,7 +32,6 @@ from metatransfer.tasks.plugins.returns import as_floats, wrong_return
 from metatransfer.tasks.plugins.scm import settings_of
 from metatransfer.tasks.plugins.tracing.checked import checked_program, flattened
 
-_MODULES = ("marginal", "conditional")
 _PRETRAIN_BATCH = 256
 _SMALL_BATCH, _SMALL_PROGRAM = 16, 1500
 """With more samples in a step and more instructions for each, PyTorch is taken to be faster."""
@@ -157,7 +156,7 @@ class CPDAdapter(Compiled):
         return trainer.likelihoods(parameters, parents, children)
 
     def _name(self, module: int) -> str:
-        return f"{type(self).__name__}.{_MODULES[module]}"
+        return f"{type(self).__name__}.{MODULES[module]}"
 
     def _trace(self, module: int, samples: Tensor) -> Program | None:
         single, batched = partial(self._score, module), partial(self._log_density, module)
@@ -170,7 +169,7 @@ class CPDAdapter(Compiled):
         """Call the user's method with one copy of the parameters, and score the samples [n]."""
         named = dict(zip(self._names[module], parameters, strict=True))
         with unvalidated():
-            dist = getattr(self._user_cpd, _MODULES[module])(named, *[parents] * module)
+            dist = getattr(self._user_cpd, MODULES[module])(named, *[parents] * module)
             return log_density(dist, children if module else parents, self._name(module))
 
     def _log_density(

@@ -24,6 +24,8 @@ def generators(prefix: Sequence[int], numbers: range) -> Callable[[int], Generat
 
     The words have 32 bits, and `prefix` has four or more. The constants are `SeedSequence`'s.
     """
+    if len(numbers) == 1:  # So an episode that is drawn alone checks the others' seeds.
+        return lambda _: np.random.default_rng([*prefix, *numbers])
 
     def hashed(words: NDArray[Any], start: int, factor: int, steps: range) -> NDArray[Any]:
         powers = [
@@ -39,7 +41,5 @@ def generators(prefix: Sequence[int], numbers: range) -> Callable[[int], Generat
     )
     pools = SeedSequence(prefix).pool * np.uint32(0xCA01F9DD) - last * np.uint32(0x4973F715)
     words = hashed(np.tile(pools ^ pools >> 16, 2), 0x8B51F9DD, 0x58F38DED, range(2 * _POOL))
-    if len(numbers) == 1:  # So an episode that is drawn alone checks the others' seeds.
-        return lambda _: np.random.default_rng([*prefix, *numbers])
     states = list(words.view(np.uint64))
     return lambda index: Generator(PCG64(_Seed(states[index])))  # type: ignore[arg-type]

@@ -154,11 +154,12 @@ class SCMAdapter(BatchedSCM):
             drawn = cache.get(name)
             if not drawn and len(block) > 1 and name not in self._refused_blocks:
                 drawn = self._checked_block(key, block, wide)
+                if not drawn:
+                    self._refused_blocks.add(name)
             if drawn:
                 cache[name] = drawn
                 parts.append(drawn.cut(wanted.start - block.start, len(wanted), length))
             else:
-                self._refused_blocks.add(name)
                 parts += [self._intervene(key, range(e, e + 1), transfer) for e in wanted]
         return _Drawn(*map(torch.cat, zip(*parts, strict=True)))
 

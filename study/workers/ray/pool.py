@@ -50,6 +50,8 @@ cloudpickle.register_pickle_by_value(actor)
 
 @dataclass
 class _ActorInfo:
+    """Describes an actor that is starting, idle, at work or refused."""
+
     handle: Any
     kind: Kind
     node_id: str = ""

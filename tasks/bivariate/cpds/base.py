@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from metatransfer.tasks.bivariate.cpds.modules import Module
 
 Model = TypeVar("Model", covariant=True)
+MODULES = ("marginal", "conditional")
 
 
 class PretrainingSettings(Settings):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from metatransfer.tasks.bivariate.base import pretrained_models
-from metatransfer.tasks.bivariate.cpds.base import EpisodeBatch, frozen_log_likelihoods
+from metatransfer.tasks.bivariate.cpds.base import MODULES, EpisodeBatch, frozen_log_likelihoods
 from metatransfer.tasks.bivariate.direction.task import DirectionTask
 from metatransfer.tasks.core.backend import Backend
 from metatransfer.tasks.core.settings import Values
@@ -17,8 +17,6 @@ from metatransfer.tasks.plugins.checks.base import (
 )
 from metatransfer.tasks.plugins.checks.scm import draw, make_scm
 
-_MODULES = ("marginal", "conditional")
-
 
 def pretraining_together_is_pretraining_alone(settings: Values, backend: Backend) -> None:
     """Train briefly, since many steps can blow up the differences that rounding makes."""
@@ -31,7 +29,7 @@ def pretraining_together_is_pretraining_alone(settings: Values, backend: Backend
         backend.to_numpy(frozen_log_likelihoods([model], samples, backend))
         for model in (in_batch, single)
     )
-    for module, name in enumerate(_MODULES):
+    for module, name in enumerate(MODULES):
         method = f"{name_class(settings, 'cpd')}.{name}"
         is_finite = np.isfinite(alone[:, :, :, module]).all()
         require(is_finite, f"{method} gives log-densities that are not finite")
@@ -53,7 +51,7 @@ def both_modules_adapt_unless_the_rate_is_zero(settings: Values, backend: Backen
         np.isfinite(frozen).all(), f"{owner} has a log-density or a gradient that is not finite"
     )
     require(np.allclose(frozen, 0, atol=1e-3), "scores change without a step")
-    for module, name in enumerate(_MODULES):
+    for module, name in enumerate(MODULES):
         is_still = (abs(adapted - frozen)[..., module] <= 1e-7).all()
         require(not is_still, f"{owner}.{name} has no gradient")
     expect(np.isfinite(adapted).all(), f"{owner} diverges at an inner_lr of 0.001")

@@ -38,6 +38,7 @@ _ARRANGE = {
 """These operations only move entries and fill in zeros, so they can be done to the slots."""
 _SOURCES = {"_to_copy": 0, "copy": 1, "fill": 1}
 """These operations convert the argument of this position to the type of their result."""
+_FOLLOWED = {*RULES, *_ARRANGE, *_SOURCES, "zero"}
 _LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_not": "logical_not"}
 
 
@@ -84,7 +85,7 @@ class _Tracer(TorchDispatchMode):
                 return results  # Else it has made a copy, as `reshape` and `to` may.
         if all(tensor.dtype == torch.bool for tensor in tensors):
             name = _LOGICAL.get(name, name)
-        if name not in (*RULES, *_ARRANGE, *_SOURCES, "zero") or function.namespace != "aten":
+        if name not in _FOLLOWED or function.namespace != "aten":
             with self:  # PyTorch may be able to spell the operation in simpler ones.
                 results = decomposition_table.get(function, function.decompose)(*args, **kwargs)
             if results is NotImplemented:
@@ -156,7 +157,6 @@ def trace(
         gradients = [torch.zeros_like(each) for each in parameters]
         if score.requires_grad:
             gradients = list(torch.autograd.grad(score, parameters, materialize_grads=True))
-    # Copies keep the parameters' own slots out of what is read while those change.
     total, *slopes = (tracer.symbol(each) for each in (score, *gradients))
     return _assemble(recording, total.apply(op.COPY), slopes, places)
 
@@ -168,6 +168,7 @@ def _assemble(
     inputs = FIRST_PARAMETER + sum(map(len, places))
 
     def apart(symbol: Symbol) -> Ints:
+        """Copy what lies in the inputs' slots, since the parameters change while it is read."""
         return (symbol.apply(op.COPY) if (symbol.slots < inputs).any() else symbol).slots
 
     steps = []
